@@ -1,0 +1,1369 @@
+# Generated from crds/finetune_api by `make generate`; do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: finetunejobs.finetune.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: finetune.dev
+  scope: Namespaced
+  names:
+    kind: FineTuneJob
+    plural: finetunejobs
+    singular: finetunejob
+    shortNames:
+    - ftj
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Progress
+      type: string
+      jsonPath: .status.display.progress
+    - name: Loss
+      type: string
+      jsonPath: .status.display.loss
+    - name: ETA
+      type: string
+      jsonPath: .status.display.eta
+    - name: Reason
+      type: string
+      jsonPath: .status.reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Fine-tunes a language model.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              model:
+                properties:
+                  uri:
+                    description: A repository on the Hub (hf://org/name), or a folder that transformers can load (pvc://claim/path,
+                      /path).
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: '''%s is none of hf://org/name, pvc://claim/path, /path and ./path''.format([self])'
+                      rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|[.]{0,2}/.*)$')
+                    - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                      rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                  revision:
+                    description: 'A branch, tag or commit on the Hub. It is resolved to a commit once per run. Default: main.'
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                  trustRemoteCode:
+                    description: 'Run the Python code that comes with the model, in the job''s pods. Default: false.'
+                    type: boolean
+                required:
+                - uri
+                type: object
+                x-kubernetes-validations:
+                - message: revision applies to an hf:// uri alone; remove it
+                  rule: '!has(self.revision) || self.revision == ''main'' || self.uri.startsWith(''hf://'')'
+                description: The model to start from.
+              tokenizer:
+                properties:
+                  chatTemplate:
+                    maxLength: 65536
+                    minLength: 1
+                    type: string
+                    description: A Jinja chat template, in place of the tokenizer's own.
+                  chatTemplateFrom:
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: '''%s is none of hf://org/name, pvc://claim/path, /path and ./path''.format([self])'
+                      rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|[.]{0,2}/.*)$')
+                    - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                      rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                    description: Take the chat template, the special tokens that it uses and the end token from this model.
+                  addTokens:
+                    description: Tokens to add to the vocabulary. With lora, the embeddings then train and are saved in the
+                      adapter.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 4096
+                    type: array
+                  specialTokens:
+                    properties:
+                      eos:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The token that ends a text or a turn.
+                      pad:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The padding token. Unless set, the tokenizer's own, else its end token.
+                      bos:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The token that begins a text.
+                    type: object
+                    description: Special tokens, in place of the tokenizer's own. One that the vocabulary lacks is added.
+                type: object
+                x-kubernetes-validations:
+                - message: chatTemplate and chatTemplateFrom are both set; keep one
+                  rule: '!(has(self.chatTemplate) && has(self.chatTemplateFrom))'
+                description: Changes to the model's tokenizer.
+              dataset:
+                properties:
+                  uri:
+                    description: 'A data set on the Hub (hf://org/name), or a JSON Lines file: hf://datasets/org/name/file,
+                      pvc://claim/file, configmap://name/key or /file.'
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: '''%s is none of hf://org/name, hf://datasets/org/name/file, pvc://claim/file, configmap://name/key,
+                        /file and ./file''.format([self])'
+                      rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|hf://datasets/[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*(/.*)?|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|[.]{0,2}/.*)$')
+                    - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                      rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                  subset:
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                    description: A Hub data set's configuration.
+                  revision:
+                    description: 'A branch, tag or commit of a Hub data set. Default: main.'
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                  split:
+                    description: 'The split, with the datasets library''s slices: train[:1000], train[10%:]. A file is one
+                      split, train. Default: train.'
+                    maxLength: 256
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: '''%s is no split; write it like train, train[:1000], train[10%%:] or train[:100]+test''.format([self])'
+                      rule: self.matches('^[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?( *[+] *[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?)*$')
+                  format:
+                    description: 'The kind of row. auto tells it from the first row''s columns. Default: auto.'
+                    enum:
+                    - auto
+                    - chat
+                    - promptCompletion
+                    - text
+                    type: string
+                  columns:
+                    properties:
+                      text:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column with a plain text.
+                      messages:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: 'The column with a conversation: a list of {role, content}.'
+                      tools:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column with the tools that a conversation may call.
+                      system:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column with a system prompt.
+                      prompt:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column with a prompt.
+                      completion:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column with the answer to the prompt.
+                    type: object
+                    description: 'Our names for the data''s columns, where they differ: {prompt: question}.'
+                  eval:
+                    properties:
+                      uri:
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: '''%s is none of hf://org/name, hf://datasets/org/name/file, pvc://claim/file,
+                            configmap://name/key, /file and ./file''.format([self])'
+                          rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|hf://datasets/[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*(/.*)?|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|[.]{0,2}/.*)$')
+                        - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                          rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                        description: The evaluation rows' data set or file. Unless set, dataset.uri.
+                      subset:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: Unless set, dataset.subset.
+                      revision:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: Unless set, dataset.revision.
+                      split:
+                        maxLength: 256
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: '''%s is no split; write it like train, train[:1000], train[10%%:] or train[:100]+test''.format([self])'
+                          rule: self.matches('^[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?( *[+]
+                            *[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?)*$')
+                        description: Unless set, dataset.split, with its slice.
+                      format:
+                        enum:
+                        - auto
+                        - chat
+                        - promptCompletion
+                        - text
+                        type: string
+                        description: Unless set, dataset.format.
+                      columns:
+                        properties:
+                          text:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with a plain text.
+                          messages:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: 'The column with a conversation: a list of {role, content}.'
+                          tools:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with the tools that a conversation may call.
+                          system:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with a system prompt.
+                          prompt:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with a prompt.
+                          completion:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with the answer to the prompt.
+                        type: object
+                        description: Unless set, dataset.columns.
+                      rows:
+                        exclusiveMaximum: true
+                        minimum: 1
+                        type: integer
+                        description: Hold out this many training rows, chosen by training.seed.
+                        maximum: 2147483648
+                      fraction:
+                        exclusiveMaximum: true
+                        exclusiveMinimum: true
+                        type: number
+                        description: Hold out this share of the training rows, chosen by training.seed.
+                        minimum: 0
+                        maximum: 1
+                    type: object
+                    x-kubernetes-validations:
+                    - message: rows and fraction are both set; keep one
+                      rule: '!(has(self.rows) && has(self.fraction))'
+                    - message: this would evaluate on the training rows; set uri, split, rows or fraction
+                      rule: has(self.rows) || has(self.fraction) || has(self.uri) || has(self.subset) || has(self.split) ||
+                        has(self.revision)
+                    - message: 'rows and fraction hold out training rows and take no source; to shorten a source, write split:
+                        test[:100]'
+                      rule: '!(has(self.rows) || has(self.fraction)) || !(has(self.uri) || has(self.subset) || has(self.revision)
+                        || has(self.split) || has(self.format) || has(self.columns))'
+                    description: 'Rows to measure the loss on, and never to train on: another source, or a part of this one.'
+                  template:
+                    description: 'How a prompt and its completion are joined. chat: as a user and an assistant turn. plain:
+                      as they are. auto: chat if the tokenizer has a chat template. Default: auto.'
+                    enum:
+                    - auto
+                    - chat
+                    - plain
+                    type: string
+                  systemPrompt:
+                    maxLength: 65536
+                    minLength: 1
+                    type: string
+                    description: A system prompt for rows that have none, and for output.samples.
+                  maxLength:
+                    description: 'Rows are cut to this many tokens, or to the model''s own limit if that is lower. Default:
+                      2048.'
+                    exclusiveMaximum: true
+                    minimum: 2
+                    type: integer
+                    maximum: 2147483648
+                  lossOn:
+                    description: 'Which tokens are learned. completions: the completion, or every assistant turn. auto: those
+                      where rows have them, else all. Default: auto.'
+                    enum:
+                    - auto
+                    - completions
+                    - all
+                    type: string
+                required:
+                - uri
+                type: object
+                x-kubernetes-validations:
+                - message: subset and revision apply to an hf:// uri alone; remove them
+                  rule: self.uri.startsWith('hf://') || (!has(self.subset) && (!has(self.revision) || self.revision == 'main'))
+                description: The rows to train on.
+              method:
+                description: 'The kind of tuning. sft is supervised fine-tuning. Default: sft.'
+                type: string
+                enum:
+                - sft
+              lora:
+                properties:
+                  r:
+                    description: 'The adapter''s rank. Default: 16.'
+                    maximum: 4096
+                    minimum: 1
+                    type: integer
+                  alpha:
+                    description: 'The adapter''s output is scaled by alpha / r. Default: 32.'
+                    exclusiveMinimum: true
+                    type: number
+                    minimum: 0
+                  dropout:
+                    description: 'Dropout on the adapter''s input. Default: 0.0.'
+                    exclusiveMaximum: true
+                    minimum: 0
+                    type: number
+                    maximum: 1
+                  targetModules:
+                    description: 'The layers that get an adapter, such as q_proj. all-linear is every linear layer but the
+                      output. Default: ["all-linear"].'
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                type: object
+                description: 'Train a LoRA adapter; `lora: {}` takes the defaults. Absent, every weight trains.'
+                nullable: true
+              training:
+                properties:
+                  epochs:
+                    description: 'Passes over the rows; a fraction is fine. Default: 1.'
+                    exclusiveMinimum: true
+                    maximum: 1000000
+                    type: number
+                    minimum: 0
+                  maxSteps:
+                    exclusiveMaximum: true
+                    minimum: 1
+                    type: integer
+                    description: Optimizer steps, in place of epochs.
+                    maximum: 2147483648
+                  globalBatchSize:
+                    maximum: 1048576
+                    minimum: 1
+                    type: integer
+                    description: Rows per optimizer step over all devices. Unless set, the first multiple of the device count
+                      from 32 up, then fixed for the run.
+                  learningRate:
+                    exclusiveMinimum: true
+                    type: number
+                    description: The peak learning rate. Unless set, 2e-5, or 2e-4 with lora.
+                    minimum: 0
+                  scheduler:
+                    description: 'The learning rate''s course, as transformers names it. Default: cosine.'
+                    enum:
+                    - cosine
+                    - linear
+                    - constant
+                    - constant_with_warmup
+                    - cosine_with_restarts
+                    - cosine_with_min_lr
+                    - cosine_warmup_with_min_lr
+                    - polynomial
+                    - inverse_sqrt
+                    - warmup_stable_decay
+                    type: string
+                  warmupRatio:
+                    description: 'The share of the steps over which the learning rate rises. Default: 0.03.'
+                    exclusiveMaximum: true
+                    minimum: 0
+                    type: number
+                    maximum: 1
+                  warmupSteps:
+                    exclusiveMaximum: true
+                    minimum: 0
+                    type: integer
+                    description: The steps over which the learning rate rises, in place of warmupRatio.
+                    maximum: 2147483648
+                  optimizer:
+                    description: 'adamw, or any name that transformers knows and the image has the library for. Default: adamw.'
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                  weightDecay:
+                    description: 'The optimizer''s weight decay. Default: 0.0.'
+                    minimum: 0
+                    type: number
+                  maxGradNorm:
+                    description: 'Gradients are clipped to this norm; 0 turns clipping off. Default: 1.0.'
+                    minimum: 0
+                    type: number
+                  precision:
+                    description: 'The arithmetic. auto: fp32 on a CPU, else bf16 where the device has it, else fp16. Default:
+                      auto.'
+                    enum:
+                    - auto
+                    - bf16
+                    - fp16
+                    - fp32
+                    type: string
+                  seed:
+                    description: 'Decides the order of the rows, the held-out rows, the adapter''s first weights and dropout.
+                      Default: 42.'
+                    exclusiveMaximum: true
+                    minimum: 0
+                    type: integer
+                    maximum: 2147483648
+                  extraArgs:
+                    description: Any other field of TRL's SFTConfig, except those that a field here owns.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-validations:
+                - message: epochs and maxSteps are both set; keep one
+                  rule: '!(has(self.epochs) && has(self.maxSteps))'
+                - message: warmupRatio and warmupSteps are both set; keep one
+                  rule: '!(has(self.warmupRatio) && has(self.warmupSteps))'
+                description: The length of the run and the optimizer's settings.
+              trigger:
+                maxLength: 1024
+                type: string
+                description: Any text. Change it to train again, say on new data.
+              runName:
+                maxLength: 128
+                pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                type: string
+                description: The run's folder under output.uri. Unless set, the job's name with a hash of what is trained.
+              output:
+                properties:
+                  uri:
+                    description: 'The folder in which each run gets a folder of its own: pvc://claim/path, or a path on a
+                      volume of the pod.'
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: '''%s is none of pvc://claim/path, /path and ./path''.format([self])'
+                      rule: self.matches('^(pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|[.]{0,2}/.*)$')
+                    - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                      rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                  samples:
+                    description: Prompts that the model answers before and after training.
+                    items:
+                      properties:
+                        prompt:
+                          description: What the user says.
+                          maxLength: 8192
+                          minLength: 1
+                          type: string
+                      required:
+                      - prompt
+                      type: object
+                    maxItems: 16
+                    type: array
+                required:
+                - uri
+                type: object
+                description: Where the run folder goes.
+              compute:
+                properties:
+                  nodes:
+                    description: 'The number of training pods. Default: 1.'
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                  accelerator:
+                    description: 'The kind of device. Default: nvidia.'
+                    enum:
+                    - nvidia
+                    - gaudi
+                    - cpu
+                    type: string
+                  devicesPerNode:
+                    description: 'Devices in each pod, with one process each. On cpu: processes. Default: 1.'
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                  resourceName:
+                    maxLength: 253
+                    pattern: ^[-a-z0-9.]+/[-A-Za-z0-9_.]+$
+                    type: string
+                    description: The resource that the pods request. Unless set, nvidia.com/gpu or habana.ai/gaudi.
+                  deviceMemory:
+                    minimum: 1000000
+                    pattern: ^([1-9][0-9]*(\.[0-9]+)?|0\.[0-9]*[1-9][0-9]*)(Ki|Mi|Gi|Ti|k|M|G|T)$|^[1-9][0-9]{6,}$
+                    x-kubernetes-int-or-string: true
+                    description: One device's memory, such as 80Gi, by which the plan chooses a ZeRO stage. Unless set, it
+                      assumes 24Gi.
+                  cpu:
+                    minimum: 0.001
+                    pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*|[1-9][0-9]*m)$
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The CPU that each training pod requests. Unless set, from the plan.
+                  memory:
+                    minimum: 1000000
+                    pattern: ^([1-9][0-9]*(\.[0-9]+)?|0\.[0-9]*[1-9][0-9]*)(Ki|Mi|Gi|Ti|k|M|G|T)$|^[1-9][0-9]{6,}$
+                    x-kubernetes-int-or-string: true
+                    description: Each training pod's memory request and limit. Unless set, from the plan.
+                  scratch:
+                    minimum: 1000000
+                    pattern: ^([1-9][0-9]*(\.[0-9]+)?|0\.[0-9]*[1-9][0-9]*)(Ki|Mi|Gi|Ti|k|M|G|T)$|^[1-9][0-9]{6,}$
+                    x-kubernetes-int-or-string: true
+                    description: Each pod's local disk, for downloads. Unless set, from the plan.
+                  microBatchSize:
+                    exclusiveMaximum: true
+                    minimum: 1
+                    type: integer
+                    description: Rows that a device computes at once. It changes memory and speed, not the result. Unless
+                      set, from the plan.
+                    maximum: 2147483648
+                  gradientCheckpointing:
+                    type: boolean
+                    description: Recompute activations to save memory. Unless set, from the plan.
+                  attention:
+                    description: 'The attention kernel. auto is the model''s own default. Default: auto.'
+                    enum:
+                    - auto
+                    - flash
+                    - sdpa
+                    - eager
+                    type: string
+                  backend:
+                    description: 'The kind of object that runs the training pods. Default: StatefulSet.'
+                    type: string
+                    enum:
+                    - StatefulSet
+                  extraArgs:
+                    description: Fields of TRL's SFTConfig that do not change the result, such as dataloader_num_workers.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-validations:
+                - message: accelerator cpu has no device; remove resourceName and deviceMemory
+                  rule: '!(has(self.accelerator) && self.accelerator == ''cpu'') || !(has(self.resourceName) || has(self.deviceMemory))'
+                - message: attention flash does not run on accelerator cpu; use auto
+                  rule: '!(has(self.accelerator) && self.accelerator == ''cpu'') || !has(self.attention) || self.attention
+                    != ''flash'''
+                description: The hardware.
+              deepspeed:
+                properties:
+                  stage:
+                    maximum: 3
+                    minimum: 0
+                    type: integer
+                    description: The ZeRO stage; 0 is plain DDP. Unless set, from the plan.
+                  offload:
+                    enum:
+                    - none
+                    - optimizer
+                    - all
+                    type: string
+                    description: 'What moves to the host''s memory: the optimizer''s state, or the weights too. Unless set,
+                      from the plan.'
+                  configMapRef:
+                    properties:
+                      name:
+                        description: A ConfigMap in the job's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      key:
+                        description: The key that holds the file.
+                        maxLength: 253
+                        pattern: ^[-A-Za-z0-9_.]+$
+                        type: string
+                    required:
+                    - name
+                    - key
+                    type: object
+                    description: An existing DeepSpeed JSON file, merged over the generated one.
+                  config:
+                    description: DeepSpeed settings, merged last. A key that `training` owns must be "auto" or agree with
+                      it.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-validations:
+                - message: stage 0 is plain DDP, which cannot offload; raise stage or remove offload
+                  rule: '!has(self.stage) || self.stage > 0 || !has(self.offload) || self.offload == ''none'''
+                - messageExpression: '''offload all needs stage 3, not %d''.format([self.stage])'
+                  rule: '!has(self.stage) || self.stage == 3 || !has(self.offload) || self.offload != ''all'''
+                description: How the model and the optimizer are spread over the devices.
+              checkpoints:
+                properties:
+                  everyMinutes:
+                    description: 'Save when this long has passed since the last checkpoint. Default: 15.'
+                    exclusiveMinimum: true
+                    type: number
+                    minimum: 0
+                  everySteps:
+                    exclusiveMaximum: true
+                    minimum: 1
+                    type: integer
+                    description: Also save at each multiple of this many steps.
+                    maximum: 2147483648
+                  keep:
+                    description: 'How many of the newest checkpoints stay, besides the best. Default: 2.'
+                    exclusiveMaximum: true
+                    minimum: 1
+                    type: integer
+                    maximum: 2147483648
+                  useBest:
+                    description: 'Save at each evaluation too, and deliver the weights with the lowest eval loss. Default:
+                      false.'
+                    type: boolean
+                type: object
+                description: When the run is saved, so that it can resume.
+              reporting:
+                properties:
+                  everySteps:
+                    description: 'Steps between two lines of metrics.jsonl. Default: 10.'
+                    exclusiveMaximum: true
+                    minimum: 1
+                    type: integer
+                    maximum: 2147483648
+                  evalEverySteps:
+                    exclusiveMaximum: true
+                    minimum: 1
+                    type: integer
+                    description: Steps between two evaluations. With dataset.eval there is always one at the start and one
+                      at the end.
+                    maximum: 2147483648
+                type: object
+                description: When losses are measured and written down.
+              secrets:
+                properties:
+                  huggingFace:
+                    properties:
+                      name:
+                        description: A Secret in the job's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      key:
+                        description: 'The key that holds the token. Default: token.'
+                        maxLength: 253
+                        pattern: ^[-A-Za-z0-9_.]+$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: A Hugging Face token, for gated and private models and data sets.
+                type: object
+                description: References to credentials. Their values go to the job's pods alone.
+              image:
+                maxLength: 1024
+                pattern: ^[!-~]+$
+                type: string
+                description: The trainer image. Unless set, the chart's image for the accelerator.
+              env:
+                description: Environment variables, as in a container.
+                items:
+                  properties:
+                    name:
+                      description: The variable's name.
+                      maxLength: 256
+                      pattern: ^[ -<>-~]+$
+                      type: string
+                    value:
+                      type: string
+                      description: Its value.
+                    valueFrom:
+                      type: object
+                      description: Where its value comes from, as in a container.
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: value and valueFrom are both set; keep one
+                    rule: '!(has(self.value) && has(self.valueFrom))'
+                maxItems: 256
+                type: array
+              envFrom:
+                description: Sources of environment variables, as in a container.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 64
+                type: array
+              podTemplate:
+                description: A partial pod template, as a strategic merge patch. Name the container `trainer`. The prepare
+                  pod takes it too, less its placement and resources.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              cpuPodTemplate:
+                description: The same, for the prepare pod alone.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              suspend:
+                description: 'Save a checkpoint and give the devices back, until this is false again. Default: false.'
+                type: boolean
+              backoffLimit:
+                description: 'How many crashes and stalls are retried. Evictions are free. Default: 3.'
+                exclusiveMaximum: true
+                minimum: 0
+                type: integer
+                maximum: 2147483648
+              maxRunSeconds:
+                exclusiveMaximum: true
+                minimum: 1
+                type: integer
+                description: The time that the job may hold devices, over all attempts. It saves a checkpoint before it fails.
+                maximum: 2147483648
+              startDeadlineSeconds:
+                exclusiveMaximum: true
+                minimum: 1
+                type: integer
+                description: Fail if the pods are not all running this long after they were asked for.
+                maximum: 2147483648
+              stallSeconds:
+                description: 'End an attempt after this long with no step made and no byte moved. Default: 900.'
+                exclusiveMaximum: true
+                minimum: 1
+                type: integer
+                maximum: 2147483648
+              ttlSecondsAfterFinished:
+                exclusiveMaximum: true
+                minimum: 0
+                type: integer
+                description: Delete this object, never the run folder, this long after it finished. Not for objects kept in
+                  Git.
+                maximum: 2147483648
+            required:
+            - model
+            - dataset
+            - output
+            type: object
+            x-kubernetes-validations:
+            - message: reporting.evalEverySteps has nothing to evaluate; set dataset.eval
+              rule: has(self.dataset.eval) || !has(self.reporting) || !has(self.reporting.evalEverySteps)
+            - message: checkpoints.useBest needs an eval loss; set dataset.eval
+              rule: has(self.dataset.eval) || !has(self.checkpoints) || !has(self.checkpoints.useBest) || !self.checkpoints.useBest
+            - messageExpression: '''training.precision fp16 does not run on compute.accelerator %s; use bf16 or fp32''.format([self.compute.accelerator])'
+              rule: '!has(self.training) || !has(self.training.precision) || self.training.precision != ''fp16'' || !has(self.compute)
+                || !has(self.compute.accelerator) || self.compute.accelerator == ''nvidia'''
+            description: What to train, how and when.
+          status:
+            properties:
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                type: integer
+                default: -1
+              phase:
+                enum:
+                - Pending
+                - Preparing
+                - Starting
+                - Running
+                - Restarting
+                - Suspended
+                - Succeeded
+                - Failed
+                type: string
+                description: Where the job stands.
+              reason:
+                type: string
+                description: One word from the documented list.
+              message:
+                type: string
+                description: What happened, and what to do about it.
+              conditions:
+                description: The phase, for kubectl wait and GitOps tools.
+                items:
+                  properties:
+                    type:
+                      description: Ready, Reconciling and Stalled, as kstatus reads them; Complete, Failed and Suspended,
+                        as on a Job.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    reason:
+                      description: status.reason.
+                      type: string
+                    message:
+                      description: status.message, where the condition holds.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When its status last changed.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+              run:
+                properties:
+                  name:
+                    description: The run folder's name.
+                    type: string
+                  uri:
+                    description: The run folder.
+                    type: string
+                  image:
+                    description: The trainer image, kept when the operator is upgraded.
+                    type: string
+                  tuning:
+                    description: Which weights train.
+                    enum:
+                    - lora
+                    - full
+                    type: string
+                  attempt:
+                    description: Attempts begun.
+                    minimum: 0
+                    type: integer
+                  failures:
+                    description: Crashes and stalls that count toward backoffLimit.
+                    minimum: 0
+                    type: integer
+                  disruptions:
+                    description: Attempts ended by an eviction, a deleted pod or a lost node.
+                    minimum: 0
+                    type: integer
+                  lostSteps:
+                    description: Steps that were made, and then made again from a checkpoint.
+                    minimum: 0
+                    type: integer
+                  deviceSeconds:
+                    description: Time holding devices, times their number.
+                    minimum: 0
+                    type: integer
+                required:
+                - name
+                - uri
+                - image
+                - tuning
+                type: object
+                description: The current run.
+              facts:
+                properties:
+                  parameters:
+                    description: The base model's parameters.
+                    maximum: 17592186044416
+                    minimum: 0
+                    type: integer
+                  trainableParameters:
+                    description: The parameters that train.
+                    maximum: 17592186044416
+                    minimum: 0
+                    type: integer
+                  layers:
+                    description: The model's layers.
+                    maximum: 4096
+                    minimum: 0
+                    type: integer
+                  hiddenSize:
+                    description: The model's width.
+                    maximum: 1048576
+                    minimum: 0
+                    type: integer
+                  downloadBytes:
+                    description: What each pod downloads.
+                    maximum: 17592186044416
+                    minimum: 0
+                    type: integer
+                  rows:
+                    description: Training rows kept.
+                    minimum: 0
+                    type: integer
+                  evalRows:
+                    description: Evaluation rows kept.
+                    minimum: 0
+                    type: integer
+                  dropped:
+                    description: Training rows left out, because none of their tokens within maxLength would be learned.
+                    minimum: 0
+                    type: integer
+                  truncated:
+                    description: Training rows kept, but cut to maxLength.
+                    minimum: 0
+                    type: integer
+                  tokens:
+                    description: Tokens in the training rows.
+                    minimum: 0
+                    type: integer
+                  longestRow:
+                    description: Tokens in the longest row.
+                    exclusiveMaximum: true
+                    minimum: 1
+                    type: integer
+                    maximum: 2147483648
+                  globalBatchSize:
+                    description: Rows per step, fixed for the run.
+                    maximum: 1048576
+                    minimum: 1
+                    type: integer
+                  totalSteps:
+                    description: Steps in the run.
+                    minimum: 0
+                    type: integer
+                  checkpointLayout:
+                    properties:
+                      stage:
+                        description: The ZeRO stage.
+                        maximum: 3
+                        minimum: 0
+                        type: integer
+                      devices:
+                        description: The number of devices.
+                        minimum: 0
+                        type: integer
+                    required:
+                    - stage
+                    - devices
+                    type: object
+                    description: The layout of the newest checkpoint that prepare found.
+                required:
+                - parameters
+                - trainableParameters
+                - layers
+                - hiddenSize
+                - downloadBytes
+                - rows
+                - tokens
+                - longestRow
+                - globalBatchSize
+                - totalSteps
+                type: object
+                description: What prepare found out about the model and the rows.
+              plan:
+                properties:
+                  stage:
+                    description: The ZeRO stage; 0 is plain DDP.
+                    maximum: 3
+                    minimum: 0
+                    type: integer
+                  offload:
+                    description: What is kept in the host's memory.
+                    enum:
+                    - none
+                    - optimizer
+                    - all
+                    type: string
+                  microBatchSize:
+                    description: Rows that a device computes at once.
+                    minimum: 0
+                    type: integer
+                  gradientAccumulation:
+                    description: Micro batches per step on each device.
+                    minimum: 0
+                    type: integer
+                  gradientCheckpointing:
+                    description: Whether activations are recomputed.
+                    type: boolean
+                  deviceMemoryBytes:
+                    description: The estimated peak on each device; on cpu, in each process.
+                    minimum: 0
+                    type: integer
+                  hostMemoryBytes:
+                    description: The estimated peak in each pod, with its shared memory.
+                    minimum: 0
+                    type: integer
+                  scratchBytes:
+                    description: The local disk that each pod requests.
+                    minimum: 0
+                    type: integer
+                  graceSeconds:
+                    description: The time that a stopping pod gets to save a checkpoint.
+                    minimum: 0
+                    type: integer
+                required:
+                - stage
+                - offload
+                - microBatchSize
+                - gradientAccumulation
+                - gradientCheckpointing
+                - deviceMemoryBytes
+                - hostMemoryBytes
+                - scratchBytes
+                - graceSeconds
+                type: object
+                description: How the run is spread over its hardware.
+              progress:
+                properties:
+                  step:
+                    description: Optimizer steps made.
+                    minimum: 0
+                    type: integer
+                  totalSteps:
+                    description: Optimizer steps in the run.
+                    minimum: 0
+                    type: integer
+                  percent:
+                    description: step / totalSteps.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  epoch:
+                    type: number
+                    description: Passes over the rows.
+                  loss:
+                    type: number
+                    description: The mean training loss of the steps since the last line of metrics.jsonl.
+                  evalLoss:
+                    type: number
+                    description: The last evaluation's loss per token.
+                  learningRate:
+                    type: number
+                    description: The last step's learning rate.
+                  gradNorm:
+                    type: number
+                    description: The last step's gradient norm, before clipping.
+                  tokensPerSecond:
+                    type: number
+                    description: Tokens, not counting padding, over all devices.
+                  peakMemoryBytes:
+                    minimum: 0
+                    type: integer
+                    description: The most memory that any device has held; on cpu, any process.
+                  remainingSeconds:
+                    minimum: 0
+                    type: integer
+                    description: The time left at the recent rate.
+                  updateTime:
+                    pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$
+                    type: string
+                    description: When this was measured.
+                required:
+                - step
+                - totalSteps
+                - percent
+                type: object
+                description: How far training is.
+              checkpoints:
+                properties:
+                  latest:
+                    properties:
+                      step:
+                        description: The step that it holds.
+                        minimum: 0
+                        type: integer
+                      uri:
+                        description: Its folder.
+                        maxLength: 2048
+                        type: string
+                      evalLoss:
+                        type: number
+                        description: The eval loss at that step, if it was measured.
+                    required:
+                    - step
+                    - uri
+                    type: object
+                    description: The checkpoint that the run would resume from.
+                  best:
+                    properties:
+                      step:
+                        description: The step that it holds.
+                        minimum: 0
+                        type: integer
+                      uri:
+                        description: Its folder.
+                        maxLength: 2048
+                        type: string
+                      evalLoss:
+                        type: number
+                        description: The eval loss at that step, if it was measured.
+                    required:
+                    - step
+                    - uri
+                    type: object
+                    description: The checkpoint with the lowest eval loss.
+                type: object
+                description: The checkpoints that matter.
+              lastFailure:
+                properties:
+                  attempt:
+                    minimum: 0
+                    type: integer
+                    description: The attempt that failed. Absent for prepare.
+                  rank:
+                    minimum: 0
+                    type: integer
+                    description: The first rank that failed.
+                  reason:
+                    description: One word from the documented list.
+                    maxLength: 64
+                    pattern: ^[A-Za-z]+$
+                    type: string
+                  message:
+                    description: What happened, and what to do about it.
+                    maxLength: 2048
+                    type: string
+                  logTail:
+                    maxLength: 2048
+                    type: string
+                    description: The end of that rank's log.
+                required:
+                - reason
+                - message
+                type: object
+                description: The last failure, even if it was retried.
+              result:
+                properties:
+                  uri:
+                    maxLength: 2048
+                    type: string
+                    description: The tuned model's or the adapter's folder.
+                  steps:
+                    description: Optimizer steps made.
+                    minimum: 0
+                    type: integer
+                  trainLoss:
+                    description: The mean training loss over all steps.
+                    type: number
+                  evalLoss:
+                    type: number
+                    description: The delivered model's eval loss.
+                  baseEvalLoss:
+                    type: number
+                    description: The eval loss before training.
+                  bestStep:
+                    minimum: 0
+                    type: integer
+                    description: With checkpoints.useBest, the step that was delivered.
+                  samples:
+                    description: The answers to output.samples. In the status they are cut to fit; result.json has them whole.
+                    items:
+                      properties:
+                        prompt:
+                          description: The prompt.
+                          type: string
+                        before:
+                          type: string
+                          description: The base model's answer. Absent if the prompt was added after training began.
+                        after:
+                          type: string
+                          description: The tuned model's answer.
+                      required:
+                      - prompt
+                      type: object
+                    maxItems: 16
+                    type: array
+                required:
+                - steps
+                - trainLoss
+                type: object
+                description: What the run delivered.
+              startTime:
+                type: string
+                description: When the run began.
+              completionTime:
+                type: string
+                description: When it succeeded or failed.
+              display:
+                properties:
+                  progress:
+                    description: The PROGRESS column.
+                    type: string
+                  loss:
+                    type: string
+                    description: The LOSS column.
+                  eta:
+                    type: string
+                    description: The ETA column.
+                required:
+                - progress
+                type: object
+                description: Columns for kubectl get.
+              ledger:
+                properties:
+                  what:
+                    description: The hash of what is trained.
+                    type: string
+                  how:
+                    description: The hash of how it runs.
+                    type: string
+                  runNumber:
+                    description: Runs that this object has begun.
+                    minimum: 0
+                    type: integer
+                  prepares:
+                    description: Times that prepare was started for this run.
+                    minimum: 0
+                    type: integer
+                  workload:
+                    properties:
+                      role:
+                        description: Prepare, or an attempt.
+                        enum:
+                        - prepare
+                        - train
+                        type: string
+                      name:
+                        description: The name of its objects.
+                        type: string
+                      size:
+                        description: Its number of pods.
+                        minimum: 0
+                        type: integer
+                      podUids:
+                        description: The UID under which each pod was first seen.
+                        type: object
+                        additionalProperties:
+                          type: string
+                      createdAt:
+                        description: When it was asked for, in Unix time, like the other times here.
+                        type: integer
+                      started:
+                        description: Whether all its pods have run.
+                        type: boolean
+                      partlyPlacedSince:
+                        type: integer
+                        description: Since when some pods have a node and others none.
+                      unexplainedSince:
+                        type: integer
+                        description: Since when a rank has lost a peer for no known cause.
+                    required:
+                    - role
+                    - name
+                    - size
+                    - createdAt
+                    type: object
+                    description: The one workload that may run.
+                  verdict:
+                    properties:
+                      phase:
+                        enum:
+                        - Pending
+                        - Preparing
+                        - Starting
+                        - Running
+                        - Restarting
+                        - Suspended
+                        - Succeeded
+                        - Failed
+                        type: string
+                        description: The phase to show.
+                      reason:
+                        description: The reason to show.
+                        type: string
+                      message:
+                        description: The message to show.
+                        type: string
+                    required:
+                    - phase
+                    - reason
+                    - message
+                    type: object
+                    description: The final phase, which is shown once the pods are gone.
+                  interruption:
+                    properties:
+                      phase:
+                        enum:
+                        - Pending
+                        - Preparing
+                        - Starting
+                        - Running
+                        - Restarting
+                        - Suspended
+                        - Succeeded
+                        - Failed
+                        type: string
+                        description: The phase to show.
+                      reason:
+                        description: The reason to show.
+                        type: string
+                      message:
+                        description: The message to show.
+                        type: string
+                    required:
+                    - phase
+                    - reason
+                    - message
+                    type: object
+                    description: Why the last workload ended, shown until the next one starts.
+                  retryAt:
+                    type: integer
+                    description: The end of the back-off.
+                  waitingSince:
+                    type: integer
+                    description: Since when startDeadlineSeconds counts.
+                  heldSince:
+                    type: integer
+                    description: Since when devices are held and not yet counted.
+                  heldDevices:
+                    description: How many are held.
+                    minimum: 0
+                    type: integer
+                  runSeconds:
+                    description: The time counted toward maxRunSeconds.
+                    minimum: 0
+                    type: integer
+                  fruitlessDisruptions:
+                    description: Disruptions in a row with no new checkpoint.
+                    minimum: 0
+                    type: integer
+                  checkpointAtDisruption:
+                    description: The newest checkpoint's step at the last disruption.
+                    minimum: 0
+                    type: integer
+                  deviceOoms:
+                    description: Times that a device ran out of memory.
+                    minimum: 0
+                    type: integer
+                  podOoms:
+                    description: Times that a training pod ran out of memory.
+                    minimum: 0
+                    type: integer
+                  prepareOoms:
+                    description: Times that the prepare pod ran out of memory.
+                    minimum: 0
+                    type: integer
+                required:
+                - what
+                - how
+                type: object
+                description: The operator's own records, kept here so that it can restart at any moment. No part of the API.
+            type: object
+            description: How the job stands.
+            default: {}
+        x-kubernetes-validations:
+        - rule: self.metadata.name.size() <= 63
+          message: metadata.name becomes a label; keep it to 63 characters

@@ -1,0 +1,79 @@
+"""A run's identity: WHAT is trained, as against HOW and WHEN it runs."""
+
+import hashlib
+import json
+
+from finetune_api.base import Json
+from finetune_api.spec import JobSpec
+
+WHAT = ("model", "tokenizer", "dataset", "method", "lora", "training", "trigger", "runName", "output")
+WHEN = ("suspend", "backoffLimit", "maxRunSeconds", "startDeadlineSeconds", "stallSeconds", "ttlSecondsAfterFinished")
+
+# Run folders are named by a hash that leaves these out. Add a new field's default; never change one.
+FROZEN_DEFAULTS: Json = {
+    "model": {"revision": "main", "trustRemoteCode": False},
+    "tokenizer": {"addTokens": [], "specialTokens": {}},
+    "dataset": {
+        "revision": "main",
+        "split": "train",
+        "format": "auto",
+        "columns": {},
+        "template": "auto",
+        "maxLength": 2048,
+        "lossOn": "auto",
+    },
+    "method": "sft",
+    "lora": {"r": 16, "alpha": 32, "dropout": 0, "targetModules": ["all-linear"]},
+    "training": {
+        "epochs": 1,
+        "scheduler": "cosine",
+        "warmupRatio": 0.03,
+        "optimizer": "adamw",
+        "weightDecay": 0,
+        "maxGradNorm": 1,
+        "precision": "auto",
+        "seed": 42,
+        "extraArgs": {},
+    },
+}
+
+
+def what_is_trained(spec: JobSpec) -> Json:
+    """WHAT, less its defaults and the run folder's place: a folder that is moved still holds the same run."""
+    written = {key: value for key, value in spec.to_json().items() if key in WHAT and key not in ("output", "runName")}
+    if spec.learning_rate == spec.default_learning_rate:
+        written["training"].pop("learningRate", None)
+    what = _without_defaults(written, FROZEN_DEFAULTS)
+    if spec.lora:
+        what.setdefault("lora", {})
+    return what
+
+
+def what_hash(namespace: str, spec: JobSpec) -> str:
+    return digest([namespace, what_is_trained(spec), spec.output.uri.rstrip("/"), spec.run_name])
+
+
+def how_hash(spec: JobSpec) -> str:
+    # Defaults are left out so that a release with a new field restarts nothing.
+    changed = spec.model_dump(mode="json", exclude_defaults=True)
+    how = {key: value for key, value in changed.items() if key not in WHAT + WHEN}
+    return digest([how, changed["output"].get("samples")])
+
+
+def run_name(namespace: str, name: str, spec: JobSpec) -> str:
+    return spec.run_name or f"{name}-{what_hash(namespace, spec)}"
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def _without_defaults(values: Json, defaults: Json) -> Json:
+    kept = {}
+    for key, value in values.items():
+        if isinstance(defaults.get(key), dict):
+            if remainder := _without_defaults(value, defaults[key]):
+                kept[key] = remainder
+        elif key not in defaults or value != defaults[key]:
+            kept[key] = value
+    return kept

@@ -1,0 +1,54 @@
+"""The contract between whoever starts the trainer and the trainer: a folder of files, and a few names."""
+
+from typing import Literal
+
+from finetune_api.base import Count, Document, Json
+from finetune_api.plan import Plan
+from finetune_api.spec import JobSpec
+
+JOB_FILE = "job.json"
+DEEPSPEED_FILE = "deepspeed.json"
+STALL_FILE = "stall-seconds"  # apart from job.json, because it is edited while the pods run
+
+CONFIG_DIR = "/etc/finetune"
+CLAIMS_DIR = "/mnt/finetune/claims"
+CONFIG_MAPS_DIR = "/mnt/finetune/configmaps"
+SCRATCH_DIR = "/scratch"
+STATE_DIR = "/var/run/finetune"
+
+AGENT_PORT = 8790
+RENDEZVOUS_PORT = 29500
+NODE_RANK_VARIABLE = "FINETUNE_NODE_RANK"
+# The agent blanks out the value of every variable with this prefix, wherever it passes text on.
+SECRET_PREFIX = "FINETUNE_SECRET_"
+
+# The pods are made from these, so the trainer has no use for them, and they may hold literal credentials.
+_POD_FIELDS = ("env", "envFrom", "podTemplate", "cpuPodTemplate", "secrets", "image")
+
+
+class Holder(Document):
+    """Who may write to a run folder."""
+
+    owner: str
+    attempt: Count
+
+    def __str__(self) -> str:
+        return f"{self.owner}-{self.attempt}"
+
+
+class JobFile(Document):
+    """A run keeps its image when the operator is upgraded, so older trainers must go on reading this."""
+
+    format_version: Literal[1] = 1
+    name: str
+    run_name: str
+    holder: Holder
+    spec: JobSpec
+    plan: Plan | None = None
+    peers: list[str] = []  # every pod's host name by rank, if there are several
+    claims_dir: str = CLAIMS_DIR
+    config_maps_dir: str = CONFIG_MAPS_DIR
+
+    def to_json(self) -> Json:
+        spec = {key: value for key, value in self.spec.as_written().items() if key not in _POD_FIELDS}
+        return super().to_json() | {"spec": spec}

@@ -1,0 +1,85 @@
+"""The words of status.reason. docs/reasons.md gives each one's cure."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    # The ordinary way of a job
+    PREPARING = "Preparing"
+    STARTING = "Starting"
+    TRAINING = "Training"
+    STOPPING = "Stopping"
+    SUSPENDED = "Suspended"
+    SPEC_CHANGED = "SpecChanged"
+    COMPLETED = "Completed"
+    ADOPTED = "Adopted"
+
+    # Obstacles: the job goes on by itself once they are gone
+    CLAIM_MISSING = "ClaimMissing"
+    CLAIM_UNBOUND = "ClaimUnbound"
+    CLAIM_NOT_SHARED = "ClaimNotShared"
+    CONFIG_MAP_MISSING = "ConfigMapMissing"
+    SECRET_MISSING = "SecretMissing"
+    SERVICE_ACCOUNT_MISSING = "ServiceAccountMissing"
+    QUOTA_EXCEEDED = "QuotaExceeded"
+    CREATION_REFUSED = "CreationRefused"
+    IMAGE_PULL_FAILED = "ImagePullFailed"
+    MOUNT_FAILED = "MountFailed"
+    CONTAINER_NOT_STARTING = "ContainerNotStarting"
+    UNSCHEDULABLE = "Unschedulable"
+    CHECKPOINT_LAYOUT_CHANGED = "CheckpointLayoutChanged"
+
+    # Retried for free
+    DISRUPTED = "Disrupted"
+    PARTLY_SCHEDULED = "PartlyScheduled"
+    DEVICE_OUT_OF_MEMORY = "DeviceOutOfMemory"
+    POD_OUT_OF_MEMORY = "PodOutOfMemory"
+
+    # Retried up to backoffLimit
+    CRASHED = "Crashed"
+    STALLED = "Stalled"
+    PEER_LOST = "PeerLost"
+    DEVICE_ERROR = "DeviceError"
+    DEVICE_UNAVAILABLE = "DeviceUnavailable"
+    COMMUNICATION_ERROR = "CommunicationError"
+    HUB_UNAVAILABLE = "HubUnavailable"
+    NO_PROGRESS = "NoProgress"
+
+    # Failed at once
+    INVALID_SPEC = "InvalidSpec"
+    ACCESS_DENIED = "AccessDenied"
+    MODEL_NOT_FOUND = "ModelNotFound"
+    INVALID_MODEL = "InvalidModel"
+    DATASET_NOT_FOUND = "DatasetNotFound"
+    INVALID_DATASET = "InvalidDataset"
+    OUTPUT_NOT_WRITABLE = "OutputNotWritable"
+    OUTPUT_CONFLICT = "OutputConflict"
+    DISK_FULL = "DiskFull"
+    DIVERGED = "Diverged"
+    DEADLINE_EXCEEDED = "DeadlineExceeded"
+    START_DEADLINE_EXCEEDED = "StartDeadlineExceeded"
+
+
+NOT_WORTH_RETRYING = frozenset(
+    {
+        Reason.INVALID_SPEC,
+        Reason.ACCESS_DENIED,
+        Reason.MODEL_NOT_FOUND,
+        Reason.INVALID_MODEL,
+        Reason.DATASET_NOT_FOUND,
+        Reason.INVALID_DATASET,
+        Reason.OUTPUT_NOT_WRITABLE,
+        Reason.OUTPUT_CONFLICT,
+        Reason.DISK_FULL,
+        Reason.DIVERGED,
+    }
+)
+
+
+class JobError(Exception):
+    """A fault with a known cause. The message names the field, the value and the cure."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message

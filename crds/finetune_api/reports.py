@@ -1,0 +1,167 @@
+"""What the pods tell the operator. It is untrusted input, so every field is bounded."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from finetune_api.base import Count, Document
+from finetune_api.spec.output import MAX_SAMPLES
+
+MAX_OUTCOME_BYTES = 2048  # a pod of six containers leaves each that much of a termination message
+MAX_REPORT_BYTES = 16384
+Text = Annotated[str, Field(max_length=2048)]
+Word = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z]+$")]
+Timestamp = Annotated[str, Field(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$")]
+Size = Annotated[int, Field(ge=0, le=2**44)]
+
+
+class Layout(Document):
+    stage: Annotated[int, Field(ge=0, le=3)]
+    """The ZeRO stage."""
+    devices: Count
+    """The number of devices."""
+
+
+class Facts(Document):
+    parameters: Size
+    """The base model's parameters."""
+    trainable_parameters: Size
+    """The parameters that train."""
+    layers: Annotated[int, Field(ge=0, le=2**12)]
+    """The model's layers."""
+    hidden_size: Annotated[int, Field(ge=0, le=2**20)]
+    """The model's width."""
+    download_bytes: Size
+    """What each pod downloads."""
+    rows: Count
+    """Training rows kept."""
+    eval_rows: Count = 0
+    """Evaluation rows kept."""
+    dropped: Count = 0
+    """Training rows left out, because none of their tokens within maxLength would be learned."""
+    truncated: Count = 0
+    """Training rows kept, but cut to maxLength."""
+    tokens: Count
+    """Tokens in the training rows."""
+    longest_row: Annotated[int, Field(ge=1, lt=2**31)]
+    """Tokens in the longest row."""
+    global_batch_size: Annotated[int, Field(ge=1, le=2**20)]
+    """Rows per step, fixed for the run."""
+    total_steps: Count
+    """Steps in the run."""
+    checkpoint_layout: Layout | None = None
+    """The layout of the newest checkpoint that prepare found."""
+
+
+class Progress(Document):
+    step: Count
+    """Optimizer steps made."""
+    total_steps: Count
+    """Optimizer steps in the run."""
+    percent: Annotated[int, Field(ge=0, le=100)]
+    """step / totalSteps."""
+    epoch: float | None = None
+    """Passes over the rows."""
+    loss: float | None = None
+    """The mean training loss of the steps since the last line of metrics.jsonl."""
+    eval_loss: float | None = None
+    """The last evaluation's loss per token."""
+    learning_rate: float | None = None
+    """The last step's learning rate."""
+    grad_norm: float | None = None
+    """The last step's gradient norm, before clipping."""
+    tokens_per_second: float | None = None
+    """Tokens, not counting padding, over all devices."""
+    peak_memory_bytes: Count | None = None
+    """The most memory that any device has held; on cpu, any process."""
+    remaining_seconds: Count | None = None
+    """The time left at the recent rate."""
+    update_time: Timestamp | None = None
+    """When this was measured."""
+
+
+class Checkpoint(Document):
+    step: Count
+    """The step that it holds."""
+    uri: Text
+    """Its folder."""
+    eval_loss: float | None = None
+    """The eval loss at that step, if it was measured."""
+
+
+class CheckpointList(Document):
+    latest: Checkpoint | None = None
+    """The checkpoint that the run would resume from."""
+    best: Checkpoint | None = None
+    """The checkpoint with the lowest eval loss."""
+
+
+class Sample(Document):
+    prompt: str
+    """The prompt."""
+    before: str | None = None
+    """The base model's answer. Absent if the prompt was added after training began."""
+    after: str | None = None
+    """The tuned model's answer."""
+
+
+class Result(Document):
+    uri: Text | None = None
+    """The tuned model's or the adapter's folder."""
+    steps: Count
+    """Optimizer steps made."""
+    train_loss: float
+    """The mean training loss over all steps."""
+    eval_loss: float | None = None
+    """The delivered model's eval loss."""
+    base_eval_loss: float | None = None
+    """The eval loss before training."""
+    best_step: Count | None = None
+    """With checkpoints.useBest, the step that was delivered."""
+    samples: Annotated[list[Sample], Field(max_length=MAX_SAMPLES)] = []
+    """The answers to output.samples. In the status they are cut to fit; result.json has them whole."""
+
+
+class Failure(Document):
+    attempt: Count | None = None
+    """The attempt that failed. Absent for prepare."""
+    rank: Count | None = None
+    """The first rank that failed."""
+    reason: Word
+    """One word from the documented list."""
+    message: Text
+    """What happened, and what to do about it."""
+    log_tail: Text | None = None
+    """The end of that rank's log."""
+
+
+class Report(Document):
+    """How training stands. Checkpoints go by step alone, since their URIs would not fit a termination message."""
+
+    progress: Progress | None = None
+    latest_checkpoint: Count | None = None
+    best_checkpoint: Count | None = None
+    best_eval_loss: float | None = None
+    lost_steps: Count = 0
+    resumed_from: Count | None = None
+    skipped_checkpoints: Annotated[list[Count], Field(max_length=8)] = []
+
+
+class AgentState(Document):
+    """The agent's answer at /progress."""
+
+    holder: Text  # a pod's address is soon another pod's
+    report: Report | None = None
+    stalled: bool = False
+
+
+class Outcome(Document):
+    """The container's termination message."""
+
+    format_version: Literal[1] = 1
+    kind: Literal["Prepared", "Succeeded", "Stopped", "Failed"]
+    facts: Facts | None = None
+    result: Result | None = None
+    failure: Failure | None = None
+    report: Report | None = None
+    changed_inputs: Annotated[list[Word], Field(max_length=4)] = []

@@ -1,0 +1,3 @@
+from finetune_api.spec.job import JobSpec
+
+__all__ = ["JobSpec"]

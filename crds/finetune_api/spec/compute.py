@@ -1,0 +1,95 @@
+"""The hardware, and how the work is spread over it."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from finetune_api.accelerators import ACCELERATORS, AcceleratorName
+from finetune_api.base import SpecPart, rule, rules
+from finetune_api.spec.fields import Bytes, Cores, FreeForm, ObjectKey, ObjectName, Positive
+
+Stage = Annotated[int, Field(ge=0, le=3)]
+Offload = Literal["none", "optimizer", "all"]
+_ON_CPU = "(has(self.accelerator) && self.accelerator == 'cpu')"
+
+
+class Compute(SpecPart):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(
+                f"!{_ON_CPU} || !(has(self.resourceName) || has(self.deviceMemory))",
+                "accelerator cpu has no device; remove resourceName and deviceMemory",
+            ),
+            rule(
+                f"!{_ON_CPU} || !has(self.attention) || self.attention != 'flash'",
+                "attention flash does not run on accelerator cpu; use auto",
+            ),
+        )
+    )
+
+    nodes: Annotated[int, Field(ge=1, le=1024)] = 1
+    """The number of training pods."""
+    accelerator: AcceleratorName = "nvidia"
+    """The kind of device."""
+    devices_per_node: Annotated[int, Field(ge=1, le=64)] = 1
+    """Devices in each pod, with one process each. On cpu: processes."""
+    resource_name: Annotated[str, Field(max_length=253, pattern=r"^[-a-z0-9.]+/[-A-Za-z0-9_.]+$")] | None = None
+    """The resource that the pods request. Unless set, nvidia.com/gpu or habana.ai/gaudi."""
+    device_memory: Bytes | None = None
+    """One device's memory, such as 80Gi, by which the plan chooses a ZeRO stage. Unless set, it assumes 24Gi."""
+    cpu: Cores | None = None
+    """The CPU that each training pod requests. Unless set, from the plan."""
+    memory: Bytes | None = None
+    """Each training pod's memory request and limit. Unless set, from the plan."""
+    scratch: Bytes | None = None
+    """Each pod's local disk, for downloads. Unless set, from the plan."""
+    micro_batch_size: Positive | None = None
+    """Rows that a device computes at once. It changes memory and speed, not the result. Unless set, from the plan."""
+    gradient_checkpointing: bool | None = None
+    """Recompute activations to save memory. Unless set, from the plan."""
+    attention: Literal["auto", "flash", "sdpa", "eager"] = "auto"
+    """The attention kernel. auto is the model's own default."""
+    backend: Literal["StatefulSet"] = "StatefulSet"
+    """The kind of object that runs the training pods."""
+    extra_args: FreeForm = {}
+    """Fields of TRL's SFTConfig that do not change the result, such as dataloader_num_workers."""
+
+    @property
+    def devices(self) -> int:
+        return self.nodes * self.devices_per_node
+
+    @property
+    def device_resource(self) -> str | None:
+        return self.resource_name or ACCELERATORS[self.accelerator].resource_name
+
+
+class ConfigMapKey(SpecPart):
+    name: ObjectName
+    """A ConfigMap in the job's namespace."""
+    key: ObjectKey
+    """The key that holds the file."""
+
+
+class DeepSpeed(SpecPart):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(
+                "!has(self.stage) || self.stage > 0 || !has(self.offload) || self.offload == 'none'",
+                "stage 0 is plain DDP, which cannot offload; raise stage or remove offload",
+            ),
+            rule(
+                "!has(self.stage) || self.stage == 3 || !has(self.offload) || self.offload != 'all'",
+                "offload all needs stage 3, not %d",
+                "self.stage",
+            ),
+        )
+    )
+
+    stage: Stage | None = None
+    """The ZeRO stage; 0 is plain DDP. Unless set, from the plan."""
+    offload: Offload | None = None
+    """What moves to the host's memory: the optimizer's state, or the weights too. Unless set, from the plan."""
+    config_map_ref: ConfigMapKey | None = None
+    """An existing DeepSpeed JSON file, merged over the generated one."""
+    config: FreeForm = {}
+    """DeepSpeed settings, merged last. A key that `training` owns must be "auto" or agree with it."""

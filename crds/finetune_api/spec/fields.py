@@ -1,0 +1,51 @@
+"""Field types that several parts of the spec use."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, StringConstraints, WithJsonSchema
+
+from finetune_api import uris
+from finetune_api.base import rule, rules
+
+_BYTES = r"^([1-9][0-9]*(\.[0-9]+)?|0\.[0-9]*[1-9][0-9]*)(Ki|Mi|Gi|Ti|k|M|G|T)$|^[1-9][0-9]{6,}$"
+_CORES = r"^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*|[1-9][0-9]*m)$"
+
+Positive = Annotated[int, Field(ge=1, lt=2**31)]
+NonNegative = Annotated[int, Field(ge=0, lt=2**31)]
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
+ObjectKey = Annotated[str, Field(max_length=253, pattern=r"^[-A-Za-z0-9_.]+$")]
+FreeForm = dict[str, Any]
+
+Bytes = Annotated[
+    Annotated[str, StringConstraints(pattern=_BYTES)] | Annotated[int, Field(ge=10**6)],
+    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _BYTES, "minimum": 10**6}),
+]
+# Typeless, because an int-or-string field refuses `cpu: 0.5`.
+Cores = Annotated[
+    Annotated[str, StringConstraints(pattern=_CORES)] | Annotated[int | float, Field(ge=0.001)],
+    WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True, "pattern": _CORES, "minimum": 0.001}),
+]
+
+
+def _uri_field(forms: str, *patterns: str) -> Any:
+    return Field(
+        max_length=1024,
+        json_schema_extra=rules(
+            rule(f"self.matches('^({'|'.join(patterns)})$')", f"%s is none of {forms}", "self"),
+            rule("!self.matches('://(.*/)?[.][.](/|$)')", "%s climbs out with ..; give the path itself", "self"),
+        ),
+    )
+
+
+ModelUri = Annotated[
+    str, _uri_field("hf://org/name, pvc://claim/path, /path and ./path", uris.HUB_REPO, uris.CLAIM, uris.PATH)
+]
+DataUri = Annotated[
+    str,
+    _uri_field(
+        "hf://org/name, hf://datasets/org/name/file, pvc://claim/file, configmap://name/key, /file and ./file",
+        *(uris.HUB_REPO, uris.HUB_DATA, uris.CLAIM, uris.CONFIG_MAP, uris.PATH),
+    ),
+]
+OutputUri = Annotated[str, _uri_field("pvc://claim/path, /path and ./path", uris.CLAIM, uris.PATH)]

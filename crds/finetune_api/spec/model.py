@@ -1,0 +1,48 @@
+"""The model to tune, and its tokenizer."""
+
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from finetune_api.base import SpecPart, at_most_one_of, rule, rules
+from finetune_api.spec.fields import ModelUri, Name
+
+
+class Model(SpecPart):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(
+                "!has(self.revision) || self.revision == 'main' || self.uri.startsWith('hf://')",
+                "revision applies to an hf:// uri alone; remove it",
+            )
+        )
+    )
+
+    uri: ModelUri
+    """A repository on the Hub (hf://org/name), or a folder that transformers can load (pvc://claim/path, /path)."""
+    revision: Name = "main"
+    """A branch, tag or commit on the Hub. It is resolved to a commit once per run."""
+    trust_remote_code: bool = False
+    """Run the Python code that comes with the model, in the job's pods."""
+
+
+class SpecialTokens(SpecPart):
+    eos: Name | None = None
+    """The token that ends a text or a turn."""
+    pad: Name | None = None
+    """The padding token. Unless set, the tokenizer's own, else its end token."""
+    bos: Name | None = None
+    """The token that begins a text."""
+
+
+class Tokenizer(SpecPart):
+    model_config = ConfigDict(json_schema_extra=rules(at_most_one_of("chatTemplate", "chatTemplateFrom")))
+
+    chat_template: Annotated[str, Field(min_length=1, max_length=65536)] | None = None
+    """A Jinja chat template, in place of the tokenizer's own."""
+    chat_template_from: ModelUri | None = None
+    """Take the chat template, the special tokens that it uses and the end token from this model."""
+    add_tokens: Annotated[list[Name], Field(max_length=4096)] = []
+    """Tokens to add to the vocabulary. With lora, the embeddings then train and are saved in the adapter."""
+    special_tokens: SpecialTokens = SpecialTokens()
+    """Special tokens, in place of the tokenizer's own. One that the vocabulary lacks is added."""

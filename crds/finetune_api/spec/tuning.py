@@ -1,0 +1,67 @@
+"""Which weights train, and the optimizer's settings."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from finetune_api.base import SpecPart, at_most_one_of, rules
+from finetune_api.spec.fields import FreeForm, Name, NonNegative, Positive
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Scheduler = Literal[
+    "cosine",
+    "linear",
+    "constant",
+    "constant_with_warmup",
+    "cosine_with_restarts",
+    "cosine_with_min_lr",
+    "cosine_warmup_with_min_lr",
+    "polynomial",
+    "inverse_sqrt",
+    "warmup_stable_decay",
+]
+
+
+class Lora(SpecPart):
+    r: Annotated[int, Field(ge=1, le=4096)] = 16
+    """The adapter's rank."""
+    alpha: Annotated[float, Field(gt=0)] = 32
+    """The adapter's output is scaled by alpha / r."""
+    dropout: Share = 0.0
+    """Dropout on the adapter's input."""
+    target_modules: Annotated[list[Name], Field(min_length=1, max_length=256)] = ["all-linear"]
+    """The layers that get an adapter, such as q_proj. all-linear is every linear layer but the output."""
+
+
+class Training(SpecPart):
+    model_config = ConfigDict(
+        json_schema_extra=rules(at_most_one_of("epochs", "maxSteps"), at_most_one_of("warmupRatio", "warmupSteps"))
+    )
+
+    epochs: Annotated[float, Field(gt=0, le=10**6)] = 1
+    """Passes over the rows; a fraction is fine."""
+    max_steps: Positive | None = None
+    """Optimizer steps, in place of epochs."""
+    global_batch_size: Annotated[int, Field(ge=1, le=2**20)] | None = None
+    """Rows per optimizer step over all devices. Unless set, the first multiple of the device count from 32 up,
+    then fixed for the run."""
+    learning_rate: Annotated[float, Field(gt=0)] | None = None
+    """The peak learning rate. Unless set, 2e-5, or 2e-4 with lora."""
+    scheduler: Scheduler = "cosine"
+    """The learning rate's course, as transformers names it."""
+    warmup_ratio: Share = 0.03
+    """The share of the steps over which the learning rate rises."""
+    warmup_steps: NonNegative | None = None
+    """The steps over which the learning rate rises, in place of warmupRatio."""
+    optimizer: Name = "adamw"
+    """adamw, or any name that transformers knows and the image has the library for."""
+    weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    """The optimizer's weight decay."""
+    max_grad_norm: Annotated[float, Field(ge=0)] = 1.0
+    """Gradients are clipped to this norm; 0 turns clipping off."""
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    """The arithmetic. auto: fp32 on a CPU, else bf16 where the device has it, else fp16."""
+    seed: NonNegative = 42
+    """Decides the order of the rows, the held-out rows, the adapter's first weights and dropout."""
+    extra_args: FreeForm = {}
+    """Any other field of TRL's SFTConfig, except those that a field here owns."""

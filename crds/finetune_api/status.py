@@ -1,0 +1,166 @@
+"""A FineTuneJob's status."""
+
+from enum import StrEnum
+from typing import Literal
+
+from finetune_api.base import Count, Document
+from finetune_api.plan import Plan
+from finetune_api.reports import CheckpointList, Facts, Failure, Progress, Result
+
+Role = Literal["prepare", "train"]
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    PREPARING = "Preparing"
+    STARTING = "Starting"
+    RUNNING = "Running"
+    RESTARTING = "Restarting"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Condition(Document):
+    type: str
+    """Ready, Reconciling and Stalled, as kstatus reads them; Complete, Failed and Suspended, as on a Job."""
+    status: Literal["True", "False"]
+    """Whether it holds."""
+    reason: str
+    """status.reason."""
+    message: str = ""
+    """status.message, where the condition holds."""
+    observed_generation: int
+    """The generation of the spec that it describes."""
+    last_transition_time: str
+    """When its status last changed."""
+
+
+class Run(Document):
+    name: str
+    """The run folder's name."""
+    uri: str
+    """The run folder."""
+    image: str
+    """The trainer image, kept when the operator is upgraded."""
+    tuning: Literal["lora", "full"]
+    """Which weights train."""
+    attempt: Count = 0
+    """Attempts begun."""
+    failures: Count = 0
+    """Crashes and stalls that count toward backoffLimit."""
+    disruptions: Count = 0
+    """Attempts ended by an eviction, a deleted pod or a lost node."""
+    lost_steps: Count = 0
+    """Steps that were made, and then made again from a checkpoint."""
+    device_seconds: Count = 0
+    """Time holding devices, times their number."""
+
+
+class Display(Document):
+    progress: str
+    """The PROGRESS column."""
+    loss: str | None = None
+    """The LOSS column."""
+    eta: str | None = None
+    """The ETA column."""
+
+
+class Workload(Document):
+    role: Role
+    """Prepare, or an attempt."""
+    name: str
+    """The name of its objects."""
+    size: Count
+    """Its number of pods."""
+    pod_uids: dict[str, str] = {}
+    """The UID under which each pod was first seen."""
+    created_at: int
+    """When it was asked for, in Unix time, like the other times here."""
+    started: bool = False
+    """Whether all its pods have run."""
+    partly_placed_since: int | None = None
+    """Since when some pods have a node and others none."""
+    unexplained_since: int | None = None
+    """Since when a rank has lost a peer for no known cause."""
+
+
+class Note(Document):
+    phase: Phase
+    """The phase to show."""
+    reason: str
+    """The reason to show."""
+    message: str
+    """The message to show."""
+
+
+class Ledger(Document):
+    what: str
+    """The hash of what is trained."""
+    how: str
+    """The hash of how it runs."""
+    run_number: Count = 1
+    """Runs that this object has begun."""
+    prepares: Count = 0
+    """Times that prepare was started for this run."""
+    workload: Workload | None = None
+    """The one workload that may run."""
+    verdict: Note | None = None
+    """The final phase, which is shown once the pods are gone."""
+    interruption: Note | None = None
+    """Why the last workload ended, shown until the next one starts."""
+    retry_at: int | None = None
+    """The end of the back-off."""
+    waiting_since: int | None = None
+    """Since when startDeadlineSeconds counts."""
+    held_since: int | None = None
+    """Since when devices are held and not yet counted."""
+    held_devices: Count = 0
+    """How many are held."""
+    run_seconds: Count = 0
+    """The time counted toward maxRunSeconds."""
+    fruitless_disruptions: Count = 0
+    """Disruptions in a row with no new checkpoint."""
+    checkpoint_at_disruption: Count = 0
+    """The newest checkpoint's step at the last disruption."""
+    device_ooms: Count = 0
+    """Times that a device ran out of memory."""
+    pod_ooms: Count = 0
+    """Times that a training pod ran out of memory."""
+    prepare_ooms: Count = 0
+    """Times that the prepare pod ran out of memory."""
+
+
+class JobStatus(Document):
+    observed_generation: int = -1
+    """The generation of the spec that this status describes."""
+    phase: Phase | None = None
+    """Where the job stands."""
+    reason: str | None = None
+    """One word from the documented list."""
+    message: str | None = None
+    """What happened, and what to do about it."""
+    conditions: list[Condition] = []
+    """The phase, for kubectl wait and GitOps tools."""
+    run: Run | None = None
+    """The current run."""
+    facts: Facts | None = None
+    """What prepare found out about the model and the rows."""
+    plan: Plan | None = None
+    """How the run is spread over its hardware."""
+    progress: Progress | None = None
+    """How far training is."""
+    checkpoints: CheckpointList | None = None
+    """The checkpoints that matter."""
+    last_failure: Failure | None = None
+    """The last failure, even if it was retried."""
+    result: Result | None = None
+    """What the run delivered."""
+    start_time: str | None = None
+    """When the run began."""
+    completion_time: str | None = None
+    """When it succeeded or failed."""
+    display: Display | None = None
+    """Columns for kubectl get."""
+    ledger: Ledger | None = None
+    """The operator's own records, kept here so that it can restart at any moment. No part of the API."""
