@@ -12,7 +12,7 @@ if docker_answers; then
   tool=(docker)
 else
   has buildah || fail "Building images needs Docker or buildah."
-  tool=(buildah --root "$cache/buildah" --runroot "$cache/buildah-run" --storage-driver overlay)
+  tool=(buildah --root "$cache/buildah" --runroot "$cache/buildah-run" --storage-driver overlay --log-level error)
   options+=(--layers --isolation chroot)
 fi
 

@@ -46,7 +46,9 @@ def _rows(prefix: str, schema: Json) -> Iterator[str]:
         required = " Required." if not prefix.endswith("[].") and name in schema.get("required", []) else ""
         yield f"| `{prefix}{name}` | {kind} | {field['description']}{required} |"
         if name != "ledger":
-            yield from _rows(f"{prefix}{name}[]." if "items" in field else f"{prefix}{name}.", field.get("items", field))
+            yield from _rows(
+                f"{prefix}{name}[]." if "items" in field else f"{prefix}{name}.", field.get("items", field)
+            )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The labels and names on a job's children."""
+"""The labels, annotations and names on a job's children."""
 
 from finetune_api import GROUP
 
@@ -7,3 +7,8 @@ ATTEMPT = f"{GROUP}/attempt"  # 0 for prepare
 ROLE = f"{GROUP}/role"
 WORKLOAD = f"{GROUP}/workload"
 CONTAINER = "trainer"
+
+# Annotations. A pod of an earlier spec must still say what it holds, and how many it trains with.
+DEVICES = f"{GROUP}/devices"
+GROUP_SIZE = f"{GROUP}/group-size"
+NUDGED_AT = f"{GROUP}/nudged-at"

@@ -4,7 +4,18 @@ import re
 
 MIB = 2**20
 GIB = 2**30
-_UNITS = {"": 1, "m": 1e-3, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "Ki": 2**10, "Mi": MIB, "Gi": GIB, "Ti": 2**40}
+_UNITS = {
+    "": 1,
+    "m": 1e-3,
+    "k": 10**3,
+    "M": 10**6,
+    "G": 10**9,
+    "T": 10**12,
+    "Ki": 2**10,
+    "Mi": MIB,
+    "Gi": GIB,
+    "Ti": 2**40,
+}
 
 
 def parse_quantity(quantity: str | float) -> float:

@@ -49,7 +49,7 @@ def _describe(detail: ErrorDetails) -> tuple[str, str]:
         return field, f"required. {meaning}"
     value = json.dumps(detail["input"], default=str, ensure_ascii=False)[:100]
     if "pattern" in schema and "type" not in schema:
-        return field, f'{value} is no quantity; write it like {"4 or 500m" if field.endswith("cpu") else "80Gi"}.'
+        return field, f"{value} is no quantity; write it like {'4 or 500m' if field.endswith('cpu') else '80Gi'}."
     if detail["type"] == "string_type" and not isinstance(detail["input"], dict | list):
         return field, f"{value} is no text; put it in quotes."
     if detail["type"] in ("model_type", "dict_type"):

@@ -73,12 +73,16 @@ class Workload(Document):
     """The name of its objects."""
     size: Count
     """Its number of pods."""
+    image: str
+    """Its pods' image."""
     pod_uids: dict[str, str] = {}
     """The UID under which each pod was first seen."""
     created_at: int
     """When it was asked for, in Unix time, like the other times here."""
     started: bool = False
     """Whether all its pods have run."""
+    origin: str = ""
+    """Which checkpoint it resumed from, in the words of status.message."""
     partly_placed_since: int | None = None
     """Since when some pods have a node and others none."""
     unexplained_since: int | None = None
@@ -103,6 +107,8 @@ class Ledger(Document):
     """Runs that this object has begun."""
     prepares: Count = 0
     """Times that prepare was started for this run."""
+    images: dict[str, str] = {}
+    """The chart's images that this run has used, by accelerator. It keeps them when the chart is upgraded."""
     workload: Workload | None = None
     """The one workload that may run."""
     verdict: Note | None = None

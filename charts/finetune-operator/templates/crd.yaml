@@ -1228,6 +1228,12 @@ spec:
                     description: Times that prepare was started for this run.
                     minimum: 0
                     type: integer
+                  images:
+                    description: The chart's images that this run has used, by accelerator. It keeps them when the chart is
+                      upgraded.
+                    type: object
+                    additionalProperties:
+                      type: string
                   workload:
                     properties:
                       role:
@@ -1243,6 +1249,9 @@ spec:
                         description: Its number of pods.
                         minimum: 0
                         type: integer
+                      image:
+                        description: Its pods' image.
+                        type: string
                       podUids:
                         description: The UID under which each pod was first seen.
                         type: object
@@ -1254,6 +1263,9 @@ spec:
                       started:
                         description: Whether all its pods have run.
                         type: boolean
+                      origin:
+                        description: Which checkpoint it resumed from, in the words of status.message.
+                        type: string
                       partlyPlacedSince:
                         type: integer
                         description: Since when some pods have a node and others none.
@@ -1264,6 +1276,7 @@ spec:
                     - role
                     - name
                     - size
+                    - image
                     - createdAt
                     type: object
                     description: The one workload that may run.

@@ -1,0 +1,63 @@
+"""Carries out a decision's actions and posts its Events."""
+
+import time
+from typing import assert_never
+
+from finetune_api import API_VERSION, KIND, job_file, labels
+from finetune_api.status import JobStatus
+from finetune_api.times import timestamp
+from finetune_operator.job import Job
+from finetune_operator.kube.client import ApiError, Kube
+from finetune_operator.lifecycle import decision
+from finetune_operator.lifecycle.observation import Refusal
+from finetune_operator.manifests.blueprint import blueprint_of
+from finetune_operator.manifests.workloads import workload_objects
+from finetune_operator.settings import Settings
+
+
+async def act(kube: Kube, settings: Settings, job: Job, status: JobStatus, action: decision.Action) -> Refusal | None:
+    namespace = job.namespace
+    match action:
+        case decision.CreateWorkload(deepspeed, near_devices):
+            blueprint = blueprint_of(job, status, settings, deepspeed=deepspeed, near_devices=near_devices)
+            try:
+                for body in workload_objects(blueprint):
+                    await kube.create(body)
+            except ApiError as error:
+                if error.code not in (400, 403, 413, 422):
+                    raise
+                return Refusal(blueprint.workload.name, error.code, error.message)
+        case decision.DeleteChild(child):
+            await kube.delete(child.kind, namespace, child.name, {"uid": child.uid})
+        case decision.DeletePod(pod, grace_seconds):
+            await kube.delete("Pod", namespace, pod.name, {"uid": pod.uid}, grace_seconds)
+        case decision.Nudge(child, now):
+            annotations = {labels.NUDGED_AT: str(now)}
+            await kube.patch(child.kind, namespace, child.name, {"metadata": {"annotations": annotations}})
+        case decision.SetStallSeconds(child, seconds):
+            await kube.patch(child.kind, namespace, child.name, {"data": {job_file.STALL_FILE: str(seconds)}})
+        case decision.DeleteJob():
+            await kube.delete(KIND, namespace, job.name, {"uid": job.uid, "resourceVersion": job.resource_version})
+        case _:
+            assert_never(action)
+    return None
+
+
+async def post_event(kube: Kube, job: Job, event: decision.Event) -> None:
+    now = timestamp(time.time())
+    about = {"apiVersion": API_VERSION, "kind": KIND, "namespace": job.namespace, "name": job.name, "uid": job.uid}
+    await kube.create(
+        {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": f"{job.name}.{time.time_ns():x}", "namespace": job.namespace},
+            "involvedObject": about,
+            "type": "Warning" if event.warning else "Normal",
+            "reason": event.reason,
+            "message": event.message[:1024],
+            "source": {"component": "finetune-operator"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+    )

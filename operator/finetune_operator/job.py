@@ -1,0 +1,79 @@
+"""A FineTuneJob, read from the API server's JSON."""
+
+import json
+import re
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from finetune_api.base import Json
+from finetune_api.identity import digest
+from finetune_api.reasons import JobError, Reason
+from finetune_api.spec import JobSpec
+from finetune_api.spec_errors import EMPTY_LORA, describe_errors
+from finetune_api.status import JobStatus, Role
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+@dataclass(frozen=True)
+class Job:
+    namespace: str
+    name: str
+    uid: str
+    generation: int
+    resource_version: str
+    deleting: bool
+    parsed_spec: JobSpec | str  # or what is wrong with it
+    status: JobStatus
+
+    @property
+    def spec(self) -> JobSpec:
+        if isinstance(self.parsed_spec, str):
+            raise JobError(Reason.INVALID_SPEC, self.parsed_spec)
+        return self.parsed_spec
+
+    def workload_name(self, run_number: int, role: Role, number: int) -> str:
+        """At most 52 characters, with no dot and no leading digit, or a StatefulSet or its Service would fail."""
+        stem = re.sub(r"^(?=[0-9])", "ft-", self.name.replace(".", "-"))[:30].rstrip("-")
+        unique = digest([self.name, self.uid, run_number])[:8]
+        return f"{stem}-{unique}-{'a' if role == 'train' else 'prepare'}{number}"
+
+    def owner(self, run_number: int) -> str:
+        return f"{self.uid}.{run_number}"
+
+
+def read_job(body: Json) -> Job:
+    metadata = body["metadata"]
+    try:
+        status = JobStatus.model_validate(body.get("status") or {})
+    except ValidationError:
+        status = JobStatus()  # the run folder is the authority, so starting over loses no work
+    return Job(
+        namespace=metadata.get("namespace", "default"),
+        name=metadata["name"],
+        uid=metadata.get("uid", ""),
+        generation=metadata.get("generation", 1),
+        resource_version=metadata.get("resourceVersion", ""),
+        deleting="deletionTimestamp" in metadata,
+        parsed_spec=_parse_spec(body),
+        status=status,
+    )
+
+
+def _parse_spec(body: Json) -> JobSpec | str:
+    try:
+        spec = JobSpec.model_validate(body.get("spec"))
+    except ValidationError as error:
+        return " ".join(describe_errors(error))
+    if spec.lora is None and ("lora" in body["spec"] or _applied_with_empty_lora(body["metadata"])):
+        return EMPTY_LORA
+    return spec
+
+
+def _applied_with_empty_lora(metadata: Json) -> bool:
+    """Client-side apply drops a null before the API server sees it, but keeps it in its annotation."""
+    try:
+        return json.loads(metadata["annotations"][_LAST_APPLIED])["spec"]["lora"] is None
+    except (LookupError, TypeError, ValueError):
+        return False

@@ -1,0 +1,120 @@
+"""One pure step of a job's life: from what is seen to the next status and actions."""
+
+from finetune_api.reasons import JobError, Reason
+from finetune_api.status import JobStatus, Ledger, Note, Phase
+from finetune_api.times import parse_timestamp, timestamp
+from finetune_operator.lifecycle.conditions import show
+from finetune_operator.lifecycle.consequences import apply_ending
+from finetune_operator.lifecycle.decision import Decision, DeleteJob, Draft, Event
+from finetune_operator.lifecycle.edits import apply_edits
+from finetune_operator.lifecycle.endings import Finished, ending_of
+from finetune_operator.lifecycle.leftovers import Leftovers, count_held_time, held_devices, remove_leftovers
+from finetune_operator.lifecycle.observation import Observation
+from finetune_operator.lifecycle.progress import absorb_reports, display_of
+from finetune_operator.lifecycle.starting import advance, note_start
+from finetune_operator.settings import Settings
+
+_RECHECK_SECONDS = 3
+_FINAL = (Phase.SUCCEEDED, Phase.FAILED)
+
+
+def decide(seen: Observation, settings: Settings, now: int) -> Decision:
+    before = seen.job.status
+    draft = Draft(seen, settings, now, before.model_copy(deep=True))
+    draft.status.ledger = draft.status.ledger or Ledger(what="", how="", run_number=0)
+
+    absorb_reports(draft)
+    try:
+        apply_edits(draft)
+        _follow_workload(draft)
+        _apply_when(draft)
+    except JobError as error:
+        draft.conclude(Phase.FAILED, error.reason, error.message)
+
+    note = _next_step(draft)
+    if note is None:  # failed just now, which makes the workload a leftover
+        draft.actions.clear()
+        note = _next_step(draft)
+    assert note
+
+    status = draft.status
+    show(status, note, seen.job.generation, now)
+    status.display = display_of(status)
+    status.completion_time = (status.completion_time or timestamp(now)) if note.phase in _FINAL else None
+    # The clock alone is no reason for a write.
+    if (devices := held_devices(draft)) != draft.ledger.held_devices or status != before:
+        count_held_time(draft, devices)
+    recheck = _expire(draft) if note.phase in (*_FINAL, Phase.SUSPENDED) else _RECHECK_SECONDS
+    return Decision(status, draft.actions, _events(draft, before, note), recheck)
+
+
+def _follow_workload(draft: Draft) -> None:
+    workload = draft.ledger.workload
+    if workload is None:
+        return
+    ending = ending_of(workload, draft.seen, draft.now)
+    if workload.started:
+        note_start(draft, workload)
+    if ending and (isinstance(ending, Finished) or not draft.spec.suspend):
+        apply_ending(draft, workload, ending)
+
+
+def _apply_when(draft: Draft) -> None:
+    spec, ledger = draft.spec, draft.ledger
+    if ledger.verdict:
+        return
+    held = ledger.run_seconds + (draft.now - ledger.held_since if ledger.held_since else 0)
+    if spec.suspend:
+        ledger.workload = ledger.interruption = ledger.retry_at = ledger.waiting_since = None
+    elif spec.max_run_seconds and held >= spec.max_run_seconds:
+        draft.conclude(
+            Phase.FAILED,
+            Reason.DEADLINE_EXCEEDED,
+            f"The job has held devices for maxRunSeconds, {spec.max_run_seconds}. Raise it to go on from the last "
+            "checkpoint.",
+        )
+
+
+def _next_step(draft: Draft) -> Note | None:
+    """A job comes to rest only when its pods are gone, so a phase of rest always means that no device is held."""
+    ledger = draft.ledger
+    leftovers = remove_leftovers(draft)
+    if ledger.verdict or draft.spec.suspend:
+        message = "No device is held. Set suspend to false to go on."
+        rest = ledger.verdict or Note(phase=Phase.SUSPENDED, reason=Reason.SUSPENDED, message=message)
+        return rest if leftovers == Leftovers.NONE or draft.status.phase == rest.phase else _stopping(draft, rest)
+    if ledger.workload is None and (leftovers == Leftovers.ACTIVE or draft.now < (ledger.retry_at or 0)):
+        return ledger.interruption or _between_workloads(draft)
+    return advance(draft)
+
+
+def _stopping(draft: Draft, rest: Note) -> Note:
+    phase = draft.status.phase
+    if phase is None or phase in (*_FINAL, Phase.SUSPENDED):
+        phase = Phase.PENDING
+    return Note(phase=phase, reason=Reason.STOPPING, message=f"The job will be {rest.phase} once its pods are gone.")
+
+
+def _between_workloads(draft: Draft) -> Note:
+    if draft.status.facts and not draft.status.plan:
+        return Note(phase=Phase.PREPARING, reason=Reason.PREPARING, message=draft.status.message or "")
+    return Note(phase=Phase.PENDING, reason=Reason.STOPPING, message="Earlier pods of this job are still stopping.")
+
+
+def _expire(draft: Draft) -> float | None:
+    finished_at, spec = draft.status.completion_time, draft.job.parsed_spec
+    if finished_at is None or isinstance(spec, str) or spec.ttl_seconds_after_finished is None:
+        return None
+    remaining = parse_timestamp(finished_at) + spec.ttl_seconds_after_finished - draft.now
+    if remaining > 0:
+        return remaining
+    draft.actions.append(DeleteJob())
+    return None
+
+
+def _events(draft: Draft, before: JobStatus, note: Note) -> list[Event]:
+    if (before.reason, before.message) == (note.reason, note.message) or note.reason == Reason.STOPPING:
+        return draft.events
+    if any((event.reason, event.message) == (note.reason, note.message) for event in draft.events):
+        return draft.events
+    return [*draft.events, Event(note.phase in (Phase.FAILED, Phase.PENDING), note.reason, note.message)]

@@ -1,0 +1,110 @@
+"""What a decision consists of, and the draft in which it is worked out."""
+
+from dataclasses import dataclass, field
+
+from finetune_api.base import Json
+from finetune_api.reasons import Reason
+from finetune_api.spec import JobSpec
+from finetune_api.status import JobStatus, Ledger, Note, Phase, Run
+from finetune_operator.job import Job
+from finetune_operator.lifecycle.observation import Child, Observation
+from finetune_operator.lifecycle.pods import Pod
+from finetune_operator.settings import Settings
+
+
+@dataclass(frozen=True)
+class CreateWorkload:
+    """Create what is missing of the workload that the status names."""
+
+    deepspeed: Json | None = None
+    near_devices: bool = False
+
+
+@dataclass(frozen=True)
+class DeleteChild:
+    child: Child
+
+
+@dataclass(frozen=True)
+class DeletePod:
+    pod: Pod
+    grace_seconds: int | None = None
+
+
+@dataclass(frozen=True)
+class Nudge:
+    """Touch a child, which ends its controller's back-off."""
+
+    child: Child
+    now: int
+
+
+@dataclass(frozen=True)
+class SetStallSeconds:
+    child: Child
+    seconds: int
+
+
+@dataclass(frozen=True)
+class DeleteJob:
+    pass
+
+
+Action = CreateWorkload | DeleteChild | DeletePod | Nudge | SetStallSeconds | DeleteJob
+
+
+@dataclass(frozen=True)
+class Event:
+    warning: bool
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The status is written first. So whatever exists was announced, and a restart can only repeat an action."""
+
+    status: JobStatus
+    actions: list[Action]
+    events: list[Event]
+    recheck_seconds: float | None
+
+
+@dataclass
+class Draft:
+    seen: Observation
+    settings: Settings
+    now: int
+    status: JobStatus
+    actions: list[Action] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+
+    @property
+    def job(self) -> Job:
+        return self.seen.job
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.job.spec
+
+    @property
+    def ledger(self) -> Ledger:
+        assert self.status.ledger
+        return self.status.ledger
+
+    @property
+    def run(self) -> Run:
+        assert self.status.run
+        return self.status.run
+
+    def interrupt(self, reason: str, message: str) -> None:
+        """Ends the workload; another will follow."""
+        self.ledger.workload = None
+        self.ledger.interruption = Note(phase=Phase.RESTARTING, reason=reason, message=message)
+        self.events.append(Event(reason != Reason.SPEC_CHANGED, reason, message))
+
+    def conclude(self, phase: Phase, reason: str, message: str) -> None:
+        """Ends the workload; none will follow."""
+        ledger = self.ledger
+        ledger.workload = ledger.interruption = ledger.retry_at = ledger.waiting_since = None
+        ledger.verdict = Note(phase=phase, reason=reason, message=message)

@@ -1,0 +1,47 @@
+"""Edits of the spec: WHAT starts a new run, HOW resumes this one, and WHEN restarts nothing."""
+
+from finetune_api import identity
+from finetune_api.reasons import Reason
+from finetune_api.status import JobStatus, Ledger, Phase, Run
+from finetune_api.times import timestamp
+from finetune_api.uris import join_uri
+from finetune_operator.lifecycle.decision import Draft
+from finetune_operator.lifecycle.obstacles import obstacle_of
+from finetune_operator.lifecycle.starting import image_of
+
+
+def apply_edits(draft: Draft) -> None:
+    what, how = identity.what_hash(draft.job.namespace, draft.spec), identity.how_hash(draft.spec)
+    ledger = draft.ledger
+    if what != ledger.what:
+        _begin_run(draft, what, how)
+    elif ledger.verdict:
+        if ledger.verdict.phase == Phase.FAILED and draft.job.generation != draft.status.observed_generation:
+            ledger.verdict = draft.status.completion_time = None
+            draft.run.failures = ledger.fruitless_disruptions = 0
+            _prepare_again(draft, how, "The spec was edited, so the job is tried again.")
+    elif how != ledger.how:
+        _prepare_again(draft, how, "The spec was edited. The run saves a checkpoint, and goes on as the edit says.")
+    elif (workload := ledger.workload) and not workload.started and workload.image != image_of(draft, workload.role):
+        obstacle = obstacle_of(workload, draft.seen)
+        if obstacle and obstacle.reason == Reason.IMAGE_PULL_FAILED:
+            draft.interrupt(Reason.SPEC_CHANGED, "The chart now names another image, which is tried instead.")
+
+
+def _begin_run(draft: Draft, what: str, how: str) -> None:
+    job, spec, old = draft.job, draft.spec, draft.status
+    name = identity.run_name(job.namespace, job.name, spec)
+    ledger = Ledger(what=what, how=how, run_number=draft.ledger.run_number + 1)
+    draft.status = JobStatus(conditions=old.conditions, ledger=ledger, start_time=timestamp(draft.now))
+    uri = join_uri(spec.output.uri, name)
+    draft.status.run = Run(name=name, uri=uri, image=image_of(draft, "train"), tuning=spec.tuning)
+    if old.run:
+        draft.interrupt(Reason.SPEC_CHANGED, f"What is trained was edited, so a new run begins in {uri}.")
+
+
+def _prepare_again(draft: Draft, how: str, message: str) -> None:
+    ledger = draft.ledger
+    ledger.how = how
+    ledger.device_ooms = ledger.pod_ooms = ledger.prepare_ooms = 0
+    draft.status.facts = draft.status.plan = ledger.retry_at = ledger.waiting_since = None
+    draft.interrupt(Reason.SPEC_CHANGED, message)

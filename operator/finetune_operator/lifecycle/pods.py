@@ -1,0 +1,130 @@
+"""A pod, boiled down to what the lifecycle asks of it. Only the trainer container counts, never a sidecar."""
+
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from finetune_api import labels
+from finetune_api.base import Json
+from finetune_api.reports import Outcome
+from finetune_api.times import parse_timestamp
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    reason: str = ""
+    time: int = 0
+    outcome: Outcome | None = None
+    runtime_message: str = ""  # why the container could not start
+
+
+@dataclass(frozen=True)
+class Waiting:
+    container: str
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    uid: str
+    workload: str
+    index: int = 0
+    devices: int = 0
+    group_size: int = 1
+    node: str | None = None
+    address: str | None = None
+    running: bool = False
+    restarted: bool = False
+    exit: Exit | None = None
+    finished: bool = False  # the pod's own phase is final
+    deleted_by: int | None = None  # the end of its grace period
+    gone: bool = False
+    disruption: str | None = None  # Kubernetes' account of an eviction or a preemption
+    unschedulable: str | None = None
+    has_sandbox: bool = False  # so its volumes are mounted
+    waiting: tuple[Waiting, ...] = ()
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.exit.outcome if self.exit else None
+
+    @property
+    def leaving(self) -> bool:
+        return self.gone or self.deleted_by is not None
+
+    @property
+    def has_run(self) -> bool:
+        return self.running or self.restarted or self.exit is not None
+
+
+def read_pod(body: Json) -> Pod:
+    metadata, status = body["metadata"], body.get("status", {})
+    annotations = metadata.get("annotations", {})
+    conditions = {each["type"]: each for each in status.get("conditions") or []}
+    containers = (status.get("initContainerStatuses") or []) + (status.get("containerStatuses") or [])
+    trainer: Json = next((each for each in containers if each["name"] == labels.CONTAINER), {})
+    scheduling = conditions.get("PodScheduled", {})
+    return Pod(
+        name=metadata["name"],
+        uid=metadata["uid"],
+        workload=metadata["labels"][labels.WORKLOAD],
+        index=_number(metadata["labels"].get("apps.kubernetes.io/pod-index"), 0),
+        devices=_number(annotations.get(labels.DEVICES), 0),
+        group_size=_number(annotations.get(labels.GROUP_SIZE), 1),
+        node=body["spec"].get("nodeName"),
+        address=status.get("podIP"),
+        running="running" in trainer.get("state", {}),
+        restarted=trainer.get("restartCount", 0) > 0,
+        exit=_exit(trainer),
+        finished=status.get("phase") in ("Succeeded", "Failed"),
+        deleted_by=parse_timestamp(metadata["deletionTimestamp"]) if "deletionTimestamp" in metadata else None,
+        disruption=_disruption(status, conditions),
+        unschedulable=scheduling.get("message", "") if scheduling.get("reason") == "Unschedulable" else None,
+        has_sandbox=conditions.get("PodReadyToStartContainers", {}).get("status") == "True",
+        waiting=tuple(filter(None, map(_waiting, containers))),
+    )
+
+
+def _exit(container: Json) -> Exit | None:
+    """The exit that says most. A restart that follows one reports it again, or adds nothing."""
+    states = (container.get(key, {}).get("terminated") for key in ("lastState", "state"))
+    exits = [_read_exit(state) for state in states if state and state.get("reason") != "ContainerStatusUnknown"]
+    return next((each for each in exits if each.outcome), exits[0] if exits else None)
+
+
+def _read_exit(state: Json) -> Exit:
+    reason, message = state.get("reason", ""), state.get("message", "")
+    try:
+        outcome = Outcome.model_validate_json(message)
+    except ValidationError:
+        outcome = None
+    return Exit(
+        code=state.get("exitCode", 0),
+        reason=reason,
+        time=parse_timestamp(state["finishedAt"]) if state.get("finishedAt") else 0,
+        outcome=outcome,
+        runtime_message=message if reason in ("StartError", "ContainerCannotRun") else "",
+    )
+
+
+def _disruption(status: Json, conditions: dict[str, Json]) -> str | None:
+    if status.get("phase") == "Failed" and status.get("reason"):  # the kubelet evicted it or turned it away
+        return str(status.get("message") or status["reason"])
+    target = conditions.get("DisruptionTarget", {})
+    return str(target.get("message") or target.get("reason")) if target.get("status") == "True" else None
+
+
+def _waiting(container: Json) -> Waiting | None:
+    state = container.get("state", {})
+    if waiting := state.get("waiting"):
+        return Waiting(container["name"], waiting.get("reason", ""), waiting.get("message", ""))
+    if (ended := state.get("terminated")) and ended.get("exitCode"):
+        return Waiting(container["name"], "Error", f"it exited with code {ended['exitCode']}")
+    return None
+
+
+def _number(text: str | None, default: int) -> int:
+    return int(text) if text and text.isdecimal() and len(text) < 6 else default

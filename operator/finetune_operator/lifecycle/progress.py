@@ -1,0 +1,64 @@
+"""Mirrors the pods' reports into the status."""
+
+from finetune_api.job_file import Holder
+from finetune_api.reports import Checkpoint, CheckpointList, Report
+from finetune_api.status import Display, JobStatus, Phase
+from finetune_api.times import format_duration
+from finetune_api.uris import join_uri
+from finetune_operator.lifecycle.decision import Draft
+
+
+def absorb_reports(draft: Draft) -> None:
+    """Takes the newest attempt's last word, even after it has ended: a stopping pod reports the checkpoint it saved."""
+    if draft.status.run is None:
+        return
+    ledger, job, agent = draft.ledger, draft.job, draft.seen.agent
+    name = job.workload_name(ledger.run_number, "train", draft.run.attempt)
+    if ledger.workload and ledger.workload.role == "prepare":
+        name = ledger.workload.name
+    elif draft.status.facts and not draft.status.plan:  # prepare has looked at the run folder since that attempt
+        return
+    reports = [pod.outcome.report for pod in draft.seen.pods_of(name) if pod.outcome and pod.outcome.report]
+    holder = Holder(owner=job.owner(ledger.run_number), attempt=draft.run.attempt)
+    polled = ledger.workload and ledger.workload.role == "train" and agent and agent.holder == str(holder)
+    if not reports and polled and agent and agent.report:
+        reports = [agent.report]
+    if reports:
+        _absorb(draft, max(reports, key=lambda each: each.progress.step if each.progress else -1))
+
+
+def _absorb(draft: Draft, report: Report) -> None:
+    status, run = draft.status, draft.run
+
+    def checkpoint(step: int | None, eval_loss: float | None) -> Checkpoint | None:
+        if step is None:
+            return None
+        return Checkpoint(step=step, uri=join_uri(run.uri, "checkpoints", f"step-{step}"), eval_loss=eval_loss)
+
+    status.progress = report.progress or status.progress
+    run.lost_steps = max(run.lost_steps, report.lost_steps)
+    best = checkpoint(report.best_checkpoint, report.best_eval_loss)
+    latest = best if report.latest_checkpoint == report.best_checkpoint else checkpoint(report.latest_checkpoint, None)
+    status.checkpoints = CheckpointList(latest=latest, best=best) if latest else None
+    if workload := draft.ledger.workload:
+        workload.origin = _origin(report)
+
+
+def _origin(report: Report) -> str:
+    origin = f", resumed from step {report.resumed_from}" if report.resumed_from else ""
+    if report.skipped_checkpoints:
+        steps = ", ".join(f"step-{step}" for step in report.skipped_checkpoints)
+        origin += f" (not whole, and so passed over: {steps})"
+    return origin
+
+
+def display_of(status: JobStatus) -> Display | None:
+    progress = status.progress
+    if progress is None:
+        return None
+    remaining = progress.remaining_seconds if status.phase == Phase.RUNNING else None
+    return Display(
+        progress=f"{progress.step}/{progress.total_steps}",
+        loss=None if progress.loss is None else f"{progress.loss:.4g}",
+        eta=format_duration(remaining) if remaining else None,
+    )

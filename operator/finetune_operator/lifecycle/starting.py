@@ -1,0 +1,121 @@
+"""Asking for the next workload, and seeing it through to running pods."""
+
+from finetune_api.accelerators import AcceleratorName
+from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
+from finetune_api.status import Note, Phase, Role, Workload
+from finetune_operator.lifecycle.decision import CreateWorkload, Draft, Nudge, SetStallSeconds
+from finetune_operator.lifecycle.inputs import check_spec, check_surroundings, plan_of, wishes_of
+from finetune_operator.lifecycle.obstacles import Obstacle, obstacle_of, refusal_obstacle, refused_pods
+from finetune_operator.planning.deepspeed_config import deepspeed_config
+from finetune_operator.pod_templates import claims_of
+
+_NUDGE_SECONDS = 10
+_KINDS: dict[Role, set[str]] = {"prepare": {"ConfigMap", "Job"}, "train": {"ConfigMap", "Service", "StatefulSet"}}
+
+
+def advance(draft: Draft) -> Note | None:
+    """Returns what the status should say, or None if the job has failed instead."""
+    ledger = draft.ledger
+    if not (ledger.workload and ledger.workload.started):
+        ledger.waiting_since = ledger.waiting_since or draft.now
+    try:
+        workload = ledger.workload = ledger.workload or _next_workload(draft)
+        obstacle = _tend(draft, workload)
+    except JobError as error:
+        if error.reason in NOT_WORTH_RETRYING:
+            draft.conclude(Phase.FAILED, error.reason, error.message)
+            return None
+        obstacle = Obstacle(error.reason, error.message)
+
+    deadline = draft.spec.start_deadline_seconds
+    if deadline and ledger.waiting_since and draft.now - ledger.waiting_since >= deadline:
+        message = f"The pods were not all running within startDeadlineSeconds, {deadline}."
+        cause = obstacle.message if obstacle else "Raise it."
+        draft.conclude(Phase.FAILED, Reason.START_DEADLINE_EXCEEDED, f"{message} {cause}")
+        return None
+    if obstacle:
+        return Note(phase=Phase.PENDING, reason=obstacle.reason, message=obstacle.message)
+    return _note(draft, workload)
+
+
+def image_of(draft: Draft, role: Role) -> str:
+    accelerator = _accelerator(draft, role)
+    return draft.spec.image or draft.ledger.images.get(accelerator) or draft.settings.trainer_image(accelerator)
+
+
+def note_start(draft: Draft, workload: Workload) -> None:
+    """An image is kept only once it has run, so that an admin can still correct one that will not pull."""
+    draft.ledger.waiting_since = None
+    if not draft.spec.image:
+        draft.ledger.images.setdefault(_accelerator(draft, workload.role), workload.image)
+
+
+def _accelerator(draft: Draft, role: Role) -> AcceleratorName:
+    return draft.spec.compute.accelerator if role == "train" else "cpu"
+
+
+def _next_workload(draft: Draft) -> Workload:
+    ledger, run = draft.ledger, draft.run
+    role: Role = "train" if draft.status.facts else "prepare"
+    check_spec(draft.spec)
+    check_surroundings(draft.spec, draft.seen.surroundings, training=role == "train")
+    wishes_of(draft)
+    if role == "train":
+        draft.status.plan = plan_of(draft)
+        number = run.attempt = run.attempt + 1
+    else:
+        number = ledger.prepares = ledger.prepares + 1
+    run.image = image_of(draft, "train")
+    ledger.interruption = ledger.retry_at = None
+    return Workload(
+        role=role,
+        name=draft.job.workload_name(ledger.run_number, role, number),
+        size=draft.spec.compute.nodes if role == "train" else 1,
+        image=image_of(draft, role),
+        created_at=draft.now,
+    )
+
+
+def _tend(draft: Draft, workload: Workload) -> Obstacle | None:
+    seen = draft.seen
+    children = {child.kind: child for child in seen.children if child.name == workload.name}
+    files = children.get("ConfigMap")
+    if files and files.stall_seconds != str(draft.spec.stall_seconds):
+        draft.actions.append(SetStallSeconds(files, draft.spec.stall_seconds))
+    if workload.started:
+        return None
+
+    if _KINDS[workload.role] - children.keys():
+        refusal = seen.refusal if seen.refusal and seen.refusal.workload == workload.name else None
+        if refusal and refusal.code != 403:
+            raise JobError(
+                Reason.INVALID_SPEC,
+                f"Kubernetes refuses the job's pods: {refusal.message[:1500]}. Correct podTemplate, cpuPodTemplate, "
+                "env, envFrom or compute.",
+            )
+        draft.actions.append(_creation(draft, workload))
+        return refusal_obstacle(refusal.message) if refusal else None
+
+    runner = seen.runner_of(workload.name)
+    if runner and refused_pods(workload, seen) and draft.now - runner.nudged_at >= _NUDGE_SECONDS:
+        draft.actions.append(Nudge(runner, draft.now))
+    return obstacle_of(workload, seen)
+
+
+def _creation(draft: Draft, workload: Workload) -> CreateWorkload:
+    if workload.role == "train":
+        assert draft.status.plan
+        return CreateWorkload(deepspeed=deepspeed_config(draft.spec, draft.status.plan, wishes_of(draft)))
+    claims = (draft.seen.surroundings.claims.get(name) for name in claims_of(draft.spec, training=False))
+    return CreateWorkload(near_devices=any(claim and not (claim.bound and claim.shared) for claim in claims))
+
+
+def _note(draft: Draft, workload: Workload) -> Note:
+    if workload.role == "prepare":
+        message = "Checking access, and tokenizing the rows. No device is claimed yet."
+        return Note(phase=Phase.PREPARING, reason=Reason.PREPARING, message=message)
+    attempt = f"Attempt {draft.run.attempt}"
+    if not workload.started:
+        pods = "its pod" if workload.size == 1 else f"its {workload.size} pods"
+        return Note(phase=Phase.STARTING, reason=Reason.STARTING, message=f"{attempt} is waiting for {pods} to run.")
+    return Note(phase=Phase.RUNNING, reason=Reason.TRAINING, message=f"{attempt} is training{workload.origin}.")

@@ -1,0 +1,70 @@
+"""Everything that a workload's objects are made from."""
+
+from dataclasses import dataclass
+
+from finetune_api import API_VERSION, KIND, labels
+from finetune_api.base import Json
+from finetune_api.job_file import Holder
+from finetune_api.plan import Plan
+from finetune_api.spec import JobSpec
+from finetune_api.status import JobStatus, Workload
+from finetune_operator.job import Job
+from finetune_operator.settings import Settings
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    job: Job
+    workload: Workload
+    run_name: str
+    holder: Holder
+    settings: Settings
+    plan: Plan | None = None  # an attempt's
+    deepspeed: Json | None = None
+    prepare_ooms: int = 0
+    near_devices: bool = False  # prepare mounts a claim that will be tied to the node or zone where it runs
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.job.spec
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {
+            labels.JOB: self.job.name,
+            labels.ATTEMPT: str(self.holder.attempt if self.workload.role == "train" else 0),
+            labels.ROLE: self.workload.role,
+            labels.WORKLOAD: self.workload.name,
+            "app.kubernetes.io/managed-by": "finetune-operator",
+        }
+
+    @property
+    def selector(self) -> dict[str, str]:
+        return {labels.WORKLOAD: self.workload.name}
+
+    @property
+    def metadata(self) -> Json:
+        metadata: Json = {"name": self.workload.name, "namespace": self.job.namespace, "labels": self.labels}
+        if self.job.uid:
+            owner = {"apiVersion": API_VERSION, "kind": KIND, "name": self.job.name, "uid": self.job.uid}
+            metadata["ownerReferences"] = [owner | {"controller": True}]
+        return metadata
+
+
+def blueprint_of(
+    job: Job, status: JobStatus, settings: Settings, *, deepspeed: Json | None, near_devices: bool
+) -> Blueprint:
+    """The blueprint of the workload that `status` names."""
+    ledger, run = status.ledger, status.run
+    assert ledger and ledger.workload and run
+    return Blueprint(
+        job=job,
+        workload=ledger.workload,
+        run_name=run.name,
+        holder=Holder(owner=job.owner(ledger.run_number), attempt=run.attempt),
+        settings=settings,
+        plan=status.plan if ledger.workload.role == "train" else None,
+        deepspeed=deepspeed,
+        prepare_ooms=ledger.prepare_ooms,
+        near_devices=near_devices,
+    )

@@ -1,0 +1,34 @@
+"""The trainer container's environment."""
+
+from finetune_api import job_file
+from finetune_api.base import Json
+from finetune_operator.manifests.blueprint import Blueprint
+
+
+def environment(blueprint: Blueprint) -> list[Json]:
+    ours: list[Json] = []
+    if blueprint.workload.role == "train":
+        index = {"fieldPath": "metadata.labels['apps.kubernetes.io/pod-index']"}
+        ours.append({"name": job_file.NODE_RANK_VARIABLE, "valueFrom": {"fieldRef": index}})
+    if blueprint.settings.hub_endpoint:
+        ours.append({"name": "HF_ENDPOINT", "value": blueprint.settings.hub_endpoint})
+    if token := blueprint.spec.secrets.hugging_face:
+        ours.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": token.name, "key": token.key}}})
+    theirs = [variable.as_written() for variable in blueprint.spec.env]
+    return list({variable["name"]: variable for variable in ours + theirs}.values())
+
+
+def mark_secrets(container: Json) -> None:
+    """Repeats each variable that comes from a Secret under a prefix, so that the agent knows what to blank out."""
+    variables = container.setdefault("env", [])
+    from_secrets = [each["valueFrom"] for each in variables if "secretKeyRef" in (each.get("valueFrom") or {})]
+    variables += [
+        {"name": f"{job_file.SECRET_PREFIX}{index}", "valueFrom": {**source}}
+        for index, source in enumerate(from_secrets)
+    ]
+    if sources := container.get("envFrom"):
+        sources += [
+            source | {"prefix": f"{job_file.SECRET_PREFIX}{index}_"}
+            for index, source in enumerate(sources)
+            if "secretRef" in source
+        ]

@@ -1,0 +1,42 @@
+"""What a pod mounts."""
+
+from finetune_api import job_file
+from finetune_api.base import Json
+from finetune_api.quantities import format_bytes
+from finetune_operator.manifests.blueprint import Blueprint
+from finetune_operator.planning.memory import shared_memory_bytes
+from finetune_operator.pod_templates import claims_of
+
+
+def add_volumes(blueprint: Blueprint, pod: Json, container: Json) -> None:
+    """Runs after the user's template is merged in, so that a volume or a mount of theirs is never doubled."""
+    spec, training = blueprint.spec, blueprint.workload.role == "train"
+    volumes, mounts = pod.setdefault("volumes", []), container.setdefault("volumeMounts", [])
+
+    def mount(path: str, name: str, source: Json, **options: object) -> None:
+        if any(each.get("mountPath", "").rstrip("/") == path for each in mounts):
+            return
+        if not any(each.get("name") == name for each in volumes):
+            volumes.append({"name": name, **source})
+        mounts.append({"name": name, "mountPath": path, **options})
+
+    scratch: Json = {"emptyDir": {"sizeLimit": str(spec.compute.scratch)} if spec.compute.scratch else {}}
+    mount(job_file.CONFIG_DIR, "finetune-config", {"configMap": {"name": blueprint.workload.name}}, readOnly=True)
+    mount(job_file.STATE_DIR, "finetune-state", {"emptyDir": {}})
+    mount(job_file.SCRATCH_DIR, "finetune-scratch", scratch)
+    mount("/tmp", "finetune-tmp", {"emptyDir": {}})
+    if training:
+        in_memory = {"medium": "Memory", "sizeLimit": format_bytes(shared_memory_bytes(spec))}
+        mount("/dev/shm", "finetune-shm", {"emptyDir": in_memory})
+    else:
+        for index, name in enumerate(spec.containers("configmap")):
+            path = f"{job_file.CONFIG_MAPS_DIR}/{name}"
+            mount(path, f"finetune-data-{index}", {"configMap": {"name": name}}, readOnly=True)
+
+    # The kubelet never starts a pod that has one claim under two volume names.
+    by_claim = {(each.get("persistentVolumeClaim") or {}).get("claimName"): each.get("name") for each in volumes}
+    for index, (claim, field) in enumerate(claims_of(spec, training=training).items()):
+        if field not in ("podTemplate", "cpuPodTemplate"):
+            name = by_claim.get(claim) or f"finetune-claim-{index}"
+            source = {"persistentVolumeClaim": {"claimName": claim}}
+            mount(f"{job_file.CLAIMS_DIR}/{claim}", name, source, readOnly=field != "output.uri")

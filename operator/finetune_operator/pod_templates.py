@@ -1,0 +1,82 @@
+"""The shape that the operator relies on in a user's pod template. The API server checks the rest."""
+
+import json
+from typing import Any
+
+from finetune_api import labels
+from finetune_api.base import Json
+from finetune_api.reasons import JobError, Reason
+from finetune_api.spec import JobSpec
+
+_CONTAINER = {
+    "name": str,
+    "env": [{"name": str, "valueFrom": {}}],
+    "envFrom": [{}],
+    "volumeMounts": [{"name": str, "mountPath": str}],
+    "volumeDevices": [{"devicePath": str}],
+    "ports": [{"containerPort": int}],
+    "resources": {"requests": {}, "limits": {}},
+}
+_TEMPLATE = {
+    "metadata": {"labels": {}, "annotations": {}},
+    "spec": {
+        "containers": [_CONTAINER],
+        "initContainers": [_CONTAINER],
+        "volumes": [{"name": str, "persistentVolumeClaim": {"claimName": str}}],
+        "tolerations": [{}],
+        "hostAliases": [{"ip": str}],
+        "topologySpreadConstraints": [{"topologyKey": str}],
+        **{field: [{"name": str}] for field in ("imagePullSecrets", "schedulingGates", "resourceClaims")},
+    },
+}
+_SHAPE_NAMES = {dict: "a mapping", list: "a list", str: "text", int: "a number"}
+
+
+def check_pod_templates(spec: JobSpec) -> None:
+    for field, template in (("podTemplate", spec.pod_template), ("cpuPodTemplate", spec.cpu_pod_template)):
+        for key in template.keys() - _TEMPLATE.keys():
+            raise JobError(Reason.INVALID_SPEC, f"{field}.{key} is no field of a pod template; move it under spec.")
+        _check_shape(field, template, _TEMPLATE)
+        for container in (template.get("spec") or {}).get("containers") or []:
+            name = container.get("name")
+            if name == labels.CONTAINER and "$patch" in container:
+                raise JobError(Reason.INVALID_SPEC, f"{field}: the container trainer takes no $patch; remove it.")
+            if name != labels.CONTAINER and "image" not in container:
+                raise JobError(
+                    Reason.INVALID_SPEC,
+                    f"{field}.spec.containers: {json.dumps(name)} has no image. To change the container that trains, "
+                    f"name it {labels.CONTAINER}.",
+                )
+
+
+def template_claims(template: Json) -> list[str]:
+    volumes = (template.get("spec") or {}).get("volumes") or []
+    names = ((volume.get("persistentVolumeClaim") or {}).get("claimName") for volume in volumes)
+    return [name for name in names if name]
+
+
+def claims_of(spec: JobSpec, *, training: bool) -> dict[str, str]:
+    """The claims that a pod mounts, each with a field that names it. Training reads its rows from the run folder."""
+    claims = dict.fromkeys(template_claims(spec.pod_template), "podTemplate")
+    if not training:
+        claims |= dict.fromkeys(template_claims(spec.cpu_pod_template), "cpuPodTemplate")
+    for field, uri in spec.uris().items():
+        if uri.scheme == "pvc" and (not training or field in ("model.uri", "output.uri")):
+            claims[uri.container] = field
+    return claims
+
+
+def _check_shape(field: str, value: Any, shape: Any) -> None:
+    expected = shape if isinstance(shape, type) else type(shape)
+    if not isinstance(value, expected):
+        raise JobError(
+            Reason.INVALID_SPEC, f"{field} is {json.dumps(value)[:100]}; it must be {_SHAPE_NAMES[expected]}."
+        )
+    if isinstance(shape, list):
+        for index, item in enumerate(value):
+            _check_shape(f"{field}[{index}]", item, shape[0])
+    elif isinstance(shape, dict):
+        for key in shape:
+            # Null removes a field, and a pod cannot do without these three.
+            if key in value and (value[key] is not None or key in ("metadata", "spec", "containers")):
+                _check_shape(f"{field}.{key}", value[key], shape[key])
