@@ -52,7 +52,8 @@ def object_schema() -> Json:
     spec["properties"]["lora"]["nullable"] = True
 
     # kstatus takes an object with no status for healthy, so a new job gets one that is behind its spec.
-    status = _schema_of(JobStatus, "How the job stands.", name_defaults=False) | {"default": {}}
+    status = _schema_of(JobStatus, "How the job stands.", name_defaults=False)
+    status["default"] = {}
     status["properties"]["observedGeneration"]["default"] = -1
     return {
         "type": "object",

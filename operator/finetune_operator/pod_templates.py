@@ -67,7 +67,7 @@ def claims_of(spec: JobSpec, *, training: bool) -> dict[str, str]:
 
 
 def _check_shape(field: str, value: Any, shape: Any) -> None:
-    expected = shape if isinstance(shape, type) else type(shape)
+    expected: Any = shape if isinstance(shape, type) else type(shape)
     if not isinstance(value, expected):
         raise JobError(
             Reason.INVALID_SPEC, f"{field} is {json.dumps(value)[:100]}; it must be {_SHAPE_NAMES[expected]}."

@@ -23,6 +23,7 @@ Split = Annotated[
 ]
 RowFormat = Literal["auto", "chat", "promptCompletion", "text"]
 _SOURCE_FIELDS = ("uri", "subset", "revision", "split", "format", "columns")
+_HAS_A_SOURCE = " || ".join(f"has(self.{field})" for field in _SOURCE_FIELDS)
 
 
 class Columns(SpecPart):
@@ -66,8 +67,8 @@ class Eval(SpecPart):
                 "this would evaluate on the training rows; set uri, split, rows or fraction",
             ),
             rule(
-                f"!(has(self.rows) || has(self.fraction)) || !({' || '.join(f'has(self.{f})' for f in _SOURCE_FIELDS)})",
-                "rows and fraction hold out training rows and take no source; to shorten a source, write split: test[:100]",
+                f"!(has(self.rows) || has(self.fraction)) || !({_HAS_A_SOURCE})",
+                "rows and fraction hold out training rows and take no source; to shorten a source, slice its split",
             ),
         )
     )
@@ -94,7 +95,8 @@ class Dataset(Source):
     model_config = ConfigDict(
         json_schema_extra=rules(
             rule(
-                "self.uri.startsWith('hf://') || (!has(self.subset) && (!has(self.revision) || self.revision == 'main'))",
+                "self.uri.startsWith('hf://')"
+                " || (!has(self.subset) && (!has(self.revision) || self.revision == 'main'))",
                 "subset and revision apply to an hf:// uri alone; remove them",
             )
         )

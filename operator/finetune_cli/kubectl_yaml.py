@@ -1,0 +1,109 @@
+"""Reads YAML as kubectl does, which differs from PyYAML: 2e-5 is a number, and a date or 1:30 is text."""
+
+import codecs
+import json
+import math
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from finetune_cli.output import InputError
+
+MAX_FILE_BYTES = 16 * 2**20
+_MAX_VALUES = 500_000  # a few anchors can stand for billions
+_BOOLEANS = dict.fromkeys(["y", "yes", "true", "on"], True) | dict.fromkeys(["n", "no", "false", "off"], False)
+_PLAIN_SCALARS = {
+    "null": r"~|null|Null|NULL|",
+    "merge": r"<<",
+    "bool": "|".join(form for word in _BOOLEANS for form in (word, word.title(), word.upper())),
+    "int": r"[-+]?(0[xX][0-9a-fA-F_]+|0[bB][01_]+|0[oO][0-7_]+|[0-9][0-9_]{0,40})",
+    "float": r"[-+]?(\.[0-9]+|[0-9][0-9_]*(\.[0-9_]*)?)([eE][-+]?[0-9]{1,2})?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+}
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    yaml_implicit_resolvers: dict[Any, Any] = {}
+
+
+class Dumper(yaml.SafeDumper):
+    """Quotes whatever kubectl would not read back as text."""
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def _integer(_: object, node: yaml.ScalarNode) -> int:
+    digits = node.value.replace("_", "")
+    if re.fullmatch(r"[-+]?0[0-7]+", digits):
+        return int(digits, 8)
+    return int(digits, 10 if digits.lstrip("+-").isdecimal() else 0)
+
+
+def _text(dumper: Dumper, text: str) -> yaml.ScalarNode:
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style="|" if "\n" in text else None)
+
+
+for _kind, _pattern in _PLAIN_SCALARS.items():
+    for _side in (_Loader, Dumper):
+        _side.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(f"^(?:{_pattern})$"), None)
+_Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: _BOOLEANS[node.value.lower()])
+_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
+Dumper.add_representer(str, _text)
+
+
+def read_documents(name: str) -> list[Any]:
+    """The objects in a file, or with `-` on standard input, as the JSON that kubectl would send."""
+    text = _read_text(name)
+    try:
+        documents = _parse(text)
+        budget = iter(range(_MAX_VALUES))
+        return [_as_json(document, budget) for document in documents if document is not None]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        indent = re.match(r"\s*", "".join(text.splitlines()[line : line + 1]))
+        hint = " Indent with plain spaces." if indent and indent[0].strip(" ") else ""
+        raise InputError(f"{name} line {line + 1} is no YAML: {error.problem}.{hint}") from error
+    except (RecursionError, StopIteration) as error:
+        raise InputError(f"{name} is nested too deeply, or its anchors repeat too much.") from error
+    except (yaml.YAMLError, ValueError, KeyError) as error:
+        raise InputError(f"{name} is no YAML that kubectl reads: {' '.join(str(error).split())}") from error
+
+
+def _read_text(name: str) -> str:
+    try:
+        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {error.strerror}.") from error
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB, so it is no manifest.")
+    try:
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{name} line {line} is not UTF-8. Save the file as UTF-8.") from error
+
+
+def _parse(text: str) -> list[Any]:
+    try:
+        return [json.loads(text)]  # JSON may be indented with tabs, which YAML may not
+    except ValueError:
+        if text.count("[") + text.count("{") > 1000 and re.search(r"(?:[\[{]\s*){1000}", text):
+            raise RecursionError from None  # libyaml would overflow the C stack
+        return list(yaml.load_all(text, Loader=_Loader))
+
+
+def _as_json(value: Any, budget: Any) -> Any:
+    next(budget)
+    if isinstance(value, dict):
+        return {key if isinstance(key, str) else json.dumps(key): _as_json(item, budget) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_json(item, budget) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} is no number in JSON")
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+        return int(value)
+    return value if isinstance(value, str | int | float | None) else str(value)

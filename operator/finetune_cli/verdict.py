@@ -1,0 +1,93 @@
+"""What the API server, and then the operator, would say to a FineTuneJob."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_strings
+from pydantic import ValidationError
+
+from finetune_api import API_VERSION
+from finetune_api.base import Json
+from finetune_api.crd import object_schema
+from finetune_api.reasons import JobError
+from finetune_api.spec import JobSpec
+from finetune_api.spec_errors import describe_errors, did_you_mean
+from finetune_operator.job import read_job
+from finetune_operator.lifecycle.inputs import check_spec
+
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_METADATA = """
+    name generateName namespace labels annotations uid resourceVersion generation creationTimestamp deletionTimestamp
+    deletionGracePeriodSeconds ownerReferences finalizers managedFields selfLink
+"""
+
+
+def problems_of(body: Json) -> list[str]:
+    if problems := list(_envelope_problems(body)):
+        return problems
+    try:
+        spec = JobSpec.model_validate(body["spec"])
+    except ValidationError as error:
+        return describe_errors(error)
+    stored = {"metadata": {"name": body["metadata"]["name"]}, "spec": spec.as_written()}
+    if problems := list(_broken_rules("", object_schema(), stored)):
+        return problems
+    try:
+        check_spec(read_job(body).spec)
+    except JobError as error:
+        return [error.message]
+    return []
+
+
+def _envelope_problems(body: Json) -> Iterator[str]:
+    known = object_schema()["properties"]
+    if body.get("apiVersion") != API_VERSION:
+        yield f"apiVersion: {body.get('apiVersion')} is not served; write {API_VERSION}."
+    for key in sorted(body.keys() - known):
+        yield f"{key}: unknown field.{did_you_mean(key, known) or ' Indent it, if it belongs under spec.'}"
+    if body.get("spec") is None:
+        yield "spec: required. Give model, dataset and output."
+
+    metadata = body.get("metadata")
+    if not isinstance(metadata, dict) or not metadata.get("name"):
+        yield "metadata.name: required."
+        return
+    for key in sorted(metadata.keys() - set(_METADATA.split())):
+        yield f"metadata.{key}: unknown field.{did_you_mean(key, _METADATA.split())}"
+    for key, pattern in (("name", rf"{_LABEL}(\.{_LABEL})*"), ("namespace", f"({_LABEL})?")):
+        value = metadata.get(key) or ""
+        if not isinstance(value, str):
+            yield f"metadata.{key}: {value} is no text; put it in quotes."
+        elif not re.fullmatch(pattern, value):
+            yield f"metadata.{key}: {value} is no Kubernetes name; use lower-case letters, digits and hyphens."
+    for key in ("labels", "annotations"):
+        values = metadata.get(key) or {}
+        if not isinstance(values, dict) or not all(isinstance(each, str | None) for each in values.values()):
+            yield f"metadata.{key}: must map names to text; put numbers, true and false in quotes."
+
+
+def _broken_rules(field: str, schema: Json, value: Any) -> Iterator[str]:
+    """Runs the CRD's own CEL, so that the two cannot disagree."""
+    for rule in schema.get("x-kubernetes-validations", []):
+        if _evaluate(rule["rule"], value) is not True:
+            message = rule.get("message") or _evaluate(rule["messageExpression"], value)
+            yield f"{field}: {message}." if field else f"{message}."
+    if isinstance(value, list) and "items" in schema:
+        for index, item in enumerate(value):
+            yield from _broken_rules(f"{field}[{index}]", schema["items"], item)
+    elif isinstance(value, dict):
+        for name, child in schema.get("properties", {}).items():
+            if name in value:
+                yield from _broken_rules(f"{field}.{name}".lstrip("."), child, value[name])
+
+
+def _evaluate(expression: str, value: Any) -> Any:
+    return _environment().compile(expression).eval(data={"self": value}).value()
+
+
+@cache
+def _environment() -> Any:
+    return cel.NewEnv(variables={"self": cel.Type.DYN}, extensions=[ext_strings.ExtStrings()])

@@ -1,0 +1,61 @@
+"""A model's own code that misbehaves on cue, which is how a user could bring a fault into a run.
+
+FAULT is `kind:rank:pass`, where `pass` counts this process's training forward passes. If FAULT_FILE is set, the
+fault is read from that file instead, and strikes once. PASS_SECONDS slows every pass, and SAVE_SECONDS every save.
+"""
+
+import errno
+import os
+import signal
+import time
+from pathlib import Path
+
+import torch
+from transformers import LlamaForCausalLM
+
+
+class FaultyLlama(LlamaForCausalLM):
+    def __init__(self, config):
+        super().__init__(config)
+        self.passes = 0
+        self.model.norm.register_forward_hook(self._after_a_pass)
+
+    def state_dict(self, *arguments, **options):
+        if self.passes:
+            time.sleep(float(os.environ.get("SAVE_SECONDS", "0")))
+        return super().state_dict(*arguments, **options)
+
+    def _after_a_pass(self, module, inputs, output):
+        if not module.training:
+            return output
+        self.passes += 1
+        time.sleep(float(os.environ.get("PASS_SECONDS", "0")))
+        if len(output) > int(os.environ.get("ROWS_THAT_FIT", "1000")):
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+        cue = Path(os.environ.get("FAULT_FILE", "/nonexistent"))
+        try:
+            fault = os.environ.get("FAULT") or cue.read_text()
+        except FileNotFoundError:
+            return output
+        kind, rank, first_pass = fault.split(":")
+        if rank != os.environ["RANK"] or self.passes < int(first_pass):
+            return output
+        cue.unlink(missing_ok=True)
+        return _strike(kind, output)
+
+
+def _strike(kind, output):
+    if kind == "crash":
+        raise RuntimeError(f"the model broke on purpose {os.environ.get('HF_TOKEN', '')}")
+    if kind == "disk":
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    if kind == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if kind == "term":
+        os.kill(os.getpid(), signal.SIGTERM)
+    if kind == "hang":
+        time.sleep(10**6)
+    if kind == "hog":
+        hoard = [torch.ones(2**26) for _ in range(int(os.environ["HOG_GIB"]) * 4)]
+        assert hoard
+    return output * float("nan") if kind == "nan" else output

@@ -1,0 +1,88 @@
+"""Each pod's first process. It ends by leaving the outcome as the container's termination message."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+from finetune_api import job_file
+from finetune_api.reasons import JobError
+from finetune_api.reports import Outcome
+from finetune_trainer.agent import roles
+from finetune_trainer.agent.logs import Logs
+from finetune_trainer.agent.redaction import Redactor
+from finetune_trainer.agent.supervisor import Supervisor
+from finetune_trainer.agent.termination import termination_message
+from finetune_trainer.reporting.diagnosis import failure_of
+from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.storage.files import write_atomically
+
+_STOPPED = 128 + signal.SIGTERM
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("role", choices=["prepare", "train"])
+    parser.add_argument("--config", type=Path, default=job_file.CONFIG_DIR)
+    parser.add_argument("--state", type=Path, default=job_file.STATE_DIR)
+    parser.add_argument("--termination-log", type=Path, default="/dev/termination-log")
+    parser.add_argument("--whole-outcome", type=Path, help="also write the outcome here, uncut")
+    parser.add_argument("--port", type=int, default=job_file.AGENT_PORT, help="0 serves nothing")
+    options = parser.parse_args()
+    os.umask(0o002)
+    for number in (signal.SIGTERM, signal.SIGINT):  # a first process has no default handlers
+        signal.signal(number, lambda *_: sys.exit(_STOPPED))
+
+    # A StatefulSet restarts a container that has ended, but a process group cannot take a member back.
+    marker, kept = options.state / "started", options.state / "outcome.json"
+    if kept.exists():
+        options.termination_log.write_bytes(kept.read_bytes())
+        return 1
+    if marker.exists():
+        print(
+            "This pod's trainer was killed. Waiting for the operator, so that Kubernetes keeps the cause.", flush=True
+        )
+        while True:
+            signal.pause()
+    marker.touch()
+
+    redactor = Redactor(os.environ)
+    outcome, was_stopped = _work(options, redactor)
+    whole = redactor.document(outcome.to_json())
+    if options.whole_outcome:
+        options.whole_outcome.write_text(json.dumps(whole))
+    message = termination_message(whole)
+    options.termination_log.write_text(message, encoding="utf-8")
+    write_atomically(kept, message, durable=False)
+    return _STOPPED if was_stopped or outcome.kind == "Stopped" else int(outcome.kind == "Failed")
+
+
+def _work(options: argparse.Namespace, redactor: Redactor) -> tuple[Outcome, bool]:
+    try:
+        exchange = Exchange(Path(tempfile.mkdtemp(dir=options.state)), options.config, os.getpid())
+        job, logs = exchange.job(), Logs(exchange, redactor)
+        node = int(os.environ.get(job_file.NODE_RANK_VARIABLE) or 0) if job.peers else 0
+        supervisor = Supervisor(job, exchange, logs, node)
+
+        def stop(number: int, _: object) -> None:
+            supervisor.abort = number == signal.SIGINT and supervisor.stop_requests > 0  # a second Ctrl-C
+            supervisor.stop_requests += 1
+
+        signal.signal(signal.SIGTERM, stop)
+        signal.signal(signal.SIGINT, stop)
+        if options.role == "prepare":
+            outcome = roles.prepare(job, logs, supervisor)
+        else:
+            outcome = roles.train(job, exchange, logs, supervisor, node, options.port)
+    except Exception as error:
+        print(redactor.text(error.message if isinstance(error, JobError) else traceback.format_exc()), flush=True)
+        return Outcome(kind="Failed", failure=failure_of(error, None)), False
+    return outcome, supervisor.stop_requests > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

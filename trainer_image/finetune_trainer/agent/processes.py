@@ -1,0 +1,107 @@
+"""Starting and ending the agent's children."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from finetune_api.job_file import RENDEZVOUS_PORT, JobFile
+from finetune_trainer.reporting.exchange import Exchange
+
+_DEFAULT_ENVIRONMENT = {
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONWARNINGS": "ignore:`torch.distributed.:FutureWarning",  # DeepSpeed draws one with every collective
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    "TRANSFORMERS_NO_ADVISORY_WARNINGS": "1",
+    "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1",
+}
+_A_DAY = 86400  # the stall clock, not a timeout, decides when a slow peer is too slow
+
+
+def start(exchange: Exchange, process: str, arguments: list[str], environment: dict[str, str]) -> psutil.Popen:
+    with exchange.log(process).open("ab") as log:
+        # In a session of its own, so that Ctrl-C reaches the agent alone. -P keeps a stray torch.py in the
+        # manifest's folder from being imported.
+        return psutil.Popen(
+            [sys.executable, "-P", *arguments],
+            env=_DEFAULT_ENVIRONMENT
+            | environment
+            | dict(os.environ)
+            | exchange.environment()
+            | {"PYTHONSAFEPATH": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+
+
+def torchrun_arguments(job: JobFile, node: int) -> list[str]:
+    address, port = (job.peers[0], RENDEZVOUS_PORT) if job.peers else ("127.0.0.1", _free_port())
+    return [
+        *("-m", "torch.distributed.run"),
+        f"--nnodes={len(job.peers) or 1}",
+        f"--node-rank={node}",
+        f"--nproc-per-node={job.spec.compute.devices_per_node}",
+        f"--master-addr={address}",
+        f"--master-port={port}",
+        f"--rdzv-conf=timeout={_A_DAY}",
+        *("--module", "finetune_trainer.training"),
+    ]
+
+
+def rank_environment(job: JobFile) -> dict[str, str]:
+    compute = job.spec.compute
+    environment = {"OMP_NUM_THREADS": str(max(1, _cores() // compute.devices_per_node))}
+    if compute.accelerator == "cpu":
+        environment |= {"DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+        if job.peers:  # pods may share a machine's cores, where spinning threads would starve each other
+            environment["OMP_WAIT_POLICY"] = "PASSIVE"
+    if not job.peers and sys.platform == "linux":
+        environment["GLOO_SOCKET_IFNAME"] = "lo"
+    return environment
+
+
+def is_alive(pid: int) -> bool:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def kill_descendants(root: psutil.Process) -> None:
+    with suppress(psutil.Error):
+        for process in root.children(recursive=True):
+            with suppress(psutil.Error):
+                process.kill()
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed in this container for want of memory."""
+    for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
+        with suppress(OSError):
+            if match := re.search(r"^oom_kill (\d+)", Path(path).read_text(), re.MULTILINE):
+                return int(match[1])
+    return 0
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for paths in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", path).read_text() for path in paths).split())
+            if quota > 0:
+                return min(cores, -(-quota // period))
+    return cores
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

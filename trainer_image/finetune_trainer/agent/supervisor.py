@@ -1,0 +1,166 @@
+"""Runs one child, which may be torchrun with its ranks, until it ends, stalls or is stopped."""
+
+import os
+import re
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+
+from finetune_api.job_file import JobFile
+from finetune_api.reasons import Reason
+from finetune_api.reports import Failure, Outcome
+from finetune_trainer.agent import processes, stalls
+from finetune_trainer.agent.logs import Logs
+from finetune_trainer.agent.server import ask_peers
+from finetune_trainer.reporting.diagnosis import diagnose
+from finetune_trainer.reporting.exchange import Exchange
+
+_TICK_SECONDS = 0.1
+_PEER_CHECK_SECONDS = 2
+_YIELD_TO_THE_CULPRIT_SECONDS = 8
+_LAST_WORDS_SECONDS = 5
+
+
+class Supervisor:
+    def __init__(self, job: JobFile, exchange: Exchange, logs: Logs, node: int) -> None:
+        self._job = job
+        self._exchange = exchange
+        self._logs = logs
+        self._others = [host for index, host in enumerate(job.peers) if index != node]
+        self._parent = os.getppid()
+        self._stacks: dict[str, str] = {}
+        self._next_peer_check = self._all_stalled_since = 0.0
+        self.stop_requests = 0
+        self.abort = False
+        self.stalled = False
+
+    def wait_for_peers(self) -> bool:
+        """Returns False if it was stopped first. A pod that has yet to start is no stall."""
+        absent = self._others
+        while absent and not self.stop_requests:
+            answers = ask_peers(absent, str(self._job.holder))
+            if absent := [host for host, answer in zip(absent, answers, strict=True) if answer is None]:
+                time.sleep(0.5)
+        return not absent
+
+    def run(self, name: str, arguments: list[str], workers: list[str], environment: dict[str, str]) -> Outcome:
+        """`workers` are the processes that leave an outcome: the child itself, or its ranks."""
+        oom_kills = processes.oom_kills()
+        child = processes.start(self._exchange, name, arguments, environment)
+        try:
+            outcome = self._watch(child, workers) or self._post_mortem(child, name, workers, oom_kills)
+        finally:
+            processes.kill_descendants(child)
+            with suppress(psutil.Error):
+                child.kill()
+            self._logs.pump(to_the_end=True)
+        if (failure := outcome.failure) and not failure.log_tail:
+            tail = self._logs.tail(name if failure.rank is None else f"rank-{failure.rank}")
+            failure.log_tail = tail[-2048:] if tail and not tail.endswith(failure.message) else None
+        return outcome
+
+    def _watch(self, child: psutil.Popen, workers: list[str]) -> Outcome | None:
+        """None if a process has failed or died."""
+        exchange, clock = self._exchange, stalls.StallClock(self._exchange)
+        while True:
+            self._logs.pump()
+            dead = [worker for worker in workers if (pid := exchange.pid(worker)) and not processes.is_alive(pid)]
+            child_is_gone = child.poll() is not None
+            outcomes = {worker: outcome for worker in workers if (outcome := exchange.outcome(worker))}
+            if any(outcome.failure for outcome in outcomes.values()) or set(dead) - outcomes.keys():
+                return None
+            if len(outcomes) == len(workers) and (child_is_gone or dead == workers):
+                return outcomes[workers[0]]
+            if child_is_gone:
+                return None
+
+            if self.stop_requests or os.getppid() != self._parent:
+                exchange.ask_to_stop()
+                if self.abort or exchange.report() is None:  # nothing has been trained, so nothing needs saving
+                    return Outcome(kind="Stopped")
+            if stall := self._check_for_a_stall(clock.idle_seconds(child), workers):
+                return Outcome(kind="Failed", failure=stall)
+            time.sleep(_TICK_SECONDS)
+
+    def _post_mortem(self, child: psutil.Popen, name: str, workers: list[str], earlier_oom_kills: int) -> Outcome:
+        """Finds the first failure. A rank that died without a word came before those that noticed."""
+        exchange = self._exchange
+        time.sleep(_TICK_SECONDS)  # a killed process closes its connections before it shows as dead
+        dead = [worker for worker in workers if (pid := exchange.pid(worker)) and not processes.is_alive(pid)]
+        failures = {
+            each: outcome.failure for each in workers if (outcome := exchange.outcome(each)) and outcome.failure
+        }
+        silent = [worker for worker in dead if not exchange.outcome(worker)]
+        if failures and not silent:
+            first = min(
+                failures, key=lambda each: (failures[each].reason == Reason.PEER_LOST, exchange.outcome_time(each))
+            )
+            return Outcome(kind="Failed", failure=failures[first])
+
+        processes.kill_descendants(child)  # or torchrun would wait for them before it names the exit code
+        with suppress(psutil.TimeoutExpired):
+            child.wait(_LAST_WORDS_SECONDS)
+        self._logs.pump(to_the_end=True)
+        victim = silent[0] if silent else name
+        rank = _rank_of(victim)
+        if processes.oom_kills() > earlier_oom_kills:
+            message = f"The kernel killed {victim.replace('-', ' ')} because the pod ran out of memory."
+            return Outcome(kind="Failed", failure=Failure(rank=rank, reason=Reason.POD_OUT_OF_MEMORY, message=message))
+        code = child.returncode if rank is None else self._exit_code(victim)
+        failure = diagnose(self._logs.tail(victim), summary=_describe_exit(code), rank=rank)
+        return Outcome(kind="Failed", failure=failure)
+
+    def _exit_code(self, worker: str) -> int | None:
+        """torchrun exits 1 whatever the cause, but prints its ranks' codes."""
+        pattern = rf"exitcode *: (-?\d+) \(pid: {self._exchange.pid(worker)}\)"
+        match = re.search(pattern, self._exchange.log("torchrun").read_text(errors="replace"))
+        return int(match[1]) if match else None
+
+    def _check_for_a_stall(self, idle_seconds: float, workers: list[str]) -> Failure | None:
+        now, limit = time.monotonic(), self._exchange.stall_seconds()
+        if idle_seconds < limit:
+            self.stalled, self._all_stalled_since = False, 0
+            return None
+        if not self.stalled:
+            self._stacks = stalls.take_stacks(self._exchange, workers)
+            for worker, stacks in self._stacks.items():
+                self._logs.keep(f"{worker}.stacks.txt", stacks or "The process did not answer.\n")
+            self.stalled = True  # only now, since the first pod to hear it from all the others ends the attempt
+        if now < self._next_peer_check:
+            return None
+        self._next_peer_check = now + _PEER_CHECK_SECONDS
+
+        peers = ask_peers(self._others, str(self._job.holder))
+        if any(peer and not peer.stalled for peer in peers):  # such as one that is still downloading
+            self._all_stalled_since = 0
+            return None
+        self._all_stalled_since = self._all_stalled_since or now
+        culprit = next((each for each in workers if not stalls.waits_for_others(self._stacks[each])), None)
+        if culprit is None and peers:
+            if None in peers:
+                message = f"Pod {self._others[peers.index(None)].partition('.')[0]} has stopped answering."
+                return Failure(reason=Reason.PEER_LOST, message=f"{message} Check its node.")
+            if now - self._all_stalled_since < _YIELD_TO_THE_CULPRIT_SECONDS:
+                return None
+        worker = culprit or workers[0]
+        return Failure(
+            rank=_rank_of(worker),
+            reason=Reason.STALLED,
+            message=f"No step was made and no byte moved for {limit} s. The run folder's logs have every process's "
+            "Python stack. If one step can take that long, raise stallSeconds.",
+            log_tail="\n".join(reversed(stalls.main_thread(self._stacks[worker])))[-2048:] or None,
+        )
+
+
+def _rank_of(process: str) -> int | None:
+    return int(process.removeprefix("rank-")) if process.startswith("rank-") else None
+
+
+def _describe_exit(code: int | None) -> str:
+    if code is None:
+        return "it ended without a word"
+    with suppress(ValueError):
+        return f"it was killed by {signal.Signals(-code).name}"
+    return f"it exited with code {code}"

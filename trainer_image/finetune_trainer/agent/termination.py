@@ -1,0 +1,32 @@
+"""Fits an outcome into a termination message, which the kubelet would otherwise cut anywhere."""
+
+import copy
+import json
+
+from finetune_api.base import Json
+from finetune_api.reports import MAX_OUTCOME_BYTES
+
+
+def termination_message(outcome: Json) -> str:
+    for characters in (1200, 900, 700, 500, 400, 300, 240, 180, 140, 110, 90, 70, 50, 30, 15, 0):
+        text = json.dumps(_shortened(outcome, characters), ensure_ascii=False, separators=(",", ":"))
+        if len(text.encode()) <= MAX_OUTCOME_BYTES:
+            break
+    return text
+
+
+def _shortened(whole: Json, characters: int) -> Json:
+    outcome = copy.deepcopy(whole)
+    if failure := outcome.get("failure"):  # the message matters more than the log
+        failure["message"] = _cut(failure["message"], 200 + 3 * characters)[:2048]
+        if (tail := failure.pop("logTail", "")) and characters:
+            failure["logTail"] = tail[-characters:]
+    if result := outcome.get("result"):
+        result.pop("uri", None)  # the operator knows it
+        samples = result.get("samples", []) if characters else []
+        result["samples"] = [{key: _cut(text, characters) for key, text in sample.items()} for sample in samples]
+    return outcome
+
+
+def _cut(text: str, characters: int) -> str:
+    return text if len(text) <= characters else text[: characters - 3] + "..."

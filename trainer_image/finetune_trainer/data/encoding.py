@@ -1,0 +1,100 @@
+"""From examples to token ids and labels, many at a time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from transformers import PreTrainedTokenizerBase
+
+from finetune_api.reasons import JobError, Reason
+from finetune_api.spec.dataset import Dataset
+from finetune_trainer.data.examples import Example
+from finetune_trainer.data.rendering import Rendered, Renderer
+
+IGNORED = -100
+_BATCH_ROWS = 512
+_BATCH_CHARACTERS = 2 * 2**20
+
+
+@dataclass(frozen=True)
+class Encoded:
+    ids: NDArray[np.int32]
+    labels: NDArray[np.int32]
+    truncated: bool
+
+    @property
+    def teaches_nothing(self) -> bool:
+        return bool((self.labels[1:] == IGNORED).all())  # nothing predicts the first token
+
+
+class Encoder:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, dataset: Dataset, max_length: int) -> None:
+        self._tokenizer = tokenizer
+        self.max_length = max_length
+        # Text beyond this cannot reach the tokens that are kept, so a huge row costs no more than a long one.
+        self._most_characters = (max_length + 1) * max(map(len, tokenizer.get_vocab()))
+        self.renderer = Renderer(tokenizer, dataset, self._most_characters)
+        self._begin_ids = begin_ids(tokenizer)
+        self._end_id = tokenizer.eos_token_id
+
+    def encode(self, examples: Iterable[tuple[str, Example]]) -> Iterator[list[Encoded]]:
+        batch: list[Rendered] = []
+        characters = 0
+        for where, example in examples:
+            batch.append(rendered := self.renderer.render(where, example))
+            try:
+                characters += len(rendered.text.encode())
+            except UnicodeEncodeError as error:
+                escape = ascii(rendered.text[error.start])[1:-1]
+                message = f"{where} has {escape}, which is half of a character, as a cut emoji leaves. Remove it."
+                raise JobError(Reason.INVALID_DATASET, message) from error
+            if len(batch) == _BATCH_ROWS or characters > _BATCH_CHARACTERS:
+                yield self._encode(batch)
+                batch, characters = [], 0
+        if batch:
+            yield self._encode(batch)
+
+    def _encode(self, batch: list[Rendered]) -> list[Encoded]:
+        texts = [rendered.text[: self._most_characters] for rendered in batch]
+        tokens = self._tokenizer(
+            texts,
+            add_special_tokens=False,
+            return_attention_mask=False,
+            return_offsets_mapping=self._tokenizer.is_fast,
+            verbose=False,
+        )
+        offsets = tokens.get("offset_mapping") or [None] * len(batch)
+        return [self._label(*row) for row in zip(batch, tokens["input_ids"], offsets, strict=True)]
+
+    def _label(self, rendered: Rendered, ids: list[int], offsets: list[tuple[int, int]] | None) -> Encoded:
+        learned = np.zeros(len(ids), dtype=bool)
+        if offsets:
+            starts, ends = np.array(offsets).T
+            for start, end in rendered.learned:  # a token that straddles a span's start belongs to it
+                learned |= ((ends > start) | (starts >= start)) & (starts < end)
+        else:
+            for start, end in rendered.learned:
+                learned[
+                    self._tokens_before(rendered.text, ids, start) : self._tokens_before(rendered.text, ids, end)
+                ] = True
+
+        begin = self._begin_ids if rendered.plain and ids[: len(self._begin_ids)] != self._begin_ids else []
+        end_ids = [self._end_id] if rendered.needs_end_token and ids[-1:] != [self._end_id] else []
+        whole = np.array(begin + ids + end_ids, dtype=np.int32)
+        mask = np.concatenate([np.zeros(len(begin), bool), learned, np.full(len(end_ids), bool(rendered.learned))])
+        labels = np.where(mask, whole, IGNORED).astype(np.int32)
+        return Encoded(whole[: self.max_length], labels[: self.max_length], truncated=len(whole) > self.max_length)
+
+    def _tokens_before(self, text: str, ids: list[int], position: int) -> int:
+        """For a tokenizer that gives no offsets."""
+        prefix = self._tokenizer.encode(text[: min(position, self._most_characters)], add_special_tokens=False)
+        return next(
+            (index for index, pair in enumerate(zip(prefix, ids, strict=False)) if pair[0] != pair[1]), len(prefix)
+        )
+
+
+def begin_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
+    """What the tokenizer puts before a plain text."""
+    whole: list[int] = tokenizer.encode("a")
+    return whole[: whole.index(tokenizer.encode("a", add_special_tokens=False)[0])]

@@ -1,0 +1,53 @@
+"""All the ranks of an attempt."""
+
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as distributed
+
+from finetune_trainer.devices.device import Device
+
+T = TypeVar("T")
+PATIENCE = timedelta(days=1)  # the agent's stall clock decides, since it can tell slow from stuck
+
+
+class Group:
+    def __init__(self, device: Device, *, with_deepspeed: bool) -> None:
+        if with_deepspeed:
+            import deepspeed
+
+            deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # it would be compiled on the spot
+            deepspeed.init_distributed(device.backend, auto_mpi_discovery=False, timeout=PATIENCE, verbose=False)
+        else:
+            distributed.init_process_group(device.backend, timeout=PATIENCE)
+        # Agreeing goes through the host, so that it works on any device and takes none of its memory.
+        self._host = distributed.new_group(backend="gloo", timeout=PATIENCE)
+        self.rank: int = distributed.get_rank()
+        self.size: int = distributed.get_world_size()
+        self.leads = self.rank == 0
+        self.leads_pod = os.environ["LOCAL_RANK"] == "0"
+
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = [None] * self.size
+        distributed.all_gather_object(values, value, group=self._host)
+        return values
+
+    def gather_numbers(self, *numbers: float) -> list[tuple[float, ...]]:
+        """For each number, every rank's value of it."""
+        ours = torch.tensor(numbers, dtype=torch.float64)
+        everyone = [torch.empty_like(ours) for _ in range(self.size)]
+        distributed.all_gather(everyone, ours, group=self._host)
+        return list(zip(*(each.tolist() for each in everyone), strict=True))
+
+    def from_leader(self, work: Callable[[], T]) -> T:
+        """Rank 0 does the work; the others wait for it, and get its result."""
+        box: list[Any] = [work() if self.leads else None]
+        distributed.broadcast_object_list(box, src=0, group=self._host)
+        result: T = box[0]
+        return result
+
+    def barrier(self) -> None:
+        distributed.barrier(group=self._host)

@@ -1,0 +1,74 @@
+"""Brings the run folder to where training can begin: adopts it, finds it prepared, or prepares it."""
+
+from contextlib import suppress
+
+from finetune_api.job_file import JobFile
+from finetune_api.reasons import JobError, Reason
+from finetune_api.reports import Outcome
+from finetune_api.uris import parse_uri
+from finetune_trainer.checkpoints.standing import standing_of
+from finetune_trainer.checkpoints.store import CheckpointStore
+from finetune_trainer.data.sources import data_fingerprint, open_sources
+from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.storage.models import resolve_model
+from finetune_trainer.storage.records import RunRecord
+from finetune_trainer.storage.run_folder import RunFolder
+
+
+def prepare_folder(exchange: Exchange) -> Outcome:
+    job = exchange.job()
+    folder = RunFolder(job)
+    record = folder.own_record()
+    if record and (result := folder.result()):
+        changed = _changed_inputs(job, record)
+        return Outcome(
+            kind="Succeeded", result=result, facts=record.facts, report=standing_of(folder), changed_inputs=changed
+        )
+
+    if record and _model_was_replaced(job, record):
+        if CheckpointStore(folder).committed_steps():
+            raise JobError(
+                Reason.INVALID_MODEL,
+                f"model.uri: the files of {job.spec.model.uri} have changed since this run's checkpoints were saved. "
+                "Put them back, or change trigger to train from the start.",
+            )
+        folder.discard()
+        record = None
+
+    with folder.claiming() as staging:
+        if record is None:
+            from finetune_trainer.prepare.new_run import prepare_new_run  # torch takes seconds to load
+
+            record = folder.claim(staging, prepare_new_run(job, staging, exchange))
+        else:
+            print(f"{folder.uri} is prepared already.")
+            folder.finish_claim()
+            if job.spec.compute.extra_args:
+                from finetune_trainer.tuning.arguments import check_arguments
+
+                check_arguments(job.spec, record.facts.total_steps, exchange.folder)
+
+    report = standing_of(folder)
+    marker = CheckpointStore(folder).marker(report.latest_checkpoint) if report.latest_checkpoint else None
+    facts = record.facts.model_copy(update={"checkpoint_layout": marker.layout if marker else None})
+    return Outcome(kind="Prepared", facts=facts, report=report)
+
+
+def _model_was_replaced(job: JobFile, record: RunRecord) -> bool:
+    """Also checks again that the model may be read, since an edit can take the token away."""
+    on_hub = parse_uri(record.model.uri).scheme == "hf"
+    now = resolve_model(job, "model.uri", record.model.uri, record.model.fingerprint if on_hub else "main")
+    return now.fingerprint != record.model.fingerprint
+
+
+def _changed_inputs(job: JobFile, record: RunRecord) -> list[str]:
+    """A finished run needs its inputs no longer, so one that cannot be reached is no fault."""
+    changed = []
+    with suppress(JobError):
+        model = job.spec.model
+        if resolve_model(job, "model.uri", model.uri, model.revision).fingerprint != record.model.fingerprint:
+            changed.append("model")
+    with suppress(JobError):
+        if data_fingerprint(open_sources(job)) != record.data_fingerprint:
+            changed.append("dataset")
+    return changed

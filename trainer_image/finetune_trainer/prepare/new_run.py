@@ -1,0 +1,92 @@
+"""Checks all that can be checked without a device, and writes what the ranks will read."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from peft import get_peft_model
+from transformers import PreTrainedModel
+
+from finetune_api import VERSION
+from finetune_api.base import Json
+from finetune_api.identity import WHAT, what_is_trained
+from finetune_api.job_file import JobFile
+from finetune_api.reports import Facts
+from finetune_api.spec import JobSpec
+from finetune_trainer.data.encoding import Encoder
+from finetune_trainer.data.schedule import Schedule
+from finetune_trainer.data.sources import data_fingerprint, open_sources
+from finetune_trainer.prepare.rows import tokenize_rows
+from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.storage.models import fetch_model, resolve_model
+from finetune_trainer.storage.records import RunRecord, TokenizerRecord
+from finetune_trainer.tuning.arguments import check_arguments
+from finetune_trainer.tuning.lora import check_target_modules, lora_config
+from finetune_trainer.tuning.model import build_skeleton, grow_embeddings
+from finetune_trainer.tuning.tokenizer import build_tokenizer
+
+_LIBRARIES = ("torch", "transformers", "trl", "peft", "deepspeed", "accelerate", "datasets")
+
+
+def prepare_new_run(job: JobFile, staging: Path, exchange: Exchange) -> RunRecord:
+    spec = job.spec
+    # The quick checks come first, so that a typo does not wait for a million rows.
+    model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision)
+    sources = open_sources(job)
+    check_arguments(spec, spec.training.max_steps or 1000, exchange.folder)
+    model_folder = fetch_model(job, "model.uri", model, weights=False)
+    skeleton = build_skeleton(spec, model_folder)
+    tokenizer, added_ids = build_tokenizer(job, model_folder)
+    config = skeleton.config.get_text_config()
+    parameters, trainable = _count_parameters(spec, skeleton, added_ids)
+
+    max_length = min(spec.dataset.max_length, getattr(config, "max_position_embeddings", None) or 2**31)
+    encoder = Encoder(tokenizer, spec.dataset, max_length)
+    rows = tokenize_rows(spec, sources, encoder, staging, exchange)
+    tokenizer.save_pretrained(staging / "tokenizer")
+    chat = encoder.renderer.used_chat_template
+    stop_ids = {tokenizer.eos_token_id, encoder.renderer.end_of_turn_id if chat else None}
+
+    facts = Facts(
+        parameters=parameters,
+        trainable_parameters=trainable,
+        layers=getattr(config, "num_hidden_layers", 0),
+        hidden_size=getattr(config, "hidden_size", 0),
+        download_bytes=model.download_bytes,
+        rows=rows.train.rows,
+        eval_rows=rows.eval.rows,
+        dropped=rows.dropped,
+        truncated=rows.train.truncated,
+        tokens=rows.train.tokens,
+        longest_row=max(rows.train.longest_row, rows.eval.longest_row),
+        global_batch_size=spec.global_batch_size,
+        total_steps=Schedule(rows.train.rows, spec.global_batch_size, spec.training.seed).total_steps(spec.training),
+    )
+    print(f"{trainable:,} of {parameters:,} parameters will train for {facts.total_steps:,} steps.")
+    return RunRecord(
+        what=what_is_trained(spec),
+        resolved=_resolved(spec, rows.format, max_length),
+        model=model,
+        tokenizer=TokenizerRecord(added_ids=added_ids, stop_ids=sorted(stop_ids - {None}), chat=chat),
+        data_fingerprint=data_fingerprint(sources),
+        facts=facts,
+        libraries={"finetune-operator": VERSION} | {name: version(name) for name in _LIBRARIES},
+    )
+
+
+def _count_parameters(spec: JobSpec, skeleton: PreTrainedModel, added_ids: list[int]) -> tuple[int, int]:
+    """The base model's, and those that train."""
+    if added_ids:
+        grow_embeddings(skeleton, added_ids)
+    parameters = sum(each.numel() for each in skeleton.parameters())
+    if spec.lora:
+        check_target_modules(spec.lora, skeleton)
+        config = lora_config(spec.lora, skeleton, train_embeddings=bool(added_ids))
+        skeleton = get_peft_model(skeleton, config, low_cpu_mem_usage=True)
+    return parameters, sum(each.numel() for each in skeleton.parameters() if each.requires_grad)
+
+
+def _resolved(spec: JobSpec, row_format: str, max_length: int) -> Json:
+    resolved = {key: value for key, value in spec.to_json().items() if key in WHAT and key != "output"}
+    resolved["dataset"] |= {"format": row_format, "maxLength": max_length}
+    resolved["training"] |= {"globalBatchSize": spec.global_batch_size, "learningRate": spec.learning_rate}
+    return resolved

@@ -1,0 +1,108 @@
+"""The files through which the agent and the processes of its pod talk to each other."""
+
+import faulthandler
+import json
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from finetune_api import job_file
+from finetune_api.base import Document, Json
+from finetune_api.job_file import JobFile
+from finetune_api.reports import Outcome, Report
+from finetune_trainer.storage.files import write_atomically
+
+D = TypeVar("D", bound=Document)
+_VARIABLE = "FINETUNE_EXCHANGE"
+
+
+class Exchange:
+    """A process is named `prepare`, `fetch`, `torchrun` or `rank-<n>`."""
+
+    def __init__(self, folder: Path, config: Path, agent_pid: int) -> None:
+        self.folder = folder
+        self.config = config
+        self._agent_pid = agent_pid
+        self._last_beat = 0.0
+
+    def environment(self) -> dict[str, str]:
+        return {_VARIABLE: json.dumps([str(self.folder), str(self.config), self._agent_pid])}
+
+    @classmethod
+    def join(cls, process: str) -> "Exchange":
+        """A child's first act: from here on its output goes to its log, and SIGUSR1 saves its stacks."""
+        folder, config, agent_pid = json.loads(os.environ[_VARIABLE])
+        exchange = cls(Path(folder), Path(config), agent_pid)
+        log = os.open(exchange.log(process), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        faulthandler.enable()
+        faulthandler.register(signal.SIGUSR1, os.open(exchange.stacks(process), os.O_WRONLY | os.O_CREAT))
+        write_atomically(exchange.folder / f"{process}.pid", str(os.getpid()), durable=False)
+        return exchange
+
+    def job(self) -> JobFile:
+        return JobFile.model_validate_json((self.config / job_file.JOB_FILE).read_bytes())
+
+    def deepspeed_config(self) -> Json | None:
+        path = self.config / job_file.DEEPSPEED_FILE
+        return json.loads(path.read_bytes()) if path.exists() else None
+
+    def stall_seconds(self) -> int:
+        return int((self.config / job_file.STALL_FILE).read_text())
+
+    def log(self, process: str) -> Path:
+        return self.folder / f"{process}.log"
+
+    def stacks(self, process: str) -> Path:
+        return self.folder / f"{process}.stacks"
+
+    def pid(self, process: str) -> int | None:
+        with suppress(FileNotFoundError):
+            return int((self.folder / f"{process}.pid").read_text())
+        return None
+
+    def beat(self) -> None:
+        """Says that work was done."""
+        if time.monotonic() - self._last_beat > 0.5:
+            self._last_beat = time.monotonic()
+            (self.folder / "heartbeat").touch()
+
+    def last_beat(self) -> float:
+        with suppress(FileNotFoundError):
+            return (self.folder / "heartbeat").stat().st_mtime
+        return 0
+
+    def ask_to_stop(self) -> None:
+        (self.folder / "stop").touch()
+
+    def should_stop(self) -> bool:
+        try:
+            os.kill(self._agent_pid, 0)
+        except ProcessLookupError:
+            return True
+        return (self.folder / "stop").exists()
+
+    def write_report(self, report: Report) -> None:
+        write_atomically(self.folder / "report.json", report.model_dump_json(), durable=False)
+
+    def report(self) -> Report | None:
+        """None until the ranks are ready to train, and so have something to lose."""
+        return self._read("report.json", Report)
+
+    def write_outcome(self, process: str, outcome: Outcome) -> None:
+        write_atomically(self.folder / f"{process}.outcome", outcome.model_dump_json(), durable=False)
+
+    def outcome(self, process: str) -> Outcome | None:
+        return self._read(f"{process}.outcome", Outcome)
+
+    def outcome_time(self, process: str) -> int:
+        return (self.folder / f"{process}.outcome").stat().st_mtime_ns
+
+    def _read(self, name: str, kind: type[D]) -> D | None:
+        with suppress(FileNotFoundError):
+            return kind.model_validate_json((self.folder / name).read_bytes())
+        return None

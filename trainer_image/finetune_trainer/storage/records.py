@@ -1,0 +1,84 @@
+"""The JSON files of a run folder. Users keep these, so a field may be added but never changed."""
+
+from typing import Literal
+
+from finetune_api.base import Count, Document, Json
+from finetune_api.job_file import Holder
+from finetune_api.reports import Facts, Layout, Progress, Result
+
+
+class Record(Document):
+    format_version: Literal[1] = 1
+
+
+class ModelRecord(Document):
+    uri: str
+    fingerprint: str  # the commit of a model on the Hub
+    files: list[str]
+    download_bytes: Count = 0
+
+
+class TokenizerRecord(Document):
+    added_ids: list[int] = []
+    stop_ids: list[int] = []
+    chat: bool = False  # whether prompts go through the chat template
+
+
+class RunRecord(Record):
+    """run.json"""
+
+    what: Json  # less its defaults; this is what makes the folder one run's and no other's
+    resolved: Json
+    model: ModelRecord
+    tokenizer: TokenizerRecord
+    data_fingerprint: str
+    facts: Facts
+    libraries: dict[str, str]
+
+
+class ResultRecord(Result, Record):
+    """result.json"""
+
+
+class MetricsLine(Progress, Record):
+    """A line of metrics.jsonl. It has an evalLoss only if that was measured at its step."""
+
+
+class HolderRecord(Holder, Record):
+    pass
+
+
+class Baseline(Record):
+    """The model before training."""
+
+    eval_loss: float | None = None
+    answers: dict[str, str] = {}
+
+
+class Position(Record):
+    """The last step that was made, saved or not."""
+
+    step: Count = 0
+    lost_steps: Count = 0
+
+
+class Tally(Document):
+    """Sums that Trainer would start again on a resume."""
+
+    loss_sum: float = 0
+    unreported_loss_sum: float = 0
+    unreported_steps: Count = 0
+    learning_rate: float | None = None
+    grad_norm: float | None = None
+
+
+class FileRecord(Document):
+    size: Count
+    checksum: str
+
+
+class CommitMarker(Record):
+    step: Count
+    layout: Layout
+    tally: Tally
+    files: dict[str, FileRecord]

@@ -1,0 +1,26 @@
+"""One rank, as torchrun starts it."""
+
+import os
+import signal
+import sys
+
+from finetune_api.reports import Outcome
+from finetune_trainer.reporting.child import run_as_child
+from finetune_trainer.reporting.exchange import Exchange
+
+
+def _work(exchange: Exchange) -> Outcome:
+    signal.signal(signal.SIGTERM, lambda *_: exchange.ask_to_stop())
+    from finetune_trainer.training.attempt import run_attempt
+
+    return run_attempt(exchange)
+
+
+def _leave_together() -> None:
+    """A rank that left first would break its peers' last exchange."""
+    sys.modules["torch"].distributed.barrier()
+
+
+if __name__ == "__main__":
+    rank = int(os.environ["RANK"])
+    run_as_child(f"rank-{rank}", _work, rank=rank, before_leaving=_leave_together)

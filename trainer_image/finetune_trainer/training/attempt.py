@@ -1,0 +1,92 @@
+"""One rank's attempt, from loading the model to the result."""
+
+import os
+
+from datasets import Dataset
+from transformers import AutoTokenizer
+
+from finetune_api.reports import Outcome, Result, Sample
+from finetune_trainer.data.token_files import TRAIN_FILE
+from finetune_trainer.devices.device import Device
+from finetune_trainer.devices.group import PATIENCE, Group
+from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.storage.models import fetch_model
+from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.training import measuring
+from finetune_trainer.training.context import Context, StopRequested
+from finetune_trainer.training.delivery import deliver
+from finetune_trainer.training.saving import Checkpoints
+from finetune_trainer.training.steps import StepController
+from finetune_trainer.training.trainer import ScheduledTrainer
+from finetune_trainer.tuning.arguments import sft_config
+from finetune_trainer.tuning.lora import lora_config
+from finetune_trainer.tuning.model import load_model
+
+
+def run_attempt(exchange: Exchange) -> Outcome:
+    job = exchange.job()
+    assert job.plan
+    folder, device = RunFolder(job), Device(job.spec, int(os.environ["LOCAL_RANK"]))
+    group = Group(device, with_deepspeed=job.plan.stage > 0)
+    context = Context(job, job.plan, folder.prepared_record(), folder, exchange, device, group)
+
+    checkpoints = Checkpoints(context)
+    resumed, skipped = checkpoints.newest_whole()
+    if resumed:
+        print(f"Resuming from checkpoint step-{resumed.step}")
+    trainer = _build_trainer(context)
+    steps = StepController(context, trainer, resumed, skipped)
+    try:
+        trainer.run(steps, checkpoints.store.path(resumed.step) if resumed else None, resumed.step if resumed else 0)
+    except StopRequested:
+        print("Stopped, together with every other rank")
+        return Outcome(kind="Stopped")
+    return Outcome(kind="Succeeded", result=deliver(context, trainer, _result(context, trainer, steps)))
+
+
+def _build_trainer(context: Context) -> ScheduledTrainer:
+    spec, plan, device, prepared = context.spec, context.plan, context.device, context.folder.prepared
+    # Before the model, which under ZeRO-3 is then split as it loads.
+    config = sft_config(
+        spec,
+        context.total_steps,
+        context.exchange.folder,
+        use_cpu=device.type == "cpu",
+        bf16=device.precision == "bf16",
+        fp16=device.precision == "fp16",
+        per_device_train_batch_size=plan.micro_batch_size,
+        gradient_accumulation_steps=plan.gradient_accumulation,
+        activation_checkpointing=plan.gradient_checkpointing,
+        deepspeed=context.exchange.deepspeed_config(),
+        ddp_timeout=int(PATIENCE.total_seconds()),
+    )
+    tokens = context.record.tokenizer
+    model_folder = fetch_model(context.job, "model.uri", context.record.model)
+    model = load_model(spec, model_folder, device.precision, tokens, stage=plan.stage)
+    context.exchange.beat()
+    return ScheduledTrainer(
+        context,
+        model=model,
+        args=config,
+        train_dataset=Dataset.from_file(str(prepared / TRAIN_FILE)),
+        processing_class=AutoTokenizer.from_pretrained(
+            prepared / "tokenizer", trust_remote_code=spec.model.trust_remote_code
+        ),
+        peft_config=lora_config(spec.lora, model, train_embeddings=bool(tokens.added_ids)) if spec.lora else None,
+    )
+
+
+def _result(context: Context, trainer: ScheduledTrainer, steps: StepController) -> Result:
+    best = steps.load_best() if context.spec.checkpoints.use_best else None
+    baseline = context.group.from_leader(context.folder.baseline)
+    after = measuring.answers(context, trainer)
+    return Result(
+        steps=context.total_steps,
+        train_loss=steps.tally.loss_sum / context.total_steps,
+        eval_loss=steps.eval_losses.get(best or context.total_steps),
+        base_eval_loss=baseline.eval_loss,
+        best_step=best,
+        samples=[
+            Sample(prompt=prompt, before=baseline.answers.get(prompt), after=text) for prompt, text in after.items()
+        ],
+    )

@@ -1,0 +1,49 @@
+"""What every part of a rank needs to know."""
+
+from dataclasses import dataclass
+
+from finetune_api.job_file import JobFile
+from finetune_api.plan import Plan
+from finetune_api.spec import JobSpec
+from finetune_trainer.data.schedule import Schedule, Share
+from finetune_trainer.devices.device import Device
+from finetune_trainer.devices.group import Group
+from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.storage.records import RunRecord
+from finetune_trainer.storage.run_folder import RunFolder
+
+
+class StopRequested(Exception):  # noqa: N818
+    """Raised on every rank at the same point, once all have agreed to stop."""
+
+
+@dataclass(frozen=True)
+class Context:
+    job: JobFile
+    plan: Plan
+    record: RunRecord
+    folder: RunFolder
+    exchange: Exchange
+    device: Device
+    group: Group
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.job.spec
+
+    @property
+    def total_steps(self) -> int:
+        return self.record.facts.total_steps
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.record.facts.rows, self.record.facts.global_batch_size, self.spec.training.seed)
+
+    @property
+    def share(self) -> Share:
+        return Share(self.group.rank, self.group.size, self.plan.micro_batch_size)
+
+    def stop_if_asked(self) -> None:
+        (wishes,) = self.group.gather_numbers(self.exchange.should_stop())
+        if any(wishes):
+            raise StopRequested

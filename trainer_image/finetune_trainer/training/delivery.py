@@ -1,0 +1,65 @@
+"""Writes the tuned weights, reads them back, and only then calls the run finished."""
+
+import json
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+
+from finetune_api.reasons import JobError, Reason
+from finetune_api.reports import Result
+from finetune_api.uris import parse_uri
+from finetune_trainer.reporting.model_card import model_card
+from finetune_trainer.storage.files import files_in, seal
+from finetune_trainer.training.context import Context
+from finetune_trainer.training.measuring import diverged
+from finetune_trainer.training.trainer import ScheduledTrainer
+
+
+def deliver(context: Context, trainer: ScheduledTrainer, result: Result) -> Result:
+    folder = context.folder
+    staging = folder.staging(folder.delivery.name)
+    trainer.model.config.use_cache = True  # Trainer turned it off, and a server would take that from config.json
+    trainer.save_weights(staging)
+
+    def commit() -> Result:
+        if finished := folder.result():
+            return finished
+        _read_back(context, staging)
+        if context.spec.lora:
+            _name_the_base_model(context, staging / "adapter_config.json")
+            trainer.model.generation_config.save_pretrained(staging)
+        (staging / "README.md").write_text(model_card(context.job, context.record, result), encoding="utf-8")
+        for name in files_in(staging):
+            seal(staging / name)
+        folder.commit(staging, folder.delivery)
+        return folder.write_result(result)
+
+    return context.group.from_leader(commit)
+
+
+def _read_back(context: Context, folder: Path) -> None:
+    """ZeRO-3 can end well and leave empty tensors, or none."""
+    sizes = []
+    for path in folder.glob("*.safetensors"):
+        with safe_open(path, framework="pt") as file:
+            for name in file.keys():  # noqa: SIM118
+                tensor = file.get_tensor(name)
+                if not torch.isfinite(tensor).all():
+                    raise diverged(f"The weight {name} is not finite", context.total_steps)
+                sizes.append(tensor.numel())
+                context.exchange.beat()
+    if 0 in sizes or sum(sizes) < context.record.facts.trainable_parameters:
+        raise JobError(
+            Reason.CRASHED,
+            f"The saved weights lack some of the {context.record.facts.trainable_parameters:,} that were trained. The "
+            "last checkpoint has them all. If deepspeed.config is set, try again without it.",
+        )
+
+
+def _name_the_base_model(context: Context, path: Path) -> None:
+    """PEFT has noted the folder that the model was downloaded to, which is gone with the pod."""
+    model = context.record.model
+    if (uri := parse_uri(model.uri)).scheme == "hf":
+        origin = {"base_model_name_or_path": uri.container, "revision": model.fingerprint}
+        path.write_text(json.dumps(json.loads(path.read_bytes()) | origin, indent=2))

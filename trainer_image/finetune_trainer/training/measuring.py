@@ -1,0 +1,95 @@
+"""What the model can do at this moment: its eval loss, and its answers to the sample prompts."""
+
+import math
+from typing import Any
+
+import torch
+from datasets import Dataset
+from transformers import StoppingCriteria
+from trl.models import unwrap_model_for_generation
+
+from finetune_api.reasons import JobError, Reason
+from finetune_trainer.data.encoding import begin_ids
+from finetune_trainer.data.rendering import plain_prompt, with_system
+from finetune_trainer.data.token_files import EVAL_FILE
+from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.training.context import Context
+from finetune_trainer.training.trainer import ScheduledTrainer
+
+ANSWER_TOKENS = 96
+_GATHERED_PARAMETERS = 10**9  # a larger ZeRO-3 model stays split while it answers, which is slower
+
+
+def eval_loss(context: Context, trainer: ScheduledTrainer) -> float:
+    """Per token over all rows, and so the same on any layout. A request to stop does not wait for it."""
+    rows = trainer.rows(Dataset.from_file(str(context.folder.prepared / EVAL_FILE)))
+    loss_sum, tokens = 0.0, 0
+    for batch in context.share.micro_batches(list(range(len(rows)))):
+        context.stop_if_asked()
+        batch_loss, batch_tokens = trainer.token_losses([rows[index] for index in batch])
+        loss_sum, tokens = loss_sum + batch_loss, tokens + batch_tokens
+        context.exchange.beat()
+    losses, counts = context.group.gather_numbers(loss_sum, tokens)
+    loss = sum(losses) / sum(counts)
+    if not math.isfinite(loss):
+        raise diverged(f"The eval loss is {loss}", trainer.state.global_step)
+    return loss
+
+
+def diverged(finding: str, step: int) -> JobError:
+    return JobError(
+        Reason.DIVERGED,
+        f"{finding} at step {step}. The checkpoints before it are kept. Lower training.learningRate, or use bf16 or "
+        "fp32 as training.precision.",
+    )
+
+
+def answers(context: Context, trainer: ScheduledTrainer) -> dict[str, str]:
+    prompts = [sample.prompt for sample in context.spec.output.samples]
+    if not prompts:
+        return {}
+    split = context.plan.stage == 3 and context.record.facts.parameters > _GATHERED_PARAMETERS
+    with unwrap_model_for_generation(
+        trainer.model_wrapped,
+        trainer.accelerator,
+        gather_deepspeed3_params=not split,
+        gradient_checkpointing_kwargs=trainer.args.activation_checkpointing_kwargs,
+    ) as model:
+        model.eval()
+
+        def answer_all() -> dict[str, str]:
+            return {prompt: _answer(context, trainer, model, prompt, together=split) for prompt in prompts}
+
+        return answer_all() if split else context.group.from_leader(answer_all)
+
+
+class _Heartbeat(StoppingCriteria):
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+
+    def __call__(self, input_ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+        self._exchange.beat()
+        return torch.zeros(len(input_ids), dtype=torch.bool, device=input_ids.device)
+
+
+def _answer(context: Context, trainer: ScheduledTrainer, model: Any, prompt: str, *, together: bool) -> str:
+    tokenizer, system = trainer.processing_class, context.spec.dataset.system_prompt
+    if context.record.tokenizer.chat:
+        messages = with_system(system, [{"role": "user", "content": prompt}])
+        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+    else:
+        ids = begin_ids(tokenizer) + tokenizer.encode(plain_prompt(system, prompt), add_special_tokens=False)
+    positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
+    ids = ids[-max(positions // 2, positions - ANSWER_TOKENS) :]
+    inputs = torch.tensor([ids], device=trainer.args.device)
+    with torch.no_grad(), trainer.accelerator.autocast():
+        output = model.generate(
+            input_ids=inputs,
+            attention_mask=torch.ones_like(inputs),
+            max_new_tokens=min(ANSWER_TOKENS, positions - len(ids)),
+            do_sample=False,
+            use_cache=True,
+            synced_gpus=together,
+            stopping_criteria=[_Heartbeat(context.exchange)],
+        )
+    return str(tokenizer.decode(output[0, len(ids) :], skip_special_tokens=True)).strip()

@@ -1,0 +1,200 @@
+"""What happens between two steps. All ranks take each decision here from the same numbers, so they act together."""
+
+import math
+import time
+
+from finetune_api.reports import Progress, Report
+from finetune_api.times import format_duration, timestamp
+from finetune_trainer.checkpoints.store import best_step
+from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
+from finetune_trainer.storage.metrics_file import append_metrics, rewind_metrics
+from finetune_trainer.storage.records import Baseline, CommitMarker, MetricsLine, Position, Tally
+from finetune_trainer.training import measuring
+from finetune_trainer.training.context import Context, StopRequested
+from finetune_trainer.training.pace import Pace
+from finetune_trainer.training.saving import Checkpoints
+from finetune_trainer.training.trainer import ScheduledTrainer
+
+
+class StepController:
+    def __init__(
+        self, context: Context, trainer: ScheduledTrainer, resumed: CommitMarker | None, skipped: list[int]
+    ) -> None:
+        self._context, self._trainer = context, trainer
+        self._checkpoints = Checkpoints(context)
+        self._lengths = row_lengths(context.folder.prepared / TRAIN_FILE)
+        self._pace = Pace()
+        self._step = self._saved_step = resumed.step if resumed else 0
+        self._saved_at = time.monotonic()
+        self._committed: list[int] = []
+        self._loss: float | None = None
+        self._peak_memory: int | None = None
+        self._report = Report(resumed_from=resumed.step if resumed else None, skipped_checkpoints=skipped[:8])
+        self.tally = resumed.tally if resumed else Tally()
+        self.eval_losses: dict[int, float] = {}
+
+    @property
+    def best(self) -> int | None:
+        return best_step(self._committed, self.eval_losses)
+
+    def begin(self) -> None:
+        context, step = self._context, self._step
+        lines, self._committed, self._report.lost_steps = context.group.from_leader(self._rewind)
+        self.eval_losses = {line.step: line.eval_loss for line in lines if line.eval_loss is not None}
+        self._loss = lines[-1].loss if lines else None
+        self._publish()
+        if step == 0:
+            self._measure_baseline()
+        elif lines and lines[-1].step == step:
+            self.tally.unreported_loss_sum = self.tally.unreported_steps = 0
+        else:  # the last attempt may have ended between saving this step and reporting it
+            self._report_if_due()
+        context.stop_if_asked()
+        self._saved_at = time.monotonic()
+        self._pace.begin_step()
+
+    def after_step(self, step: int, loss: float, grad_norm: float | None, learning_rate: float) -> None:
+        context, settings = self._context, self._context.spec.checkpoints
+        overdue = time.monotonic() - self._saved_at >= settings.every_minutes * 60
+        losses, stop_wishes, save_wishes, peaks = context.group.gather_numbers(
+            loss, context.exchange.should_stop(), overdue, context.device.peak_memory_bytes()
+        )
+        self._count(step, sum(losses) / len(losses), grad_norm, learning_rate)
+        self._peak_memory = int(max(peaks))
+
+        # Saving comes first: an evaluation may outlast an eviction's notice, and can be made up for on a resume.
+        by_step = step == context.total_steps or (settings.every_steps and step % settings.every_steps == 0)
+        if by_step or any(save_wishes) or (settings.use_best and self._evaluation_is_due()):
+            self._save()
+        try:
+            if any(stop_wishes):
+                raise StopRequested
+            self._report_if_due()
+        except StopRequested:
+            self._save()
+            if not self._evaluation_is_due():
+                self._report_if_due()
+            raise
+        finally:
+            self._publish()
+        if self._saved_step == step:
+            self._prune()
+        self._pace.begin_step()
+
+    def load_best(self) -> int | None:
+        """Returns the step of the weights that the model now has, or None if it keeps the last ones."""
+        while (step := self.best) not in (None, self._step):
+            assert step is not None
+            if self._checkpoints.checked(step):
+                self._trainer.load_weights(self._checkpoints.store.path(step))
+                break
+            self._committed.remove(step)
+        self._publish()
+        return step
+
+    def _rewind(self) -> tuple[list[MetricsLine], list[int], int]:
+        folder, step = self._context.folder, self._step
+        position = folder.position()
+        lost = position.lost_steps + max(0, position.step - step)
+        folder.write_position(Position(step=step, lost_steps=lost))
+        return rewind_metrics(folder, step or -1), self._checkpoints.store.committed_steps(), lost
+
+    def _measure_baseline(self) -> None:
+        context = self._context
+        if context.record.facts.eval_rows:
+            self.eval_losses[0] = measuring.eval_loss(context, self._trainer)
+            self._write_line()
+        baseline = Baseline(eval_loss=self.eval_losses.get(0), answers=measuring.answers(context, self._trainer))
+        context.group.from_leader(lambda: context.folder.write_baseline(baseline))
+        self._publish()
+
+    def _count(self, step: int, loss: float, grad_norm: float | None, learning_rate: float) -> None:
+        context, tally = self._context, self.tally
+        if not math.isfinite(loss):
+            raise measuring.diverged(f"The loss is {loss}", step)
+        if grad_norm is not None and not math.isfinite(grad_norm):
+            if context.device.precision != "fp16":  # where the loss scaler skips such a step, and goes on
+                raise measuring.diverged(f"The gradient's norm is {grad_norm}", step)
+            grad_norm = None
+        self._step = step
+        tally.loss_sum += loss
+        tally.unreported_loss_sum += loss
+        tally.unreported_steps += 1
+        tally.grad_norm, tally.learning_rate = grad_norm, learning_rate
+        self._pace.end_step(int(self._lengths[context.schedule.rows_of(step)].sum()))
+        context.exchange.beat()
+        if context.group.leads:
+            context.folder.write_position(Position(step=step, lost_steps=self._report.lost_steps))
+
+    def _evaluation_is_due(self) -> bool:
+        every = self._context.spec.reporting.eval_every_steps
+        due = self._step == self._context.total_steps or bool(every and self._step % every == 0)
+        return due and self._context.record.facts.eval_rows > 0
+
+    def _report_if_due(self) -> None:
+        context, step = self._context, self._step
+        if self._evaluation_is_due():
+            self._publish()
+            self.eval_losses[step] = measuring.eval_loss(context, self._trainer)
+        elif step % context.spec.reporting.every_steps and step != context.total_steps:
+            return
+        self._write_line()
+
+    def _write_line(self) -> None:
+        progress = self._progress()
+        self._loss = progress.loss
+        self.tally.unreported_loss_sum = self.tally.unreported_steps = 0
+        if self._context.group.leads:
+            line = MetricsLine.model_validate(progress.to_json() | {"evalLoss": self.eval_losses.get(self._step)})
+            append_metrics(self._context.folder, line)
+            print(_describe(line))
+
+    def _save(self) -> None:
+        if self._saved_step != self._step:
+            self._checkpoints.save(self._trainer, self._step, self.tally)
+            self._saved_step, self._saved_at = self._step, time.monotonic()
+            self._committed = sorted({*self._committed, self._step}, reverse=True)
+            if self._context.group.leads:
+                print(f"Saved checkpoint step-{self._step}")
+
+    def _prune(self) -> None:
+        keep, best = self._context.spec.checkpoints.keep, self.best
+        self._committed = [step for index, step in enumerate(self._committed) if index < keep or step == best]
+        if self._context.group.leads:
+            self._checkpoints.store.prune(newest=self._step, keep=keep, best=best)
+
+    def _progress(self) -> Progress:
+        context, tally, step = self._context, self.tally, self._step
+        return Progress(
+            step=step,
+            total_steps=context.total_steps,
+            percent=100 * step // context.total_steps,
+            epoch=round(step / context.schedule.steps_per_epoch, 4),
+            loss=tally.unreported_loss_sum / tally.unreported_steps if tally.unreported_steps else self._loss,
+            eval_loss=self.eval_losses[max(self.eval_losses)] if self.eval_losses else None,
+            learning_rate=tally.learning_rate,
+            grad_norm=tally.grad_norm,
+            tokens_per_second=self._pace.tokens_per_second(),
+            peak_memory_bytes=self._peak_memory,
+            remaining_seconds=self._pace.seconds_for(context.total_steps - step),
+            update_time=timestamp(time.time()),
+        )
+
+    def _publish(self) -> None:
+        if self._context.group.leads_pod:
+            report, best = self._report, self.best
+            report.progress = self._progress()
+            report.latest_checkpoint = self._saved_step or None
+            report.best_checkpoint, report.best_eval_loss = best, None if best is None else self.eval_losses[best]
+            self._context.exchange.write_report(report)
+
+
+def _describe(line: MetricsLine) -> str:
+    parts = [
+        f"step {line.step}/{line.total_steps}",
+        line.loss is not None and f"loss {line.loss:.4f}",
+        line.eval_loss is not None and f"eval loss {line.eval_loss:.4f}",
+        line.tokens_per_second and f"{line.tokens_per_second:,.0f} tokens/s",
+        line.remaining_seconds and f"{format_duration(line.remaining_seconds)} left",
+    ]
+    return "  ".join(part for part in parts if isinstance(part, str))

@@ -1,0 +1,146 @@
+"""TRL's trainer, with our order of rows and with our hand on every step. All use of its private methods is here."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from datasets import Dataset
+from torch.utils.data import DataLoader
+from transformers import PrinterCallback, TrainerCallback
+from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
+from trl import SFTTrainer
+
+from finetune_trainer.data.encoding import IGNORED
+from finetune_trainer.data.schedule import FILLER
+from finetune_trainer.training.context import Context
+
+
+class StepListener(Protocol):
+    def begin(self) -> None: ...
+
+    def after_step(self, step: int, loss: float, grad_norm: float | None, learning_rate: float) -> None: ...
+
+
+class Rows:
+    """A token file's rows, and the filler."""
+
+    def __init__(self, dataset: Dataset, pad_id: int) -> None:
+        self._dataset = dataset
+        self._filler = {"input_ids": [pad_id] * 2, "labels": [IGNORED] * 2}
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._filler if index == FILLER else self._dataset[index]
+
+
+class _MicroBatches:
+    """The rest of the run as one epoch, so that Trainer's own reckoning of epochs never applies."""
+
+    def __init__(self, context: Context, steps_done: int) -> None:
+        self._schedule, self._share = context.schedule, context.share
+        self._steps = range(steps_done + 1, context.total_steps + 1)
+        self._accumulation = context.plan.gradient_accumulation
+
+    def __len__(self) -> int:
+        return len(self._steps) * self._accumulation
+
+    def __iter__(self) -> Iterator[list[int]]:
+        for step in self._steps:
+            yield from self._share.micro_batches(self._schedule.rows_of(step), self._accumulation)
+
+
+class _Hooks(TrainerCallback):
+    def __init__(self, context: Context, listener: StepListener) -> None:
+        self._context = context
+        self._listener = listener
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self._listener.begin()
+
+    def on_step_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        # Dropout then repeats after a resume, whatever was evaluated or generated in between.
+        entropy = [args.seed, state.global_step, self._context.group.rank]
+        torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+
+    def on_substep_end(self, *_: Any, **__: Any) -> None:
+        self._context.exchange.beat()
+
+
+class ScheduledTrainer(SFTTrainer):
+    def __init__(self, context: Context, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._context = context
+        self._last_step = 0
+        # TRL's loss always divides by the whole step's tokens, if Trainer counts them.
+        self.model_accepts_loss_kwargs = True
+        self.remove_callback(PrinterCallback)
+
+    def run(self, listener: StepListener, checkpoint: Path | None, steps_done: int) -> None:
+        self._listener, self._last_step = listener, steps_done
+        self.add_callback(_Hooks(self._context, listener))
+        self.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+
+    def rows(self, dataset: Dataset) -> Rows:
+        return Rows(dataset, self.processing_class.pad_token_id)
+
+    def token_losses(self, rows: list[Any]) -> tuple[float, int]:
+        """The sum of the rows' losses, and the number of tokens in it."""
+        inputs = self._prepare_inputs(self.data_collator(rows))
+        model = self.model_wrapped if self.is_deepspeed_enabled else self.model
+        model.eval()
+        with torch.no_grad(), self.accelerator.autocast():
+            outputs = model(**inputs, fused_lm_head=True)
+        return -outputs.log_probs.double().sum().item(), int(outputs.label_mask.sum())
+
+    def save_state(self, folder: Path) -> None:
+        if not self.is_deepspeed_enabled:  # its own checkpoint has the weights
+            self.save_weights(folder)
+        self._save_optimizer_and_scheduler(str(folder))
+        self._save_scaler(str(folder))
+        if self._context.group.leads:
+            self.state.save_to_json(str(folder / TRAINER_STATE_NAME))
+
+    def save_weights(self, folder: Path) -> None:
+        self.save_model(str(folder), _internal_call=True)
+        if self._context.group.leads:
+            (folder / TRAINING_ARGS_NAME).unlink()  # a pickle, and one that may hold a token
+
+    def load_weights(self, checkpoint: Path) -> None:
+        self.state.best_model_checkpoint = str(checkpoint)
+        self._load_best_model()
+
+    def get_train_dataloader(self) -> DataLoader:
+        return self._loader(steps_done=0)
+
+    def get_resumed_dataloader(self, dataloader: DataLoader, num_batches: int) -> DataLoader:
+        return self._loader(steps_done=num_batches // self.args.gradient_accumulation_steps)
+
+    def _loader(self, steps_done: int) -> DataLoader:
+        return DataLoader(
+            self.rows(self.train_dataset),
+            batch_sampler=_MicroBatches(self._context, steps_done),
+            collate_fn=self.data_collator,
+            num_workers=self.args.dataloader_num_workers,
+            prefetch_factor=self.args.dataloader_prefetch_factor,
+            pin_memory=self.args.dataloader_pin_memory and self._context.device.type == "cuda",
+        )
+
+    def _load_rng_state(self, checkpoint: str | None) -> None:
+        """Each step seeds itself."""
+
+    def _maybe_log_save_evaluate(
+        self, tr_loss: torch.Tensor, grad_norm: Any, *_: Any, learning_rate: float | None = None, **__: Any
+    ) -> None:
+        if self.state.global_step == self._last_step:  # called again as the epoch ends
+            return
+        self._last_step = self.state.global_step
+        loss = tr_loss.item()
+        tr_loss.zero_()
+        if self.is_deepspeed_enabled:
+            grad_norm = self.model_wrapped.get_global_grad_norm()
+        norm = None if grad_norm is None else float(grad_norm)
+        self._listener.after_step(self._last_step, loss, norm, float(learning_rate or 0))

@@ -1,0 +1,90 @@
+"""The spec, as TRL's SFTConfig."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from transformers import Trainer, get_scheduler
+from transformers.training_args import OptimizerNames
+from trl import SFTConfig
+
+from finetune_api.reasons import JobError, Reason
+from finetune_api.spec import JobSpec
+from finetune_api.spec_errors import did_you_mean
+
+_NEED_THE_DEVICE = ("tf32", "torch_compile", "torch_compile_backend", "torch_compile_mode", "activation_offloading")
+
+
+def sft_config(spec: JobSpec, total_steps: int, scratch: Path, **layout: Any) -> SFTConfig:
+    """`layout` holds the arguments that follow from the plan and the device."""
+    training = spec.training
+    fused = "adamw_torch_fused" if spec.compute.accelerator == "nvidia" else "adamw_torch"
+    return SFTConfig(
+        **{
+            "output_dir": str(scratch),
+            "max_steps": total_steps,
+            "learning_rate": spec.learning_rate,
+            "lr_scheduler_type": training.scheduler,
+            "warmup_steps": training.warmup_ratio if training.warmup_steps is None else training.warmup_steps,
+            "optim": fused if training.optimizer == "adamw" else training.optimizer,
+            "weight_decay": training.weight_decay,
+            "max_grad_norm": training.max_grad_norm,
+            "seed": training.seed,
+            # Prepare has tokenized and cut the rows, and the step controller logs, evaluates and saves.
+            "dataset_kwargs": {"skip_prepare_dataset": True},
+            "max_length": None,
+            "logging_strategy": "no",
+            "save_strategy": "no",
+            "report_to": "none",
+            "disable_tqdm": True,
+            "logging_nan_inf_filter": False,
+            "ddp_find_unused_parameters": False,
+            **training.extra_args,
+            **spec.compute.extra_args,
+            **layout,
+        }
+    )
+
+
+def check_arguments(spec: JobSpec, total_steps: int, scratch: Path) -> None:
+    """Builds what training will build, on a CPU and around a model of one weight."""
+    _check_extra_args("training", spec.training.extra_args)
+    _check_extra_args("compute", spec.compute.extra_args)
+    name, known = spec.training.optimizer, ["adamw", *(each.value for each in OptimizerNames)]
+    if name not in known:
+        hint = did_you_mean(name, known) or " Use adamw."
+        raise JobError(Reason.INVALID_SPEC, f"training.optimizer: transformers knows no {name}.{hint}")
+
+    defaults = {field.name: field.default for field in dataclasses.fields(SFTConfig)}
+    on_cpu = {key: defaults[key] for key in _NEED_THE_DEVICE} | {"use_cpu": True, "bf16": False}
+    model, subject = torch.nn.Linear(1, 1), "training.extraArgs or compute.extraArgs"
+    try:
+        config = sft_config(spec, total_steps, scratch, **on_cpu)
+        subject = f"training.optimizer {name}"
+        optimizer_class, options = Trainer.get_optimizer_cls_and_kwargs(config, model)
+        optimizer = optimizer_class(options.pop("params", model.parameters()), **options)
+        subject = f"training.scheduler {spec.training.scheduler} (its options go in extraArgs.lr_scheduler_kwargs)"
+        warmup = config.get_warmup_steps(total_steps)
+        get_scheduler(config.lr_scheduler_type, optimizer, warmup, total_steps, config.lr_scheduler_kwargs)
+    except (ValueError, TypeError, ImportError, RuntimeError, AssertionError) as error:
+        raise JobError(
+            Reason.INVALID_SPEC, f"{subject} cannot be used: {' '.join(str(error).split())[:400]}"
+        ) from error
+
+
+def _check_extra_args(section: str, arguments: dict[str, Any]) -> None:
+    types: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(SFTConfig) if field.init}
+    for name, value in arguments.items():
+        field = f"{section}.extraArgs.{name}"
+        if name not in types:
+            raise JobError(Reason.INVALID_SPEC, f"{field} is no field of TRL's SFTConfig.{did_you_mean(name, types)}")
+        try:
+            TypeAdapter(types[name]).validate_json(json.dumps(value), strict=True)
+        except ValidationError as error:
+            message = f"{field} is {json.dumps(value)[:100]}. {error.errors()[0]['msg']}."
+            raise JobError(Reason.INVALID_SPEC, message) from error
+        except PydanticUserError:  # a type that no JSON can give; SFTConfig judges it
+            continue

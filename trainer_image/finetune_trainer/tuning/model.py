@@ -1,0 +1,81 @@
+"""The model: its skeleton for prepare's checks, and the real one for training."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers.integrations import is_deepspeed_zero3_enabled
+
+from finetune_api.reasons import JobError, Reason
+from finetune_api.spec import JobSpec
+from finetune_trainer.devices.device import DTYPES, Precision
+from finetune_trainer.storage.records import TokenizerRecord
+
+_ATTENTION = {"flash": "flash_attention_2", "sdpa": "sdpa", "eager": "eager"}
+
+
+def build_skeleton(spec: JobSpec, folder: Path) -> PreTrainedModel:
+    """The model's modules with no weights, so that any size takes a moment and no memory."""
+    trust = spec.model.trust_remote_code
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+        with torch.device("meta"):
+            model = AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
+    except (ValueError, OSError, ImportError, KeyError, TypeError) as error:
+        if "trust_remote_code" in str(error):
+            problem = "comes with code of its own. Read that code, then set model.trustRemoteCode."
+        else:
+            cause = str(error).strip().partition("\n")[0][:300]
+            problem = f"is no causal language model that this image's transformers can build: {cause}"
+        raise JobError(Reason.INVALID_MODEL, f"model.uri: {spec.model.uri} {problem}") from error
+    if getattr(config, "quantization_config", None):
+        message = f"model.uri: {spec.model.uri} is stored quantized. Name the model that it was made from."
+        raise JobError(Reason.INVALID_MODEL, message)
+    return model
+
+
+def load_model(
+    spec: JobSpec, folder: Path, precision: Precision, tokens: TokenizerRecord, *, stage: int
+) -> PreTrainedModel:
+    # Weights that train need an fp32 copy. DeepSpeed keeps its own; plain DDP trains the model's, under autocast.
+    dtype = DTYPES[precision] if spec.lora or stage else torch.float32
+    options: dict[str, Any] = {}
+    if attention := _ATTENTION.get(spec.compute.attention):
+        options["attn_implementation"] = attention
+    model, loading = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=dtype, trust_remote_code=spec.model.trust_remote_code, output_loading_info=True, **options
+    )
+    if missing := sorted(loading["missing_keys"]):
+        raise JobError(
+            Reason.INVALID_MODEL,
+            f"model.uri: {spec.model.uri} lacks {len(missing)} of its weights, such as {missing[0]}, which would start "
+            "from noise. Name a whole causal language model.",
+        )
+    if tokens.added_ids:
+        grow_embeddings(model, tokens.added_ids)
+        _start_from_the_mean(model, tokens.added_ids)
+    ends = model.generation_config.eos_token_id
+    ends = [ends] if isinstance(ends, int) else list(ends or [])
+    model.generation_config.eos_token_id = list(dict.fromkeys(tokens.stop_ids + ends))
+    return model
+
+
+def grow_embeddings(model: PreTrainedModel, added_ids: list[int]) -> None:
+    if max(added_ids) >= model.config.get_text_config().vocab_size:
+        model.resize_token_embeddings(max(added_ids) + 1, mean_resizing=False)
+
+
+def _start_from_the_mean(model: PreTrainedModel, added_ids: list[int]) -> None:
+    """transformers would draw them at random, and differently on each layout."""
+    layers = (model.get_input_embeddings(), model.get_output_embeddings())
+    weights = list({id(each): each for layer in layers for each in layer.parameters()}.values())
+    whole: Any = nullcontext()
+    if is_deepspeed_zero3_enabled():
+        import deepspeed
+
+        whole = deepspeed.zero.GatheredParameters(weights, modifier_rank=0)
+    with whole, torch.no_grad():
+        for weight in weights:
+            weight[added_ids] = weight[: min(added_ids)].float().mean(dim=0).to(weight.dtype)

@@ -1,0 +1,63 @@
+"""The run's tokenizer: the model's own, with the spec's changes."""
+
+from pathlib import Path
+
+from jinja2 import TemplateSyntaxError
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
+from transformers.utils.chat_template_utils import _compile_jinja_template
+
+from finetune_api.job_file import JobFile
+from finetune_api.reasons import JobError, Reason
+from finetune_trainer.storage.models import fetch_model, resolve_model
+
+
+def build_tokenizer(job: JobFile, model_folder: Path) -> tuple[PreTrainedTokenizerBase, list[int]]:
+    """Also returns the ids of the tokens that were added."""
+    changes = job.spec.tokenizer
+    tokenizer = _load(job, "model.uri", job.spec.model.uri, model_folder)
+    known = set(tokenizer.get_vocab().values())
+    if changes.chat_template_from:
+        _borrow_template(job, tokenizer, changes.chat_template_from)
+    if changes.chat_template:
+        try:
+            _compile_jinja_template(changes.chat_template)
+        except TemplateSyntaxError as error:
+            message = f"tokenizer.chatTemplate is no Jinja template: line {error.lineno}: {error.message}"
+            raise JobError(Reason.INVALID_SPEC, message) from error
+        tokenizer.chat_template = changes.chat_template
+    tokenizer.add_tokens(changes.add_tokens)
+    tokenizer.add_special_tokens({f"{name}_token": text for name, text in changes.special_tokens.as_written().items()})
+
+    if tokenizer.eos_token is None:
+        message = f"model.uri: the tokenizer of {job.spec.model.uri} has no end token. Set tokenizer.specialTokens.eos."
+        raise JobError(Reason.INVALID_MODEL, message)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # labels are masked by position, not by id
+    return tokenizer, sorted(set(tokenizer.get_vocab().values()) - known)
+
+
+def _borrow_template(job: JobFile, tokenizer: PreTrainedTokenizerBase, uri: str) -> None:
+    field = "tokenizer.chatTemplateFrom"
+    folder = fetch_model(job, field, resolve_model(job, field, uri, "main", weights=False), weights=False)
+    lender = _load(job, field, uri, folder)
+    if not lender.chat_template:
+        raise JobError(Reason.INVALID_MODEL, f"{field}: {uri} has no chat template. Name an instruction-tuned model.")
+    tokenizer.chat_template = template = lender.get_chat_template()
+    tokenizer.add_tokens([token for token in lender.added_tokens_decoder.values() if token.content in template])
+    special = {"eos_token": lender.eos_token}
+    if "bos_token" in template and tokenizer.bos_token is None:
+        special["bos_token"] = lender.bos_token
+    tokenizer.add_special_tokens({name: text for name, text in special.items() if text})
+
+
+def _load(job: JobFile, field: str, uri: str, folder: Path) -> PreTrainedTokenizerBase:
+    cure = "Put the tokenizer's files beside the model."
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=job.spec.model.trust_remote_code)
+    except Exception as error:  # each tokenizer's class fails in a way of its own
+        if "trust_remote_code" in str(error):
+            cure = "Read the code that comes with it, then set model.trustRemoteCode."
+        message = f"{field}: the tokenizer of {uri} cannot be loaded: {' '.join(str(error).split())[:300]} {cure}"
+        raise JobError(Reason.INVALID_MODEL, message) from error
+    if len(tokenizer) <= len(tokenizer.all_special_ids):  # with no files, transformers builds an empty one
+        raise JobError(Reason.INVALID_MODEL, f"{field}: {uri} has no tokenizer. {cure}")
+    return tokenizer
