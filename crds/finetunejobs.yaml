@@ -293,8 +293,8 @@ spec:
                     - message: this would evaluate on the training rows; set uri, split, rows or fraction
                       rule: has(self.rows) || has(self.fraction) || has(self.uri) || has(self.subset) || has(self.split) ||
                         has(self.revision)
-                    - message: 'rows and fraction hold out training rows and take no source; to shorten a source, write split:
-                        test[:100]'
+                    - message: rows and fraction hold out training rows and take no source; to shorten a source, slice its
+                        split
                       rule: '!(has(self.rows) || has(self.fraction)) || !(has(self.uri) || has(self.subset) || has(self.revision)
                         || has(self.split) || has(self.format) || has(self.columns))'
                     description: 'Rows to measure the loss on, and never to train on: another source, or a part of this one.'

@@ -60,6 +60,18 @@ class Reason(StrEnum):
     START_DEADLINE_EXCEEDED = "StartDeadlineExceeded"
 
 
+WORTH_RETRYING = frozenset(
+    {
+        Reason.CRASHED,
+        Reason.STALLED,
+        Reason.PEER_LOST,
+        Reason.DEVICE_ERROR,
+        Reason.DEVICE_UNAVAILABLE,
+        Reason.COMMUNICATION_ERROR,
+        Reason.HUB_UNAVAILABLE,
+        Reason.CHECKPOINT_LAYOUT_CHANGED,
+    }
+)
 NOT_WORTH_RETRYING = frozenset(
     {
         Reason.INVALID_SPEC,

@@ -1,13 +1,15 @@
 """A model's own code that misbehaves on cue, which is how a user could bring a fault into a run.
 
-FAULT is `kind:rank:pass`, where `pass` counts this process's training forward passes. If FAULT_FILE is set, the
-fault is read from that file instead, and strikes once. PASS_SECONDS slows every pass, and SAVE_SECONDS every save.
+FAULT is `kind:rank:pass`, where `pass` counts this process's training forward passes. A file `fault` in the folder CUES
+does the same, but strikes once. While CUES has a file `slow`, each pass takes its number of seconds more.
+SAVE_SECONDS slows every save, and a micro batch of more than ROWS_THAT_FIT rows runs out of memory.
 """
 
 import errno
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -29,10 +31,12 @@ class FaultyLlama(LlamaForCausalLM):
         if not module.training:
             return output
         self.passes += 1
-        time.sleep(float(os.environ.get("PASS_SECONDS", "0")))
+        cues = Path(os.environ.get("CUES", "/nonexistent"))
+        with suppress(FileNotFoundError):
+            time.sleep(float((cues / "slow").read_text()))
         if len(output) > int(os.environ.get("ROWS_THAT_FIT", "1000")):
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
-        cue = Path(os.environ.get("FAULT_FILE", "/nonexistent"))
+        cue = cues / "fault"
         try:
             fault = os.environ.get("FAULT") or cue.read_text()
         except FileNotFoundError:
@@ -49,6 +53,8 @@ def _strike(kind, output):
         raise RuntimeError(f"the model broke on purpose {os.environ.get('HF_TOKEN', '')}")
     if kind == "disk":
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    if kind == "oom":
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
     if kind == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
     if kind == "term":
@@ -56,6 +62,6 @@ def _strike(kind, output):
     if kind == "hang":
         time.sleep(10**6)
     if kind == "hog":
-        hoard = [torch.ones(2**26) for _ in range(int(os.environ["HOG_GIB"]) * 4)]
+        hoard = [torch.ones(2**26) for _ in range(32)]  # 8 GiB
         assert hoard
     return output * float("nan") if kind == "nan" else output

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from finetune_api.reasons import Reason
+from finetune_api.reasons import NOT_WORTH_RETRYING, WORTH_RETRYING, Reason
 from finetune_api.reports import Failure, Outcome
 from finetune_api.status import Workload
 from finetune_operator.lifecycle.observation import Observation
@@ -11,6 +11,7 @@ from finetune_operator.lifecycle.pods import Pod
 # Long enough for Kubernetes to notice a lost node, which is the usual cause.
 WAIT_FOR_A_CAUSE_SECONDS = 90
 PARTLY_PLACED_SECONDS = 300
+_REPORTABLE = NOT_WORTH_RETRYING | WORTH_RETRYING | {Reason.DEVICE_OUT_OF_MEMORY, Reason.POD_OUT_OF_MEMORY}
 _OVER_DISK_LIMIT = (
     "Usage of EmptyDir volume",
     "ephemeral local storage usage exceeds",
@@ -108,7 +109,8 @@ def _failure_of(pod: Pod) -> Failure:
     if pod.exit is None:
         return _failure(Reason.PEER_LOST, f"The trainer in pod {pod.name} restarted, and Kubernetes kept no cause.")
     if pod.outcome and pod.outcome.failure:
-        return pod.outcome.failure.model_copy()
+        reported = pod.outcome.failure
+        return reported.model_copy(update={} if reported.reason in _REPORTABLE else {"reason": Reason.CRASHED})
     if pod.exit.reason == "OOMKilled":
         return _failure(Reason.POD_OUT_OF_MEMORY, f"Pod {pod.name} ran out of memory.")
     if pod.exit.runtime_message:

@@ -1,0 +1,54 @@
+PYTHON ?= python3
+REGISTRY ?= localhost
+IMAGES ?= operator cpu cuda
+
+BIN := .venv/bin
+LOCKS := requirements-dev.lock trainer_image/cpu.lock
+CLUSTER := e2e/cluster/cluster.sh
+
+.PHONY: demo test lint unit e2e chaos gsm8k generate lock images push
+
+demo: .venv/installed
+	@e2e/demo/demo.sh
+
+test: lint unit e2e
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+unit: .venv/installed
+	$(BIN)/pytest -q tests
+
+e2e: .venv/installed
+	$(CLUSTER) with $(BIN)/pytest -q e2e
+
+chaos: .venv/installed
+	$(CLUSTER) with $(BIN)/pytest -q -s e2e/chaos.py
+
+gsm8k: .venv/installed
+	FINETUNE_TEST_MODEL=$$($(BIN)/python e2e/demo/download_model.py) && export FINETUNE_TEST_MODEL && \
+	  $(CLUSTER) with $(BIN)/pytest -q -s e2e/gsm8k.py
+
+generate: .venv/installed
+	$(BIN)/python scripts/generate.py
+
+lock: .venv/installed
+	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/lock.sh
+
+images:
+	scripts/build-images.sh build $(REGISTRY) $(IMAGES)
+
+push:
+	scripts/build-images.sh push $(REGISTRY) $(IMAGES)
+
+# The constraint pins what torch brings along where pip finds only its CUDA build.
+.venv/installed: $(LOCKS) pyproject.toml
+	@echo "==> Installing the Python packages into .venv (minutes the first time)"
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: set PYTHON.")'
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install -qq --disable-pip-version-check --timeout 180 $(LOCKS:%=-r %) -c trainer_image/cuda.lock
+	@$(BIN)/pip install -qq --disable-pip-version-check --no-deps --no-build-isolation --editable .
+	@touch $@

@@ -1,0 +1,90 @@
+"""`make chaos`: every kind of fault, on a ZeRO-3 and on a DDP job, in an order that CHAOS_SEED decides."""
+
+import os
+import statistics
+import subprocess
+from random import Random
+
+import pytest
+
+from e2e.support.faults import available_faults, endure, start_victim
+from e2e.support.kubectl import eventually, get, kubectl
+from tests.support.run_folders import assert_same_run, checkpoint_steps, losses
+
+SEED = int(os.environ.get("CHAOS_SEED", "1"))
+STEPS = 100
+LAYOUTS = {"zero-3": 3, "ddp": 0}
+
+
+@pytest.fixture(scope="module")
+def timings():
+    measured = []
+    yield measured
+    for title, seconds in zip(("next attempt's pods", "next step"), zip(*measured, strict=True), strict=False):
+        summary = f"median {statistics.median(seconds):.2f} s, {min(seconds):.2f} to {max(seconds):.2f} s"
+        print(f"\nFrom an evicted pod's exit to the {title}: {summary}, over {len(seconds)} evictions")
+
+
+@pytest.fixture(scope="module", params=LAYOUTS)
+def undisturbed(project, request):
+    job = start_victim(project, request.param, LAYOUTS[request.param], STEPS, slow=None)
+    job.reaches("Succeeded")
+    return job
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_a_job_survives_its_faults_with_the_same_weights(project, undisturbed, timings, half):
+    """Two jobs share a layout's faults, since each crash doubles a job's back-off."""
+    random = Random(f"{SEED} {undisturbed.name}")
+    faults = [*available_faults(), "eviction", "eviction"]
+    random.shuffle(faults)
+    job = start_victim(project, f"{undisturbed.name}-{half}", LAYOUTS[undisturbed.name], STEPS, slow=2)
+    try:
+        job.passes_step(5)  # so that there is a checkpoint to fall back on
+        for fault in faults[half::2]:
+            lost, measured = endure(job, fault, random)
+            timings += measured
+            print(f"\n{job.name}: {fault}: {lost} steps lost", end="", flush=True)
+        job.hurry()
+        job.reaches("Succeeded")
+        assert_same_run(job.folder(), undisturbed.folder())
+    finally:
+        project.kubectl("delete", "ftj", job.name)
+
+
+def test_a_writer_that_runs_on_on_a_lost_node_commits_nothing_once_it_is_replaced(project):
+    if os.environ["CLUSTER_FLAVOUR"] != "native":
+        pytest.skip("only the native cluster can cut a node off")
+    settings = {"training": {"maxSteps": 150, "globalBatchSize": 1}, "checkpoints": {"everySteps": 1}}
+    undisturbed = project.start_faulty("alone", **settings)
+    second_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node2"]}]}
+    preference = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": second_node}]}
+    job = project.start_faulty(
+        "zombie", slow=1.5, podTemplate={"spec": {"affinity": {"nodeAffinity": preference}}}, **settings
+    )
+    job.passes_step(1)
+    assert job.pods()[0]["spec"]["nodeName"] == "node2"
+    folder = job.folder()
+
+    subprocess.run(["ip", "link", "set", "node2", "down"], check=True)
+    try:
+        cut_at = checkpoint_steps(folder)[-1]
+        job.wait(lambda status: status["run"]["attempt"] == 2)
+        assert checkpoint_steps(folder)[-1] > cut_at + 10, "it went on writing while it was cut off"
+        eventually(lambda: "a later attempt now trains" in (folder / "logs/attempt-1/rank-0.log").read_text())
+        job.hurry()
+        assert job.reaches("Succeeded")["run"]["failures"] == 0
+    finally:
+        subprocess.run(["ip", "link", "set", "node2", "up"], check=True)
+        kubectl("wait", "--for=condition=Ready", "node/node2", "--timeout=200s")
+        eventually(lambda: not get("node", "node2")["spec"].get("taints"))
+    undisturbed.reaches("Succeeded")
+    assert_same_run(folder, undisturbed.folder())
+
+
+def test_a_save_of_40_seconds_fits_the_grace_period(project):
+    job = project.start_faulty("slow-save", slow=1, variables={"SAVE_SECONDS": 40}, training={"maxSteps": 50})
+    job.passes_step(1)
+    job.edit(suspend=True)
+    status = job.reaches("Suspended")
+    assert checkpoint_steps(job.folder()) == [status["progress"]["step"]] == [max(losses(job.folder()))]

@@ -1,0 +1,44 @@
+import re
+import runpy
+import tomllib
+
+import pytest
+import yaml
+
+from finetune_api import VERSION
+from finetune_api.crd import object_schema
+from finetune_api.reasons import Reason
+from tests.support.environment import ROOT
+
+
+def fields(schema, path=""):
+    for name, child in schema.get("properties", {}).items():
+        yield f"{path}.{name}", child
+        yield from fields(child.get("items", child), f"{path}.{name}")
+
+
+def test_the_generated_files_have_not_drifted():
+    for path, text in runpy.run_path(ROOT / "scripts/generate.py")["generated_files"]().items():
+        assert path.read_text() == text, f"{path.name} is stale: make generate"
+
+
+@pytest.mark.parametrize("section", ["spec", "status"])
+def test_every_field_has_a_description(section):
+    assert [
+        path for path, field in fields(object_schema()["properties"][section]) if not field.get("description")
+    ] == []
+
+
+def test_the_spec_has_no_default_that_would_show_as_drift():
+    assert [path for path, field in fields(object_schema()["properties"]["spec"]) if "default" in field] == []
+
+
+def test_the_manual_lists_every_reason_and_no_other():
+    listed = re.findall(r"^\| `(\w+)`", (ROOT / "docs/reasons.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(Reason)
+
+
+def test_the_package_and_the_chart_have_one_version():
+    chart = yaml.safe_load((ROOT / "charts/finetune-operator/Chart.yaml").read_text())
+    package = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert {chart["version"], chart["appVersion"], package["version"]} == {VERSION}

@@ -1,0 +1,58 @@
+import asyncio
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import aiohttp
+import pytest
+
+from finetune_operator.controller.polling import read_agent
+from finetune_operator.controller.queue import WorkQueue
+
+
+def test_a_key_added_while_it_is_worked_on_is_worked_on_once_more_and_never_twice_at_a_time():
+    async def scenario():
+        queue, log, done = WorkQueue(), [], asyncio.Event()
+
+        async def work(key):
+            log.append("begin")
+            if len(log) == 1:
+                queue.add(key)
+                queue.add(key)
+            await asyncio.sleep(0)
+            log.append("end")
+            if len(log) == 6:
+                done.set()
+            return 0 if len(log) == 4 else None
+
+        workers = [asyncio.create_task(queue.serve(work)) for _ in range(3)]
+        queue.add(("namespace", "job"))
+        await asyncio.wait_for(done.wait(), 10)
+        for worker in workers:
+            worker.cancel()
+        return log
+
+    assert asyncio.run(scenario()) == ["begin", "end"] * 3
+
+
+@pytest.mark.parametrize(
+    ("body", "taken"),
+    [
+        (b'{"holder": "u-1", "fromANewerTrainer": 1}', True),
+        (b'{"holder": "u-1"' + b" " * 20000 + b"}", False),
+        (b'{"holder": "u", "report": {"progress": {"step": 1, "totalSteps": 2, "percent": 50, "loss": NaN}}}', False),
+        (b"<html>", False),
+    ],
+    ids=["whole", "huge", "nan", "html"],
+)
+def test_a_pods_answer_is_bounded_and_validated(body, taken):
+    class Pod(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+
+    async def poll(port):
+        async with aiohttp.ClientSession() as session:
+            return await read_agent(session, "127.0.0.1", port)
+
+    with HTTPServer(("127.0.0.1", 0), Pod) as server:
+        threading.Thread(target=server.handle_request).start()
+        assert (asyncio.run(poll(server.server_port)) is not None) == taken

@@ -1,0 +1,113 @@
+"""A stand-in for the Hugging Face Hub's read API, written from huggingface_hub's client.
+
+    hub_stand_in.py ROOT ADDRESS PORT
+
+It serves ROOT/models/<org>/<name> and ROOT/datasets/<org>/<name>. A repository with a file `.gated` shows its
+metadata to anyone, as the Hub does, and its files only for the token in that file. It needs only Python itself.
+"""
+
+import hashlib
+import json
+import re
+import shutil
+import sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+_REPO = r"(?P<repo>[\w-][\w.-]*/[\w-][\w.-]*)"
+_API = (
+    rf"/api/(?P<kind>models|datasets)/{_REPO}(/(?P<verb>revision|tree|paths-info)/(?P<revision>[^/]+)/?(?P<path>.*))?"
+)
+_FILE = rf"/((?P<kind>datasets)/)?{_REPO}/(?P<verb>resolve)/(?P<revision>[^/]+)/(?P<path>.+)"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def answer(self):
+        url = urlsplit(self.path)
+        match = re.fullmatch(_API, url.path) or re.fullmatch(_FILE, url.path)
+        if not match:
+            return self.refuse(404, "")
+        folder = self.server.root / (match["kind"] or "models") / match["repo"]
+        if not folder.is_dir():
+            return self.refuse(404 if self.headers["Authorization"] else 401, "RepoNotFound")
+        files = {str(path.relative_to(folder)): path for path in sorted(folder.rglob("[!.]*")) if path.is_file()}
+        commit = _digest([(name, _digest_of(path)) for name, path in files.items()])
+        if match["revision"] not in (None, "main", commit):
+            return self.refuse(404, "RevisionNotFound")
+
+        path = unquote(match["path"] or "")
+        if match["verb"] == "resolve":
+            return self.send_file(folder, files.get(path), commit)
+        if match["verb"] == "tree":
+            return self.send_tree(files, path, recursive="true" in url.query.lower().partition("recursive=")[2][:4])
+        if match["verb"] == "paths-info":
+            wanted = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
+            return self.send_json([entry for entry in _entries(files) if entry["path"] in wanted])
+        return self.send_json({"id": match["repo"], "sha": commit, "siblings": [{"rfilename": name} for name in files]})
+
+    do_GET = do_HEAD = do_POST = answer  # noqa: N815
+
+    def send_file(self, folder, file, commit):
+        if (folder / ".gated").exists() and self.headers[
+            "Authorization"
+        ] != f"Bearer {(folder / '.gated').read_text()}":
+            return self.refuse(403 if self.headers["Authorization"] else 401, "GatedRepo")
+        if file is None:
+            return self.refuse(404, "EntryNotFound", {"X-Repo-Commit": commit})
+        self.begin(200, file.stat().st_size, {"X-Repo-Commit": commit, "ETag": f'"{_digest_of(file)}"'})
+        if self.command == "GET":
+            with file.open("rb") as source:
+                shutil.copyfileobj(source, self.wfile)
+        return None
+
+    def send_tree(self, files, path, recursive):
+        prefix = f"{path}/" if path else ""
+        below = [entry for entry in _entries(files) if entry["path"].startswith(prefix)]
+        if not below:
+            return self.refuse(404, "EntryNotFound")
+        return self.send_json([entry for entry in below if recursive or "/" not in entry["path"].removeprefix(prefix)])
+
+    def send_json(self, value):
+        body = json.dumps(value).encode()
+        self.begin(200, len(body), {"Content-Type": "application/json"})
+        self.wfile.write(body)
+
+    def refuse(self, status, code, headers=None):
+        self.begin(status, 0, {"X-Error-Code": code, **(headers or {})})
+
+    def begin(self, status, length, headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": length, **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def _entries(files):
+    folders = sorted({str(parent) for name in files for parent in Path(name).parents} - {"."})
+    entries = [{"type": "directory", "path": name, "oid": _digest(name), "size": 0} for name in folders]
+    return entries + [
+        {"type": "file", "path": name, "oid": _digest_of(path), "size": path.stat().st_size}
+        for name, path in files.items()
+    ]
+
+
+def _digest_of(path):
+    return _digest((str(path), path.stat().st_size, path.stat().st_mtime_ns))
+
+
+def _digest(value):
+    return hashlib.sha1(repr(value).encode()).hexdigest()
+
+
+def hub_server(root, address="127.0.0.1", port=0):
+    server = ThreadingHTTPServer((address, port), Handler)
+    server.root = Path(root)
+    return server
+
+
+if __name__ == "__main__":
+    hub_server(sys.argv[1], sys.argv[2], int(sys.argv[3])).serve_forever()

@@ -1,0 +1,29 @@
+"""Reading a run folder as a user's script would."""
+
+import json
+
+from tests.support.tiny_model import largest_difference
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def losses(folder, key="loss"):
+    return {line["step"]: line[key] for line in metrics(folder) if key in line}
+
+
+def checkpoint_steps(folder):
+    return sorted(int(path.parent.name.removeprefix("step-")) for path in folder.glob("checkpoints/*/commit.json"))
+
+
+def weights_of(folder):
+    return folder / "adapter" if (folder / "adapter").exists() else folder / "model"
+
+
+def assert_same_run(folder, undisturbed):
+    """Bit for bit, and with each step once."""
+    assert [line["step"] for line in metrics(folder)] == [line["step"] for line in metrics(undisturbed)]
+    assert losses(folder) == losses(undisturbed)
+    assert losses(folder, "evalLoss") == losses(undisturbed, "evalLoss")
+    assert largest_difference(weights_of(folder), weights_of(undisturbed)) == 0

@@ -1,0 +1,52 @@
+"""Manifests as people write them, with the API server's verdict. The command and the real one are both held to it."""
+
+HEAD = "apiVersion: finetune.dev/v1alpha1\nkind: FineTuneJob\nmetadata: {name: %s}\nspec:\n"
+REQUIRED = {"model": "{uri: hf://org/model}", "dataset": "{uri: hf://org/data}", "output": "{uri: pvc://models/out}"}
+
+
+def manifest_text(line, name="job"):
+    lines = [f"{key}: {value}" for key, value in REQUIRED.items() if not line.startswith(f"{key}:")]
+    return HEAD % name + "".join(f"  {each}\n" for each in [*lines, line])
+
+
+ACCEPTED = [
+    "training: {learningRate: 2e-5, epochs: 0.5, maxGradNorm: 0, seed: 0x10}",
+    "training: {maxSteps: 1e3, globalBatchSize: 1_024, warmupSteps: 010}",
+    "training: {extraArgs: {lr_scheduler_kwargs: {min_lr: 1.e-7}, full_determinism: no}}",
+    "trigger: 2026-12-25",
+    "trigger: 1:30",
+    "suspend: yes",
+    "lora: {}",
+    "compute: {cpu: 0.5, memory: 1.5Gi, scratch: 5000000000}",
+    "compute: {cpu: 500m, accelerator: gaudi, devicesPerNode: 8}",
+    "dataset: {uri: ./rows.jsonl, split: 'train[:10%]+train[-5:]', eval: {rows: 5}}",
+    "env: [{name: A, value: '1'}, {name: B, valueFrom: {secretKeyRef: {name: s, key: k}}}]",
+]
+# Each with words that the command's message must have.
+REFUSED = {
+    "training: {learningrate: 1}": "Did you mean learningRate?",
+    "training: {learningRate: '2e-5'}": "spec.training.learningRate",
+    "training: {learningRate: 0}": "spec.training.learningRate: 0",
+    "training: {epochs: 2, maxSteps: 5}": "epochs and maxSteps are both set",
+    "training: {maxSteps: 1.5}": "spec.training.maxSteps: 1.5",
+    "trigger: 5": "put it in quotes",
+    "trigger: n": "put it in quotes",
+    "runName: ../escape": "spec.runName",
+    "method: ppo": "spec.method",
+    "model: org/model": "should be a mapping",
+    "model: {uri: org/model}": "org/model is none of hf://org/name",
+    "model: {uri: /models/m, revision: v1}": "revision applies to an hf:// uri",
+    "model: {}": "spec.model.uri: required",
+    "output: {uri: pvc://models/../other}": "climbs out",
+    "output: {uri: configmap://a/b}": "is none of",
+    "dataset: {uri: /d, split: 'train[5]'}": "is no split",
+    "dataset: {uri: /d, eval: {}}": "would evaluate on the training rows",
+    "dataset: {uri: /d, eval: {rows: 5, fraction: 0.1}}": "rows and fraction are both set",
+    "compute: {memory: 16GB}": "write it like 80Gi",
+    "compute: {memory: 16}": "write it like 80Gi",
+    "compute: {nodes: 0}": "spec.compute.nodes: 0",
+    "compute: {accelerator: cpu, attention: flash}": "does not run on accelerator cpu",
+    "deepspeed: {stage: 2, offload: all}": "needs stage 3, not 2",
+    "checkpoints: {useBest: true}": "set dataset.eval",
+    "env: [{name: A, value: 1}]": "spec.env[0].value",
+}

@@ -1,0 +1,80 @@
+import json
+import os
+import shutil
+import threading
+
+import pytest
+
+from finetune_api.job_file import Holder, JobFile
+from finetune_api.spec import JobSpec
+from finetune_trainer.reporting.exchange import Exchange
+from tests.support.hub_stand_in import hub_server
+from tests.support.specs import manifest
+from tests.support.tiny_model import build_faulty_model, build_model, pairs, write_jsonl
+
+LOCAL = {
+    "model": {"uri": "./model"},
+    "dataset": {"uri": "./train.jsonl"},
+    "output": {"uri": "./runs"},
+    "compute": {"accelerator": "cpu"},
+}
+
+
+@pytest.fixture(scope="session")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    build_model(folder / "model")
+    build_model(folder / "base", chat_template=None, tied=False)
+    build_faulty_model(folder / "faulty")
+    write_jsonl(folder / "train.jsonl", pairs(27))
+    write_jsonl(folder / "eval.jsonl", pairs(7, seed=1))
+    return folder
+
+
+@pytest.fixture
+def here(inputs, tmp_path, monkeypatch):
+    """The working folder, with a copy of the inputs."""
+    shutil.copytree(inputs, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def job_file(here):
+    def build(owner="uid", attempt=1, **changes):
+        spec = JobSpec.model_validate(manifest(base=LOCAL, **changes)["spec"])
+        return JobFile(name="job", run_name="run", holder=Holder(owner=owner, attempt=attempt), spec=spec)
+
+    return build
+
+
+@pytest.fixture
+def prepare(here, job_file):
+    """Prepare itself, in this process, which spares each test the seconds that the libraries take to load."""
+    from finetune_trainer.prepare.folder import prepare_folder
+
+    def run(**changes):
+        (here / "job.json").write_text(json.dumps(job_file(**changes).to_json()))
+        return prepare_folder(Exchange(here, here, os.getpid()))
+
+    return run
+
+
+@pytest.fixture
+def hub(here, monkeypatch):
+    """The folder that a Hub stand-in serves."""
+    import datasets.config
+    from huggingface_hub import constants, hf_api
+
+    with hub_server(here / "hub") as server:
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(hf_api.api, "endpoint", endpoint)
+        monkeypatch.setattr(datasets.config, "HF_ENDPOINT", endpoint)
+        monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield here / "hub"
+        server.shutdown()

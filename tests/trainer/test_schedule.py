@@ -1,0 +1,31 @@
+from random import Random
+
+import pytest
+
+from finetune_api.spec.tuning import Training
+from finetune_trainer.data.schedule import FILLER, Schedule, Share
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_an_epoch_shows_each_row_once_and_any_layout_shares_out_the_same_rows(seed):
+    random = Random(seed)
+    schedule = Schedule(rows=random.randint(1, 80), global_batch_size=random.randint(1, 20), seed=seed)
+    devices, micro = random.randint(1, 9), random.randint(1, 5)
+    accumulation = -(-schedule.global_batch_size // (devices * micro))
+    epoch = [schedule.rows_of(schedule.steps_per_epoch + step + 1) for step in range(schedule.steps_per_epoch)]
+    assert sorted(row for rows in epoch for row in rows) == list(range(schedule.rows))
+    for rows in epoch:
+        shares = [list(Share(rank, devices, micro).micro_batches(rows, accumulation)) for rank in range(devices)]
+        assert {len(batches) for batches in shares} == {accumulation}
+        assert all(1 <= len(batch) <= micro for batches in shares for batch in batches)
+        assert sorted(row for batches in shares for batch in batches for row in batch if row != FILLER) == sorted(rows)
+
+
+def test_the_order_never_changes():
+    """A change here would show a resumed run some rows twice, and others never."""
+    assert [Schedule(10, 4, 42).rows_of(step) for step in (1, 3, 4)] == [[3, 1, 2, 9], [7, 4], [6, 3, 1, 7]]
+
+
+@pytest.mark.parametrize(("training", "steps"), [({"epochs": 1.1}, 110), ({"epochs": 1e-9}, 1), ({"maxSteps": 7}, 7)])
+def test_total_steps(training, steps):
+    assert Schedule(1000, 10, 0).total_steps(Training.model_validate(training)) == steps
