@@ -61,9 +61,10 @@ class Logs:
         self.keep(self._file_name(process), text)
         lines = [line for line in re.split(r"[\r\n]+", self._redactor.text(text)) if line]
         self._tails[process].extend(lines)
-        with suppress(BrokenPipeError):
-            sys.stdout.write("".join(f"[{process}] {line}\n" for line in lines))
-            sys.stdout.flush()
+        if process != "torchrun":  # it answers every rank's error with a long traceback of its own
+            with suppress(BrokenPipeError):
+                sys.stdout.write("".join(f"[{process}] {line}\n" for line in lines))
+                sys.stdout.flush()
         return True
 
     def _file_name(self, process: str) -> str:

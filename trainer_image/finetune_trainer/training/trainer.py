@@ -1,6 +1,7 @@
 """TRL's trainer, with our order of rows and with our hand on every step. All use of its private methods is here."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -78,6 +79,8 @@ class ScheduledTrainer(SFTTrainer):
         # TRL's loss always divides by the whole step's tokens, if Trainer counts them.
         self.model_accepts_loss_kwargs = True
         self.remove_callback(PrinterCallback)
+        if context.spec.lora:  # embeddings that train are in the adapter already, and PEFT would save them twice
+            self.model.save_pretrained = partial(self.model.save_pretrained, save_embedding_layers=False)
 
     def run(self, listener: StepListener, checkpoint: Path | None, steps_done: int) -> None:
         self._listener, self._last_step = listener, steps_done
