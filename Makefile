@@ -6,7 +6,7 @@ BIN := .venv/bin
 LOCKS := requirements-dev.lock trainer_image/cpu.lock
 CLUSTER := e2e/cluster/cluster.sh
 
-.PHONY: demo test lint unit e2e chaos gsm8k generate lock images push
+.PHONY: demo test lint unit e2e chaos gsm8k recipes bench-data generate lock images push
 
 demo: .venv/installed
 	@e2e/demo/demo.sh
@@ -20,6 +20,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports --no-cache
 
 unit: .venv/installed
+	@scripts/install-servers.sh >/dev/null
 	$(BIN)/pytest -q tests
 
 e2e: .venv/installed
@@ -31,6 +32,13 @@ chaos: .venv/installed
 gsm8k: .venv/installed
 	FINETUNE_TEST_MODEL=$$($(BIN)/python e2e/demo/download_model.py) && export FINETUNE_TEST_MODEL && \
 	  $(CLUSTER) with $(BIN)/pytest -q -s e2e/gsm8k.py
+
+recipes: .venv/installed
+	@scripts/install-servers.sh >/dev/null
+	$(CLUSTER) with $(BIN)/pytest -q -s e2e/recipes.py
+
+bench-data: .venv/installed
+	$(BIN)/python benchmarks/prepare_rows.py
 
 generate: .venv/installed
 	$(BIN)/python scripts/generate.py

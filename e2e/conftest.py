@@ -23,6 +23,7 @@ def operator():
 def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     build_model(folder / "model")
+    build_model(folder / "base", chat_template=None, tied=False)
     build_faulty_model(folder / "faulty")
     write_jsonl(folder / "train.jsonl", pairs(27))
     write_jsonl(folder / "eval.jsonl", pairs(7, seed=1))

@@ -19,3 +19,4 @@ grep -vE '^(nvidia-|cuda-|triton==)' trainer_image/cuda.lock >trainer_image/cpu.
 lock operator/requirements.lock pyproject.toml --constraint trainer_image/cuda.lock "$@"
 lock requirements-dev.lock pyproject.toml --group dev \
   --constraint trainer_image/cuda.lock --constraint operator/requirements.lock "$@"
+lock tests/support/servers.lock --group servers "$@"

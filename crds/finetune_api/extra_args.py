@@ -10,6 +10,7 @@ _OWNED_BY = {
     "model": "model_init_kwargs",
     "tokenizer": "chat_template_path eos_token pad_token",
     "dataset.maxLength": "max_length max_seq_length truncation_mode",
+    "dataset.packing": "packing packing_strategy",
     "dataset.columns": "dataset_text_field",
     "dataset.lossOn": "completion_only_loss assistant_only_loss",
     "training.epochs": "num_train_epochs",
@@ -43,7 +44,7 @@ _WITHOUT_EFFECT = """
     average_tokens_across_devices batch_eval_metrics dataloader_drop_last dataloader_in_order dataset_kwargs
     dataset_num_proc disable_tqdm do_eval do_predict do_train eval_accumulation_steps eval_do_concat_batches
     eval_packing eval_use_gather_object group_by_length hub_always_push hub_model_id hub_private_repo hub_revision
-    hub_strategy include_for_metrics label_names length_column_name packing packing_strategy prediction_loss_only
+    hub_strategy include_for_metrics label_names length_column_name prediction_loss_only
     project push_to_hub remove_unused_columns shuffle_dataset trackio_bucket_id trackio_space_id
     trackio_static_space_id train_sampling_strategy
 """

@@ -10,14 +10,13 @@ WHAT = ("model", "tokenizer", "dataset", "method", "lora", "training", "trigger"
 WHEN = ("suspend", "backoffLimit", "maxRunSeconds", "startDeadlineSeconds", "stallSeconds", "ttlSecondsAfterFinished")
 
 # Run folders are named by a hash that leaves these out. Add a new field's default; never change one.
+_SOURCE_DEFAULTS: Json = {"revision": "main", "split": "train", "format": "auto", "columns": {}, "weight": 1}
 FROZEN_DEFAULTS: Json = {
-    "model": {"revision": "main", "trustRemoteCode": False},
+    "model": {"revision": "main", "quantization": "none", "trustRemoteCode": False},
     "tokenizer": {"addTokens": [], "specialTokens": {}},
     "dataset": {
-        "revision": "main",
-        "split": "train",
-        "format": "auto",
-        "columns": {},
+        **_SOURCE_DEFAULTS,
+        "packing": "none",
         "template": "auto",
         "maxLength": 2048,
         "lossOn": "auto",
@@ -43,6 +42,8 @@ def what_is_trained(spec: JobSpec) -> Json:
     written = {key: value for key, value in spec.to_json().items() if key in WHAT and key not in ("output", "runName")}
     if spec.learning_rate == spec.default_learning_rate:
         written["training"].pop("learningRate", None)
+    if sources := [_without_defaults(each, _SOURCE_DEFAULTS) for each in written["dataset"].pop("sources", [])]:
+        written["dataset"] |= sources[0] if len(sources) == 1 else {"sources": sources}
     what = _without_defaults(written, FROZEN_DEFAULTS)
     if spec.lora:
         what.setdefault("lora", {})
@@ -58,6 +59,13 @@ def how_hash(spec: JobSpec) -> str:
     changed = spec.model_dump(mode="json", exclude_defaults=True)
     how = {key: value for key, value in changed.items() if key not in WHAT + WHEN}
     return digest([how, changed["output"].get("samples")])
+
+
+def publishing_hash(spec: JobSpec) -> str:
+    """Of the fields whose edit publishes a finished run again. Only the trackers among them restart training."""
+    fields = {"output": {"merge", "alias", "hub"}, "reporting": {"mlflow"}}
+    changed = spec.model_dump(mode="json", exclude_defaults=True, include=fields)
+    return digest({section: values for section, values in changed.items() if values})
 
 
 def run_name(namespace: str, name: str, spec: JobSpec) -> str:

@@ -13,6 +13,7 @@ STALL_FILE = "stall-seconds"  # apart from job.json, because it is edited while 
 CONFIG_DIR = "/etc/finetune"
 CLAIMS_DIR = "/mnt/finetune/claims"
 CONFIG_MAPS_DIR = "/mnt/finetune/configmaps"
+GCS_KEY_DIR = "/var/run/secrets/finetune/gcs"
 SCRATCH_DIR = "/scratch"
 STATE_DIR = "/var/run/finetune"
 
@@ -46,8 +47,16 @@ class JobFile(Document):
     spec: JobSpec
     plan: Plan | None = None
     peers: list[str] = []  # every pod's host name by rank, if there are several
+    results: dict[str, str] = {}  # what each job:// URI stands for
+    preview_rows: Count | None = None  # for `finetune data`
+    scratch_dir: str = SCRATCH_DIR
     claims_dir: str = CLAIMS_DIR
     config_maps_dir: str = CONFIG_MAPS_DIR
+
+    @property
+    def owns_scratch(self) -> bool:
+        """In a pod, no one else uses the Hub's default cache. On a user's machine, it is theirs."""
+        return self.scratch_dir == SCRATCH_DIR
 
     def to_json(self) -> Json:
         spec = {key: value for key, value in self.spec.as_written().items() if key not in _POD_FIELDS}

@@ -3,7 +3,7 @@
 from finetune_api import GROUP
 
 JOB = f"{GROUP}/job"
-ATTEMPT = f"{GROUP}/attempt"  # 0 for prepare
+ATTEMPT = f"{GROUP}/attempt"  # 0 for prepare and publish
 ROLE = f"{GROUP}/role"
 WORKLOAD = f"{GROUP}/workload"
 CONTAINER = "trainer"

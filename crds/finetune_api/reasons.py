@@ -8,6 +8,7 @@ class Reason(StrEnum):
     PREPARING = "Preparing"
     STARTING = "Starting"
     TRAINING = "Training"
+    PUBLISHING = "Publishing"
     STOPPING = "Stopping"
     SUSPENDED = "Suspended"
     SPEC_CHANGED = "SpecChanged"
@@ -15,6 +16,7 @@ class Reason(StrEnum):
     ADOPTED = "Adopted"
 
     # Obstacles: the job goes on by itself once they are gone
+    WAITING_FOR_JOB = "WaitingForJob"
     CLAIM_MISSING = "ClaimMissing"
     CLAIM_UNBOUND = "ClaimUnbound"
     CLAIM_NOT_SHARED = "ClaimNotShared"
@@ -43,6 +45,8 @@ class Reason(StrEnum):
     DEVICE_UNAVAILABLE = "DeviceUnavailable"
     COMMUNICATION_ERROR = "CommunicationError"
     HUB_UNAVAILABLE = "HubUnavailable"
+    STORE_UNAVAILABLE = "StoreUnavailable"
+    PUBLISH_FAILED = "PublishFailed"
     NO_PROGRESS = "NoProgress"
 
     # Failed at once
@@ -69,6 +73,8 @@ WORTH_RETRYING = frozenset(
         Reason.DEVICE_UNAVAILABLE,
         Reason.COMMUNICATION_ERROR,
         Reason.HUB_UNAVAILABLE,
+        Reason.STORE_UNAVAILABLE,
+        Reason.PUBLISH_FAILED,
         Reason.CHECKPOINT_LAYOUT_CHANGED,
     }
 )

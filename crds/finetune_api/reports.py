@@ -32,7 +32,7 @@ class Facts(Document):
     hidden_size: Annotated[int, Field(ge=0, le=2**20)]
     """The model's width."""
     download_bytes: Size
-    """What each pod downloads."""
+    """The size of the model's download."""
     rows: Count
     """Training rows kept."""
     eval_rows: Count = 0
@@ -44,7 +44,7 @@ class Facts(Document):
     tokens: Count
     """Tokens in the training rows."""
     longest_row: Annotated[int, Field(ge=1, lt=2**31)]
-    """Tokens in the longest row."""
+    """Tokens in the longest row, or packed sequence."""
     global_batch_size: Annotated[int, Field(ge=1, le=2**20)]
     """Rows per step, fixed for the run."""
     total_steps: Count
@@ -78,6 +78,15 @@ class Progress(Document):
     """The time left at the recent rate."""
     update_time: Timestamp | None = None
     """When this was measured."""
+
+
+class Transfer(Document):
+    action: Annotated[str, Field(max_length=64)]
+    """What is moved, and which way."""
+    bytes: Count
+    """The bytes moved so far."""
+    total_bytes: Count
+    """The bytes to move."""
 
 
 class Checkpoint(Document):
@@ -120,11 +129,15 @@ class Result(Document):
     """With checkpoints.useBest, the step that was delivered."""
     samples: Annotated[list[Sample], Field(max_length=MAX_SAMPLES)] = []
     """The answers to output.samples. In the status they are cut to fit; result.json has them whole."""
+    mlflow_run_id: Annotated[str, Field(max_length=64)] | None = None
+    """The MLflow run."""
+    registered_version: Annotated[str, Field(max_length=32)] | None = None
+    """The version of the model that was registered in MLflow."""
 
 
 class Failure(Document):
     attempt: Count | None = None
-    """The attempt that failed. Absent for prepare."""
+    """The attempt that failed. Absent for prepare and publish."""
     rank: Count | None = None
     """The first rank that failed."""
     reason: Word
@@ -152,6 +165,7 @@ class AgentState(Document):
 
     holder: Text  # a pod's address is soon another pod's
     report: Report | None = None
+    transfer: Transfer | None = None
     stalled: bool = False
 
 
@@ -165,3 +179,4 @@ class Outcome(Document):
     failure: Failure | None = None
     report: Report | None = None
     changed_inputs: Annotated[list[Word], Field(max_length=4)] = []
+    unreached_trackers: Annotated[list[Word], Field(max_length=4)] = []

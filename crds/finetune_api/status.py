@@ -5,9 +5,9 @@ from typing import Literal
 
 from finetune_api.base import Count, Document
 from finetune_api.plan import Plan
-from finetune_api.reports import CheckpointList, Facts, Failure, Progress, Result
+from finetune_api.reports import CheckpointList, Facts, Failure, Progress, Result, Transfer
 
-Role = Literal["prepare", "train"]
+Role = Literal["prepare", "train", "publish"]
 
 
 class Phase(StrEnum):
@@ -16,6 +16,7 @@ class Phase(StrEnum):
     STARTING = "Starting"
     RUNNING = "Running"
     RESTARTING = "Restarting"
+    PUBLISHING = "Publishing"
     SUSPENDED = "Suspended"
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
@@ -68,13 +69,15 @@ class Display(Document):
 
 class Workload(Document):
     role: Role
-    """Prepare, or an attempt."""
+    """Prepare, an attempt, or publish."""
     name: str
     """The name of its objects."""
     size: Count
     """Its number of pods."""
     image: str
     """Its pods' image."""
+    publishing: str | None = None
+    """The hash of what a publish pod was asked to do."""
     pod_uids: dict[str, str] = {}
     """The UID under which each pod was first seen."""
     created_at: int
@@ -107,6 +110,18 @@ class Ledger(Document):
     """Runs that this object has begun."""
     prepares: Count = 0
     """Times that prepare was started for this run."""
+    publishes: Count = 0
+    """Times that publish was started for this run."""
+    publish_failures: Count = 0
+    """Its failures, which have a backoffLimit of their own."""
+    trained: Literal["Completed", "Adopted"] | None = None
+    """How the run came by its result, once it has one."""
+    published: str | None = None
+    """The hash of what was last published."""
+    remarks: dict[str, str] = {}
+    """Sentences for the final message, by topic."""
+    results: dict[str, str] = {}
+    """What each job:// URI stands for in this run."""
     images: dict[str, str] = {}
     """The chart's images that this run has used, by accelerator. It keeps them when the chart is upgraded."""
     workload: Workload | None = None
@@ -134,7 +149,7 @@ class Ledger(Document):
     pod_ooms: Count = 0
     """Times that a training pod ran out of memory."""
     prepare_ooms: Count = 0
-    """Times that the prepare pod ran out of memory."""
+    """Times that the prepare or the publish pod ran out of memory."""
 
 
 class JobStatus(Document):
@@ -156,6 +171,8 @@ class JobStatus(Document):
     """How the run is spread over its hardware."""
     progress: Progress | None = None
     """How far training is."""
+    transfer: Transfer | None = None
+    """The download or upload that the first pod is busy with."""
     checkpoints: CheckpointList | None = None
     """The checkpoints that matter."""
     last_failure: Failure | None = None

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
 
 _OBJECT_NAME = r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
 _REPO = r"[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*"
@@ -13,13 +12,21 @@ HUB_DATA = f"hf://datasets/{_REPO}(/.*)?"
 CLAIM = f"pvc://{_OBJECT_NAME}(/.*)?"
 CONFIG_MAP = f"configmap://{_OBJECT_NAME}/[-A-Za-z0-9_.]+"
 PATH = "[.]{0,2}/.*"
+BUCKET = "(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?"
+YTSAURUS = "yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+"
+HTTPS = "https://[^/ ]+/.*"
+JOB = f"job://{_OBJECT_NAME}"
 
 
 @dataclass(frozen=True)
 class Uri:
-    scheme: Literal["hf", "pvc", "configmap", "path"]
-    container: str  # the repository, the claim or the ConfigMap
+    scheme: str  # as written, or "path"
+    container: str  # the repository, claim, ConfigMap, bucket, host or job
     path: str
+
+    @property
+    def is_mounted(self) -> bool:
+        return self.scheme in ("pvc", "configmap", "path")
 
 
 def parse_uri(text: str) -> Uri:
@@ -30,13 +37,11 @@ def parse_uri(text: str) -> Uri:
     if re.fullmatch(HUB_REPO, text):
         return Uri("hf", rest.rstrip("/"), "")
     container, _, inner = rest.partition("/")
-    if re.fullmatch(CLAIM, text):
-        return Uri("pvc", container, inner.strip("/"))
-    if re.fullmatch(CONFIG_MAP, text):
-        return Uri("configmap", container, inner)
+    if any(re.fullmatch(pattern, text) for pattern in (CLAIM, CONFIG_MAP, BUCKET, YTSAURUS, HTTPS, JOB)):
+        return Uri(text.partition("://")[0], container, inner.strip("/"))
     if re.fullmatch(PATH, text):
         return Uri("path", "", text)
-    raise ValueError(f"{text!r} is no hf://, pvc:// or configmap:// URI, and no path")
+    raise ValueError(f"{text!r} is no URI of a known kind, and no path")
 
 
 def join_uri(uri: str, *parts: str) -> str:

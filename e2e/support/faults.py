@@ -59,6 +59,12 @@ class Fault:
     needs_native_cluster: bool = False
 
 
+def evict_pod(scene):
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": scene.pod_name}}
+    path = f"/api/v1/namespaces/{scene.job.project.namespace}/pods/{scene.pod_name}/eviction"
+    kubectl("create", "--raw", path, "-f", "-", body=eviction)
+
+
 def evict(scene):
     """Also measures from the pod's exit to the next attempt's pods, and to its first step."""
     job, namespace = scene.job, scene.job.project.namespace
@@ -77,15 +83,7 @@ def evict(scene):
         deadline = threading.Timer(300, watch.kill)
         deadline.start()
         threading.Thread(target=note_the_exit, daemon=True).start()
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": scene.pod_name}}
-        kubectl(
-            "create",
-            "--raw",
-            f"/api/v1/namespaces/{namespace}/pods/{scene.pod_name}/eviction",
-            "-f",
-            "-",
-            body=eviction,
-        )
+        evict_pod(scene)
         created = set()
         while len(created) < pods:
             line = watch.stdout.readline()

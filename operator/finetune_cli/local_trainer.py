@@ -7,42 +7,94 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
 
 from finetune_api.base import Json
 from finetune_api.identity import run_name
 from finetune_api.job_file import Holder, JobFile
 from finetune_api.plan import Plan
+from finetune_api.reasons import JobError
 from finetune_api.reports import Outcome
 from finetune_api.spec import JobSpec
 from finetune_api.status import Role
-from finetune_cli.manifest_file import ManifestFile
+from finetune_cli.manifest_file import ManifestFile, read_manifest_file
 from finetune_cli.output import InputError
 from finetune_operator.job import Job
 from finetune_operator.manifests.workloads import config_files
 
+FileArgument = Annotated[str, typer.Argument(help="A manifest with one FineTuneJob. Paths in it are relative to it.")]
+ClaimOption = Annotated[list[str] | None, typer.Option(metavar="NAME=DIR", help="The folder for pvc://NAME.")]
+
+
+@contextmanager
+def local_trainer(file: str, claims: list[str] | None, *, writes: bool) -> Iterator["LocalTrainer"]:
+    folders = dict(map(_parse_claim, claims or []))
+    manifest = read_manifest_file(file)
+    job, *others = manifest.valid_jobs()
+    if others:
+        raise InputError(f"{file} holds {len(others) + 1} FineTuneJobs. Give this command a file with one.")
+    for name, field in job.spec.containers("job").items():
+        raise InputError(f"{field}: only a cluster knows job://{name}. Name that job's model/ folder instead.")
+    if importlib.util.find_spec("trl") is None:
+        raise InputError('This command needs the trainer extra. In a clone of the project: pip install ".[trainer]"')
+    with tempfile.TemporaryDirectory(prefix="finetune-") as folder:
+        try:
+            yield LocalTrainer(manifest, job, folders, Path(folder), writes=writes)
+        except JobError as error:
+            raise InputError(f"{error.reason}: {error.message}") from error
+
+
+def unless_failed(outcome: Outcome) -> Outcome:
+    if outcome.failure:
+        raise InputError(f"{outcome.failure.reason}: {outcome.failure.message}")
+    if outcome.kind == "Stopped":
+        step = outcome.report and outcome.report.latest_checkpoint
+        raise InputError(f"Stopped. Running it again {f'resumes from step {step}' if step else 'goes on'}.")
+    return outcome
+
+
+def _parse_claim(text: str) -> tuple[str, Path]:
+    name, _, folder = text.partition("=")
+    if not name or not folder:
+        raise typer.BadParameter(f"{text} is not NAME=DIR.", param_hint="--claim")
+    return name, Path(folder).expanduser()
+
 
 class LocalTrainer:
-    def __init__(self, manifest: ManifestFile, job: Job, claims: dict[str, Path], folder: Path) -> None:
-        if importlib.util.find_spec("trl") is None:
-            raise InputError(
-                'This command needs the trainer extra. In a clone of the project: pip install ".[trainer]"'
-            )
-        self._job = job
+    def __init__(
+        self, manifest: ManifestFile, job: Job, claims: dict[str, Path], folder: Path, *, writes: bool
+    ) -> None:
+        self.manifest = manifest
+        self.job = job
+        self.scratch = folder / "scratch"
+        self.scratch.mkdir()
         self._folder = folder
-        self._beside_manifest = Path(manifest.name).absolute().parent
         self._owner = uuid.uuid4().hex
-        self._mount_claims(claims)
+        self._mount_claims(claims, writes)
         self._mount_config_maps(manifest)
 
-    def start(self, role: Role, spec: JobSpec, plan: Plan | None = None, deepspeed: Json | None = None) -> Outcome:
+    def start(
+        self,
+        role: Role | Literal["preview"],
+        spec: JobSpec,
+        plan: Plan | None = None,
+        deepspeed: Json | None = None,
+        preview_rows: int | None = None,
+    ) -> Outcome:
         pod = Path(tempfile.mkdtemp(dir=self._folder))
         job_file = JobFile(
-            name=self._job.name,
-            run_name=run_name(self._job.namespace, self._job.name, spec),
+            name=self.job.name,
+            run_name=run_name(self.job.namespace, self.job.name, spec),
             holder=Holder(owner=self._owner, attempt=1),
             spec=spec,
             plan=plan,
+            preview_rows=preview_rows,
+            scratch_dir=str(self.scratch),
             claims_dir=str(self._folder / "claims"),
             config_maps_dir=str(self._folder / "configmaps"),
         )
@@ -52,7 +104,7 @@ class LocalTrainer:
         command += [f"--config={pod}", f"--state={pod}", f"--termination-log={pod / 'message'}"]
         command += [f"--whole-outcome={pod / 'whole.json'}"]
         environment = {each.name: each.value for each in spec.env if each.value is not None}
-        code, was_signalled = _run_passing_signals_on(command, self._beside_manifest, environment)
+        code, was_signalled = _run_passing_signals_on(command, Path(self.manifest.name).absolute().parent, environment)
         if not (pod / "whole.json").exists():
             if was_signalled:
                 return Outcome(kind="Stopped")
@@ -60,17 +112,20 @@ class LocalTrainer:
         outcome = Outcome.model_validate_json((pod / "whole.json").read_bytes())
         return Outcome(kind="Stopped") if was_signalled and outcome.kind == "Prepared" else outcome
 
-    def _mount_claims(self, claims: dict[str, Path]) -> None:
+    def _mount_claims(self, claims: dict[str, Path], writes: bool) -> None:
         (self._folder / "claims").mkdir()
-        for name, field in self._job.spec.containers("pvc").items():
-            if name not in claims:
+        for field, uri in self.job.spec.uris().items():
+            name, is_optional = uri.container, field == "cache.uri" or (field == "output.uri" and not writes)
+            if uri.scheme == "pvc" and name not in claims and not is_optional:
                 raise InputError(f"{field} names the claim {name}. Say which folder stands for it: --claim {name}=DIR")
-            if field == "output.uri" and not claims[name].exists():
-                claims[name].mkdir(parents=True)
-            (self._folder / "claims" / name).symlink_to(claims[name].absolute())
+        for name, folder in claims.items():
+            if writes and self.job.spec.containers("pvc").get(name) in ("cache.uri", "output.uri"):
+                folder.mkdir(parents=True, exist_ok=True)
+            if name in self.job.spec.containers("pvc"):
+                (self._folder / "claims" / name).symlink_to(folder.absolute())
 
     def _mount_config_maps(self, manifest: ManifestFile) -> None:
-        for name, field in self._job.spec.containers("configmap").items():
+        for name, field in self.job.spec.containers("configmap").items():
             if name not in manifest.config_maps:
                 raise InputError(f"{field} names the ConfigMap {name}. Put it in {manifest.name} too, or name a file.")
             folder = self._folder / "configmaps" / name
@@ -89,7 +144,7 @@ def _run_passing_signals_on(command: list[str], folder: Path, environment: dict[
 
     def pass_on(number: int, _: object) -> None:
         if not signals:
-            os.write(2, b"\nStopping after this step, with a checkpoint. Another Ctrl-C stops at once.\n")
+            os.write(2, b"\nStopping; if training has begun, with a checkpoint. Another Ctrl-C stops at once.\n")
         signals.append(number)
         agent.send_signal(number)
 

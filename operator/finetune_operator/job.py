@@ -37,7 +37,7 @@ class Job:
         """At most 52 characters, with no dot and no leading digit, or a StatefulSet or its Service would fail."""
         stem = re.sub(r"^(?=[0-9])", "ft-", self.name.replace(".", "-"))[:30].rstrip("-")
         unique = digest([self.name, self.uid, run_number])[:8]
-        return f"{stem}-{unique}-{'a' if role == 'train' else 'prepare'}{number}"
+        return f"{stem}-{unique}-{'a' if role == 'train' else role}{number}"
 
     def owner(self, run_number: int) -> str:
         return f"{self.uid}.{run_number}"

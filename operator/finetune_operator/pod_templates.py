@@ -7,6 +7,7 @@ from finetune_api import labels
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
+from finetune_api.status import Role
 
 _CONTAINER = {
     "name": str,
@@ -55,13 +56,13 @@ def template_claims(template: Json) -> list[str]:
     return [name for name in names if name]
 
 
-def claims_of(spec: JobSpec, *, training: bool) -> dict[str, str]:
-    """The claims that a pod mounts, each with a field that names it. Training reads its rows from the run folder."""
+def claims_of(spec: JobSpec, role: Role) -> dict[str, str]:
+    """The claims that a pod mounts, each with a field that names it. Only prepare reads the rows' sources."""
     claims = dict.fromkeys(template_claims(spec.pod_template), "podTemplate")
-    if not training:
+    if role != "train":
         claims |= dict.fromkeys(template_claims(spec.cpu_pod_template), "cpuPodTemplate")
     for field, uri in spec.uris().items():
-        if uri.scheme == "pvc" and (not training or field in ("model.uri", "output.uri")):
+        if uri.scheme == "pvc" and (role == "prepare" or field in ("model.uri", "cache.uri", "output.uri")):
             claims[uri.container] = field
     return claims
 

@@ -35,6 +35,7 @@ def test_every_default_of_what_is_in_the_frozen_table():
         {"method": "sft", "model": {"revision": "main"}, "tokenizer": {}},
         {"training": {"epochs": 1.0, "learningRate": 2e-5, "seed": 42}},
         {"output": {"uri": "pvc://models/out/"}},
+        {"dataset": {"uri": None, "sources": [{"uri": "hf://org/data", "weight": 1, "split": "train"}]}},
         {"compute": {"nodes": 1}, "checkpoints": {"keep": 2}},
         {"suspend": True, "backoffLimit": 0, "stallSeconds": 5, "maxRunSeconds": 5, "ttlSecondsAfterFinished": 0},
     ],

@@ -89,7 +89,7 @@ def test_a_wrong_call_exits_2(finetune):
 
 
 @pytest.mark.parametrize(
-    "text", [path.read_text() for path in sorted(ROOT.glob("examples/*.yaml"))] + SHOWN, ids=lambda _: ""
+    "text", [path.read_text() for path in sorted(ROOT.glob("examples/**/*.yaml"))] + SHOWN, ids=lambda _: ""
 )
 def test_every_manifest_in_the_examples_and_the_manual_is_valid(finetune, text):
     code, _, errors = finetune("validate", text)

@@ -60,6 +60,7 @@ class ModelCluster:
         self.lost_nodes = set()
         self.claims = {"models": Claim(bound=True, shared=True)}
         self.config_maps = {}
+        self.jobs = {}
         self.warnings = []
         self.events = []
         self.created = []
@@ -71,7 +72,7 @@ class ModelCluster:
     def observe(self):
         metadata = {"name": "job", "uid": "u", "generation": self.generation, "resourceVersion": str(self.version)}
         job = read_job({"metadata": metadata, "spec": self.spec, "status": self.status.to_json()})
-        around = Surroundings(dict(self.claims), self.config_maps, self.warnings, frozenset(self.lost_nodes))
+        around = Surroundings(dict(self.claims), self.config_maps, self.jobs, self.warnings, frozenset(self.lost_nodes))
         return Observation(job, list(self.children), [*self.pods.values(), *self.tombstones], around)
 
     def reconcile(self, seen=None, writes=None):

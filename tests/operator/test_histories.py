@@ -57,7 +57,7 @@ class History:
         if pods := [pod for pod in cluster.pods.values() if pod.running and pod.node not in cluster.lost_nodes]:
             pod = random.choice(pods)
             if random.random() < (0.1 if pod.devices else 0.85):
-                cluster.end(pod, SUCCEEDED if pod.devices else PREPARED)
+                cluster.end(pod, PREPARED if "prepare" in pod.name else SUCCEEDED)
             else:
                 self.crashed.add(pod.workload)
                 cluster.end(pod, random.choice([None, *map(failure, FAILURES)]), random.choice(["Error", "OOMKilled"]))
@@ -86,6 +86,7 @@ class History:
             {"trigger": random.choice("ab")},
             {"checkpoints": {"keep": random.randint(1, 3)}},
             {"compute": {"nodes": random.randint(1, 3)}},
+            {"output": {"alias": random.choice("ab")}},
             {"stallSeconds": random.randint(1, 999)},
             {"maxRunSeconds": random.choice([None, None, 500])},
             {"startDeadlineSeconds": random.choice([None, None, 100])},
@@ -126,7 +127,9 @@ class History:
         if verdict:
             assert edited or after.ledger.verdict == verdict
             return
-        counted = after.run.failures - before.run.failures
+        counted = (
+            after.run.failures - before.run.failures + after.ledger.publish_failures - before.ledger.publish_failures
+        )
         workload = before.ledger.workload
         ended_by_itself = workload and after.last_failure != before.last_failure
         retried = ended_by_itself and after.last_failure.reason in ("Crashed", "PeerLost", "Stalled")
@@ -149,7 +152,7 @@ class History:
                 if not pod.has_run:
                     cluster.start(pod)
                 elif pod.running:
-                    cluster.end(pod, SUCCEEDED if pod.devices else PREPARED)
+                    cluster.end(pod, PREPARED if "prepare" in pod.name else SUCCEEDED)
 
 
 @pytest.mark.parametrize("seed", range(200))

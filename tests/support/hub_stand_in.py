@@ -1,11 +1,13 @@
-"""A stand-in for the Hugging Face Hub's read API, written from huggingface_hub's client.
+"""A stand-in for the Hugging Face Hub, written from huggingface_hub's client.
 
     hub_stand_in.py ROOT ADDRESS PORT
 
 It serves ROOT/models/<org>/<name> and ROOT/datasets/<org>/<name>. A repository with a file `.gated` shows its
-metadata to anyone, as the Hub does, and its files only for the token in that file. It needs only Python itself.
+metadata to anyone, as the Hub does, and its files only for the token in that file. A push needs a
+token that begins with hf_write, and goes through LFS, not Xet. It needs only Python itself.
 """
 
+import base64
 import hashlib
 import json
 import re
@@ -20,11 +22,14 @@ _API = (
     rf"/api/(?P<kind>models|datasets)/{_REPO}(/(?P<verb>revision|tree|paths-info)/(?P<revision>[^/]+)/?(?P<path>.*))?"
 )
 _FILE = rf"/((?P<kind>datasets)/)?{_REPO}/(?P<verb>resolve)/(?P<revision>[^/]+)/(?P<path>.+)"
+_PUSH = rf"^/lfs/|{_REPO}(/preupload/main|/commit/main|\.git/info/lfs/objects/batch)$"
 
 
 class Handler(BaseHTTPRequestHandler):
     def answer(self):
         url = urlsplit(self.path)
+        if url.path in ("/api/whoami-v2", "/api/repos/create", "/api/validate-yaml") or re.search(_PUSH, url.path):
+            return self.answer_a_push(url.path)
         match = re.fullmatch(_API, url.path) or re.fullmatch(_FILE, url.path)
         if not match:
             return self.refuse(404, "")
@@ -46,7 +51,60 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_json([entry for entry in _entries(files) if entry["path"] in wanted])
         return self.send_json({"id": match["repo"], "sha": commit, "siblings": [{"rfilename": name} for name in files]})
 
-    do_GET = do_HEAD = do_POST = answer  # noqa: N815
+    do_GET = do_HEAD = do_POST = do_PUT = answer  # noqa: N815
+
+    def answer_a_push(self, path):
+        root, here = self.server.root, f"http://{self.headers['Host']}"
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        may_write = (self.headers["Authorization"] or "").startswith("Bearer hf_write")
+        if path == "/api/whoami-v2":
+            return self.send_json({"name": "org", "auth": {"accessToken": {"role": "write" if may_write else "read"}}})
+        if path.startswith("/lfs/"):  # a signed address, which takes no token
+            (root / "lfs").mkdir(exist_ok=True)
+            (root / "lfs" / hashlib.sha256(body).hexdigest()).write_bytes(body)
+            return self.send_json({})
+        if not may_write:
+            return self.refuse(403, "")
+        if path == "/api/validate-yaml":
+            return self.send_json({"errors": [], "warnings": []})
+        if path == "/api/repos/create":
+            wanted = json.loads(body)
+            folder = root / "models" / wanted["organization"] / wanted["name"]
+            existed = folder.exists()
+            if not existed:
+                folder.mkdir(parents=True)
+                (folder / ".visibility").write_text(wanted["visibility"])
+            return self.send_json({"url": f"{here}/{wanted['organization']}/{wanted['name']}"}, 409 if existed else 200)
+        if path.endswith("/preupload/main"):
+            modes = {
+                file["path"]: "lfs" if file["path"].endswith(".safetensors") else "regular"
+                for file in json.loads(body)["files"]
+            }
+            return self.send_json(
+                {"files": [{"path": name, "uploadMode": mode, "shouldIgnore": False} for name, mode in modes.items()]}
+            )
+        if path.endswith("/batch"):
+            objects = json.loads(body)["objects"]
+            return self.send_json(
+                {"objects": [each | {"actions": {"upload": {"href": f"{here}/lfs/{each['oid']}"}}} for each in objects]}
+            )
+        return self.commit(path.removeprefix("/api/models/").removesuffix("/commit/main"), body)
+
+    def commit(self, repository, body):
+        folder = self.server.root / "models" / repository
+        for line in map(json.loads, body.splitlines()):
+            value = line["value"]
+            if line["key"] == "file":
+                (folder / value["path"]).write_bytes(base64.b64decode(value["content"]))
+            elif line["key"] == "lfsFile":
+                shutil.copyfile(self.server.root / "lfs" / value["oid"], folder / value["path"])
+            elif line["key"] == "deletedFile":
+                (folder / value["path"]).unlink()
+        with (folder / ".commits").open("a") as log:
+            print(commit := _digest(body), file=log)
+        return self.send_json(
+            {"commitUrl": f"http://{self.headers['Host']}/{repository}/commit/{commit}", "commitOid": commit}
+        )
 
     def send_file(self, folder, file, commit):
         if (folder / ".gated").exists() and self.headers[
@@ -64,13 +122,13 @@ class Handler(BaseHTTPRequestHandler):
     def send_tree(self, files, path, recursive):
         prefix = f"{path}/" if path else ""
         below = [entry for entry in _entries(files) if entry["path"].startswith(prefix)]
-        if not below:
+        if path and not below:
             return self.refuse(404, "EntryNotFound")
         return self.send_json([entry for entry in below if recursive or "/" not in entry["path"].removeprefix(prefix)])
 
-    def send_json(self, value):
+    def send_json(self, value, status=200):
         body = json.dumps(value).encode()
-        self.begin(200, len(body), {"Content-Type": "application/json"})
+        self.begin(status, len(body), {"Content-Type": "application/json"})
         self.wfile.write(body)
 
     def refuse(self, status, code, headers=None):

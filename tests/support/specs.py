@@ -11,8 +11,16 @@ SMALLEST = {
 
 
 def manifest(name="job", base=SMALLEST, **changes):
-    spec = {key: value for key, value in merged(base, changes).items() if value is not None}
+    spec = _without_none(merged(base, changes))
     return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec}
+
+
+def _without_none(value):
+    return (
+        {key: _without_none(item) for key, item in value.items() if item is not None}
+        if isinstance(value, dict)
+        else value
+    )
 
 
 def env(**variables):

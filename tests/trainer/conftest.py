@@ -1,14 +1,17 @@
 import json
 import os
 import shutil
-import threading
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from finetune_api.job_file import Holder, JobFile
+from finetune_api.preview import PREVIEW_FILE, Preview
 from finetune_api.spec import JobSpec
 from finetune_trainer.reporting.exchange import Exchange
 from tests.support.hub_stand_in import hub_server
+from tests.support.servers import serving
 from tests.support.specs import manifest
 from tests.support.tiny_model import build_faulty_model, build_model, pairs, write_jsonl
 
@@ -41,9 +44,15 @@ def here(inputs, tmp_path, monkeypatch):
 
 @pytest.fixture
 def job_file(here):
-    def build(owner="uid", attempt=1, **changes):
+    def build(owner="uid", attempt=1, pod="pod", **changes):
         spec = JobSpec.model_validate(manifest(base=LOCAL, **changes)["spec"])
-        return JobFile(name="job", run_name="run", holder=Holder(owner=owner, attempt=attempt), spec=spec)
+        return JobFile(
+            name="job",
+            run_name="run",
+            holder=Holder(owner=owner, attempt=attempt),
+            spec=spec,
+            scratch_dir=str(here / "scratch" / pod),
+        )
 
     return build
 
@@ -61,12 +70,26 @@ def prepare(here, job_file):
 
 
 @pytest.fixture
+def preview(here, job_file):
+    """What `finetune data` would show, of every row."""
+    from finetune_trainer.prepare.preview import write_preview
+
+    def run(**changes):
+        job = job_file(**changes).model_copy(update={"preview_rows": 1000, "scratch_dir": tempfile.mkdtemp(dir=here)})
+        (here / "job.json").write_text(json.dumps(job.to_json()))
+        write_preview(Exchange(here, here, os.getpid()))
+        return Preview.model_validate_json(Path(job.scratch_dir, PREVIEW_FILE).read_bytes())
+
+    return run
+
+
+@pytest.fixture
 def hub(here, monkeypatch):
     """The folder that a Hub stand-in serves."""
     import datasets.config
     from huggingface_hub import constants, hf_api
 
-    with hub_server(here / "hub") as server:
+    with serving(hub_server(here / "hub")) as server:
         endpoint = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(constants, "ENDPOINT", endpoint)
         monkeypatch.setattr(
@@ -75,6 +98,4 @@ def hub(here, monkeypatch):
         monkeypatch.setattr(hf_api.api, "endpoint", endpoint)
         monkeypatch.setattr(datasets.config, "HF_ENDPOINT", endpoint)
         monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
         yield here / "hub"
-        server.shutdown()

@@ -6,8 +6,7 @@ import shutil
 import pytest
 
 from finetune_api.reasons import JobError
-from finetune_trainer.data import json_lines
-from tests.support.environment import public_data
+from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS
 from tests.support.tiny_model import pairs, write_jsonl
 
 CLEAN = "".join(
@@ -74,10 +73,10 @@ def test_a_file_as_people_save_it_gives_the_clean_files_tokens(prepare, here, sa
         (GOOD + "[1, 2]", "line 2 holds [1, 2], which is no JSON object"),
         (GOOD + '{"prompt": "\\ud83d", "completion": "b"}', "line 2 has \\ud83d, which is half of a character"),
         (GOOD.encode() + '{"prompt": "café"}'.encode("cp1252"), "line 2 is not UTF-8"),
-        ('{"question": "a", "answer": "b"}', 'has the columns "question", "answer"'),
+        ('{"question": "a", "answer": "b", "context": "c"}', 'has the columns "question", "answer"'),
         ('{"messages": [{"role": "robot", "content": "a"}]}', 'message 1 is {"role": "robot"'),
         ("\n", "has no rows"),
-        ("x" * (json_lines.MAX_ROW_CHARACTERS + 1), "line 1 is longer than 16,777,216 characters"),
+        ('{"text": "' + "x" * MAX_ROW_CHARACTERS + '"}', "line 1 is longer than 4,194,304 characters"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )
@@ -176,9 +175,3 @@ def test_a_hub_data_set_is_read_by_split_and_by_file(prepare, here, hub):
     assert "Its splits: train, test" in refusal(
         prepare, dataset={"uri": "hf://org/words", "split": "dev"}, output=other
     )
-
-
-def test_every_gsm8k_row_is_accounted_for(prepare):
-    columns = {"prompt": "question", "completion": "answer"}
-    facts = prepare(dataset={"uri": str(public_data("gsm8k-test-200.jsonl")), "columns": columns}).facts
-    assert facts.rows + facts.dropped == 200

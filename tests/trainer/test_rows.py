@@ -19,7 +19,8 @@ MARKED = (
 # Like Mistral's, it moves the system prompt to the last question, so a shorter chat is no prefix of a longer one.
 MOVES_THE_SYSTEM_PROMPT = (
     "{% for m in messages[1:] %}{% if m.role == 'user' %}["
-    "{% if loop.revindex <= 2 %}{{ messages[0].content }} {% endif %}{{ m.content }}]{% else %}{{ m.content }}<|end|>{% endif %}{% endfor %}"
+    "{% if loop.revindex <= 2 %}{{ messages[0].content }} {% endif %}"
+    "{{ m.content }}]{% else %}{{ m.content }}<|end|>{% endif %}{% endfor %}"
 )
 NEVER_ENDS = (
     "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}{{ 'assistant:' if add_generation_prompt }}"

@@ -3,9 +3,9 @@
 import pytest
 
 from finetune_api.reasons import JobError
-from finetune_api.reports import Layout, Result
+from finetune_api.reports import Layout
 from finetune_trainer.checkpoints.store import CheckpointStore
-from finetune_trainer.storage.metrics_file import append_metrics, read_metrics, rewind_metrics
+from finetune_trainer.storage.journal import Journal, read_metrics
 from finetune_trainer.storage.records import CommitMarker, MetricsLine, Tally
 from finetune_trainer.storage.run_folder import RunFolder
 
@@ -14,7 +14,6 @@ from finetune_trainer.storage.run_folder import RunFolder
 def holder(job_file):
     def take(**who):
         folder = RunFolder(job_file(**who))
-        folder.path.mkdir(parents=True, exist_ok=True)
         folder.take_hold()
         return folder
 
@@ -25,7 +24,7 @@ def save(folder, step):
     store = CheckpointStore(folder)
     store.staging(step).mkdir()
     (store.staging(step) / "weights").write_text(f"of step {step}")
-    files = store.seal_files(step, ["weights"])
+    files = store.secure(step, ["weights"])
     store.commit(CommitMarker(step=step, layout=Layout(stage=0, devices=1), tally=Tally(), files=files))
     return store
 
@@ -42,12 +41,12 @@ def test_a_writer_that_was_replaced_commits_nothing(holder, successor):
     for write in (
         lambda: save(zombie, 2),
         lambda: store.prune(newest=5, keep=0, best=None),
-        lambda: append_metrics(zombie, line(2)),
-        lambda: zombie.write_result(Result(steps=2, train_loss=1)),
+        lambda: Journal(zombie).append(line(2)),
+        lambda: zombie.put(store.staging(2), "model"),
     ):
         with pytest.raises(JobError, match="now trains in"):
             write()
-    assert (store.committed_steps(), read_metrics(zombie), zombie.result()) == ([1], [], None)
+    assert (store.committed_steps(), read_metrics(zombie), zombie.store.entries("model")) == ([1], [], [])
 
 
 def test_an_attempt_that_starts_late_cannot_take_the_folder_from_its_successor(holder):
@@ -63,32 +62,36 @@ def test_a_checkpoint_with_a_file_missing_or_cut_does_not_count(holder, damage, 
     folder = holder()
     save(folder, 10)
     store = save(folder, 20)
-    path = store.path(20) / damage
+    path = store.path(store.marker(20)) / damage
     path.unlink() if how == "missing" else path.write_bytes(path.read_bytes()[:5])
     assert store.committed_steps() == [10]
 
 
 def test_changed_bytes_of_the_same_size_are_found(holder):
     store = save(holder(), 10)
-    assert store.is_intact(store.marker(10), ["weights"])
-    (store.path(10) / "weights").write_text("of step 99")
-    assert not store.is_intact(store.marker(10), ["weights"])
+    assert store.check(store.marker(10), ["weights"])
+    (store.path(store.marker(10)) / "weights").write_text("of step 99")
+    assert not store.check(store.marker(10), ["weights"])
 
 
 def test_pruning_keeps_the_newest_whole_ones_and_the_best(holder):
     folder = holder()
     for step in (1, 2, 3, 4, 10):
         store = save(folder, step)
-    store.reject(4)
+    store.reject(store.marker(4))
     store.prune(newest=10, keep=2, best=1)
     assert store.steps() == [10, 3, 1]
 
 
-def test_rewinding_drops_later_lines_and_a_torn_one(holder):
+def test_rewinding_drops_later_lines_and_a_torn_one_and_counts_the_lost_steps(holder):
     folder = holder()
+    journal = Journal(folder)
+    journal.rewind(0)
     for step in (1, 2, 3):
-        append_metrics(folder, line(step))
-    folder.metrics.write_text(folder.metrics.read_text()[:-9])
-    rewind_metrics(folder, 1)
-    append_metrics(folder, line(2))
+        journal.note_step(step)
+        journal.append(line(step))
+    metrics = folder.local / "metrics.jsonl"
+    metrics.write_text(metrics.read_text()[:-9])
+    assert journal.rewind(1) == ([line(1)], 2)
+    journal.append(line(2))
     assert [each.step for each in read_metrics(folder)] == [1, 2]

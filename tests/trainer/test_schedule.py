@@ -4,6 +4,7 @@ import pytest
 
 from finetune_api.spec.tuning import Training
 from finetune_trainer.data.schedule import FILLER, Schedule, Share
+from finetune_trainer.storage.records import Part
 
 
 @pytest.mark.parametrize("seed", range(100))
@@ -29,3 +30,10 @@ def test_the_order_never_changes():
 @pytest.mark.parametrize(("training", "steps"), [({"epochs": 1.1}, 110), ({"epochs": 1e-9}, 1), ({"maxSteps": 7}, 7)])
 def test_total_steps(training, steps):
     assert Schedule(1000, 10, 0).total_steps(Training.model_validate(training)) == steps
+
+
+def test_a_weight_is_the_share_of_a_sources_rows_that_each_epoch_takes():
+    schedule = Schedule.of([Part(sequences=10, weight=0.5), Part(sequences=3, weight=2)], global_batch_size=11, seed=1)
+    first, second = (sorted(schedule.rows_of(step)) for step in (1, 2))
+    assert first[5:] == second[5:] == [10, 10, 11, 11, 12, 12]
+    assert sorted(first[:5] + second[:5]) == list(range(10))

@@ -1,39 +1,21 @@
 """Real training of a tiny model, through `finetune run`."""
 
+import itertools
 import json
 import signal
-import subprocess
-import sys
 
 import pytest
+import torch
+from transformers import AutoModelForCausalLM
 
 from finetune_operator.planning.deepspeed_input import merged
+from finetune_trainer.data.token_files import read_batches
+from tests.support.local_runs import finish, start
 from tests.support.run_folders import assert_same_run, checkpoint_steps, losses
-from tests.support.specs import env, manifest
+from tests.support.specs import env
 from tests.support.tiny_model import largest_difference, load_weights, write_jsonl
 
-BASE = {
-    "model": {"uri": "./model"},
-    "dataset": {"uri": "./train.jsonl", "eval": {"uri": "./eval.jsonl"}},
-    "training": {"globalBatchSize": 4, "maxSteps": 12, "learningRate": 0.01},
-    "output": {"uri": "./runs"},
-    "compute": {"accelerator": "cpu"},
-    "reporting": {"everySteps": 1},
-}
 FAULTY = {"uri": "./faulty", "trustRemoteCode": True}
-
-
-def start(here, name, **changes):
-    path = here / f"{name}.json"
-    path.write_text(json.dumps(manifest(base=BASE, runName=name, **changes)))
-    command = [sys.executable, "-m", "finetune_cli.app", "run", path, "-o", "json"]
-    return subprocess.Popen(command, cwd="/", stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
-def finish(process, code=0):
-    output, log = process.communicate(timeout=600)
-    assert process.returncode == code, log
-    return json.loads(output) if code == 0 else log
 
 
 def interrupt(process, at):
@@ -141,3 +123,54 @@ def test_a_device_that_is_not_there_is_named(here):
     log = finish(start(here, "gaudi", compute={"accelerator": "gaudi"}), code=1)
     assert log.splitlines()[-1].startswith("DeviceUnavailable: compute.accelerator is gaudi")
     assert "Traceback" not in log
+
+
+@pytest.mark.parametrize("bits", ["4bit", "8bit"])
+def test_qlora_learns_with_an_8_bit_optimizer(here, bits):
+    changes = {"model": {"quantization": bits}, "lora": {"r": 128}, "training": {"optimizer": "adamw_bnb_8bit"}}
+    quantized, exact = start(here, bits, **changes), AutoModelForCausalLM.from_pretrained(here / "model")
+    result = finish(quantized)
+    assert result["evalLoss"] < result["baseEvalLoss"] - 0.5
+    states = torch.load(here / f"runs/{bits}/checkpoints/step-12/optimizer.pt")["state"].values()
+    assert any(tensor.dtype == torch.uint8 for state in states for tensor in _tensors_in(state))
+    assert 0 < abs(result["baseEvalLoss"] - _eval_loss(exact, here / f"runs/{bits}")) < 0.3
+
+
+def test_rows_that_are_packed_whole_have_the_loss_that_they_have_alone(here):
+    changes = {"training": {"maxSteps": 1, "globalBatchSize": 27}, "dataset": {"packing": "whole"}}
+    result = finish(start(here, "packed", compute={"microBatchSize": 2}, **changes))
+    alone = AutoModelForCausalLM.from_pretrained(here / "model")
+    assert result["trainLoss"] == pytest.approx(_loss_of_rows_alone(alone, here / "runs/packed"), abs=1e-4)
+
+
+def test_finetune_data_marks_what_is_learned(here):
+    write_jsonl(here / "train.jsonl", [{"prompt": "say \x1b[2J [red]", "completion": "red"}])
+    output, _ = start(here, "shown", command=["data"]).communicate()
+    assert "say \\x1b[2J [red]<|end|>\n<|turn|>assistant\n[[red<|end|>\n]]" in output
+    assert not (here / "runs").exists()
+
+
+def _tensors_in(state):
+    for value in state.values():
+        yield from _tensors_in(value) if isinstance(value, dict) else [value] if torch.is_tensor(value) else []
+
+
+def _eval_loss(model, folder):
+    return _mean_loss(
+        model, [row for batch in read_batches(folder / "prepared/eval.arrow") for row in batch.to_pylist()]
+    )
+
+
+def _loss_of_rows_alone(model, folder):
+    rows = []
+    for sequence in (row for batch in read_batches(folder / "prepared/train.arrow") for row in batch.to_pylist()):
+        for start_at, end in itertools.pairwise(itertools.accumulate([0, *sequence["seq_lengths"]])):
+            rows.append({key: sequence[key][start_at:end] for key in ("input_ids", "labels")})
+    assert len(rows) == 27
+    return _mean_loss(model, rows)
+
+
+def _mean_loss(model, rows):
+    counts = [sum(label >= 0 for label in row["labels"][1:]) for row in rows]
+    each = [model(torch.tensor([row["input_ids"]]), labels=torch.tensor([row["labels"]])).loss.item() for row in rows]
+    return sum(loss * count for loss, count in zip(each, counts, strict=True)) / sum(counts)

@@ -57,19 +57,28 @@ spec:
               model:
                 properties:
                   uri:
-                    description: A repository on the Hub (hf://org/name), or a folder that transformers can load (pvc://claim/path,
-                      /path).
+                    description: A repository on the Hub (hf://org/name), a folder that transformers can load on any store,
+                      or another FineTuneJob's whole model (job://name), for which this job waits.
                     maxLength: 1024
                     type: string
                     x-kubernetes-validations:
-                    - messageExpression: '''%s is none of hf://org/name, pvc://claim/path, /path and ./path''.format([self])'
-                      rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|[.]{0,2}/.*)$')
+                    - messageExpression: '''%s is none of hf://org/name, job://name, https://, pvc://claim/path, s3://, gs://
+                        or az://bucket/path, yt://proxy//path, /path and ./path''.format([self])'
+                      rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|job://[a-z0-9]([-a-z0-9.]*[a-z0-9])?|https://[^/
+                        ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
                     - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                       rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
                   revision:
                     description: 'A branch, tag or commit on the Hub. It is resolved to a commit once per run. Default: main.'
                     maxLength: 256
                     minLength: 1
+                    type: string
+                  quantization:
+                    description: 'Hold the frozen weights in fewer bits, with bitsandbytes (QLoRA). Needs lora. Default: none.'
+                    enum:
+                    - none
+                    - 4bit
+                    - 8bit
                     type: string
                   trustRemoteCode:
                     description: 'Run the Python code that comes with the model, in the job''s pods. Default: false.'
@@ -92,8 +101,10 @@ spec:
                     maxLength: 1024
                     type: string
                     x-kubernetes-validations:
-                    - messageExpression: '''%s is none of hf://org/name, pvc://claim/path, /path and ./path''.format([self])'
-                      rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|[.]{0,2}/.*)$')
+                    - messageExpression: '''%s is none of hf://org/name, job://name, https://, pvc://claim/path, s3://, gs://
+                        or az://bucket/path, yt://proxy//path, /path and ./path''.format([self])'
+                      rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|job://[a-z0-9]([-a-z0-9.]*[a-z0-9])?|https://[^/
+                        ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
                     - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                       rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
                     description: Take the chat template, the special tokens that it uses and the end token from this model.
@@ -132,17 +143,6 @@ spec:
                 description: Changes to the model's tokenizer.
               dataset:
                 properties:
-                  uri:
-                    description: 'A data set on the Hub (hf://org/name), or a JSON Lines file: hf://datasets/org/name/file,
-                      pvc://claim/file, configmap://name/key or /file.'
-                    maxLength: 1024
-                    type: string
-                    x-kubernetes-validations:
-                    - messageExpression: '''%s is none of hf://org/name, hf://datasets/org/name/file, pvc://claim/file, configmap://name/key,
-                        /file and ./file''.format([self])'
-                      rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|hf://datasets/[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*(/.*)?|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|[.]{0,2}/.*)$')
-                    - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
-                      rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
                   subset:
                     maxLength: 256
                     minLength: 1
@@ -154,8 +154,8 @@ spec:
                     minLength: 1
                     type: string
                   split:
-                    description: 'The split, with the datasets library''s slices: train[:1000], train[10%:]. A file is one
-                      split, train. Default: train.'
+                    description: 'The split, with the datasets library''s slices: train[:1000], train[10%:]. A file or a glob
+                      is one split, train; a folder''s splits go by its files'' names. Default: train.'
                     maxLength: 256
                     type: string
                     x-kubernetes-validations:
@@ -168,6 +168,8 @@ spec:
                     - chat
                     - promptCompletion
                     - text
+                    - alpaca
+                    - preference
                     type: string
                   columns:
                     properties:
@@ -180,7 +182,7 @@ spec:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: 'The column with a conversation: a list of {role, content}.'
+                        description: 'The column with a conversation: a list of {role, content}, or ShareGPT''s {from, value}.'
                       tools:
                         maxLength: 256
                         minLength: 1
@@ -201,20 +203,180 @@ spec:
                         minLength: 1
                         type: string
                         description: The column with the answer to the prompt.
+                      instruction:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column with an Alpaca row's task.
+                      input:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column with what that task is about.
+                      output:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column with an Alpaca row's answer.
+                      chosen:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column with the better answer of a pair, which is the one that sft learns.
+                      rejected:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column with the worse answer of a pair.
                     type: object
                     description: 'Our names for the data''s columns, where they differ: {prompt: question}.'
+                  uri:
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: '''%s is none of hf://org/name, hf://datasets/org/name/path, configmap://name/key,
+                        https://, pvc://claim/path, s3://, gs:// or az://bucket/path, yt://proxy//path, /path and ./path''.format([self])'
+                      rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|hf://datasets/[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|https://[^/
+                        ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
+                    - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                      rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                    description: A data set on the Hub (hf://org/name), a YTsaurus table, or a file, folder or glob on any
+                      store, such as hf://datasets/org/name/path, pvc://claim/path, s3://bucket/path or configmap://name/key.
+                  sources:
+                    items:
+                      properties:
+                        subset:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: A Hub data set's configuration.
+                        revision:
+                          description: 'A branch, tag or commit of a Hub data set. Default: main.'
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        split:
+                          description: 'The split, with the datasets library''s slices: train[:1000], train[10%:]. A file
+                            or a glob is one split, train; a folder''s splits go by its files'' names. Default: train.'
+                          maxLength: 256
+                          type: string
+                          x-kubernetes-validations:
+                          - messageExpression: '''%s is no split; write it like train, train[:1000], train[10%%:] or train[:100]+test''.format([self])'
+                            rule: self.matches('^[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?( *[+]
+                              *[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?)*$')
+                        format:
+                          description: 'The kind of row. auto tells it from the first row''s columns. Default: auto.'
+                          enum:
+                          - auto
+                          - chat
+                          - promptCompletion
+                          - text
+                          - alpaca
+                          - preference
+                          type: string
+                        columns:
+                          properties:
+                            text:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with a plain text.
+                            messages:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: 'The column with a conversation: a list of {role, content}, or ShareGPT''s {from,
+                                value}.'
+                            tools:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with the tools that a conversation may call.
+                            system:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with a system prompt.
+                            prompt:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with a prompt.
+                            completion:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with the answer to the prompt.
+                            instruction:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with an Alpaca row's task.
+                            input:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with what that task is about.
+                            output:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with an Alpaca row's answer.
+                            chosen:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with the better answer of a pair, which is the one that sft learns.
+                            rejected:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with the worse answer of a pair.
+                          type: object
+                          description: 'Our names for the data''s columns, where they differ: {prompt: question}.'
+                        uri:
+                          description: A data set on the Hub (hf://org/name), a YTsaurus table, or a file, folder or glob
+                            on any store, such as hf://datasets/org/name/path, pvc://claim/path, s3://bucket/path or configmap://name/key.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - messageExpression: '''%s is none of hf://org/name, hf://datasets/org/name/path, configmap://name/key,
+                              https://, pvc://claim/path, s3://, gs:// or az://bucket/path, yt://proxy//path, /path and ./path''.format([self])'
+                            rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|hf://datasets/[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|https://[^/
+                              ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
+                          - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                            rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                        weight:
+                          description: 'The share of its rows that an epoch takes: 0.5 is half of them, other ones each epoch;
+                            2 is each twice. Default: 1.'
+                          exclusiveMinimum: true
+                          maximum: 100
+                          type: number
+                          minimum: 0
+                      required:
+                      - uri
+                      type: object
+                      x-kubernetes-validations:
+                      - message: subset and revision apply to an hf:// uri alone; remove them
+                        rule: '!has(self.uri) || self.uri.startsWith(''hf://'') || (!has(self.subset) && (!has(self.revision)
+                          || self.revision == ''main''))'
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                    description: Several sources, in place of uri. Their rows are shuffled together.
                   eval:
                     properties:
                       uri:
                         maxLength: 1024
                         type: string
                         x-kubernetes-validations:
-                        - messageExpression: '''%s is none of hf://org/name, hf://datasets/org/name/file, pvc://claim/file,
-                            configmap://name/key, /file and ./file''.format([self])'
-                          rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|hf://datasets/[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*(/.*)?|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|[.]{0,2}/.*)$')
+                        - messageExpression: '''%s is none of hf://org/name, hf://datasets/org/name/path, configmap://name/key,
+                            https://, pvc://claim/path, s3://, gs:// or az://bucket/path, yt://proxy//path, /path and ./path''.format([self])'
+                          rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|hf://datasets/[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|https://[^/
+                            ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
                         - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                           rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
-                        description: The evaluation rows' data set or file. Unless set, dataset.uri.
+                        description: The evaluation rows' data set or file. Unless set, that of each training source.
                       subset:
                         maxLength: 256
                         minLength: 1
@@ -239,6 +401,8 @@ spec:
                         - chat
                         - promptCompletion
                         - text
+                        - alpaca
+                        - preference
                         type: string
                         description: Unless set, dataset.format.
                       columns:
@@ -252,7 +416,8 @@ spec:
                             maxLength: 256
                             minLength: 1
                             type: string
-                            description: 'The column with a conversation: a list of {role, content}.'
+                            description: 'The column with a conversation: a list of {role, content}, or ShareGPT''s {from,
+                              value}.'
                           tools:
                             maxLength: 256
                             minLength: 1
@@ -273,6 +438,31 @@ spec:
                             minLength: 1
                             type: string
                             description: The column with the answer to the prompt.
+                          instruction:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with an Alpaca row's task.
+                          input:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with what that task is about.
+                          output:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with an Alpaca row's answer.
+                          chosen:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with the better answer of a pair, which is the one that sft learns.
+                          rejected:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with the worse answer of a pair.
                         type: object
                         description: Unless set, dataset.columns.
                       rows:
@@ -328,12 +518,25 @@ spec:
                     - completions
                     - all
                     type: string
-                required:
-                - uri
+                  packing:
+                    description: 'whole fills each sequence with whole rows, which do not attend to each other. wrapped joins
+                      rows and cuts at maxLength. The batch size then counts sequences. Evaluation rows are never packed.
+                      Default: none.'
+                    enum:
+                    - none
+                    - whole
+                    - wrapped
+                    type: string
                 type: object
                 x-kubernetes-validations:
                 - message: subset and revision apply to an hf:// uri alone; remove them
-                  rule: self.uri.startsWith('hf://') || (!has(self.subset) && (!has(self.revision) || self.revision == 'main'))
+                  rule: '!has(self.uri) || self.uri.startsWith(''hf://'') || (!has(self.subset) && (!has(self.revision) ||
+                    self.revision == ''main''))'
+                - message: set uri, or list several under sources
+                  rule: has(self.uri) || has(self.sources)
+                - message: with sources, uri, split and the like go in each source
+                  rule: '!has(self.sources) || !(has(self.uri) || has(self.subset) || has(self.revision) || has(self.split)
+                    || has(self.format) || has(self.columns))'
                 description: The rows to train on.
               method:
                 description: 'The kind of tuning. sft is supervised fine-tuning. Default: sft.'
@@ -389,8 +592,8 @@ spec:
                     maximum: 1048576
                     minimum: 1
                     type: integer
-                    description: Rows per optimizer step over all devices. Unless set, the first multiple of the device count
-                      from 32 up, then fixed for the run.
+                    description: Rows per optimizer step over all devices; with packing, sequences. Unless set, the first
+                      multiple of the device count from 32 up, then fixed for the run.
                   learningRate:
                     exclusiveMinimum: true
                     type: number
@@ -474,15 +677,38 @@ spec:
               output:
                 properties:
                   uri:
-                    description: 'The folder in which each run gets a folder of its own: pvc://claim/path, or a path on a
-                      volume of the pod.'
+                    description: 'The folder in which each run gets a folder of its own: on a claim, in a bucket, on YTsaurus,
+                      or at a path on a volume of the pod.'
                     maxLength: 1024
                     type: string
                     x-kubernetes-validations:
-                    - messageExpression: '''%s is none of pvc://claim/path, /path and ./path''.format([self])'
-                      rule: self.matches('^(pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|[.]{0,2}/.*)$')
+                    - messageExpression: '''%s is none of pvc://claim/path, s3://, gs:// or az://bucket/path, yt://proxy//path,
+                        /path and ./path''.format([self])'
+                      rule: self.matches('^(pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
                     - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                       rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                  merge:
+                    description: 'With lora, also write the base model with the adapter merged in. Default: false.'
+                    type: boolean
+                  alias:
+                    maxLength: 128
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                    type: string
+                    description: '<uri>/<alias> leads to the newest whole run: a link on a claim, a pointer file in a bucket.'
+                  hub:
+                    properties:
+                      repo:
+                        description: org/name. It is created if need be.
+                        maxLength: 193
+                        pattern: ^[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*$
+                        type: string
+                      private:
+                        description: 'Whether a repository that is created is private. Default: true.'
+                        type: boolean
+                    required:
+                    - repo
+                    type: object
+                    description: Push the result to the Hugging Face Hub, with the token of secrets.huggingFace.
                   samples:
                     description: Prompts that the model answers before and after training.
                     items:
@@ -665,8 +891,66 @@ spec:
                     description: Steps between two evaluations. With dataset.eval there is always one at the start and one
                       at the end.
                     maximum: 2147483648
+                  mlflow:
+                    properties:
+                      uri:
+                        description: 'The tracking server: an http(s) address, or databricks. Credentials go in secrets.mlflow.'
+                        maxLength: 1024
+                        pattern: ^(https?://[^@ ]+|databricks(://[^ ]+)?)$
+                        type: string
+                      experiment:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The experiment, which is created if need be. Unless set, the job's name.
+                      registerAs:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: Register the whole model under this name; on Databricks, catalog.schema.name means Unity
+                          Catalog.
+                    required:
+                    - uri
+                    type: object
+                    description: Keep one MLflow run, with the parameters and live metrics, across all attempts.
+                  tensorboard:
+                    properties: {}
+                    type: object
+                    description: '`tensorboard: {}` writes event files to the run folder''s tensorboard/.'
+                  wandb:
+                    properties:
+                      project:
+                        description: The project.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      entity:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The team or user. Unless set, the key's own.
+                    required:
+                    - project
+                    type: object
+                    description: Keep one Weights & Biases run across all attempts, with the key of secrets.wandb.
                 type: object
                 description: When losses are measured and written down.
+              cache:
+                properties:
+                  uri:
+                    description: A folder on a claim, or on a volume of the pod. Any number of jobs may fill it at once.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: '''%s is none of pvc://claim/path, /path and ./path''.format([self])'
+                      rule: self.matches('^(pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|[.]{0,2}/.*)$')
+                    - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                      rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                required:
+                - uri
+                type: object
+                description: Where downloads are kept, and shared between jobs. Unless set, each pod downloads to its scratch
+                  disk.
               secrets:
                 properties:
                   huggingFace:
@@ -684,7 +968,89 @@ spec:
                     required:
                     - name
                     type: object
-                    description: A Hugging Face token, for gated and private models and data sets.
+                    description: A Hugging Face token, for gated and private models and data sets, and for output.hub.
+                  s3:
+                    properties:
+                      name:
+                        description: A Secret in the job's namespace. Each of its keys becomes an environment variable.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL and the like. Unless set, the
+                      pod's own identity.
+                  gcs:
+                    properties:
+                      name:
+                        description: A Secret in the job's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      key:
+                        description: 'The key that holds the file. Default: key.json.'
+                        maxLength: 253
+                        pattern: ^[-A-Za-z0-9_.]+$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: A service account's key file. Unless set, the pod's own identity.
+                  azure:
+                    properties:
+                      name:
+                        description: A Secret in the job's namespace. Each of its keys becomes an environment variable.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT_NAME with a key or a SAS token.
+                  mlflow:
+                    properties:
+                      name:
+                        description: A Secret in the job's namespace. Each of its keys becomes an environment variable.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: MLFLOW_TRACKING_TOKEN, or DATABRICKS_HOST and DATABRICKS_TOKEN, and the like.
+                  wandb:
+                    properties:
+                      name:
+                        description: A Secret in the job's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      key:
+                        description: 'The key that holds the token. Default: token.'
+                        maxLength: 253
+                        pattern: ^[-A-Za-z0-9_.]+$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: A Weights & Biases API key.
+                  ytsaurus:
+                    properties:
+                      name:
+                        description: A Secret in the job's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      key:
+                        description: 'The key that holds the token. Default: token.'
+                        maxLength: 253
+                        pattern: ^[-A-Za-z0-9_.]+$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: A YTsaurus token.
                 type: object
                 description: References to credentials. Their values go to the job's pods alone.
               image:
@@ -725,11 +1091,11 @@ spec:
                 type: array
               podTemplate:
                 description: A partial pod template, as a strategic merge patch. Name the container `trainer`. The prepare
-                  pod takes it too, less its placement and resources.
+                  and publish pods take it too, less its placement and resources.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               cpuPodTemplate:
-                description: The same, for the prepare pod alone.
+                description: The same, for the prepare and publish pods alone.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               suspend:
@@ -776,6 +1142,13 @@ spec:
               rule: has(self.dataset.eval) || !has(self.reporting) || !has(self.reporting.evalEverySteps)
             - message: checkpoints.useBest needs an eval loss; set dataset.eval
               rule: has(self.dataset.eval) || !has(self.checkpoints) || !has(self.checkpoints.useBest) || !self.checkpoints.useBest
+            - message: 'model.quantization freezes the weights, so it needs an adapter; add `lora: {}`'
+              rule: has(self.lora) || !has(self.model.quantization) || self.model.quantization == 'none'
+            - message: ZeRO-3 cannot split quantized weights; remove model.quantization, or use deepspeed.stage 2 or lower
+              rule: '!has(self.model.quantization) || self.model.quantization == ''none'' || !has(self.deepspeed) || ((!has(self.deepspeed.stage)
+                || self.deepspeed.stage < 3) && (!has(self.deepspeed.offload) || self.deepspeed.offload != ''all''))'
+            - message: output.alias and runName would be the same path; change one
+              rule: '!has(self.runName) || !has(self.output.alias) || self.runName != self.output.alias'
             - messageExpression: '''training.precision fp16 does not run on compute.accelerator %s; use bf16 or fp32''.format([self.compute.accelerator])'
               rule: '!has(self.training) || !has(self.training.precision) || self.training.precision != ''fp16'' || !has(self.compute)
                 || !has(self.compute.accelerator) || self.compute.accelerator == ''nvidia'''
@@ -793,6 +1166,7 @@ spec:
                 - Starting
                 - Running
                 - Restarting
+                - Publishing
                 - Suspended
                 - Succeeded
                 - Failed
@@ -905,7 +1279,7 @@ spec:
                     minimum: 0
                     type: integer
                   downloadBytes:
-                    description: What each pod downloads.
+                    description: The size of the model's download.
                     maximum: 17592186044416
                     minimum: 0
                     type: integer
@@ -930,7 +1304,7 @@ spec:
                     minimum: 0
                     type: integer
                   longestRow:
-                    description: Tokens in the longest row.
+                    description: Tokens in the longest row, or packed sequence.
                     exclusiveMaximum: true
                     minimum: 1
                     type: integer
@@ -1077,6 +1451,26 @@ spec:
                 - percent
                 type: object
                 description: How far training is.
+              transfer:
+                properties:
+                  action:
+                    description: What is moved, and which way.
+                    maxLength: 64
+                    type: string
+                  bytes:
+                    description: The bytes moved so far.
+                    minimum: 0
+                    type: integer
+                  totalBytes:
+                    description: The bytes to move.
+                    minimum: 0
+                    type: integer
+                required:
+                - action
+                - bytes
+                - totalBytes
+                type: object
+                description: The download or upload that the first pod is busy with.
               checkpoints:
                 properties:
                   latest:
@@ -1122,7 +1516,7 @@ spec:
                   attempt:
                     minimum: 0
                     type: integer
-                    description: The attempt that failed. Absent for prepare.
+                    description: The attempt that failed. Absent for prepare and publish.
                   rank:
                     minimum: 0
                     type: integer
@@ -1186,6 +1580,14 @@ spec:
                       type: object
                     maxItems: 16
                     type: array
+                  mlflowRunId:
+                    maxLength: 64
+                    type: string
+                    description: The MLflow run.
+                  registeredVersion:
+                    maxLength: 32
+                    type: string
+                    description: The version of the model that was registered in MLflow.
                 required:
                 - steps
                 - trainLoss
@@ -1228,6 +1630,33 @@ spec:
                     description: Times that prepare was started for this run.
                     minimum: 0
                     type: integer
+                  publishes:
+                    description: Times that publish was started for this run.
+                    minimum: 0
+                    type: integer
+                  publishFailures:
+                    description: Its failures, which have a backoffLimit of their own.
+                    minimum: 0
+                    type: integer
+                  trained:
+                    enum:
+                    - Completed
+                    - Adopted
+                    type: string
+                    description: How the run came by its result, once it has one.
+                  published:
+                    type: string
+                    description: The hash of what was last published.
+                  remarks:
+                    description: Sentences for the final message, by topic.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  results:
+                    description: What each job:// URI stands for in this run.
+                    type: object
+                    additionalProperties:
+                      type: string
                   images:
                     description: The chart's images that this run has used, by accelerator. It keeps them when the chart is
                       upgraded.
@@ -1237,10 +1666,11 @@ spec:
                   workload:
                     properties:
                       role:
-                        description: Prepare, or an attempt.
+                        description: Prepare, an attempt, or publish.
                         enum:
                         - prepare
                         - train
+                        - publish
                         type: string
                       name:
                         description: The name of its objects.
@@ -1252,6 +1682,9 @@ spec:
                       image:
                         description: Its pods' image.
                         type: string
+                      publishing:
+                        type: string
+                        description: The hash of what a publish pod was asked to do.
                       podUids:
                         description: The UID under which each pod was first seen.
                         type: object
@@ -1289,6 +1722,7 @@ spec:
                         - Starting
                         - Running
                         - Restarting
+                        - Publishing
                         - Suspended
                         - Succeeded
                         - Failed
@@ -1315,6 +1749,7 @@ spec:
                         - Starting
                         - Running
                         - Restarting
+                        - Publishing
                         - Suspended
                         - Succeeded
                         - Failed
@@ -1366,7 +1801,7 @@ spec:
                     minimum: 0
                     type: integer
                   prepareOoms:
-                    description: Times that the prepare pod ran out of memory.
+                    description: Times that the prepare or the publish pod ran out of memory.
                     minimum: 0
                     type: integer
                 required:

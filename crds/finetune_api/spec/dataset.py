@@ -21,7 +21,7 @@ Split = Annotated[
         ),
     ),
 ]
-RowFormat = Literal["auto", "chat", "promptCompletion", "text"]
+RowFormat = Literal["auto", "chat", "promptCompletion", "text", "alpaca", "preference"]
 _SOURCE_FIELDS = ("uri", "subset", "revision", "split", "format", "columns")
 _HAS_A_SOURCE = " || ".join(f"has(self.{field})" for field in _SOURCE_FIELDS)
 
@@ -30,7 +30,7 @@ class Columns(SpecPart):
     text: Name | None = None
     """The column with a plain text."""
     messages: Name | None = None
-    """The column with a conversation: a list of {role, content}."""
+    """The column with a conversation: a list of {role, content}, or ShareGPT's {from, value}."""
     tools: Name | None = None
     """The column with the tools that a conversation may call."""
     system: Name | None = None
@@ -39,22 +39,47 @@ class Columns(SpecPart):
     """The column with a prompt."""
     completion: Name | None = None
     """The column with the answer to the prompt."""
+    instruction: Name | None = None
+    """The column with an Alpaca row's task."""
+    input: Name | None = None
+    """The column with what that task is about."""
+    output: Name | None = None
+    """The column with an Alpaca row's answer."""
+    chosen: Name | None = None
+    """The column with the better answer of a pair, which is the one that sft learns."""
+    rejected: Name | None = None
+    """The column with the worse answer of a pair."""
 
 
-class Source(SpecPart):
-    uri: DataUri
-    """A data set on the Hub (hf://org/name), or a JSON Lines file: hf://datasets/org/name/file, pvc://claim/file,
-    configmap://name/key or /file."""
+_URI = """A data set on the Hub (hf://org/name), a YTsaurus table, or a file, folder or glob on any store, such as
+    hf://datasets/org/name/path, pvc://claim/path, s3://bucket/path or configmap://name/key."""
+_HUB_ONLY = rule(
+    "!has(self.uri) || self.uri.startsWith('hf://')"
+    " || (!has(self.subset) && (!has(self.revision) || self.revision == 'main'))",
+    "subset and revision apply to an hf:// uri alone; remove them",
+)
+
+
+class _Reading(SpecPart):
     subset: Name | None = None
     """A Hub data set's configuration."""
     revision: Name = "main"
     """A branch, tag or commit of a Hub data set."""
     split: Split = "train"
-    """The split, with the datasets library's slices: train[:1000], train[10%:]. A file is one split, train."""
+    """The split, with the datasets library's slices: train[:1000], train[10%:]. A file or a glob is one split,
+    train; a folder's splits go by its files' names."""
     format: RowFormat = "auto"
     """The kind of row. auto tells it from the first row's columns."""
     columns: Columns = Columns()
     """Our names for the data's columns, where they differ: {prompt: question}."""
+
+
+class Source(_Reading):
+    model_config = ConfigDict(json_schema_extra=rules(_HUB_ONLY))
+
+    uri: DataUri = Field(description=_URI)
+    weight: Annotated[float, Field(gt=0, le=100)] = 1
+    """The share of its rows that an epoch takes: 0.5 is half of them, other ones each epoch; 2 is each twice."""
 
 
 class Eval(SpecPart):
@@ -74,7 +99,7 @@ class Eval(SpecPart):
     )
 
     uri: DataUri | None = None
-    """The evaluation rows' data set or file. Unless set, dataset.uri."""
+    """The evaluation rows' data set or file. Unless set, that of each training source."""
     subset: Name | None = None
     """Unless set, dataset.subset."""
     revision: Name | None = None
@@ -91,17 +116,20 @@ class Eval(SpecPart):
     """Hold out this share of the training rows, chosen by training.seed."""
 
 
-class Dataset(Source):
+class Dataset(_Reading):
     model_config = ConfigDict(
         json_schema_extra=rules(
+            _HUB_ONLY,
+            rule("has(self.uri) || has(self.sources)", "set uri, or list several under sources"),
             rule(
-                "self.uri.startsWith('hf://')"
-                " || (!has(self.subset) && (!has(self.revision) || self.revision == 'main'))",
-                "subset and revision apply to an hf:// uri alone; remove them",
-            )
+                f"!has(self.sources) || !({_HAS_A_SOURCE})", "with sources, uri, split and the like go in each source"
+            ),
         )
     )
 
+    uri: DataUri | None = Field(None, description=_URI)
+    sources: Annotated[list[Source], Field(min_length=1, max_length=32)] | None = None
+    """Several sources, in place of uri. Their rows are shuffled together."""
     eval: Eval | None = None
     """Rows to measure the loss on, and never to train on: another source, or a part of this one."""
     template: Literal["auto", "chat", "plain"] = "auto"
@@ -114,11 +142,24 @@ class Dataset(Source):
     loss_on: Literal["auto", "completions", "all"] = "auto"
     """Which tokens are learned. completions: the completion, or every assistant turn. auto: those where rows have
     them, else all."""
+    packing: Literal["none", "whole", "wrapped"] = "none"
+    """whole fills each sequence with whole rows, which do not attend to each other. wrapped joins rows and cuts at
+    maxLength. The batch size then counts sequences. Evaluation rows are never packed."""
 
     @property
-    def eval_source(self) -> Source | None:
-        """Where the evaluation rows come from, unless they are held out."""
+    def training_sources(self) -> dict[str, Source]:
+        """By the field that has each."""
+        if self.sources:
+            return {f"dataset.sources[{index}]": source for index, source in enumerate(self.sources)}
+        short_form = {key: value for key, value in self.as_written().items() if key in _SOURCE_FIELDS}
+        return {"dataset": Source.model_validate(short_form)}
+
+    @property
+    def eval_sources(self) -> list[Source]:
+        """Empty if there is no evaluation, or its rows are held out."""
         if self.eval is None or self.eval.rows or self.eval.fraction:
-            return None
-        inherited = {key: value for key, value in self.as_written().items() if key in _SOURCE_FIELDS}
-        return Source.model_validate(inherited | self.eval.as_written())
+            return []
+        inherited = [source.as_written() for source in self.training_sources.values()]
+        if self.eval.uri and len(inherited) > 1:
+            inherited = [{}]
+        return [Source.model_validate(fields | self.eval.as_written()) for fields in inherited]

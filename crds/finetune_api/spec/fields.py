@@ -38,14 +38,21 @@ def _uri_field(forms: str, *patterns: str) -> Any:
     )
 
 
+_WRITABLE = (uris.CLAIM, uris.BUCKET, uris.YTSAURUS, uris.PATH)
+_WRITABLE_FORMS = "pvc://claim/path, s3://, gs:// or az://bucket/path, yt://proxy//path, /path and ./path"
 ModelUri = Annotated[
-    str, _uri_field("hf://org/name, pvc://claim/path, /path and ./path", uris.HUB_REPO, uris.CLAIM, uris.PATH)
+    str,
+    _uri_field(
+        f"hf://org/name, job://name, https://, {_WRITABLE_FORMS}", uris.HUB_REPO, uris.JOB, uris.HTTPS, *_WRITABLE
+    ),
 ]
 DataUri = Annotated[
     str,
     _uri_field(
-        "hf://org/name, hf://datasets/org/name/file, pvc://claim/file, configmap://name/key, /file and ./file",
-        *(uris.HUB_REPO, uris.HUB_DATA, uris.CLAIM, uris.CONFIG_MAP, uris.PATH),
+        f"hf://org/name, hf://datasets/org/name/path, configmap://name/key, https://, {_WRITABLE_FORMS}",
+        *(uris.HUB_REPO, uris.HUB_DATA, uris.CONFIG_MAP, uris.HTTPS, *_WRITABLE),
     ),
 ]
-OutputUri = Annotated[str, _uri_field("pvc://claim/path, /path and ./path", uris.CLAIM, uris.PATH)]
+OutputUri = Annotated[str, _uri_field(_WRITABLE_FORMS, *_WRITABLE)]
+CacheUri = Annotated[str, _uri_field("pvc://claim/path, /path and ./path", uris.CLAIM, uris.PATH)]
+FileName = Annotated[str, Field(max_length=128, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$")]

@@ -7,9 +7,9 @@ from pydantic import ConfigDict, Field
 from finetune_api.base import SpecPart, at_most_one_of, rule, rules
 from finetune_api.spec.compute import Compute, DeepSpeed
 from finetune_api.spec.dataset import Dataset
-from finetune_api.spec.fields import FreeForm, NonNegative, ObjectKey, ObjectName, Positive
+from finetune_api.spec.fields import FileName, FreeForm, NonNegative, ObjectKey, ObjectName, Positive
 from finetune_api.spec.model import Model, Tokenizer
-from finetune_api.spec.output import Checkpoints, Output, Reporting
+from finetune_api.spec.output import Cache, Checkpoints, Output, Reporting
 from finetune_api.spec.tuning import Lora, Training
 from finetune_api.uris import Uri, parse_uri
 
@@ -21,9 +21,33 @@ class TokenSecret(SpecPart):
     """The key that holds the token."""
 
 
+class KeyFileSecret(SpecPart):
+    name: ObjectName
+    """A Secret in the job's namespace."""
+    key: ObjectKey = "key.json"
+    """The key that holds the file."""
+
+
+class VariablesSecret(SpecPart):
+    name: ObjectName
+    """A Secret in the job's namespace. Each of its keys becomes an environment variable."""
+
+
 class Secrets(SpecPart):
     hugging_face: TokenSecret | None = None
-    """A Hugging Face token, for gated and private models and data sets."""
+    """A Hugging Face token, for gated and private models and data sets, and for output.hub."""
+    s3: VariablesSecret | None = None
+    """AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL and the like. Unless set, the pod's own identity."""
+    gcs: KeyFileSecret | None = None
+    """A service account's key file. Unless set, the pod's own identity."""
+    azure: VariablesSecret | None = None
+    """AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT_NAME with a key or a SAS token."""
+    mlflow: VariablesSecret | None = None
+    """MLFLOW_TRACKING_TOKEN, or DATABRICKS_HOST and DATABRICKS_TOKEN, and the like."""
+    wandb: TokenSecret | None = None
+    """A Weights & Biases API key."""
+    ytsaurus: TokenSecret | None = None
+    """A YTsaurus token."""
 
 
 class EnvVar(SpecPart):
@@ -50,6 +74,20 @@ class JobSpec(SpecPart):
                 "checkpoints.useBest needs an eval loss; set dataset.eval",
             ),
             rule(
+                "has(self.lora) || !has(self.model.quantization) || self.model.quantization == 'none'",
+                "model.quantization freezes the weights, so it needs an adapter; add `lora: {}`",
+            ),
+            rule(
+                "!has(self.model.quantization) || self.model.quantization == 'none' || !has(self.deepspeed)"
+                " || ((!has(self.deepspeed.stage) || self.deepspeed.stage < 3)"
+                " && (!has(self.deepspeed.offload) || self.deepspeed.offload != 'all'))",
+                "ZeRO-3 cannot split quantized weights; remove model.quantization, or use deepspeed.stage 2 or lower",
+            ),
+            rule(
+                "!has(self.runName) || !has(self.output.alias) || self.runName != self.output.alias",
+                "output.alias and runName would be the same path; change one",
+            ),
+            rule(
                 "!has(self.training) || !has(self.training.precision) || self.training.precision != 'fp16'"
                 " || !has(self.compute) || !has(self.compute.accelerator) || self.compute.accelerator == 'nvidia'",
                 "training.precision fp16 does not run on compute.accelerator %s; use bf16 or fp32",
@@ -72,7 +110,7 @@ class JobSpec(SpecPart):
     """The length of the run and the optimizer's settings."""
     trigger: Annotated[str, Field(max_length=1024)] | None = None
     """Any text. Change it to train again, say on new data."""
-    run_name: Annotated[str, Field(max_length=128, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$")] | None = None
+    run_name: FileName | None = None
     """The run's folder under output.uri. Unless set, the job's name with a hash of what is trained."""
     output: Output
     """Where the run folder goes."""
@@ -85,6 +123,8 @@ class JobSpec(SpecPart):
     """When the run is saved, so that it can resume."""
     reporting: Reporting = Reporting()
     """When losses are measured and written down."""
+    cache: Cache | None = None
+    """Where downloads are kept, and shared between jobs. Unless set, each pod downloads to its scratch disk."""
     secrets: Secrets = Secrets()
     """References to credentials. Their values go to the job's pods alone."""
     image: Annotated[str, Field(max_length=1024, pattern=r"^[!-~]+$")] | None = None
@@ -94,10 +134,10 @@ class JobSpec(SpecPart):
     env_from: Annotated[list[FreeForm], Field(max_length=64)] = []
     """Sources of environment variables, as in a container."""
     pod_template: FreeForm = {}
-    """A partial pod template, as a strategic merge patch. Name the container `trainer`. The prepare pod takes it too,
-    less its placement and resources."""
+    """A partial pod template, as a strategic merge patch. Name the container `trainer`. The prepare and publish pods
+    take it too, less its placement and resources."""
     cpu_pod_template: FreeForm = {}
-    """The same, for the prepare pod alone."""
+    """The same, for the prepare and publish pods alone."""
 
     suspend: bool = False
     """Save a checkpoint and give the devices back, until this is false again."""
@@ -130,17 +170,38 @@ class JobSpec(SpecPart):
     def tuning(self) -> Literal["lora", "full"]:
         return "lora" if self.lora else "full"
 
+    @property
+    def publishes(self) -> bool:
+        """Whether a pod has work to do after training."""
+        output, reporting = self.output, self.reporting
+        trackers = (reporting.mlflow, reporting.tensorboard, reporting.wandb)
+        return any(((output.merge and self.lora), output.alias, output.hub, *trackers))
+
+    def located(self, results: dict[str, str]) -> "JobSpec":
+        """With each job:// URI that is in `results` replaced by that job's result."""
+        model, lender = self.model.uri, self.tokenizer.chat_template_from
+        return self.model_copy(
+            update={
+                "model": self.model.model_copy(update={"uri": results.get(model, model)}),
+                "tokenizer": self.tokenizer.model_copy(
+                    update={"chat_template_from": results.get(lender or "", lender)}
+                ),
+            }
+        )
+
     def uris(self) -> dict[str, Uri]:
-        """Every URI that is set, by its field."""
+        """Every URI that is set, by its field. Those that are written to come last."""
         written = {
             "model.uri": self.model.uri,
             "tokenizer.chatTemplateFrom": self.tokenizer.chat_template_from,
             "dataset.uri": self.dataset.uri,
+            **{f"dataset.sources[{index}].uri": each.uri for index, each in enumerate(self.dataset.sources or [])},
             "dataset.eval.uri": self.dataset.eval.uri if self.dataset.eval else None,
+            "cache.uri": self.cache.uri if self.cache else None,
             "output.uri": self.output.uri,
         }
         return {field: parse_uri(uri) for field, uri in written.items() if uri}
 
     def containers(self, scheme: str) -> dict[str, str]:
-        """The claims or ConfigMaps that the URIs name, each with the last field that names it."""
+        """The claims, ConfigMaps or jobs that the URIs name, each with the last field that names it."""
         return {uri.container: field for field, uri in self.uris().items() if uri.scheme == scheme}

@@ -1,6 +1,6 @@
 """The model to tune, and its tokenizer."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -19,9 +19,12 @@ class Model(SpecPart):
     )
 
     uri: ModelUri
-    """A repository on the Hub (hf://org/name), or a folder that transformers can load (pvc://claim/path, /path)."""
+    """A repository on the Hub (hf://org/name), a folder that transformers can load on any store, or another
+    FineTuneJob's whole model (job://name), for which this job waits."""
     revision: Name = "main"
     """A branch, tag or commit on the Hub. It is resolved to a commit once per run."""
+    quantization: Literal["none", "4bit", "8bit"] = "none"
+    """Hold the frozen weights in fewer bits, with bitsandbytes (QLoRA). Needs lora."""
     trust_remote_code: bool = False
     """Run the Python code that comes with the model, in the job's pods."""
 

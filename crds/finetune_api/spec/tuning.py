@@ -43,8 +43,8 @@ class Training(SpecPart):
     max_steps: Positive | None = None
     """Optimizer steps, in place of epochs."""
     global_batch_size: Annotated[int, Field(ge=1, le=2**20)] | None = None
-    """Rows per optimizer step over all devices. Unless set, the first multiple of the device count from 32 up,
-    then fixed for the run."""
+    """Rows per optimizer step over all devices; with packing, sequences. Unless set, the first multiple of the
+    device count from 32 up, then fixed for the run."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     """The peak learning rate. Unless set, 2e-5, or 2e-4 with lora."""
     scheduler: Scheduler = "cosine"

@@ -8,9 +8,11 @@ from dataclasses import replace
 from finetune_api import KIND, labels
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
+from finetune_api.spec import JobSpec
 from finetune_operator.controller.cache import Entry, Key
 from finetune_operator.job import Job, read_job
 from finetune_operator.kube.client import Kube
+from finetune_operator.lifecycle.inputs import result_of
 from finetune_operator.lifecycle.observation import Observation, Surroundings, WarningEvent, read_child, read_claim
 from finetune_operator.lifecycle.pods import read_pod
 from finetune_operator.pod_templates import check_pod_templates, claims_of
@@ -47,7 +49,9 @@ async def observe_live(kube: Kube, key: Key, entry: Entry) -> Observation | None
 
 async def _surroundings(kube: Kube, seen: Observation) -> Surroundings:
     job = seen.job
-    claim_names, config_map_names = _references(job)
+    named = job.spec.containers("job") if isinstance(job.parsed_spec, JobSpec) else {}
+    others = {name: read_job(body) for name, body in (await _get_each(kube, KIND, job.namespace, named)).items()}
+    claim_names, config_map_names = _references(job, others)
     node_names = {pod.node for pod in seen.pods if pod.node and pod.leaving and not pod.gone}
     claims, config_maps, nodes, warnings = await asyncio.gather(
         _get_each(kube, "PersistentVolumeClaim", job.namespace, claim_names),
@@ -58,19 +62,24 @@ async def _surroundings(kube: Kube, seen: Observation) -> Surroundings:
     return Surroundings(
         claims={name: read_claim(body) for name, body in claims.items()},
         config_maps={name: body.get("data", {}) for name, body in config_maps.items()},
+        jobs=others,
         warnings=warnings,
         lost_nodes=frozenset(name for name in node_names if not _is_ready(nodes.get(name, {}))),
     )
 
 
-def _references(job: Job) -> tuple[list[str], list[str]]:
+def _references(job: Job, others: dict[str, Job]) -> tuple[set[str], list[str]]:
     try:
         spec = job.spec
         check_pod_templates(spec)
     except JobError:
-        return [], []
+        return set(), []
     deepspeed_file = [spec.deepspeed.config_map_ref.name] if spec.deepspeed.config_map_ref else []
-    return list(claims_of(spec, training=False)), [*spec.containers("configmap"), *deepspeed_file]
+    # What a job:// URI stands for in this run, and what it would in a new one.
+    kept = job.status.ledger.results if job.status.ledger else {}
+    fresh = {f"job://{name}": uri for name, other in others.items() if (uri := result_of(other))}
+    claims = {name for results in (kept, fresh) for name in claims_of(spec.located(results), "prepare")}
+    return claims, [*spec.containers("configmap"), *deepspeed_file]
 
 
 async def _get_each(kube: Kube, kind: str, namespace: str | None, wanted: Iterable[str]) -> dict[str, Json]:

@@ -1,4 +1,4 @@
-"""Asks each running job's first pod how training stands."""
+"""Asks each running job's first pod how its work stands."""
 
 import asyncio
 
@@ -41,7 +41,8 @@ async def read_agent(session: aiohttp.ClientSession, address: str, port: int) ->
 
 def _first_pod(entry: Entry) -> str | None:
     ledger = entry.job and entry.job.status.ledger
-    if not ledger or not ledger.workload or ledger.workload.role != "train":
+    if not ledger or not ledger.workload:
+        entry.agent = None
         return None
     pods = (pod for pod in entry.pods.values() if pod.workload == ledger.workload.name and not pod.gone)
     return next((pod.address for pod in pods if pod.index == 0 and pod.running), None)

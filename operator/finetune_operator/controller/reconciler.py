@@ -83,4 +83,6 @@ class Reconciler:
 
 def _without_progress(status: JobStatus) -> object:
     moving = {"run": {"device_seconds", "lost_steps"}, "ledger": {"held_since", "run_seconds"}}
-    return status.model_dump(exclude={**moving, **dict.fromkeys(("progress", "display", "checkpoints"), True)})
+    return status.model_dump(
+        exclude={**moving, **dict.fromkeys(("progress", "transfer", "display", "checkpoints"), True)}
+    )

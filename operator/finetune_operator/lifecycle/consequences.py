@@ -1,6 +1,7 @@
 """What follows from each ending."""
 
 from finetune_api.base import Json
+from finetune_api.identity import publishing_hash
 from finetune_api.plan import Plan
 from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
 from finetune_api.reports import Failure, Outcome
@@ -39,19 +40,38 @@ def apply_ending(draft: Draft, workload: Workload, ending: Ending) -> None:
 
 
 def _finished(draft: Draft, workload: Workload, outcome: Outcome) -> None:
+    ledger = draft.ledger
     draft.status.facts = outcome.facts or draft.status.facts
+    ledger.workload = None
     if outcome.kind == "Prepared" or outcome.result is None:
-        draft.ledger.workload = None
         return
-    uri = join_uri(draft.run.uri, "adapter" if draft.run.tuning == "lora" else "model")
+    is_whole_model = draft.run.tuning == "full" or (outcome.result.uri or "").endswith("model")
+    uri = join_uri(draft.run.uri, "model" if is_whole_model else "adapter")
     draft.status.result = outcome.result.model_copy(update={"uri": uri})
-    if workload.role == "train":
-        draft.conclude(Phase.SUCCEEDED, Reason.COMPLETED, f"Training is done. The result is in {uri}.")
-        return
-    message = f"This run was already finished, so nothing was trained. The result is in {uri}."
-    if outcome.changed_inputs:
-        message += f" Changed since then: {', '.join(outcome.changed_inputs)}. Change trigger to train again."
-    draft.conclude(Phase.SUCCEEDED, Reason.ADOPTED, message)
+    if workload.role == "publish":
+        ledger.published = workload.publishing
+        missed = " and ".join(outcome.unreached_trackers)
+        ledger.remarks["trackers"] = missed and f" {missed} could not be reached; metrics.jsonl has every metric."
+    else:
+        ledger.trained = "Completed" if workload.role == "train" else "Adopted"
+        changed = ", ".join(outcome.changed_inputs)
+        ledger.remarks["inputs"] = changed and f" Changed since then: {changed}. Change trigger to train again."
+
+
+def has_more_to_publish(draft: Draft) -> bool:
+    return draft.spec.publishes and draft.ledger.published != publishing_hash(draft.spec)
+
+
+def succeed_if_done(draft: Draft) -> None:
+    ledger, result = draft.ledger, draft.status.result
+    if ledger.trained and result and not (ledger.verdict or ledger.workload or has_more_to_publish(draft)):
+        how = (
+            "This run was already finished, so nothing was trained"
+            if ledger.trained == "Adopted"
+            else "Training is done"
+        )
+        remarks = "".join(remark for _, remark in sorted(ledger.remarks.items()))
+        draft.conclude(Phase.SUCCEEDED, ledger.trained, f"{how}. The result is in {result.uri}.{remarks}")
 
 
 def _disrupted(draft: Draft, workload: Workload, disruption: Failure) -> None:
@@ -100,7 +120,7 @@ def _changes(old: Plan | None, new: Plan) -> str:
 
 def _pod_out_of_memory(draft: Draft, workload: Workload, failure: Failure) -> None:
     spec, ledger = draft.spec, draft.ledger
-    if workload.role == "prepare":
+    if workload.role != "train":
         field, set_by_user = "the trainer container's memory in cpuPodTemplate", _sets_memory(spec.cpu_pod_template)
         ooms = ledger.prepare_ooms = ledger.prepare_ooms + 1
     else:
@@ -126,12 +146,15 @@ def _sets_memory(template: Json) -> bool:
 
 
 def _crashed(draft: Draft, failure: Failure) -> None:
-    run, limit = draft.run, draft.spec.backoff_limit
-    run.failures += 1
-    if run.failures > limit:
-        message = f"{failure.message} That is failure {run.failures}, and backoffLimit is {limit}."
+    limit = draft.spec.backoff_limit
+    if draft.ledger.trained:
+        count = draft.ledger.publish_failures = draft.ledger.publish_failures + 1
+    else:
+        count = draft.run.failures = draft.run.failures + 1
+    if count > limit:
+        message = f"{failure.message} That is failure {count}, and backoffLimit is {limit}."
         draft.conclude(Phase.FAILED, failure.reason, message)
         return
-    pause = min(_LONGEST_BACK_OFF_SECONDS, _FIRST_BACK_OFF_SECONDS * 2 ** min(run.failures - 1, 10))
+    pause = min(_LONGEST_BACK_OFF_SECONDS, _FIRST_BACK_OFF_SECONDS * 2 ** min(count - 1, 10))
     draft.ledger.retry_at = draft.now + pause
-    draft.interrupt(failure.reason, f"{failure.message} Retry {run.failures} of {limit} follows in {pause} s.")
+    draft.interrupt(failure.reason, f"{failure.message} Retry {count} of {limit} follows in {pause} s.")

@@ -4,14 +4,14 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.status import JobStatus, Ledger, Note, Phase
 from finetune_api.times import parse_timestamp, timestamp
 from finetune_operator.lifecycle.conditions import show
-from finetune_operator.lifecycle.consequences import apply_ending
+from finetune_operator.lifecycle.consequences import apply_ending, succeed_if_done
 from finetune_operator.lifecycle.decision import Decision, DeleteJob, Draft, Event
 from finetune_operator.lifecycle.edits import apply_edits
 from finetune_operator.lifecycle.endings import Finished, ending_of
 from finetune_operator.lifecycle.leftovers import Leftovers, count_held_time, held_devices, remove_leftovers
 from finetune_operator.lifecycle.observation import Observation
-from finetune_operator.lifecycle.progress import absorb_reports, display_of
-from finetune_operator.lifecycle.starting import advance, note_start
+from finetune_operator.lifecycle.progress import absorb_reports, display_of, transfer_of
+from finetune_operator.lifecycle.starting import advance, note_start, publishing_note
 from finetune_operator.settings import Settings
 
 _RECHECK_SECONDS = 3
@@ -27,6 +27,7 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
     try:
         apply_edits(draft)
         _follow_workload(draft)
+        succeed_if_done(draft)
         _apply_when(draft)
     except JobError as error:
         draft.conclude(Phase.FAILED, error.reason, error.message)
@@ -39,6 +40,7 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
 
     status = draft.status
     show(status, note, seen.job.generation, now)
+    status.transfer = transfer_of(draft)
     status.display = display_of(status)
     status.completion_time = (status.completion_time or timestamp(now)) if note.phase in _FINAL else None
     # The clock alone is no reason for a write.
@@ -66,7 +68,7 @@ def _apply_when(draft: Draft) -> None:
     held = ledger.run_seconds + (draft.now - ledger.held_since if ledger.held_since else 0)
     if spec.suspend:
         ledger.workload = ledger.interruption = ledger.retry_at = ledger.waiting_since = None
-    elif spec.max_run_seconds and held >= spec.max_run_seconds:
+    elif spec.max_run_seconds and held >= spec.max_run_seconds and not ledger.trained:
         draft.conclude(
             Phase.FAILED,
             Reason.DEADLINE_EXCEEDED,
@@ -96,6 +98,8 @@ def _stopping(draft: Draft, rest: Note) -> Note:
 
 
 def _between_workloads(draft: Draft) -> Note:
+    if draft.ledger.trained:
+        return publishing_note()
     if draft.status.facts and not draft.status.plan:
         return Note(phase=Phase.PREPARING, reason=Reason.PREPARING, message=draft.status.message or "")
     return Note(phase=Phase.PENDING, reason=Reason.STOPPING, message="Earlier pods of this job are still stopping.")

@@ -99,12 +99,15 @@ class Draft:
 
     def interrupt(self, reason: str, message: str) -> None:
         """Ends the workload; another will follow."""
+        phase = Phase.PUBLISHING if self.ledger.trained else Phase.RESTARTING
         self.ledger.workload = None
-        self.ledger.interruption = Note(phase=Phase.RESTARTING, reason=reason, message=message)
+        self.ledger.interruption = Note(phase=phase, reason=reason, message=message)
         self.events.append(Event(reason != Reason.SPEC_CHANGED, reason, message))
 
     def conclude(self, phase: Phase, reason: str, message: str) -> None:
         """Ends the workload; none will follow."""
         ledger = self.ledger
+        if phase == Phase.FAILED and ledger.trained:
+            message += " The trained weights are safe. An edit of the job publishes them again, without training."
         ledger.workload = ledger.interruption = ledger.retry_at = ledger.waiting_since = None
         ledger.verdict = Note(phase=phase, reason=reason, message=message)

@@ -5,6 +5,7 @@ from finetune_api.reasons import Reason
 from finetune_api.status import JobStatus, Ledger, Phase, Run
 from finetune_api.times import timestamp
 from finetune_api.uris import join_uri
+from finetune_operator.lifecycle.consequences import has_more_to_publish
 from finetune_operator.lifecycle.decision import Draft
 from finetune_operator.lifecycle.obstacles import obstacle_of
 from finetune_operator.lifecycle.starting import image_of
@@ -16,12 +17,14 @@ def apply_edits(draft: Draft) -> None:
     if what != ledger.what:
         _begin_run(draft, what, how)
     elif ledger.verdict:
-        if ledger.verdict.phase == Phase.FAILED and draft.job.generation != draft.status.observed_generation:
+        edited = draft.job.generation != draft.status.observed_generation
+        if edited and (ledger.verdict.phase == Phase.FAILED or has_more_to_publish(draft)):
             ledger.verdict = draft.status.completion_time = None
-            draft.run.failures = ledger.fruitless_disruptions = 0
-            _prepare_again(draft, how, "The spec was edited, so the job is tried again.")
+            ledger.publish_failures = ledger.fruitless_disruptions = 0
+            draft.run.failures = draft.run.failures if ledger.trained else 0
+            _start_over(draft, how, "The spec was edited, so the job is tried again.")
     elif how != ledger.how:
-        _prepare_again(draft, how, "The spec was edited. The run saves a checkpoint, and goes on as the edit says.")
+        _start_over(draft, how, "The spec was edited. The run saves a checkpoint, and goes on as the edit says.")
     elif (workload := ledger.workload) and not workload.started and workload.image != image_of(draft, workload.role):
         obstacle = obstacle_of(workload, draft.seen)
         if obstacle and obstacle.reason == Reason.IMAGE_PULL_FAILED:
@@ -39,9 +42,13 @@ def _begin_run(draft: Draft, what: str, how: str) -> None:
         draft.interrupt(Reason.SPEC_CHANGED, f"What is trained was edited, so a new run begins in {uri}.")
 
 
-def _prepare_again(draft: Draft, how: str, message: str) -> None:
+def _start_over(draft: Draft, how: str, message: str) -> None:
     ledger = draft.ledger
     ledger.how = how
     ledger.device_ooms = ledger.pod_ooms = ledger.prepare_ooms = 0
-    draft.status.facts = draft.status.plan = ledger.retry_at = ledger.waiting_since = None
+    ledger.retry_at = ledger.waiting_since = None
+    if ledger.trained:
+        ledger.published, message = None, "The spec was edited, so the result is published again."
+    else:
+        draft.status.facts = draft.status.plan = None  # prepare looks again, and skips what is done
     draft.interrupt(Reason.SPEC_CHANGED, message)

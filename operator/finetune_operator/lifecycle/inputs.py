@@ -5,6 +5,8 @@ from finetune_api.plan import Plan
 from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Layout
 from finetune_api.spec import JobSpec
+from finetune_api.status import Phase, Role
+from finetune_operator.job import Job
 from finetune_operator.lifecycle.decision import Draft
 from finetune_operator.lifecycle.observation import Surroundings
 from finetune_operator.planning.deepspeed_input import Wishes, read_wishes
@@ -19,20 +21,43 @@ def check_spec(spec: JobSpec) -> None:
     read_wishes(spec, None, spec.training.global_batch_size)
 
 
-def check_surroundings(spec: JobSpec, around: Surroundings, *, training: bool) -> None:
-    for name, field in claims_of(spec, training=training).items():
+def result_of(other: Job | None) -> str | None:
+    """Not that of an earlier spec, which is about to be replaced."""
+    if other and other.status.phase == Phase.SUCCEEDED and other.status.observed_generation == other.generation:
+        return other.status.result.uri if other.status.result else None
+    return None
+
+
+def resolve_jobs(draft: Draft) -> None:
+    """Once per run, so the other job may then be deleted or trained again."""
+    for name, field in draft.spec.containers("job").items():
+        other = draft.seen.surroundings.jobs.get(name)
+        if name == draft.job.name:
+            raise JobError(Reason.INVALID_SPEC, f"{field}: job://{name} is this job itself. Name another.")
+        if f"job://{name}" in draft.ledger.results:
+            continue
+        if uri := result_of(other):
+            draft.ledger.results[f"job://{name}"] = uri
+        else:
+            state = "does not exist. Create it" if other is None else "has not succeeded yet"
+            state = "has failed. Mend it" if other and other.status.phase == Phase.FAILED else state
+            raise JobError(Reason.WAITING_FOR_JOB, f"{field} is the result of the FineTuneJob {name}, which {state}.")
+
+
+def check_surroundings(spec: JobSpec, around: Surroundings, role: Role) -> None:
+    for name, field in claims_of(spec, role).items():
         if name not in around.claims:
             raise JobError(
                 Reason.CLAIM_MISSING, f"{field} names the claim {name}, which is not in this namespace. Create it."
             )
-    for name, field in claims_of(spec, training=True).items():
-        if spec.compute.nodes > 1 and not around.claims[name].shared:
+    for name, field in claims_of(spec, "train").items():
+        if role != "publish" and spec.compute.nodes > 1 and not around.claims[name].shared:
             raise JobError(
                 Reason.CLAIM_NOT_SHARED,
                 f"{field} names the claim {name}, which only one node can mount, but compute.nodes is "
-                f"{spec.compute.nodes}. Use a ReadWriteMany claim, or one node.",
+                f"{spec.compute.nodes}. Use a ReadWriteMany claim, a bucket, or one node.",
             )
-    for name, field in ({} if training else spec.containers("configmap")).items():
+    for name, field in (spec.containers("configmap") if role == "prepare" else {}).items():
         if name not in around.config_maps:
             raise JobError(
                 Reason.CONFIG_MAP_MISSING,

@@ -48,10 +48,11 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What is read on demand rather than watched. A claim or a ConfigMap that does not exist has no entry."""
+    """What is read on demand rather than watched. An object that does not exist has no entry."""
 
     claims: dict[str, Claim] = field(default_factory=dict)
     config_maps: dict[str, dict[str, str]] = field(default_factory=dict)
+    jobs: dict[str, Job] = field(default_factory=dict)  # those that job:// URIs name
     warnings: list[WarningEvent] = field(default_factory=list)  # the newest first
     lost_nodes: frozenset[str] = frozenset()
 

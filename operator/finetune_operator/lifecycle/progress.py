@@ -1,7 +1,7 @@
 """Mirrors the pods' reports into the status."""
 
 from finetune_api.job_file import Holder
-from finetune_api.reports import Checkpoint, CheckpointList, Report
+from finetune_api.reports import AgentState, Checkpoint, CheckpointList, Report, Transfer
 from finetune_api.status import Display, JobStatus, Phase
 from finetune_api.times import format_duration
 from finetune_api.uris import join_uri
@@ -12,19 +12,30 @@ def absorb_reports(draft: Draft) -> None:
     """Takes the newest attempt's last word, even after it has ended: a stopping pod reports the checkpoint it saved."""
     if draft.status.run is None:
         return
-    ledger, job, agent = draft.ledger, draft.job, draft.seen.agent
+    ledger, job, agent = draft.ledger, draft.job, _current_agent(draft)
     name = job.workload_name(ledger.run_number, "train", draft.run.attempt)
     if ledger.workload and ledger.workload.role == "prepare":
         name = ledger.workload.name
     elif draft.status.facts and not draft.status.plan:  # prepare has looked at the run folder since that attempt
         return
     reports = [pod.outcome.report for pod in draft.seen.pods_of(name) if pod.outcome and pod.outcome.report]
-    holder = Holder(owner=job.owner(ledger.run_number), attempt=draft.run.attempt)
-    polled = ledger.workload and ledger.workload.role == "train" and agent and agent.holder == str(holder)
-    if not reports and polled and agent and agent.report:
+    if not reports and agent and agent.report:
         reports = [agent.report]
     if reports:
         _absorb(draft, max(reports, key=lambda each: each.progress.step if each.progress else -1))
+
+
+def transfer_of(draft: Draft) -> Transfer | None:
+    agent = _current_agent(draft)
+    return agent.transfer if agent else None
+
+
+def _current_agent(draft: Draft) -> AgentState | None:
+    agent, ledger = draft.seen.agent, draft.ledger
+    if agent is None or ledger.workload is None or not ledger.workload.started:
+        return None
+    holder = Holder(owner=draft.job.owner(ledger.run_number), attempt=draft.run.attempt)
+    return agent if agent.holder == str(holder) else None
 
 
 def _absorb(draft: Draft, report: Report) -> None:
@@ -53,12 +64,13 @@ def _origin(report: Report) -> str:
 
 
 def display_of(status: JobStatus) -> Display | None:
-    progress = status.progress
+    progress, transfer = status.progress, status.transfer
+    moving = transfer and f"{transfer.action} {min(100, 100 * transfer.bytes // max(1, transfer.total_bytes))}%"
     if progress is None:
-        return None
+        return Display(progress=moving) if moving else None
     remaining = progress.remaining_seconds if status.phase == Phase.RUNNING else None
     return Display(
-        progress=f"{progress.step}/{progress.total_steps}",
+        progress=f"{progress.step}/{progress.total_steps}" + (f", {moving}" if moving else ""),
         loss=None if progress.loss is None else f"{progress.loss:.4g}",
         eta=format_duration(remaining) if remaining else None,
     )

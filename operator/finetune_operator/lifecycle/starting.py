@@ -1,16 +1,16 @@
 """Asking for the next workload, and seeing it through to running pods."""
 
 from finetune_api.accelerators import AcceleratorName
+from finetune_api.identity import publishing_hash
 from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
 from finetune_api.status import Note, Phase, Role, Workload
 from finetune_operator.lifecycle.decision import CreateWorkload, Draft, Nudge, SetStallSeconds
-from finetune_operator.lifecycle.inputs import check_spec, check_surroundings, plan_of, wishes_of
+from finetune_operator.lifecycle.inputs import check_spec, check_surroundings, plan_of, resolve_jobs, wishes_of
 from finetune_operator.lifecycle.obstacles import Obstacle, obstacle_of, refusal_obstacle, refused_pods
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.pod_templates import claims_of
 
 _NUDGE_SECONDS = 10
-_KINDS: dict[Role, set[str]] = {"prepare": {"ConfigMap", "Job"}, "train": {"ConfigMap", "Service", "StatefulSet"}}
 
 
 def advance(draft: Draft) -> Note | None:
@@ -50,28 +50,37 @@ def note_start(draft: Draft, workload: Workload) -> None:
         draft.ledger.images.setdefault(_accelerator(draft, workload.role), workload.image)
 
 
+def publishing_note() -> Note:
+    return Note(phase=Phase.PUBLISHING, reason=Reason.PUBLISHING, message="Training is done. Publishing the result.")
+
+
 def _accelerator(draft: Draft, role: Role) -> AcceleratorName:
     return draft.spec.compute.accelerator if role == "train" else "cpu"
 
 
 def _next_workload(draft: Draft) -> Workload:
     ledger, run = draft.ledger, draft.run
-    role: Role = "train" if draft.status.facts else "prepare"
+    role: Role = "publish" if ledger.trained else "train" if draft.status.facts else "prepare"
     check_spec(draft.spec)
-    check_surroundings(draft.spec, draft.seen.surroundings, training=role == "train")
-    wishes_of(draft)
+    resolve_jobs(draft)
+    check_surroundings(draft.spec.located(ledger.results), draft.seen.surroundings, role)
     if role == "train":
         draft.status.plan = plan_of(draft)
         number = run.attempt = run.attempt + 1
-    else:
+    elif role == "prepare":
+        wishes_of(draft)
         number = ledger.prepares = ledger.prepares + 1
-    run.image = image_of(draft, "train")
+    else:
+        number = ledger.publishes = ledger.publishes + 1
+    if role != "publish":
+        run.image = image_of(draft, "train")
     ledger.interruption = ledger.retry_at = None
     return Workload(
         role=role,
         name=draft.job.workload_name(ledger.run_number, role, number),
         size=draft.spec.compute.nodes if role == "train" else 1,
         image=image_of(draft, role),
+        publishing=publishing_hash(draft.spec) if role == "publish" else None,
         created_at=draft.now,
     )
 
@@ -85,7 +94,8 @@ def _tend(draft: Draft, workload: Workload) -> Obstacle | None:
     if workload.started:
         return None
 
-    if _KINDS[workload.role] - children.keys():
+    kinds = {"ConfigMap", "Service", "StatefulSet"} if workload.role == "train" else {"ConfigMap", "Job"}
+    if kinds - children.keys():
         refusal = seen.refusal if seen.refusal and seen.refusal.workload == workload.name else None
         if refusal and refusal.code != 403:
             raise JobError(
@@ -106,7 +116,8 @@ def _creation(draft: Draft, workload: Workload) -> CreateWorkload:
     if workload.role == "train":
         assert draft.status.plan
         return CreateWorkload(deepspeed=deepspeed_config(draft.spec, draft.status.plan, wishes_of(draft)))
-    claims = (draft.seen.surroundings.claims.get(name) for name in claims_of(draft.spec, training=False))
+    names = claims_of(draft.spec.located(draft.ledger.results), workload.role)
+    claims = map(draft.seen.surroundings.claims.get, names)
     return CreateWorkload(near_devices=any(claim and not (claim.bound and claim.shared) for claim in claims))
 
 
@@ -114,6 +125,8 @@ def _note(draft: Draft, workload: Workload) -> Note:
     if workload.role == "prepare":
         message = "Checking access, and tokenizing the rows. No device is claimed yet."
         return Note(phase=Phase.PREPARING, reason=Reason.PREPARING, message=message)
+    if workload.role == "publish":
+        return publishing_note()
     attempt = f"Attempt {draft.run.attempt}"
     if not workload.started:
         pods = "its pod" if workload.size == 1 else f"its {workload.size} pods"

@@ -1,6 +1,6 @@
 """Everything that a workload's objects are made from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from finetune_api import API_VERSION, KIND, labels
 from finetune_api.base import Json
@@ -21,12 +21,13 @@ class Blueprint:
     settings: Settings
     plan: Plan | None = None  # an attempt's
     deepspeed: Json | None = None
+    results: dict[str, str] = field(default_factory=dict)
     prepare_ooms: int = 0
-    near_devices: bool = False  # prepare mounts a claim that will be tied to the node or zone where it runs
+    near_devices: bool = False  # a CPU pod mounts a claim that will be tied to the node or zone where it runs
 
     @property
     def spec(self) -> JobSpec:
-        return self.job.spec
+        return self.job.spec.located(self.results)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -65,6 +66,7 @@ def blueprint_of(
         settings=settings,
         plan=status.plan if ledger.workload.role == "train" else None,
         deepspeed=deepspeed,
+        results=ledger.results,
         prepare_ooms=ledger.prepare_ooms,
         near_devices=near_devices,
     )

@@ -13,10 +13,26 @@ def environment(blueprint: Blueprint) -> list[Json]:
         ours.append({"name": job_file.NODE_RANK_VARIABLE, "valueFrom": {"fieldRef": index}})
     if blueprint.settings.hub_endpoint:
         ours.append({"name": "HF_ENDPOINT", "value": blueprint.settings.hub_endpoint})
-    if token := blueprint.spec.secrets.hugging_face:
-        ours.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": token.name, "key": token.key}}})
+    secrets = blueprint.spec.secrets
+    references = {
+        "HF_TOKEN": secrets.hugging_face,
+        "WANDB_API_KEY": secrets.wandb,
+        "YT_TOKEN": secrets.ytsaurus,
+        f"{job_file.SECRET_PREFIX}GCS": secrets.gcs,  # read from its file; here only to be blanked out
+    }
+    for name, secret in references.items():
+        if secret:
+            ours.append({"name": name, "valueFrom": {"secretKeyRef": {"name": secret.name, "key": secret.key}}})
+    if secrets.gcs:
+        ours.append({"name": "GOOGLE_APPLICATION_CREDENTIALS", "value": f"{job_file.GCS_KEY_DIR}/key.json"})
     theirs = [variable.as_written() for variable in blueprint.spec.env]
     return list({variable["name"]: variable for variable in ours + theirs}.values())
+
+
+def environment_sources(blueprint: Blueprint) -> list[Json]:
+    secrets = blueprint.spec.secrets
+    ours = [{"secretRef": {"name": each.name}} for each in (secrets.s3, secrets.azure, secrets.mlflow) if each]
+    return ours + blueprint.spec.env_from
 
 
 def mark_secrets(container: Json) -> None:

@@ -1,4 +1,4 @@
-"""The pod templates of prepare and of an attempt."""
+"""The pod templates of an attempt, and of prepare and publish."""
 
 import copy
 
@@ -7,11 +7,11 @@ from finetune_api.accelerators import ACCELERATORS
 from finetune_api.base import Json
 from finetune_api.quantities import GIB, format_bytes
 from finetune_operator.manifests.blueprint import Blueprint
-from finetune_operator.manifests.environment import environment, mark_secrets
+from finetune_operator.manifests.environment import environment, environment_sources, mark_secrets
 from finetune_operator.manifests.merge import strategic_merge
 from finetune_operator.manifests.volumes import add_volumes
 
-_PREPARE_MEMORY_LIMIT = 4 * GIB
+_CPU_POD_MEMORY_LIMIT = 4 * GIB
 _LOST_NODE_SECONDS = 30  # Kubernetes would wait 300, with every other device idle
 _PLACEMENT = ("nodeName", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
 _FOR_DEVICES_ALONE = ("runtimeClassName", "resourceClaims", "resources", "schedulerName", "schedulingGates")
@@ -46,7 +46,7 @@ def attempt_pod(blueprint: Blueprint) -> Json:
     return _finish(blueprint, template, tolerate_devices=True)
 
 
-def prepare_pod(blueprint: Blueprint) -> Json:
+def cpu_pod(blueprint: Blueprint) -> Json:
     inherited = copy.deepcopy(blueprint.spec.pod_template)
     pod = inherited.get("spec", {})
     for field in _FOR_DEVICES_ALONE if blueprint.near_devices else _FOR_DEVICES_ALONE + _PLACEMENT:
@@ -56,7 +56,7 @@ def prepare_pod(blueprint: Blueprint) -> Json:
             container.pop("resources", None)
 
     template = strategic_merge(strategic_merge(_base(blueprint), inherited), blueprint.spec.cpu_pod_template)
-    limit = _PREPARE_MEMORY_LIMIT * 2**blueprint.prepare_ooms
+    limit = _CPU_POD_MEMORY_LIMIT * 2**blueprint.prepare_ooms
     _default_resource(template, "memory", format_bytes(limit // 4), format_bytes(limit))
     _default_resource(template, "cpu", "250m")
     template["spec"]["restartPolicy"] = "Never"
@@ -75,8 +75,8 @@ def _base(blueprint: Blueprint) -> Json:
             "capabilities": {"drop": ["ALL"]},
         },
     }
-    if blueprint.spec.env_from:
-        container["envFrom"] = blueprint.spec.env_from
+    if sources := environment_sources(blueprint):
+        container["envFrom"] = sources
     security: Json = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
     if blueprint.settings.fs_group is not None:
         security |= {"fsGroup": blueprint.settings.fs_group, "fsGroupChangePolicy": "OnRootMismatch"}

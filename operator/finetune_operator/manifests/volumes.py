@@ -10,7 +10,7 @@ from finetune_operator.pod_templates import claims_of
 
 def add_volumes(blueprint: Blueprint, pod: Json, container: Json) -> None:
     """Runs after the user's template is merged in, so that a volume or a mount of theirs is never doubled."""
-    spec, training = blueprint.spec, blueprint.workload.role == "train"
+    spec, role = blueprint.spec, blueprint.workload.role
     volumes, mounts = pod.setdefault("volumes", []), container.setdefault("volumeMounts", [])
 
     def mount(path: str, name: str, source: Json, **options: object) -> None:
@@ -25,18 +25,21 @@ def add_volumes(blueprint: Blueprint, pod: Json, container: Json) -> None:
     mount(job_file.STATE_DIR, "finetune-state", {"emptyDir": {}})
     mount(job_file.SCRATCH_DIR, "finetune-scratch", scratch)
     mount("/tmp", "finetune-tmp", {"emptyDir": {}})
-    if training:
+    if role == "train":
         in_memory = {"medium": "Memory", "sizeLimit": format_bytes(shared_memory_bytes(spec))}
         mount("/dev/shm", "finetune-shm", {"emptyDir": in_memory})
-    else:
+    if key_file := spec.secrets.gcs:
+        secret = {"secretName": key_file.name, "items": [{"key": key_file.key, "path": "key.json"}]}
+        mount(job_file.GCS_KEY_DIR, "finetune-gcs", {"secret": secret}, readOnly=True)
+    if role == "prepare":
         for index, name in enumerate(spec.containers("configmap")):
             path = f"{job_file.CONFIG_MAPS_DIR}/{name}"
             mount(path, f"finetune-data-{index}", {"configMap": {"name": name}}, readOnly=True)
 
     # The kubelet never starts a pod that has one claim under two volume names.
     by_claim = {(each.get("persistentVolumeClaim") or {}).get("claimName"): each.get("name") for each in volumes}
-    for index, (claim, field) in enumerate(claims_of(spec, training=training).items()):
+    for index, (claim, field) in enumerate(claims_of(spec, role).items()):
         if field not in ("podTemplate", "cpuPodTemplate"):
             name = by_claim.get(claim) or f"finetune-claim-{index}"
             source = {"persistentVolumeClaim": {"claimName": claim}}
-            mount(f"{job_file.CLAIMS_DIR}/{claim}", name, source, readOnly=field != "output.uri")
+            mount(f"{job_file.CLAIMS_DIR}/{claim}", name, source, readOnly=field not in ("cache.uri", "output.uri"))

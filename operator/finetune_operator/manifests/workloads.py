@@ -1,4 +1,4 @@
-"""The objects of prepare and of an attempt, in the order in which they are created."""
+"""The objects of a workload, in the order in which they are created."""
 
 import json
 
@@ -6,11 +6,11 @@ from finetune_api import job_file
 from finetune_api.base import Json
 from finetune_api.job_file import JobFile
 from finetune_operator.manifests.blueprint import Blueprint
-from finetune_operator.manifests.pods import attempt_pod, prepare_pod
+from finetune_operator.manifests.pods import attempt_pod, cpu_pod
 
 
 def workload_objects(blueprint: Blueprint) -> list[Json]:
-    if blueprint.workload.role == "prepare":
+    if blueprint.workload.role != "train":
         return [_config_map(blueprint), _batch_job(blueprint)]
     return [_config_map(blueprint), _service(blueprint), _stateful_set(blueprint)]
 
@@ -31,7 +31,8 @@ def _config_map(blueprint: Blueprint) -> Json:
         name=blueprint.job.name,
         run_name=blueprint.run_name,
         holder=blueprint.holder,
-        spec=blueprint.spec,
+        spec=blueprint.job.spec,
+        results=blueprint.results,
         plan=blueprint.plan,
         peers=[f"{name}-{index}.{name}" for index in range(size)] if size > 1 else [],
     )
@@ -40,7 +41,7 @@ def _config_map(blueprint: Blueprint) -> Json:
 
 
 def _batch_job(blueprint: Blueprint) -> Json:
-    spec = {"backoffLimit": 0, "template": prepare_pod(blueprint)}  # only the operator retries
+    spec = {"backoffLimit": 0, "template": cpu_pod(blueprint)}  # only the operator retries
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": blueprint.metadata, "spec": spec}
 
 

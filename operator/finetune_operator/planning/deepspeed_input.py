@@ -54,7 +54,13 @@ def read_wishes(spec: JobSpec, file_text: str | None, global_batch_size: int | N
     wishes = Wishes(stage, _offload(spec, config), _micro_batch_size(spec, config, global_batch_size), config)
     if (wishes.offload == "all" and wishes.lowest_stage < 3) or (wishes.offload == "optimizer" and stage == 0):
         raise _refusal("zero_optimization.stage", stage, f"offload {wishes.offload} needs a higher one")
+    if wishes.lowest_stage > highest_stage(spec):
+        raise _refusal("zero_optimization.stage", 3, "ZeRO-3 cannot split the weights of model.quantization. Use 2")
     return wishes
+
+
+def highest_stage(spec: JobSpec) -> int:
+    return 3 if spec.model.quantization == "none" else 2
 
 
 def merged(base: Json, over: Json) -> Json:

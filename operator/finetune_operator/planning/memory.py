@@ -12,6 +12,7 @@ _HOST_BYTES_PER_DEVICE = 4 * GIB
 _AGENT_BYTES = 512 * MIB  # with torchrun
 _GRADIENT_BYTES = 4
 _OPTIMIZER_BYTES = 12  # Adam's two moments and an fp32 copy of the weight
+_QUANTIZED_BYTES = {"4bit": 0.75, "8bit": 1.25}  # with their scales, and the embeddings, which stay as they are
 _ACTIVATIONS_PER_UNIT = 50  # values kept per token, layer and unit of the model's width
 
 
@@ -62,12 +63,20 @@ def shared_memory_bytes(spec: JobSpec) -> int:
     return max(GIB, 256 * MIB * spec.compute.devices_per_node)
 
 
+def scratch_bytes(spec: JobSpec, facts: Facts) -> int:
+    download = 0 if spec.cache else facts.download_bytes
+    if spec.uris()["output.uri"].is_mounted:
+        return GIB + download
+    # The rows, the checkpoint that was resumed from, and the one on its way out.
+    return GIB + download + 8 * facts.tokens + 2 * checkpoint_bytes(facts)
+
+
 def checkpoint_bytes(facts: Facts) -> int:
     return facts.trainable_parameters * (_OPTIMIZER_BYTES + 4)
 
 
 def _weight_bytes(spec: JobSpec, facts: Facts) -> int:
-    return facts.parameters * _value_bytes(spec)
+    return int(facts.parameters * _QUANTIZED_BYTES.get(spec.model.quantization, _value_bytes(spec)))
 
 
 def _value_bytes(spec: JobSpec) -> int:

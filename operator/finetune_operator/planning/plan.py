@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from finetune_api.plan import Plan
-from finetune_api.quantities import GIB, MIB, parse_quantity
+from finetune_api.quantities import MIB, parse_quantity
 from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Facts
 from finetune_api.spec import JobSpec
 from finetune_operator.planning import memory
-from finetune_operator.planning.deepspeed_input import Wishes
+from finetune_operator.planning.deepspeed_input import Wishes, highest_stage
 from finetune_operator.planning.memory import Choice
 
 _ASSUMED_DEVICE_MEMORY = "24Gi"
@@ -32,7 +32,7 @@ def make_plan(spec: JobSpec, facts: Facts, wishes: Wishes, *, device_ooms: int =
         gradient_checkpointing=choice.gradient_checkpointing,
         device_memory_bytes=memory.device_bytes(spec, facts, choice),
         host_memory_bytes=memory.host_bytes(spec, facts, choice) * 2**pod_ooms,
-        scratch_bytes=GIB + facts.download_bytes,
+        scratch_bytes=memory.scratch_bytes(spec, facts),
         grace_seconds=min(3600, _GRACE_FOR_A_STEP + memory.checkpoint_bytes(facts) // _SAVE_BYTES_PER_SECOND),
     )
 
@@ -86,7 +86,7 @@ def _first_choice(spec: JobSpec, facts: Facts, wishes: Wishes, rows_per_device: 
         return choice
 
     usable = parse_quantity(compute.device_memory or _ASSUMED_DEVICE_MEMORY) * _USABLE_SHARE
-    while wishes.stage is None and compute.devices > 1 and choice.stage < 3:
+    while wishes.stage is None and compute.devices > 1 and choice.stage < highest_stage(spec):
         if memory.device_bytes(spec, facts, choice) <= usable:
             break
         choice = replace(choice, stage=choice.stage + 1)
@@ -105,5 +105,5 @@ def _ever_leaner(spec: JobSpec, wishes: Wishes, choice: Choice) -> Iterator[Choi
         yield (choice := replace(choice, micro_batch_size=choice.micro_batch_size // 2))
     if spec.compute.gradient_checkpointing is None and not choice.gradient_checkpointing:
         yield (choice := replace(choice, gradient_checkpointing=True))
-    if wishes.stage is None and spec.compute.devices > 1 and choice.stage < 3:
-        yield replace(choice, stage=3)
+    if wishes.stage is None and spec.compute.devices > 1 and choice.stage < highest_stage(spec):
+        yield replace(choice, stage=highest_stage(spec))

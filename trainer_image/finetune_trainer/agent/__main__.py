@@ -21,12 +21,13 @@ from finetune_trainer.reporting.diagnosis import failure_of
 from finetune_trainer.reporting.exchange import Exchange
 from finetune_trainer.storage.files import write_atomically
 
+_ROLES = {"prepare": roles.prepare, "train": roles.train, "publish": roles.publish, "preview": roles.preview}
 _STOPPED = 128 + signal.SIGTERM
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("role", choices=["prepare", "train"])
+    parser.add_argument("role", choices=_ROLES)
     parser.add_argument("--config", type=Path, default=job_file.CONFIG_DIR)
     parser.add_argument("--state", type=Path, default=job_file.STATE_DIR)
     parser.add_argument("--termination-log", type=Path, default="/dev/termination-log")
@@ -74,10 +75,7 @@ def _work(options: argparse.Namespace, redactor: Redactor) -> tuple[Outcome, boo
 
         signal.signal(signal.SIGTERM, stop)
         signal.signal(signal.SIGINT, stop)
-        if options.role == "prepare":
-            outcome = roles.prepare(job, logs, supervisor)
-        else:
-            outcome = roles.train(job, exchange, logs, supervisor, node, options.port)
+        outcome = _ROLES[options.role](roles.Pod(job, exchange, logs, supervisor, node, options.port))
     except Exception as error:
         print(redactor.text(error.message if isinstance(error, JobError) else traceback.format_exc()), flush=True)
         return Outcome(kind="Failed", failure=failure_of(error, None)), False

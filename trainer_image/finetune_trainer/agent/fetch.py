@@ -1,4 +1,4 @@
-"""Downloads the model once for all of a pod's ranks. A process of its own, so that it can be stopped at once."""
+"""Downloads the model and the rows once for a pod's ranks. A process of its own, so that it can be stopped."""
 
 from finetune_api.reports import Outcome
 from finetune_trainer.reporting.child import run_as_child
@@ -10,9 +10,9 @@ def _fetch(exchange: Exchange) -> Outcome:
     from finetune_trainer.storage.run_folder import RunFolder
 
     job = exchange.job()
-    model = RunFolder(job).prepared_record().model
-    print(f"Fetching {model.uri} ({model.download_bytes / 1e9:.2f} GB)")
-    fetch_model(job, "model.uri", model)
+    folder = RunFolder(job)
+    fetch_model(job, "model.uri", folder.prepared_record().model)
+    folder.fetch("prepared")
     return Outcome(kind="Prepared")
 
 

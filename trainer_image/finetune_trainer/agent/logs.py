@@ -33,8 +33,7 @@ class Logs:
     def keep(self, name: str, text: str) -> None:
         if self._folder and text:
             with suppress(OSError):  # a full disk is the ranks' to report
-                self._folder.parent.mkdir(exist_ok=True)
-                self._folder.mkdir(exist_ok=True)
+                self._folder.mkdir(parents=True, exist_ok=True)
                 with (self._folder / name).open("a", encoding="utf-8") as file:
                     file.write(self._redactor.text(text))
 

@@ -9,7 +9,20 @@ from urllib.parse import quote
 from finetune_api.job_file import SECRET_PREFIX
 
 _SHORTEST_SECRET = 6  # blanking out "1" or "true" would garble the log and hide nothing
-_TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+_TOKEN_VARIABLES = (
+    "HF_TOKEN",
+    "HUGGING_FACE_HUB_TOKEN",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AZURE_STORAGE_ACCOUNT_KEY",
+    "AZURE_STORAGE_CONNECTION_STRING",
+    "AZURE_STORAGE_SAS_TOKEN",
+    "DATABRICKS_TOKEN",
+    "MLFLOW_TRACKING_PASSWORD",
+    "MLFLOW_TRACKING_TOKEN",
+    "WANDB_API_KEY",
+    "YT_TOKEN",
+)
 
 
 class Redactor:
@@ -19,6 +32,12 @@ class Redactor:
         ]
         # Logs are passed on line by line, and errors often quote a value rather than print it.
         lines = {line.strip() for value in values for line in value.splitlines()}
+        # The key within a connection string or a key file may show by itself.
+        lines |= {
+            part
+            for line in lines
+            for part in re.findall(r"[A-Za-z0-9+/_=-]{32,}", line.replace("Key=", " ").replace("\\n", " "))
+        }
         secrets = {line for line in lines if len(line) >= _SHORTEST_SECRET}
         forms = {
             form for each in secrets for form in (each, repr(each)[1:-1], json.dumps(each)[1:-1], quote(each, safe=""))

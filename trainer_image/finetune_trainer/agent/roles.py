@@ -1,11 +1,16 @@
-"""What the agent does in a prepare pod, and in a training pod."""
+"""What the agent does in each kind of pod."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import psutil
 
 from finetune_api.job_file import JobFile
 from finetune_api.reasons import JobError
 from finetune_api.reports import AgentState, Outcome
 from finetune_trainer.agent import processes
+from finetune_trainer.agent.log_upload import LogUpload
 from finetune_trainer.agent.logs import Logs
 from finetune_trainer.agent.server import serve
 from finetune_trainer.agent.supervisor import Supervisor
@@ -13,37 +18,101 @@ from finetune_trainer.checkpoints.standing import standing_of
 from finetune_trainer.reporting.exchange import Exchange
 from finetune_trainer.storage.run_folder import RunFolder
 
+_TRACKERS_LAST_WORD_SECONDS = 3
 
-def prepare(job: JobFile, logs: Logs, supervisor: Supervisor) -> Outcome:
-    outcome = supervisor.run("prepare", ["-m", "finetune_trainer.prepare"], ["prepare"], {})
-    folder = RunFolder(job)
+
+@dataclass(frozen=True)
+class Pod:
+    job: JobFile
+    exchange: Exchange
+    logs: Logs
+    supervisor: Supervisor
+    node: int
+    port: int
+
+    def serve(self) -> None:
+        def state() -> AgentState:
+            report, transfer = self.exchange.report(), self.exchange.transfer()
+            return AgentState(
+                holder=str(self.job.holder), report=report, transfer=transfer, stalled=self.supervisor.stalled
+            )
+
+        if self.port:
+            serve(self.port, state)
+
+    def run(self, name: str, module: str) -> Outcome:
+        return self.supervisor.run(name, ["-m", f"finetune_trainer.{module}"], [name], {})
+
+    @contextmanager
+    def keeping_logs(self, folder: RunFolder, name: str, node: int | None = None) -> Iterator[None]:
+        self.logs.keep_in(folder.local / "logs" / name, node)
+        upload = LogUpload(self.job, f"logs/{name}")
+        try:
+            yield
+        finally:
+            upload.finish()
+
+
+def prepare(pod: Pod) -> Outcome:
+    pod.serve()
+    outcome = pod.run("prepare", "prepare")
+    folder = RunFolder(pod.job, patience_seconds=0)
     with suppress(JobError):
         if outcome.kind != "Succeeded" and folder.own_record():
-            logs.keep_in(folder.logs / "prepare")
+            with pod.keeping_logs(folder, "prepare"):
+                pass
     return outcome
 
 
-def train(job: JobFile, exchange: Exchange, logs: Logs, supervisor: Supervisor, node: int, port: int) -> Outcome:
-    folder = RunFolder(job)
+def preview(pod: Pod) -> Outcome:
+    return pod.run("preview", "prepare.preview")
+
+
+def publish(pod: Pod) -> Outcome:
+    pod.serve()
+    folder = RunFolder(pod.job)
+    folder.prepared_record()
+    with pod.keeping_logs(folder, "publish"):
+        return pod.run("publish", "publishing")
+
+
+def train(pod: Pod) -> Outcome:
+    job, folder = pod.job, RunFolder(pod.job)
     record = folder.prepared_record()
     if result := folder.result():
         return Outcome(kind="Succeeded", result=result, report=standing_of(folder))
-    if node == 0:
+    if pod.node == 0:
         folder.take_hold()
-    logs.keep_in(folder.logs / f"attempt-{job.holder.attempt}", node)
-    if port:
-        serve(port, lambda: AgentState(holder=str(job.holder), report=exchange.report(), stalled=supervisor.stalled))
+    pod.serve()  # only now: the other pods start their ranks once this one answers
 
-    if record.model.download_bytes:
-        fetched = supervisor.run("fetch", ["-m", "finetune_trainer.agent.fetch"], ["fetch"], {})
-        if fetched.kind != "Prepared":
-            return fetched
-    if not supervisor.wait_for_peers():
-        return Outcome(kind="Stopped")
-    devices = job.spec.compute.devices_per_node
-    ranks = [f"rank-{node * devices + local}" for local in range(devices)]
-    outcome = supervisor.run(
-        "torchrun", processes.torchrun_arguments(job, node), ranks, processes.rank_environment(job)
+    with pod.keeping_logs(folder, f"attempt-{job.holder.attempt}", pod.node):
+        if record.facts.download_bytes or not folder.is_shared:
+            fetched = pod.run("fetch", "agent.fetch")
+            if fetched.kind != "Prepared":
+                return fetched
+        if not pod.supervisor.wait_for_peers():
+            return Outcome(kind="Stopped")
+        return _run_ranks(pod)
+
+
+def _run_ranks(pod: Pod) -> Outcome:
+    job, reporting, devices = pod.job, pod.job.spec.reporting, pod.job.spec.compute.devices_per_node
+    # In a process of their own, which nothing waits for, so that a tracker can neither slow nor crash training.
+    trackers = None
+    if pod.node == 0 and (reporting.mlflow or reporting.tensorboard or reporting.wandb):
+        trackers = processes.start(pod.exchange, "tracking", ["-m", "finetune_trainer.tracking"], {})
+
+    ranks = [f"rank-{pod.node * devices + local}" for local in range(devices)]
+    outcome = pod.supervisor.run(
+        "torchrun", processes.torchrun_arguments(job, pod.node), ranks, processes.rank_environment(job)
     )
-    outcome.report = exchange.report()
+    outcome.report = pod.exchange.report()
+    if trackers:
+        with suppress(psutil.Error):
+            if outcome.failure:
+                pod.exchange.write_outcome("attempt", outcome)
+                trackers.wait(_TRACKERS_LAST_WORD_SECONDS)
+        processes.kill_descendants(trackers)
+        with suppress(psutil.Error):
+            trackers.kill()
     return outcome

@@ -22,7 +22,7 @@ def _shortened(whole: Json, characters: int) -> Json:
         if (tail := failure.pop("logTail", "")) and characters:
             failure["logTail"] = tail[-characters:]
     if result := outcome.get("result"):
-        result.pop("uri", None)  # the operator knows it
+        result["uri"] = result.get("uri", "").rpartition("/")[2]  # the operator knows the rest
         samples = result.get("samples", []) if characters else []
         result["samples"] = [{key: _cut(text, characters) for key, text in sample.items()} for sample in samples]
     return outcome

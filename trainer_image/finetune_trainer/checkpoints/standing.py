@@ -2,7 +2,7 @@
 
 from finetune_api.reports import Progress, Report
 from finetune_trainer.checkpoints.store import CheckpointStore, best_step
-from finetune_trainer.storage.metrics_file import read_metrics
+from finetune_trainer.storage.journal import read_metrics, read_position
 from finetune_trainer.storage.run_folder import RunFolder
 
 
@@ -16,5 +16,5 @@ def standing_of(folder: RunFolder) -> Report:
         latest_checkpoint=committed[0] if committed else None,
         best_checkpoint=best,
         best_eval_loss=None if best is None else eval_losses[best],
-        lost_steps=folder.position().lost_steps,
+        lost_steps=read_position(folder).lost_steps,
     )

@@ -1,5 +1,6 @@
 """From examples to token ids and labels, many at a time."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from transformers import PreTrainedTokenizerBase
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.examples import Example
+from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, too_long
 from finetune_trainer.data.rendering import Rendered, Renderer
 
 IGNORED = -100
@@ -33,16 +35,21 @@ class Encoder:
         self._tokenizer = tokenizer
         self.max_length = max_length
         # Text beyond this cannot reach the tokens that are kept, so a huge row costs no more than a long one.
-        self._most_characters = (max_length + 1) * max(map(len, tokenizer.get_vocab()))
-        self.renderer = Renderer(tokenizer, dataset, self._most_characters)
+        self._characters_for_max_length = (max_length + 1) * max(map(len, tokenizer.get_vocab()))
+        self.renderer = Renderer(tokenizer, dataset)
         self._begin_ids = begin_ids(tokenizer)
         self._end_id = tokenizer.eos_token_id
 
-    def encode(self, examples: Iterable[tuple[str, Example]]) -> Iterator[list[Encoded]]:
+    def encode(self, examples: Iterable[tuple[str, Example]], *, whole: bool = False) -> Iterator[list[Encoded]]:
+        """`whole` leaves rows uncut, for wrapped packing."""
+        self._kept_tokens = None if whole else self.max_length
+        self.renderer.most_characters = MAX_ROW_CHARACTERS if whole else self._characters_for_max_length
         batch: list[Rendered] = []
         characters = 0
         for where, example in examples:
             batch.append(rendered := self.renderer.render(where, example))
+            if len(rendered.text) > MAX_ROW_CHARACTERS:  # a table's row, which no reader has measured
+                raise too_long(where)
             try:
                 characters += len(rendered.text.encode())
             except UnicodeEncodeError as error:
@@ -56,7 +63,7 @@ class Encoder:
             yield self._encode(batch)
 
     def _encode(self, batch: list[Rendered]) -> list[Encoded]:
-        texts = [rendered.text[: self._most_characters] for rendered in batch]
+        texts = [rendered.text[: self.renderer.most_characters] for rendered in batch]
         tokens = self._tokenizer(
             texts,
             add_special_tokens=False,
@@ -70,7 +77,7 @@ class Encoder:
     def _label(self, rendered: Rendered, ids: list[int], offsets: list[tuple[int, int]] | None) -> Encoded:
         learned = np.zeros(len(ids), dtype=bool)
         if offsets:
-            starts, ends = np.array(offsets).T
+            starts, ends = np.fromiter(itertools.chain.from_iterable(offsets), np.int32).reshape(-1, 2).T
             for start, end in rendered.learned:  # a token that straddles a span's start belongs to it
                 learned |= ((ends > start) | (starts >= start)) & (starts < end)
         else:
@@ -84,11 +91,12 @@ class Encoder:
         whole = np.array(begin + ids + end_ids, dtype=np.int32)
         mask = np.concatenate([np.zeros(len(begin), bool), learned, np.full(len(end_ids), bool(rendered.learned))])
         labels = np.where(mask, whole, IGNORED).astype(np.int32)
-        return Encoded(whole[: self.max_length], labels[: self.max_length], truncated=len(whole) > self.max_length)
+        kept = self._kept_tokens or len(whole)
+        return Encoded(whole[:kept], labels[:kept], truncated=len(whole) > kept)
 
     def _tokens_before(self, text: str, ids: list[int], position: int) -> int:
         """For a tokenizer that gives no offsets."""
-        prefix = self._tokenizer.encode(text[: min(position, self._most_characters)], add_special_tokens=False)
+        prefix = self._tokenizer.encode(text[: min(position, self.renderer.most_characters)], add_special_tokens=False)
         return next(
             (index for index, pair in enumerate(zip(prefix, ids, strict=False)) if pair[0] != pair[1]), len(prefix)
         )

@@ -1,17 +1,17 @@
-"""From a raw row to an example: the user's columns under our names, checked."""
+"""From a raw row to an example."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.dataset import Source
 from finetune_api.spec_errors import did_you_mean
+from finetune_trainer.data.columns import Columns
+from finetune_trainer.data.messages import as_text, bad, decoded, read_messages, read_tools, shown
 
-_NEEDS = {"chat": ("messages",), "promptCompletion": ("prompt", "completion"), "text": ("text",)}
-_ROLES = ("system", "developer", "user", "assistant", "tool")
+# The prompt that Stanford's Alpaca was trained with, which models tuned on such rows are expected to know.
+_ALPACA = "Below is an instruction that describes a task{}. Write a response that appropriately completes the request."
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Pair:
     prompt: str
     completion: str
     system: str | None = None
+    plain_prompt: str | None = None  # in place of `prompt`, where no chat template is used
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,16 @@ class Chat:
 Example = Text | Pair | Chat
 
 
+def alpaca_prompt(instruction: str, context: str = "") -> str:
+    opening = _ALPACA.format(", paired with an input that provides further context" if context else "")
+    given = f"### Input:\n{context}\n\n" if context else ""
+    return f"{opening}\n\n### Instruction:\n{instruction}\n\n{given}### Response:\n"
+
+
 class ExampleReader:
     def __init__(self, field: str, source: Source) -> None:
         self._field = field
-        self._named: dict[str, str] = source.columns.as_written()
+        self.columns = Columns(source)
         self.format: str = source.format
 
     def read(self, rows: Iterable[tuple[str, Json]]) -> Iterator[tuple[str, Example]]:
@@ -50,101 +57,94 @@ class ExampleReader:
             yield where, self._example(where, row)
 
     def _detect(self, where: str, row: Json) -> str:
-        for name, needs in _NEEDS.items():
-            if any(column in self._named for column in needs):
-                return name
-        for name, needs in _NEEDS.items():
-            if all(self._lookup(row, column) is not None for column in needs):
-                return name
-        raise _bad(
-            f"{where} has the columns {_names(row)}, which are none of: messages; prompt and completion; text. "
-            f"Say which is which in {self._field}.columns, like {{prompt: question, completion: answer}}."
+        if kind := self.columns.format_of(row) or self.columns.format_of(dict.fromkeys(row, "")):
+            return kind
+        raise bad(
+            f"{where} has the columns {_names(row)}, which are none of: messages; prompt and completion; instruction "
+            f"and output; chosen and rejected; text. Say which is which in {self._field}.columns, like "
+            "{prompt: ticket, completion: reply}."
         )
 
     def _example(self, where: str, row: Json) -> Example:
         if self.format == "text":
             return Text(self._text(where, row, "text"))
-        system = None if self._lookup(row, "system") is None else self._text(where, row, "system")
-        tools = _tools(where, self._lookup(row, "tools"))
+        system, tools = self._optional(where, row, "system"), read_tools(where, self.columns.lookup(row, "tools"))
         if self.format == "chat":
-            return Chat(_messages(where, self._required(where, row, "messages")), tools, system)
+            return Chat(read_messages(where, self._required(where, row, "messages")), tools, system)
+        if self.format == "alpaca":
+            return self._alpaca(where, row, "output", system)
+        if self.format == "preference":
+            return self._preference(where, row, system, tools)
+        return self._completion(where, self._required(where, row, "prompt"), row, "completion", system, tools)
 
-        prompt, completion = (self._required(where, row, column) for column in ("prompt", "completion"))
-        if not isinstance(prompt, list) and not isinstance(completion, list):
-            return Pair(self._text(where, row, "prompt"), self._text(where, row, "completion"), system)
-        before, after = (
-            _messages(where, value if isinstance(value, list) else [{"role": role, "content": value}])
-            for role, value in (("user", prompt), ("assistant", completion))
-        )
+    def _completion(
+        self, where: str, prompt: Any, row: Json, column: str, system: str | None, tools: list[Json] | None
+    ) -> Example:
+        completion = self._required(where, row, column)
+        if not isinstance(prompt, list) and not _is_turns(completion):
+            return Pair(
+                as_text(where, f'"{self.columns.name_of("prompt")}"', prompt), self._text(where, row, column), system
+            )
+        before, after = _turns(where, "user", prompt), _turns(where, "assistant", completion)
+        if after[0]["role"] != "assistant":  # the answer repeats the conversation that led to it
+            return Chat(after, tools, system, prompt_turns=len(after) - 1)
         return Chat(before + after, tools, system, prompt_turns=len(before))
 
-    def _lookup(self, row: Json, column: str) -> Any:
-        name = self._named.get(column, column)
-        if name in row:
-            return row[name]
-        return next((value for key, value in row.items() if key.strip().casefold() == name.casefold()), None)
+    def _alpaca(self, where: str, row: Json, column: str, system: str | None) -> Example:
+        instruction, context = self._text(where, row, "instruction"), self._optional(where, row, "input") or ""
+        prompt, answer = f"{instruction}\n\n{context}" if context else instruction, self._text(where, row, column)
+        history = decoded(self.columns.lookup(row, "history"))
+        if not history:
+            return Pair(prompt, answer, system, plain_prompt=alpaca_prompt(instruction, context))
+        if not isinstance(history, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
+            raise bad(f'{where} has {shown(history)} for "history", where a list of [question, answer] is needed.')
+        pairs = (zip(("user", "assistant"), pair, strict=True) for pair in [*history, [prompt, answer]])
+        return Chat(
+            read_messages(where, [{"role": role, "content": text} for pair in pairs for role, text in pair]),
+            None,
+            system,
+        )
+
+    def _preference(self, where: str, row: Json, system: str | None, tools: list[Json] | None) -> Example:
+        """sft learns the chosen answer."""
+        lookup, chosen = self.columns.lookup, self._required(where, row, "chosen")
+        repeats_the_prompt = isinstance(chosen, list) and len(chosen) > 1
+        prompt = lookup(row, "prompt") or decoded(lookup(row, "messages")) or (chosen if repeats_the_prompt else None)
+        if prompt:
+            return self._completion(where, prompt, row, "chosen", system, tools)
+        if lookup(row, "instruction"):
+            return self._alpaca(where, row, "chosen", system)
+        return Text(self._text(where, row, "chosen"))
 
     def _required(self, where: str, row: Json, column: str) -> Any:
-        if (value := self._lookup(row, column)) is not None:
+        if (value := self.columns.lookup(row, column)) is not None:
             return value
-        name = self._named.get(column, column)
+        name = self.columns.name_of(column)
         if name in row:
-            raise _bad(f'{where} has null for "{name}". Fill it in, or remove the row.')
-        raise _bad(
+            raise bad(f'{where} has null for "{name}". Fill it in, or remove the row.')
+        raise bad(
             f'{where} has no "{name}". It has {_names(row)}; set {self._field}.columns.{column} if one of those is '
             f"meant.{did_you_mean(name, row)}"
         )
 
     def _text(self, where: str, row: Json, column: str) -> str:
-        return _as_text(where, f'"{self._named.get(column, column)}"', self._required(where, row, column))
+        return as_text(where, f'"{self.columns.name_of(column)}"', self._required(where, row, column))
+
+    def _optional(self, where: str, row: Json, column: str) -> str | None:
+        value = self.columns.lookup(row, column)
+        is_gap = value is None or value != value  # pandas writes a gap as NaN
+        return None if is_gap else self._text(where, row, column)
 
 
-def _as_text(where: str, name: str, value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, bool | int | float):
-        return json.dumps(value)
-    raise _bad(f"{where} has {_shown(value)} for {name}, where text is needed.")
+def _is_turns(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, dict) and bool(value.keys() & {"role", "from"}))
 
 
-def _messages(where: str, value: Any) -> list[Json]:
-    value = _decoded(value)
-    if not isinstance(value, list) or not value:
-        raise _bad(f'{where} has {_shown(value)} where a list of {{"role", "content"}} is needed.')
-    messages = []
-    for number, turn in enumerate(value, 1):
-        role = str(turn.get("role")).strip().lower() if isinstance(turn, dict) else None
-        if role not in _ROLES:
-            raise _bad(f'{where}: message {number} is {_shown(turn)}. It needs a "role" out of {", ".join(_ROLES)}.')
-        # A table fills the keys that a message lacks with null, and templates test for the key alone.
-        message = {key: item for key, item in turn.items() if item is not None} | {"role": role}
-        content = message.get("content", "" if message.get("tool_calls") else None)
-        messages.append(message | {"content": _as_text(where, f'the "content" of message {number}', content)})
-    return messages
-
-
-def _tools(where: str, value: Any) -> list[Json] | None:
-    tools = _decoded(value) or None
-    if tools is not None and not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
-        raise _bad(f'{where} has {_shown(value)} for "tools", where a list of JSON schemas is needed.')
-    return tools
-
-
-def _decoded(value: Any) -> Any:
-    """Lists are often stored as JSON text."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value
+def _turns(where: str, role: str, value: Any) -> list[Json]:
+    if not _is_turns(value):
+        value = {"role": role, "content": value}
+    return read_messages(where, value if isinstance(value, list) else [value])
 
 
 def _names(row: Json) -> str:
     return ", ".join(f'"{name[:40]}"' for name in list(row)[:12]) or "no column"
-
-
-def _shown(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)[:80]
-
-
-def _bad(message: str) -> JobError:
-    return JobError(Reason.INVALID_DATASET, message)

@@ -1,6 +1,8 @@
 """From an example to its text, and the parts of that text that are learned."""
 
+import json
 import os
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,10 +32,10 @@ class Rendered:
 
 
 class Renderer:
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, dataset: Dataset, most_characters: int) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, dataset: Dataset) -> None:
         self._tokenizer = tokenizer
         self._dataset = dataset
-        self._most_characters = most_characters
+        self.most_characters = sys.maxsize  # turns beyond these are not looked for
         self._special_tokens = tokenizer.special_tokens_map
         self._pairs_as_chat = dataset.template == "chat" or (
             dataset.template == "auto" and bool(tokenizer.chat_template)
@@ -59,17 +61,18 @@ class Renderer:
 
         system = example.system or self._dataset.system_prompt
         if isinstance(example, Pair) and not self._pairs_as_chat:
-            prompt = plain_prompt(system, example.prompt)
+            prompt = plain_prompt(system, example.plain_prompt or example.prompt)
             text = prompt + example.completion
-            return Rendered(text, [(0 if everything else len(prompt), len(text))], plain=True, needs_end_token=True)
+            learned = [(0 if everything else len(prompt), len(text))] if example.completion.strip() else []
+            return Rendered(text, learned, plain=True, needs_end_token=True)
         if isinstance(example, Pair):
             turns = [{"role": "user", "content": example.prompt}, {"role": "assistant", "content": example.completion}]
             example = Chat(turns, prompt_turns=1)
 
-        messages = with_system(system, example.messages)
+        messages, tools = self._spell_out_tools(with_system(system, example.messages), example.tools)
         prompt_turns = example.prompt_turns and example.prompt_turns + len(messages) - len(example.messages)
         try:
-            text, learned = self._render_chat(where, messages, example.tools, prompt_turns or 0, everything)
+            text, learned = self._render_chat(where, messages, tools, prompt_turns or 0, everything)
         except (TemplateError, TypeError) as error:
             raise JobError(
                 Reason.INVALID_DATASET,
@@ -77,7 +80,23 @@ class Renderer:
             ) from error
         # With no token that ends a turn, the model would never learn to stop.
         unended = self.end_of_turn_id is None and messages[-1]["role"] == "assistant"
+        if not any(
+            each["role"] == "assistant" and (each["content"].strip() or "tool_calls" in each) for each in messages
+        ):
+            learned = []  # an empty answer is a gap in the data, and would teach silence
         return Rendered(text, learned, plain=False, needs_end_token=unended)
+
+    def _spell_out_tools(self, messages: list[Json], tools: list[Json] | None) -> tuple[list[Json], list[Json] | None]:
+        """A template that knows no tools would leave them out without a word, so they go into the text."""
+        template = str(self._tokenizer.chat_template)
+        if tools and "tools" not in template:
+            listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+            system, *rest = with_system(" ", messages)
+            content = f"{system['content']}\n\n<tools>\n{listed}\n</tools>".strip()
+            messages, tools = [system | {"content": content}, *rest], None
+        if "tool_calls" not in template and any("tool_calls" in message for message in messages):
+            messages = [_with_calls_as_text(message) for message in messages]
+        return messages, tools
 
     def _render_chat(
         self, where: str, messages: list[Json], tools: list[Json] | None, prompt_turns: int, everything: bool
@@ -89,7 +108,7 @@ class Renderer:
                 "a model that has one, or tokenizer.chatTemplate.",
             )
         self.used_chat_template = True
-        if self._marked_template and not everything and not prompt_turns:
+        if self._marked_template and not everything and not prompt_turns and all(map(_is_wanted, messages)):
             texts, spans = render_jinja_template(
                 [messages], tools, chat_template=self._marked_template, return_assistant_tokens_mask=True,
                 **self._special_tokens,
@@ -115,7 +134,7 @@ class Renderer:
         spans: list[Span] = []
         cursor = 0
         for index, message in enumerate(messages):
-            if cursor > self._most_characters:
+            if cursor > self.most_characters:
                 break
             if message["role"] != "assistant" or index < prompt_turns:
                 continue
@@ -124,7 +143,7 @@ class Renderer:
             start, end = _shared_length(prompt, text), _shared_length(through, text)
             if not index or start < cursor or message["content"].strip() not in text[start:end] or start == end:
                 start, end = self._search_turn(where, text, messages[: index + 1], cursor)
-            spans.append((start, end))
+            spans += [(start, end)] if _is_wanted(message) else []
             cursor = end
         return spans
 
@@ -156,8 +175,20 @@ class Renderer:
         return str(texts[0])
 
 
+def _is_wanted(message: Json) -> bool:
+    return bool(message.get("weight", 1))  # OpenAI's way to leave a turn out of the loss
+
+
+def _with_calls_as_text(message: Json) -> Json:
+    calls = [json.dumps(call["function"], ensure_ascii=False) for call in message.get("tool_calls", [])]
+    parts = [message["content"], *(f"<tool_call>\n{call}\n</tool_call>" for call in calls)]
+    return {key: value for key, value in message.items() if key != "tool_calls"} | {
+        "content": "\n".join(filter(None, parts))
+    }
+
+
 def with_system(system: str | None, messages: list[Json]) -> list[Json]:
-    if not system or messages[0]["role"] in ("system", "developer"):
+    if not system or messages[0]["role"] == "system":
         return messages
     return [{"role": "system", "content": system}, *messages]
 

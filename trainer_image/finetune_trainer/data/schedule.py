@@ -9,15 +9,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from finetune_api.spec.tuning import Training
+from finetune_trainer.storage.records import Part
 
+Mix = tuple[tuple[int, int], ...]  # for each source: its rows, and how many of them an epoch takes
 FILLER = -1  # a row with no token to learn, for a device whose share of a step has run out
 
 
 @dataclass(frozen=True)
 class Schedule:
-    rows: int
+    rows: int  # of an epoch
     global_batch_size: int
     seed: int
+    mix: Mix = ()  # empty if an epoch is simply every row once
+
+    @classmethod
+    def of(cls, parts: list[Part], global_batch_size: int, seed: int) -> "Schedule":
+        mix = tuple((part.sequences, part.sequences and max(1, round(part.sequences * part.weight))) for part in parts)
+        is_weighted = any(size != taken for size, taken in mix)
+        return cls(sum(taken for _, taken in mix), global_batch_size, seed, mix if is_weighted else ())
 
     @property
     def steps_per_epoch(self) -> int:
@@ -30,7 +39,7 @@ class Schedule:
         """Steps count from 1. An epoch's last step may be short."""
         epoch, position = divmod(step - 1, self.steps_per_epoch)
         start = position * self.global_batch_size
-        rows: list[int] = _order(self.seed, self.rows, epoch)[start : start + self.global_batch_size].tolist()
+        rows: list[int] = _order(self.seed, self.rows, epoch, self.mix)[start : start + self.global_batch_size].tolist()
         return rows
 
 
@@ -56,6 +65,20 @@ def held_out(rows: int, count: int, seed: int) -> NDArray[np.bool_]:
 
 
 @lru_cache(maxsize=2)
-def _order(seed: int, rows: int, epoch: int) -> NDArray[np.int64]:
+def _order(seed: int, rows: int, epoch: int, mix: Mix) -> NDArray[np.int64]:
     # NumPy has frozen RandomState's stream, so a run resumes the same under a newer release.
-    return np.random.RandomState([seed, epoch + 1]).permutation(rows)
+    order = np.random.RandomState([seed, epoch + 1]).permutation(rows)
+    return np.concatenate(list(_taken(seed, epoch, mix)))[order] if mix else order
+
+
+def _taken(seed: int, epoch: int, mix: Mix) -> Iterator[NDArray[np.int64]]:
+    """Each source goes on where the last epoch left it, so no row comes twice before every other has come once."""
+    offset = 0
+    for source, (size, count) in enumerate(mix):
+        if size:
+            first, last = epoch * count // size, ((epoch + 1) * count - 1) // size
+            rounds = [
+                np.random.RandomState([seed, each, source + 1]).permutation(size) for each in range(first, last + 1)
+            ]
+            yield offset + np.concatenate(rounds)[epoch * count % size :][:count]
+        offset += size

@@ -1,115 +1,214 @@
-"""A source's raw rows, from a file or from the Hub."""
+"""A source's raw rows: from files on any store, or from a data set on the Hub."""
 
 import itertools
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
-from huggingface_hub import HfApi, hf_hub_download
+from huggingface_hub import HfApi
 
-from finetune_api.base import Json
+from finetune_api.identity import digest
 from finetune_api.job_file import JobFile
+from finetune_api.quantities import GIB
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.dataset import Source
-from finetune_api.uris import parse_uri
-from finetune_trainer.data.json_lines import numbered_lines, parse_line
+from finetune_api.uris import join_uri, parse_uri
+from finetune_trainer.data.columns import Columns
+from finetune_trainer.data.listing import by_split, matching, split_glob
+from finetune_trainer.data.readers.files import Row, file_rows
+from finetune_trainer.data.readers.tables import rows_of_batches
 from finetune_trainer.storage.files import checksum
-from finetune_trainer.storage.hub import hub_errors
-from finetune_trainer.storage.locations import describe_absence, local_path
+from finetune_trainer.storage.hub import download_from_hub, hub_errors
+from finetune_trainer.storage.locations import describe_absence, download_folder, hub_cache, local_path, open_store
+from finetune_trainer.storage.stores.base import FileInfo, join
+from finetune_trainer.storage.transfers import download_files
 
-Row = tuple[str, Json]  # with the words that point the user to it
+MAX_FILE_BYTES = 64 * GIB
 
 
-class OpenSource:
-    """`field` is where the spec has it: dataset, or dataset.eval."""
+class OpenSource(ABC):
+    """`field` is where the spec has it, such as dataset or dataset.eval."""
+
+    fingerprint: str
 
     def __init__(self, job: JobFile, field: str, source: Source) -> None:
-        self.field = field
-        self.source = source
-        self._uri = parse_uri(source.uri)
-        self._subject = f"{field}.uri: {source.uri}"
-        if self._uri.scheme == "hf":
-            with hub_errors(f"{field}.uri", source.uri, source.revision, Reason.DATASET_NOT_FOUND):
-                info = HfApi().dataset_info(self._uri.container, revision=source.revision, timeout=60)
-            self.fingerprint = str(info.sha)
-        else:
-            self._path = local_path(job, source.uri)
-            self.fingerprint = self._checksum()
+        self.job, self.field, self.source = job, field, source
+        self.subject = f"{field}.uri: {source.uri}"
 
-    def rows(self) -> Iterator[Row]:
-        if self._uri.scheme != "hf":
-            yield from self._file_rows(self._path)
-            return
-        with hub_errors(f"{self.field}.uri", self.source.uri, self.source.revision, Reason.DATASET_NOT_FOUND):
-            if self._uri.path:
-                file = hf_hub_download(
-                    self._uri.container, self._uri.path, repo_type="dataset", revision=self.fingerprint
-                )
-                rows = self._file_rows(Path(file))
-            else:
-                rows = self._hub_rows(self._load_from_the_hub())
-        yield from rows
+    @abstractmethod
+    def rows(self, columns: Columns) -> Iterator[Row]: ...
 
-    def _checksum(self) -> str:
+    def _slices(self, splits: list[str], count: Callable[[str], int]) -> list[tuple[str, int, int | None]]:
+        """Rows are counted only for a slice, since that takes a pass of its own."""
+        if self.source.split in splits:
+            return [(self.source.split, 0, None)]
+        from datasets.arrow_reader import ReadInstruction  # it takes seconds to load
+
         try:
-            return checksum(self._path)
-        except (FileNotFoundError, NotADirectoryError) as error:
-            message = f"{self._subject} does not exist.{describe_absence(self._path)}"
-            raise JobError(Reason.DATASET_NOT_FOUND, message) from error
-        except IsADirectoryError as error:
-            raise JobError(Reason.INVALID_DATASET, f"{self._subject} is a folder. Name a JSON Lines file.") from error
-        except PermissionError as error:
+            sizes = {name: count(name) for name in splits if name in self.source.split}
+            return [
+                (each.splitname, each.from_, each.to)
+                for each in ReadInstruction.from_spec(self.source.split).to_absolute(sizes)
+            ]
+        except ValueError as error:
+            cause = "" if "Unknown split" in str(error) else f" {error}"
             raise JobError(
-                Reason.ACCESS_DENIED, f"{self._subject} may not be read. Let other users read it."
+                Reason.INVALID_DATASET,
+                f"{self.field}.split is {self.source.split}, which {self.source.uri} cannot give.{cause} "
+                f"Its splits: {', '.join(splits)}.",
             ) from error
 
-    def _file_rows(self, path: Path) -> Iterator[Row]:
-        whole = self.source.split == "train"
-        count = None if whole else sum(1 for _ in numbered_lines(path, self._subject))
-        for _, start, end in [("train", 0, None)] if count is None else self._slices({"train": count}):
-            for number, line in itertools.islice(numbered_lines(path, self._subject), start, end):
-                where = f"{self._subject} line {number}"
-                yield where, parse_line(line, where)
+    def _hub_errors(self) -> Any:
+        return hub_errors(f"{self.field}.uri", self.source.uri, self.source.revision, Reason.DATASET_NOT_FOUND)
 
-    def _load_from_the_hub(self) -> Any:
-        import datasets  # it takes seconds to load, and adopting a finished run needs only fingerprints
 
+class _HubDataset(OpenSource):
+    def __init__(self, job: JobFile, field: str, source: Source) -> None:
+        super().__init__(job, field, source)
+        self._repository = parse_uri(source.uri).container
+        with self._hub_errors():
+            self.fingerprint = str(HfApi().dataset_info(self._repository, revision=source.revision, timeout=60).sha)
+
+    def rows(self, columns: Columns) -> Iterator[Row]:
+        with self._hub_errors():
+            splits = self._load()
+        for name, start, end in self._slices(list(splits), lambda name: len(splits[name])):
+            table = splits[name].data.table[start:end]
+            for index, row in enumerate(
+                rows_of_batches(table.schema.names, table.to_batches(), columns.is_used), start
+            ):
+                yield f"{self.subject} {name}[{index}]", row
+
+    def _load(self) -> Any:
+        import datasets
+
+        cache = hub_cache(self.job, "datasets")
         try:
-            return datasets.load_dataset(self._uri.container, self.source.subset, revision=self.fingerprint)
+            return datasets.load_dataset(
+                self._repository, self.source.subset, revision=self.fingerprint, cache_dir=cache and str(cache)
+            )
         except (ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
             if isinstance(error.__cause__, OSError) or isinstance(error, datasets.exceptions.DatasetNotFoundError):
                 raise  # the Hub's answer, or a full disk
             raise JobError(
                 Reason.INVALID_DATASET,
-                f"{self._subject} cannot be loaded: {' '.join(str(error.__cause__ or error).split())[:600]} "
+                f"{self.subject} cannot be loaded: {' '.join(str(error.__cause__ or error).split())[:600]} "
                 f"Check {self.field}.subset, which is {self.source.subset or 'not set'}.",
             ) from error
 
-    def _hub_rows(self, splits: Any) -> Iterator[Row]:
-        for name, start, end in self._slices({name: len(split) for name, split in splits.items()}):
-            for index, row in enumerate(splits[name].select(range(start, end)) if start < end else [], start):
-                yield f"{self._subject} {name}[{index}]", row
 
-    def _slices(self, sizes: dict[str, int]) -> list[tuple[str, int, int]]:
-        from datasets.arrow_reader import ReadInstruction
+class _Files(OpenSource):
+    """A file, a table, a folder or a glob. Names are relative to `_root`, and "" is the root itself."""
 
+    def __init__(self, job: JobFile, field: str, source: Source) -> None:
+        super().__init__(job, field, source)
+        self._uri = parse_uri(source.uri)
+        self._root, self._commit = source.uri, ""
         try:
-            instructions = ReadInstruction.from_spec(self.source.split).to_absolute(sizes)
-        except ValueError as error:
+            self._files, pattern = self._list_on_the_hub() if self._uri.scheme == "hf" else self._list()
+            names = list(self._files)
+            self._splits = (
+                {"train": matching(names, pattern) if pattern else names}
+                if pattern or names == [""]
+                else by_split(names)
+            )
+            self._check()
+            used = [name for split, names in self._splits.items() if split in source.split for name in names]
+            self.fingerprint = self._commit or digest([(name, self._version(name)) for name in used])
+        except PermissionError as error:
+            raise JobError(Reason.ACCESS_DENIED, f"{self.subject} may not be read. Let other users read it.") from error
+
+    def rows(self, columns: Columns) -> Iterator[Row]:
+        def rows_of(split: str) -> Iterator[Row]:
+            folder = self._fetch(self._splits[split])
+            for name in self._splits[split]:
+                own_name = name or (urlsplit(self._root).path if self._uri.scheme == "https" else self._root)
+                subject = f"{self.field}.uri: {join_uri(self._root, name)}" if name else self.subject
+                yield from file_rows(folder / name, own_name, subject, columns)
+
+        for split, start, end in self._slices(list(self._splits), lambda split: sum(1 for _ in rows_of(split))):
+            yield from itertools.islice(rows_of(split), start, end)
+
+    def _list(self) -> tuple[dict[str, FileInfo], str]:
+        field = f"{self.field}.uri"
+        store = open_store(self.job, field, self._root)
+        if info := store.info(""):
+            return {"": info}, ""
+        if self._uri.scheme == "https":
+            return {}, ""
+        if store.entries(""):  # it may have brackets in its name
+            return store.files(""), ""
+        self._root, pattern = split_glob(self._root)
+        return (open_store(self.job, field, self._root).files("") if pattern else {}), pattern
+
+    def _list_on_the_hub(self) -> tuple[dict[str, FileInfo], str]:
+        with self._hub_errors():
+            info = HfApi().dataset_info(
+                self._uri.container, revision=self.source.revision, files_metadata=True, timeout=60
+            )
+        self._commit = str(info.sha)
+        everything = {each.rfilename: FileInfo(each.size or 0, "") for each in info.siblings or []}
+        if self._uri.path in everything:
+            return {"": everything[self._uri.path]}, ""
+        self._root, pattern = split_glob(self._root)
+        prefix = f"{parse_uri(self._root).path.strip('/')}/".lstrip("/")
+        return {
+            name.removeprefix(prefix): each for name, each in everything.items() if name.startswith(prefix)
+        }, pattern
+
+    def _check(self) -> None:
+        if not self._files:
+            hint = "" if self._commit else describe_absence(self.job, f"{self.field}.uri", self._root)
+            raise JobError(Reason.DATASET_NOT_FOUND, f"{self.subject} does not exist.{hint}")
+        if not any(self._splits.values()):
             raise JobError(
-                Reason.INVALID_DATASET,
-                f"{self.field}.split is {self.source.split}, which {self.source.uri} cannot give: {error} "
-                f"Its splits: {', '.join(sizes)}.",
-            ) from error
-        return [(each.splitname, each.from_, each.to) for each in instructions]
+                Reason.DATASET_NOT_FOUND,
+                f"{self.subject} has no .jsonl, .json, .csv, .tsv, .parquet, .arrow or .txt file that it matches. "
+                f"There is: {', '.join(sorted(self._files)[:8])}.",
+            )
+        for name in itertools.chain(*self._splits.values()):
+            if self._files[name].size > MAX_FILE_BYTES:
+                message = (
+                    f"{self.subject}: {name or 'it'} is larger than {MAX_FILE_BYTES // GIB} GiB. Split it into files."
+                )
+                raise JobError(Reason.INVALID_DATASET, message)
+
+    def _version(self, name: str) -> object:
+        if self._uri.is_mounted:
+            return checksum(local_path(self.job, self._root) / name)
+        return self._files[name].size, self._files[name].version
+
+    def _fetch(self, names: list[str]) -> Path:
+        if self._uri.is_mounted:
+            return local_path(self.job, self._root)
+        if self._commit:
+            inner = parse_uri(self._root).path.strip("/")
+            sizes = {join(inner, name): self._files[name].size for name in names}
+            with self._hub_errors():
+                return (
+                    download_from_hub("dataset", self._uri.container, self._commit, sizes, hub_cache(self.job)) / inner
+                )
+        # A server that tells no version may have changed the file, so that one is fetched for each run.
+        unversioned = self.job.run_name if not all(self._files[name].version for name in names) else None
+        folder = download_folder(self.job, self._root, self.fingerprint, unversioned)
+        store = open_store(self.job, f"{self.field}.uri", self._root)
+        download_files(store, {name: self._files[name].size for name in names}, folder, "fetching dataset")
+        return folder
 
 
-def open_sources(job: JobFile) -> list[OpenSource]:
-    """The training source, then the evaluation source if there is one."""
+def open_source(job: JobFile, field: str, source: Source) -> OpenSource:
+    uri = parse_uri(source.uri)
+    return (_HubDataset if uri.scheme == "hf" and not uri.path else _Files)(job, field, source)
+
+
+def open_sources(job: JobFile) -> tuple[list[OpenSource], list[OpenSource]]:
+    """For training, and for evaluation."""
     dataset = job.spec.dataset
-    named = {"dataset": dataset, "dataset.eval": dataset.eval_source}
-    return [OpenSource(job, field, source) for field, source in named.items() if source]
+    training = [open_source(job, field, source) for field, source in dataset.training_sources.items()]
+    return training, [open_source(job, "dataset.eval", source) for source in dataset.eval_sources]
 
 
-def data_fingerprint(sources: list[OpenSource]) -> str:
-    return "+".join(source.fingerprint for source in sources)
+def data_fingerprint(training: list[OpenSource], evaluation: list[OpenSource]) -> str:
+    return "+".join(source.fingerprint for source in training + evaluation)

@@ -1,18 +1,22 @@
 """The tokenized rows in the run folder, as Arrow streams that the ranks map into memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute
 from numpy.typing import NDArray
 
-from finetune_trainer.data.encoding import Encoded
+from finetune_trainer.data.encoding import IGNORED, Encoded
 
 TRAIN_FILE = "train.arrow"
 EVAL_FILE = "eval.arrow"
 _SCHEMA = pa.schema({"input_ids": pa.list_(pa.int32()), "labels": pa.list_(pa.int32()), "truncated": pa.bool_()})
+_PACK_ROWS = 1000  # TRL's own number: more would fill the sequences no better
+_PACK_TOKENS = 2**23
 
 
 @dataclass
@@ -36,35 +40,75 @@ def write_rows(path: Path, batches: Iterable[list[Encoded]]) -> int:
     return dropped
 
 
-def move_rows(source: Path, target: Path, chosen: NDArray[np.bool_]) -> None:
-    whole = source.rename(source.with_suffix(".whole"))
-    with (
-        pa.OSFile(str(whole)) as file,
-        pa.ipc.new_stream(str(source), _SCHEMA) as staying,
-        pa.ipc.new_stream(str(target), _SCHEMA) as moving,
-    ):
-        start = 0
+def read_batches(path: Path, chosen: NDArray[np.bool_] | None = None) -> Iterator[Any]:
+    start = 0
+    with pa.OSFile(str(path)) as file:
         for batch in pa.ipc.open_stream(file):
-            mask = chosen[start : start + len(batch)]
+            part = batch if chosen is None else batch.filter(chosen[start : start + len(batch)])
             start += len(batch)
-            for writer, part in ((staying, batch.filter(~mask)), (moving, batch.filter(mask))):
-                if len(part):
-                    writer.write_batch(part)
-    whole.unlink()
+            if len(part):
+                yield part
+
+
+def write_batches(path: Path, batches: Iterator[Any]) -> None:
+    first = next(batches)
+    with pa.ipc.new_stream(str(path), first.schema) as writer:
+        writer.write_batch(first)
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def counted(batches: Iterable[Any], counts: Counts) -> Iterator[Any]:
+    for batch in batches:
+        lengths = batch["input_ids"].value_lengths().to_numpy()
+        counts.rows += len(batch)
+        counts.truncated += batch["truncated"].true_count if "truncated" in batch.schema.names else 0
+        counts.tokens += int(lengths.sum())
+        counts.longest_row = max(counts.longest_row, int(lengths.max()))
+        yield batch
 
 
 def count_rows(path: Path) -> Counts:
     counts = Counts()
-    with pa.OSFile(str(path)) as file:
-        for batch in pa.ipc.open_stream(file):
-            lengths = batch["input_ids"].value_lengths().to_numpy()
-            counts.rows += len(batch)
-            counts.truncated += batch["truncated"].true_count
-            counts.tokens += int(lengths.sum())
-            counts.longest_row = max(counts.longest_row, int(lengths.max()))
+    for _ in counted(read_batches(path), counts):
+        pass
     return counts
+
+
+def cut(batches: Iterable[Any], max_length: int) -> Iterator[Any]:
+    for batch in batches:
+        columns = [pa.compute.list_slice(batch[name], 0, max_length) for name in ("input_ids", "labels")]
+        yield pa.record_batch([*columns, batch["truncated"]], schema=_SCHEMA)
+
+
+def packed(batches: Iterable[Any], max_length: int, *, whole_rows: bool) -> Iterator[Any]:
+    """TRL packs, a window of rows at a time."""
+    from datasets import Dataset
+    from trl import pack_dataset
+
+    for window in _windows(batches):
+        rows = Dataset(pa.Table.from_batches(window).select(["input_ids", "labels"]), fingerprint="unused")
+        options = {"batch_size": None, "new_fingerprint": "packed"}
+        table = pack_dataset(rows, max_length, "bfd" if whole_rows else "wrapped", options).data.table
+        table = table.cast(pa.schema(dict.fromkeys(table.schema.names, pa.list_(pa.int32()))))
+        for batch in table.to_batches():
+            # A wrapped sequence may hold nothing but a long prompt.
+            teaches = [bool((labels[1:] != IGNORED).any()) for labels in batch["labels"].to_numpy(zero_copy_only=False)]
+            if any(teaches):
+                yield batch.filter(teaches)
 
 
 def row_lengths(path: Path) -> NDArray[np.int32]:
     with pa.memory_map(str(path)) as file:
         return np.concatenate([batch["input_ids"].value_lengths().to_numpy() for batch in pa.ipc.open_stream(file)])
+
+
+def _windows(batches: Iterable[Any]) -> Iterator[list[Any]]:
+    window: list[Any] = []
+    for batch in batches:
+        window.append(batch)
+        if sum(map(len, window)) >= _PACK_ROWS or sum(each["input_ids"].nbytes for each in window) >= 4 * _PACK_TOKENS:
+            yield window
+            window = []
+    if window:
+        yield window

@@ -18,6 +18,7 @@ class Device:
     def __init__(self, spec: JobSpec, local_rank: int) -> None:
         compute = spec.compute
         self.type = ACCELERATORS[compute.accelerator].torch_device
+        self.name = "cpu" if self.type == "cpu" else f"{self.type}:{local_rank}"
         self.backend = ACCELERATORS[compute.accelerator].backend
         self._module = None if self.type == "cpu" else getattr(torch, self.type, None)
         if self.type != "cpu":

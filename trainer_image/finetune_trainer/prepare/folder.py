@@ -3,16 +3,20 @@
 from contextlib import suppress
 
 from finetune_api.job_file import JobFile
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError
 from finetune_api.reports import Outcome
 from finetune_api.uris import parse_uri
 from finetune_trainer.checkpoints.standing import standing_of
 from finetune_trainer.checkpoints.store import CheckpointStore
 from finetune_trainer.data.sources import data_fingerprint, open_sources
 from finetune_trainer.reporting.exchange import Exchange
-from finetune_trainer.storage.models import resolve_model
+from finetune_trainer.storage.aliases import check_alias
+from finetune_trainer.storage.hub import check_push_access
+from finetune_trainer.storage.locations import check_cache
+from finetune_trainer.storage.models import changed_since_the_run_began, fetch_model, resolve_model
 from finetune_trainer.storage.records import RunRecord
 from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.tuning.bitsandbytes_import import import_bitsandbytes
 
 
 def prepare_folder(exchange: Exchange) -> Outcome:
@@ -27,26 +31,31 @@ def prepare_folder(exchange: Exchange) -> Outcome:
 
     if record and _model_was_replaced(job, record):
         if CheckpointStore(folder).committed_steps():
-            raise JobError(
-                Reason.INVALID_MODEL,
-                f"model.uri: the files of {job.spec.model.uri} have changed since this run's checkpoints were saved. "
-                "Put them back, or change trigger to train from the start.",
-            )
+            raise changed_since_the_run_began(record.model)
         folder.discard()
         record = None
 
+    if job.spec.output.alias:
+        check_alias(job, job.spec.output.alias)
+    if job.spec.output.hub:
+        check_push_access(job.spec.output.hub.repo)
+    if job.spec.cache:
+        check_cache(job)
     with folder.claiming() as staging:
         if record is None:
+            import_bitsandbytes()
             from finetune_trainer.prepare.new_run import prepare_new_run  # torch takes seconds to load
 
             record = folder.claim(staging, prepare_new_run(job, staging, exchange))
         else:
             print(f"{folder.uri} is prepared already.")
-            folder.finish_claim()
             if job.spec.compute.extra_args:
                 from finetune_trainer.tuning.arguments import check_arguments
 
                 check_arguments(job.spec, record.facts.total_steps, exchange.folder)
+
+    if job.spec.cache:  # so that no device waits for the download
+        fetch_model(job, "model.uri", record.model)
 
     report = standing_of(folder)
     marker = CheckpointStore(folder).marker(report.latest_checkpoint) if report.latest_checkpoint else None
@@ -69,6 +78,6 @@ def _changed_inputs(job: JobFile, record: RunRecord) -> list[str]:
         if resolve_model(job, "model.uri", model.uri, model.revision).fingerprint != record.model.fingerprint:
             changed.append("model")
     with suppress(JobError):
-        if data_fingerprint(open_sources(job)) != record.data_fingerprint:
+        if data_fingerprint(*open_sources(job)) != record.data_fingerprint:
             changed.append("dataset")
     return changed

@@ -1,5 +1,6 @@
 """Checks all that can be checked without a device, and writes what the ranks will read."""
 
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,14 +16,14 @@ from finetune_api.spec import JobSpec
 from finetune_trainer.data.encoding import Encoder
 from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.data.sources import data_fingerprint, open_sources
-from finetune_trainer.prepare.rows import tokenize_rows
+from finetune_trainer.prepare.rows import RowPreparation
 from finetune_trainer.reporting.exchange import Exchange
-from finetune_trainer.storage.models import fetch_model, resolve_model
+from finetune_trainer.storage.models import download_bytes, fetch_model, resolve_model, small_files
 from finetune_trainer.storage.records import RunRecord, TokenizerRecord
 from finetune_trainer.tuning.arguments import check_arguments
 from finetune_trainer.tuning.lora import check_target_modules, lora_config
 from finetune_trainer.tuning.model import build_skeleton, grow_embeddings
-from finetune_trainer.tuning.tokenizer import build_tokenizer
+from finetune_trainer.tuning.tokenizer import build_tokenizer, max_length_of
 
 _LIBRARIES = ("torch", "transformers", "trl", "peft", "deepspeed", "accelerate", "datasets")
 
@@ -33,15 +34,15 @@ def prepare_new_run(job: JobFile, staging: Path, exchange: Exchange) -> RunRecor
     model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision)
     sources = open_sources(job)
     check_arguments(spec, spec.training.max_steps or 1000, exchange.folder)
-    model_folder = fetch_model(job, "model.uri", model, weights=False)
+    model_folder = fetch_model(job, "model.uri", model, small_files(model))
     skeleton = build_skeleton(spec, model_folder)
     tokenizer, added_ids = build_tokenizer(job, model_folder)
     config = skeleton.config.get_text_config()
     parameters, trainable = _count_parameters(spec, skeleton, added_ids)
 
-    max_length = min(spec.dataset.max_length, getattr(config, "max_position_embeddings", None) or 2**31)
+    max_length = max_length_of(spec, model_folder)
     encoder = Encoder(tokenizer, spec.dataset, max_length)
-    rows = tokenize_rows(spec, sources, encoder, staging, exchange)
+    rows = RowPreparation(spec, encoder, staging, exchange).run(*sources)
     tokenizer.save_pretrained(staging / "tokenizer")
     chat = encoder.renderer.used_chat_template
     stop_ids = {tokenizer.eos_token_id, encoder.renderer.end_of_turn_id if chat else None}
@@ -51,15 +52,15 @@ def prepare_new_run(job: JobFile, staging: Path, exchange: Exchange) -> RunRecor
         trainable_parameters=trainable,
         layers=getattr(config, "num_hidden_layers", 0),
         hidden_size=getattr(config, "hidden_size", 0),
-        download_bytes=model.download_bytes,
+        download_bytes=download_bytes(model),
         rows=rows.train.rows,
         eval_rows=rows.eval.rows,
         dropped=rows.dropped,
         truncated=rows.train.truncated,
         tokens=rows.train.tokens,
-        longest_row=max(rows.train.longest_row, rows.eval.longest_row),
+        longest_row=rows.longest_sequence,
         global_batch_size=spec.global_batch_size,
-        total_steps=Schedule(rows.train.rows, spec.global_batch_size, spec.training.seed).total_steps(spec.training),
+        total_steps=Schedule.of(rows.parts, spec.global_batch_size, spec.training.seed).total_steps(spec.training),
     )
     print(f"{trainable:,} of {parameters:,} parameters will train for {facts.total_steps:,} steps.")
     return RunRecord(
@@ -67,7 +68,9 @@ def prepare_new_run(job: JobFile, staging: Path, exchange: Exchange) -> RunRecor
         resolved=_resolved(spec, rows.format, max_length),
         model=model,
         tokenizer=TokenizerRecord(added_ids=added_ids, stop_ids=sorted(stop_ids - {None}), chat=chat),
-        data_fingerprint=data_fingerprint(sources),
+        data_fingerprint=data_fingerprint(*sources),
+        parts=rows.parts,
+        created=datetime.now(UTC).isoformat(),
         facts=facts,
         libraries={"finetune-operator": VERSION} | {name: version(name) for name in _LIBRARIES},
     )
@@ -88,5 +91,9 @@ def _count_parameters(spec: JobSpec, skeleton: PreTrainedModel, added_ids: list[
 def _resolved(spec: JobSpec, row_format: str, max_length: int) -> Json:
     resolved = {key: value for key, value in spec.to_json().items() if key in WHAT and key != "output"}
     resolved["dataset"] |= {"format": row_format, "maxLength": max_length}
+    if spec.dataset.sources:  # each has its own
+        resolved["dataset"] = {
+            key: value for key, value in resolved["dataset"].items() if key not in ("revision", "split", "columns")
+        }
     resolved["training"] |= {"globalBatchSize": spec.global_batch_size, "learningRate": spec.learning_rate}
     return resolved

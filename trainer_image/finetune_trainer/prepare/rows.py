@@ -1,69 +1,116 @@
-"""Tokenizes the training and the evaluation rows into the run folder."""
+"""Tokenizes the training and the evaluation rows into a folder, a batch at a time."""
 
+import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
+from finetune_trainer.data import token_files
 from finetune_trainer.data.encoding import Encoder
 from finetune_trainer.data.examples import ExampleReader
+from finetune_trainer.data.readers.files import Row
 from finetune_trainer.data.schedule import held_out
-from finetune_trainer.data.sources import OpenSource, Row
-from finetune_trainer.data.token_files import EVAL_FILE, TRAIN_FILE, Counts, count_rows, move_rows, write_rows
+from finetune_trainer.data.sources import OpenSource
+from finetune_trainer.data.token_files import EVAL_FILE, TRAIN_FILE, Counts, counted, read_batches
 from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.storage.records import Part
 
 
 @dataclass(frozen=True)
+class _Tokenized:
+    path: Path
+    format: str
+    weight: float
+    rows: int
+    dropped: int
+
+
+@dataclass
 class PreparedRows:
     format: str
     dropped: int
-    train: Counts
-    eval: Counts
+    train: Counts = field(default_factory=Counts)  # of rows, before any packing
+    eval: Counts = field(default_factory=Counts)
+    parts: list[Part] = field(default_factory=list)
+    longest_sequence: int = 0
 
 
-def tokenize_rows(
-    spec: JobSpec, sources: list[OpenSource], encoder: Encoder, folder: Path, exchange: Exchange
-) -> PreparedRows:
-    train, evaluation = folder / TRAIN_FILE, folder / EVAL_FILE
-    row_format, dropped, counts = _tokenize(sources[0], encoder, train, exchange)
-    if len(sources) > 1:
-        return PreparedRows(row_format, dropped, counts, _tokenize(sources[1], encoder, evaluation, exchange)[2])
-    wanted = spec.dataset.eval
-    if wanted is None:
-        return PreparedRows(row_format, dropped, counts, Counts())
+class RowPreparation:
+    def __init__(self, spec: JobSpec, encoder: Encoder, folder: Path, exchange: Exchange) -> None:
+        self._spec, self._encoder, self._folder, self._exchange = spec, encoder, folder, exchange
+        self._numbers = itertools.count()
 
-    count = wanted.rows or max(1, round((wanted.fraction or 0) * counts.rows))
-    if count >= counts.rows:
-        raise JobError(
-            Reason.INVALID_DATASET,
-            f"dataset.eval would hold out {count} of the {counts.rows} rows, and leave none to train on. Lower "
-            f"dataset.eval.{'rows' if wanted.rows else 'fraction'}.",
+    def run(self, training: list[OpenSource], evaluation: list[OpenSource], *, pack: bool = True) -> PreparedRows:
+        sources = [self._tokenize(each, whole=self._spec.dataset.packing == "wrapped") for each in training]
+        formats = ", ".join(dict.fromkeys(source.format for source in sources))
+        prepared = PreparedRows(formats, sum(source.dropped for source in sources))
+        held = self._hold_out(sources)
+
+        if evaluation:
+            batches = itertools.chain(*(read_batches(self._tokenize(each, whole=False).path) for each in evaluation))
+        else:
+            batches = itertools.chain(*map(read_batches, (source.path for source in sources), held))
+        if self._spec.dataset.eval:
+            rows = token_files.cut(batches, self._encoder.max_length)
+            token_files.write_batches(self._folder / EVAL_FILE, counted(rows, prepared.eval))
+        token_files.write_batches(self._folder / TRAIN_FILE, self._sequences(sources, held, prepared, pack))
+        for path in self._folder.glob("*.source"):
+            path.unlink()
+        return prepared
+
+    def _sequences(
+        self, sources: list[_Tokenized], held: list[NDArray[np.bool_]], prepared: PreparedRows, pack: bool
+    ) -> Iterator[Any]:
+        packing = self._spec.dataset.packing if pack else "none"
+        for source, is_held in zip(sources, held, strict=True):
+            batches, sequences = counted(read_batches(source.path, ~is_held), prepared.train), Counts()
+            if packing != "none":
+                batches = token_files.packed(batches, self._encoder.max_length, whole_rows=packing == "whole")
+            for batch in counted(batches, sequences):
+                self._exchange.beat()
+                yield batch
+            prepared.parts.append(Part(sequences=sequences.rows, weight=source.weight))
+            prepared.longest_sequence = max(prepared.longest_sequence, sequences.longest_row, prepared.eval.longest_row)
+
+    def _hold_out(self, sources: list[_Tokenized]) -> list[NDArray[np.bool_]]:
+        wanted, total, count = self._spec.dataset.eval, sum(source.rows for source in sources), 0
+        if wanted and (wanted.rows or wanted.fraction):
+            count = wanted.rows or max(1, round((wanted.fraction or 0) * total))
+            if count >= total:
+                raise JobError(
+                    Reason.INVALID_DATASET,
+                    f"dataset.eval would hold out {count} of the {total} rows, and leave none to train on. Lower "
+                    f"dataset.eval.{'rows' if wanted.rows else 'fraction'}.",
+                )
+        borders = np.cumsum([source.rows for source in sources])[:-1]
+        return np.split(held_out(total, count, self._spec.training.seed), borders)
+
+    def _tokenize(self, source: OpenSource, *, whole: bool) -> _Tokenized:
+        reader, path = ExampleReader(source.field, source.source), self._folder / f"{next(self._numbers)}.source"
+
+        def rows() -> Iterator[Row]:
+            for row in source.rows(reader.columns):
+                self._exchange.beat()
+                yield row
+
+        dropped = token_files.write_rows(path, self._encoder.encode(reader.read(rows()), whole=whole))
+        counts, max_length = token_files.count_rows(path), self._encoder.max_length
+        if counts.rows == 0 and dropped:
+            raise JobError(
+                Reason.INVALID_DATASET,
+                f"{source.subject}: all {dropped} rows were dropped, since none has a token to learn within its first "
+                f"{max_length}. Raise dataset.maxLength, and check that the rows have answers.",
+            )
+        if counts.rows == 0:
+            raise JobError(Reason.INVALID_DATASET, f"{source.subject} has no rows in split {source.source.split}.")
+        print(
+            f"{source.subject}: {counts.rows:,} {reader.format} rows with {counts.tokens:,} tokens; "
+            f"{counts.truncated:,} cut to {max_length} tokens, {dropped:,} dropped with nothing to learn."
         )
-    move_rows(train, evaluation, held_out(counts.rows, count, spec.training.seed))
-    return PreparedRows(row_format, dropped, count_rows(train), count_rows(evaluation))
-
-
-def _tokenize(source: OpenSource, encoder: Encoder, path: Path, exchange: Exchange) -> tuple[str, int, Counts]:
-    def rows() -> Iterator[Row]:
-        for row in source.rows():
-            exchange.beat()
-            yield row
-
-    reader = ExampleReader(source.field, source.source)
-    dropped = write_rows(path, encoder.encode(reader.read(rows())))
-    counts = count_rows(path)
-    subject = f"{source.field}.uri: {source.source.uri}"
-    if counts.rows == 0 and dropped:
-        raise JobError(
-            Reason.INVALID_DATASET,
-            f"{subject}: all {dropped} rows were dropped, since none has a token to learn within its first "
-            f"{encoder.max_length}. Raise dataset.maxLength, and check that the rows have answers.",
-        )
-    if counts.rows == 0:
-        raise JobError(Reason.INVALID_DATASET, f"{subject} has no rows in split {source.source.split}.")
-    print(
-        f"{subject}: {counts.rows:,} {reader.format} rows with {counts.tokens:,} tokens; {counts.truncated:,} cut to "
-        f"{encoder.max_length} tokens, {dropped:,} dropped with nothing to learn."
-    )
-    return reader.format, dropped, counts
+        return _Tokenized(path, reader.format, source.source.weight, counts.rows, dropped)

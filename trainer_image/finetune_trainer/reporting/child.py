@@ -11,6 +11,7 @@ from finetune_api.reasons import JobError
 from finetune_api.reports import Outcome
 from finetune_trainer.reporting.diagnosis import failure_of, printable
 from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.storage import activity
 
 
 def run_as_child(
@@ -21,6 +22,7 @@ def run_as_child(
     before_leaving: Callable[[], None] = lambda: None,
 ) -> NoReturn:
     exchange = Exchange.join(process)
+    activity.watch(exchange.show_transfer)
     try:
         outcome = work(exchange)
     except Exception as error:

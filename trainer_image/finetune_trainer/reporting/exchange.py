@@ -12,7 +12,7 @@ from typing import TypeVar
 from finetune_api import job_file
 from finetune_api.base import Document, Json
 from finetune_api.job_file import JobFile
-from finetune_api.reports import Outcome, Report
+from finetune_api.reports import Outcome, Report, Transfer
 from finetune_trainer.storage.files import write_atomically
 
 D = TypeVar("D", bound=Document)
@@ -20,7 +20,7 @@ _VARIABLE = "FINETUNE_EXCHANGE"
 
 
 class Exchange:
-    """A process is named `prepare`, `fetch`, `torchrun` or `rank-<n>`."""
+    """A process is named for its work, such as `prepare`, `torchrun` or `rank-<n>`."""
 
     def __init__(self, folder: Path, config: Path, agent_pid: int) -> None:
         self.folder = folder
@@ -92,6 +92,16 @@ class Exchange:
     def report(self) -> Report | None:
         """None until the ranks are ready to train, and so have something to lose."""
         return self._read("report.json", Report)
+
+    def show_transfer(self, transfer: Transfer | None) -> None:
+        self.beat()
+        if transfer:
+            write_atomically(self.folder / "transfer.json", transfer.model_dump_json(), durable=False)
+        else:
+            (self.folder / "transfer.json").unlink(missing_ok=True)
+
+    def transfer(self) -> Transfer | None:
+        return self._read("transfer.json", Transfer)
 
     def write_outcome(self, process: str, outcome: Outcome) -> None:
         write_atomically(self.folder / f"{process}.outcome", outcome.model_dump_json(), durable=False)

@@ -10,34 +10,35 @@ from finetune_api.uris import parse_uri
 from finetune_trainer.storage.records import RunRecord
 
 
-def model_card(job: JobFile, record: RunRecord, result: Result) -> str:
+def model_card(job: JobFile, record: RunRecord, result: Result, *, merged: bool = False) -> str:
     spec, facts = job.spec, record.facts
-    model, dataset = parse_uri(spec.model.uri), parse_uri(spec.dataset.uri)
+    is_adapter = bool(spec.lora) and not merged
+    model, sources = parse_uri(record.model.uri), [each.uri for each in spec.dataset.training_sources.values()]
     metadata = {
-        "library_name": "peft" if spec.lora else "transformers",
+        "library_name": "peft" if is_adapter else "transformers",
         "pipeline_tag": "text-generation",
         "base_model": model.container if model.scheme == "hf" else None,
-        "datasets": [dataset.container] if dataset.scheme == "hf" else None,
+        "datasets": sorted({uri.container for uri in map(parse_uri, sources) if uri.scheme == "hf"}),
         "tags": ["finetune-operator", "trl", spec.method, *(["lora"] if spec.lora else [])],
     }
     table = {
-        "Base model": f"{spec.model.uri} ({record.model.fingerprint})",
-        "Data": f"{spec.dataset.uri}: {facts.rows:,} rows, {facts.tokens:,} tokens",
+        "Base model": f"{unsigned(record.model.uri)} ({record.model.fingerprint})",
+        "Data": f"{', '.join(map(unsigned, sources))}: {facts.rows:,} rows, {facts.tokens:,} tokens",
         "Trained parameters": f"{facts.trainable_parameters:,} of {facts.parameters:,}",
-        "Steps": f"{result.steps:,} of {facts.global_batch_size} rows",
+        "Steps": f"{result.steps:,} of {facts.global_batch_size} sequences",
         "Learning rate": f"{spec.learning_rate:g}, {spec.training.scheduler}",
         "Training loss": f"{result.train_loss:.4f}",
     }
     if result.eval_loss is not None and result.base_eval_loss is not None:
         table["Eval loss"] = f"{result.eval_loss:.4f}, from {result.base_eval_loss:.4f}"
-    loader = "peft import AutoPeftModelForCausalLM" if spec.lora else "transformers import AutoModelForCausalLM"
+    loader = "peft import AutoPeftModelForCausalLM" if is_adapter else "transformers import AutoModelForCausalLM"
     lines = [
         "---",
         *(f"{key}: {json.dumps(value)}" for key, value in metadata.items() if value),  # JSON is YAML
         "---",
         f"# {_as_text(job.run_name)}",
         "",
-        f"{'A LoRA adapter' if spec.lora else 'A model'} tuned with finetune-operator. run.json has every setting.",
+        f"{'A LoRA adapter' if is_adapter else 'A model'} tuned with finetune-operator. run.json has every setting.",
         "",
         "| | |",
         "|---|---|",
@@ -48,9 +49,14 @@ def model_card(job: JobFile, record: RunRecord, result: Result) -> str:
         f'model = {loader.rpartition(" ")[2]}.from_pretrained("path/to/this/folder")',
         "```",
     ]
-    if spec.lora and record.tokenizer.added_ids:
+    if is_adapter and record.tokenizer.added_ids:
         lines += ["", "Tokens were added: the base model's embeddings must first be grown to this tokenizer's length."]
     return "\n".join(lines) + "\n"
+
+
+def unsigned(uri: str) -> str:
+    """The card may be pushed to the Hub, and a URL's query or user may be a credential."""
+    return re.sub(r"(?<=//)[^/]*@|\?.*", "", uri) if uri.startswith("https://") else uri
 
 
 def _as_text(value: str) -> str:

@@ -1,12 +1,48 @@
-"""The Hugging Face Hub's errors, in the user's terms."""
+"""The Hugging Face Hub: downloads, the right to push, and its errors in the user's terms."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import httpx2
-from huggingface_hub import errors, get_token
+from huggingface_hub import HfApi, errors, get_token, hf_hub_download
+from huggingface_hub.utils.tqdm import tqdm
 
 from finetune_api.reasons import JobError, Reason
+from finetune_trainer.storage import activity
+from finetune_trainer.storage.transfers import in_parallel
+
+
+def download_from_hub(kind: str, repository: str, commit: str, sizes: dict[str, int], cache: Path | None) -> Path:
+    """Returns the commit's folder in the Hub's cache, which has locks and retries of its own."""
+    roots = set()
+
+    def download(name: str) -> None:
+        class Bar(tqdm):
+            moved = 0
+
+            def update(self, count: Any = 1) -> None:
+                self.moved += int(count or 0)
+                meter.update(name, min(self.moved, sizes[name] or self.moved))
+
+        path = hf_hub_download(repository, name, repo_type=kind, revision=commit, cache_dir=cache, tqdm_class=Bar)
+        roots.add(Path(path.removesuffix(name)))
+
+    with activity.metered(f"fetching {kind}", sum(sizes.values())) as meter:
+        in_parallel(download, sizes)
+    return roots.pop()
+
+
+def check_push_access(repository: str) -> None:
+    """As far as the Hub tells without a write."""
+    cure = "Set secrets.huggingFace to a Secret with a token that may write."
+    if not get_token():
+        raise JobError(Reason.ACCESS_DENIED, f"output.hub.repo: pushing to {repository} needs a token. {cure}")
+    with hub_errors("output.hub.repo", repository, "main", Reason.ACCESS_DENIED):
+        identity = HfApi().whoami()
+    if identity.get("auth", {}).get("accessToken", {}).get("role") == "read":
+        raise JobError(Reason.ACCESS_DENIED, f"output.hub.repo: the token may only read. {cure}")
 
 
 @contextmanager

@@ -1,29 +1,87 @@
-"""Where a URI's files are on this machine."""
+"""From a URI to its store, and to a place on this machine."""
 
+import tempfile
 from pathlib import Path
 
+from finetune_api.identity import digest
 from finetune_api.job_file import JobFile
+from finetune_api.reasons import JobError, Reason
 from finetune_api.spec_errors import did_you_mean
 from finetune_api.uris import parse_uri
+from finetune_trainer.storage.stores.base import Store
+from finetune_trainer.storage.stores.local import LocalStore
+from finetune_trainer.storage.stores.retrying import RetryingStore
+
+# An attempt that gave up would lose steps. Before one begins, a wrong endpoint should show soon.
+TRAINING_PATIENCE_SECONDS = 600
+OTHER_PATIENCE_SECONDS = 30
+
+
+def open_store(job: JobFile, field: str, text: str, patience_seconds: float | None = None) -> Store:
+    uri = parse_uri(text)
+    if uri.is_mounted:
+        return LocalStore(local_path(job, text))
+
+    def connect() -> Store:  # each client takes a while to load
+        if uri.scheme == "https":
+            from finetune_trainer.storage.stores.https import HttpsStore
+
+            return HttpsStore(text)
+        if uri.scheme == "yt":
+            from finetune_trainer.storage.stores.ytsaurus import YtsaurusStore
+
+            return YtsaurusStore(uri)
+        from finetune_trainer.storage.stores.buckets import BucketStore
+
+        return BucketStore(uri)
+
+    if patience_seconds is None:
+        patience_seconds = TRAINING_PATIENCE_SECONDS if job.plan else OTHER_PATIENCE_SECONDS
+    return RetryingStore(connect, field, text, patience_seconds)
 
 
 def local_path(job: JobFile, text: str) -> Path:
     uri = parse_uri(text)
     roots = {"pvc": Path(job.claims_dir), "configmap": Path(job.config_maps_dir)}
     if uri.scheme in roots:
-        return roots[uri.scheme] / uri.container / uri.path.lstrip("/")
+        return roots[uri.scheme] / uri.container / uri.path
     return Path(uri.path).absolute()
 
 
-def describe_absence(path: Path) -> str:
-    """What is there in place of a path that does not exist."""
-    missing = path
-    while not missing.parent.exists():
-        missing = missing.parent
+def download_folder(job: JobFile, *identity: object) -> Path:
+    """`identity` must change when the content does."""
+    root = local_path(job, job.spec.cache.uri) if job.spec.cache else Path(job.scratch_dir)
+    return root / "files" / (digest(identity) + digest([identity]))
+
+
+def check_cache(job: JobFile) -> None:
+    assert job.spec.cache
+    folder = local_path(job, job.spec.cache.uri)
     try:
-        names = sorted(each.name for each in missing.parent.iterdir() if not each.name.startswith("."))
-    except OSError:
-        return ""
-    if not names:
-        return f" The folder that should hold {missing.name} is empty."
-    return did_you_mean(missing.name, names[:1000]) or f" In place of {missing.name} there is: {', '.join(names[:8])}."
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise JobError(
+            Reason.OUTPUT_NOT_WRITABLE,
+            f"cache.uri: {job.spec.cache.uri} cannot be written: {error.strerror}. Name a claim that the pod's user or "
+            "fsGroup may write to.",
+        ) from error
+
+
+def hub_cache(job: JobFile, library: str = "hub") -> Path | None:
+    """None is the library's own default, under HF_HOME."""
+    return local_path(job, job.spec.cache.uri) / library if job.spec.cache else None
+
+
+def describe_absence(job: JobFile, field: str, text: str) -> str:
+    """What is there in place of something that does not exist."""
+    parent, _, name = text.rstrip("/").rpartition("/")
+    for _ in range(3):
+        try:
+            names = [each for each in open_store(job, field, f"{parent}/", 0).entries("") if not each.startswith(".")]
+        except Exception:  # it was the root, or may not be listed
+            return ""
+        if names and name not in names:
+            return did_you_mean(name, names[:1000]) or f" In place of {name} there is: {', '.join(names[:8])}."
+        parent, _, name = parent.rpartition("/")
+    return ""

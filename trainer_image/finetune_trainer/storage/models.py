@@ -1,18 +1,20 @@
-"""A model's files, on the Hub or in a folder."""
+"""A model's files, wherever they are kept."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import xxhash
-from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url
 
+from finetune_api.identity import digest
 from finetune_api.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.uris import parse_uri
-from finetune_trainer.storage.hub import hub_errors
-from finetune_trainer.storage.locations import describe_absence, local_path
+from finetune_trainer.storage.hub import download_from_hub, hub_errors
+from finetune_trainer.storage.locations import describe_absence, download_folder, hub_cache, local_path, open_store
 from finetune_trainer.storage.records import ModelRecord
+from finetune_trainer.storage.transfers import PARALLEL_FILES, download_files
 
 # In the order of transformers' preference. Repositories often hold the same weights in several formats.
 _WEIGHTS = (r"model[^/]*\.safetensors", r"pytorch_model[^/]*\.bin")
@@ -22,37 +24,80 @@ _SAMPLED_BYTES = 2**20
 
 def resolve_model(job: JobFile, field: str, uri: str, revision: str, *, weights: bool = True) -> ModelRecord:
     """Pins the model, and checks that its weights may be read without fetching them."""
-    if parse_uri(uri).scheme != "hf":
+    uri = job.results.get(uri, uri)
+    if parse_uri(uri).scheme == "hf":
+        return _resolve_on_the_hub(field, uri, revision, weights)
+    if parse_uri(uri).is_mounted:
         folder = _existing_folder(job, field, uri)
         names = [str(path.relative_to(folder)) for path in (*folder.glob("*"), *folder.glob("*/*.jinja"))]
-        files = _needed(field, uri, names, weights)
+        files = {name: (folder / name).stat().st_size for name in _needed(field, uri, names, weights)}
         return ModelRecord(uri=uri, fingerprint=_fingerprint(folder, files), files=files)
 
-    repository = parse_uri(uri).container
-    with hub_errors(field, uri, revision, Reason.MODEL_NOT_FOUND):
-        info = HfApi().model_info(repository, revision=revision, timeout=60)
-        files = _needed(field, uri, [each.rfilename for each in info.siblings or []], weights)
-        urls = [hf_hub_url(repository, name, revision=info.sha) for name in files if _is_weights(name)]
-        with ThreadPoolExecutor(8) as pool:
-            size = sum(metadata.size or 0 for metadata in pool.map(get_hf_file_metadata, urls))
-    return ModelRecord(uri=uri, fingerprint=str(info.sha), files=files, download_bytes=size)
+    found = open_store(job, field, uri).files("")
+    if not found:
+        raise JobError(Reason.MODEL_NOT_FOUND, f"{field}: {uri} is no folder.{describe_absence(job, field, uri)}")
+    files = {name: found[name].size for name in _needed(field, uri, list(found), weights)}
+    fingerprint = digest([(name, size, found[name].version) for name, size in files.items()])
+    return ModelRecord(uri=uri, fingerprint=fingerprint, files=files)
 
 
-def fetch_model(job: JobFile, field: str, model: ModelRecord, *, weights: bool = True) -> Path:
-    """The folder that holds the model. What is already in the Hub's cache is not asked for again."""
+def fetch_model(job: JobFile, field: str, model: ModelRecord, names: list[str] | None = None) -> Path:
+    """The folder that holds the model's files, or those in `names`. What is at hand is not asked for again."""
     uri = parse_uri(model.uri)
-    if uri.scheme != "hf":
+    sizes = model.files if names is None else {name: model.files[name] for name in names}
+    if uri.is_mounted:
         return _existing_folder(job, field, model.uri)
-    names = [name for name in model.files if weights or not _is_weights(name)]
-    with hub_errors(field, model.uri, model.fingerprint, Reason.MODEL_NOT_FOUND), ThreadPoolExecutor(8) as pool:
-        paths = list(pool.map(lambda name: hf_hub_download(uri.container, name, revision=model.fingerprint), names))
-    return Path(paths[0].removesuffix(names[0]))
+    if uri.scheme == "hf":
+        with hub_errors(field, model.uri, model.fingerprint, Reason.MODEL_NOT_FOUND):
+            return download_from_hub("model", uri.container, model.fingerprint, sizes, hub_cache(job))
+
+    folder = download_folder(job, model.uri, model.fingerprint)
+    lacks_weights = any(is_weights(name) and not (folder / name).exists() for name in sizes)
+    if lacks_weights and resolve_model(job, field, model.uri, "main").fingerprint != model.fingerprint:
+        raise changed_since_the_run_began(model)
+    download_files(open_store(job, field, model.uri), sizes, folder, "fetching model")
+    return folder
+
+
+def changed_since_the_run_began(model: ModelRecord) -> JobError:
+    return JobError(
+        Reason.INVALID_MODEL,
+        f"model.uri: the files of {model.uri} have changed since this run began. Put them back, or change trigger to "
+        "train from the start.",
+    )
+
+
+def small_files(model: ModelRecord) -> list[str]:
+    return [name for name in model.files if not is_weights(name)]
+
+
+def download_bytes(model: ModelRecord) -> int:
+    return 0 if parse_uri(model.uri).is_mounted else max(1, sum(model.files.values()))
+
+
+def is_weights(name: str) -> bool:
+    return any(re.fullmatch(pattern, name) for pattern in _WEIGHTS)
+
+
+def _resolve_on_the_hub(field: str, uri: str, revision: str, weights: bool) -> ModelRecord:
+    repository = parse_uri(uri).container
+    with hub_errors(field, uri, revision, Reason.MODEL_NOT_FOUND), ThreadPoolExecutor(PARALLEL_FILES) as pool:
+        info = HfApi().model_info(repository, revision=revision, timeout=60)
+        names = _needed(field, uri, [each.rfilename for each in info.siblings or []], weights)
+
+        def size_of(name: str) -> int:
+            url = hf_hub_url(repository, name, revision=info.sha)
+            return (get_hf_file_metadata(url, retry_on_errors=True).size or 0) if is_weights(name) else 0
+
+        return ModelRecord(
+            uri=uri, fingerprint=str(info.sha), files=dict(zip(names, pool.map(size_of, names), strict=True))
+        )
 
 
 def _existing_folder(job: JobFile, field: str, uri: str) -> Path:
     folder = local_path(job, uri)
     if not folder.is_dir():
-        hint = " Name the folder that holds it." if folder.exists() else describe_absence(folder)
+        hint = " Name the folder that holds it." if folder.exists() else describe_absence(job, field, uri)
         raise JobError(Reason.MODEL_NOT_FOUND, f"{field}: {uri} is no folder.{hint}")
     return folder
 
@@ -61,12 +106,15 @@ def _needed(field: str, uri: str, names: list[str], weights: bool) -> list[str]:
     small = sorted(name for name in names if re.fullmatch(_SMALL_FILES, name))
     if not weights and small:
         return small
-    if "config.json" not in names:
-        adapter = " It is an adapter; name its base model." if "adapter_config.json" in names else ""
+    if "adapter_config.json" in names and "config.json" not in names:
         raise JobError(
             Reason.INVALID_MODEL,
-            f"{field}: {uri} has no config.json, so it is no model that transformers can load.{adapter}",
+            f"{field}: {uri} is an adapter, not a whole model. Set output.merge on the job that made it, and name the "
+            "model/ folder beside it.",
         )
+    if "config.json" not in names:
+        message = f"{field}: {uri} has no config.json, so it is no model that transformers can load."
+        raise JobError(Reason.INVALID_MODEL, message)
     for pattern in _WEIGHTS:
         if found := sorted(name for name in names if re.fullmatch(pattern, name)):
             return small + found
@@ -76,17 +124,12 @@ def _needed(field: str, uri: str, names: list[str], weights: bool) -> list[str]:
     )
 
 
-def _is_weights(name: str) -> bool:
-    return any(re.fullmatch(pattern, name) for pattern in _WEIGHTS)
-
-
-def _fingerprint(folder: Path, names: list[str]) -> str:
+def _fingerprint(folder: Path, sizes: dict[str, int]) -> str:
     """Of each file's two ends, since reading a large model whole would take many minutes."""
-    digest = xxhash.xxh3_64()
-    for name in names:
-        size = (folder / name).stat().st_size
+    summary = xxhash.xxh3_64()
+    for name, size in sizes.items():
         with (folder / name).open("rb") as file:
-            digest.update(f"{name} {size}".encode() + file.read(_SAMPLED_BYTES))
+            summary.update(f"{name} {size}".encode() + file.read(_SAMPLED_BYTES))
             file.seek(max(0, size - _SAMPLED_BYTES))
-            digest.update(file.read())
-    return digest.hexdigest()
+            summary.update(file.read())
+    return summary.hexdigest()

@@ -14,8 +14,7 @@ class Record(Document):
 class ModelRecord(Document):
     uri: str
     fingerprint: str  # the commit of a model on the Hub
-    files: list[str]
-    download_bytes: Count = 0
+    files: dict[str, Count]  # with their sizes, where known
 
 
 class TokenizerRecord(Document):
@@ -24,14 +23,26 @@ class TokenizerRecord(Document):
     chat: bool = False  # whether prompts go through the chat template
 
 
-class RunRecord(Record):
+class Part(Document):
+    """One source's stretch of the training file."""
+
+    sequences: Count
+    weight: float
+
+
+class Claim(Record):
+    what: Json  # less its defaults; this is what makes the folder one run's and no other's
+
+
+class RunRecord(Claim):
     """run.json"""
 
-    what: Json  # less its defaults; this is what makes the folder one run's and no other's
+    created: str
     resolved: Json
     model: ModelRecord
     tokenizer: TokenizerRecord
     data_fingerprint: str
+    parts: list[Part]
     facts: Facts
     libraries: dict[str, str]
 
@@ -81,4 +92,15 @@ class CommitMarker(Record):
     step: Count
     layout: Layout
     tally: Tally
+    subfolder: str = ""
     files: dict[str, FileRecord]
+
+
+class Published(Record):
+    pushed: dict[str, str] = {}  # the Hub's commits
+    registered: dict[str, str] = {}  # MLflow's versions
+
+
+class AliasPointer(Record):
+    run: str
+    uri: str

@@ -1,4 +1,8 @@
-"""The run folder: its layout, who it belongs to, and who may write to it."""
+"""The run folder: its layout, who it belongs to, and who may write to it.
+
+On a volume, `local` is the run folder itself. In a bucket it is this pod's own copy of the parts that it needs, and
+nothing is shared between pods but the bucket.
+"""
 
 import errno
 import json
@@ -15,9 +19,10 @@ from finetune_api.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Result
 from finetune_api.uris import join_uri, parse_uri
-from finetune_trainer.storage.files import files_in, seal, write_atomically
-from finetune_trainer.storage.locations import local_path
-from finetune_trainer.storage.records import Baseline, HolderRecord, Position, Record, ResultRecord, RunRecord
+from finetune_trainer.storage.files import files_in, seal
+from finetune_trainer.storage.locations import local_path, open_store
+from finetune_trainer.storage.records import Claim, HolderRecord, Record, ResultRecord, RunRecord
+from finetune_trainer.storage.transfers import download_files, upload_files
 
 R = TypeVar("R", bound=Record)
 _STAGING = ".staging-"
@@ -25,31 +30,30 @@ _OTHER_FOLDER = "Change runName or output.uri, or move that folder away."
 
 
 class RunFolder:
-    def __init__(self, job: JobFile) -> None:
-        self._job = job
-        self.path = local_path(job, job.spec.output.uri) / job.run_name
-        is_path = parse_uri(job.spec.output.uri).scheme == "path"
-        self.uri = str(self.path) if is_path else join_uri(job.spec.output.uri, job.run_name)
-        self.prepared = self.path / "prepared"
-        self.checkpoints = self.path / "checkpoints"
-        self.metrics = self.path / "metrics.jsonl"
-        self.logs = self.path / "logs"
-        self.delivery = self.path / ("adapter" if job.spec.lora else "model")
-        self._state = self.path / "state"
+    def __init__(self, job: JobFile, patience_seconds: float | None = None) -> None:
+        self.job = job
+        output = parse_uri(job.spec.output.uri)
+        self.is_shared = output.is_mounted
+        self.uri = join_uri(job.spec.output.uri, job.run_name)
+        self.store = open_store(job, "output.uri", self.uri, patience_seconds)
+        self.local = local_path(job, self.uri) if self.is_shared else Path(job.scratch_dir) / "run"
+        if output.scheme == "path":
+            self.uri = str(self.local)
+        self.prepared = self.local / "prepared"
+        self.delivery = "adapter" if job.spec.lora else "model"
 
     def own_record(self) -> RunRecord | None:
-        """None for a folder that is still free. Raises OutputConflict for another run's."""
-        record = self._read(self.path / "run.json", RunRecord) or self._read(self.prepared / "run.json", RunRecord)
-        if record is None:
-            names = [each.name for each in self.path.iterdir()] if self.path.is_dir() else []
-            if foreign := sorted(name for name in names if not name.startswith(".") and name != "lost+found"):
+        """None for a folder that is free, or not prepared yet. Raises OutputConflict for another run's."""
+        record = self.read("run.json", RunRecord)
+        claim = record or self.read("state/claim.json", Claim)
+        if claim is None:
+            names = self.store.entries("")
+            if foreign := [name for name in names if not name.startswith(".") and name not in ("state", "lost+found")]:
                 message = f"{self.uri} is no run folder, yet it holds {foreign[0]}. {_OTHER_FOLDER}"
                 raise JobError(Reason.OUTPUT_CONFLICT, message)
             return None
-        ours = what_is_trained(self._job.spec)
-        if differing := sorted(
-            key for key in ours.keys() | record.what.keys() if ours.get(key) != record.what.get(key)
-        ):
+        ours = what_is_trained(self.job.spec)
+        if differing := sorted(key for key in ours.keys() | claim.what.keys() if ours.get(key) != claim.what.get(key)):
             message = f"{self.uri} holds another run, which differs in {', '.join(differing)}. {_OTHER_FOLDER}"
             raise JobError(Reason.OUTPUT_CONFLICT, message)
         return record
@@ -60,16 +64,18 @@ class RunFolder:
         raise JobError(
             Reason.OUTPUT_NOT_WRITABLE,
             f"output.uri: {self.uri} lacks what prepare wrote there. It was deleted, or is on no volume that all the "
-            "job's pods share. Use a claim, then edit the job to try again.",
+            "job's pods share. Use a claim or a bucket, then edit the job to try again.",
         )
 
     @contextmanager
     def claiming(self) -> Iterator[Path]:
-        """Yields a folder for prepare's files. Unless `claim` follows, nothing is left of it."""
+        """Checks that the folder can be written, and yields a place for prepare's files until `claim` takes them."""
         staging = self.staging("prepared")
         try:
             shutil.rmtree(staging, ignore_errors=True)
             staging.mkdir(parents=True)
+            self.store.write(f"{staging.name}.probe", b"")
+            self.store.remove(f"{staging.name}.probe")
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
@@ -83,44 +89,32 @@ class RunFolder:
         finally:
             shutil.rmtree(staging, ignore_errors=True)
             with suppress(OSError):
-                self.path.rmdir()
+                self.local.rmdir()
 
     def claim(self, staging: Path, record: RunRecord) -> RunRecord:
-        """One rename decides between two jobs that prepare at once. Returns the winner's record, if it is our run."""
-        self._write(staging / "run.json", record)
-        for name in files_in(staging):
-            seal(staging / name)
-        try:
-            staging.rename(self.prepared)
-        except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-                raise
-        return self.finish_claim()
-
-    def finish_claim(self) -> RunRecord:
-        record = self.prepared_record()
-        with suppress(FileNotFoundError):
-            (self.prepared / "run.json").replace(self.path / "run.json")
-        return record
+        """One exclusive write decides between two runs that prepare at once; run.json comes last."""
+        self.store.create("state/claim.json", _as_bytes(Claim(what=record.what)))
+        if self.own_record() is None:
+            self.put(staging, "prepared", as_holder=False)
+            self.store.create("run.json", _as_bytes(record))
+        return self.prepared_record()
 
     def discard(self) -> None:
         """For a run that has saved nothing, and must be prepared again."""
-        for name in ("state", "checkpoints", "logs", "metrics.jsonl", "prepared", "run.json"):
-            path = self.path / name
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        for name in ("run.json", "checkpoints", "logs", "metrics.jsonl", "prepared", "tensorboard", "state"):
+            self.store.remove(name)
 
     def take_hold(self) -> None:
-        ours, current = self._job.holder, self._read(self._state / "holder.json", HolderRecord)
+        ours, current = self.job.holder, self.read("state/holder.json", HolderRecord)
         if not (current and current.owner == ours.owner and current.attempt > ours.attempt):
-            self._state.mkdir(exist_ok=True)
-            self._write(self._state / "holder.json", HolderRecord(owner=ours.owner, attempt=ours.attempt))
+            self.store.write("state/holder.json", _as_bytes(HolderRecord(owner=ours.owner, attempt=ours.attempt)))
         self.check_hold()
-        for abandoned in self.path.glob(f"{_STAGING}*"):
+        for abandoned in self.local.glob(f"{_STAGING}*"):
             shutil.rmtree(abandoned, ignore_errors=True)
 
     def check_hold(self) -> None:
         """Comes before every commit, since a pod on a lost node goes on running."""
-        if str(self._read(self._state / "holder.json", HolderRecord)) != str(self._job.holder):
+        if str(self.read("state/holder.json", HolderRecord)) != str(self.job.holder):
             raise JobError(
                 Reason.OUTPUT_CONFLICT,
                 f"Another job or a later attempt now trains in {self.uri}, so this one has stopped. If two jobs share "
@@ -128,53 +122,56 @@ class RunFolder:
             )
 
     def staging(self, name: str) -> Path:
-        """A place that no other attempt writes to, from which a whole folder is renamed into its own."""
-        return self.path / f"{_STAGING}{name}-{self._job.holder}"
+        """A place on this machine that no other attempt writes to."""
+        return self.local / f"{_STAGING}{name}-{self.job.holder}"
 
-    def commit(self, staging: Path, target: Path) -> None:
-        self.check_hold()
-        target.parent.mkdir(exist_ok=True)
-        shutil.rmtree(target, ignore_errors=True)  # one that was not whole
-        staging.rename(target)
+    def put(self, staging: Path, name: str, *, as_holder: bool = True) -> None:
+        """Makes `staging` the folder `name`, in place of one that was not whole."""
+        check = self.check_hold if as_holder else lambda: None
+        names = files_in(staging)
+        for each in names:
+            seal(staging / each)
+        check()
+        self.store.remove(name)
+        if self.is_shared:
+            (self.local / name).parent.mkdir(exist_ok=True)
+            staging.rename(self.local / name)
+        else:
+            upload_files(staging, names, self.store, name, f"saving {name}", before_each=check)
+            shutil.rmtree(staging)
+
+    def fetch(self, name: str) -> Path:
+        """The folder `name`, on this machine."""
+        if not self.is_shared:
+            sizes = {each: info.size for each, info in self.store.files(name).items()}
+            download_files(self.store, sizes, self.local / name, f"fetching {name}", source=name)
+        return self.local / name
 
     def result(self) -> Result | None:
-        record = self._read(self.path / "result.json", ResultRecord)
-        return record and Result.model_validate(record.to_json() | {"uri": join_uri(self.uri, self.delivery.name)})
-
-    def write_result(self, result: Result) -> Result:
-        self.check_hold()
-        whole = result.model_copy(update={"uri": join_uri(self.uri, self.delivery.name)})
-        self._write(self.path / "result.json", ResultRecord.model_validate(whole.to_json()))
-        return whole
-
-    def baseline(self) -> Baseline:
-        return self._read(self._state / "baseline.json", Baseline) or Baseline()
-
-    def write_baseline(self, baseline: Baseline) -> None:
-        self.check_hold()
-        self._write(self._state / "baseline.json", baseline)
-
-    def position(self) -> Position:
-        with suppress(JobError):  # it is not flushed, so a power cut may tear it
-            return self._read(self._state / "position.json", Position) or Position()
-        return Position()
-
-    def write_position(self, position: Position) -> None:
-        self.check_hold()
-        self._write(self._state / "position.json", position, durable=False)
-
-    def _read(self, path: Path, kind: type[R]) -> R | None:
-        try:
-            return kind.model_validate_json(path.read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
+        """Its URI follows the folder, which may have been moved."""
+        record = self.read("result.json", ResultRecord)
+        if record is None:
             return None
+        name = "model" if (record.uri or "").endswith("/model") else self.delivery
+        return Result.model_validate(record.to_json() | {"uri": join_uri(self.uri, name)})
+
+    def write_result(self, result: Result) -> None:
+        self.write("result.json", ResultRecord.model_validate(result.to_json()))
+
+    def read(self, name: str, kind: type[R]) -> R | None:
+        try:
+            data = self.store.read(name)
+            return None if data is None else kind.model_validate_json(data)
         except PermissionError as error:
             message = f"output.uri: {self.uri} may not be read. Give the pod's user or fsGroup access to it."
             raise JobError(Reason.OUTPUT_NOT_WRITABLE, message) from error
         except ValidationError as error:
-            message = f"{join_uri(self.uri, path.name)} is damaged, or is a newer release's or another tool's."
+            message = f"{join_uri(self.uri, name)} is damaged, or is a newer release's or another tool's."
             raise JobError(Reason.OUTPUT_CONFLICT, f"{message} {_OTHER_FOLDER}") from error
 
-    @staticmethod
-    def _write(path: Path, record: Record, *, durable: bool = True) -> None:
-        write_atomically(path, json.dumps(record.to_json(), indent=2, ensure_ascii=False) + "\n", durable=durable)
+    def write(self, name: str, record: Record) -> None:
+        self.store.write(name, _as_bytes(record))
+
+
+def _as_bytes(record: Record) -> bytes:
+    return (json.dumps(record.to_json(), indent=2, ensure_ascii=False) + "\n").encode()

@@ -7,10 +7,12 @@ import sys
 from finetune_api.reports import Outcome
 from finetune_trainer.reporting.child import run_as_child
 from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.tuning.bitsandbytes_import import import_bitsandbytes
 
 
 def _work(exchange: Exchange) -> Outcome:
     signal.signal(signal.SIGTERM, lambda *_: exchange.ask_to_stop())
+    import_bitsandbytes()
     from finetune_trainer.training.attempt import run_attempt
 
     return run_attempt(exchange)

@@ -10,6 +10,7 @@ from finetune_trainer.data.token_files import TRAIN_FILE
 from finetune_trainer.devices.device import Device
 from finetune_trainer.devices.group import PATIENCE, Group
 from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.storage.journal import Journal, read_baseline
 from finetune_trainer.storage.models import fetch_model
 from finetune_trainer.storage.run_folder import RunFolder
 from finetune_trainer.training import measuring
@@ -28,7 +29,7 @@ def run_attempt(exchange: Exchange) -> Outcome:
     assert job.plan
     folder, device = RunFolder(job), Device(job.spec, int(os.environ["LOCAL_RANK"]))
     group = Group(device, with_deepspeed=job.plan.stage > 0)
-    context = Context(job, job.plan, folder.prepared_record(), folder, exchange, device, group)
+    context = Context(job, job.plan, folder.prepared_record(), folder, Journal(folder), exchange, device, group)
 
     checkpoints = Checkpoints(context)
     resumed, skipped = checkpoints.newest_whole()
@@ -37,7 +38,7 @@ def run_attempt(exchange: Exchange) -> Outcome:
     trainer = _build_trainer(context)
     steps = StepController(context, trainer, resumed, skipped)
     try:
-        trainer.run(steps, checkpoints.store.path(resumed.step) if resumed else None, resumed.step if resumed else 0)
+        trainer.run(steps, checkpoints.store.path(resumed) if resumed else None, resumed.step if resumed else 0)
     except StopRequested:
         print("Stopped, together with every other rank")
         return Outcome(kind="Stopped")
@@ -62,7 +63,7 @@ def _build_trainer(context: Context) -> ScheduledTrainer:
     )
     tokens = context.record.tokenizer
     model_folder = fetch_model(context.job, "model.uri", context.record.model)
-    model = load_model(spec, model_folder, device.precision, tokens, stage=plan.stage)
+    model = load_model(spec, model_folder, device, tokens, stage=plan.stage)
     context.exchange.beat()
     return ScheduledTrainer(
         context,
@@ -78,7 +79,7 @@ def _build_trainer(context: Context) -> ScheduledTrainer:
 
 def _result(context: Context, trainer: ScheduledTrainer, steps: StepController) -> Result:
     best = steps.load_best() if context.spec.checkpoints.use_best else None
-    baseline = context.group.from_leader(context.folder.baseline)
+    baseline = context.group.from_leader(lambda: read_baseline(context.folder))
     after = measuring.answers(context, trainer)
     return Result(
         steps=context.total_steps,

@@ -9,6 +9,7 @@ from finetune_trainer.data.schedule import Schedule, Share
 from finetune_trainer.devices.device import Device
 from finetune_trainer.devices.group import Group
 from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.storage.journal import Journal
 from finetune_trainer.storage.records import RunRecord
 from finetune_trainer.storage.run_folder import RunFolder
 
@@ -23,6 +24,7 @@ class Context:
     plan: Plan
     record: RunRecord
     folder: RunFolder
+    journal: Journal
     exchange: Exchange
     device: Device
     group: Group
@@ -37,7 +39,7 @@ class Context:
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(self.record.facts.rows, self.record.facts.global_batch_size, self.spec.training.seed)
+        return Schedule.of(self.record.parts, self.record.facts.global_batch_size, self.spec.training.seed)
 
     @property
     def share(self) -> Share:

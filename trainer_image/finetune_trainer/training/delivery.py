@@ -8,9 +8,8 @@ from safetensors import safe_open
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Result
-from finetune_api.uris import parse_uri
-from finetune_trainer.reporting.model_card import model_card
-from finetune_trainer.storage.files import files_in, seal
+from finetune_api.uris import join_uri, parse_uri
+from finetune_trainer.reporting.model_card import model_card, unsigned
 from finetune_trainer.training.context import Context
 from finetune_trainer.training.measuring import diverged
 from finetune_trainer.training.trainer import ScheduledTrainer
@@ -18,7 +17,7 @@ from finetune_trainer.training.trainer import ScheduledTrainer
 
 def deliver(context: Context, trainer: ScheduledTrainer, result: Result) -> Result:
     folder = context.folder
-    staging = folder.staging(folder.delivery.name)
+    staging = folder.staging(folder.delivery)
     trainer.model.config.use_cache = True  # Trainer turned it off, and a server would take that from config.json
     trainer.save_weights(staging)
 
@@ -30,10 +29,12 @@ def deliver(context: Context, trainer: ScheduledTrainer, result: Result) -> Resu
             _name_the_base_model(context, staging / "adapter_config.json")
             trainer.model.generation_config.save_pretrained(staging)
         (staging / "README.md").write_text(model_card(context.job, context.record, result), encoding="utf-8")
-        for name in files_in(staging):
-            seal(staging / name)
-        folder.commit(staging, folder.delivery)
-        return folder.write_result(result)
+        context.journal.flush()
+        folder.put(staging, folder.delivery)
+        folder.check_hold()
+        result.uri = join_uri(folder.uri, folder.delivery)
+        folder.write_result(result)
+        return result
 
     return context.group.from_leader(commit)
 
@@ -59,7 +60,8 @@ def _read_back(context: Context, folder: Path) -> None:
 
 def _name_the_base_model(context: Context, path: Path) -> None:
     """PEFT has noted the folder that the model was downloaded to, which is gone with the pod."""
-    model = context.record.model
-    if (uri := parse_uri(model.uri)).scheme == "hf":
+    model, uri = context.record.model, parse_uri(context.record.model.uri)
+    origin = {} if uri.is_mounted else {"base_model_name_or_path": unsigned(model.uri)}
+    if uri.scheme == "hf":
         origin = {"base_model_name_or_path": uri.container, "revision": model.fingerprint}
-        path.write_text(json.dumps(json.loads(path.read_bytes()) | origin, indent=2))
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | origin, indent=2))

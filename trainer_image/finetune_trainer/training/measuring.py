@@ -10,6 +10,7 @@ from trl.models import unwrap_model_for_generation
 
 from finetune_api.reasons import JobError, Reason
 from finetune_trainer.data.encoding import begin_ids
+from finetune_trainer.data.examples import alpaca_prompt
 from finetune_trainer.data.rendering import plain_prompt, with_system
 from finetune_trainer.data.token_files import EVAL_FILE
 from finetune_trainer.reporting.exchange import Exchange
@@ -78,6 +79,7 @@ def _answer(context: Context, trainer: ScheduledTrainer, model: Any, prompt: str
         messages = with_system(system, [{"role": "user", "content": prompt}])
         ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
     else:
+        prompt = alpaca_prompt(prompt) if context.record.resolved["dataset"]["format"] == "alpaca" else prompt
         ids = begin_ids(tokenizer) + tokenizer.encode(plain_prompt(system, prompt), add_special_tokens=False)
     positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
     ids = ids[-max(positions // 2, positions - ANSWER_TOKENS) :]

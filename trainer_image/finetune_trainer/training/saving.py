@@ -1,4 +1,6 @@
-"""Checkpoints, as all ranks write and check them together. Each rank sums its share of the files."""
+"""Checkpoints, as all ranks write and check them together. Each rank sums and moves its share of the files."""
+
+import re
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Layout
@@ -12,9 +14,12 @@ from finetune_trainer.training.trainer import ScheduledTrainer
 class Checkpoints:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._group = context.group
-        self._layout = Layout(stage=context.plan.stage, devices=context.group.size)
+        self._group = group = context.group
+        self._layout = Layout(stage=context.plan.stage, devices=group.size)
         self.store = CheckpointStore(context.folder)
+        # The ranks that see the same disk as this one.
+        count = group.size if context.folder.is_shared else context.spec.compute.devices_per_node
+        self._neighbours = range(group.rank - group.rank % count, group.rank - group.rank % count + count)
 
     def newest_whole(self) -> tuple[CommitMarker | None, list[int]]:
         """Also returns the steps of the newer ones, which are not whole."""
@@ -31,25 +36,39 @@ class Checkpoints:
         marker = self._group.from_leader(lambda: self.store.marker(step))
         if marker is None:
             return None
-        if all(self._group.gather(self.store.is_intact(marker, self._ours(sorted(marker.files))))):
+        needed = [name for name in sorted(marker.files) if self._is_read_here(name)]
+        for name in marker.files.keys() - needed:  # DeepSpeed counts every rank's shard, but reads only its own
+            (self.store.path(marker) / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.store.path(marker) / name).touch()
+        if all(self._group.gather(self.store.check(marker, self._our_share(needed)))):
             return marker
-        self._group.from_leader(lambda: self.store.reject(step))
+        self._group.from_leader(lambda: self.store.reject(marker))
         return None
 
     def save(self, trainer: ScheduledTrainer, step: int, tally: Tally) -> None:
-        group, staging = self._group, self.store.staging(step)
-        group.from_leader(self._context.folder.check_hold)
-        staging.mkdir(exist_ok=True)
+        context, group, staging = self._context, self._group, self.store.staging(step)
+        group.from_leader(context.folder.check_hold)
+        staging.mkdir(parents=True, exist_ok=True)
         trainer.save_state(staging)
         group.barrier()
-        names = group.from_leader(lambda: files_in(staging))
-        shares = group.gather(self.store.seal_files(step, self._ours(names)))
+        names = group.from_leader(lambda: files_in(staging)) if context.folder.is_shared else files_in(staging)
+        shares = group.gather(self.store.secure(step, self._our_share(names)))
         files = {name: file for share in shares for name, file in share.items()}
-        marker = CommitMarker(step=step, layout=self._layout, tally=tally, files=files)
-        group.from_leader(lambda: self.store.commit(marker))
+        if group.leads_pod:
+            self.store.free_scratch(step)
 
-    def _ours(self, names: list[str]) -> list[str]:
-        return names[self._group.rank :: self._group.size]
+        def commit() -> None:
+            context.journal.flush()
+            self.store.commit(CommitMarker(step=step, layout=self._layout, tally=tally, files=files))
+
+        group.from_leader(commit)
+
+    def _is_read_here(self, name: str) -> bool:
+        shard = re.search(r"zero_pp_rank_(\d+)_", name)
+        return self._context.folder.is_shared or shard is None or int(shard[1]) in self._neighbours
+
+    def _our_share(self, names: list[str]) -> list[str]:
+        return names[self._neighbours.index(self._group.rank) :: len(self._neighbours)]
 
     def _check_layout(self, marker: CommitMarker) -> None:
         saved = marker.layout

@@ -7,8 +7,7 @@ from finetune_api.reports import Progress, Report
 from finetune_api.times import format_duration, timestamp
 from finetune_trainer.checkpoints.store import best_step
 from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
-from finetune_trainer.storage.metrics_file import append_metrics, rewind_metrics
-from finetune_trainer.storage.records import Baseline, CommitMarker, MetricsLine, Position, Tally
+from finetune_trainer.storage.records import Baseline, CommitMarker, MetricsLine, Tally
 from finetune_trainer.training import measuring
 from finetune_trainer.training.context import Context, StopRequested
 from finetune_trainer.training.pace import Pace
@@ -39,7 +38,8 @@ class StepController:
 
     def begin(self) -> None:
         context, step = self._context, self._step
-        lines, self._committed, self._report.lost_steps = context.group.from_leader(self._rewind)
+        lines, self._report.lost_steps = context.group.from_leader(lambda: context.journal.rewind(step))
+        self._committed = context.group.from_leader(self._checkpoints.store.committed_steps)
         self.eval_losses = {line.step: line.eval_loss for line in lines if line.eval_loss is not None}
         self._loss = lines[-1].loss if lines else None
         self._publish()
@@ -85,19 +85,12 @@ class StepController:
         """Returns the step of the weights that the model now has, or None if it keeps the last ones."""
         while (step := self.best) not in (None, self._step):
             assert step is not None
-            if self._checkpoints.checked(step):
-                self._trainer.load_weights(self._checkpoints.store.path(step))
+            if marker := self._checkpoints.checked(step):
+                self._trainer.load_weights(self._checkpoints.store.path(marker))
                 break
             self._committed.remove(step)
         self._publish()
         return step
-
-    def _rewind(self) -> tuple[list[MetricsLine], list[int], int]:
-        folder, step = self._context.folder, self._step
-        position = folder.position()
-        lost = position.lost_steps + max(0, position.step - step)
-        folder.write_position(Position(step=step, lost_steps=lost))
-        return rewind_metrics(folder, step or -1), self._checkpoints.store.committed_steps(), lost
 
     def _measure_baseline(self) -> None:
         context = self._context
@@ -105,7 +98,7 @@ class StepController:
             self.eval_losses[0] = measuring.eval_loss(context, self._trainer)
             self._write_line()
         baseline = Baseline(eval_loss=self.eval_losses.get(0), answers=measuring.answers(context, self._trainer))
-        context.group.from_leader(lambda: context.folder.write_baseline(baseline))
+        context.group.from_leader(lambda: context.journal.write_baseline(baseline))
         self._publish()
 
     def _count(self, step: int, loss: float, grad_norm: float | None, learning_rate: float) -> None:
@@ -124,7 +117,7 @@ class StepController:
         self._pace.end_step(int(self._lengths[context.schedule.rows_of(step)].sum()))
         context.exchange.beat()
         if context.group.leads:
-            context.folder.write_position(Position(step=step, lost_steps=self._report.lost_steps))
+            context.journal.note_step(step)
 
     def _evaluation_is_due(self) -> bool:
         every = self._context.spec.reporting.eval_every_steps
@@ -146,7 +139,7 @@ class StepController:
         self.tally.unreported_loss_sum = self.tally.unreported_steps = 0
         if self._context.group.leads:
             line = MetricsLine.model_validate(progress.to_json() | {"evalLoss": self.eval_losses.get(self._step)})
-            append_metrics(self._context.folder, line)
+            self._context.journal.append(line)
             print(_describe(line))
 
     def _save(self) -> None:

@@ -30,6 +30,8 @@ class Rows:
     def __init__(self, dataset: Dataset, pad_id: int) -> None:
         self._dataset = dataset
         self._filler = {"input_ids": [pad_id] * 2, "labels": [IGNORED] * 2}
+        if "seq_lengths" in dataset.column_names:
+            self._filler["seq_lengths"] = [2]
 
     def __len__(self) -> int:
         return len(self._dataset)

@@ -1,28 +1,26 @@
 """The model: its skeleton for prepare's checks, and the real one for training."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel
 from transformers.integrations import is_deepspeed_zero3_enabled
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
-from finetune_trainer.devices.device import DTYPES, Precision
+from finetune_trainer.devices.device import DTYPES, Device
 from finetune_trainer.storage.records import TokenizerRecord
 
 _ATTENTION = {"flash": "flash_attention_2", "sdpa": "sdpa", "eager": "eager"}
 
 
-def build_skeleton(spec: JobSpec, folder: Path) -> PreTrainedModel:
-    """The model's modules with no weights, so that any size takes a moment and no memory."""
-    trust = spec.model.trust_remote_code
+@contextmanager
+def _unusable_models(spec: JobSpec) -> Iterator[None]:
     try:
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
-        with torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
+        yield
     except (ValueError, OSError, ImportError, KeyError, TypeError) as error:
         if "trust_remote_code" in str(error):
             problem = "comes with code of its own. Read that code, then set model.trustRemoteCode."
@@ -30,20 +28,32 @@ def build_skeleton(spec: JobSpec, folder: Path) -> PreTrainedModel:
             cause = str(error).strip().partition("\n")[0][:300]
             problem = f"is no causal language model that this image's transformers can build: {cause}"
         raise JobError(Reason.INVALID_MODEL, f"model.uri: {spec.model.uri} {problem}") from error
+
+
+def load_config(spec: JobSpec, folder: Path) -> Any:
+    with _unusable_models(spec):
+        return AutoConfig.from_pretrained(folder, trust_remote_code=spec.model.trust_remote_code)
+
+
+def build_skeleton(spec: JobSpec, folder: Path) -> PreTrainedModel:
+    """The model's modules with no weights, so that any size takes a moment and no memory."""
+    config = load_config(spec, folder)
+    with _unusable_models(spec), torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(config, trust_remote_code=spec.model.trust_remote_code)
     if getattr(config, "quantization_config", None):
         message = f"model.uri: {spec.model.uri} is stored quantized. Name the model that it was made from."
         raise JobError(Reason.INVALID_MODEL, message)
     return model
 
 
-def load_model(
-    spec: JobSpec, folder: Path, precision: Precision, tokens: TokenizerRecord, *, stage: int
-) -> PreTrainedModel:
+def load_model(spec: JobSpec, folder: Path, device: Device, tokens: TokenizerRecord, *, stage: int) -> PreTrainedModel:
     # Weights that train need an fp32 copy. DeepSpeed keeps its own; plain DDP trains the model's, under autocast.
-    dtype = DTYPES[precision] if spec.lora or stage else torch.float32
+    dtype = DTYPES[device.precision] if spec.lora or stage else torch.float32
     options: dict[str, Any] = {}
     if attention := _ATTENTION.get(spec.compute.attention):
         options["attn_implementation"] = attention
+    if spec.model.quantization != "none":
+        options |= {"quantization_config": _quantization(spec, dtype), "device_map": {"": device.name}}
     model, loading = AutoModelForCausalLM.from_pretrained(
         folder, dtype=dtype, trust_remote_code=spec.model.trust_remote_code, output_loading_info=True, **options
     )
@@ -53,6 +63,10 @@ def load_model(
             f"model.uri: {spec.model.uri} lacks {len(missing)} of its weights, such as {missing[0]}, which would start "
             "from noise. Name a whole causal language model.",
         )
+    for module in model.modules():
+        # On some CPUs bitsandbytes repacks a layer for inference when it is first evaluated, and it cannot train again.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
     if tokens.added_ids:
         grow_embeddings(model, tokens.added_ids)
         _start_from_the_mean(model, tokens.added_ids)
@@ -60,6 +74,14 @@ def load_model(
     ends = [ends] if isinstance(ends, int) else list(ends or [])
     model.generation_config.eos_token_id = list(dict.fromkeys(tokens.stop_ids + ends))
     return model
+
+
+def _quantization(spec: JobSpec, dtype: torch.dtype) -> BitsAndBytesConfig:
+    if spec.model.quantization == "8bit":
+        return BitsAndBytesConfig(load_in_8bit=True)
+    return BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=dtype
+    )
 
 
 def grow_embeddings(model: PreTrainedModel, added_ids: list[int]) -> None:

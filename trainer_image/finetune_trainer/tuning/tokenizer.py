@@ -8,7 +8,9 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from finetune_api.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
+from finetune_api.spec import JobSpec
 from finetune_trainer.storage.models import fetch_model, resolve_model
+from finetune_trainer.tuning.model import load_config
 
 
 def build_tokenizer(job: JobFile, model_folder: Path) -> tuple[PreTrainedTokenizerBase, list[int]]:
@@ -35,9 +37,16 @@ def build_tokenizer(job: JobFile, model_folder: Path) -> tuple[PreTrainedTokeniz
     return tokenizer, sorted(set(tokenizer.get_vocab().values()) - known)
 
 
+def max_length_of(spec: JobSpec, model_folder: Path) -> int:
+    if not (model_folder / "config.json").exists():
+        return spec.dataset.max_length
+    config = load_config(spec, model_folder).get_text_config()
+    return min(spec.dataset.max_length, getattr(config, "max_position_embeddings", None) or 2**31)
+
+
 def _borrow_template(job: JobFile, tokenizer: PreTrainedTokenizerBase, uri: str) -> None:
     field = "tokenizer.chatTemplateFrom"
-    folder = fetch_model(job, field, resolve_model(job, field, uri, "main", weights=False), weights=False)
+    folder = fetch_model(job, field, resolve_model(job, field, uri, "main", weights=False))
     lender = _load(job, field, uri, folder)
     if not lender.chat_template:
         raise JobError(Reason.INVALID_MODEL, f"{field}: {uri} has no chat template. Name an instruction-tuned model.")

@@ -1,0 +1,18 @@
+from e2e.support.kubectl import eventually
+
+
+def test_a_job_waits_for_anothers_merged_model_and_an_edit_publishes_again_without_training(project):
+    second = project.start("second", model={"uri": "job://first"}, lora={})
+    assert "does not exist" in second.reaches("Pending", "WaitingForJob")["message"]
+    first = project.start("first", lora={}, output={"merge": True})
+
+    first.reaches("Publishing")
+    assert first.pods() == []
+    status = first.reaches("Succeeded", "Completed")
+    assert status["result"]["uri"] == f"{status['run']['uri']}/model"
+
+    first.edit(output={"alias": "latest"})
+    assert first.reaches("Succeeded")["run"]["attempt"] == 1
+    assert (project.disk / "runs/latest").resolve() == first.folder()
+    assert second.reaches("Succeeded")["result"]["trainLoss"] < status["result"]["trainLoss"]
+    eventually(lambda: first.children() == [], 30)

@@ -1,0 +1,47 @@
+"""finetune data"""
+
+import re
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from finetune_api.preview import PREVIEW_FILE, Preview
+from finetune_cli.local_trainer import ClaimOption, FileArgument, local_trainer, unless_failed
+from finetune_cli.output import Format, FormatOption, print_json
+
+
+def data(
+    file: FileArgument,
+    rows: Annotated[int, typer.Option("--rows", "-n", min=0, help="How many rows to show.")] = 3,
+    claim: ClaimOption = None,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Show the rows as the trainer sees them, with the tokens that are learned in colour."""
+    with local_trainer(file, claim, writes=False) as trainer:
+        unless_failed(trainer.start("preview", trainer.job.spec, preview_rows=rows))
+        preview = Preview.model_validate_json((trainer.scratch / PREVIEW_FILE).read_bytes())
+    if output == Format.JSON:
+        print_json(preview.model_dump(exclude={"examples": {"__all__": {"stretches"}}}))
+    else:
+        _show(preview, Console(highlight=False, soft_wrap=True))
+
+
+def _show(preview: Preview, console: Console) -> None:
+    in_colour = console.color_system is not None and not console.no_color
+    for number, example in enumerate(preview.examples, 1):
+        console.print(Text(f"--- row {number}", style="bold"))
+        text = Text()
+        for stretch in example.stretches:
+            # A row's own escape codes would otherwise drive the terminal.
+            shown = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], stretch.text)
+            text.append(
+                f"[[{shown}]]" if stretch.trained and not in_colour else shown, "green" if stretch.trained else "dim"
+            )
+        console.print(text)
+    key = "green" if in_colour else "[[double brackets]]"
+    summary = (
+        f"{preview.rows:,} {preview.format} rows; {preview.truncated:,} cut to maxLength, {preview.dropped:,} dropped"
+    )
+    console.print(Text(f"\n{summary} with nothing to learn. What is learned is in {key}."))

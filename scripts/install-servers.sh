@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Installs the servers that the tests run, and prints the folders of their programs.
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+minio=$cache/minio azurite=$cache/azurite-3.37.0 python_servers=$cache/python-servers
+lock=$root/tests/support/servers.lock
+
+if [[ ! -x $minio/bin/minio ]]; then
+  client=$(conda_client) || fail "Install micromamba, which fetches MinIO for the tests."
+  say "Installing MinIO from conda-forge into $minio"
+  "$client" create --quiet --yes --prefix "$minio" --channel conda-forge minio-server >/dev/null
+fi
+if [[ ! -x $azurite/node_modules/.bin/azurite-blob ]]; then
+  has npm || fail "Install Node.js and npm, which fetch Azurite for the tests."
+  say "Installing Azurite with npm into $azurite"
+  npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$azurite" azurite@3.37.0 >&2
+fi
+if ! cmp -s "$lock" "$python_servers/installed.lock"; then
+  say "Installing MLflow's server and a GCS emulator with pip into $python_servers"
+  "$root/.venv/bin/python" -m venv --clear "$python_servers"
+  "$python_servers/bin/pip" install -qq --disable-pip-version-check --no-compile --no-deps --timeout 180 -r "$lock" >&2
+  cp "$lock" "$python_servers/installed.lock"
+fi
+echo "$minio/bin:$azurite/node_modules/.bin:$python_servers/bin"

@@ -1,0 +1,122 @@
+"""Real servers for the stores and for MLflow, and the stand-ins, on an address that the test chooses."""
+
+import base64
+import os
+import socket
+import subprocess
+import threading
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+
+import psutil
+
+from tests.support.environment import QUIET, ROOT
+
+BUCKET = "bucket"
+
+
+@cache
+def _search_path():
+    installed = subprocess.run([ROOT / "scripts/install-servers.sh"], check=True, stdout=subprocess.PIPE, text=True)
+    return f"{installed.stdout.strip()}:{os.environ['PATH']}"
+
+
+def free_port(address):
+    with socket.socket() as probe:
+        probe.bind((address, 0))
+        return probe.getsockname()[1]
+
+
+@dataclass
+class Server:
+    """`variables` are what a client needs in order to reach it."""
+
+    command: list[str]
+    address: str
+    port: int
+    folder: object
+    variables: dict[str, str]
+    own_variables: dict[str, str]
+
+    @property
+    def url(self):
+        return f"http://{self.address}:{self.port}"
+
+    def start(self):
+        environment = os.environ | QUIET | self.own_variables | {"PATH": _search_path()}
+        with (self.folder / "server.log").open("ab") as log:
+            self.process = psutil.Popen(self.command, env=environment, cwd=self.folder, stdout=log, stderr=log)
+        while self.process.poll() is None:
+            try:
+                urllib.request.urlopen(f"{self.url}/health", timeout=5).close()
+            except urllib.error.HTTPError as answer:
+                if answer.code < 500 or answer.code == 501:
+                    return self
+            except OSError:
+                pass
+            else:
+                return self
+            time.sleep(0.2)
+        raise AssertionError((self.folder / "server.log").read_text())
+
+    def stop(self):
+        for process in [*self.process.children(recursive=True), self.process]:
+            with suppress(psutil.Error):
+                process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+def minio(folder, address="127.0.0.1"):
+    port, key, secret = free_port(address), "key-of-the-tests", "secret-of-the-tests"
+    (folder / "data" / BUCKET).mkdir(parents=True)
+    client = {"AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": secret, "AWS_ENDPOINT_URL": f"http://{address}:{port}"}
+    own = {"MINIO_ROOT_USER": key, "MINIO_ROOT_PASSWORD": secret, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+    command = ["minio", "server", "--quiet", "--certs-dir", "certs", "--address", f"{address}:{port}", "data"]
+    return Server(command, address, port, folder, client | {"AWS_EC2_METADATA_DISABLED": "true"}, own).start()
+
+
+def azurite(folder, address="127.0.0.1"):
+    from azure.storage.blob import BlobServiceClient
+
+    port, key = free_port(address), base64.b64encode(b"the key of the tests, and no other").decode()
+    connection = (
+        f"DefaultEndpointsProtocol=http;AccountName=tests;AccountKey={key};BlobEndpoint=http://{address}:{port}/tests"
+    )
+    command = ["azurite-blob", "--blobHost", address, "--blobPort", str(port), "--inMemoryPersistence", "--silent"]
+    command += ["--disableTelemetry", "--skipApiVersionCheck"]
+    client = {"AZURE_STORAGE_CONNECTION_STRING": connection}
+    server = Server(command, address, port, folder, client, {"AZURITE_ACCOUNTS": f"tests:{key}"}).start()
+    BlobServiceClient.from_connection_string(connection).create_container(BUCKET)
+    return server
+
+
+def gcs_emulator(folder, address="127.0.0.1"):
+    port = free_port(address)
+    command = ["gcp-storage-emulator", "start", "-H", address, "--port", str(port), "-M", "--default-bucket", BUCKET]
+    return Server(command, address, port, folder, {"STORAGE_EMULATOR_HOST": f"http://{address}:{port}"}, {}).start()
+
+
+def mlflow_server(folder, address="127.0.0.1", port=None):
+    port = port or free_port(address)
+    command = ["mlflow", "server", "--host", address, "--port", str(port), "--workers", "1"]
+    command += ["--backend-store-uri", "sqlite:///mlflow.db", "--allowed-hosts", f"{address}:{port}"]
+    own = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "DO_NOT_TRACK": "true"}
+    return Server(command, address, port, folder, {"MLFLOW_DISABLE_TELEMETRY": "true"}, own).start()
+
+
+@contextmanager
+def serving(server):
+    """For a stand-in, which runs in the test's own process."""
+    with server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

@@ -1,0 +1,63 @@
+"""The rows as prepare would hand them to training, for `finetune data`. It needs no weights or run folder."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+from finetune_api.base import Json
+from finetune_api.preview import PREVIEW_FILE, Example, Preview, Stretch
+from finetune_api.reports import Outcome
+from finetune_trainer.reporting.child import run_as_child
+from finetune_trainer.reporting.exchange import Exchange
+
+
+def write_preview(exchange: Exchange) -> Outcome:
+    from finetune_trainer.data.encoding import Encoder
+    from finetune_trainer.data.sources import open_sources
+    from finetune_trainer.data.token_files import TRAIN_FILE, read_batches
+    from finetune_trainer.prepare.rows import RowPreparation
+    from finetune_trainer.storage.models import fetch_model, resolve_model
+    from finetune_trainer.tuning.tokenizer import build_tokenizer, max_length_of
+
+    job = exchange.job()
+    spec, scratch = job.spec, Path(job.scratch_dir)
+    folder = fetch_model(
+        job, "model.uri", resolve_model(job, "model.uri", spec.model.uri, spec.model.revision, weights=False)
+    )
+    tokenizer, _ = build_tokenizer(job, folder)
+    encoder = Encoder(tokenizer, spec.dataset, max_length_of(spec, folder))
+    prepared = RowPreparation(spec, encoder, scratch, exchange).run(*open_sources(job), pack=False)
+
+    rows = (row for batch in read_batches(scratch / TRAIN_FILE) for row in batch.to_pylist())
+    preview = Preview(
+        format=prepared.format,
+        rows=prepared.train.rows,
+        dropped=prepared.dropped,
+        truncated=prepared.train.truncated,
+        examples=[_example(tokenizer, row) for row in itertools.islice(rows, job.preview_rows)],
+    )
+    (scratch / PREVIEW_FILE).write_text(preview.model_dump_json(), encoding="utf-8")
+    return Outcome(kind="Prepared")
+
+
+def _example(tokenizer: Any, row: Json) -> Example:
+    def decode(ids: list[int]) -> str:
+        return str(tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+
+    ids = row["input_ids"]
+    learned = [index > 0 and label >= 0 for index, label in enumerate(row["labels"])]  # nothing predicts the first
+    stretches, start = [], 0
+    for trained, group in itertools.groupby(learned):
+        end = start + len(list(group))
+        # With a token before it, or some tokenizers would drop the stretch's first space.
+        before, through = decode(ids[max(0, start - 1) : start]), decode(ids[max(0, start - 1) : end])
+        text = through.removeprefix(before) if through.startswith(before) else decode(ids[start:end])
+        stretches.append(Stretch(text=text, trained=trained))
+        start = end
+    return Example(
+        text=decode(ids), trained="".join(each.text for each in stretches if each.trained), stretches=stretches
+    )
+
+
+if __name__ == "__main__":
+    run_as_child("preview", write_preview)

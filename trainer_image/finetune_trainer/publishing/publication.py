@@ -1,0 +1,109 @@
+"""Does whatever publishing a finished run still lacks. Each step is recorded as it ends, so a retry repeats none."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from finetune_api.reasons import JobError, Reason
+from finetune_api.reports import Outcome
+from finetune_api.uris import join_uri
+from finetune_trainer.publishing.alias import point_alias
+from finetune_trainer.publishing.destinations import push_to_hub, register_in_mlflow
+from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.storage.journal import read_metrics
+from finetune_trainer.storage.records import Published
+from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.storage.transfers import upload_files
+from finetune_trainer.tracking.mlflow_run import MlflowRun
+from finetune_trainer.tracking.trackers import trackers_of
+
+_PUBLISHED = "state/published.json"
+
+
+class Publication:
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._job = exchange.job()
+        self._folder = RunFolder(self._job)
+        self._record = self._folder.prepared_record()
+        result = self._folder.result()
+        if result is None:
+            message = f"output.uri: {self._folder.uri} has lost its result.json. Change trigger to train again."
+            raise JobError(Reason.OUTPUT_CONFLICT, message)
+        self._result = result
+        self._done = self._folder.read(_PUBLISHED, Published) or Published()
+
+    def complete(self) -> Outcome:
+        output, mlflow = self._job.spec.output, self._job.spec.reporting.mlflow
+        if output.merge and not self._has_whole_model():
+            self._merge()
+        if output.alias:
+            point_alias(self._folder, output.alias)
+        unreached = [name for name in trackers_of(self._job.spec) if not self._catch_up(name)]
+        if output.hub and (push := f"{output.hub.repo} {self._delivery()}") not in self._done.pushed:
+            self._done.pushed[push] = push_to_hub(self._job, self._folder.fetch(self._delivery()))
+            self._save()
+        if mlflow and mlflow.register_as:
+            key = f"{mlflow.uri} {mlflow.register_as}"
+            if key not in self._done.registered:
+                self._done.registered[key] = register_in_mlflow(self._job, self._record, self._whole_model)
+            self._result.registered_version = self._done.registered[key]
+            self._save()
+        return Outcome(kind="Succeeded", result=self._result, unreached_trackers=unreached)
+
+    def _delivery(self) -> str:
+        return "model" if self._has_whole_model() else "adapter"
+
+    def _has_whole_model(self) -> bool:
+        return (self._result.uri or "").endswith("/model")
+
+    def _merge(self) -> None:
+        from finetune_trainer.publishing.merge import merge_adapter
+
+        folder = self._folder
+        staging = folder.staging("merged")
+        shutil.rmtree(staging, ignore_errors=True)
+        if not folder.is_shared:
+            folder.store.remove("model")
+        for path in merge_adapter(self._job, self._record, self._result, folder.fetch("adapter"), staging):
+            self._exchange.beat()
+            if not folder.is_shared:  # one shard at a time, so that the scratch disk need not hold the model
+                upload_files(staging, [path.name], folder.store, "model", "saving model")
+                path.unlink()
+        if folder.is_shared:
+            folder.put(staging, "model", as_holder=False)
+        self._result.uri = join_uri(folder.uri, "model")
+        self._save()
+
+    @contextmanager
+    def _whole_model(self) -> Iterator[Path]:
+        """A registry serves whole models, so an adapter is merged for it even if the run folder keeps none."""
+        if self._has_whole_model():
+            yield self._folder.fetch("model")
+            return
+        from finetune_trainer.publishing.merge import merge_adapter
+
+        merged = Path(self._job.scratch_dir) / "merged"
+        for _ in merge_adapter(self._job, self._record, self._result, self._folder.fetch("adapter"), merged):
+            self._exchange.beat()
+        yield merged
+        shutil.rmtree(merged)
+
+    def _catch_up(self, name: str) -> bool:
+        """A tracker that is down does not fail a job, since metrics.jsonl has all that it missed."""
+        try:
+            tracker = trackers_of(self._job.spec)[name](self._job, self._record)
+            tracker.send(read_metrics(self._folder))
+            tracker.finish("FINISHED")
+        except Exception as error:
+            print(f"{name} cannot be reached: {error}")
+            return False
+        if isinstance(tracker, MlflowRun):
+            self._result.mlflow_run_id = tracker.id
+            self._save()
+        return True
+
+    def _save(self) -> None:
+        self._folder.write(_PUBLISHED, self._done)
+        self._folder.write_result(self._result)

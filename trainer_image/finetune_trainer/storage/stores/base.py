@@ -1,0 +1,55 @@
+"""What the trainer needs of a place that keeps files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+OnBytes = Callable[[int], None]  # is told how much of one file has moved so far
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    size: int
+    version: str  # changes when the content does
+
+
+class Store(ABC):
+    """Names are relative to its root, with / between their parts; "" is the root itself."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None: ...
+
+    @abstractmethod
+    def write(self, name: str, data: bytes) -> None:
+        """A reader sees the old content or the new, never a part."""
+
+    @abstractmethod
+    def create(self, name: str, data: bytes) -> None:
+        """Writes only if there is no such file, even against another writer."""
+
+    @abstractmethod
+    def info(self, name: str) -> FileInfo | None:
+        """None unless it is a file."""
+
+    @abstractmethod
+    def entries(self, folder: str) -> list[str]:
+        """The names directly in it."""
+
+    @abstractmethod
+    def files(self, folder: str) -> dict[str, FileInfo]:
+        """At any depth, by their names relative to it."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None:
+        """A file or a folder, if it is there."""
+
+    @abstractmethod
+    def upload(self, local: Path, name: str, on_bytes: OnBytes) -> None: ...
+
+    @abstractmethod
+    def download(self, name: str, local: Path, on_bytes: OnBytes) -> None: ...
+
+
+def join(*parts: str) -> str:
+    return "/".join(part for part in parts if part)

@@ -1,0 +1,62 @@
+"""Follows metrics.jsonl beside rank 0, and passes it on. Whatever it misses, the publish pod sends."""
+
+import threading
+import time
+from contextlib import suppress
+
+from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.storage.journal import METRICS, parse_metrics
+from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.tracking.base import Tracker
+from finetune_trainer.tracking.trackers import Connect, trackers_of
+
+_SEND_SECONDS = 1
+_RETRY_SECONDS = 15
+
+
+def _feed(exchange: Exchange, name: str, connect: Connect) -> None:
+    job = exchange.job()
+    folder = RunFolder(job)
+    record, tracker, was_down = folder.prepared_record(), None, False
+    while True:
+        try:
+            tracker = tracker or connect(job, record)
+            _follow(exchange, folder, tracker)
+            tracker.finish("FAILED")
+            return
+        except Exception as error:  # whatever it is, it must not reach training
+            if not was_down:
+                print(f"{name} cannot be reached, and is tried again while training goes on: {error}", flush=True)
+            was_down = True
+            time.sleep(_RETRY_SECONDS)
+
+
+def _follow(exchange: Exchange, folder: RunFolder, tracker: Tracker) -> None:
+    """Returns once the attempt has failed."""
+    offset, has_failed = 0, False
+    while not has_failed:
+        has_failed = exchange.outcome("attempt") is not None
+        # The first report comes after the lines of lost steps were dropped, so from then on the file only grows.
+        if exchange.report():
+            with suppress(FileNotFoundError), (folder.local / METRICS).open("rb") as file:
+                file.seek(offset)
+                whole_lines = file.read().rpartition(b"\n")[0]
+                if whole_lines:
+                    tracker.send(parse_metrics(whole_lines))
+                    offset += len(whole_lines) + 1
+        time.sleep(0 if has_failed else _SEND_SECONDS)
+
+
+def main() -> None:
+    exchange = Exchange.join("tracking")
+    feeds = [
+        threading.Thread(target=_feed, args=(exchange, *each)) for each in trackers_of(exchange.job().spec).items()
+    ]
+    for feed in feeds:
+        feed.start()
+    for feed in feeds:
+        feed.join()
+
+
+if __name__ == "__main__":
+    main()

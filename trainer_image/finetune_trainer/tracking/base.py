@@ -1,0 +1,39 @@
+"""What every tracker is told."""
+
+from typing import Literal, Protocol
+
+from finetune_api.base import Json
+from finetune_api.identity import digest
+from finetune_api.job_file import JobFile
+from finetune_trainer.storage.records import MetricsLine, RunRecord
+
+_METRICS = ("loss", "evalLoss", "learningRate", "gradNorm", "epoch", "tokensPerSecond", "peakMemoryBytes")
+
+
+class Tracker(Protocol):
+    def send(self, lines: list[MetricsLine]) -> None:
+        """Skips the steps that the tracker has already."""
+
+    def finish(self, state: Literal["FINISHED", "FAILED"]) -> None: ...
+
+
+def run_key(job: JobFile, record: RunRecord) -> str:
+    """The same for every attempt and every pod, so that a tracker's run is found again with nothing stored."""
+    return digest([job.run_name, record.what]) + digest(record.created)
+
+
+def metrics_of(line: MetricsLine) -> dict[str, float]:
+    return {key: value for key, value in line.to_json().items() if key in _METRICS}
+
+
+def parameters_of(record: RunRecord) -> dict[str, object]:
+    """Only what stays the same for the whole run, since MLflow refuses to change a parameter."""
+    facts = {key: value for key, value in record.facts.to_json().items() if key != "checkpointLayout"}
+    return _flatten(record.resolved | {"facts": facts, "libraries": record.libraries})
+
+
+def _flatten(values: Json, prefix: str = "") -> dict[str, object]:
+    flat: dict[str, object] = {}
+    for key, value in values.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat

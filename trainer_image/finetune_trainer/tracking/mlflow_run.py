@@ -1,0 +1,63 @@
+"""The run in MLflow."""
+
+import os
+import re
+from typing import Literal
+
+from finetune_api.job_file import JobFile
+from finetune_api.times import parse_timestamp
+from finetune_trainer.storage.records import MetricsLine, RunRecord
+from finetune_trainer.tracking.base import metrics_of, parameters_of, run_key
+
+_KEY_TAG = "finetune_run"
+_LONGEST_PARAMETER = 500  # older servers' limit
+
+
+class MlflowRun:
+    def __init__(self, job: JobFile, record: RunRecord) -> None:
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # by default, minutes; we try again ourselves
+        import mlflow
+
+        settings = job.spec.reporting.mlflow
+        assert settings
+        in_unity_catalog = settings.uri.startswith("databricks") and (settings.register_as or "").count(".") == 2
+        # Artifact stores and the model API take these from the process, not from a client.
+        mlflow.set_tracking_uri(settings.uri)
+        mlflow.set_registry_uri(
+            settings.uri.replace("databricks", "databricks-uc", 1) if in_unity_catalog else settings.uri
+        )
+        self.client = client = mlflow.MlflowClient()
+
+        name, key = settings.experiment or job.name, run_key(job, record)
+        experiment = client.get_experiment_by_name(name)
+        experiment_id = experiment.experiment_id if experiment else client.create_experiment(name)
+        found = client.search_runs(
+            [experiment_id], f"tags.{_KEY_TAG} = '{key}'", order_by=["start_time ASC"], max_results=1
+        )
+        run = found[0] if found else client.create_run(experiment_id, run_name=job.run_name, tags={_KEY_TAG: key})
+        self.id: str = run.info.run_id
+        if run.info.status == "FAILED":
+            client.update_run(self.id, status="RUNNING")
+        parameters = [
+            mlflow.entities.Param(re.sub(r"[^\w. /-]", "_", name)[:250], str(value)[:_LONGEST_PARAMETER])
+            for name, value in parameters_of(record).items()
+        ]
+        client.log_batch(self.id, params=parameters)
+        self._sent = {metric.step for metric in client.get_metric_history(self.id, "epoch")}
+
+    def send(self, lines: list[MetricsLine]) -> None:
+        from mlflow.entities import Metric
+
+        new = [line for line in lines if line.step not in self._sent]
+        metrics = [
+            Metric(name, value, 1000 * parse_timestamp(line.update_time or ""), line.step)
+            for line in new
+            for name, value in metrics_of(line).items()
+        ]
+        if metrics:
+            self.client.log_batch(self.id, metrics=metrics)  # the client splits it to the server's limits
+        self._sent |= {line.step for line in new}
+
+    def finish(self, state: Literal["FINISHED", "FAILED"]) -> None:
+        self.client.set_terminated(self.id, state)

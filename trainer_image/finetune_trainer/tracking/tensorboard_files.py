@@ -1,0 +1,54 @@
+"""Event files for TensorBoard, in the run folder."""
+
+import shutil
+import time
+from typing import Literal
+
+from finetune_api.job_file import JobFile
+from finetune_api.times import parse_timestamp
+from finetune_trainer.storage.records import MetricsLine, RunRecord
+from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.tracking.base import metrics_of
+
+_FOLDER = "tensorboard"
+_UPLOAD_SECONDS = 30
+
+
+class TensorBoardFiles:
+    """Each process writes the whole history to a new file, in place of the earlier ones, so no step is there twice."""
+
+    def __init__(self, job: JobFile, _: RunRecord) -> None:
+        from tensorboardX.event_file_writer import EventsWriter
+
+        self._folder = RunFolder(job, patience_seconds=0)
+        self._folder.store.remove(_FOLDER)
+        local = self._folder.local / _FOLDER
+        shutil.rmtree(local, ignore_errors=True)
+        local.mkdir(parents=True)
+        self._writer = EventsWriter(str(local / "events"))
+        self._last_step = -1
+        self._uploaded_at = 0.0
+
+    def send(self, lines: list[MetricsLine]) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.proto.summary_pb2 import Summary
+
+        for line in lines:
+            if line.step > self._last_step:
+                values = [Summary.Value(tag=name, simple_value=value) for name, value in metrics_of(line).items()]
+                when = parse_timestamp(line.update_time or "")
+                self._writer.write_event(Event(wall_time=when, step=line.step, summary=Summary(value=values)))
+                self._last_step = line.step
+        self._writer.flush()
+        if time.monotonic() - self._uploaded_at >= _UPLOAD_SECONDS:
+            self._upload()
+
+    def finish(self, state: Literal["FINISHED", "FAILED"]) -> None:
+        self._writer.close()
+        self._upload()
+
+    def _upload(self) -> None:
+        self._uploaded_at = time.monotonic()
+        if not self._folder.is_shared:
+            for path in (self._folder.local / _FOLDER).iterdir():
+                self._folder.store.write(f"{_FOLDER}/{path.name}", path.read_bytes())
