@@ -7,7 +7,7 @@ def test_a_job_waits_for_anothers_merged_model_and_an_edit_publishes_again_witho
     first = project.start("first", lora={}, output={"merge": True})
 
     first.reaches("Publishing")
-    assert first.pods() == []
+    eventually(lambda: first.pods() == [], 30)
     status = first.reaches("Succeeded", "Completed")
     assert status["result"]["uri"] == f"{status['run']['uri']}/model"
 

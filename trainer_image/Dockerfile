@@ -21,6 +21,6 @@ RUN python3 -m venv /opt/venv \
 
 COPY crds/finetune_api /opt/finetune/finetune_api
 COPY trainer_image/finetune_trainer /opt/finetune/finetune_trainer
-ENV PATH=/opt/venv/bin:$PATH PYTHONPATH=/opt/finetune NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV PATH=/opt/venv/bin:$PATH PYTHONPATH=/opt/finetune PYTHONUTF8=1 NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 65532:65532
 ENTRYPOINT ["python", "-m", "finetune_trainer.agent"]

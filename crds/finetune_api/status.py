@@ -77,7 +77,7 @@ class Workload(Document):
     image: str
     """Its pods' image."""
     publishing: str | None = None
-    """The hash of what a publish pod was asked to do."""
+    """The hash of the publishing that a prepare pod checks, or that a publish pod does."""
     pod_uids: dict[str, str] = {}
     """The UID under which each pod was first seen."""
     created_at: int
@@ -128,6 +128,8 @@ class Ledger(Document):
     """The one workload that may run."""
     verdict: Note | None = None
     """The final phase, which is shown once the pods are gone."""
+    spec_unreadable: bool = False
+    """Whether the verdict is about a spec that could not be read."""
     interruption: Note | None = None
     """Why the last workload ended, shown until the next one starts."""
     retry_at: int | None = None

@@ -46,3 +46,8 @@ def parse_uri(text: str) -> Uri:
 
 def join_uri(uri: str, *parts: str) -> str:
     return "/".join([uri.rstrip("/"), *parts])
+
+
+def unsigned(uri: str) -> str:
+    """For what leaves the run folder: a URL's query or user may be a credential."""
+    return re.sub(r"(?<=//)[^/]*@|\?.*", "", uri) if uri.startswith("https://") else uri

@@ -1,5 +1,6 @@
 """The `finetune` command."""
 
+import io
 import sys
 
 import typer
@@ -30,6 +31,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # rows and answers hold any character, and a terminal may not
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except InputError as error:

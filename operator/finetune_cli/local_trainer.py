@@ -103,7 +103,7 @@ class LocalTrainer:
         command = [sys.executable, "-P", "-m", "finetune_trainer.agent", role, "--port=0"]
         command += [f"--config={pod}", f"--state={pod}", f"--termination-log={pod / 'message'}"]
         command += [f"--whole-outcome={pod / 'whole.json'}"]
-        environment = {each.name: each.value for each in spec.env if each.value is not None}
+        environment = {"PYTHONUTF8": "1"} | {each.name: each.value for each in spec.env if each.value is not None}
         code, was_signalled = _run_passing_signals_on(command, Path(self.manifest.name).absolute().parent, environment)
         if not (pod / "whole.json").exists():
             if was_signalled:
@@ -120,7 +120,12 @@ class LocalTrainer:
                 raise InputError(f"{field} names the claim {name}. Say which folder stands for it: --claim {name}=DIR")
         for name, folder in claims.items():
             if writes and self.job.spec.containers("pvc").get(name) in ("cache.uri", "output.uri"):
-                folder.mkdir(parents=True, exist_ok=True)
+                try:
+                    folder.mkdir(parents=True, exist_ok=True)
+                except OSError as error:
+                    raise InputError(
+                        f"--claim {name}={folder}: {error.strerror}. Name a folder to write to."
+                    ) from error
             if name in self.job.spec.containers("pvc"):
                 (self._folder / "claims" / name).symlink_to(folder.absolute())
 

@@ -206,3 +206,37 @@ def test_progress_is_taken_only_from_this_attempts_agent(cluster, holder, shown)
     report = Report(progress=Progress(step=4, total_steps=10, percent=40, loss=1.5, remaining_seconds=90))
     status = cluster.reconcile(replace(cluster.observe(), agent=AgentState(holder=holder, report=report))).status
     assert (status.display and status.display.progress) == shown
+
+
+def test_a_plan_that_was_made_leaner_stays_so_after_an_eviction():
+    cluster = ModelCluster(lora={}, compute={"devicesPerNode": 4})
+    cluster.settle()
+    large = FACTS.model_copy(update={"parameters": 9 * 10**9, "trainable_parameters": 10**7, "longest_row": 2048})
+    cluster.end(cluster.current_pods()[0], Outcome(kind="Prepared", facts=large))
+    while cluster.train() and cluster.status.plan.stage < 3:
+        cluster.end(cluster.current_pods()[0], failure("DeviceOutOfMemory"))
+    lean = cluster.status.plan
+    cluster.end(cluster.current_pods()[0], stopped(5))
+    assert cluster.settle().plan == lean
+
+
+def test_a_run_that_finishes_as_its_time_runs_out_succeeds(cluster):
+    pod = cluster.train()[0]
+    cluster.edit(maxRunSeconds=1)
+    cluster.now += 5
+    assert cluster.reconcile().status.reason == "Stopping"
+    cluster.end(pod, SUCCEEDED)
+    assert cluster.settle().phase == "Succeeded"
+
+
+def test_a_node_that_restarts_is_a_disruption(cluster):
+    cluster.end(cluster.train()[0], reason="Unknown")
+    assert counts(cluster.settle()) == (2, 0, 1)
+
+
+def test_an_unreadable_spec_is_forgiven_even_with_no_new_generation(cluster):
+    cluster.train()
+    cluster.spec["lora"] = None
+    assert cluster.settle().reason == "InvalidSpec"
+    del cluster.spec["lora"]
+    assert cluster.settle().phase == "Preparing"

@@ -96,3 +96,25 @@ def test_strategic_merge_goes_by_key_replaces_other_lists_and_deletes():
     }
     first = {"name": "a", "image": "x", "args": ["2"], "env": [{"name": "E", "valueFrom": {}}]}
     assert strategic_merge(base, patch) == {"containers": [first, {"name": "z"}]}
+
+
+def test_prepare_inherits_no_container_that_needs_a_device():
+    check = {"name": "check", "image": "x", "resources": {"limits": {"nvidia.com/gpu": 1}}}
+    prepare, attempt = pods(podTemplate={"spec": {"initContainers": [check, {"name": "setup", "image": "x"}]}})
+    assert [each["name"] for each in prepare["initContainers"]] == ["setup"]
+    assert len(attempt["initContainers"]) == 2
+
+
+def test_each_stores_secret_reaches_its_client():
+    names = {store: {"name": store} for store in ("s3", "gcs", "azure", "mlflow", "wandb", "ytsaurus")}
+    _, attempt = pods(secrets=names)
+    container = attempt["containers"][0]
+    variables = {each["name"]: each.get("value") for each in container["env"]}
+    assert {"WANDB_API_KEY", "YT_TOKEN"} <= variables.keys()
+    assert [each["secretRef"]["name"] for each in container["envFrom"] if "prefix" not in each] == [
+        "s3",
+        "azure",
+        "mlflow",
+    ]
+    (mount,) = (each for each in container["volumeMounts"] if each["name"] == "finetune-gcs")
+    assert variables["GOOGLE_APPLICATION_CREDENTIALS"] == f"{mount['mountPath']}/key.json"

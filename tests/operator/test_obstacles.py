@@ -72,11 +72,14 @@ def test_an_admin_can_correct_an_image_that_never_pulled(waiting):
     assert waiting.settle().ledger.workload.image.startswith("right/")
 
 
-@pytest.mark.parametrize(("code", "phase"), [(403, "Pending"), (422, "Failed")])
-def test_a_refused_child_waits_if_a_rule_may_change_and_fails_if_it_is_invalid(code, phase):
+@pytest.mark.parametrize(
+    ("code", "text", "phase"),
+    [(403, "no", "Pending"), (400, "webhook denied the request", "Pending"), (422, "no", "Failed")],
+)
+def test_a_refused_child_waits_if_a_rule_may_change_and_fails_if_it_is_invalid(code, text, phase):
     cluster = ModelCluster()
     cluster.reconcile(writes=1)
-    refusal = Refusal(cluster.status.ledger.workload.name, code, "no")
+    refusal = Refusal(cluster.status.ledger.workload.name, code, text)
     assert cluster.reconcile(replace(cluster.observe(), refusal=refusal)).status.phase == phase
 
 
@@ -111,3 +114,9 @@ def test_a_malformed_termination_message_is_no_outcome(message):
         "status": {"containerStatuses": [{"name": "trainer", "state": {"terminated": terminated}}]},
     }
     assert (read_pod(body).exit.code, read_pod(body).outcome) == (0, None)
+
+
+def test_a_claim_that_many_nodes_can_only_read_is_no_shared_output():
+    cluster = ModelCluster(compute={"nodes": 2})
+    cluster.claims["models"] = Claim(bound=True, shared=False, shared_for_reading=True)
+    assert cluster.settle().reason == "ClaimNotShared"

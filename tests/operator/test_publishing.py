@@ -57,7 +57,8 @@ def test_after_success_only_an_edit_of_publishing_does_anything(publishing, edit
 
 def test_an_edit_during_publishing_is_published_too_and_one_during_training_restarts_nothing(publishing):
     publishing.edit(output={"alias": "latest"})
-    assert publish(publishing, MERGED).phase == "Publishing"
+    publishing.end(publishing.current_pods()[0], failure("AccessDenied"))  # of the earlier spec
+    assert (publish(publishing, MERGED).phase, publishing.status.ledger.publishes) == ("Succeeded", 2)
     training = ModelCluster()
     training.train()
     training.edit(output={"alias": "latest"})
@@ -80,6 +81,9 @@ def test_a_transfer_shows_as_progress(publishing):
 def test_a_job_takes_anothers_result_once_and_mounts_its_claim(publishing):
     waiting = ModelCluster(model={"uri": "job://first"}, output={"uri": "s3://bucket/out"})
     waiting.jobs["first"] = publishing.observe().job
+    waiting.edit(startDeadlineSeconds=5)
+    waiting.settle()
+    waiting.now += 100
     assert waiting.settle().reason == "WaitingForJob"
     publish(publishing, MERGED)
     waiting.jobs["first"] = publishing.observe().job
@@ -88,3 +92,11 @@ def test_a_job_takes_anothers_result_once_and_mounts_its_claim(publishing):
     waiting.train()
     for template in waiting.templates.values():
         assert {"claimName": "models"} in [each.get("persistentVolumeClaim") for each in template["spec"]["volumes"]]
+
+
+def test_a_job_on_anothers_adapter_waits_for_it_to_be_merged():
+    first, second = ModelCluster(lora={}), ModelCluster(model={"uri": "job://first"})
+    first.end(first.train()[0], SUCCEEDED)
+    first.settle()
+    second.jobs["first"] = first.observe().job
+    assert "Set output.merge on that job" in second.settle().message

@@ -94,6 +94,7 @@ def test_a_text_file_has_a_row_a_line_and_a_tsv_file_may_know_no_quoting(shown):
         " blue<|end|>",
     ]
     assert shown('prompt\tcompletion\nred\t"Hi," it sings\n', "a.tsv").examples[0].trained.startswith('"Hi," it')
+    assert shown('prompt\tcompletion\na\t"open\nb\tplain\nc\tsize 5"\n', "b.tsv").rows == 3
 
 
 @pytest.mark.parametrize(
@@ -106,6 +107,8 @@ def test_a_text_file_has_a_row_a_line_and_a_tsv_file_may_know_no_quoting(shown):
         ("a.csv", as_csv(";", header=("frage", "antwort")), 'has the columns "frage", "antwort"'),
         ("a.csv", "prompt,completion,Prompt\na,b,c\n", 'two columns named "prompt"'),
         ("a.json", json.dumps([*ROWS, {"prompt": "a"}], indent=1), r'line 14 \(row 4\) has no "completion"'),
+        ("a.csv", "ticket,reply,channel\nLate?,Sorry,text\nWhy?,So,phone\n", 'has the columns "ticket"'),
+        ("a.jsonl", '{"prompt": "q", "completion": NaN}', 'has NaN for "completion"'),
         ("a.json", json.dumps(ROWS)[:-1], "cut short"),
         ("a.jsonl.gz", gzip.compress(LINES.encode())[:-20], "is damaged"),
         ("a.parquet", FILES["rows.parquet"][:-9], "no whole Parquet"),
@@ -127,11 +130,17 @@ def test_a_file_past_the_limit_is_refused_unread(preview, here):
 
 def test_a_folders_test_files_are_not_trained_on_and_a_glob_takes_what_it_matches(prepare, preview, here):
     (here / "set/more").mkdir(parents=True)
-    for name, count in {"train-0.jsonl": 1, "more/latest.jsonl": 2, "test.jsonl": 4, ".draft.jsonl": 8}.items():
+    for name, count in {
+        "train_test-cases.jsonl": 1,
+        "more/latest.jsonl": 2,
+        "test.jsonl": 4,
+        ".draft.jsonl": 8,
+    }.items():
         write_jsonl(here / "set" / name, pairs(count))
     (here / "set/dataset_info.json").write_text("{}")
     facts = prepare(dataset={"uri": "./set", "eval": {"split": "test"}}).facts
-    assert (facts.rows, facts.eval_rows) == (3, 4)
+    assert (facts.rows, facts.eval_rows) == (1, 4)
+    assert preview(dataset={"uri": "./set/more"}).rows == 2
     assert [preview(dataset={"uri": f"./set/{glob}"}).rows for glob in ("*.jsonl", "**/l*")] == [5, 2]
     with pytest.raises(JobError, match=r"There is: \.draft"):
         preview(dataset={"uri": "./set/*.csv"})
@@ -175,10 +184,10 @@ def test_the_alpaca_prompt_has_two_forms(shown, here):
     [
         (None, '<tool_call>\n{"name": "f", "arguments": {"a": 1}}\n</tool_call><|end|>\n'),
         (
-            "{{ tools[0].function.name }}{% for m in messages %}<|turn|>{{ m.content }}{% for c in m.tool_calls %}"
-            "{{ c.function.arguments | tojson }}{% endfor %}<|end|>{% endfor %}"
+            "{{ tools[0].function.name if tools }}{% for m in messages %}<|turn|>{{ m.content }}"
+            "{% for c in m.tool_calls %}{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}<|end|>{% endfor %}"
             "{{ '<|turn|>' if add_generation_prompt }}",
-            '{"a": 1}<|end|>',
+            'f{"a": 1}<|end|>',
         ),
     ],
     ids=["a template that knows no tools", "one that does"],

@@ -13,6 +13,7 @@ from finetune_trainer.publishing import merge
 from finetune_trainer.publishing.alias import point_alias
 from finetune_trainer.storage.records import MetricsLine
 from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.tracking.base import parameters_of
 from finetune_trainer.tuning.lora import lora_config
 from finetune_trainer.tuning.model import grow_embeddings
 from tests.support.local_runs import finish, start
@@ -33,9 +34,11 @@ def other_architecture(here, kind, **shape):
     AutoModelForCausalLM.from_config(config).save_pretrained(here / "model")
 
 
-@pytest.mark.parametrize("case", ["plain", "added tokens", "embedding adapter", "gpt2", "experts"])
+@pytest.mark.parametrize(
+    "case", ["plain", "added tokens", "embedding adapter", "tied embedding adapter", "gpt2", "experts"]
+)
 def test_the_merged_model_gives_the_adapters_logits(prepare, job_file, here, monkeypatch, case):
-    changes = {"lora": {"targetModules": ["embed_tokens", "q_proj"]} if case == "embedding adapter" else {}}
+    changes = {"lora": {"targetModules": ["embed_tokens", "q_proj"]} if "embedding" in case else {}}
     if case == "added tokens":
         changes["tokenizer"] = {"addTokens": ["<tool>"]}
     elif case == "embedding adapter":
@@ -139,3 +142,10 @@ def test_a_tracker_that_is_down_costs_no_training_and_publishing_is_made_up_for_
         (answer,) = served.predict({"messages": [{"role": "user", "content": "say red"}], "max_tokens": 5})
         assert answer["choices"][0]["message"]["role"] == "assistant"
         assert answer["usage"]["completion_tokens"] > 0
+
+
+def test_a_signed_url_does_not_reach_a_tracker(prepare, job_file):
+    prepare()
+    record = RunFolder(job_file()).prepared_record()
+    record.resolved["dataset"]["sources"] = [{"uri": "https://user:word@example.com/rows.csv?signature=x"}]
+    assert parameters_of(record)["dataset.sources.0.uri"] == "https://example.com/rows.csv"

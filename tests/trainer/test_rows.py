@@ -1,8 +1,11 @@
 """Which tokens of a row are learned."""
 
 import itertools
+import re
+from pathlib import Path
 
 import pytest
+import trl
 
 from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.encoding import IGNORED, Encoder
@@ -93,3 +96,44 @@ def test_a_row_that_is_cut_gets_no_false_end_token():
 
 def test_numbers_and_another_letter_case_are_taken():
     assert encode({"Prompt": 12, "COMPLETION": 1.5}, template=None)[0] == "<|begin|>121.5<|end|>"
+
+
+def test_a_system_prompt_that_the_template_would_drop_goes_into_the_question():
+    only_while_asking = (
+        "{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}[{% if loop.last %}"
+        "{{ messages[0].content if messages[0].role == 'system' }}{% endif %}{{ m.content }}]"
+        "{% else %}{{ m.content }}<|end|>{% endif %}{% endfor %}"
+    )
+    text, learned = encode({"prompt": "say", "completion": "red"}, only_while_asking, systemPrompt="here")
+    assert (text, learned) == ("[here\n\nsay]red<|end|>", ["red<|end|>"])
+
+
+CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "look", "arguments": {"at": "sky"}}}]}
+WITH_A_TOOL = [
+    CHAT["messages"][0],
+    CALL,
+    {"role": "tool", "content": "overcast"},
+    {"role": "assistant", "content": "grey"},
+]
+
+
+def real_template(name):
+    """TRL keeps the real models' templates. Their end tokens are swapped for the one that this tokenizer has."""
+    text = (Path(trl.__file__).parent / f"chat_templates/{name}.jinja").read_text()
+    return re.sub(r"<\|im_end\|>|<\|eot_id\|>|<end_of_turn>", "<|end|>", text)
+
+
+@pytest.mark.parametrize("name", ["qwen3", "qwen2_5", "llama3", "llama3_1", "gemma", "gemma3", "phi3"])
+def test_real_templates_with_no_markers_learn_the_calls_and_the_answers_and_no_more(name):
+    row = {"messages": WITH_A_TOOL, "tools": [{"name": "look", "parameters": {}}]}
+    text, (call, answer) = encode(row, real_template(name), max_length=9999, systemPrompt="be brief")
+    assert all(word in text for word in ("be brief", "overcast"))
+    assert "sky" in call
+    assert "<|end|>" in call
+    assert "grey<|end|>" in answer
+    assert not any(word in call + answer for word in ("be brief", "overcast", "user"))
+
+
+def test_reasoning_in_a_completion_is_learned():
+    row = {"prompt": "say", "completion": "<think>because</think>red"}
+    assert "because" in "".join(encode(row, real_template("qwen3"))[1])

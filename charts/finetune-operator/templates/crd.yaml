@@ -1684,7 +1684,7 @@ spec:
                         type: string
                       publishing:
                         type: string
-                        description: The hash of what a publish pod was asked to do.
+                        description: The hash of the publishing that a prepare pod checks, or that a publish pod does.
                       podUids:
                         description: The UID under which each pod was first seen.
                         type: object
@@ -1740,6 +1740,9 @@ spec:
                     - message
                     type: object
                     description: The final phase, which is shown once the pods are gone.
+                  specUnreadable:
+                    description: Whether the verdict is about a spec that could not be read.
+                    type: boolean
                   interruption:
                     properties:
                       phase:

@@ -5,7 +5,7 @@ from finetune_api.identity import publishing_hash
 from finetune_api.plan import Plan
 from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
 from finetune_api.reports import Failure, Outcome
-from finetune_api.status import Phase, Workload
+from finetune_api.status import Phase, Role, Workload
 from finetune_api.uris import join_uri
 from finetune_operator.lifecycle.decision import Draft
 from finetune_operator.lifecycle.endings import Ending, Finished
@@ -19,7 +19,7 @@ _LONGEST_BACK_OFF_SECONDS = 300
 
 def apply_ending(draft: Draft, workload: Workload, ending: Ending) -> None:
     if isinstance(ending, Finished):
-        _finished(draft, workload, ending.outcome)
+        _finished(draft, workload.role, workload.publishing, ending.outcome)
     elif ending.reason == Reason.DISRUPTED:
         _disrupted(draft, workload, ending)
     elif ending.reason == Reason.PARTLY_SCHEDULED:
@@ -39,7 +39,7 @@ def apply_ending(draft: Draft, workload: Workload, ending: Ending) -> None:
             _crashed(draft, ending)
 
 
-def _finished(draft: Draft, workload: Workload, outcome: Outcome) -> None:
+def _finished(draft: Draft, role: Role, publishing: str | None, outcome: Outcome) -> None:
     ledger = draft.ledger
     draft.status.facts = outcome.facts or draft.status.facts
     ledger.workload = None
@@ -48,14 +48,24 @@ def _finished(draft: Draft, workload: Workload, outcome: Outcome) -> None:
     is_whole_model = draft.run.tuning == "full" or (outcome.result.uri or "").endswith("model")
     uri = join_uri(draft.run.uri, "model" if is_whole_model else "adapter")
     draft.status.result = outcome.result.model_copy(update={"uri": uri})
-    if workload.role == "publish":
-        ledger.published = workload.publishing
+    if role == "publish":
+        ledger.published = publishing
         missed = " and ".join(outcome.unreached_trackers)
         ledger.remarks["trackers"] = missed and f" {missed} could not be reached; metrics.jsonl has every metric."
     else:
-        ledger.trained = "Completed" if workload.role == "train" else "Adopted"
+        ledger.trained = "Completed" if role == "train" else "Adopted"
         changed = ", ".join(outcome.changed_inputs)
         ledger.remarks["inputs"] = changed and f" Changed since then: {changed}. Change trigger to train again."
+
+
+def accept_a_last_moment_result(draft: Draft) -> None:
+    """An attempt that maxRunSeconds has ended may still finish within its grace period."""
+    ledger = draft.ledger
+    if ledger.verdict and ledger.verdict.reason == Reason.DEADLINE_EXCEEDED and draft.status.phase != Phase.FAILED:
+        for pod in draft.seen.pods_of(draft.job.workload_name(ledger.run_number, "train", draft.run.attempt)):
+            if pod.outcome and pod.outcome.kind == "Succeeded" and pod.outcome.result:
+                ledger.verdict = None
+                _finished(draft, "train", None, pod.outcome)
 
 
 def has_more_to_publish(draft: Draft) -> bool:

@@ -4,7 +4,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.status import JobStatus, Ledger, Note, Phase
 from finetune_api.times import parse_timestamp, timestamp
 from finetune_operator.lifecycle.conditions import show
-from finetune_operator.lifecycle.consequences import apply_ending, succeed_if_done
+from finetune_operator.lifecycle.consequences import accept_a_last_moment_result, apply_ending, succeed_if_done
 from finetune_operator.lifecycle.decision import Decision, DeleteJob, Draft, Event
 from finetune_operator.lifecycle.edits import apply_edits
 from finetune_operator.lifecycle.endings import Finished, ending_of
@@ -30,6 +30,7 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
         succeed_if_done(draft)
         _apply_when(draft)
     except JobError as error:
+        draft.ledger.spec_unreadable = isinstance(seen.job.parsed_spec, str)
         draft.conclude(Phase.FAILED, error.reason, error.message)
 
     note = _next_step(draft)
@@ -53,6 +54,7 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
 def _follow_workload(draft: Draft) -> None:
     workload = draft.ledger.workload
     if workload is None:
+        accept_a_last_moment_result(draft)
         return
     ending = ending_of(workload, draft.seen, draft.now)
     if workload.started:

@@ -14,21 +14,28 @@ from finetune_operator.lifecycle.starting import image_of
 def apply_edits(draft: Draft) -> None:
     what, how = identity.what_hash(draft.job.namespace, draft.spec), identity.how_hash(draft.spec)
     ledger = draft.ledger
+    # An empty `lora:` comes and goes with no new generation.
+    edited = draft.job.generation != draft.status.observed_generation or ledger.spec_unreadable
+    ledger.spec_unreadable = False
     if what != ledger.what:
         _begin_run(draft, what, how)
     elif ledger.verdict:
-        edited = draft.job.generation != draft.status.observed_generation
         if edited and (ledger.verdict.phase == Phase.FAILED or has_more_to_publish(draft)):
             ledger.verdict = draft.status.completion_time = None
             ledger.publish_failures = ledger.fruitless_disruptions = 0
             draft.run.failures = draft.run.failures if ledger.trained else 0
             _start_over(draft, how, "The spec was edited, so the job is tried again.")
-    elif how != ledger.how:
+    elif how != ledger.how or _works_on_old_publishing(draft):
         _start_over(draft, how, "The spec was edited. The run saves a checkpoint, and goes on as the edit says.")
     elif (workload := ledger.workload) and not workload.started and workload.image != image_of(draft, workload.role):
         obstacle = obstacle_of(workload, draft.seen)
         if obstacle and obstacle.reason == Reason.IMAGE_PULL_FAILED:
             draft.interrupt(Reason.SPEC_CHANGED, "The chart now names another image, which is tried instead.")
+
+
+def _works_on_old_publishing(draft: Draft) -> bool:
+    workload = draft.ledger.workload
+    return workload is not None and workload.publishing not in (None, identity.publishing_hash(draft.spec))
 
 
 def _begin_run(draft: Draft, what: str, how: str) -> None:
@@ -51,4 +58,5 @@ def _start_over(draft: Draft, how: str, message: str) -> None:
         ledger.published, message = None, "The spec was edited, so the result is published again."
     else:
         draft.status.facts = draft.status.plan = None  # prepare looks again, and skips what is done
+        ledger.results = ledger.results if draft.run.attempt else {}
     draft.interrupt(Reason.SPEC_CHANGED, message)

@@ -89,6 +89,8 @@ def _disruption(workload: Workload, pods: list[Pod], seen: Observation) -> Failu
     for pod in pods:
         if pod.outcome and pod.outcome.kind == "Stopped":
             return _failure(Reason.DISRUPTED, f"Pod {pod.name} stopped on a signal.")
+        if pod.exit and pod.exit.reason == "Unknown" and not pod.outcome:  # how a runtime finds it after a reboot
+            return _failure(Reason.DISRUPTED, f"The node of pod {pod.name} restarted.")
 
     runner = seen.runner_of(workload.name)
     if workload.pod_uids and (runner is None or runner.deleting):

@@ -36,7 +36,11 @@ def resolve_jobs(draft: Draft) -> None:
             raise JobError(Reason.INVALID_SPEC, f"{field}: job://{name} is this job itself. Name another.")
         if f"job://{name}" in draft.ledger.results:
             continue
-        if uri := result_of(other):
+        uri = result_of(other)
+        if uri and uri.endswith("/adapter") and draft.spec.model.uri == f"job://{name}":
+            message = f"model.uri needs a whole model, but the FineTuneJob {name} made an adapter."
+            raise JobError(Reason.WAITING_FOR_JOB, f"{message} Set output.merge on that job.")
+        if uri:
             draft.ledger.results[f"job://{name}"] = uri
         else:
             state = "does not exist. Create it" if other is None else "has not succeeded yet"
@@ -51,7 +55,9 @@ def check_surroundings(spec: JobSpec, around: Surroundings, role: Role) -> None:
                 Reason.CLAIM_MISSING, f"{field} names the claim {name}, which is not in this namespace. Create it."
             )
     for name, field in claims_of(spec, "train").items():
-        if role != "publish" and spec.compute.nodes > 1 and not around.claims[name].shared:
+        claim = around.claims[name]
+        is_shared = claim.shared or (claim.shared_for_reading and field not in ("cache.uri", "output.uri"))
+        if role != "publish" and spec.compute.nodes > 1 and not is_shared:
             raise JobError(
                 Reason.CLAIM_NOT_SHARED,
                 f"{field} names the claim {name}, which only one node can mount, but compute.nodes is "

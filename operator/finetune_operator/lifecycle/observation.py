@@ -28,6 +28,7 @@ class Child:
 class Claim:
     bound: bool
     shared: bool  # between nodes
+    shared_for_reading: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,5 @@ def read_child(kind: str, body: Json) -> Child:
 
 
 def read_claim(body: Json) -> Claim:
-    modes = set(body["spec"].get("accessModes", []))
-    return Claim(
-        bound=body.get("status", {}).get("phase") == "Bound", shared=bool(modes & {"ReadWriteMany", "ReadOnlyMany"})
-    )
+    modes = body["spec"].get("accessModes", [])
+    return Claim(body.get("status", {}).get("phase") == "Bound", "ReadWriteMany" in modes, "ReadOnlyMany" in modes)

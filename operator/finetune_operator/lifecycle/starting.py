@@ -1,5 +1,7 @@
 """Asking for the next workload, and seeing it through to running pods."""
 
+import re
+
 from finetune_api.accelerators import AcceleratorName
 from finetune_api.identity import publishing_hash
 from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
@@ -11,6 +13,7 @@ from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.pod_templates import claims_of
 
 _NUDGE_SECONDS = 10
+_BY_A_POLICY = "denied the request|ValidatingAdmissionPolicy"  # which refuse with a code of their own choice
 
 
 def advance(draft: Draft) -> Note | None:
@@ -26,6 +29,8 @@ def advance(draft: Draft) -> Note | None:
             draft.conclude(Phase.FAILED, error.reason, error.message)
             return None
         obstacle = Obstacle(error.reason, error.message)
+        if error.reason == Reason.WAITING_FOR_JOB:  # as long as that one trains
+            ledger.waiting_since = None
 
     deadline = draft.spec.start_deadline_seconds
     if deadline and ledger.waiting_since and draft.now - ledger.waiting_since >= deadline:
@@ -80,7 +85,7 @@ def _next_workload(draft: Draft) -> Workload:
         name=draft.job.workload_name(ledger.run_number, role, number),
         size=draft.spec.compute.nodes if role == "train" else 1,
         image=image_of(draft, role),
-        publishing=publishing_hash(draft.spec) if role == "publish" else None,
+        publishing=publishing_hash(draft.spec) if role != "train" else None,
         created_at=draft.now,
     )
 
@@ -97,7 +102,7 @@ def _tend(draft: Draft, workload: Workload) -> Obstacle | None:
     kinds = {"ConfigMap", "Service", "StatefulSet"} if workload.role == "train" else {"ConfigMap", "Job"}
     if kinds - children.keys():
         refusal = seen.refusal if seen.refusal and seen.refusal.workload == workload.name else None
-        if refusal and refusal.code != 403:
+        if refusal and refusal.code != 403 and not re.search(_BY_A_POLICY, refusal.message):
             raise JobError(
                 Reason.INVALID_SPEC,
                 f"Kubernetes refuses the job's pods: {refusal.message[:1500]}. Correct podTemplate, cpuPodTemplate, "

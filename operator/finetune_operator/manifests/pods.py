@@ -51,6 +51,10 @@ def cpu_pod(blueprint: Blueprint) -> Json:
     pod = inherited.get("spec", {})
     for field in _FOR_DEVICES_ALONE if blueprint.near_devices else _FOR_DEVICES_ALONE + _PLACEMENT:
         pod.pop(field, None)
+    for field in pod.keys() & {"containers", "initContainers"}:
+        pod[field] = [
+            each for each in pod[field] or [] if each.get("name") == labels.CONTAINER or not _needs_a_device(each)
+        ]
     for container in pod.get("containers", []):
         if container.get("name") == labels.CONTAINER:
             container.pop("resources", None)
@@ -61,6 +65,11 @@ def cpu_pod(blueprint: Blueprint) -> Json:
     _default_resource(template, "cpu", "250m")
     template["spec"]["restartPolicy"] = "Never"
     return _finish(blueprint, template, tolerate_devices=blueprint.near_devices)
+
+
+def _needs_a_device(container: Json) -> bool:
+    resources = container.get("resources") or {}
+    return bool(resources.get("claims")) or any("/" in name for name in resources.get("limits") or {})
 
 
 def _base(blueprint: Blueprint) -> Json:

@@ -20,10 +20,17 @@ _GRACE_FOR_A_STEP = 120
 
 
 def make_plan(spec: JobSpec, facts: Facts, wishes: Wishes, *, device_ooms: int = 0, pod_ooms: int = 0) -> Plan:
-    wishes = _keep_checkpoint_layout(spec, facts, wishes)
     rows_per_device = -(-facts.global_batch_size // spec.compute.devices)
-    ladder = list(_ever_leaner(spec, wishes, _first_choice(spec, facts, wishes, rows_per_device)))
-    choice = ladder[min(device_ooms, len(ladder) - 1)]
+
+    def ladder(fixed: Wishes) -> list[Choice]:
+        return list(_ever_leaner(spec, fixed, _first_choice(spec, facts, fixed, rows_per_device)))
+
+    choices = ladder(wishes)
+    choice = choices[min(device_ooms, len(choices) - 1)]
+    # Only if the stage would change: planning afresh for a checkpoint's stage would undo what was made leaner.
+    if (pinned := _keep_checkpoint_layout(spec, facts, wishes)).stage not in (None, choice.stage):
+        choices = [each for each in choices if each.stage == pinned.stage] or ladder(pinned)
+        choice = choices[min(device_ooms, len(choices) - 1)]
     return Plan(
         stage=choice.stage,
         offload=choice.offload,

@@ -8,7 +8,10 @@ from fsspec.utils import glob_translate
 from finetune_trainer.data.readers.files import kind_by_name
 
 # The words by which the datasets library tells a folder's splits.
-_SPLITS = {"test": "test|testing|eval|evaluation", "validation": "validation|valid|dev|val", "train": "train|training"}
+_SPLIT = (
+    r"(?<![a-z])(?:(?P<train>train|training)|(?P<validation>validation|valid|dev|val)"
+    r"|(?P<test>test|testing|eval|evaluation))(?![a-z])"
+)
 _NO_ROWS = r"(dataset_dict|dataset_infos?|state)\.json|(readme|licen[cs]e|requirements)\.txt"
 
 
@@ -23,16 +26,14 @@ def matching(names: list[str], pattern: str) -> list[str]:
 
 
 def by_split(names: list[str]) -> dict[str, list[str]]:
-    """A folder's files of rows. One whose name tells no split is trained on."""
+    """A folder's files of rows. Those whose paths tell no split are `train`, unless other files say that they are."""
     splits = defaultdict(list)
     for name in sorted(names):
         if kind_by_name(name) and not _is_hidden(name) and not re.fullmatch(_NO_ROWS, name.rpartition("/")[2].lower()):
-            named = (
-                split
-                for split, words in _SPLITS.items()
-                if re.search(rf"(^|[-._ 0-9/])({words})[-._ 0-9/]", name.lower())
-            )
-            splits[next(named, "train")].append(name)
+            first_word = re.search(_SPLIT, name.lower())
+            splits[str(first_word.lastgroup) if first_word else "other"].append(name)
+    if "other" in splits and "train" not in splits:
+        splits["train"] = splits.pop("other")
     return dict(splits)
 
 

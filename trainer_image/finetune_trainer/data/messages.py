@@ -1,6 +1,7 @@
 """Conversations in OpenAI's and in ShareGPT's form, as the messages that chat templates take."""
 
 import json
+import math
 from typing import Any
 
 from finetune_api.base import Json
@@ -38,7 +39,7 @@ def as_text(where: str, name: str, value: Any) -> str:
         return value
     if isinstance(value, float) and value.is_integer():  # a table with one gap turns a column of whole numbers so
         return str(int(value))
-    if isinstance(value, bool | int | float):
+    if isinstance(value, bool | int) or (isinstance(value, float) and math.isfinite(value)):  # NaN is a gap
         return json.dumps(value)
     raise bad(f"{where} has {shown(value)} for {name}, where text is needed.")
 

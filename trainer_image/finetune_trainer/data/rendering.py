@@ -1,8 +1,9 @@
 """From an example to its text, and the parts of that text that are learned."""
 
-import json
+import itertools
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,8 +20,10 @@ from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.examples import Chat, Example, Pair, Text
+from finetune_trainer.data.template_fit import TemplateFit, with_system
 
 Span = tuple[int, int]
+_TURN_ENDS_WITHIN = 48  # characters after its text
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Renderer:
         self._pairs_as_chat = dataset.template == "chat" or (
             dataset.template == "auto" and bool(tokenizer.chat_template)
         )
+        self._template_fit = TemplateFit(tokenizer)
         self.used_chat_template = False
 
     @cached_property
@@ -69,10 +73,10 @@ class Renderer:
             turns = [{"role": "user", "content": example.prompt}, {"role": "assistant", "content": example.completion}]
             example = Chat(turns, prompt_turns=1)
 
-        messages, tools = self._spell_out_tools(with_system(system, example.messages), example.tools)
-        prompt_turns = example.prompt_turns and example.prompt_turns + len(messages) - len(example.messages)
+        messages, tools = self._template_fit.fit(with_system(system, example.messages), example.tools)
+        wanted = _wanted_turns(example)
         try:
-            text, learned = self._render_chat(where, messages, tools, prompt_turns or 0, everything)
+            text, learned = self._render_chat(where, messages, tools, wanted, example.prompt_turns is not None)
         except (TemplateError, TypeError) as error:
             raise JobError(
                 Reason.INVALID_DATASET,
@@ -86,20 +90,8 @@ class Renderer:
             learned = []  # an empty answer is a gap in the data, and would teach silence
         return Rendered(text, learned, plain=False, needs_end_token=unended)
 
-    def _spell_out_tools(self, messages: list[Json], tools: list[Json] | None) -> tuple[list[Json], list[Json] | None]:
-        """A template that knows no tools would leave them out without a word, so they go into the text."""
-        template = str(self._tokenizer.chat_template)
-        if tools and "tools" not in template:
-            listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
-            system, *rest = with_system(" ", messages)
-            content = f"{system['content']}\n\n<tools>\n{listed}\n</tools>".strip()
-            messages, tools = [system | {"content": content}, *rest], None
-        if "tool_calls" not in template and any("tool_calls" in message for message in messages):
-            messages = [_with_calls_as_text(message) for message in messages]
-        return messages, tools
-
     def _render_chat(
-        self, where: str, messages: list[Json], tools: list[Json] | None, prompt_turns: int, everything: bool
+        self, where: str, messages: list[Json], tools: list[Json] | None, wanted: list[bool], is_completion: bool
     ) -> tuple[str, list[Span]]:
         if not self._tokenizer.chat_template:
             raise JobError(
@@ -108,14 +100,22 @@ class Renderer:
                 "a model that has one, or tokenizer.chatTemplate.",
             )
         self.used_chat_template = True
-        if self._marked_template and not everything and not prompt_turns and all(map(_is_wanted, messages)):
-            texts, spans = render_jinja_template(
+        everything = self._dataset.loss_on == "all"
+        # A plain completion is cut as TRL cuts it. Reasoning and tool calls are what stock templates rewrite or drop.
+        is_plain_completion = is_completion and not any(
+            "</think>" in each["content"] or "tool_calls" in each for each in messages
+        )
+        if self._marked_template and not everything and not is_plain_completion:
+            (text,), (spans,) = render_jinja_template(
                 [messages], tools, chat_template=self._marked_template, return_assistant_tokens_mask=True,
                 **self._special_tokens,
             )  # fmt: skip
-            return texts[0], spans[0]
+            if all(wanted) or len(spans) == len(wanted):
+                return text, spans if all(wanted) else list(itertools.compress(spans, wanted))
         text = self._text(messages, tools)
-        return text, [(0, len(text))] if everything else self._find_turns(where, text, messages, tools, prompt_turns)
+        if everything:
+            return text, [(0, len(text))]
+        return text, list(itertools.compress(self._find_turns(where, text, messages, tools), wanted))
 
     @cached_property
     def _marked_template(self) -> str | None:
@@ -127,45 +127,42 @@ class Renderer:
         template = template or self._tokenizer.get_chat_template()
         return template if is_chat_template_stop_token_trained(self._tokenizer, template) else None
 
-    def _find_turns(
-        self, where: str, text: str, messages: list[Json], tools: list[Json] | None, prompt_turns: int
-    ) -> list[Span]:
-        """An assistant turn is what the conversation up to it has, beyond the prompt that asks for it."""
-        spans: list[Span] = []
+    def _find_turns(self, where: str, text: str, messages: list[Json], tools: list[Json] | None) -> Iterator[Span]:
+        """An assistant turn is what the conversation up to it has, beyond the prompt that asks for it.
+
+        Some templates write a turn differently once others follow it, or move the system prompt. Then it is searched.
+        """
         cursor = 0
         for index, message in enumerate(messages):
             if cursor > self.most_characters:
                 break
-            if message["role"] != "assistant" or index < prompt_turns:
+            if message["role"] != "assistant":
                 continue
             prompt = self._text(messages[:index], tools, ask=True) if index else ""
             through = text if index == len(messages) - 1 else self._text(messages[: index + 1], tools)
-            start, end = _shared_length(prompt, text), _shared_length(through, text)
-            if not index or start < cursor or message["content"].strip() not in text[start:end] or start == end:
-                start, end = self._search_turn(where, text, messages[: index + 1], cursor)
-            spans += [(start, end)] if _is_wanted(message) else []
+            start = _shared_length(prompt, text)
+            if start < len(prompt) and messages[index - 1]["role"] != "assistant":
+                question = messages[index - 1]["content"].strip()
+                cursor = found + len(question) if (found := text.find(question, cursor)) >= 0 else cursor
+            end = len(through) if text.startswith(through) else self._end_of_turn(text, start, len(text))
+            answer = message["content"].rpartition("</think>")[2].strip()
+            is_plain = "tool_calls" not in message and "</think>" not in message["content"]
+            is_doubtful = not index or start < cursor or (start < len(prompt) and is_plain)
+            if is_doubtful or start == end or answer not in text[start:end]:
+                if (start := text.find(answer, cursor)) < 0 or ("tool_calls" in message and not answer):
+                    raise JobError(
+                        Reason.INVALID_DATASET,
+                        f"{where}: message {index + 1} cannot be found in what the chat template makes of the row. Set "
+                        "tokenizer.chatTemplate to one that prints it, or dataset.lossOn to all.",
+                    )
+                end = self._end_of_turn(text, start + len(answer), start + len(answer) + _TURN_ENDS_WITHIN)
+            yield start, end
             cursor = end
-        return spans
 
-    def _search_turn(self, where: str, text: str, messages: list[Json], cursor: int) -> Span:
-        """For a template that writes a turn differently once others follow it, or moves the system prompt."""
-        if len(messages) > 1 and messages[-2]["role"] != "assistant":
-            question = messages[-2]["content"].strip()
-            if (found := text.find(question, cursor)) >= 0:
-                cursor = found + len(question)
-        answer = messages[-1]["content"].rpartition("</think>")[2].strip()
-        if not answer or (start := text.find(answer, cursor)) < 0:
-            raise JobError(
-                Reason.INVALID_DATASET,
-                f"{where}: message {len(messages)} cannot be found in what the chat template makes of the row. Set "
-                "tokenizer.chatTemplate to one that prints it, or dataset.lossOn to all.",
-            )
-        end = start + len(answer)
-        if self.end_of_turn_id is not None:
-            token = self._tokenizer.convert_ids_to_tokens(self.end_of_turn_id)
-            if (found := text.find(token, end, end + len(token) + 8)) >= 0:
-                end = found + len(token)
-        return start, end
+    def _end_of_turn(self, text: str, start: int, limit: int) -> int:
+        """Just past the next token that ends a turn; `start` if there is none."""
+        token = self._tokenizer.convert_ids_to_tokens(self.end_of_turn_id) if self.end_of_turn_id is not None else ""
+        return found + len(token) if (found := text.find(token, start, limit)) >= 0 else start
 
     def _text(self, messages: list[Json], tools: list[Json] | None, *, ask: bool = False) -> str:
         template = self._tokenizer.get_chat_template(None, tools)
@@ -175,22 +172,10 @@ class Renderer:
         return str(texts[0])
 
 
-def _is_wanted(message: Json) -> bool:
-    return bool(message.get("weight", 1))  # OpenAI's way to leave a turn out of the loss
-
-
-def _with_calls_as_text(message: Json) -> Json:
-    calls = [json.dumps(call["function"], ensure_ascii=False) for call in message.get("tool_calls", [])]
-    parts = [message["content"], *(f"<tool_call>\n{call}\n</tool_call>" for call in calls)]
-    return {key: value for key, value in message.items() if key != "tool_calls"} | {
-        "content": "\n".join(filter(None, parts))
-    }
-
-
-def with_system(system: str | None, messages: list[Json]) -> list[Json]:
-    if not system or messages[0]["role"] == "system":
-        return messages
-    return [{"role": "system", "content": system}, *messages]
+def _wanted_turns(chat: Chat) -> list[bool]:
+    """For each assistant turn. A weight of 0 is OpenAI's way to leave one out of the loss."""
+    turns = ((index, each) for index, each in enumerate(chat.messages) if each["role"] == "assistant")
+    return [index >= (chat.prompt_turns or 0) and bool(each.get("weight", 1)) for index, each in turns]
 
 
 def plain_prompt(system: str | None, prompt: str) -> str:

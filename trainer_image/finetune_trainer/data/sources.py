@@ -128,6 +128,11 @@ class _Files(OpenSource):
                 subject = f"{self.field}.uri: {join_uri(self._root, name)}" if name else self.subject
                 yield from file_rows(folder / name, own_name, subject, columns)
 
+        if len(self._splits) > 1:
+            told = "; ".join(
+                f"{split}: {', '.join(names[:3])}{' ...' * (len(names) > 3)}" for split, names in self._splits.items()
+            )
+            print(f"{self.subject} has the splits {told}. Reading {self.source.split}.")
         for split, start, end in self._slices(list(self._splits), lambda split: sum(1 for _ in rows_of(split))):
             yield from itertools.islice(rows_of(split), start, end)
 

@@ -37,10 +37,16 @@ class _Adapter:
             name = f"{module}.weight" if found else module
             self.changes.setdefault(name.removeprefix(self._prefix), {})[kind.removesuffix(".weight")] = tensor
 
-    def apply(self, name: str, weight: torch.Tensor, dtype: torch.dtype | None) -> torch.Tensor:
+    def adapts(self, name: str) -> bool:
+        return "embedding_A" in self.changes.get(self.short(name), {})
+
+    def short(self, name: str) -> str:
         """Some checkpoints leave the model's prefix out of their names, and some have it."""
+        return name.removeprefix(self._prefix)
+
+    def apply(self, name: str, weight: torch.Tensor, dtype: torch.dtype | None) -> torch.Tensor:
         dtype = dtype if dtype and weight.is_floating_point() else weight.dtype
-        change = self.changes.pop(name.removeprefix(self._prefix), {})
+        change = self.changes.pop(self.short(name), {})
         if "" in change:  # trained whole, as embeddings with added tokens are
             return change[""].to(dtype)
         if not change:
@@ -67,10 +73,14 @@ def merge_adapter(job: JobFile, record: RunRecord, result: Result, adapter: Path
     dtype = torch.float32 if in_fp32 else None
 
     changes = _Adapter(adapter, skeleton.base_model_prefix)
-    known = {name.removeprefix(f"{skeleton.base_model_prefix}.") for name in skeleton.state_dict()}
+    known = {changes.short(name) for name in skeleton.state_dict()}
     if changes.changes.keys() <= known and _keeps_its_names(skeleton):
-        yield from _write_shards(_merged_weights(job, record, changes, dtype), target)
-        tied = {name.removeprefix(f"{skeleton.base_model_prefix}.") for name in skeleton.all_tied_weights_keys}
+        # An adapter on tied embeddings changes the input's side alone, so the output's must become its own.
+        twins = {source: twin for twin, source in skeleton.all_tied_weights_keys.items() if changes.adapts(source)}
+        if twins:
+            skeleton.config.tie_word_embeddings = False
+        yield from _write_shards(_merged_weights(job, record, changes, dtype, twins), target)
+        tied = {changes.short(name) for name in skeleton.all_tied_weights_keys}
         if unmerged := sorted(changes.changes.keys() - tied):
             message = f"output.merge: the base model's files have no {unmerged[0]}. Use the adapter as it is."
             raise JobError(Reason.INVALID_MODEL, message)
@@ -97,8 +107,17 @@ def _keeps_its_names(skeleton: torch.nn.Module) -> bool:
 
 
 def _merged_weights(
-    job: JobFile, record: RunRecord, adapter: _Adapter, dtype: torch.dtype | None
+    job: JobFile, record: RunRecord, adapter: _Adapter, dtype: torch.dtype | None, twins: dict[str, str]
 ) -> Iterator[tuple[str, torch.Tensor]]:
+    twin_of = {adapter.short(source): twin for source, twin in twins.items()}
+    for name, weight in _stored_weights(job, record):
+        if twin := twin_of.get(adapter.short(name)):
+            yield twin, adapter.apply(twin, weight, dtype).clone()
+        if name not in twins.values():
+            yield name, adapter.apply(name, weight, dtype).clone()
+
+
+def _stored_weights(job: JobFile, record: RunRecord) -> Iterator[tuple[str, torch.Tensor]]:
     for file in filter(is_weights, record.model.files):
         path = fetch_model(job, "model.uri", record.model, [file]) / file
         if file.endswith(".safetensors"):
@@ -106,10 +125,9 @@ def _merged_weights(
                 names = list(shard.keys())
             for name in names:
                 with safe_open(path, framework="pt") as shard:  # closing it lets go of the pages that were read
-                    yield name, adapter.apply(name, shard.get_tensor(name), dtype).clone()
+                    yield name, shard.get_tensor(name)
         else:
-            for name, weight in torch.load(path, map_location="cpu", weights_only=True).items():
-                yield name, adapter.apply(name, weight, dtype).clone()
+            yield from torch.load(path, map_location="cpu", weights_only=True).items()
         if job.owns_scratch and not job.spec.cache and not parse_uri(record.model.uri).is_mounted:
             for each in {path.resolve(), path}:
                 each.unlink()

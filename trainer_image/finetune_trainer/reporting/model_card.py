@@ -6,7 +6,7 @@ import re
 
 from finetune_api.job_file import JobFile
 from finetune_api.reports import Result
-from finetune_api.uris import parse_uri
+from finetune_api.uris import parse_uri, unsigned
 from finetune_trainer.storage.records import RunRecord
 
 
@@ -52,11 +52,6 @@ def model_card(job: JobFile, record: RunRecord, result: Result, *, merged: bool 
     if is_adapter and record.tokenizer.added_ids:
         lines += ["", "Tokens were added: the base model's embeddings must first be grown to this tokenizer's length."]
     return "\n".join(lines) + "\n"
-
-
-def unsigned(uri: str) -> str:
-    """The card may be pushed to the Hub, and a URL's query or user may be a credential."""
-    return re.sub(r"(?<=//)[^/]*@|\?.*", "", uri) if uri.startswith("https://") else uri
 
 
 def _as_text(value: str) -> str:

@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 from finetune_api.base import Json
 from finetune_api.identity import digest
 from finetune_api.job_file import JobFile
+from finetune_api.uris import unsigned
 from finetune_trainer.storage.records import MetricsLine, RunRecord
 
 _METRICS = ("loss", "evalLoss", "learningRate", "gradNorm", "epoch", "tokensPerSecond", "peakMemoryBytes")
@@ -35,5 +36,10 @@ def parameters_of(record: RunRecord) -> dict[str, object]:
 def _flatten(values: Json, prefix: str = "") -> dict[str, object]:
     flat: dict[str, object] = {}
     for key, value in values.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+        if key == "sources" and isinstance(value, list):
+            value = dict(enumerate(value))
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = unsigned(value) if isinstance(value, str) else value
     return flat

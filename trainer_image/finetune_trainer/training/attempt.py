@@ -64,6 +64,8 @@ def _build_trainer(context: Context) -> ScheduledTrainer:
     tokens = context.record.tokenizer
     model_folder = fetch_model(context.job, "model.uri", context.record.model)
     model = load_model(spec, model_folder, device, tokens, stage=plan.stage)
+    if model.config.get_text_config() is not model.config:  # its vision tower gets no gradient from text
+        config.ddp_find_unused_parameters = True
     context.exchange.beat()
     return ScheduledTrainer(
         context,

@@ -8,8 +8,8 @@ from safetensors import safe_open
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Result
-from finetune_api.uris import join_uri, parse_uri
-from finetune_trainer.reporting.model_card import model_card, unsigned
+from finetune_api.uris import join_uri, parse_uri, unsigned
+from finetune_trainer.reporting.model_card import model_card
 from finetune_trainer.training.context import Context
 from finetune_trainer.training.measuring import diverged
 from finetune_trainer.training.trainer import ScheduledTrainer

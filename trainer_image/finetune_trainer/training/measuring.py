@@ -11,7 +11,8 @@ from trl.models import unwrap_model_for_generation
 from finetune_api.reasons import JobError, Reason
 from finetune_trainer.data.encoding import begin_ids
 from finetune_trainer.data.examples import alpaca_prompt
-from finetune_trainer.data.rendering import plain_prompt, with_system
+from finetune_trainer.data.rendering import plain_prompt
+from finetune_trainer.data.template_fit import TemplateFit, with_system
 from finetune_trainer.data.token_files import EVAL_FILE
 from finetune_trainer.reporting.exchange import Exchange
 from finetune_trainer.training.context import Context
@@ -76,7 +77,7 @@ class _Heartbeat(StoppingCriteria):
 def _answer(context: Context, trainer: ScheduledTrainer, model: Any, prompt: str, *, together: bool) -> str:
     tokenizer, system = trainer.processing_class, context.spec.dataset.system_prompt
     if context.record.tokenizer.chat:
-        messages = with_system(system, [{"role": "user", "content": prompt}])
+        messages, _ = TemplateFit(tokenizer).fit(with_system(system, [{"role": "user", "content": prompt}]), None)
         ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
     else:
         prompt = alpaca_prompt(prompt) if context.record.resolved["dataset"]["format"] == "alpaca" else prompt

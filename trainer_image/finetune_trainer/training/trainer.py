@@ -81,6 +81,9 @@ class ScheduledTrainer(SFTTrainer):
         # TRL's loss always divides by the whole step's tokens, if Trainer counts them.
         self.model_accepts_loss_kwargs = True
         self.remove_callback(PrinterCallback)
+        for weight in self.model.parameters():  # the loss scaler refuses fp16 gradients, as of added tokens' embeddings
+            if weight.requires_grad and weight.dtype == torch.float16 and not self.is_deepspeed_enabled:
+                weight.data = weight.data.float()
         if context.spec.lora:  # embeddings that train are in the adapter already, and PEFT would save them twice
             self.model.save_pretrained = partial(self.model.save_pretrained, save_embedding_layers=False)
 

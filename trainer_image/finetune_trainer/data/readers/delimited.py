@@ -2,10 +2,12 @@
 
 import csv
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from finetune_api.base import Json
+from finetune_trainer.data.columns import Columns
 from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, bad, lines_of, open_text
 
 _DELIMITERS = ",;\t|"
@@ -13,13 +15,11 @@ _HEADER_WITHIN_LINES = 30
 csv.field_size_limit(MAX_ROW_CHARACTERS)
 
 
-def delimited_rows(
-    path: Path, subject: str, is_header: Callable[[list[str]], bool], *, tabs: bool
-) -> Iterator[tuple[str, Json]]:
+def delimited_rows(path: Path, subject: str, columns: Columns, *, tabs: bool) -> Iterator[tuple[str, Json]]:
     with open_text(path, subject) as file:
         lines = lines_of(file, subject)
         head = list(itertools.islice(lines, _HEADER_WITHIN_LINES))
-        skipped, delimiter = _find_header(head, is_header, "\t,;|" if tabs else _DELIMITERS)
+        skipped, delimiter = _find_header(head, columns, "\t,;|" if tabs else _DELIMITERS)
         is_quoted = delimiter != "\t" or _quotes_properly(path, subject)
         reader = csv.reader(
             itertools.chain(head[skipped:], lines),
@@ -47,15 +47,17 @@ def delimited_rows(
             raise bad(f"{where} is no CSV: {error}. {cure}") from error
 
 
-def _find_header(head: list[str], is_header: Callable[[list[str]], bool], delimiters: str) -> tuple[int, str]:
+def _find_header(head: list[str], columns: Columns, delimiters: str) -> tuple[int, str]:
     """The first line with the columns that are needed, under any title. Else the widest, for the error to show."""
     best, widest = (0, delimiters[0]), 0
     for index, line in enumerate(head):
         for delimiter in sorted(delimiters, key=lambda each: -line.count(each)):
             cells = next(csv.reader([line.rstrip("\n")], delimiter=delimiter, skipinitialspace=True), [])
-            if is_header(cells):
+            # One cell that reads "text", below a line as wide, is more likely a row than a header.
+            width = sum(map(bool, cells))
+            if columns.suffice(cells) and (sum(map(columns.is_used, cells)) > 1 or widest < max(2, width)):
                 return index, delimiter
-            if index < 5 and (width := sum(map(bool, cells))) > widest and (widest < 2):
+            if width > widest and widest < 2:
                 best, widest = (index, delimiter), width
     return best
 
@@ -75,10 +77,17 @@ def _pads_its_cells(header: list[str], delimiter: str) -> bool:
 
 def _quotes_properly(path: Path, subject: str) -> bool:
     """Many TSV files know no quoting, and there a cell may simply begin with a quote."""
+    tab_counts: set[int] = set()
+
+    def lines(file: Any) -> Iterator[str]:
+        for line in lines_of(file, subject):
+            tab_counts.update([line.count("\t")] if line.strip() else [])
+            yield line
+
     with open_text(path, subject) as file:
         try:
-            for _ in csv.reader(lines_of(file, subject), delimiter="\t", strict=True):
-                pass
+            rows = csv.reader(lines(file), delimiter="\t", strict=True)
+            cells_over_lines = sum("\n" in cell for row in rows for cell in row)
         except csv.Error:
             return False
-    return True
+    return not cells_over_lines or len(tab_counts) > 1  # if every line is a whole row, two stray quotes have met

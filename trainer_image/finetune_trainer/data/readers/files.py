@@ -32,7 +32,7 @@ def file_rows(path: Path, name: str, subject: str, columns: Columns) -> Iterator
         if start.startswith(MAGIC) or kind in ("parquet", "arrow", "feather"):
             yield from table_rows(path, subject, columns.is_used)
         elif kind in ("csv", "tsv"):
-            yield from delimited_rows(path, subject, columns.suffice, tabs=kind == "tsv")
+            yield from delimited_rows(path, subject, columns, tabs=kind == "tsv")
         elif kind in ("txt", "text"):
             yield from _text_rows(path, subject, columns.name_of("text"))
         else:
