@@ -185,8 +185,8 @@ def test_the_alpaca_prompt_has_two_forms(shown, here):
         (None, '<tool_call>\n{"name": "f", "arguments": {"a": 1}}\n</tool_call><|end|>\n'),
         (
             "{{ tools[0].function.name if tools }}{% for m in messages %}<|turn|>{{ m.content }}"
-            "{% for c in m.tool_calls %}{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}<|end|>{% endfor %}"
-            "{{ '<|turn|>' if add_generation_prompt }}",
+            "{% for c in m.tool_calls %}{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}"
+            "<|end|>{% endfor %}{{ '<|turn|>' if add_generation_prompt }}",
             'f{"a": 1}<|end|>',
         ),
     ],
