@@ -24,7 +24,7 @@ def jobs(project):
         project.start("missing-file", dataset={"uri": "pvc://disk/trian.jsonl"}),
         project.start("wrong-column", dataset={"columns": {"prompt": "question"}}),
         project.start("typo", podTemplate={"spec": {"nodeSelectr": {"pool": "gpu"}}}),
-        project.start_faulty("rank-1", variables={"FAULT": "crash:1:2"}, compute=two, backoffLimit=0),
+        project.start_faulty("rank-1", variables={"FAULT": "hang:0:2 crash:1:2"}, compute=two, backoffLimit=0),
         project.start_faulty("nan", variables={"FAULT": "nan:0:9"}, checkpoints={"everySteps": 1}),
         project.start_faulty("hog", variables={"FAULT": "hog:0:1"}, compute={"memory": "2Gi"}),
     ]
@@ -47,7 +47,7 @@ def test_a_typo_in_the_pod_template_is_refused_rather_than_dropped(jobs):
     assert "nodeSelectr" in failed(jobs["typo"], "InvalidSpec")["message"]
 
 
-def test_the_status_has_the_error_of_the_rank_that_crashed_and_not_its_peers(jobs):
+def test_the_status_has_the_error_of_the_rank_that_crashed_while_its_peer_slept(jobs):
     failure = failed(jobs["rank-1"], "Crashed")["lastFailure"]
     assert (failure["attempt"], failure["rank"]) == (1, 1)
     assert "RuntimeError: the model broke on purpose" in failure["message"]

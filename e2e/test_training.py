@@ -6,7 +6,7 @@ import pytest
 
 from e2e.support.kubectl import RESTRICTED_CONTAINER, TRAINER_IMAGE, eventually, scale_operator
 from tests.support.plain_trl import train_with_plain_trl
-from tests.support.run_folders import losses
+from tests.support.run_folders import checkpoint_steps, losses
 from tests.support.tiny_model import largest_difference, load_weights, pairs
 
 # 27 rows in sixes leave a last batch of 3, and the eighth step is in the second epoch.
@@ -39,6 +39,7 @@ def jobs(project):
             output={"uri": f"pvc://disk/runs-{index}"},
             compute=compute,
             deepspeed={"stage": stage},
+            checkpoints={"everySteps": 1, "keep": 1},
             podTemplate={"spec": pod},
         )
         for index, (name, (compute, stage, pod)) in enumerate(LAYOUTS.items())
@@ -66,6 +67,12 @@ def test_an_adapter_trained_under_zero_3_holds_every_tensor(jobs):
     adapter = jobs["zero-3"].folder() / "adapter"
     assert len(load_weights(adapter)) == 2 * 7 * 2
     assert largest_difference(adapter, jobs["7b-tune"].folder() / "adapter") < 1e-3
+
+
+def test_nodes_that_share_a_volume_prune_down_to_one_whole_checkpoint(jobs):
+    for job in jobs.values():
+        assert [path.name for path in (job.folder() / "checkpoints").iterdir()] == ["step-8"]
+        assert checkpoint_steps(job.folder()) == [8]
 
 
 def test_two_pods_of_two_processes_are_four_ranks(jobs):

@@ -53,11 +53,6 @@ class JobFile(Document):
     claims_dir: str = CLAIMS_DIR
     config_maps_dir: str = CONFIG_MAPS_DIR
 
-    @property
-    def owns_scratch(self) -> bool:
-        """In a pod, no one else uses the Hub's default cache. On a user's machine, it is theirs."""
-        return self.scratch_dir == SCRATCH_DIR
-
     def to_json(self) -> Json:
         spec = {key: value for key, value in self.spec.as_written().items() if key not in _POD_FIELDS}
         return super().to_json() | {"spec": spec}

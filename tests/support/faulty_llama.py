@@ -1,7 +1,7 @@
 """A model's own code that misbehaves on cue, which is how a user could bring a fault into a run.
 
-FAULT is `kind:rank:pass`, where `pass` counts this process's training forward passes. A file `fault` in the folder CUES
-does the same, but strikes once. While CUES has a file `slow`, each pass takes its number of seconds more.
+FAULT lists `kind:rank:pass`, where `pass` counts this process's training forward passes. A file `fault` in the folder
+CUES does the same, but strikes once. While CUES has a file `slow`, each pass takes its number of seconds more.
 SAVE_SECONDS slows every save, and a micro batch of more than ROWS_THAT_FIT rows runs out of memory.
 """
 
@@ -38,14 +38,14 @@ class FaultyLlama(LlamaForCausalLM):
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
         cue = cues / "fault"
         try:
-            fault = os.environ.get("FAULT") or cue.read_text()
+            faults = os.environ.get("FAULT") or cue.read_text()
         except FileNotFoundError:
             return output
-        kind, rank, first_pass = fault.split(":")
-        if rank != os.environ["RANK"] or self.passes < int(first_pass):
-            return output
-        cue.unlink(missing_ok=True)
-        return _strike(kind, output)
+        for kind, rank, first_pass in (fault.split(":") for fault in faults.split()):
+            if rank == os.environ["RANK"] and self.passes >= int(first_pass):
+                cue.unlink(missing_ok=True)
+                return _strike(kind, output)
+        return output
 
 
 def _strike(kind, output):

@@ -83,6 +83,15 @@ def build_faulty_model(folder):
     return folder
 
 
+def build_inputs(folder):
+    build_model(folder / "model")
+    build_model(folder / "base", chat_template=None, tied=False)
+    build_faulty_model(folder / "faulty")
+    write_jsonl(folder / "train.jsonl", pairs(27))
+    write_jsonl(folder / "eval.jsonl", pairs(7, seed=1))
+    return folder
+
+
 def load_weights(folder):
     from safetensors.numpy import load_file
 

@@ -13,7 +13,6 @@ from finetune_trainer.reporting.exchange import Exchange
 from tests.support.hub_stand_in import hub_server
 from tests.support.servers import serving
 from tests.support.specs import manifest
-from tests.support.tiny_model import build_faulty_model, build_model, pairs, write_jsonl
 
 LOCAL = {
     "model": {"uri": "./model"},
@@ -21,17 +20,6 @@ LOCAL = {
     "output": {"uri": "./runs"},
     "compute": {"accelerator": "cpu"},
 }
-
-
-@pytest.fixture(scope="session")
-def inputs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("inputs")
-    build_model(folder / "model")
-    build_model(folder / "base", chat_template=None, tied=False)
-    build_faulty_model(folder / "faulty")
-    write_jsonl(folder / "train.jsonl", pairs(27))
-    write_jsonl(folder / "eval.jsonl", pairs(7, seed=1))
-    return folder
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from finetune_api.reports import MAX_OUTCOME_BYTES, AgentState, Outcome, Progress, Report, Result, Sample
 from finetune_trainer.agent.logs import Logs
+from finetune_trainer.agent.processes import torchrun_arguments
 from finetune_trainer.agent.redaction import Redactor
 from finetune_trainer.agent.server import serve
 from finetune_trainer.agent.supervisor import Supervisor
@@ -128,3 +129,8 @@ def test_a_restarted_agent_reports_the_same_outcome_again_and_does_nothing_else(
         (tmp_path / "job.json").unlink(missing_ok=True)
     assert messages[0] == messages[1]
     assert "lacks what prepare wrote" in messages[0]
+
+
+def test_there_is_one_process_a_device_whatever_the_cpu_count(job_file):
+    job = job_file(compute={"accelerator": "gaudi", "devicesPerNode": 8, "cpu": 96})
+    assert "--nproc-per-node=8" in torchrun_arguments(job, node=0)

@@ -128,7 +128,7 @@ def _stored_weights(job: JobFile, record: RunRecord) -> Iterator[tuple[str, torc
                     yield name, shard.get_tensor(name)
         else:
             yield from torch.load(path, map_location="cpu", weights_only=True).items()
-        if job.owns_scratch and not job.spec.cache and not parse_uri(record.model.uri).is_mounted:
+        if path.resolve().is_relative_to(job.scratch_dir) and not parse_uri(record.model.uri).is_mounted:  # a download
             for each in {path.resolve(), path}:
                 each.unlink()
 

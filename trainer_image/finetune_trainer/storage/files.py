@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import xxhash
@@ -28,7 +29,8 @@ def files_in(folder: Path) -> list[str]:
 
 def seal(path: Path) -> None:
     """Puts a file on the disk, and lets other users read it: safetensors writes for its owner alone."""
-    path.chmod(0o664)
+    with suppress(PermissionError):  # an SMB share, or a mounted bucket, has one mode for all
+        path.chmod(0o664)
     with path.open("rb") as file:
         os.fsync(file.fileno())
 
