@@ -6,12 +6,19 @@ BIN := .venv/bin
 LOCKS := requirements-dev.lock trainer_image/cpu.lock
 CLUSTER := e2e/cluster/cluster.sh
 
-.PHONY: demo test lint unit e2e chaos gsm8k recipes bench-data generate lock images push
+.PHONY: demo test cluster-images lint unit e2e chaos gsm8k recipes bench-data generate lock images push
 
 demo: .venv/installed
 	@e2e/demo/demo.sh
 
-test: lint unit e2e
+# The images are built beside the unit tests, which leave a core idle.
+test: lint
+	@scripts/install-servers.sh >/dev/null
+	@$(MAKE) --no-print-directory --jobs=2 unit cluster-images
+	@$(MAKE) --no-print-directory e2e
+
+cluster-images:
+	$(CLUSTER) build
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 #
 #   cluster.sh flavour              prints kind or native; fails, saying why, where neither can run
 #   cluster.sh up | load | down     start it; build and load the images; remove it
+#   cluster.sh build                only install its programs and build the images, which makes `load` quick
 #   cluster.sh in COMMAND...        run a command that can reach it
 #   cluster.sh with COMMAND...      up, load, in and, whatever happens, down
 #
@@ -41,6 +42,13 @@ up() {
 {apiVersion: kind.x-k8s.io/v1alpha4, kind: Cluster, nodes: [{role: control-plane, $mounts}, {role: worker, $mounts}]}
 EOF
   inside kubectl taint node "$name-control-plane" node-role.kubernetes.io/control-plane-
+}
+
+build() {
+  local chosen; chosen=$(flavour)
+  "$root/scripts/install-tools.sh" "$chosen"
+  [[ $chosen == kind ]] || export BASE=${BASE:-debootstrap}
+  "$root/scripts/build-images.sh" build localhost operator cpu
 }
 
 load() {
@@ -84,9 +92,9 @@ down() {
 
 verb=${1:-}; shift || true
 case $verb in
-  flavour | up | down) "$verb" ;;
+  flavour | build | up | down) "$verb" ;;
   load) if (($#)); then load "$@"; else load operator cpu; fi ;;
   in) inside "$@" ;;
   with) down; trap down EXIT; trap 'exit 1' INT TERM; up; load operator cpu; inside "$@" ;;
-  *) fail "usage: cluster.sh flavour | up | load | down | in COMMAND... | with COMMAND..." ;;
+  *) fail "usage: cluster.sh flavour | build | up | load | down | in COMMAND... | with COMMAND..." ;;
 esac
