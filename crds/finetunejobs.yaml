@@ -753,8 +753,8 @@ spec:
                     minimum: 1000000
                     pattern: ^([1-9][0-9]*(\.[0-9]+)?|0\.[0-9]*[1-9][0-9]*)(Ki|Mi|Gi|Ti|k|M|G|T)$|^[1-9][0-9]{6,}$
                     x-kubernetes-int-or-string: true
-                    description: One device's memory, such as 80Gi, by which the plan chooses a ZeRO stage. Unless set, it
-                      assumes 24Gi.
+                    description: One device's memory, such as 80Gi, for the plan. Unless set, from the nodes' labels, or else
+                      the first attempt measures it.
                   cpu:
                     minimum: 0.001
                     pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*|[1-9][0-9]*m)$
@@ -781,13 +781,18 @@ spec:
                     type: boolean
                     description: Recompute activations to save memory. Unless set, from the plan.
                   attention:
-                    description: 'The attention kernel. auto is the model''s own default. Default: auto.'
+                    description: 'The attention kernel. auto and flash compute no padding where the model allows; sdpa and
+                      eager pad each row. Default: auto.'
                     enum:
                     - auto
                     - flash
                     - sdpa
                     - eager
                     type: string
+                  compile:
+                    type: boolean
+                    description: Fuse the normalizations and MLPs with torch.compile. Unless set, on for a long run on NVIDIA
+                      GPUs.
                   backend:
                     description: 'The kind of object that runs the training pods. Default: StatefulSet.'
                     type: string
@@ -1276,6 +1281,93 @@ spec:
                     maximum: 1048576
                     minimum: 0
                     type: integer
+                  shape:
+                    properties:
+                      vocabulary:
+                        description: The number of tokens that the model knows.
+                        maximum: 1073741824
+                        minimum: 0
+                        type: integer
+                      tied:
+                        description: Whether the input and the output embedding are one weight.
+                        type: boolean
+                      heads:
+                        description: Attention heads.
+                        maximum: 1073741824
+                        minimum: 0
+                        type: integer
+                      attention:
+                        description: The fastest attention that the architecture allows.
+                        enum:
+                        - paddingFree
+                        - fused
+                        - eager
+                        type: string
+                      attentionDropout:
+                        description: Whether attention drops weights in training.
+                        type: boolean
+                      kept:
+                        description: The values of one token that a layer keeps for the backward pass, whichever weights train.
+                        maximum: 1073741824
+                        minimum: 0
+                        type: integer
+                      norms:
+                        description: The values that pass through its normalizations.
+                        maximum: 1073741824
+                        minimum: 0
+                        type: integer
+                      inputs:
+                        description: The values that its linear maps read, and keep if they train.
+                        maximum: 1073741824
+                        minimum: 0
+                        type: integer
+                      adapterInputs:
+                        description: The values that its adapters read, counted once for each adapter.
+                        maximum: 1073741824
+                        minimum: 0
+                        type: integer
+                      adapterSharedInputs:
+                        description: The same, counted once.
+                        maximum: 1073741824
+                        minimum: 0
+                        type: integer
+                      trainsEmbeddings:
+                        description: Whether the embeddings train beside an adapter.
+                        type: boolean
+                      linearSides:
+                        description: 'The inputs and outputs of all linear maps: the parameters of an adapter of rank 1.'
+                        maximum: 17592186044416
+                        minimum: 0
+                        type: integer
+                      quantizable:
+                        description: The parameters that model.quantization shrinks.
+                        maximum: 17592186044416
+                        minimum: 0
+                        type: integer
+                      active:
+                        description: The parameters that each token is multiplied with.
+                        maximum: 17592186044416
+                        minimum: 0
+                        type: integer
+                      largestLayer:
+                        description: The parameters of the largest layer.
+                        maximum: 17592186044416
+                        minimum: 0
+                        type: integer
+                    required:
+                    - vocabulary
+                    - tied
+                    - heads
+                    - attention
+                    - kept
+                    - norms
+                    - inputs
+                    - linearSides
+                    - quantizable
+                    - active
+                    - largestLayer
+                    type: object
+                    description: What decides the model's memory. Absent, it is taken for a Llama of that depth and width.
                   downloadBytes:
                     description: The size of the model's download.
                     maximum: 17592186044416
@@ -1301,12 +1393,29 @@ spec:
                     description: Tokens in the training rows.
                     minimum: 0
                     type: integer
+                  learnedTokens:
+                    minimum: 0
+                    type: integer
+                    description: Those of them that get a loss.
+                  tokensPerStep:
+                    maximum: 17592186044416
+                    minimum: 0
+                    type: integer
+                    description: Tokens in a step of the global batch, on average.
                   longestRow:
                     description: Tokens in the longest row, or packed sequence.
                     exclusiveMaximum: true
                     minimum: 1
                     type: integer
                     maximum: 2147483648
+                  heaviestBatches:
+                    description: Tokens in the run's heaviest micro batch of 1, 2, 4, 8 and more rows, with no padding.
+                    items:
+                      maximum: 17592186044416
+                      minimum: 1
+                      type: integer
+                    maxItems: 9
+                    type: array
                   globalBatchSize:
                     description: Rows per step, fixed for the run.
                     maximum: 1048576
@@ -1368,16 +1477,111 @@ spec:
                     minimum: 0
                     type: integer
                   gradientCheckpointing:
-                    description: Whether activations are recomputed.
+                    description: Whether any activations are recomputed.
+                    type: boolean
+                  recomputedLayers:
+                    minimum: 0
+                    type: integer
+                    description: How many layers recompute theirs.
+                  paddingFree:
+                    description: Whether a micro batch's rows are joined into one sequence, rather than padded.
+                    type: boolean
+                  wholeLogits:
+                    description: Whether the loss takes the logits of all learned tokens at once, rather than in chunks.
+                    type: boolean
+                  compile:
+                    description: Whether torch.compile fuses the normalizations and the MLPs.
                     type: boolean
                   deviceMemoryBytes:
                     description: The estimated peak on each device; on cpu, in each process.
                     minimum: 0
                     type: integer
+                  memory:
+                    properties:
+                      weights:
+                        description: The model's weights, with its adapter.
+                        minimum: 0
+                        type: integer
+                      gradients:
+                        description: The gradients.
+                        minimum: 0
+                        type: integer
+                      optimizer:
+                        description: The optimizer's state, and what its step needs.
+                        minimum: 0
+                        type: integer
+                      activations:
+                        description: What the forward pass keeps for the backward pass.
+                        minimum: 0
+                        type: integer
+                      loss:
+                        description: The logits, and their gradient.
+                        minimum: 0
+                        type: integer
+                      communication:
+                        description: Buckets of gradients, and weights that ZeRO-3 has gathered.
+                        minimum: 0
+                        type: integer
+                      runtime:
+                        description: The libraries' own.
+                        minimum: 0
+                        type: integer
+                    required:
+                    - weights
+                    - gradients
+                    - optimizer
+                    - activations
+                    - loss
+                    - communication
+                    - runtime
+                    type: object
+                    description: That peak, by part.
+                  hardware:
+                    properties:
+                      deviceBytes:
+                        minimum: 0
+                        type: integer
+                        description: One device's memory. On cpu, a process's share of its pod's.
+                      source:
+                        enum:
+                        - spec
+                        - nodes
+                        - attempt
+                        - machine
+                        type: string
+                        description: Where that figure is from. Absent, the first attempt measures it.
+                      nodeBytes:
+                        minimum: 0
+                        type: integer
+                        description: The most memory that a pod could get on any of the job's nodes.
+                    type: object
+                    description: What the plan was made for.
+                  validFor:
+                    properties:
+                      least:
+                        description: With less, the plan would not fit.
+                        minimum: 0
+                        type: integer
+                      most:
+                        minimum: 0
+                        type: integer
+                        description: With more, a faster plan would.
+                    required:
+                    - least
+                    type: object
+                    description: 'While the device''s memory is unknown: the sizes for which the first attempt may go on with
+                      this plan.'
+                  doubtful:
+                    description: Whether even this, the leanest plan, leaves less room than it should.
+                    type: boolean
                   hostMemoryBytes:
                     description: The estimated peak in each pod, with its shared memory.
                     minimum: 0
                     type: integer
+                  cpu:
+                    minimum: 0
+                    type: integer
+                    description: The cores that each pod requests.
                   scratchBytes:
                     description: The local disk that each pod requests.
                     minimum: 0
@@ -1793,10 +1997,30 @@ spec:
                     description: The newest checkpoint's step at the last disruption.
                     minimum: 0
                     type: integer
-                  deviceOoms:
-                    description: Times that a device ran out of memory.
+                  hardware:
+                    properties:
+                      deviceBytes:
+                        minimum: 0
+                        type: integer
+                        description: One device's memory. On cpu, a process's share of its pod's.
+                      source:
+                        enum:
+                        - spec
+                        - nodes
+                        - attempt
+                        - machine
+                        type: string
+                        description: Where that figure is from. Absent, the first attempt measures it.
+                      nodeBytes:
+                        minimum: 0
+                        type: integer
+                        description: The most memory that a pod could get on any of the job's nodes.
+                    type: object
+                    description: What is known of the job's devices and nodes.
+                  leanerThan:
                     minimum: 0
                     type: integer
+                    description: The estimate that the next plan must stay under, since a device ran out of memory.
                   podOoms:
                     description: Times that a training pod ran out of memory.
                     minimum: 0

@@ -1,7 +1,49 @@
 """The plan: how a run is spread over its hardware."""
 
+from typing import Literal
+
 from finetune_api.base import Count, Document
 from finetune_api.spec.compute import Offload, Stage
+
+
+class MemoryParts(Document):
+    weights: Count
+    """The model's weights, with its adapter."""
+    gradients: Count
+    """The gradients."""
+    optimizer: Count
+    """The optimizer's state, and what its step needs."""
+    activations: Count
+    """What the forward pass keeps for the backward pass."""
+    loss: Count
+    """The logits, and their gradient."""
+    communication: Count
+    """Buckets of gradients, and weights that ZeRO-3 has gathered."""
+    runtime: Count
+    """The libraries' own."""
+
+    @property
+    def total(self) -> int:
+        return sum(self.model_dump().values())
+
+
+class Hardware(Document):
+    device_bytes: Count | None = None
+    """One device's memory. On cpu, a process's share of its pod's."""
+    source: Literal["spec", "nodes", "attempt", "machine"] | None = None
+    """Where that figure is from. Absent, the first attempt measures it."""
+    node_bytes: Count | None = None
+    """The most memory that a pod could get on any of the job's nodes."""
+
+
+class MemoryRange(Document):
+    least: Count
+    """With less, the plan would not fit."""
+    most: Count | None = None
+    """With more, a faster plan would."""
+
+    def holds(self, device_bytes: int) -> bool:
+        return self.least <= device_bytes and (self.most is None or device_bytes <= self.most)
 
 
 class Plan(Document):
@@ -14,11 +56,29 @@ class Plan(Document):
     gradient_accumulation: Count
     """Micro batches per step on each device."""
     gradient_checkpointing: bool
-    """Whether activations are recomputed."""
+    """Whether any activations are recomputed."""
+    recomputed_layers: Count | None = None
+    """How many layers recompute theirs."""
+    padding_free: bool = False
+    """Whether a micro batch's rows are joined into one sequence, rather than padded."""
+    whole_logits: bool = False
+    """Whether the loss takes the logits of all learned tokens at once, rather than in chunks."""
+    compile: bool = False
+    """Whether torch.compile fuses the normalizations and the MLPs."""
     device_memory_bytes: Count
     """The estimated peak on each device; on cpu, in each process."""
+    memory: MemoryParts | None = None
+    """That peak, by part."""
+    hardware: Hardware = Hardware()
+    """What the plan was made for."""
+    valid_for: MemoryRange | None = None
+    """While the device's memory is unknown: the sizes for which the first attempt may go on with this plan."""
+    doubtful: bool = False
+    """Whether even this, the leanest plan, leaves less room than it should."""
     host_memory_bytes: Count
     """The estimated peak in each pod, with its shared memory."""
+    cpu: Count | None = None
+    """The cores that each pod requests."""
     scratch_bytes: Count
     """The local disk that each pod requests."""
     grace_seconds: Count

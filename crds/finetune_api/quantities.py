@@ -29,3 +29,7 @@ def format_bytes(size: float) -> str:
     """A quantity of at least `size` bytes."""
     mebibytes = -(-int(size) // MIB)
     return f"{mebibytes // 1024}Gi" if mebibytes % 1024 == 0 else f"{mebibytes}Mi"
+
+
+def describe_bytes(size: float) -> str:
+    return f"{size / GIB:,.1f} GiB" if size >= GIB else f"{size / MIB:.0f} MiB"

@@ -12,6 +12,7 @@ class Reason(StrEnum):
     STOPPING = "Stopping"
     SUSPENDED = "Suspended"
     SPEC_CHANGED = "SpecChanged"
+    REPLANNED = "Replanned"
     COMPLETED = "Completed"
     ADOPTED = "Adopted"
 
@@ -60,6 +61,8 @@ class Reason(StrEnum):
     OUTPUT_CONFLICT = "OutputConflict"
     DISK_FULL = "DiskFull"
     DIVERGED = "Diverged"
+    DOES_NOT_FIT = "DoesNotFit"
+    POD_MEMORY_TOO_SMALL = "PodMemoryTooSmall"
     DEADLINE_EXCEEDED = "DeadlineExceeded"
     START_DEADLINE_EXCEEDED = "StartDeadlineExceeded"
 
@@ -90,6 +93,8 @@ NOT_WORTH_RETRYING = frozenset(
         Reason.OUTPUT_CONFLICT,
         Reason.DISK_FULL,
         Reason.DIVERGED,
+        Reason.DOES_NOT_FIT,
+        Reason.POD_MEMORY_TOO_SMALL,
     }
 )
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from finetune_api.base import Count, Document
+from finetune_api.facts import Facts
 from finetune_api.spec.output import MAX_SAMPLES
 
 MAX_OUTCOME_BYTES = 2048  # a pod of six containers leaves each that much of a termination message
@@ -12,45 +13,6 @@ MAX_REPORT_BYTES = 16384
 Text = Annotated[str, Field(max_length=2048)]
 Word = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z]+$")]
 Timestamp = Annotated[str, Field(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$")]
-Size = Annotated[int, Field(ge=0, le=2**44)]
-
-
-class Layout(Document):
-    stage: Annotated[int, Field(ge=0, le=3)]
-    """The ZeRO stage."""
-    devices: Count
-    """The number of devices."""
-
-
-class Facts(Document):
-    parameters: Size
-    """The base model's parameters."""
-    trainable_parameters: Size
-    """The parameters that train."""
-    layers: Annotated[int, Field(ge=0, le=2**12)]
-    """The model's layers."""
-    hidden_size: Annotated[int, Field(ge=0, le=2**20)]
-    """The model's width."""
-    download_bytes: Size
-    """The size of the model's download."""
-    rows: Count
-    """Training rows kept."""
-    eval_rows: Count = 0
-    """Evaluation rows kept."""
-    dropped: Count = 0
-    """Training rows left out, because none of their tokens within maxLength would be learned."""
-    truncated: Count = 0
-    """Training rows kept, but cut to maxLength."""
-    tokens: Count
-    """Tokens in the training rows."""
-    longest_row: Annotated[int, Field(ge=1, lt=2**31)]
-    """Tokens in the longest row, or packed sequence."""
-    global_batch_size: Annotated[int, Field(ge=1, le=2**20)]
-    """Rows per step, fixed for the run."""
-    total_steps: Count
-    """Steps in the run."""
-    checkpoint_layout: Layout | None = None
-    """The layout of the newest checkpoint that prepare found."""
 
 
 class Progress(Document):
@@ -173,8 +135,9 @@ class Outcome(Document):
     """The container's termination message."""
 
     format_version: Literal[1] = 1
-    kind: Literal["Prepared", "Succeeded", "Stopped", "Failed"]
+    kind: Literal["Prepared", "Succeeded", "Stopped", "Failed", "Measured"]
     facts: Facts | None = None
+    device_bytes: Annotated[int, Field(ge=1, le=2**44)] | None = None  # what an attempt has measured
     result: Result | None = None
     failure: Failure | None = None
     report: Report | None = None

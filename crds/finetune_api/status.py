@@ -4,8 +4,9 @@ from enum import StrEnum
 from typing import Literal
 
 from finetune_api.base import Count, Document
-from finetune_api.plan import Plan
-from finetune_api.reports import CheckpointList, Facts, Failure, Progress, Result, Transfer
+from finetune_api.facts import Facts
+from finetune_api.plan import Hardware, Plan
+from finetune_api.reports import CheckpointList, Failure, Progress, Result, Transfer
 
 Role = Literal["prepare", "train", "publish"]
 
@@ -146,8 +147,10 @@ class Ledger(Document):
     """Disruptions in a row with no new checkpoint."""
     checkpoint_at_disruption: Count = 0
     """The newest checkpoint's step at the last disruption."""
-    device_ooms: Count = 0
-    """Times that a device ran out of memory."""
+    hardware: Hardware | None = None
+    """What is known of the job's devices and nodes."""
+    leaner_than: Count | None = None
+    """The estimate that the next plan must stay under, since a device ran out of memory."""
     pod_ooms: Count = 0
     """Times that a training pod ran out of memory."""
     prepare_ooms: Count = 0

@@ -8,12 +8,13 @@ import typer
 from finetune_api import VERSION
 from finetune_cli.data import data
 from finetune_cli.output import InputError
+from finetune_cli.plan import plan
 from finetune_cli.render import render
 from finetune_cli.run import run
 from finetune_cli.validate import validate
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (validate, render, data, run):
+for command in (validate, render, data, plan, run):
     app.command()(command)
 
 

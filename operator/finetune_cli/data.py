@@ -19,7 +19,7 @@ def data(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Show the rows as the trainer sees them, with the tokens that are learned in colour."""
-    with local_trainer(file, claim, writes=False) as trainer:
+    with local_trainer(file, claim, needs="inputs") as trainer:
         unless_failed(trainer.start("preview", trainer.job.spec, preview_rows=rows))
         preview = Preview.model_validate_json((trainer.scratch / PREVIEW_FILE).read_bytes())
     if output == Format.JSON:

@@ -29,10 +29,12 @@ from finetune_operator.manifests.workloads import config_files
 
 FileArgument = Annotated[str, typer.Argument(help="A manifest with one FineTuneJob. Paths in it are relative to it.")]
 ClaimOption = Annotated[list[str] | None, typer.Option(metavar="NAME=DIR", help="The folder for pvc://NAME.")]
+# The fields whose claims a command cannot do without.
+Needs = Literal["model", "inputs", "everything"]
 
 
 @contextmanager
-def local_trainer(file: str, claims: list[str] | None, *, writes: bool) -> Iterator["LocalTrainer"]:
+def local_trainer(file: str, claims: list[str] | None, *, needs: Needs) -> Iterator["LocalTrainer"]:
     folders = dict(map(_parse_claim, claims or []))
     manifest = read_manifest_file(file)
     job, *others = manifest.valid_jobs()
@@ -44,7 +46,7 @@ def local_trainer(file: str, claims: list[str] | None, *, writes: bool) -> Itera
         raise InputError('This command needs the trainer extra. In a clone of the project: pip install ".[trainer]"')
     with tempfile.TemporaryDirectory(prefix="finetune-") as folder:
         try:
-            yield LocalTrainer(manifest, job, folders, Path(folder), writes=writes)
+            yield LocalTrainer(manifest, job, folders, Path(folder), needs=needs)
         except JobError as error:
             raise InputError(f"{error.reason}: {error.message}") from error
 
@@ -67,7 +69,7 @@ def _parse_claim(text: str) -> tuple[str, Path]:
 
 class LocalTrainer:
     def __init__(
-        self, manifest: ManifestFile, job: Job, claims: dict[str, Path], folder: Path, *, writes: bool
+        self, manifest: ManifestFile, job: Job, claims: dict[str, Path], folder: Path, *, needs: Needs
     ) -> None:
         self.manifest = manifest
         self.job = job
@@ -75,12 +77,21 @@ class LocalTrainer:
         self.scratch.mkdir()
         self._folder = folder
         self._owner = uuid.uuid4().hex
-        self._mount_claims(claims, writes)
-        self._mount_config_maps(manifest)
+        self._mount_claims(claims, needs)
+        self._mount_config_maps(manifest, needs)
+
+    def deepspeed_text(self, *, required: bool) -> str | None:
+        text, reference = self.manifest.deepspeed_text(self.job), self.job.spec.deepspeed.config_map_ref
+        if reference and text is None:
+            problem = f"deepspeed.configMapRef names {reference.name}/{reference.key}"
+            if required:
+                raise InputError(f"{problem}. Put it in {self.manifest.name} too.")
+            print(f"{problem}, which is not in {self.manifest.name}, and so is left out.", file=sys.stderr)
+        return text
 
     def start(
         self,
-        role: Role | Literal["preview"],
+        role: Role | Literal["preview", "survey"],
         spec: JobSpec,
         plan: Plan | None = None,
         deepspeed: Json | None = None,
@@ -112,10 +123,12 @@ class LocalTrainer:
         outcome = Outcome.model_validate_json((pod / "whole.json").read_bytes())
         return Outcome(kind="Stopped") if was_signalled and outcome.kind == "Prepared" else outcome
 
-    def _mount_claims(self, claims: dict[str, Path], writes: bool) -> None:
+    def _mount_claims(self, claims: dict[str, Path], needs: Needs) -> None:
         (self._folder / "claims").mkdir()
+        writes = needs == "everything"
         for field, uri in self.job.spec.uris().items():
             name, is_optional = uri.container, field == "cache.uri" or (field == "output.uri" and not writes)
+            is_optional = is_optional or (needs == "model" and field != "model.uri")
             if uri.scheme == "pvc" and name not in claims and not is_optional:
                 raise InputError(f"{field} names the claim {name}. Say which folder stands for it: --claim {name}=DIR")
         for name, folder in claims.items():
@@ -129,13 +142,13 @@ class LocalTrainer:
             if name in self.job.spec.containers("pvc"):
                 (self._folder / "claims" / name).symlink_to(folder.absolute())
 
-    def _mount_config_maps(self, manifest: ManifestFile) -> None:
+    def _mount_config_maps(self, manifest: ManifestFile, needs: Needs) -> None:
         for name, field in self.job.spec.containers("configmap").items():
-            if name not in manifest.config_maps:
+            if name not in manifest.config_maps and needs != "model":
                 raise InputError(f"{field} names the ConfigMap {name}. Put it in {manifest.name} too, or name a file.")
             folder = self._folder / "configmaps" / name
             folder.mkdir(parents=True)
-            for key, content in manifest.config_maps[name].items():
+            for key, content in manifest.config_maps.get(name, {}).items():
                 if Path(key).name != key or key == "..":
                     raise InputError(f"{manifest.name}: {key} is no key of a ConfigMap; use a plain file name.")
                 (folder / key).write_bytes(content)

@@ -20,7 +20,7 @@ from finetune_operator.manifests.blueprint import Blueprint
 from finetune_operator.manifests.workloads import workload_objects
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.planning.deepspeed_input import read_wishes
-from finetune_operator.planning.plan import assumed_facts, make_plan
+from finetune_operator.planning.plan import DoesNotFitError, assumed_facts, make_plan
 from finetune_operator.settings import Settings
 
 
@@ -51,7 +51,10 @@ def _objects(manifest: ManifestFile, job: Job, settings: Settings) -> list[Json]
     if spec.deepspeed.config_map_ref and text is None:
         print(f"The ConfigMap of deepspeed.configMapRef is not in {manifest.name}, so it is left out.", file=sys.stderr)
     wishes = read_wishes(spec, text, spec.global_batch_size)
-    plan = make_plan(spec, assumed_facts(spec), wishes)
+    try:
+        plan = make_plan(spec, assumed_facts(spec), wishes)
+    except DoesNotFitError as error:  # the real model may be smaller
+        plan = error.plan
 
     def blueprint(role: Role) -> Blueprint:
         training = role == "train"

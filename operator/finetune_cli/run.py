@@ -1,24 +1,26 @@
 """finetune run"""
 
+import os
 import sys
 
+from finetune_api.facts import Facts, Layout
+from finetune_api.plan import Hardware
 from finetune_api.reasons import Reason
-from finetune_api.reports import Facts, Layout, Outcome, Result
+from finetune_api.reports import Outcome, Result
 from finetune_api.spec import JobSpec
 from finetune_cli.local_trainer import ClaimOption, FileArgument, LocalTrainer, local_trainer, unless_failed
-from finetune_cli.output import Format, FormatOption, InputError, print_json
+from finetune_cli.output import Format, FormatOption, print_json
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.planning.deepspeed_input import read_wishes
-from finetune_operator.planning.plan import make_plan
+from finetune_operator.planning.plan import describe_changes, make_plan, next_ceiling
+from finetune_operator.planning.pod import bytes_for_each_process
 
 
 def run(file: FileArgument, claim: ClaimOption = None, output: FormatOption = Format.TEXT) -> None:
     """Train on this machine, with no cluster. Ctrl-C saves a checkpoint; running it again resumes."""
-    with local_trainer(file, claim, writes=True) as trainer:
-        spec, deepspeed_text = trainer.job.spec, trainer.manifest.deepspeed_text(trainer.job)
-        if (reference := spec.deepspeed.config_map_ref) and deepspeed_text is None:
-            raise InputError(f"deepspeed.configMapRef names {reference.name}/{reference.key}. Put it in {file} too.")
-        result = _train(trainer, spec, deepspeed_text)
+    with local_trainer(file, claim, needs="everything") as trainer:
+        spec = trainer.job.spec
+        result = _train(trainer, spec, trainer.deepspeed_text(required=True))
         if spec.publishes:
             result = unless_failed(trainer.start("publish", spec)).result or result
     if output == Format.JSON:
@@ -48,18 +50,30 @@ def _train(trainer: LocalTrainer, spec: JobSpec, deepspeed_text: str | None) -> 
 def _attempts(trainer: LocalTrainer, spec: JobSpec, facts: Facts, deepspeed_text: str | None) -> Outcome:
     """A device out of memory is retried on a leaner plan. Whether to retry anything else is the user's call."""
     wishes = read_wishes(spec, deepspeed_text, facts.global_batch_size)
-    plan, ooms = make_plan(spec, facts, wishes), 0
+    hardware = _this_machine(spec)
+    plan, ceiling = make_plan(spec, facts, wishes, hardware), None
     while True:
         outcome = trainer.start("train", spec, plan, deepspeed_config(spec, plan, wishes))
-        if not outcome.failure or outcome.failure.reason != Reason.DEVICE_OUT_OF_MEMORY:
+        if outcome.device_bytes:
+            hardware = hardware.model_copy(update={"device_bytes": outcome.device_bytes, "source": "attempt"})
+        if outcome.failure and outcome.failure.reason == Reason.DEVICE_OUT_OF_MEMORY:
+            ceiling = next_ceiling(plan)
+        elif outcome.kind != "Measured":
             return outcome
         if outcome.report and outcome.report.latest_checkpoint:
             facts.checkpoint_layout = Layout(stage=plan.stage, devices=spec.compute.devices)
-        ooms += 1
-        if (leaner := make_plan(spec, facts, wishes, device_ooms=ooms)) == plan:
-            return outcome
-        print("The device ran out of memory. Trying a leaner plan.", file=sys.stderr)
-        plan = leaner
+        earlier, plan = plan, make_plan(spec, facts, wishes, hardware, leaner_than=ceiling)
+        if outcome.failure:
+            if not (changes := describe_changes(earlier, plan)):
+                return outcome
+            print(f"The device ran out of memory. The next attempt is leaner: {changes}.", file=sys.stderr)
+
+
+def _this_machine(spec: JobSpec) -> Hardware:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if spec.compute.accelerator != "cpu":
+        return Hardware(node_bytes=memory)
+    return Hardware(device_bytes=bytes_for_each_process(spec, memory), source="machine", node_bytes=memory)
 
 
 def describe_result(result: Result) -> str:

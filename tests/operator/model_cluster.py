@@ -8,7 +8,8 @@ import itertools
 from dataclasses import replace
 
 from finetune_api import labels
-from finetune_api.reports import Facts, Failure, Outcome, Progress, Report, Result
+from finetune_api.facts import Facts
+from finetune_api.reports import Failure, Outcome, Progress, Report, Result
 from finetune_api.status import JobStatus
 from finetune_operator.job import read_job
 from finetune_operator.lifecycle import decision

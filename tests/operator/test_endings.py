@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from finetune_api.reports import AgentState, Layout, Outcome, Progress, Report
+from finetune_api.facts import Layout
+from finetune_api.reports import AgentState, Outcome, Progress, Report
 from finetune_operator.lifecycle.decision import DeletePod
 from finetune_operator.lifecycle.observation import WarningEvent
 from tests.operator.model_cluster import FACTS, SUCCEEDED, ModelCluster, failure, stopped

@@ -2,8 +2,8 @@
 
 import pytest
 
+from finetune_api.facts import Layout
 from finetune_api.reasons import JobError
-from finetune_api.reports import Layout
 from finetune_trainer.checkpoints.store import CheckpointStore
 from finetune_trainer.storage.journal import Journal, read_metrics
 from finetune_trainer.storage.records import CommitMarker, MetricsLine, Tally

@@ -11,8 +11,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from finetune_api.facts import Layout
 from finetune_api.reasons import JobError
-from finetune_api.reports import Layout
 from finetune_trainer.checkpoints.store import CheckpointStore
 from finetune_trainer.storage import activity, locations
 from finetune_trainer.storage.files import files_in

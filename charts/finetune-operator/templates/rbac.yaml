@@ -20,7 +20,8 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims, nodes], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -36,7 +36,8 @@ class Compute(SpecPart):
     resource_name: Annotated[str, Field(max_length=253, pattern=r"^[-a-z0-9.]+/[-A-Za-z0-9_.]+$")] | None = None
     """The resource that the pods request. Unless set, nvidia.com/gpu or habana.ai/gaudi."""
     device_memory: Bytes | None = None
-    """One device's memory, such as 80Gi, by which the plan chooses a ZeRO stage. Unless set, it assumes 24Gi."""
+    """One device's memory, such as 80Gi, for the plan. Unless set, from the nodes' labels, or else the first attempt
+    measures it."""
     cpu: Cores | None = None
     """The CPU that each training pod requests. Unless set, from the plan."""
     memory: Bytes | None = None
@@ -48,7 +49,9 @@ class Compute(SpecPart):
     gradient_checkpointing: bool | None = None
     """Recompute activations to save memory. Unless set, from the plan."""
     attention: Literal["auto", "flash", "sdpa", "eager"] = "auto"
-    """The attention kernel. auto is the model's own default."""
+    """The attention kernel. auto and flash compute no padding where the model allows; sdpa and eager pad each row."""
+    compile: bool | None = None
+    """Fuse the normalizations and MLPs with torch.compile. Unless set, on for a long run on NVIDIA GPUs."""
     backend: Literal["StatefulSet"] = "StatefulSet"
     """The kind of object that runs the training pods."""
     extra_args: FreeForm = {}

@@ -15,6 +15,7 @@ from finetune_operator.kube.client import Kube
 from finetune_operator.lifecycle.inputs import result_of
 from finetune_operator.lifecycle.observation import Observation, Surroundings, WarningEvent, read_child, read_claim
 from finetune_operator.lifecycle.pods import read_pod
+from finetune_operator.planning.nodes import Node
 from finetune_operator.pod_templates import check_pod_templates, claims_of
 
 CHILD_KINDS = ("StatefulSet", "Job", "Service", "ConfigMap")
@@ -64,8 +65,22 @@ async def _surroundings(kube: Kube, seen: Observation) -> Surroundings:
         config_maps={name: body.get("data", {}) for name, body in config_maps.items()},
         jobs=others,
         warnings=warnings,
+        nodes=await _all_nodes(kube) if _first_plan_is_due(seen) else [],
         lost_nodes=frozenset(name for name in node_names if not _is_ready(nodes.get(name, {}))),
     )
+
+
+def _first_plan_is_due(seen: Observation) -> bool:
+    status = seen.job.status
+    is_prepared = status.facts or any(pod.outcome and pod.outcome.facts for pod in seen.pods)
+    return bool(is_prepared and status.ledger and not (status.ledger.hardware or status.ledger.verdict))
+
+
+async def _all_nodes(kube: Kube) -> list[Node]:
+    return [
+        Node(body["metadata"]["name"], body["metadata"].get("labels", {}), body["status"].get("allocatable", {}))
+        for body in await kube.find("Node", None)
+    ]
 
 
 def _references(job: Job, others: dict[str, Job]) -> tuple[set[str], list[str]]:

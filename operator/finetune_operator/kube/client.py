@@ -55,7 +55,7 @@ class Kube:
     async def get(self, kind: str, namespace: str | None, name: str) -> Json | None:
         return await self._unless(404, "GET", _path(kind, namespace, name))
 
-    async def find(self, kind: str, namespace: str, **selectors: str) -> list[Json]:
+    async def find(self, kind: str, namespace: str | None, **selectors: str) -> list[Json]:
         query = selectors | {"limit": str(_PAGE)}
         items: list[Json] = []
         while True:

@@ -1,24 +1,26 @@
 """What follows from each ending."""
 
-from finetune_api.base import Json
 from finetune_api.identity import publishing_hash
-from finetune_api.plan import Plan
-from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
+from finetune_api.quantities import describe_bytes
+from finetune_api.reasons import NOT_WORTH_RETRYING, Reason
 from finetune_api.reports import Failure, Outcome
 from finetune_api.status import Phase, Role, Workload
 from finetune_api.uris import join_uri
+from finetune_operator.lifecycle import out_of_memory
 from finetune_operator.lifecycle.decision import Draft
 from finetune_operator.lifecycle.endings import Ending, Finished
-from finetune_operator.lifecycle.inputs import plan_of
 
 FREE_FRUITLESS_DISRUPTIONS = 10
-MOST_MEMORY_DOUBLINGS = 3
 _FIRST_BACK_OFF_SECONDS = 10
 _LONGEST_BACK_OFF_SECONDS = 300
 
 
 def apply_ending(draft: Draft, workload: Workload, ending: Ending) -> None:
-    if isinstance(ending, Finished):
+    out_of_memory.note_device(draft, workload)
+    if isinstance(ending, Finished) and ending.outcome.kind == "Measured":
+        size = describe_bytes(ending.outcome.device_bytes or 0)
+        draft.interrupt(Reason.REPLANNED, f"The device has {size}, so the job is planned again for that.")
+    elif isinstance(ending, Finished):
         _finished(draft, workload.role, workload.publishing, ending.outcome)
     elif ending.reason == Reason.DISRUPTED:
         _disrupted(draft, workload, ending)
@@ -32,9 +34,9 @@ def apply_ending(draft: Draft, workload: Workload, ending: Ending) -> None:
         if ending.reason in NOT_WORTH_RETRYING:
             draft.conclude(Phase.FAILED, ending.reason, ending.message)
         elif ending.reason == Reason.DEVICE_OUT_OF_MEMORY and workload.role == "train":
-            _device_out_of_memory(draft, ending)
+            out_of_memory.of_a_device(draft, ending)
         elif ending.reason == Reason.POD_OUT_OF_MEMORY:
-            _pod_out_of_memory(draft, workload, ending)
+            out_of_memory.of_a_pod(draft, workload, ending)
         else:
             _crashed(draft, ending)
 
@@ -101,58 +103,6 @@ def _disrupted(draft: Draft, workload: Workload, disruption: Failure) -> None:
         "new checkpoint. Lower checkpoints.everyMinutes, or use steadier nodes.",
     )
     _crashed(draft, draft.status.last_failure)
-
-
-def _device_out_of_memory(draft: Draft, failure: Failure) -> None:
-    draft.ledger.device_ooms += 1
-    try:
-        changes = _changes(draft.status.plan, plan_of(draft))
-    except JobError as error:  # the next start names it
-        draft.interrupt(failure.reason, f"{failure.message} {error.message}")
-        return
-    if changes:
-        draft.interrupt(failure.reason, f"{failure.message} The next attempt is leaner: {changes}.")
-        return
-    draft.conclude(
-        Phase.FAILED,
-        failure.reason,
-        f"{failure.message} No leaner plan is left. Add devices, use lora, lower dataset.maxLength, set "
-        "deepspeed.offload, or leave compute.microBatchSize, gradientCheckpointing and deepspeed.stage unset.",
-    )
-
-
-def _changes(old: Plan | None, new: Plan) -> str:
-    before, after = old.to_json() if old else {}, new.to_json()
-    fields = ("microBatchSize", "gradientCheckpointing", "stage")
-    changed = (field for field in fields if before.get(field) != after[field])
-    return ", ".join(f"{field} {str(after[field]).lower()}" for field in changed)
-
-
-def _pod_out_of_memory(draft: Draft, workload: Workload, failure: Failure) -> None:
-    spec, ledger = draft.spec, draft.ledger
-    if workload.role != "train":
-        field, set_by_user = "the trainer container's memory in cpuPodTemplate", _sets_memory(spec.cpu_pod_template)
-        ooms = ledger.prepare_ooms = ledger.prepare_ooms + 1
-    else:
-        field, set_by_user = "compute.memory", bool(spec.compute.memory)
-        if _sets_memory(spec.pod_template):
-            field, set_by_user = "the trainer container's memory in podTemplate", True
-        elif set_by_user:
-            field = f"compute.memory, now {spec.compute.memory},"
-        ooms = ledger.pod_ooms = ledger.pod_ooms + 1
-
-    if set_by_user:
-        draft.conclude(Phase.FAILED, failure.reason, f"{failure.message} Raise {field} or remove it.")
-    elif ooms > MOST_MEMORY_DOUBLINGS:
-        draft.conclude(Phase.FAILED, failure.reason, f"{failure.message} Doubling it did not help; set {field}.")
-    else:
-        draft.interrupt(failure.reason, f"{failure.message} The next pods get twice as much.")
-
-
-def _sets_memory(template: Json) -> bool:
-    containers = template.get("spec", {}).get("containers", [])
-    resources = next((each.get("resources") or {} for each in containers if each.get("name") == "trainer"), {})
-    return any("memory" in (resources.get(side) or {}) for side in ("requests", "limits"))
 
 
 def _crashed(draft: Draft, failure: Failure) -> None:

@@ -102,7 +102,7 @@ class Draft:
         phase = Phase.PUBLISHING if self.ledger.trained else Phase.RESTARTING
         self.ledger.workload = None
         self.ledger.interruption = Note(phase=phase, reason=reason, message=message)
-        self.events.append(Event(reason != Reason.SPEC_CHANGED, reason, message))
+        self.events.append(Event(reason not in (Reason.SPEC_CHANGED, Reason.REPLANNED), reason, message))
 
     def conclude(self, phase: Phase, reason: str, message: str) -> None:
         """Ends the workload; none will follow."""

@@ -52,8 +52,8 @@ def _begin_run(draft: Draft, what: str, how: str) -> None:
 def _start_over(draft: Draft, how: str, message: str) -> None:
     ledger = draft.ledger
     ledger.how = how
-    ledger.device_ooms = ledger.pod_ooms = ledger.prepare_ooms = 0
-    ledger.retry_at = ledger.waiting_since = None
+    ledger.pod_ooms = ledger.prepare_ooms = 0
+    ledger.retry_at = ledger.waiting_since = ledger.hardware = ledger.leaner_than = None
     if ledger.trained:
         ledger.published, message = None, "The spec was edited, so the result is published again."
     else:

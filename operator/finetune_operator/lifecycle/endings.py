@@ -34,6 +34,9 @@ def ending_of(workload: Workload, seen: Observation, now: int) -> Ending | None:
     for pod in pods:
         if (outcome := pod.outcome) and _is_whole(outcome, workload):
             return Finished(outcome)
+    measured = (pod.outcome for pod in pods if pod.outcome and pod.outcome.kind == "Measured")
+    if workload.role == "train" and (outcome := next((each for each in measured if each.device_bytes), None)):
+        return Finished(outcome)
     if disruption := _disruption(workload, pods, seen):  # outranks the survivors' errors
         return disruption
 

@@ -1,15 +1,16 @@
 """What a workload needs before it can be asked for. Each function raises JobError for what is wrong or missing."""
 
 from finetune_api.extra_args import check_extra_args
+from finetune_api.facts import Layout
 from finetune_api.plan import Plan
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import Layout
 from finetune_api.spec import JobSpec
 from finetune_api.status import Phase, Role
 from finetune_operator.job import Job
 from finetune_operator.lifecycle.decision import Draft
 from finetune_operator.lifecycle.observation import Surroundings
 from finetune_operator.planning.deepspeed_input import Wishes, read_wishes
+from finetune_operator.planning.nodes import hardware_of
 from finetune_operator.planning.plan import make_plan
 from finetune_operator.pod_templates import check_pod_templates, claims_of
 
@@ -91,4 +92,9 @@ def plan_of(draft: Draft) -> Plan:
     if status.plan and status.checkpoints:  # saved since prepare looked
         layout = Layout(stage=status.plan.stage, devices=draft.spec.compute.devices)
         facts = facts.model_copy(update={"checkpoint_layout": layout})
-    return make_plan(draft.spec, facts, wishes_of(draft), device_ooms=ledger.device_ooms, pod_ooms=ledger.pod_ooms)
+    hardware = ledger.hardware or hardware_of(draft.spec, draft.seen.surroundings.nodes)
+    plan = make_plan(
+        draft.spec, facts, wishes_of(draft), hardware, leaner_than=ledger.leaner_than, pod_ooms=ledger.pod_ooms
+    )
+    ledger.hardware = hardware
+    return plan

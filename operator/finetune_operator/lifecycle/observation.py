@@ -7,6 +7,7 @@ from finetune_api.base import Json
 from finetune_api.reports import AgentState
 from finetune_operator.job import Job
 from finetune_operator.lifecycle.pods import Pod
+from finetune_operator.planning.nodes import Node
 
 RUNNERS = ("Job", "StatefulSet")
 
@@ -56,6 +57,7 @@ class Surroundings:
     jobs: dict[str, Job] = field(default_factory=dict)  # those that job:// URIs name
     warnings: list[WarningEvent] = field(default_factory=list)  # the newest first
     lost_nodes: frozenset[str] = frozenset()
+    nodes: list[Node] = field(default_factory=list)  # only when the first plan is due
 
 
 @dataclass(frozen=True)

@@ -36,11 +36,11 @@ def attempt_pod(blueprint: Blueprint) -> Json:
     _trainer(template)["resources"] = _explicit_resources(blueprint)
 
     template = strategic_merge(template, blueprint.spec.pod_template)
-    # The estimate is coarse, so the limit leaves room above it.
+    # Loading and saving pass through memory in ways that no estimate follows, so the limit leaves room.
     _default_resource(
         template, "memory", format_bytes(plan.host_memory_bytes), format_bytes(2 * plan.host_memory_bytes)
     )
-    _default_resource(template, "cpu", str(compute.devices_per_node))
+    _default_resource(template, "cpu", str(plan.cpu or compute.devices_per_node))
     _default_resource(template, "ephemeral-storage", format_bytes(plan.scratch_bytes))
     template["spec"]["restartPolicy"] = "Always"  # the only one that a StatefulSet takes
     return _finish(blueprint, template, tolerate_devices=True)

@@ -4,7 +4,7 @@ from finetune_api import job_file
 from finetune_api.base import Json
 from finetune_api.quantities import format_bytes
 from finetune_operator.manifests.blueprint import Blueprint
-from finetune_operator.planning.memory import shared_memory_bytes
+from finetune_operator.planning.pod import shared_memory_bytes
 from finetune_operator.pod_templates import claims_of
 
 

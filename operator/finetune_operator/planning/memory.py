@@ -1,84 +1,143 @@
-"""A coarse and generous estimate of what a run holds in memory and on disk."""
+"""What one device holds at the peak of a step. docs/sizing.md gives the reasoning, and `make bench` checks it."""
 
-from dataclasses import dataclass
+from finetune_api.plan import MemoryParts
+from finetune_api.quantities import MIB
+from finetune_operator.planning.choice import Choice, Task
 
-from finetune_api.quantities import GIB, MIB
-from finetune_api.reports import Facts
-from finetune_api.spec import JobSpec
-from finetune_api.spec.compute import Offload
-
-_PROCESS_BYTES = GIB  # Python, torch and the device's context
-_HOST_BYTES_PER_DEVICE = 4 * GIB
-_AGENT_BYTES = 512 * MIB  # with torchrun
-_GRADIENT_BYTES = 4
-_OPTIMIZER_BYTES = 12  # Adam's two moments and an fp32 copy of the weight
-_QUANTIZED_BYTES = {"4bit": 0.75, "8bit": 1.25}  # with their scales, and the embeddings, which stay as they are
-_ACTIVATIONS_PER_UNIT = 50  # values kept per token, layer and unit of the model's width
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The settings that trade speed for memory."""
-
-    stage: int
-    offload: Offload
-    micro_batch_size: int
-    gradient_checkpointing: bool
+FP32 = 4
+_QUANTIZED_BYTES = {"4bit": 0.516, "8bit": 1.0}  # with their scales
+# By a part of the optimizer's name; the first that matches. Others count as Adam: two fp32 moments.
+_STATE_BYTES = {"adafactor": 0.1, "sgd": 0, "lion_8bit": 1, "lion": 4, "ademamix": 12, "8bit": 2, "4bit": 1}
+_CPU_PROCESS_BYTES = 560 * MIB  # Python and the libraries
+_DEEPSPEED_PROCESS_BYTES = 60 * MIB
+_WORKSPACE_BYTES = 128 * MIB  # cuBLAS's
+_HEAP_SLACK = 1.15  # glibc's holes between the tensors that come and go
+# TRL's tile of logits.
+_TILE_TOKENS, _TILE_VOCABULARY = 4096, 32768
+# DeepSpeed's defaults, in parameters.
+_SUB_GROUP, _KEPT_FOR_REUSE = 10**9, 5 * 10**8
 
 
-def device_bytes(spec: JobSpec, facts: Facts, choice: Choice) -> int:
-    def share(from_stage: int) -> int:
-        return spec.compute.devices if choice.stage >= from_stage else 1
-
-    weights = 0 if choice.offload == "all" else _weight_bytes(spec, facts) // share(3)
-    gradients = facts.trainable_parameters * _GRADIENT_BYTES // share(2)
-    optimizer = facts.trainable_parameters * _OPTIMIZER_BYTES // share(1) if choice.offload == "none" else 0
-    layer_input = choice.micro_batch_size * facts.longest_row * facts.hidden_size * _value_bytes(spec)
-    if choice.gradient_checkpointing:
-        activations = layer_input * (facts.layers + _ACTIVATIONS_PER_UNIT)
+def device_memory(task: Task, choice: Choice) -> MemoryParts:
+    slack = _HEAP_SLACK if task.on_cpu else 1
+    gradients, step = _gradients(task, choice), _optimizer_step(task, choice)
+    activations, loss = _activations(task, choice) * slack, _loss(task, choice) * slack
+    # The optimizer steps once the activations are gone. With one micro batch, the gradients also take their place.
+    in_their_place = gradients if task.accumulation(choice) == 1 and choice.stage < 2 else 0
+    if activations + loss > step + in_their_place:
+        gradients, step = gradients - in_their_place, 0
     else:
-        activations = layer_input * facts.layers * _ACTIVATIONS_PER_UNIT
-    return _PROCESS_BYTES + weights + gradients + optimizer + activations
+        activations = loss = 0
+    return MemoryParts(
+        weights=round(_weights(task, choice)),
+        gradients=round(gradients),
+        optimizer=round(_optimizer(task, choice) + step),
+        activations=round(activations),
+        loss=round(loss),
+        communication=round(_communication(task, choice)),
+        runtime=_CPU_PROCESS_BYTES + bool(choice.stage) * _DEEPSPEED_PROCESS_BYTES if task.on_cpu else _WORKSPACE_BYTES,
+    )
 
 
-def host_bytes(spec: JobSpec, facts: Facts, choice: Choice) -> int:
-    compute = spec.compute
-    weights = _weight_bytes(spec, facts)
-    offloaded = 0
-    if choice.offload != "none":
-        offloaded += facts.trainable_parameters * (_OPTIMIZER_BYTES + _GRADIENT_BYTES) // compute.nodes
-    if choice.offload == "all":
-        offloaded += weights // compute.nodes
+def whole_weights(task: Task, choice: Choice) -> float:
+    spec, facts = task.spec, task.facts
+    if not spec.lora:  # DeepSpeed keeps an fp32 copy of its own; plain DDP trains that copy, under autocast
+        return facts.parameters * (task.value_bytes if choice.stage else FP32)
+    saved = task.value_bytes - _QUANTIZED_BYTES.get(spec.model.quantization, task.value_bytes)
+    frozen = facts.parameters * task.value_bytes - task.shape.quantizable * saved
+    return frozen + facts.trainable_parameters * _gradient_bytes(task, choice)
 
-    if compute.accelerator == "cpu":
-        processes = compute.devices_per_node * device_bytes(spec, facts, choice)
+
+def optimizer_bytes(task: Task, choice: Choice) -> float:
+    """For each parameter that trains."""
+    name = task.spec.training.optimizer
+    state = next((size for part, size in _STATE_BYTES.items() if part in name), 2 * FP32)
+    return state + (FP32 if choice.stage else 0)
+
+
+def _share(task: Task, choice: Choice, from_stage: int) -> float:
+    return 1 / task.spec.compute.devices if choice.stage >= from_stage else 1
+
+
+def _leaves_the_device(task: Task, choice: Choice, *offloads: str) -> bool:
+    return choice.offload in offloads and not task.on_cpu
+
+
+def _gradient_bytes(task: Task, choice: Choice) -> int:
+    return task.value_bytes if choice.stage else FP32
+
+
+def _weights(task: Task, choice: Choice) -> float:
+    return 0 if _leaves_the_device(task, choice, "all") else whole_weights(task, choice) * _share(task, choice, 3)
+
+
+def _gradients(task: Task, choice: Choice) -> float:
+    whole = task.facts.trainable_parameters * _gradient_bytes(task, choice)
+    ours = 0 if _leaves_the_device(task, choice, "optimizer", "all") else whole * _share(task, choice, 1)
+    return ours + (whole if choice.stage == 1 else 0)
+
+
+def _optimizer(task: Task, choice: Choice) -> float:
+    if _leaves_the_device(task, choice, "optimizer", "all"):
+        return 0
+    return task.facts.trainable_parameters * optimizer_bytes(task, choice) * _share(task, choice, 1)
+
+
+def _optimizer_step(task: Task, choice: Choice) -> float:
+    """DeepSpeed hands the optimizer an fp32 copy of its gradients."""
+    if choice.stage == 0 or _leaves_the_device(task, choice, "optimizer", "all"):
+        return 0
+    ours = task.facts.trainable_parameters * _share(task, choice, 1)
+    return FP32 * (min(ours, _SUB_GROUP) if choice.stage == 3 else ours)
+
+
+def _activations(task: Task, choice: Choice) -> float:
+    facts, tokens, recomputed = task.facts, task.heaviest_tokens(choice), choice.recomputed_layers
+    autocasts_weights = task.value_bytes < FP32 and not choice.stage and not task.spec.lora
+    stream = facts.hidden_size * (FP32 if autocasts_weights else task.value_bytes)
+    layer = tokens * _kept_per_token(task, choice)
+    # A layer in the backward pass holds its own activations, and about half as much again in their gradients.
+    held = max(facts.layers - recomputed, 1) * layer + layer / 2 + tokens * stream * (recomputed + 3)
+    return held + (task.value_bytes * task.shape.active if autocasts_weights else 0)
+
+
+def _kept_per_token(task: Task, choice: Choice) -> float:
+    spec, shape, value = task.spec, task.shape, task.value_bytes
+    kept = shape.kept * value + shape.norms * FP32
+    if not spec.lora:
+        kept += shape.inputs * value + shape.norms * (value if choice.stage else FP32)
+    elif spec.lora.dropout:  # each adapter keeps an input of its own, and the mask
+        kept += shape.adapter_inputs * (value + (value if task.on_cpu else 1))
     else:
-        # Below stage 3 every process reads the whole model; at stage 3 one gathers it in order to save.
-        copies = 1 if choice.stage == 3 else compute.devices_per_node
-        processes = compute.devices_per_node * _HOST_BYTES_PER_DEVICE + copies * weights
-    return _AGENT_BYTES + processes + offloaded + shared_memory_bytes(spec)
+        kept += (shape.adapter_shared_inputs if spec.model.quantization == "none" else shape.adapter_inputs) * value
+
+    eager = spec.compute.attention == "eager" or shape.attention == "eager"
+    if eager or (task.on_cpu and shape.attention_dropout):  # where torch has no fused kernel with dropout
+        per_weight = FP32 + (value < FP32) * value + shape.attention_dropout * 2 * value
+        kept += shape.heads * task.facts.longest_row * per_weight
+    return kept
 
 
-def shared_memory_bytes(spec: JobSpec) -> int:
-    return max(GIB, 256 * MIB * spec.compute.devices_per_node)
+def _loss(task: Task, choice: Choice) -> float:
+    facts, shape, tokens = task.facts, task.shape, task.heaviest_tokens(choice)
+    head_trains = not task.spec.lora or shape.trains_embeddings
+    head_gradient = shape.vocabulary * facts.hidden_size * FP32 if head_trains else 0
+    if task.whole_logits(choice):  # the log-probabilities, their gradient and the logits' gradient
+        learned = (facts.learned_tokens or 1) / (facts.tokens or 1) if task.padding_free else 1
+        return tokens * min(1, learned) * shape.vocabulary * 3 * FP32 + head_gradient
+    tile = min(tokens, _TILE_TOKENS) * min(shape.vocabulary, _TILE_VOCABULARY)
+    # Triton works within the tile; plain torch makes copies of it.
+    return tile * FP32 * (1 if task.spec.compute.accelerator == "nvidia" else 6) + head_gradient
 
 
-def scratch_bytes(spec: JobSpec, facts: Facts) -> int:
-    download = 0 if spec.cache else facts.download_bytes
-    if spec.uris()["output.uri"].is_mounted:
-        return GIB + download
-    # The rows, the checkpoint that was resumed from, and the one on its way out.
-    return GIB + download + 8 * facts.tokens + 2 * checkpoint_bytes(facts)
-
-
-def checkpoint_bytes(facts: Facts) -> int:
-    return facts.trainable_parameters * (_OPTIMIZER_BYTES + 4)
-
-
-def _weight_bytes(spec: JobSpec, facts: Facts) -> int:
-    return int(facts.parameters * _QUANTIZED_BYTES.get(spec.model.quantization, _value_bytes(spec)))
-
-
-def _value_bytes(spec: JobSpec) -> int:
-    precision = spec.training.precision
-    return 4 if precision == "fp32" or (precision == "auto" and spec.compute.accelerator == "cpu") else 2
+def _communication(task: Task, choice: Choice) -> float:
+    facts, shape, value = task.facts, task.shape, task.value_bytes
+    if choice.stage == 0:  # DDP's buckets are a second copy of the gradients
+        return 0 if task.spec.compute.devices == 1 else facts.trainable_parameters * FP32
+    embedding = shape.vocabulary * facts.hidden_size
+    # A gradient is whole until it is reduced, and the buckets are sized by transformers: the width squared.
+    largest_gradient = 0 if task.spec.lora else embedding
+    buffers = largest_gradient + 2 * facts.hidden_size**2
+    if choice.stage == 3:
+        buffers += min(facts.parameters, _KEPT_FOR_REUSE + embedding + shape.largest_layer)
+    return buffers * value

@@ -1,46 +1,78 @@
-"""The plan: what the spec says, else a safe default, made leaner by each out-of-memory failure."""
+"""The plan: of all that the spec leaves open, the fastest choice that fits."""
 
-from collections.abc import Iterator
+import math
 from dataclasses import replace
 
-from finetune_api.plan import Plan
-from finetune_api.quantities import MIB, parse_quantity
+from finetune_api.facts import Facts
+from finetune_api.plan import Hardware, MemoryRange, Plan
+from finetune_api.quantities import GIB, describe_bytes, parse_quantity
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import Facts
 from finetune_api.spec import JobSpec
-from finetune_operator.planning import memory
-from finetune_operator.planning.deepspeed_input import Wishes, highest_stage
-from finetune_operator.planning.memory import Choice
+from finetune_operator.planning import pod
+from finetune_operator.planning.advice import cures
+from finetune_operator.planning.choice import Task
+from finetune_operator.planning.deepspeed_input import Wishes
+from finetune_operator.planning.options import (
+    MOST_OVERESTIMATE,
+    Option,
+    device_size_for,
+    fastest,
+    fitting,
+    leanest,
+    options_of,
+)
 
-_ASSUMED_DEVICE_MEMORY = "24Gi"
-_USABLE_SHARE = 0.85
-_LARGEST_MICRO_BATCH = 8
-_SAVE_BYTES_PER_SECOND = 100 * MIB
-_GRACE_FOR_A_STEP = 120
+ASSUMED_DEVICE_BYTES = 79 * GIB  # what a card that is sold as 80 GB reports
+_LARGEST_DEVICE_BYTES = 288 * GIB
+_COMPILING_PAYS_AFTER_SECONDS = 1200
+_NO_HARDWARE = Hardware()
 
 
-def make_plan(spec: JobSpec, facts: Facts, wishes: Wishes, *, device_ooms: int = 0, pod_ooms: int = 0) -> Plan:
-    rows_per_device = -(-facts.global_batch_size // spec.compute.devices)
+class DoesNotFitError(JobError):
+    def __init__(self, reason: Reason, message: str, plan: Plan) -> None:
+        super().__init__(reason, message)
+        self.plan = plan  # the one that came closest
 
-    def ladder(fixed: Wishes) -> list[Choice]:
-        return list(_ever_leaner(spec, fixed, _first_choice(spec, facts, fixed, rows_per_device)))
 
-    choices = ladder(wishes)
-    choice = choices[min(device_ooms, len(choices) - 1)]
-    # Only if the stage would change: planning afresh for a checkpoint's stage would undo what was made leaner.
-    if (pinned := _keep_checkpoint_layout(spec, facts, wishes)).stage not in (None, choice.stage):
-        choices = [each for each in choices if each.stage == pinned.stage] or ladder(pinned)
-        choice = choices[min(device_ooms, len(choices) - 1)]
-    return Plan(
-        stage=choice.stage,
-        offload=choice.offload,
-        micro_batch_size=choice.micro_batch_size,
-        gradient_accumulation=-(-rows_per_device // choice.micro_batch_size),
-        gradient_checkpointing=choice.gradient_checkpointing,
-        device_memory_bytes=memory.device_bytes(spec, facts, choice),
-        host_memory_bytes=memory.host_bytes(spec, facts, choice) * 2**pod_ooms,
-        scratch_bytes=memory.scratch_bytes(spec, facts),
-        grace_seconds=min(3600, _GRACE_FOR_A_STEP + memory.checkpoint_bytes(facts) // _SAVE_BYTES_PER_SECOND),
+def make_plan(
+    spec: JobSpec,
+    facts: Facts,
+    wishes: Wishes,
+    hardware: Hardware = _NO_HARDWARE,
+    *,
+    leaner_than: int | None = None,
+    pod_ooms: int = 0,
+) -> Plan:
+    task, hardware = Task(spec, facts), _as_the_spec_says(spec, hardware)
+    wishes = _keep_checkpoint_layout(spec, facts, wishes)
+    options = options_of(task, wishes, hardware)
+    if leaner_than is not None:
+        options = [option for option in options if option.device_bytes <= leaner_than] or [leanest(options)]
+    size = hardware.device_bytes if hardware.source else math.inf if task.on_cpu else ASSUMED_DEVICE_BYTES
+    with_room = fitting(task, options, size or 0)
+    option = fastest(with_room) if with_room else leanest(options)
+
+    plan = _plan_of(task, option, hardware)
+    plan.host_memory_bytes *= 2**pod_ooms
+    plan.doubtful = not with_room and hardware.source is not None
+    if not (hardware.source or task.on_cpu):
+        plan.valid_for = _sizes_that_lead_to(task, option, options)
+    if leaner_than is None:  # what has run once is not refused
+        _check_fit(task, wishes, plan, pod.held_host_bytes(task, option.choice))
+    return plan
+
+
+def next_ceiling(plan: Plan) -> int:
+    """After a device ran out of memory. A large cut, so that a few attempts reach even the leanest plan."""
+    peak, parts = plan.device_memory_bytes, plan.memory
+    return peak - (max(1, (parts.activations + parts.loss) * 2 // 5, (peak - parts.runtime) // 20) if parts else 1)
+
+
+def describe_changes(old: Plan | None, new: Plan) -> str:
+    before, after = old.to_json() if old else {}, new.to_json()
+    fields = ("microBatchSize", "recomputedLayers", "stage", "offload")
+    return ", ".join(
+        f"{name} {before.get(name)} -> {after[name]}" for name in fields if before.get(name) != after[name]
     )
 
 
@@ -58,6 +90,91 @@ def assumed_facts(spec: JobSpec) -> Facts:
         global_batch_size=min(spec.global_batch_size, 2**20),
         total_steps=0,
     )
+
+
+def _as_the_spec_says(spec: JobSpec, hardware: Hardware) -> Hardware:
+    compute = spec.compute
+    if compute.device_memory:
+        size = round(parse_quantity(compute.device_memory))
+    elif compute.accelerator == "cpu" and compute.memory:
+        size = pod.bytes_for_each_process(spec, parse_quantity(compute.memory))
+    else:
+        return hardware
+    return Hardware(device_bytes=size, source="spec", node_bytes=hardware.node_bytes)
+
+
+def _plan_of(task: Task, option: Option, hardware: Hardware) -> Plan:
+    choice, compute = option.choice, task.spec.compute
+    return Plan(
+        stage=choice.stage,
+        offload=choice.offload,
+        micro_batch_size=choice.micro_batch_size,
+        gradient_accumulation=task.accumulation(choice),
+        gradient_checkpointing=choice.recomputed_layers > 0 or bool(compute.gradient_checkpointing),
+        recomputed_layers=choice.recomputed_layers,
+        padding_free=task.padding_free,
+        whole_logits=task.whole_logits(choice),
+        compile=_compiling_pays(task, option) if compute.compile is None else compute.compile,
+        device_memory_bytes=option.device_bytes,
+        memory=option.memory,
+        hardware=hardware,
+        host_memory_bytes=pod.host_bytes(task, choice),
+        cpu=pod.cores(task, choice),
+        scratch_bytes=pod.scratch_bytes(task, choice),
+        grace_seconds=pod.grace_seconds(task, choice),
+    )
+
+
+def _compiling_pays(task: Task, option: Option) -> bool:
+    """ZeRO-3's hooks and bitsandbytes' kernels cut the graphs into pieces too small to fuse."""
+    spec = task.spec
+    is_plain = option.choice.stage < 3 and spec.model.quantization == "none" and "torch_compile" not in task.extra_args
+    is_long = option.seconds * task.facts.total_steps >= _COMPILING_PAYS_AFTER_SECONDS
+    return spec.compute.accelerator == "nvidia" and is_plain and is_long
+
+
+def _sizes_that_lead_to(task: Task, option: Option, options: list[Option]) -> MemoryRange:
+    """A restart costs minutes, so a plan stands unless another is clearly faster."""
+    faster = [each.device_bytes for each in options if each.seconds < 0.9 * option.seconds]
+    return MemoryRange(
+        least=device_size_for(task, option.device_bytes), most=device_size_for(task, min(faster)) if faster else None
+    )
+
+
+def _check_fit(task: Task, wishes: Wishes, plan: Plan, held_on_the_host: int) -> None:
+    """Refuses only what is too large even if the estimate errs as far as it ever has."""
+    compute, hardware = task.spec.compute, plan.hardware
+    if task.on_cpu and not compute.memory:  # the nodes that there are say little of those that may be added
+        return
+    size = hardware.device_bytes or 0 if hardware.source else _LARGEST_DEVICE_BYTES
+    if plan.device_memory_bytes > size * MOST_OVERESTIMATE:
+        needs = ", or ".join(cures(task, wishes, hardware, size if hardware.source else ASSUMED_DEVICE_BYTES))
+        if task.on_cpu:
+            problem = f"compute.memory is {compute.memory}, but each pod would hold {describe_bytes(held_on_the_host)}"
+            raise DoesNotFitError(Reason.POD_MEMORY_TOO_SMALL, f"{problem}. It needs more, or {needs}.", plan)
+        problem = f"The leanest plan holds {describe_bytes(plan.device_memory_bytes)} on each device"
+        raise DoesNotFitError(Reason.DOES_NOT_FIT, f"{problem}, {_against(hardware)}. It needs {needs}.", plan)
+    if (
+        plan.offload != "none"
+        and compute.memory
+        and held_on_the_host > parse_quantity(compute.memory) * MOST_OVERESTIMATE
+    ):
+        raise DoesNotFitError(
+            Reason.POD_MEMORY_TOO_SMALL,
+            f"The devices are large enough, but the host is not: with offload {plan.offload} each pod would hold "
+            f"{describe_bytes(held_on_the_host)}, and compute.memory is {compute.memory}. Raise or remove it, or add "
+            "nodes.",
+            plan,
+        )
+
+
+def _against(hardware: Hardware) -> str:
+    size = describe_bytes(hardware.device_bytes or 0)
+    return {
+        "spec": f"and compute.deviceMemory is {size}",
+        "nodes": f"and the nodes' labels give {size} (compute.deviceMemory outranks them)",
+        None: f"which is more than any has. Take them to have {describe_bytes(ASSUMED_DEVICE_BYTES)}",
+    }.get(hardware.source, f"and the device has {size}")
 
 
 def _keep_checkpoint_layout(spec: JobSpec, facts: Facts, wishes: Wishes) -> Wishes:
@@ -78,39 +195,3 @@ def _keep_checkpoint_layout(spec: JobSpec, facts: Facts, wishes: Wishes) -> Wish
             "start.",
         )
     return replace(wishes, stage=saved.stage)
-
-
-def _first_choice(spec: JobSpec, facts: Facts, wishes: Wishes, rows_per_device: int) -> Choice:
-    compute = spec.compute
-    on_cpu = compute.accelerator == "cpu"
-    choice = Choice(
-        stage=wishes.lowest_stage,
-        offload=wishes.offload or "none",
-        micro_batch_size=min(wishes.micro_batch_size or 1, rows_per_device),
-        gradient_checkpointing=not on_cpu if compute.gradient_checkpointing is None else compute.gradient_checkpointing,
-    )
-    if on_cpu:  # more rows at once only add padding there
-        return choice
-
-    usable = parse_quantity(compute.device_memory or _ASSUMED_DEVICE_MEMORY) * _USABLE_SHARE
-    while wishes.stage is None and compute.devices > 1 and choice.stage < highest_stage(spec):
-        if memory.device_bytes(spec, facts, choice) <= usable:
-            break
-        choice = replace(choice, stage=choice.stage + 1)
-    if wishes.micro_batch_size is None:
-        for size in range(min(_LARGEST_MICRO_BATCH, rows_per_device), 1, -1):
-            larger = replace(choice, micro_batch_size=size)
-            if rows_per_device % size == 0 and memory.device_bytes(spec, facts, larger) <= usable:
-                return larger
-    return choice
-
-
-def _ever_leaner(spec: JobSpec, wishes: Wishes, choice: Choice) -> Iterator[Choice]:
-    """The cheapest savings come first. What the user set is kept."""
-    yield choice
-    while wishes.micro_batch_size is None and choice.micro_batch_size > 1:
-        yield (choice := replace(choice, micro_batch_size=choice.micro_batch_size // 2))
-    if spec.compute.gradient_checkpointing is None and not choice.gradient_checkpointing:
-        yield (choice := replace(choice, gradient_checkpointing=True))
-    if wishes.stage is None and spec.compute.devices > 1 and choice.stage < highest_stage(spec):
-        yield replace(choice, stage=highest_stage(spec))

@@ -21,7 +21,7 @@ from finetune_trainer.reporting.diagnosis import failure_of
 from finetune_trainer.reporting.exchange import Exchange
 from finetune_trainer.storage.files import write_atomically
 
-_ROLES = {"prepare": roles.prepare, "train": roles.train, "publish": roles.publish, "preview": roles.preview}
+_ROLES = {role.__name__: role for role in (roles.prepare, roles.train, roles.publish, roles.preview, roles.survey)}
 _STOPPED = 128 + signal.SIGTERM
 
 
@@ -59,7 +59,7 @@ def main() -> int:
     message = termination_message(whole)
     options.termination_log.write_text(message, encoding="utf-8")
     write_atomically(kept, message, durable=False)
-    return _STOPPED if was_stopped or outcome.kind == "Stopped" else int(outcome.kind == "Failed")
+    return _STOPPED if was_stopped or outcome.kind == "Stopped" else int(outcome.kind in ("Failed", "Measured"))
 
 
 def _work(options: argparse.Namespace, redactor: Redactor) -> tuple[Outcome, bool]:

@@ -57,18 +57,6 @@ def torchrun_arguments(job: JobFile, node: int) -> list[str]:
     ]
 
 
-def rank_environment(job: JobFile) -> dict[str, str]:
-    compute = job.spec.compute
-    environment = {"OMP_NUM_THREADS": str(max(1, _cores() // compute.devices_per_node))}
-    if compute.accelerator == "cpu":
-        environment |= {"DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": ""}
-        if job.peers:  # pods may share a machine's cores, where spinning threads would starve each other
-            environment["OMP_WAIT_POLICY"] = "PASSIVE"
-    if not job.peers and sys.platform == "linux":
-        environment["GLOO_SOCKET_IFNAME"] = "lo"
-    return environment
-
-
 def is_alive(pid: int) -> bool:
     with suppress(psutil.Error):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
@@ -89,16 +77,6 @@ def oom_kills() -> int:
             if match := re.search(r"^oom_kill (\d+)", Path(path).read_text(), re.MULTILINE):
                 return int(match[1])
     return 0
-
-
-def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for paths in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", path).read_text() for path in paths).split())
-            if quota > 0:
-                return min(cores, -(-quota // period))
-    return cores
 
 
 def _free_port() -> int:

@@ -12,10 +12,12 @@ from finetune_api.reports import AgentState, Outcome
 from finetune_trainer.agent import processes
 from finetune_trainer.agent.log_upload import LogUpload
 from finetune_trainer.agent.logs import Logs
+from finetune_trainer.agent.rank_environment import rank_environment
 from finetune_trainer.agent.server import serve
 from finetune_trainer.agent.supervisor import Supervisor
 from finetune_trainer.checkpoints.standing import standing_of
 from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.storage.records import PlanRecord
 from finetune_trainer.storage.run_folder import RunFolder
 
 _TRACKERS_LAST_WORD_SECONDS = 3
@@ -68,6 +70,10 @@ def preview(pod: Pod) -> Outcome:
     return pod.run("preview", "prepare.preview")
 
 
+def survey(pod: Pod) -> Outcome:
+    return pod.run("survey", "prepare.survey")
+
+
 def publish(pod: Pod) -> Outcome:
     pod.serve()
     folder = RunFolder(pod.job)
@@ -83,16 +89,23 @@ def train(pod: Pod) -> Outcome:
         return Outcome(kind="Succeeded", result=result, report=standing_of(folder))
     if pod.node == 0:
         folder.take_hold()
+        folder.write("state/plan.json", PlanRecord.model_validate(job.plan and job.plan.to_json()))
     pod.serve()  # only now: the other pods start their ranks once this one answers
 
+    device_bytes = None
     with pod.keeping_logs(folder, f"attempt-{job.holder.attempt}", pod.node):
+        if job.plan and job.plan.valid_for:  # before the download, which another plan's pods would repeat
+            measured = pod.run("measure", "prepare.measure")
+            if measured.device_bytes is None or not job.plan.valid_for.holds(measured.device_bytes):
+                return measured
+            device_bytes = measured.device_bytes
         if record.facts.download_bytes or not folder.is_shared:
             fetched = pod.run("fetch", "agent.fetch")
             if fetched.kind != "Prepared":
                 return fetched
         if not pod.supervisor.wait_for_peers():
             return Outcome(kind="Stopped")
-        return _run_ranks(pod)
+        return _run_ranks(pod).model_copy(update={"device_bytes": device_bytes})
 
 
 def _run_ranks(pod: Pod) -> Outcome:
@@ -103,9 +116,7 @@ def _run_ranks(pod: Pod) -> Outcome:
         trackers = processes.start(pod.exchange, "tracking", ["-m", "finetune_trainer.tracking"], {})
 
     ranks = [f"rank-{pod.node * devices + local}" for local in range(devices)]
-    outcome = pod.supervisor.run(
-        "torchrun", processes.torchrun_arguments(job, pod.node), ranks, processes.rank_environment(job)
-    )
+    outcome = pod.supervisor.run("torchrun", processes.torchrun_arguments(job, pod.node), ranks, rank_environment(job))
     outcome.report = pod.exchange.report()
     if trackers:
         with suppress(psutil.Error):

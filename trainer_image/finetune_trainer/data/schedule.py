@@ -12,7 +12,6 @@ from finetune_api.spec.tuning import Training
 from finetune_trainer.storage.records import Part
 
 Mix = tuple[tuple[int, int], ...]  # for each source: its rows, and how many of them an epoch takes
-FILLER = -1  # a row with no token to learn, for a device whose share of a step has run out
 
 
 @dataclass(frozen=True)
@@ -41,21 +40,6 @@ class Schedule:
         start = position * self.global_batch_size
         rows: list[int] = _order(self.seed, self.rows, epoch, self.mix)[start : start + self.global_batch_size].tolist()
         return rows
-
-
-@dataclass(frozen=True)
-class Share:
-    """One device's part of the work."""
-
-    rank: int
-    devices: int
-    micro_batch_size: int
-
-    def micro_batches(self, rows: list[int], count: int | None = None) -> Iterator[list[int]]:
-        """Every device gets the same number, since each one is a meeting of all of them."""
-        size, ours = self.micro_batch_size, rows[self.rank :: self.devices]
-        for index in range(count or -(-len(rows) // (self.devices * size))):
-            yield ours[index * size : (index + 1) * size] or [FILLER]
 
 
 def held_out(rows: int, count: int, seed: int) -> NDArray[np.bool_]:

@@ -24,6 +24,7 @@ class Counts:
     rows: int = 0
     truncated: int = 0
     tokens: int = 0
+    learned: int = 0
     longest_row: int = 0
 
 
@@ -64,6 +65,7 @@ def counted(batches: Iterable[Any], counts: Counts) -> Iterator[Any]:
         counts.rows += len(batch)
         counts.truncated += batch["truncated"].true_count if "truncated" in batch.schema.names else 0
         counts.tokens += int(lengths.sum())
+        counts.learned += pa.compute.not_equal(batch["labels"].flatten(), IGNORED).true_count
         counts.longest_row = max(counts.longest_row, int(lengths.max()))
         yield batch
 

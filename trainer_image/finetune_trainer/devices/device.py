@@ -33,6 +33,10 @@ class Device:
             self._module.set_device(local_rank)
         self.precision = self._precision(spec)
 
+    def memory_bytes(self) -> int:
+        assert self._module
+        return int(self._module.mem_get_info()[1])
+
     def peak_memory_bytes(self) -> int:
         if self._module:
             return int(self._module.max_memory_allocated())

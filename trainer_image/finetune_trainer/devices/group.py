@@ -1,5 +1,6 @@
 """All the ranks of an attempt."""
 
+import copy
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -29,6 +30,12 @@ class Group:
         self.size: int = distributed.get_world_size()
         self.leads = self.rank == 0
         self.leads_pod = os.environ["LOCAL_RANK"] == "0"
+
+    def for_another_thread(self) -> "Group":
+        """The same ranks over connections of their own, since two threads' exchanges come in no fixed order."""
+        other = copy.copy(self)
+        other._host = distributed.new_group(backend="gloo", timeout=PATIENCE)
+        return other
 
     def gather(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size

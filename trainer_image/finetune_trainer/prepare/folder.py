@@ -25,9 +25,9 @@ def prepare_folder(exchange: Exchange) -> Outcome:
     record = folder.own_record()
     if record and (result := folder.result()):
         changed = _changed_inputs(job, record)
-        return Outcome(
-            kind="Succeeded", result=result, facts=record.facts, report=standing_of(folder), changed_inputs=changed
-        )
+        # Nothing is left to plan, and the samples need the room.
+        facts = record.facts.model_copy(update={"shape": None, "heaviest_batches": []})
+        return Outcome(kind="Succeeded", result=result, facts=facts, report=standing_of(folder), changed_inputs=changed)
 
     if record and _model_was_replaced(job, record):
         if CheckpointStore(folder).committed_steps():

@@ -4,25 +4,21 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from peft import get_peft_model
-from transformers import PreTrainedModel
-
 from finetune_api import VERSION
 from finetune_api.base import Json
+from finetune_api.facts import Facts
 from finetune_api.identity import WHAT, what_is_trained
 from finetune_api.job_file import JobFile
-from finetune_api.reports import Facts
 from finetune_api.spec import JobSpec
 from finetune_trainer.data.encoding import Encoder
-from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.data.sources import data_fingerprint, open_sources
+from finetune_trainer.prepare.facts import model_facts, row_facts
 from finetune_trainer.prepare.rows import RowPreparation
 from finetune_trainer.reporting.exchange import Exchange
-from finetune_trainer.storage.models import download_bytes, fetch_model, resolve_model, small_files
+from finetune_trainer.storage.models import fetch_model, resolve_model, small_files
 from finetune_trainer.storage.records import RunRecord, TokenizerRecord
 from finetune_trainer.tuning.arguments import check_arguments
-from finetune_trainer.tuning.lora import check_target_modules, lora_config
-from finetune_trainer.tuning.model import build_skeleton, grow_embeddings
+from finetune_trainer.tuning.model import build_skeleton
 from finetune_trainer.tuning.tokenizer import build_tokenizer, max_length_of
 
 _LIBRARIES = ("torch", "transformers", "trl", "peft", "deepspeed", "accelerate", "datasets")
@@ -37,8 +33,7 @@ def prepare_new_run(job: JobFile, staging: Path, exchange: Exchange) -> RunRecor
     model_folder = fetch_model(job, "model.uri", model, small_files(model))
     skeleton = build_skeleton(spec, model_folder)
     tokenizer, added_ids = build_tokenizer(job, model_folder)
-    config = skeleton.config.get_text_config()
-    parameters, trainable = _count_parameters(spec, skeleton, added_ids)
+    about_the_model = model_facts(spec, model, skeleton, added_ids)
 
     max_length = max_length_of(spec, model_folder)
     encoder = Encoder(tokenizer, spec.dataset, max_length)
@@ -47,22 +42,10 @@ def prepare_new_run(job: JobFile, staging: Path, exchange: Exchange) -> RunRecor
     chat = encoder.renderer.used_chat_template
     stop_ids = {tokenizer.eos_token_id, encoder.renderer.end_of_turn_id if chat else None}
 
-    facts = Facts(
-        parameters=parameters,
-        trainable_parameters=trainable,
-        layers=getattr(config, "num_hidden_layers", 0),
-        hidden_size=getattr(config, "hidden_size", 0),
-        download_bytes=download_bytes(model),
-        rows=rows.train.rows,
-        eval_rows=rows.eval.rows,
-        dropped=rows.dropped,
-        truncated=rows.train.truncated,
-        tokens=rows.train.tokens,
-        longest_row=rows.longest_sequence,
-        global_batch_size=spec.global_batch_size,
-        total_steps=Schedule.of(rows.parts, spec.global_batch_size, spec.training.seed).total_steps(spec.training),
+    facts = Facts(**about_the_model, **row_facts(spec, rows, staging))
+    print(
+        f"{facts.trainable_parameters:,} of {facts.parameters:,} parameters will train for {facts.total_steps:,} steps."
     )
-    print(f"{trainable:,} of {parameters:,} parameters will train for {facts.total_steps:,} steps.")
     return RunRecord(
         what=what_is_trained(spec),
         resolved=_resolved(spec, rows.format, max_length),
@@ -74,18 +57,6 @@ def prepare_new_run(job: JobFile, staging: Path, exchange: Exchange) -> RunRecor
         facts=facts,
         libraries={"finetune-operator": VERSION} | {name: version(name) for name in _LIBRARIES},
     )
-
-
-def _count_parameters(spec: JobSpec, skeleton: PreTrainedModel, added_ids: list[int]) -> tuple[int, int]:
-    """The base model's, and those that train."""
-    if added_ids:
-        grow_embeddings(skeleton, added_ids)
-    parameters = sum(each.numel() for each in skeleton.parameters())
-    if spec.lora:
-        check_target_modules(spec.lora, skeleton)
-        config = lora_config(spec.lora, skeleton, train_embeddings=bool(added_ids))
-        skeleton = get_peft_model(skeleton, config, low_cpu_mem_usage=True)
-    return parameters, sum(each.numel() for each in skeleton.parameters() if each.requires_grad)
 
 
 def _resolved(spec: JobSpec, row_format: str, max_length: int) -> Json:

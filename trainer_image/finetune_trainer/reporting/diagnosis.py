@@ -1,6 +1,7 @@
 """Tells a failure's reason from its text."""
 
 import re
+import traceback
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Failure
@@ -17,6 +18,11 @@ _KNOWN: list[tuple[Reason, str, str]] = [
         Reason.POD_OUT_OF_MEMORY,
         r"DefaultCPUAllocator: (can't allocate|not enough) memory|^MemoryError|std::bad_alloc|Cannot allocate memory",
         "",
+    ),
+    (  # CUDA refuses pinned memory of the host in the same words as its own
+        Reason.POD_OUT_OF_MEMORY,
+        r"out of memory[\s\S]*(pin_memory|cudaHostAlloc|cudaHostRegister)",
+        "It is the host's memory that ran out, not the device's.",
     ),
     (
         Reason.DEVICE_OUT_OF_MEMORY,
@@ -64,7 +70,10 @@ def failure_of(error: BaseException, rank: int | None) -> Failure:
     if isinstance(error, JobError):
         return Failure(rank=rank, reason=error.reason, message=printable(error.message)[:2048])
     text = f"{type(error).__name__}: {error}"
-    return diagnose(text, summary=text, rank=rank)
+    frames = traceback.extract_tb(error.__traceback__)
+    # "CUDA out of memory" comes from the device's allocator, whatever the line does besides.
+    line = frames[-1].line if frames and "CUDA out of memory" not in text else ""
+    return diagnose(f"{text}\n{line}", summary=text, rank=rank)
 
 
 def diagnose(evidence: str, *, summary: str, rank: int | None) -> Failure:

@@ -3,8 +3,10 @@
 from typing import Literal
 
 from finetune_api.base import Count, Document, Json
+from finetune_api.facts import Facts, Layout
 from finetune_api.job_file import Holder
-from finetune_api.reports import Facts, Layout, Progress, Result
+from finetune_api.plan import Plan
+from finetune_api.reports import Progress, Result
 
 
 class Record(Document):
@@ -64,6 +66,10 @@ class Baseline(Record):
 
     eval_loss: float | None = None
     answers: dict[str, str] = {}
+
+
+class PlanRecord(Plan, Record):
+    """The last attempt's plan."""
 
 
 class Position(Record):

@@ -5,6 +5,7 @@ import os
 from datasets import Dataset
 from transformers import AutoTokenizer
 
+from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Outcome, Result, Sample
 from finetune_trainer.data.token_files import TRAIN_FILE
 from finetune_trainer.devices.device import Device
@@ -36,12 +37,16 @@ def run_attempt(exchange: Exchange) -> Outcome:
     if resumed:
         print(f"Resuming from checkpoint step-{resumed.step}")
     trainer = _build_trainer(context)
-    steps = StepController(context, trainer, resumed, skipped)
+    steps = StepController(context, trainer, checkpoints, resumed, skipped)
     try:
         trainer.run(steps, checkpoints.store.path(resumed) if resumed else None, resumed.step if resumed else 0)
     except StopRequested:
         print("Stopped, together with every other rank")
         return Outcome(kind="Stopped")
+    except JobError as error:
+        if error.reason == Reason.DIVERGED:  # on every rank at once, so the last good checkpoint can still arrive
+            steps.finish_saving()
+        raise
     return Outcome(kind="Succeeded", result=deliver(context, trainer, _result(context, trainer, steps)))
 
 
@@ -58,12 +63,13 @@ def _build_trainer(context: Context) -> ScheduledTrainer:
         per_device_train_batch_size=plan.micro_batch_size,
         gradient_accumulation_steps=plan.gradient_accumulation,
         activation_checkpointing=plan.gradient_checkpointing,
+        **({"padding_free": True, "pad_to_multiple_of": None} if plan.padding_free else {}),
         deepspeed=context.exchange.deepspeed_config(),
         ddp_timeout=int(PATIENCE.total_seconds()),
     )
     tokens = context.record.tokenizer
     model_folder = fetch_model(context.job, "model.uri", context.record.model)
-    model = load_model(spec, model_folder, device, tokens, stage=plan.stage)
+    model = load_model(spec, model_folder, device, tokens, plan)
     if model.config.get_text_config() is not model.config:  # its vision tower gets no gradient from text
         config.ddp_find_unused_parameters = True
     context.exchange.beat()

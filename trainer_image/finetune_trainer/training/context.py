@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from finetune_api.job_file import JobFile
 from finetune_api.plan import Plan
 from finetune_api.spec import JobSpec
-from finetune_trainer.data.schedule import Schedule, Share
+from finetune_trainer.data.schedule import Schedule
+from finetune_trainer.data.shares import Share
 from finetune_trainer.devices.device import Device
 from finetune_trainer.devices.group import Group
 from finetune_trainer.reporting.exchange import Exchange
@@ -43,7 +44,7 @@ class Context:
 
     @property
     def share(self) -> Share:
-        return Share(self.group.rank, self.group.size, self.plan.micro_batch_size)
+        return Share(self.group.rank, self.group.size, self.plan.micro_batch_size, padded=not self.plan.padding_free)
 
     def stop_if_asked(self) -> None:
         (wishes,) = self.group.gather_numbers(self.exchange.should_stop())

@@ -13,10 +13,11 @@ from finetune_trainer.data.encoding import begin_ids
 from finetune_trainer.data.examples import alpaca_prompt
 from finetune_trainer.data.rendering import plain_prompt
 from finetune_trainer.data.template_fit import TemplateFit, with_system
-from finetune_trainer.data.token_files import EVAL_FILE
+from finetune_trainer.data.token_files import EVAL_FILE, row_lengths
 from finetune_trainer.reporting.exchange import Exchange
 from finetune_trainer.training.context import Context
 from finetune_trainer.training.trainer import ScheduledTrainer
+from finetune_trainer.tuning.attention import with_stock_attention
 
 ANSWER_TOKENS = 96
 _GATHERED_PARAMETERS = 10**9  # a larger ZeRO-3 model stays split while it answers, which is slower
@@ -24,9 +25,10 @@ _GATHERED_PARAMETERS = 10**9  # a larger ZeRO-3 model stays split while it answe
 
 def eval_loss(context: Context, trainer: ScheduledTrainer) -> float:
     """Per token over all rows, and so the same on any layout. A request to stop does not wait for it."""
-    rows = trainer.rows(Dataset.from_file(str(context.folder.prepared / EVAL_FILE)))
+    path = context.folder.prepared / EVAL_FILE
+    rows = trainer.rows(Dataset.from_file(str(path)))
     loss_sum, tokens = 0.0, 0
-    for batch in context.share.micro_batches(list(range(len(rows)))):
+    for batch in context.share.micro_batches(list(range(len(rows))), row_lengths(path)):
         context.stop_if_asked()
         batch_loss, batch_tokens = trainer.token_losses([rows[index] for index in batch])
         loss_sum, tokens = loss_sum + batch_loss, tokens + batch_tokens
@@ -51,12 +53,15 @@ def answers(context: Context, trainer: ScheduledTrainer) -> dict[str, str]:
     if not prompts:
         return {}
     split = context.plan.stage == 3 and context.record.facts.parameters > _GATHERED_PARAMETERS
-    with unwrap_model_for_generation(
-        trainer.model_wrapped,
-        trainer.accelerator,
-        gather_deepspeed3_params=not split,
-        gradient_checkpointing_kwargs=trainer.args.activation_checkpointing_kwargs,
-    ) as model:
+    with (
+        with_stock_attention(trainer.model),
+        unwrap_model_for_generation(
+            trainer.model_wrapped,
+            trainer.accelerator,
+            gather_deepspeed3_params=not split,
+            gradient_checkpointing_kwargs=trainer.args.activation_checkpointing_kwargs,
+        ) as model,
+    ):
         model.eval()
 
         def answer_all() -> dict[str, str]:

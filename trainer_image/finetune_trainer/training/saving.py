@@ -1,9 +1,10 @@
 """Checkpoints, as all ranks write and check them together. Each rank sums and moves its share of the files."""
 
 import re
+from concurrent.futures import Future, ThreadPoolExecutor
 
+from finetune_api.facts import Layout
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import Layout
 from finetune_trainer.checkpoints.store import CheckpointStore
 from finetune_trainer.storage.files import files_in
 from finetune_trainer.storage.records import CommitMarker, Tally
@@ -15,6 +16,7 @@ class Checkpoints:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._group = group = context.group
+        self._thread, self._aside = ThreadPoolExecutor(1), group.for_another_thread()
         self._layout = Layout(stage=context.plan.stage, devices=group.size)
         self.store = CheckpointStore(context.folder)
         # The ranks that see the same disk as this one.
@@ -45,23 +47,30 @@ class Checkpoints:
         self._group.from_leader(lambda: self.store.reject(marker))
         return None
 
-    def save(self, trainer: ScheduledTrainer, step: int, tally: Tally) -> None:
+    def save(self, trainer: ScheduledTrainer, step: int, tally: Tally) -> Future[None]:
+        """On a volume it is committed when this returns. To a bucket it is uploaded while training goes on."""
         context, group, staging = self._context, self._group, self.store.staging(step)
         group.from_leader(context.folder.check_hold)
         staging.mkdir(parents=True, exist_ok=True)
         trainer.save_state(staging)
         group.barrier()
         names = group.from_leader(lambda: files_in(staging)) if context.folder.is_shared else files_in(staging)
-        shares = group.gather(self.store.secure(step, self._our_share(names)))
+        saving = self._thread.submit(self._secure_and_commit, step, tally.model_copy(), self._our_share(names))
+        if context.folder.is_shared:
+            saving.result()
+        return saving
+
+    def _secure_and_commit(self, step: int, tally: Tally, names: list[str]) -> None:
+        shares = self._aside.gather(self.store.secure(step, names))
         files = {name: file for share in shares for name, file in share.items()}
-        if group.leads_pod:
+        if self._aside.leads_pod:
             self.store.free_scratch(step)
 
         def commit() -> None:
-            context.journal.flush()
+            self._context.journal.flush()
             self.store.commit(CommitMarker(step=step, layout=self._layout, tally=tally, files=files))
 
-        group.from_leader(commit)
+        self._aside.from_leader(commit)
 
     def _is_read_here(self, name: str) -> bool:
         shard = re.search(r"zero_pp_rank_(\d+)_", name)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from concurrent.futures import Future
 
 from finetune_api.reports import Progress, Report
 from finetune_api.times import format_duration, timestamp
@@ -17,15 +18,21 @@ from finetune_trainer.training.trainer import ScheduledTrainer
 
 class StepController:
     def __init__(
-        self, context: Context, trainer: ScheduledTrainer, resumed: CommitMarker | None, skipped: list[int]
+        self,
+        context: Context,
+        trainer: ScheduledTrainer,
+        checkpoints: Checkpoints,
+        resumed: CommitMarker | None,
+        skipped: list[int],
     ) -> None:
         self._context, self._trainer = context, trainer
-        self._checkpoints = Checkpoints(context)
+        self._checkpoints = checkpoints
         self._lengths = row_lengths(context.folder.prepared / TRAIN_FILE)
         self._pace = Pace()
         self._step = self._saved_step = resumed.step if resumed else 0
         self._saved_at = time.monotonic()
         self._committed: list[int] = []
+        self._saving: tuple[int, Future[None]] | None = None  # the checkpoint that is on its way, with its step
         self._loss: float | None = None
         self._peak_memory: int | None = None
         self._report = Report(resumed_from=resumed.step if resumed else None, skipped_checkpoints=skipped[:8])
@@ -56,9 +63,12 @@ class StepController:
     def after_step(self, step: int, loss: float, grad_norm: float | None, learning_rate: float) -> None:
         context, settings = self._context, self._context.spec.checkpoints
         overdue = time.monotonic() - self._saved_at >= settings.every_minutes * 60
-        losses, stop_wishes, save_wishes, peaks = context.group.gather_numbers(
-            loss, context.exchange.should_stop(), overdue, context.device.peak_memory_bytes()
+        losses, stop_wishes, save_wishes, peaks, uploaded = context.group.gather_numbers(
+            loss, context.exchange.should_stop(), overdue, context.device.peak_memory_bytes(), self._is_uploaded()
         )
+        saved_before = self._saved_step
+        if all(uploaded):
+            self.finish_saving()
         self._count(step, sum(losses) / len(losses), grad_norm, learning_rate)
         self._peak_memory = int(max(peaks))
 
@@ -70,16 +80,28 @@ class StepController:
             if any(stop_wishes):
                 raise StopRequested
             self._report_if_due()
+            if step == context.total_steps:
+                self.finish_saving()
         except StopRequested:
             self._save()
+            self.finish_saving()
             if not self._evaluation_is_due():
                 self._report_if_due()
             raise
         finally:
             self._publish()
-        if self._saved_step == step:
+        if self._saved_step != saved_before:
             self._prune()
         self._pace.begin_step()
+
+    def finish_saving(self) -> None:
+        if self._saving:
+            (step, saving), self._saving = self._saving, None
+            saving.result()
+            self._saved_step, self._committed = step, sorted({*self._committed, step}, reverse=True)
+            if self._context.group.leads:
+                print(f"Saved checkpoint step-{step}")
+            self._publish()
 
     def load_best(self) -> int | None:
         """Returns the step of the weights that the model now has, or None if it keeps the last ones."""
@@ -143,18 +165,26 @@ class StepController:
             print(_describe(line))
 
     def _save(self) -> None:
-        if self._saved_step != self._step:
-            self._checkpoints.save(self._trainer, self._step, self.tally)
-            self._saved_step, self._saved_at = self._step, time.monotonic()
-            self._committed = sorted({*self._committed, self._step}, reverse=True)
-            if self._context.group.leads:
-                print(f"Saved checkpoint step-{self._step}")
+        if self._step in (self._saved_step, self._saving and self._saving[0]):
+            return
+        self.finish_saving()  # one at a time, or they would pile up on the scratch disk
+        self._saving = self._step, self._checkpoints.save(self._trainer, self._step, self.tally)
+        self._saved_at = time.monotonic()
+        if self._context.folder.is_shared:
+            self.finish_saving()
+
+    def _is_uploaded(self) -> bool:
+        """Raises an upload's error, which the other ranks' threads would wait for in vain."""
+        if self._saving and self._saving[1].done():
+            self._saving[1].result()
+            return True
+        return False
 
     def _prune(self) -> None:
         keep, best = self._context.spec.checkpoints.keep, self.best
         self._committed = [step for index, step in enumerate(self._committed) if index < keep or step == best]
         if self._context.group.leads:
-            self._checkpoints.store.prune(newest=self._step, keep=keep, best=best)
+            self._checkpoints.store.prune(newest=self._saved_step, keep=keep, best=best)
 
     def _progress(self) -> Progress:
         context, tally, step = self._context, self.tally, self._step

@@ -12,10 +12,14 @@ from torch.utils.data import DataLoader
 from transformers import PrinterCallback, TrainerCallback
 from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 from trl import SFTTrainer
+from trl.trainer.utils import add_fused_lm_head
 
 from finetune_trainer.data.encoding import IGNORED
-from finetune_trainer.data.schedule import FILLER
+from finetune_trainer.data.shares import FILLER
+from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.training.context import Context
+from finetune_trainer.training.losses import can_keep_logits, summed_loss
+from finetune_trainer.tuning import speed
 
 
 class StepListener(Protocol):
@@ -47,13 +51,20 @@ class _MicroBatches:
         self._schedule, self._share = context.schedule, context.share
         self._steps = range(steps_done + 1, context.total_steps + 1)
         self._accumulation = context.plan.gradient_accumulation
+        self._lengths = row_lengths(context.folder.prepared / TRAIN_FILE)
 
     def __len__(self) -> int:
         return len(self._steps) * self._accumulation
 
     def __iter__(self) -> Iterator[list[int]]:
         for step in self._steps:
-            yield from self._share.micro_batches(self._schedule.rows_of(step), self._accumulation)
+            yield from self._share.micro_batches(self._schedule.rows_of(step), self._lengths, self._accumulation)
+
+
+def _with_row_lengths(collate: Any, rows: list[Any]) -> Any:
+    """As plain numbers, since reading them from the device would make every layer wait for it."""
+    lengths = (length for row in rows for length in row.get("seq_lengths", [len(row["input_ids"])]))
+    return collate(rows) | {"row_lengths": tuple(lengths)}
 
 
 class _Hooks(TrainerCallback):
@@ -61,8 +72,11 @@ class _Hooks(TrainerCallback):
         self._context = context
         self._listener = listener
 
-    def on_train_begin(self, *_: Any, **__: Any) -> None:
+    def on_train_begin(self, *_: Any, model: Any, **__: Any) -> None:
         self._listener.begin()
+        # Only now: generating the first answers turns recomputation on again for every layer.
+        if (count := self._context.plan.recomputed_layers) is not None:
+            speed.recompute_only(model, count)
 
     def on_step_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         # Dropout then repeats after a resume, whatever was evaluated or generated in between.
@@ -74,6 +88,8 @@ class _Hooks(TrainerCallback):
 
 
 class ScheduledTrainer(SFTTrainer):
+    data_collator: Any
+
     def __init__(self, context: Context, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._context = context
@@ -86,6 +102,33 @@ class ScheduledTrainer(SFTTrainer):
                 weight.data = weight.data.float()
         if context.spec.lora:  # embeddings that train are in the adapter already, and PEFT would save them twice
             self.model.save_pretrained = partial(self.model.save_pretrained, save_embedding_layers=False)
+
+        bare = self.model.get_base_model() if context.spec.lora else self.model
+        smooths = self.label_smoother is not None
+        self._has_plain_loss = self.args.loss_type == "nll" and not smooths and not self.aux_loss_enabled
+        self._whole_logits = context.plan.whole_logits and can_keep_logits(bare)
+        if self._has_plain_loss:  # in place of TRL's, which also asks for the entropy
+            add_fused_lm_head(bare)
+        if context.plan.padding_free:
+            self.data_collator = partial(_with_row_lengths, self.data_collator)
+        if context.device.precision != "fp32" and not self.is_deepspeed_enabled:
+            speed.leave_casts_to_autocast(self.model)
+        if context.group.size == 1:  # DDP would copy every gradient, in order to send it nowhere
+            self.accelerator.prepare_model = partial(self.accelerator.prepare_model, evaluation_mode=True)
+        speed.keep_frozen_weights_from_ddp(self.model)
+        if context.plan.compile:
+            speed.compile_pointwise_parts(self.model)
+
+    def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+        if not self._has_plain_loss:
+            return super().compute_loss(model, inputs, num_items_in_batch=num_items_in_batch)
+        loss, _ = summed_loss(model, inputs, whole_logits=self._whole_logits)
+        # The ranks' gradients are averaged, and the count is of all their tokens.
+        return loss * self.accelerator.num_processes / num_items_in_batch.clamp(min=1)
+
+    def floating_point_ops(self, inputs: Any) -> int:
+        """Trainer would count the parameters again for every micro batch."""
+        return 0
 
     def run(self, listener: StepListener, checkpoint: Path | None, steps_done: int) -> None:
         self._listener, self._last_step = listener, steps_done
@@ -101,8 +144,8 @@ class ScheduledTrainer(SFTTrainer):
         model = self.model_wrapped if self.is_deepspeed_enabled else self.model
         model.eval()
         with torch.no_grad(), self.accelerator.autocast():
-            outputs = model(**inputs, fused_lm_head=True)
-        return -outputs.log_probs.double().sum().item(), int(outputs.label_mask.sum())
+            loss, tokens = summed_loss(model, inputs, whole_logits=self._whole_logits)
+        return loss.item(), int(tokens)
 
     def save_state(self, folder: Path) -> None:
         if not self.is_deepspeed_enabled:  # its own checkpoint has the weights

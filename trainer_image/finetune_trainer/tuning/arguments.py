@@ -21,7 +21,7 @@ _NEED_THE_DEVICE = ("tf32", "torch_compile", "torch_compile_backend", "torch_com
 def sft_config(spec: JobSpec, total_steps: int, scratch: Path, **layout: Any) -> SFTConfig:
     """`layout` holds the arguments that follow from the plan and the device."""
     training = spec.training
-    fused = "adamw_torch_fused" if spec.compute.accelerator == "nvidia" else "adamw_torch"
+    fused = "adamw_torch" if spec.compute.accelerator == "gaudi" else "adamw_torch_fused"
     return SFTConfig(
         **{
             "output_dir": str(scratch),

@@ -9,10 +9,12 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel
 from transformers.integrations import is_deepspeed_zero3_enabled
 
+from finetune_api.plan import Plan
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_trainer.devices.device import DTYPES, Device
 from finetune_trainer.storage.records import TokenizerRecord
+from finetune_trainer.tuning.attention import PADDING_FREE
 
 _ATTENTION = {"flash": "flash_attention_2", "sdpa": "sdpa", "eager": "eager"}
 
@@ -46,11 +48,11 @@ def build_skeleton(spec: JobSpec, folder: Path) -> PreTrainedModel:
     return model
 
 
-def load_model(spec: JobSpec, folder: Path, device: Device, tokens: TokenizerRecord, *, stage: int) -> PreTrainedModel:
+def load_model(spec: JobSpec, folder: Path, device: Device, tokens: TokenizerRecord, plan: Plan) -> PreTrainedModel:
     # Weights that train need an fp32 copy. DeepSpeed keeps its own; plain DDP trains the model's, under autocast.
-    dtype = DTYPES[device.precision] if spec.lora or stage else torch.float32
+    dtype = DTYPES[device.precision] if spec.lora or plan.stage else torch.float32
     options: dict[str, Any] = {}
-    if attention := _ATTENTION.get(spec.compute.attention):
+    if attention := "sdpa" if plan.padding_free else _ATTENTION.get(spec.compute.attention):
         options["attn_implementation"] = attention
     if spec.model.quantization != "none":
         options |= {"quantization_config": _quantization(spec, dtype), "device_map": {"": device.name}}
@@ -67,6 +69,8 @@ def load_model(spec: JobSpec, folder: Path, device: Device, tokens: TokenizerRec
         # On some CPUs bitsandbytes repacks a layer for inference when it is first evaluated, and it cannot train again.
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
+    if plan.padding_free:
+        model.config._attn_implementation = PADDING_FREE
     if tokens.added_ids:
         grow_embeddings(model, tokens.added_ids)
         _start_from_the_mean(model, tokens.added_ids)

@@ -1,0 +1,132 @@
+"""The plan's estimate of the peak, beside the peak that the run then reports. Fails outside -5% and +15%."""
+
+import argparse
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.inputs import SMOL, made_rows, model_folder
+from benchmarks.our_run import Run, run_ours
+from finetune_api.quantities import GIB
+
+LOWEST, HIGHEST = 0.95, 1.15
+
+
+@dataclass(frozen=True)
+class Setting:
+    model: str
+    words: int  # in a row, on average
+    micro_batch: int
+    tuning: str = "full"  # or lora, dropout (LoRA with it), 4bit, 8bit
+    recompute: bool = False
+    stage: int = 0
+    devices: int = 1
+    offload: str = "none"
+    precision: str = "auto"
+    attention: str = "auto"
+
+
+_LLAMA, _QWEN, _MIXTRAL, _1B, _8B = "llama-untied", "qwen3-gqa", "mixtral-8-experts", "Llama-3.2-1B", "Llama-3.1-8B"
+SETTINGS = {
+    "cpu": [
+        Setting(SMOL, 100, 1, "lora"),
+        Setting(SMOL, 100, 4, "lora"),
+        Setting(SMOL, 300, 1, "lora", recompute=True),
+        Setting(SMOL, 100, 2),
+        Setting(SMOL, 60, 1, "lora", stage=3, devices=2),
+        Setting(_LLAMA, 200, 1),
+        Setting(_LLAMA, 200, 4),
+        Setting(_LLAMA, 1000, 1, "lora"),
+        Setting(_LLAMA, 200, 4, recompute=True),
+        Setting(_LLAMA, 200, 2, "dropout"),
+        Setting(_LLAMA, 200, 2, "4bit"),
+        Setting(_LLAMA, 400, 2, "lora", attention="eager"),
+        Setting(_LLAMA, 100, 1, devices=2),
+        Setting(_LLAMA, 100, 1, stage=1, devices=2),
+        Setting(_LLAMA, 100, 1, stage=2, devices=2),
+        Setting(_LLAMA, 100, 1, stage=3, devices=2),
+        Setting(_LLAMA, 100, 1, stage=3, devices=2, offload="all"),
+        Setting(_QWEN, 200, 2),
+        Setting(_QWEN, 200, 4, "lora", attention="sdpa"),
+        Setting(_QWEN, 200, 2, "lora", precision="bf16"),
+        Setting(_MIXTRAL, 200, 2),
+        Setting(_MIXTRAL, 200, 4, recompute=True),
+        Setting("gpt2", 100, 2),
+        Setting("gpt2", 200, 1, "lora"),
+    ],
+    "nvidia": [
+        *(Setting(_1B, words, size, "lora") for words, size in ((250, 1), (250, 16), (1000, 4), (4000, 1))),
+        *(Setting(_1B, words, size) for words, size in ((250, 1), (250, 16), (1000, 4))),
+        Setting(_1B, 1000, 8, recompute=True),
+        Setting(_1B, 1000, 4, "dropout"),
+        Setting(_1B, 1000, 2, "lora", attention="eager"),
+        Setting(_1B, 1000, 4, "lora", attention="sdpa"),
+        *(Setting(_1B, 1000, 4, stage=stage) for stage in (1, 2, 3)),
+        Setting(_1B, 1000, 4, stage=2, offload="optimizer"),
+        Setting(_1B, 1000, 4, stage=3, offload="all"),
+        Setting(_8B, 500, 4, "lora"),
+        Setting(_8B, 2000, 4, "lora", recompute=True),
+        Setting(_8B, 500, 4, "4bit"),
+        Setting(_8B, 500, 4, "8bit", recompute=True),
+        Setting(_8B, 500, 4, "lora", stage=3),
+    ],
+}
+
+
+def measure(setting: Setting, accelerator: str, work: Path) -> Run:
+    """Two steps, since the optimizer's state appears in the first, of two micro batches each."""
+    batch = 2 * setting.micro_batch * setting.devices
+    rows = made_rows(work / "rows.jsonl", 2 * batch, setting.words)
+    compute = {"accelerator": accelerator, "devicesPerNode": setting.devices, "attention": setting.attention}
+    quantization = setting.tuning if setting.tuning.endswith("bit") else "none"
+    return run_ours(
+        work,
+        model_folder(setting.model, work),
+        rows,
+        lora={"full": None, "dropout": {"dropout": 0.1}}.get(setting.tuning, {}),
+        dataset={"maxLength": 8192},
+        training={"globalBatchSize": batch, "precision": setting.precision},
+        compute=compute | {"microBatchSize": setting.micro_batch, "gradientCheckpointing": setting.recompute},
+        deepspeed={"stage": setting.stage, "offload": setting.offload},
+        model={"quantization": quantization},
+    )
+
+
+def describe(setting: Setting) -> str:
+    extras = [
+        setting.recompute and "recomputed",
+        setting.offload != "none" and f"offload {setting.offload}",
+        setting.precision != "auto" and setting.precision,
+        setting.attention != "auto" and setting.attention,
+    ]
+    tuning = {"dropout": "lora with dropout"}.get(setting.tuning, setting.tuning)
+    return ", ".join([tuning, *filter(None, extras)])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("accelerator", choices=SETTINGS)
+    parser.add_argument("--only", type=int, nargs="+", help="the settings to run, counted from 0")
+    options, ratios = parser.parse_args(), []
+    print("| Model | Tuning | Longest row | Micro batch | Stage x devices | Estimate, GiB | Measured | Error |")
+    print("|---" * 8 + "|")
+    with tempfile.TemporaryDirectory() as work:
+        for number, setting in enumerate(SETTINGS[options.accelerator]):
+            if options.only and number not in options.only:
+                continue
+            run = measure(setting, options.accelerator, Path(work))
+            estimate, peak = run.plan.device_memory_bytes, run.metrics[-1]["peakMemoryBytes"]
+            ratios.append(estimate / peak)
+            print(
+                f"| {setting.model} | {describe(setting)} | {run.facts.longest_row} | {setting.micro_batch} "
+                f"| {setting.stage} x {setting.devices} | {estimate / GIB:.2f} | {peak / GIB:.2f} "
+                f"| {ratios[-1] - 1:+.1%} |",
+                flush=True,
+            )
+    print(f"\n{len(ratios)} settings, with errors from {min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%}.")
+    sys.exit(not LOWEST <= min(ratios) <= max(ratios) <= HIGHEST)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""A job through `finetune run`, as a user would start it, and what its run folder says."""
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from finetune_api.facts import Facts
+from finetune_api.plan import Plan
+from tests.support.specs import manifest
+
+
+@dataclass(frozen=True)
+class Run:
+    spec: dict
+    facts: Facts
+    plan: Plan
+    metrics: list[dict]
+    lengths: list[int]  # of the rows, in tokens
+
+
+def run_ours(work: Path, model: Path, rows: Path, /, **changes: object) -> Run:
+    from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
+
+    base = {"model": {"uri": str(model)}, "dataset": {"uri": str(rows)}, "output": {"uri": str(work / "runs")}}
+    body, folder = manifest(base=base, runName="bench", reporting={"everySteps": 1}, **changes), work / "runs/bench"
+    (work / "job.json").write_text(json.dumps(body))
+    try:
+        done = subprocess.run(
+            [sys.executable, "-m", "finetune_cli.app", "run", work / "job.json"], capture_output=True, text=True
+        )
+        if done.returncode:
+            raise RuntimeError(done.stderr[-3000:])
+        return Run(
+            spec=body["spec"],
+            facts=Facts.model_validate(json.loads((folder / "run.json").read_text())["facts"]),
+            plan=Plan.model_validate_json((folder / "state/plan.json").read_text()),
+            metrics=[json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()],
+            lengths=row_lengths(folder / "prepared" / TRAIN_FILE).tolist(),
+        )
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

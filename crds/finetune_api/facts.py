@@ -1,0 +1,89 @@
+"""What prepare finds out, and the plan is made from. It comes from a pod, so every field is bounded."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from finetune_api.base import Count, Document
+
+Size = Annotated[int, Field(ge=0, le=2**44)]
+Width = Annotated[int, Field(ge=0, le=2**30)]
+
+
+class Layout(Document):
+    stage: Annotated[int, Field(ge=0, le=3)]
+    """The ZeRO stage."""
+    devices: Count
+    """The number of devices."""
+
+
+class Shape(Document):
+    vocabulary: Width
+    """The number of tokens that the model knows."""
+    tied: bool
+    """Whether the input and the output embedding are one weight."""
+    heads: Width
+    """Attention heads."""
+    attention: Literal["paddingFree", "fused", "eager"]
+    """The fastest attention that the architecture allows."""
+    attention_dropout: bool = False
+    """Whether attention drops weights in training."""
+    kept: Width
+    """The values of one token that a layer keeps for the backward pass, whichever weights train."""
+    norms: Width
+    """The values that pass through its normalizations."""
+    inputs: Width
+    """The values that its linear maps read, and keep if they train."""
+    adapter_inputs: Width = 0
+    """The values that its adapters read, counted once for each adapter."""
+    adapter_shared_inputs: Width = 0
+    """The same, counted once."""
+    trains_embeddings: bool = False
+    """Whether the embeddings train beside an adapter."""
+    linear_sides: Size
+    """The inputs and outputs of all linear maps: the parameters of an adapter of rank 1."""
+    quantizable: Size
+    """The parameters that model.quantization shrinks."""
+    active: Size
+    """The parameters that each token is multiplied with."""
+    largest_layer: Size
+    """The parameters of the largest layer."""
+
+
+class Facts(Document):
+    parameters: Size
+    """The base model's parameters."""
+    trainable_parameters: Size
+    """The parameters that train."""
+    layers: Annotated[int, Field(ge=0, le=2**12)]
+    """The model's layers."""
+    hidden_size: Annotated[int, Field(ge=0, le=2**20)]
+    """The model's width."""
+    shape: Shape | None = None
+    """What decides the model's memory. Absent, it is taken for a Llama of that depth and width."""
+    download_bytes: Size
+    """The size of the model's download."""
+    rows: Count
+    """Training rows kept."""
+    eval_rows: Count = 0
+    """Evaluation rows kept."""
+    dropped: Count = 0
+    """Training rows left out, because none of their tokens within maxLength would be learned."""
+    truncated: Count = 0
+    """Training rows kept, but cut to maxLength."""
+    tokens: Count
+    """Tokens in the training rows."""
+    learned_tokens: Count | None = None
+    """Those of them that get a loss."""
+    tokens_per_step: Size | None = None
+    """Tokens in a step of the global batch, on average."""
+    longest_row: Annotated[int, Field(ge=1, lt=2**31)]
+    """Tokens in the longest row, or packed sequence."""
+    heaviest_batches: Annotated[list[Annotated[int, Field(ge=1, le=2**44)]], Field(max_length=9)] = []
+    """Tokens in the run's heaviest micro batch of 1, 2, 4, 8 and more rows, with no padding."""
+    global_batch_size: Annotated[int, Field(ge=1, le=2**20)]
+    """Rows per step, fixed for the run."""
+    total_steps: Count
+    """Steps in the run."""
+    checkpoint_layout: Layout | None = None
+    """The layout of the newest checkpoint that prepare found."""

@@ -1,0 +1,118 @@
+"""finetune plan"""
+
+import sys
+from dataclasses import replace
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from finetune_api.plan import Plan
+from finetune_api.quantities import describe_bytes
+from finetune_cli.local_trainer import ClaimOption, FileArgument, local_trainer, unless_failed
+from finetune_cli.output import Format, FormatOption, print_json
+from finetune_operator.planning.choice import Task
+from finetune_operator.planning.deepspeed_input import Wishes, read_wishes
+from finetune_operator.planning.options import Option, fastest, fitting, options_of
+from finetune_operator.planning.plan import ASSUMED_DEVICE_BYTES, DoesNotFitError, make_plan
+
+_BAR_WIDTH = 60
+# A letter each, so that the bar reads without colour too.
+_PARTS = {
+    "weights": ("W", "blue"),
+    "gradients": ("G", "cyan"),
+    "optimizer": ("O", "magenta"),
+    "activations": ("A", "green"),
+    "loss": ("L", "yellow"),
+    "communication": ("C", "red"),
+    "runtime": ("R", "white"),
+}
+
+
+def plan(file: FileArgument, claim: ClaimOption = None, output: FormatOption = Format.TEXT) -> None:
+    """Say whether the job fits its devices, and how it would run. A model's config.json is enough."""
+    with local_trainer(file, claim, needs="model") as trainer:
+        spec, text = trainer.job.spec, trainer.deepspeed_text(required=False)
+        read_wishes(spec, text, spec.training.global_batch_size)
+        facts = unless_failed(trainer.start("survey", spec)).facts
+        assert facts
+        wishes, refusal = read_wishes(spec, text, facts.global_batch_size), None
+        try:
+            planned = make_plan(spec, facts, wishes)
+        except DoesNotFitError as error:
+            planned, refusal = error.plan, error
+    if output == Format.JSON:
+        print_json(planned.to_json() | {"fits": refusal is None, "parameters": facts.parameters})
+    else:
+        _show(Console(highlight=False, soft_wrap=True), Task(spec, facts), wishes, planned)
+    if refusal:
+        print(f"{refusal.reason}: {refusal.message}", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def _show(console: Console, task: Task, wishes: Wishes, planned: Plan) -> None:
+    facts, compute = task.facts, task.spec.compute
+    size = planned.hardware.device_bytes if planned.hardware.source else None if task.on_cpu else ASSUMED_DEVICE_BYTES
+    steps = f"{facts.total_steps:,} steps" if facts.total_steps else "Steps"
+    total = f"; {facts.total_steps * task.tokens_per_step:,} tokens in all" if facts.total_steps else ""
+    features = {"no padding": planned.padding_free, "torch.compile": planned.compile}
+    lines = [
+        f"{facts.trainable_parameters:,} of {facts.parameters:,} parameters train, on {compute.devices} x "
+        f"{compute.accelerator}.",
+        f"{steps} of {facts.global_batch_size} rows and {task.tokens_per_step:,} tokens{total}.",
+        f"ZeRO stage {planned.stage}, offload {planned.offload}; {planned.gradient_accumulation} micro batches of "
+        f"{planned.micro_batch_size} a step; {planned.recomputed_layers} of {facts.layers} layers recomputed"
+        + "".join(f"; {name}" for name, is_on in features.items() if is_on)
+        + ".",
+        f"Each pod asks for {compute.cpu or planned.cpu} cores, "
+        f"{compute.memory or describe_bytes(planned.host_memory_bytes)} of memory and "
+        f"{compute.scratch or describe_bytes(planned.scratch_bytes)} of disk.",
+        f"It gets {planned.grace_seconds} s to stop.",
+        "",
+    ]
+    console.print(Text("\n".join(lines)))
+    _show_memory(console, planned, size)
+    if not (planned.hardware.source or task.on_cpu):
+        console.print("That size is assumed. Set compute.deviceMemory; a cluster finds it out by itself.")
+    if planned.doubtful and size and planned.device_memory_bytes <= size:
+        console.print("That leaves little room. The job would be tried, and may run out of memory.")
+    console.print()
+    console.print(_alternatives(task, wishes, planned, size))
+
+
+def _show_memory(console: Console, planned: Plan, size: int | None) -> None:
+    assert planned.memory
+    parts, peak = planned.memory.model_dump(), planned.device_memory_bytes
+    cell, bar, so_far = max(peak, size or 0) / _BAR_WIDTH, Text(), 0
+    for name, (letter, colour) in _PARTS.items():
+        so_far += parts[name]
+        bar.append(letter * (round(so_far / cell) - len(bar)), colour)
+    bar.append("." * (_BAR_WIDTH - len(bar)), "dim")
+    edge = round((size or peak) / cell)
+    against = f" of {describe_bytes(size)}" if size else ""
+    console.print(Text.assemble("[", bar[:edge], "]", bar[edge:], f" {describe_bytes(peak)}{against}"))
+    for name, (letter, colour) in _PARTS.items():
+        console.print(Text.assemble(" ", (letter, colour), f" {name:14}{describe_bytes(parts[name]):>12}"))
+
+
+def _alternatives(task: Task, wishes: Wishes, planned: Plan, size: int | None) -> Table:
+    """For each stage and offload, the best that it can do, whatever the spec has fixed."""
+    compute = task.spec.compute.model_copy(update={"gradient_checkpointing": None})
+    free = Task(task.spec.model_copy(update={"compute": compute}), task.facts)
+    layouts: dict[tuple[int, str], list[Option]] = {}
+    for option in options_of(free, replace(wishes, stage=None, offload=None, micro_batch_size=None), planned.hardware):
+        layouts.setdefault((option.choice.stage, option.choice.offload), []).append(option)
+
+    def with_room(options: list[Option]) -> list[Option]:
+        return fitting(task, options, size) if size else options
+
+    best = [fastest(with_room(each) or [min(each, key=lambda one: one.device_bytes)]) for each in layouts.values()]
+    quickest = min(option.seconds for option in with_room(best) or best)
+    table = Table("Stage", "Offload", "Micro batch", "Recomputed", "Peak", "Time", title="Alternatives", box=None)
+    for option in best:
+        choice = option.choice
+        time = f"{option.seconds / quickest:.2f}x" if with_room([option]) else "no room"
+        cells = choice.stage, choice.offload, choice.micro_batch_size, choice.recomputed_layers
+        table.add_row(*map(str, cells), describe_bytes(option.device_bytes), time)
+    return table

@@ -1,0 +1,81 @@
+"""What would make a job fit that does not."""
+
+from dataclasses import replace
+
+from finetune_api.base import Json
+from finetune_api.plan import Hardware
+from finetune_api.quantities import describe_bytes, format_bytes
+from finetune_api.spec.tuning import Lora
+from finetune_operator.planning import pod
+from finetune_operator.planning.choice import Task
+from finetune_operator.planning.deepspeed_input import Wishes
+from finetune_operator.planning.options import device_size_for, fastest, fitting, leanest, options_of
+
+_MORE_DEVICES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512, 1024)
+_SHORTEST_USEFUL_ROW = 256
+
+
+def cures(task: Task, wishes: Wishes, hardware: Hardware, device_bytes: int) -> list[str]:
+    """Each was planned, and fits by itself."""
+
+    def fits(other: Task, fixed: Wishes = wishes) -> bool:
+        return bool(fitting(other, options_of(other, fixed, hardware), device_bytes))
+
+    spec, found = task.spec, []
+    free_task, free = _with(task, compute={"gradient_checkpointing": None}), Wishes(None, None, None, {})
+    if (fixed := _fixed_fields(task, wishes)) and fits(free_task, free):
+        found.append(f"{' and '.join(fixed)} left unset")
+    on_the_devices = replace(wishes, offload=wishes.offload or "none")
+    devices = spec.compute.devices
+    more = (count for count in _MORE_DEVICES if count > devices and fits(_on(task, count), on_the_devices))
+    if not task.on_cpu and (count := next(more, None)):
+        found.append(f"{count - devices} more device{'s' * (count - devices > 1)}")
+    adapted = task if spec.lora else _with_an_adapter(task)
+    if not spec.lora and fits(adapted, on_the_devices):
+        found.append("lora")
+    can_quantize = spec.model.quantization != "4bit" and wishes.lowest_stage < 3 and spec.compute.accelerator != "gaudi"
+    if can_quantize and fits(_with(adapted, model={"quantization": "4bit"})):
+        found.append("model.quantization 4bit" if spec.lora else "lora with model.quantization 4bit")
+    lengths = (2**power for power in range(20, 0, -1) if _SHORTEST_USEFUL_ROW <= 2**power < task.facts.longest_row)
+    if length := next((each for each in lengths if fits(_cut_to(task, each))), None):
+        found.append(f"dataset.maxLength {length}")
+    if not task.on_cpu and wishes.offload is None and (memory := _memory_to_offload(task, wishes, device_bytes)):
+        found.append(f"compute.memory {memory} to offload to, which is slow")
+    least = device_size_for(task, leanest(options_of(task, wishes, hardware)).device_bytes)
+    return found or [f"{describe_bytes(least)} for each {'process' if task.on_cpu else 'device'}"]
+
+
+def _fixed_fields(task: Task, wishes: Wishes) -> list[str]:
+    fields = {
+        "compute.microBatchSize": (wishes.micro_batch_size or 1) > 1,
+        "compute.gradientCheckpointing": task.spec.compute.gradient_checkpointing is False,
+        "deepspeed.stage": wishes.stage not in (None, 3),
+        "deepspeed.offload": wishes.offload not in (None, "all"),
+    }
+    return [name for name, restricts in fields.items() if restricts]
+
+
+def _memory_to_offload(task: Task, wishes: Wishes, device_bytes: int) -> str | None:
+    roomy = _with(task, compute={"memory": 2**60})
+    options = fitting(roomy, options_of(roomy, wishes, Hardware()), device_bytes)
+    return format_bytes(-(-pod.host_bytes(task, fastest(options).choice) // 2**30) * 2**30) if options else None
+
+
+def _with(task: Task, **sections: Json) -> Task:
+    changed = {name: getattr(task.spec, name).model_copy(update=fields) for name, fields in sections.items()}
+    return Task(task.spec.model_copy(update=changed), task.facts)
+
+
+def _on(task: Task, devices: int) -> Task:
+    return _with(task, compute={"nodes": 1, "devices_per_node": devices})
+
+
+def _with_an_adapter(task: Task) -> Task:
+    lora, shape = Lora(), task.shape
+    widths = {"adapter_inputs": shape.inputs + 3 * task.facts.hidden_size, "adapter_shared_inputs": shape.inputs}
+    facts = {"trainable_parameters": lora.r * shape.linear_sides, "shape": shape.model_copy(update=widths)}
+    return Task(task.spec.model_copy(update={"lora": lora}), task.facts.model_copy(update=facts))
+
+
+def _cut_to(task: Task, length: int) -> Task:
+    return Task(task.spec, task.facts.model_copy(update={"longest_row": length, "heaviest_batches": []}))

@@ -1,0 +1,96 @@
+"""One way to run a job, and what follows from it for both memory and speed."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from finetune_api.facts import Facts, Shape
+from finetune_api.spec import JobSpec
+from finetune_api.spec.compute import Offload
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The settings that trade speed for memory."""
+
+    stage: int
+    offload: Offload
+    micro_batch_size: int
+    recomputed_layers: int
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is to be trained, and on how many devices."""
+
+    spec: JobSpec
+    facts: Facts
+
+    @cached_property
+    def shape(self) -> Shape:
+        return self.facts.shape or _like_a_llama(self.facts)
+
+    @cached_property
+    def on_cpu(self) -> bool:
+        return self.spec.compute.accelerator == "cpu"
+
+    @cached_property
+    def value_bytes(self) -> int:
+        precision = self.spec.training.precision
+        return 4 if precision == "fp32" or (precision == "auto" and self.on_cpu) else 2
+
+    @cached_property
+    def extra_args(self) -> dict[str, object]:
+        return self.spec.training.extra_args | self.spec.compute.extra_args
+
+    @cached_property
+    def padding_free(self) -> bool:
+        compute, extra = self.spec.compute, self.extra_args
+        # NEFTune scales its noise by the sequence's length, and Gaudi compiles a graph for each shape.
+        needs_rows = extra.get("neftune_noise_alpha") or compute.accelerator == "gaudi"
+        wants_padding = compute.attention in ("sdpa", "eager") or extra.get("padding_free") is False
+        is_free = not (needs_rows or wants_padding or extra.get("pad_to_multiple_of"))
+        return is_free and self.shape.attention == "paddingFree"
+
+    @cached_property
+    def rows_per_device(self) -> int:
+        return -(-self.facts.global_batch_size // self.spec.compute.devices)
+
+    @cached_property
+    def tokens_per_step(self) -> int:
+        return self.facts.tokens_per_step or self.facts.global_batch_size * self.facts.longest_row
+
+    def accumulation(self, choice: Choice) -> int:
+        return -(-self.rows_per_device // choice.micro_batch_size)
+
+    def whole_logits(self, choice: Choice) -> bool:
+        """Faster on a CPU, and larger, so it is given up along with the activations."""
+        return self.on_cpu and not choice.recomputed_layers
+
+    def heaviest_tokens(self, choice: Choice) -> int:
+        """In any micro batch of the run, with its padding."""
+        rows, known = -(-self.rows_per_device // self.accumulation(choice)), self.facts.heaviest_batches
+        if not (self.padding_free and known):
+            return rows * self.facts.longest_row
+        below = min(int(math.log2(rows)), len(known) - 1)
+        per_row = (known[below + 1] - known[below] if below + 1 < len(known) else known[below]) / 2**below
+        return int(known[below] + (rows - 2**below) * per_row)
+
+
+def _like_a_llama(facts: Facts) -> Shape:
+    hidden, layers = facts.hidden_size, max(1, facts.layers)
+    return Shape(
+        vocabulary=32000,
+        tied=False,
+        heads=hidden // 128,
+        attention="fused",
+        kept=14 * hidden,
+        norms=2 * hidden,
+        inputs=7 * hidden,
+        adapter_inputs=10 * hidden,
+        adapter_shared_inputs=7 * hidden,
+        linear_sides=20 * hidden * layers,
+        quantizable=max(0, facts.parameters - 64000 * hidden),
+        active=facts.parameters,
+        largest_layer=facts.parameters // layers,
+    )

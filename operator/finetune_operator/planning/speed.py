@@ -1,0 +1,44 @@
+"""A step's time on nominal hardware. It serves to rank choices, and is no forecast."""
+
+from dataclasses import dataclass
+
+from finetune_operator.planning.choice import Choice, Task
+
+
+@dataclass(frozen=True)
+class _Rates:
+    operations: float  # a second, as are the bytes below
+    within_a_node: float
+    between_nodes: float
+    layer_seconds: float  # what a micro batch costs in each layer, however small it is
+
+
+_DEVICE = _Rates(operations=3e14, within_a_node=1e11, between_nodes=1e10, layer_seconds=1e-3)
+_CPU = _Rates(operations=1e11, within_a_node=1e9, between_nodes=5e8, layer_seconds=5e-3)
+_HOST_LINK_BYTES = 1e10
+_HOST_ADAM_PARAMETERS = 5e8
+_ZERO_3_HOOKS = 3  # times layer_seconds
+
+
+def step_seconds(task: Task, choice: Choice) -> float:
+    facts, compute, rates = task.facts, task.spec.compute, _CPU if task.on_cpu else _DEVICE
+    batches, devices = task.accumulation(choice), compute.devices
+    # Forward, backward through the activations, backward to the weights, and forward again.
+    passes = 2 + (not task.spec.lora) + choice.recomputed_layers / max(1, facts.layers)
+    tokens = task.tokens_per_step / devices
+    if not task.padding_free:  # sorted rows are padded by about half the spread of their micro batch
+        tokens += (
+            max(0, task.rows_per_device * facts.longest_row - tokens) / (2 * batches) * (choice.micro_batch_size > 1)
+        )
+    seconds = 2 * passes * task.shape.active * tokens / rates.operations
+    seconds += batches * facts.layers * rates.layer_seconds * (_ZERO_3_HOOKS if choice.stage == 3 else 1)
+
+    gradients, weights = facts.trainable_parameters * task.value_bytes, facts.parameters * task.value_bytes
+    moved = gradients * (1 + (batches if choice.stage >= 2 else 1)) + (
+        2 * batches * weights if choice.stage == 3 else 0
+    )
+    seconds += moved * (1 - 1 / devices) / (rates.between_nodes if compute.nodes > 1 else rates.within_a_node)
+    if choice.offload != "none":
+        to_the_host = (1 + batches) * gradients + (2 * batches * weights if choice.offload == "all" else 0)
+        seconds += (to_the_host / _HOST_LINK_BYTES + facts.trainable_parameters / _HOST_ADAM_PARAMETERS) / devices
+    return seconds

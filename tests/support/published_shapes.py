@@ -1,0 +1,38 @@
+"""Models' configs, written from the shapes that their makers published, each with its published parameter count."""
+
+import json
+
+
+def _llama(hidden, inner, layers, heads, key_heads, vocabulary, positions, **more):
+    return {
+        "model_type": "llama",
+        "hidden_size": hidden,
+        "intermediate_size": inner,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": key_heads,
+        "vocab_size": vocabulary,
+        "max_position_embeddings": positions,
+        "tie_word_embeddings": False,
+        **more,
+    }
+
+
+_MISTRAL = {"model_type": "mistral", "sliding_window": None}
+_MIXTRAL = {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2}
+SHAPES = {
+    "Llama-3.2-1B": (_llama(2048, 8192, 16, 32, 8, 128256, 131072, tie_word_embeddings=True), 1_235_814_400),
+    "Llama-3.1-8B": (_llama(4096, 14336, 32, 32, 8, 128256, 131072), 8_030_261_248),
+    "Llama-2-7b": (_llama(4096, 11008, 32, 32, 32, 32000, 4096), 6_738_415_616),
+    "Llama-2-70b": (_llama(8192, 28672, 80, 64, 8, 32000, 4096), 68_976_648_192),
+    "CodeLlama-70b": (_llama(8192, 28672, 80, 64, 8, 32016, 16384), 68_976_910_336),
+    "Mistral-7B": (_llama(4096, 14336, 32, 32, 8, 32768, 32768, **_MISTRAL), 7_248_023_552),
+    "Mixtral-8x7B": (_llama(4096, 14336, 32, 32, 8, 32000, 32768, **_MIXTRAL), 46_702_792_704),
+    "gpt2": ({"model_type": "gpt2", "n_embd": 768, "n_layer": 12, "n_head": 12, "vocab_size": 50257}, 124_439_808),
+}
+
+
+def write_config(folder, name):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(SHAPES[name][0]))
+    return folder

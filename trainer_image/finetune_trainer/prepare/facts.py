@@ -1,0 +1,65 @@
+"""The two halves of the facts: the model's, and the rows'."""
+
+from pathlib import Path
+
+from peft import get_peft_model
+from transformers import PreTrainedModel
+
+from finetune_api.base import Json
+from finetune_api.spec import JobSpec
+from finetune_trainer.data.schedule import Schedule
+from finetune_trainer.data.shares import heaviest_batches
+from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
+from finetune_trainer.prepare.rows import PreparedRows
+from finetune_trainer.storage.models import download_bytes
+from finetune_trainer.storage.records import ModelRecord
+from finetune_trainer.tuning.lora import check_target_modules, lora_config
+from finetune_trainer.tuning.model import grow_embeddings
+from finetune_trainer.tuning.shape import count_parameters, layers_of, shape_of, with_adapters
+
+
+def model_facts(spec: JobSpec, model: ModelRecord, skeleton: PreTrainedModel, added_ids: list[int]) -> Json:
+    if added_ids:
+        grow_embeddings(skeleton, added_ids)
+    config, shape = skeleton.config.get_text_config(), shape_of(skeleton)
+    facts = {
+        "parameters": count_parameters(skeleton),
+        "layers": len(layers_of(skeleton)),
+        "hidden_size": getattr(config, "hidden_size", 0),
+        "download_bytes": download_bytes(model),
+    }
+    if spec.lora:
+        check_target_modules(spec.lora, skeleton)
+        adapter = lora_config(spec.lora, skeleton, train_embeddings=bool(added_ids))
+        skeleton = get_peft_model(skeleton, adapter, low_cpu_mem_usage=True)
+        shape = with_adapters(shape, skeleton, trains_embeddings=bool(added_ids))
+    trainable = sum(each.numel() for each in skeleton.parameters() if each.requires_grad)
+    return facts | {"shape": shape, "trainable_parameters": trainable}
+
+
+def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:
+    schedule = Schedule.of(rows.parts, spec.global_batch_size, spec.training.seed)
+    lengths, steps = row_lengths(folder / TRAIN_FILE), schedule.total_steps(spec.training)
+    return {
+        "rows": rows.train.rows,
+        "eval_rows": rows.eval.rows,
+        "dropped": rows.dropped,
+        "truncated": rows.train.truncated,
+        "tokens": rows.train.tokens,
+        "learned_tokens": rows.train.learned,
+        "tokens_per_step": round(lengths.mean() * schedule.rows / schedule.steps_per_epoch),
+        "longest_row": rows.longest_sequence,
+        "heaviest_batches": heaviest_batches(schedule, steps, lengths),
+        "global_batch_size": spec.global_batch_size,
+        "total_steps": steps,
+    }
+
+
+def assumed_row_facts(spec: JobSpec, max_length: int) -> Json:
+    return {
+        "rows": 0,
+        "tokens": 0,
+        "longest_row": max_length,
+        "global_batch_size": spec.global_batch_size,
+        "total_steps": spec.training.max_steps or 0,
+    }

@@ -1,0 +1,56 @@
+"""The facts that prepare would find, for `finetune plan`. A model's config.json is enough, and nothing is written."""
+
+from pathlib import Path
+
+from finetune_api.facts import Facts
+from finetune_api.reasons import JobError, Reason
+from finetune_api.reports import Outcome
+from finetune_trainer.reporting.child import run_as_child
+from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.tuning.bitsandbytes_import import import_bitsandbytes
+
+_OUT_OF_REACH = (
+    Reason.DATASET_NOT_FOUND,
+    Reason.ACCESS_DENIED,
+    Reason.HUB_UNAVAILABLE,
+    Reason.STORE_UNAVAILABLE,
+    Reason.INVALID_MODEL,  # it has no tokenizer
+    Reason.MODEL_NOT_FOUND,  # the one that lends its chat template
+)
+
+
+def survey(exchange: Exchange) -> Outcome:
+    import_bitsandbytes()
+    from finetune_trainer.data.encoding import Encoder
+    from finetune_trainer.data.sources import open_sources
+    from finetune_trainer.prepare.facts import assumed_row_facts, model_facts, row_facts
+    from finetune_trainer.prepare.rows import RowPreparation
+    from finetune_trainer.storage.models import fetch_model, resolve_model, small_files
+    from finetune_trainer.tuning.model import build_skeleton
+    from finetune_trainer.tuning.tokenizer import build_tokenizer, max_length_of
+
+    job = exchange.job()
+    spec, scratch = job.spec, Path(job.scratch_dir)
+    try:
+        model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision)
+    except JobError as error:
+        if error.reason != Reason.INVALID_MODEL:
+            raise
+        model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision, weights=False)
+    folder = fetch_model(job, "model.uri", model, small_files(model))
+    skeleton, max_length = build_skeleton(spec, folder), max_length_of(spec, folder)
+    added_ids: list[int] = []
+    try:
+        tokenizer, added_ids = build_tokenizer(job, folder)
+        encoder = Encoder(tokenizer, spec.dataset, max_length)
+        rows = row_facts(spec, RowPreparation(spec, encoder, scratch, exchange).run(*open_sources(job)), scratch)
+    except JobError as error:
+        if error.reason not in _OUT_OF_REACH:
+            raise
+        print(f"The rows are out of reach, so each counts as {max_length} tokens long. {error.message}")
+        rows = assumed_row_facts(spec, max_length)
+    return Outcome(kind="Prepared", facts=Facts(**model_facts(spec, model, skeleton, added_ids), **rows))
+
+
+if __name__ == "__main__":
+    run_as_child("survey", survey)

@@ -1,0 +1,29 @@
+"""A micro batch's summed loss, without the statistics that TRL computes, gathers and waits for beside it."""
+
+import inspect
+from typing import Any
+
+import torch
+
+from finetune_trainer.data.encoding import IGNORED
+
+
+def can_keep_logits(model: Any) -> bool:
+    return "logits_to_keep" in inspect.signature(type(model).forward).parameters
+
+
+def summed_loss(model: Any, inputs: dict[str, Any], *, whole_logits: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    """Also returns the number of tokens in it."""
+    if not whole_logits:
+        outputs = model(**inputs, fused_lm_head=True)
+        return -outputs.log_probs.sum(), outputs.label_mask.sum()
+    # Off a GPU, TRL's chunked head computes every position's logits, twice. This computes the learned ones', once.
+    targets = inputs["labels"][:, 1:]
+    learned = targets != IGNORED
+    positions = learned.any(dim=0).nonzero().flatten() if learned.any() else targets.new_zeros(1)
+    rest = {name: value for name, value in inputs.items() if name != "labels"}
+    logits = model(**rest, logits_to_keep=positions, use_cache=False).logits
+    loss = torch.nn.functional.cross_entropy(
+        logits.flatten(0, 1).float(), targets[:, positions].flatten(), ignore_index=IGNORED, reduction="sum"
+    )
+    return loss, learned.sum()
