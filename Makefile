@@ -1,12 +1,13 @@
 PYTHON ?= python3
 REGISTRY ?= localhost
 IMAGES ?= operator cpu cuda
+ACCELERATOR ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo nvidia || echo cpu)
 
 BIN := .venv/bin
 LOCKS := requirements-dev.lock trainer_image/cpu.lock
 CLUSTER := e2e/cluster/cluster.sh
 
-.PHONY: demo test cluster-images lint unit e2e chaos gsm8k recipes bench-data generate lock images push
+.PHONY: demo test cluster-images lint unit e2e chaos gsm8k recipes bench bench-data generate lock images push
 
 demo: .venv/installed
 	@e2e/demo/demo.sh
@@ -43,6 +44,11 @@ gsm8k: .venv/installed
 recipes: .venv/installed
 	@scripts/install-servers.sh >/dev/null
 	$(CLUSTER) with $(BIN)/pytest -q -s e2e/recipes.py
+
+bench: .venv/installed
+	@[ $(ACCELERATOR) = cpu ] || $(BIN)/pip install -qq --disable-pip-version-check -r trainer_image/cuda.lock
+	$(BIN)/python -m benchmarks.speed $(ACCELERATOR)
+	$(BIN)/python -m benchmarks.memory $(ACCELERATOR)
 
 bench-data: .venv/installed
 	$(BIN)/python benchmarks/prepare_rows.py

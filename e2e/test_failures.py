@@ -26,7 +26,9 @@ def jobs(project):
         project.start("typo", podTemplate={"spec": {"nodeSelectr": {"pool": "gpu"}}}),
         project.start_faulty("rank-1", variables={"FAULT": "hang:0:2 crash:1:2"}, compute=two, backoffLimit=0),
         project.start_faulty("nan", variables={"FAULT": "nan:0:9"}, checkpoints={"everySteps": 1}),
-        project.start_faulty("hog", variables={"FAULT": "hog:0:1"}, compute={"memory": "2Gi"}),
+        project.start_faulty(
+            "hog", variables={"FAULT": "hog:0:1"}, compute={"memory": "2Gi", "gradientCheckpointing": True}
+        ),
     ]
     return {job.name: job for job in started}
 

@@ -68,6 +68,8 @@ class Project:
         if slow:
             (cues / "slow").write_text(str(slow))
         variables = env(CUES=f"{CLAIMS_DIR}/disk/cues/{name}", **(variables or {}))
+        # The cues count passes, so each row is one unless the scenario says otherwise.
+        changes["compute"] = {"microBatchSize": 1} | changes.get("compute", {})
         return self.start(name, model=FAULTY_MODEL, env=variables, **changes)
 
     def start_hub(self):

@@ -63,6 +63,8 @@ class ModelCluster:
         self.config_maps = {}
         self.jobs = {}
         self.warnings = []
+        self.nodes = []
+        self.facts = FACTS
         self.events = []
         self.created = []
         self.deleted = False
@@ -73,7 +75,9 @@ class ModelCluster:
     def observe(self):
         metadata = {"name": "job", "uid": "u", "generation": self.generation, "resourceVersion": str(self.version)}
         job = read_job({"metadata": metadata, "spec": self.spec, "status": self.status.to_json()})
-        around = Surroundings(dict(self.claims), self.config_maps, self.jobs, self.warnings, frozenset(self.lost_nodes))
+        around = Surroundings(
+            dict(self.claims), self.config_maps, self.jobs, self.warnings, frozenset(self.lost_nodes), self.nodes
+        )
         return Observation(job, list(self.children), [*self.pods.values(), *self.tombstones], around)
 
     def reconcile(self, seen=None, writes=None):
@@ -183,7 +187,7 @@ class ModelCluster:
         """Until an attempt runs."""
         self.now = max(self.now, (self.status.ledger and self.status.ledger.retry_at) or 0)
         if self.settle().phase == "Preparing":
-            self.end(self.current_pods()[0], PREPARED)
+            self.end(self.current_pods()[0], Outcome(kind="Prepared", facts=self.facts))
         assert self.settle().phase == "Running", self.status.message
         return self.current_pods()
 

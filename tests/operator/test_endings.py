@@ -104,33 +104,6 @@ def test_crashes_back_off_until_the_limit(cluster):
     assert (status.phase, counts(status)) == ("Failed", (4, 4, 0))
 
 
-def test_a_device_out_of_memory_gets_leaner_plans_with_the_same_global_batch(cluster):
-    plans = []
-    while cluster.status.phase != "Failed":
-        pods, plan = cluster.train(), cluster.status.plan
-        assert plan.micro_batch_size * plan.gradient_accumulation * 2 == 32
-        plans.append((plan.micro_batch_size, plan.stage))
-        cluster.end(pods[0], failure("DeviceOutOfMemory"))
-        cluster.settle()
-    assert plans == [(8, 0), (4, 0), (2, 0), (1, 0), (1, 3)]
-    assert "No leaner plan is left" in cluster.status.message
-    assert cluster.status.run.failures == 0
-
-
-def test_a_leaner_plan_keeps_the_stage_of_a_checkpoint():
-    cluster = ModelCluster(compute={"nodes": 2, "microBatchSize": 1})
-    outcome = failure("DeviceOutOfMemory").model_copy(update={"report": Report(latest_checkpoint=3)})
-    cluster.end(cluster.train()[0], outcome)
-    assert cluster.settle().phase == "Failed"
-
-
-def test_a_pod_out_of_memory_gets_twice_as_much(cluster):
-    pod, before = cluster.train()[0], cluster.status.plan.host_memory_bytes
-    cluster.end(pod, reason="OOMKilled")
-    assert cluster.settle().plan.host_memory_bytes == 2 * before
-    assert counts(cluster.status) == (2, 0, 0)
-
-
 def test_a_readable_report_outranks_oom_killed(cluster):
     cluster.end(cluster.train()[0], SUCCEEDED, reason="OOMKilled")
     assert cluster.settle().phase == "Succeeded"
@@ -207,18 +180,6 @@ def test_progress_is_taken_only_from_this_attempts_agent(cluster, holder, shown)
     report = Report(progress=Progress(step=4, total_steps=10, percent=40, loss=1.5, remaining_seconds=90))
     status = cluster.reconcile(replace(cluster.observe(), agent=AgentState(holder=holder, report=report))).status
     assert (status.display and status.display.progress) == shown
-
-
-def test_a_plan_that_was_made_leaner_stays_so_after_an_eviction():
-    cluster = ModelCluster(lora={}, compute={"devicesPerNode": 4})
-    cluster.settle()
-    large = FACTS.model_copy(update={"parameters": 9 * 10**9, "trainable_parameters": 10**7, "longest_row": 2048})
-    cluster.end(cluster.current_pods()[0], Outcome(kind="Prepared", facts=large))
-    while cluster.train() and cluster.status.plan.stage < 3:
-        cluster.end(cluster.current_pods()[0], failure("DeviceOutOfMemory"))
-    lean = cluster.status.plan
-    cluster.end(cluster.current_pods()[0], stopped(5))
-    assert cluster.settle().plan == lean
 
 
 def test_a_run_that_finishes_as_its_time_runs_out_succeeds(cluster):

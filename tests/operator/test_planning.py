@@ -10,8 +10,6 @@ from finetune_operator.planning.plan import make_plan
 from tests.operator.model_cluster import FACTS
 from tests.support.specs import manifest
 
-SEVEN_BILLION = FACTS.model_copy(update={"parameters": 7 * 10**9, "trainable_parameters": 7 * 10**9})
-
 
 def planned(file=None, facts=FACTS, **changes):
     if file is not None:
@@ -20,13 +18,6 @@ def planned(file=None, facts=FACTS, **changes):
     wishes = read_wishes(spec, file if isinstance(file, str | None) else json.dumps(file), facts.global_batch_size)
     plan = make_plan(spec, facts, wishes)
     return plan, deepspeed_config(spec, plan, wishes)
-
-
-@pytest.mark.parametrize(("memory", "stage"), [("192Gi", 0), ("80Gi", 1), ("40Gi", 2), ("24Gi", 3)])
-def test_the_stage_is_the_lowest_that_fits(memory, stage):
-    plan, config = planned(facts=SEVEN_BILLION, compute={"devicesPerNode": 8, "deviceMemory": memory})
-    assert plan.stage == stage
-    assert (config is None) == (stage == 0)
 
 
 def test_what_the_user_set_is_kept():
@@ -67,6 +58,7 @@ def test_a_tutorials_file_supplies_the_stage_and_cannot_turn_off_saving():
         ({"zero_optimization": {"stage": 2, "offload_param": {"device": "cpu"}}}, "needs a higher one"),
         ({"zero_optimization": {"offload_param": {"device": "nvme"}}}, "only cpu and none"),
         ({"optimizer": {"params": {"lr": 0.1}}}, "lr is 0.1, but training.learningRate is 2e-05"),
+        ({"train_batch_size": 4}, "train_batch_size is 4, but training.globalBatchSize is 32"),
         ({"optimizer": {"type": "Lamb"}}, "training.optimizer"),
         ({"scheduler": {"type": "WarmupLR"}}, "set it to constant_with_warmup"),
         ({"fp16": {"enabled": True}}, "training.precision is bf16"),

@@ -2,7 +2,7 @@
 
 FAULT lists `kind:rank:pass`, where `pass` counts this process's training forward passes. A file `fault` in the folder
 CUES does the same, but strikes once. While CUES has a file `slow`, each pass takes its number of seconds more.
-SAVE_SECONDS slows every save, and a micro batch of more than ROWS_THAT_FIT rows runs out of memory.
+SAVE_SECONDS slows every save. Each token of a micro batch holds BYTES_PER_TOKEN more than any plan can know of.
 """
 
 import errno
@@ -34,8 +34,7 @@ class FaultyLlama(LlamaForCausalLM):
         cues = Path(os.environ.get("CUES", "/nonexistent"))
         with suppress(FileNotFoundError):
             time.sleep(float((cues / "slow").read_text()))
-        if len(output) > int(os.environ.get("ROWS_THAT_FIT", "1000")):
-            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+        torch.ones(output.shape[:2].numel() * int(os.environ.get("BYTES_PER_TOKEN", "0")), dtype=torch.uint8)
         cue = cues / "fault"
         try:
             faults = os.environ.get("FAULT") or cue.read_text()

@@ -2,6 +2,8 @@
 
 import json
 
+from finetune_api.facts import Facts, Shape
+
 
 def _llama(hidden, inner, layers, heads, key_heads, vocabulary, positions, **more):
     return {
@@ -36,3 +38,39 @@ def write_config(folder, name):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(SHAPES[name][0]))
     return folder
+
+
+def llama_facts(name, spec):
+    """Worked out by hand, for the default adapter and rows of full length."""
+    config, parameters = SHAPES[name]
+    hidden, inner, layers = config["hidden_size"], config["intermediate_size"], config["num_hidden_layers"]
+    key = hidden // config["num_attention_heads"] * config["num_key_value_heads"]
+    linear, sides = hidden * (2 * hidden + 2 * key + 3 * inner), 9 * hidden + 2 * key + 3 * inner
+    shape = Shape(
+        vocabulary=config["vocab_size"],
+        tied=config["tie_word_embeddings"],
+        heads=config["num_attention_heads"],
+        attention="paddingFree",
+        kept=2 * hidden + 2 * key + 3 * inner,
+        norms=2 * hidden,
+        inputs=3 * hidden + inner,
+        adapter_inputs=6 * hidden + inner if spec.lora else 0,
+        adapter_shared_inputs=3 * hidden + inner if spec.lora else 0,
+        linear_sides=layers * sides,
+        quantizable=layers * linear,
+        active=layers * (linear + 2 * hidden) + config["vocab_size"] * hidden,
+        largest_layer=linear + 2 * hidden,
+    )
+    return Facts(
+        parameters=parameters,
+        trainable_parameters=spec.lora.r * layers * sides if spec.lora else parameters,
+        layers=layers,
+        hidden_size=hidden,
+        shape=shape,
+        download_bytes=0,
+        rows=0,
+        tokens=0,
+        longest_row=spec.dataset.max_length,
+        global_batch_size=spec.global_batch_size,
+        total_steps=spec.training.max_steps or 0,
+    )

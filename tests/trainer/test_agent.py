@@ -28,6 +28,7 @@ REPORT = Report(progress=PROGRESS, latest_checkpoint=10**6, best_checkpoint=10**
 # The fixed parts of errors, as torch, NCCL, Gloo and Habana's bridge word them.
 TEXTS = {
     "CUDA out of memory. Tried to allocate 112.00 MiB. GPU 0 has a total capacity of 79.15 GiB": "DeviceOutOfMemory",
+    "CUDA error: out of memory\nreturn tensor.pin_memory()": "PodOutOfMemory",
     "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`": "DeviceOutOfMemory",
     "NCCL error: unhandled cuda error\nLast error:\nCuda failure 2 'out of memory'": "DeviceOutOfMemory",
     "[Rank:0] FATAL ERROR :: MODULE:PT_DEVMEM Allocation failed for size::234881024 (224)MB": "DeviceOutOfMemory",

@@ -53,6 +53,7 @@ def test_a_base_model_with_no_pad_token_learns_to_answer_and_to_stop(here):
 def test_ctrl_c_saves_and_running_again_resumes_exactly_past_a_half_written_checkpoint(here):
     (here / "slow").write_text("0.1")
     changes = {"model": FAULTY, "lora": {"dropout": 0.2}, "env": env(CUES=here), "reporting": {"everySteps": 3}}
+    changes["compute"] = {"microBatchSize": 1}
     undisturbed = start(here, "undisturbed", **changes)
     interrupt(start(here, "resumed", **changes), at="step 3/12")
     folder = here / "runs/resumed"
@@ -69,10 +70,12 @@ def test_ctrl_c_saves_and_running_again_resumes_exactly_past_a_half_written_chec
 def test_sigterm_to_one_rank_stops_both_and_ddp_resumes_on_another_device_count(here):
     undisturbed = start(here, "undisturbed", model=FAULTY)
     two = {"devicesPerNode": 2}
-    log = finish(start(here, "moved", model=FAULTY, compute=two, env=env(FAULT="term:1:9")), code=1)
+    log = finish(
+        start(here, "moved", model=FAULTY, compute=two | {"microBatchSize": 1}, env=env(FAULT="term:1:9")), code=1
+    )
     assert "resumes from step 5" in log
     assert not (here / "runs/moved/result.json").exists()
-    finish(start(here, "moved", model=FAULTY, compute={"microBatchSize": 4}, env=env(ROWS_THAT_FIT=4)))
+    finish(start(here, "moved", model=FAULTY, compute={"microBatchSize": 4}))
     finish(undisturbed)
     assert losses(here / "runs/moved") == pytest.approx(losses(here / "runs/undisturbed"), abs=1e-4)
 

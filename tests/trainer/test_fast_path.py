@@ -1,0 +1,89 @@
+"""Whatever makes training faster changes no loss."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from finetune_trainer.tuning.attention import PADDING_FREE, PADDING_FREE_MODELS, can_go_padding_free
+from tests.support.local_runs import finish, start
+from tests.support.run_folders import losses
+
+SMALL = {
+    **dict.fromkeys(("hidden_size", "word_embed_proj_dim", "ffn_dim"), 32),
+    **dict.fromkeys(("num_attention_heads", "num_key_value_heads", "num_hidden_layers"), 4),
+    **dict.fromkeys(("intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size"), 16),
+    **{"head_dim": 8, "vocab_size": 64, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
+    **{"sliding_window": 6, "initializer_range": 0.2, "q_lora_rank": 8, "kv_lora_rank": 8},
+}
+
+
+def small_model(model_type, **changes):
+    stock = AutoConfig.for_model(model_type)
+    sizes = {name: value for name, value in SMALL.items() if hasattr(stock, name)}
+    if hasattr(stock, "qk_rope_head_dim"):
+        del sizes["head_dim"]
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **sizes | changes), dtype=torch.float32)
+
+
+@pytest.mark.parametrize("model_type", sorted(PADDING_FREE_MODELS))
+def test_joined_rows_give_the_logits_that_they_give_alone(model_type):
+    model, lengths = small_model(model_type).eval().requires_grad_(False), (11, 3, 9)
+    assert can_go_padding_free(model)
+    rows = [torch.randint(3, 64, (1, length)) for length in lengths]
+    alone = torch.cat([model(row, use_cache=False).logits for row in rows], dim=1)
+
+    model.config._attn_implementation = PADDING_FREE
+    positions = torch.cat([torch.arange(length) for length in lengths])[None]
+    joined = model(torch.cat(rows, 1), position_ids=positions, row_lengths=lengths, cu_seq_lens_q=None, use_cache=False)
+    torch.testing.assert_close(joined.logits, alone, atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "changes"),
+    [("mamba", {}), ("gemma2", {}), ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}})],
+)
+def test_a_model_whose_rows_would_touch_each_other_is_padded(model_type, changes):
+    assert not can_go_padding_free(small_model(model_type, **changes))
+
+
+def test_the_planned_run_has_the_losses_of_a_padded_and_recomputed_one(here):
+    slow = {"attention": "eager", "microBatchSize": 3, "gradientCheckpointing": True}
+    runs = [start(here, "fast"), start(here, "slow", compute=slow)]
+    fast, slow = map(finish, runs)
+    assert losses(here / "runs/fast") == pytest.approx(losses(here / "runs/slow"), abs=1e-4)
+    assert fast["evalLoss"] == pytest.approx(slow["evalLoss"], abs=1e-4)
+    plans = [json.loads((here / f"runs/{name}/state/plan.json").read_text()) for name in ("fast", "slow")]
+    assert [(plan["paddingFree"], plan["wholeLogits"]) for plan in plans] == [(True, True), (False, False)]
+
+
+def test_only_the_planned_layers_are_recomputed():
+    from finetune_trainer.tuning.speed import recompute_only
+
+    model, passes = small_model("llama").train(), []
+    model.activation_checkpointing_enable()
+    recompute_only(model, 3)
+    for index, layer in enumerate(model.model.layers):
+        layer.input_layernorm.register_forward_hook(lambda *_, index=index: passes.append(index))
+    model(torch.tensor([[3, 4, 5]]), use_cache=False).logits.sum().backward()
+    assert [passes.count(index) for index in range(4)] == [2, 2, 2, 1]
+
+
+def test_a_pod_measures_its_smallest_device(job_file, monkeypatch):
+    from finetune_trainer.prepare.measure import measure
+
+    chosen = []
+    stand_in = {
+        "is_available": lambda: True,
+        "device_count": lambda: 2,
+        "is_bf16_supported": lambda including_emulation: True,
+        "set_device": chosen.append,
+        "mem_get_info": lambda device=None: (0, [80, 40][chosen[-1]]),
+    }
+    for name, function in stand_in.items():
+        monkeypatch.setattr(torch.cuda, name, function)
+    job = job_file(compute={"accelerator": "nvidia", "devicesPerNode": 2})
+    assert measure(SimpleNamespace(job=lambda: job)).device_bytes == 40

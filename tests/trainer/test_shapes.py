@@ -1,0 +1,88 @@
+"""What prepare reads off a model's config, and `finetune plan`, which needs nothing more."""
+
+import json
+import os
+
+import pytest
+
+from finetune_api.quantities import GIB
+from finetune_api.spec import JobSpec
+from finetune_operator.planning.deepspeed_input import read_wishes
+from finetune_operator.planning.plan import make_plan
+from finetune_trainer.prepare.survey import survey
+from finetune_trainer.reporting.exchange import Exchange
+from tests.support.environment import ROOT
+from tests.support.local_runs import start
+from tests.support.published_shapes import SHAPES, llama_facts, write_config
+
+
+@pytest.fixture
+def facts_of(here, job_file):
+    def find(name, spec=None, **changes):
+        job = job_file(model={"uri": str(write_config(here / name, name))}, **changes)
+        if spec:
+            job.spec = spec.model_copy(update={"model": job.spec.model})
+        (here / "job.json").write_text(json.dumps(job.to_json()))
+        return job.spec, survey(Exchange(here, here, os.getpid())).facts
+
+    return find
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_parameters_are_counted_exactly_from_a_config_alone(facts_of, name):
+    assert facts_of(name)[1].parameters == SHAPES[name][1]
+
+
+@pytest.mark.parametrize("lora", [None, {}])
+@pytest.mark.parametrize("name", ["Llama-3.2-1B", "Llama-2-7b"])
+def test_the_shape_is_the_one_worked_out_by_hand(facts_of, name, lora):
+    spec, facts = facts_of(name, lora=lora)
+    assert facts.model_dump(exclude={"download_bytes"}) == llama_facts(name, spec).model_dump(
+        exclude={"download_bytes"}
+    )
+
+
+def test_a_token_passes_only_its_own_experts_and_none_is_quantized(facts_of):
+    shape = facts_of("Mixtral-8x7B")[1].shape
+    assert shape.active == pytest.approx(12.9e9 - 32000 * 4096, rel=0.005)
+    assert shape.quantizable == 32 * 4096 * (2 * 4096 + 2 * 1024)
+    assert shape.kept == 2 * 4096 + 2 * 1024 + 2 * (3 * 14336 + 2 * 4096)
+
+
+RECIPES = {
+    "codellama-70b-lora-s3": "CodeLlama-70b",
+    "llama-1b-full-mlflow": "Llama-3.2-1B",
+    "llama2-70b-lora-gaudi": "Llama-2-70b",
+    "llama2-7b-lora-gaudi": "Llama-2-7b",
+    "llama2-7b-lora-ytsaurus": "Llama-2-7b",
+    "mistral-7b-full-gcs": "Mistral-7B",
+}
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_recipe_fits_its_devices(facts_of, recipe):
+    from finetune_cli.kubectl_yaml import read_documents
+
+    (path,) = (each for folder in ("examples/recipes", "e2e/twins") for each in (ROOT / folder).glob(f"{recipe}.yaml"))
+    (body,) = read_documents(str(path))
+    spec, facts = facts_of(RECIPES[recipe], JobSpec.model_validate(body["spec"]))
+    plan = make_plan(spec, facts, read_wishes(spec, None, facts.global_batch_size))
+    assert (plan.hardware.source, plan.doubtful, plan.offload) == ("spec", False, "none")
+    if recipe == "llama2-70b-lora-gaudi":
+        assert plan.memory.weights == pytest.approx(32.88 * GIB, rel=0.05)
+
+
+def test_finetune_plan_prints_json_even_for_a_job_that_does_not_fit(here):
+    write_config(here / "70b", "Llama-2-70b")
+    changes = {"model": {"uri": "./70b"}, "compute": {"accelerator": "nvidia", "deviceMemory": "80Gi"}}
+    refused = start(here, "large", command=["plan", "-o", "json"], **changes)
+    shown = start(here, "small", command=["plan"], lora={}, compute={"accelerator": "nvidia", "deviceMemory": "2Gi"})
+    output, log = refused.communicate()
+    plan = json.loads(output)
+    assert (refused.returncode, plan["fits"], plan["parameters"]) == (1, False, SHAPES["Llama-2-70b"][1])
+    assert log.splitlines()[-1].startswith("DoesNotFit: The leanest plan holds")
+
+    text, log = shown.communicate()
+    assert shown.returncode == 0, log
+    assert all(words in text for words in ("12 steps of 4 rows", "[RRRR....", "of 2.0 GiB", "Alternatives"))
+    assert not (here / "runs").exists()
