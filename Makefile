@@ -7,7 +7,8 @@ BIN := .venv/bin
 LOCKS := requirements-dev.lock trainer_image/cpu.lock
 CLUSTER := e2e/cluster/cluster.sh
 
-.PHONY: demo test cluster-images lint unit e2e chaos gsm8k recipes bench bench-data generate lock images push
+.PHONY: demo test cluster-images lint unit e2e chaos gsm8k recipes gaudi-check bench bench-operator bench-data
+.PHONY: generate lock images push
 
 demo: .venv/installed
 	@e2e/demo/demo.sh
@@ -32,6 +33,7 @@ unit: .venv/installed
 	$(BIN)/pytest -q tests
 
 e2e: .venv/installed
+	@scripts/install-servers.sh >/dev/null
 	$(CLUSTER) with $(BIN)/pytest -q e2e
 
 chaos: .venv/installed
@@ -50,11 +52,17 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.speed $(ACCELERATOR)
 	$(BIN)/python -m benchmarks.memory $(ACCELERATOR)
 
+bench-operator: .venv/installed
+	CLUSTER_IMAGES= $(CLUSTER) with $(BIN)/python -m benchmarks.operator_scale
+
+gaudi-check: .venv/installed
+	PATH="$(abspath $(BIN)):$$PATH" scripts/check-gaudi.sh
+
 bench-data: .venv/installed
 	$(BIN)/python benchmarks/prepare_rows.py
 
 generate: .venv/installed
-	$(BIN)/python scripts/generate.py
+	$(BIN)/python -m scripts.generate
 
 lock: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/lock.sh

@@ -793,11 +793,26 @@ spec:
                     type: boolean
                     description: Fuse the normalizations and MLPs with torch.compile. Unless set, on for a long run on NVIDIA
                       GPUs.
-                  backend:
-                    description: 'The kind of object that runs the training pods. Default: StatefulSet.'
+                  gaudiMode:
+                    description: 'How a Gaudi card runs the model: an operation at a time, as recorded graphs, or through
+                      torch.compile. Default: eager.'
+                    enum:
+                    - eager
+                    - lazy
+                    - compile
                     type: string
+                  backend:
+                    description: 'The kind of object that runs the training pods. PyTorchJob needs Kubeflow''s training operator.
+                      Default: StatefulSet.'
                     enum:
                     - StatefulSet
+                    - PyTorchJob
+                    type: string
+                  queue:
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: A Kueue LocalQueue in the job's namespace, in which each attempt waits for its quota.
                   extraArgs:
                     description: Fields of TRL's SFTConfig that do not change the result, such as dataloader_num_workers.
                     type: object
@@ -809,6 +824,12 @@ spec:
                 - message: attention flash does not run on accelerator cpu; use auto
                   rule: '!(has(self.accelerator) && self.accelerator == ''cpu'') || !has(self.attention) || self.attention
                     != ''flash'''
+                - messageExpression: '''gaudiMode %s is for accelerator gaudi alone; remove it, or set accelerator to gaudi''.format([self.gaudiMode])'
+                  rule: (has(self.accelerator) && self.accelerator == 'gaudi') || !has(self.gaudiMode)
+                - message: 'compile does not apply to accelerator gaudi; remove it, and choose with gaudiMode: compile or
+                    eager'
+                  rule: '!(has(self.accelerator) && self.accelerator == ''gaudi'') || !has(self.compile) || !(self.compile
+                    || (has(self.gaudiMode) && self.gaudiMode == ''compile''))'
                 description: The hardware.
               deepspeed:
                 properties:
@@ -1120,7 +1141,8 @@ spec:
                 exclusiveMaximum: true
                 minimum: 1
                 type: integer
-                description: Fail if the pods are not all running this long after they were asked for.
+                description: Fail if the pods are not all running this long after they were asked for, or admitted by their
+                  queue.
                 maximum: 2147483648
               stallSeconds:
                 description: 'End an attempt after this long with no step made and no byte moved. Default: 900.'
@@ -1155,6 +1177,9 @@ spec:
             - messageExpression: '''training.precision fp16 does not run on compute.accelerator %s; use bf16 or fp32''.format([self.compute.accelerator])'
               rule: '!has(self.training) || !has(self.training.precision) || self.training.precision != ''fp16'' || !has(self.compute)
                 || !has(self.compute.accelerator) || self.compute.accelerator == ''nvidia'''
+            - messageExpression: '''training.optimizer %s has no kernels for compute.accelerator gaudi; use adamw''.format([self.training.optimizer])'
+              rule: '!has(self.training) || !has(self.training.optimizer) || !self.training.optimizer.matches(''8bit|^paged_'')
+                || !has(self.compute) || !has(self.compute.accelerator) || self.compute.accelerator != ''gaudi'''
             description: What to train, how and when.
           status:
             properties:
@@ -1166,6 +1191,7 @@ spec:
                 enum:
                 - Pending
                 - Preparing
+                - Queued
                 - Starting
                 - Running
                 - Restarting
@@ -1250,6 +1276,10 @@ spec:
                     type: integer
                   deviceSeconds:
                     description: Time holding devices, times their number.
+                    minimum: 0
+                    type: integer
+                  queuedSeconds:
+                    description: Time that attempts have waited in a queue, without a wait that is still going on.
                     minimum: 0
                     type: integer
                 required:
@@ -1468,6 +1498,10 @@ spec:
                     - optimizer
                     - all
                     type: string
+                  devices:
+                    minimum: 0
+                    type: integer
+                    description: The devices in all pods.
                   microBatchSize:
                     description: Rows that a device computes at once.
                     minimum: 0
@@ -1688,6 +1722,10 @@ spec:
                       evalLoss:
                         type: number
                         description: The eval loss at that step, if it was measured.
+                      time:
+                        pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$
+                        type: string
+                        description: When the operator first heard of it.
                     required:
                     - step
                     - uri
@@ -1706,6 +1744,10 @@ spec:
                       evalLoss:
                         type: number
                         description: The eval loss at that step, if it was measured.
+                      time:
+                        pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$
+                        type: string
+                        description: When the operator first heard of it.
                     required:
                     - step
                     - uri
@@ -1884,6 +1926,12 @@ spec:
                       image:
                         description: Its pods' image.
                         type: string
+                      backend:
+                        enum:
+                        - StatefulSet
+                        - PyTorchJob
+                        type: string
+                        description: An attempt's compute.backend.
                       publishing:
                         type: string
                         description: The hash of the publishing that a prepare pod checks, or that a publish pod does.
@@ -1921,6 +1969,7 @@ spec:
                         enum:
                         - Pending
                         - Preparing
+                        - Queued
                         - Starting
                         - Running
                         - Restarting
@@ -1951,6 +2000,7 @@ spec:
                         enum:
                         - Pending
                         - Preparing
+                        - Queued
                         - Starting
                         - Running
                         - Restarting
@@ -1978,6 +2028,9 @@ spec:
                   waitingSince:
                     type: integer
                     description: Since when startDeadlineSeconds counts.
+                  queuedSince:
+                    type: integer
+                    description: Since when the workload waits in its queue.
                   heldSince:
                     type: integer
                     description: Since when devices are held and not yet counted.

@@ -1,4 +1,4 @@
-"""`make chaos`: every kind of fault, on a ZeRO-3 and on a DDP job, in an order that CHAOS_SEED decides."""
+"""`make chaos`: every kind of fault, on ZeRO-3 and DDP and on both back ends, in an order that CHAOS_SEED decides."""
 
 import os
 import statistics
@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 
+from e2e.support import kueue
 from e2e.support.faults import available_faults, endure, start_victim
 from e2e.support.kubectl import eventually, get, kubectl
 from tests.support.run_folders import assert_same_run, checkpoint_steps, losses
@@ -33,18 +34,21 @@ def undisturbed(project, request):
 
 
 @pytest.mark.parametrize("half", [0, 1])
-def test_a_job_survives_its_faults_with_the_same_weights(project, undisturbed, timings, half):
-    """Two jobs share a layout's faults, since each crash doubles a job's back-off."""
-    random = Random(f"{SEED} {undisturbed.name}")
+def test_a_job_survives_its_faults_with_the_same_weights(request, project, undisturbed, timings, half):
+    """Each layout meets half of the faults on each back end, and each back end the other half on the other layout."""
+    backend = ["StatefulSet", "PyTorchJob"][(half + bool(LAYOUTS[undisturbed.name])) % 2]
+    if backend == "PyTorchJob":
+        request.getfixturevalue("training_operator")
+    random = Random(SEED)
     faults = [*available_faults(), "eviction", "eviction"]
     random.shuffle(faults)
-    job = start_victim(project, f"{undisturbed.name}-{half}", LAYOUTS[undisturbed.name], STEPS, slow=2)
+    job = start_victim(project, f"{undisturbed.name}-{half}", LAYOUTS[undisturbed.name], STEPS, 2, backend)
     try:
         job.passes_step(5)  # so that there is a checkpoint to fall back on
         for fault in faults[half::2]:
             lost, measured = endure(job, fault, random)
             timings += measured
-            print(f"\n{job.name}: {fault}: {lost} steps lost", end="", flush=True)
+            print(f"\n{job.name} as a {backend}: {fault}: {lost} steps lost", end="", flush=True)
         job.hurry()
         job.reaches("Succeeded")
         assert_same_run(job.folder(), undisturbed.folder())
@@ -88,3 +92,17 @@ def test_a_save_of_40_seconds_fits_the_grace_period(project):
     job.edit(suspend=True)
     status = job.reaches("Suspended")
     assert checkpoint_steps(job.folder()) == [status["progress"]["step"]] == [max(losses(job.folder()))]
+
+
+def test_a_pytorch_job_that_its_queue_preempts_loses_nothing(project, training_operator):
+    compute = {"backend": "PyTorchJob", "queue": "team-a"}
+    job = project.start_faulty("queued", slow=0.5, training={"maxSteps": 30}, compute=compute)
+    kueue.admit(job)
+    job.passes_step(1)
+    kueue.preempt(job)
+    job.wait(lambda status: status["run"]["attempt"] == 2)
+    job.hurry()
+    kueue.admit(job)
+    run = job.reaches("Succeeded")["run"]
+    assert (run["attempt"], run["disruptions"], run["failures"], run["lostSteps"]) == (2, 1, 0, 0)
+    assert any("preempted by its queue" in event["message"] for event in job.events())

@@ -1,9 +1,12 @@
 import os
+from contextlib import nullcontext
 
 import pytest
 
-from e2e.support.kubectl import OPERATOR_NAMESPACE, create_namespace, install_chart, kubectl
+from e2e.support.capture import capturing_phases
+from e2e.support.kubectl import OPERATOR_NAMESPACE, OPERATOR_PODS, create_namespace, install_chart, kubectl
 from e2e.support.project import Project
+from e2e.support.training_operator import TrainingOperator, install_crd
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -12,10 +15,24 @@ def operator():
         pytest.exit("These tests run in the project's own cluster: make e2e", returncode=1)
     create_namespace(OPERATOR_NAMESPACE)
     install_chart()
+    folder = os.environ.get("FINETUNE_CAPTURE")
+    with capturing_phases(folder) if folder else nullcontext():
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quiet_operator(operator):
     yield
-    log = kubectl("-n", OPERATOR_NAMESPACE, "logs", "deployment/finetune").stdout
+    log = kubectl("-n", OPERATOR_NAMESPACE, "logs", "-l", OPERATOR_PODS, "--tail=-1", check=False).stdout
     assert "Traceback" not in log
     assert "forbidden: User" not in log
+
+
+@pytest.fixture(scope="module")
+def training_operator():
+    install_crd()
+    with TrainingOperator() as stand_in:
+        yield stand_in
 
 
 @pytest.fixture(scope="module")

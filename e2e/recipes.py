@@ -26,9 +26,7 @@ from tests.support.run_folders import assert_same_run
 from tests.support.specs import env
 from tests.support.tiny_model import pairs, write_jsonl
 
-RECIPES = {
-    path.stem: path for folder in ("examples/recipes", "e2e/twins") for path in sorted(ROOT.glob(f"{folder}/*.yaml"))
-}
+RECIPES = {path.stem: path for path in sorted(ROOT.glob("examples/recipes/*.yaml"))}
 HUB_TOKEN = "hf_write_for_the_twins"
 ZERO_3_FILE = {
     "bf16": {"enabled": "auto"},
@@ -122,7 +120,7 @@ def twin_of(recipe, world):
     twin = json.loads(text.replace("yt.example.com", f"{world.host}:{world.yt.server_port}"))
     spec, compute = twin["spec"], twin["spec"]["compute"]
     several_nodes = compute.get("nodes", 1) > 1
-    for field in ("deviceMemory", "memory", "scratch", "attention"):
+    for field in ("deviceMemory", "memory", "scratch", "attention", "gaudiMode"):
         compute.pop(field, None)
     compute |= {"accelerator": "cpu", "cpu": "50m", "nodes": 1 + several_nodes, "devicesPerNode": 2 - several_nodes}
     if spec["training"].get("precision") == "fp16":
@@ -138,7 +136,7 @@ def twin_of(recipe, world):
 
 
 @pytest.fixture(scope="module")
-def twins(project, world):
+def twins(project, world, training_operator):
     jobs = {name: Job(project, twin_of(read_documents(str(path))[0], world)) for name, path in RECIPES.items()}
     for job in jobs.values():
         project.apply(job.manifest)

@@ -41,7 +41,7 @@ def test_an_edit_of_how_resumes_the_same_run_even_when_it_ends_with_the_operator
     job.hurry()
     eventually((folder / "result.json").exists)
     eventually(lambda: all(pod["status"]["containerStatuses"][0]["restartCount"] for pod in job.pods()))
-    scale_operator(1)
+    scale_operator(2)
 
     status = job.reaches("Succeeded", "Completed")
     assert (status["run"]["name"], status["run"]["attempt"], status["run"]["lostSteps"]) == ("v1", 2, 0)

@@ -98,7 +98,13 @@ def test_deleting_a_job_removes_its_children_and_none_of_its_output(project, dev
     job = device_jobs["nvidia"]
     job.reaches("Running")
     folder = job.folder()
-    assert {child["kind"] for child in job.children()} == {"Pod", "StatefulSet", "Service", "ConfigMap"}
+    assert {child["kind"] for child in job.children()} == {
+        "Pod",
+        "StatefulSet",
+        "Service",
+        "ConfigMap",
+        "NetworkPolicy",
+    }
     project.kubectl("delete", "ftj", job.name)
     eventually(lambda: job.children() == [], 60)
     assert (folder / "run.json").exists()

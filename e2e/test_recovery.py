@@ -1,14 +1,24 @@
-"""A few of the faults of `make chaos`."""
+"""A few of the faults of `make chaos`, on both back ends."""
 
 from random import Random
 
+import pytest
+
 from e2e.support.faults import endure, start_victim
+from e2e.support.kubectl import eventually, kubectl
+from e2e.support.training_operator import TrainingOperator, install_crd
 from tests.support.run_folders import assert_same_run
 
+STEPS = 40
 
-def test_a_zero_3_job_that_is_evicted_suspended_and_killed_ends_with_the_undisturbed_weights(project):
-    undisturbed = start_victim(project, "undisturbed", stage=3, steps=40, slow=None)
-    job = start_victim(project, "victim", stage=3, steps=40, slow=1.5)
+
+@pytest.fixture(scope="module")
+def undisturbed(project):
+    return start_victim(project, "undisturbed", stage=3, steps=STEPS, slow=None)
+
+
+def test_a_zero_3_job_that_is_evicted_suspended_and_killed_ends_with_the_undisturbed_weights(project, undisturbed):
+    job = start_victim(project, "victim", stage=3, steps=STEPS, slow=1.5)
     random = Random(1)
     for fault in ("eviction", "damaged checkpoint", "SIGKILL to a rank"):
         endure(job, fault, random)
@@ -17,3 +27,28 @@ def test_a_zero_3_job_that_is_evicted_suspended_and_killed_ends_with_the_undistu
     undisturbed.reaches("Succeeded")
     assert (run["attempt"], run["disruptions"], run["failures"]) == (4, 1, 1)
     assert_same_run(job.folder(), undisturbed.folder())
+
+
+def test_a_pytorch_job_waits_for_its_controller_and_through_an_eviction_has_the_same_weights(project, undisturbed):
+    def waits(reason, words):
+        job.wait(
+            lambda status: (status["phase"], status["reason"]) == ("Pending", reason) and words in status["message"]
+        )
+
+    kubectl("delete", "crd", "pytorchjobs.kubeflow.org", "--ignore-not-found")
+    job = start_victim(project, "kubeflow", stage=3, steps=STEPS, slow=1.5, backend="PyTorchJob")
+    waits("BackendUnavailable", "has no such kind")
+    install_crd()
+    waits("BackendUnavailable", "No controller has taken up")
+    controller = TrainingOperator()
+    restricted, controller.init_security = controller.init_security, {}
+    with controller:
+        waits("CreationRefused", "--pytorch-init-container-template-file")
+        controller.init_security = restricted
+        endure(job, "eviction", Random(1))
+        job.hurry()
+        run = job.reaches("Succeeded")["run"]
+    undisturbed.reaches("Succeeded")
+    assert (run["attempt"], run["disruptions"], run["failures"]) == (2, 1, 0)
+    assert_same_run(job.folder(), undisturbed.folder())
+    eventually(lambda: not project.get("pytorchjobs,services")["items"], 30)

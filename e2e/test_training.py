@@ -103,7 +103,7 @@ def test_finished_jobs_have_no_children_and_get_none_from_a_restarted_operator(p
     eventually(lambda: not any(job.children() for job in jobs.values()), 30)
     versions = {name: job.stored()["metadata"]["resourceVersion"] for name, job in jobs.items()}
     scale_operator(0)
-    scale_operator(1)
+    scale_operator(2)
     project.start("witness", suspend=True).reaches("Suspended")
     assert not any(job.children() for job in jobs.values())
     assert {name: job.stored()["metadata"]["resourceVersion"] for name, job in jobs.items()} == versions

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# build-images.sh build|push|save REGISTRY IMAGE...   where an IMAGE is operator, cpu or cuda.
+# build-images.sh build|push|save REGISTRY IMAGE...   where an IMAGE is operator, cpu, cuda or gaudi.
 # Uses Docker where an engine answers, else buildah. `save` builds, then writes the archives to $ARCHIVES.
 # BASE names another base image; BASE=debootstrap makes one from Debian's packages, with no registry.
+# The gaudi image is built on Habana's instead, and GAUDI_BASE names another of those.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 verb=$1 registry=$2; shift 2
@@ -49,7 +50,9 @@ for image; do
     operator) name=$registry/finetune-operator:$version source=(--file "$root/operator/Dockerfile") ;;
     cpu | cuda) name=$registry/finetune-trainer:$version-$image
       source=(--file "$root/trainer_image/Dockerfile" --build-arg "VARIANT=$image") ;;
-    *) fail "$image is no image of this project: name operator, cpu or cuda." ;;
+    gaudi) name=$registry/finetune-trainer:$version-gaudi source=(--file "$root/trainer_image/Dockerfile.gaudi")
+      [[ -z ${GAUDI_BASE:-} ]] || source+=(--build-arg "GAUDI_BASE=$GAUDI_BASE") ;;
+    *) fail "$image is no image of this project: name operator, cpu, cuda or gaudi." ;;
   esac
   say "Building $name with ${tool[0]} (minutes the first time)"
   "${tool[@]}" build --quiet "${options[@]}" "${source[@]}" --tag "$name" "$root" >/dev/null

@@ -1,5 +1,6 @@
 """Writes the files that are generated from the pydantic models."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import yaml
 
 from finetune_api.base import Json
 from finetune_api.crd import custom_resource_definition, object_schema
+from finetune_api.json_schema import manifest_schema
+from scripts.values_schema import values_schema
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "Generated from crds/finetune_api by `make generate`; do not edit."
@@ -24,12 +27,18 @@ def generated_files() -> dict[Path, str]:
     return {
         ROOT / "crds/finetunejobs.yaml": _yaml(crd),
         ROOT / "charts/finetune-operator/templates/crd.yaml": _yaml(kept),
+        ROOT / "crds/finetunejob.schema.json": _json(manifest_schema()),
+        ROOT / "charts/finetune-operator/values.schema.json": _json(values_schema()),
         ROOT / "docs/fields.md": _reference(),
     }
 
 
 def _yaml(document: Json) -> str:
     return f"# {NOTICE}\n" + yaml.dump(document, Dumper=_WithoutAliases, sort_keys=False, width=120)
+
+
+def _json(schema: Json) -> str:
+    return json.dumps({"$comment": NOTICE} | schema, indent=2) + "\n"
 
 
 def _reference() -> str:

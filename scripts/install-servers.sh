@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Installs the servers that the tests run, and prints the folders of their programs.
+# Installs the servers and the checkers that the tests run, and prints the folders of their programs.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 minio=$cache/minio azurite=$cache/azurite-3.37.0 python_servers=$cache/python-servers
+checkers=$cache/checkers prometheus=$cache/prometheus
 lock=$root/tests/support/servers.lock
 
 if [[ ! -x $minio/bin/minio ]]; then
@@ -21,4 +22,20 @@ if ! cmp -s "$lock" "$python_servers/installed.lock"; then
   "$python_servers/bin/pip" install -qq --disable-pip-version-check --no-compile --no-deps --timeout 180 -r "$lock" >&2
   cp "$lock" "$python_servers/installed.lock"
 fi
-echo "$minio/bin:$azurite/node_modules/.bin:$python_servers/bin"
+if [[ ! -x $checkers/bin/actionlint ]]; then
+  client=$(conda_client) || fail "Install micromamba, which fetches Lua, Helm and actionlint for the tests."
+  say "Installing Lua 5.1, Helm and actionlint from conda-forge into $checkers"
+  "$client" create --quiet --yes --prefix "$checkers" --channel conda-forge lua=5.1 kubernetes-helm actionlint >/dev/null
+fi
+if [[ ! -x $prometheus/usr/bin/promtool ]] && ! { has prometheus && has promtool; }; then
+  has apt-get || fail "Put prometheus and promtool on PATH."
+  say "Unpacking Debian's Prometheus into $prometheus"  # installing it would start it
+  mkdir -p "$prometheus"
+  (
+    cd "$prometheus"
+    [[ $(id -u) != 0 ]] || apt-get update -qq
+    apt-get download -qq -o APT::Sandbox::User="$(id -un)" prometheus $(apt-cache pkgnames promtool)
+    for package in *.deb; do dpkg --extract "$package" . && rm "$package"; done
+  ) >&2
+fi
+echo "$checkers/bin:$prometheus/usr/bin:$minio/bin:$azurite/node_modules/.bin:$python_servers/bin"

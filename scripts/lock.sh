@@ -3,11 +3,12 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 torch=2.13.0
+gaudi_torch=$(sed -n 's/^ARG GAUDI_BASE=.*pytorch-installer-\([0-9.]*\).*/\1/p' trainer_image/Dockerfile.gaudi)
 
 lock() {  # output file, then uv's arguments
   local output=$1; shift
-  uv pip compile --quiet --no-header --no-annotate --python-version 3.11 --python-platform x86_64-manylinux_2_28 \
-    --output-file "$output" "$@"
+  uv pip compile --quiet --no-header --no-annotate --python-version "${python:-3.11}" \
+    --python-platform x86_64-manylinux_2_28 --output-file "$output" "$@"
 }
 trainer_requirements() {
   python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["trainer"], sep="\n")'
@@ -16,6 +17,10 @@ trainer_requirements() {
 
 trainer_requirements | lock trainer_image/cuda.lock - "$@"
 grep -vE '^(nvidia-|cuda-|triton==)' trainer_image/cuda.lock >trainer_image/cpu.lock
+# Habana's image brings Python and torch. All else is as in the cpu image, whose prepare step writes what this one reads.
+trainer_requirements | sed "s/^torch[=>].*/torch==$gaudi_torch/" |
+  python=3.12 lock trainer_image/gaudi.lock - --constraint <(grep -vE '^(torch|setuptools)==' trainer_image/cpu.lock) "$@"
+sed -i.all -E '/^(nvidia-|cuda-|triton==)/d' trainer_image/gaudi.lock && rm trainer_image/gaudi.lock.all
 lock operator/requirements.lock pyproject.toml --constraint trainer_image/cuda.lock "$@"
 lock requirements-dev.lock pyproject.toml --group dev \
   --constraint trainer_image/cuda.lock --constraint operator/requirements.lock "$@"

@@ -9,6 +9,7 @@ from finetune_api.spec import JobSpec
 JOB_FILE = "job.json"
 DEEPSPEED_FILE = "deepspeed.json"
 STALL_FILE = "stall-seconds"  # apart from job.json, because it is edited while the pods run
+CA_FILE = "ca.crt"
 
 CONFIG_DIR = "/etc/finetune"
 CLAIMS_DIR = "/mnt/finetune/claims"
@@ -25,6 +26,7 @@ SECRET_PREFIX = "FINETUNE_SECRET_"
 
 # The pods are made from these, so the trainer has no use for them, and they may hold literal credentials.
 _POD_FIELDS = ("env", "envFrom", "podTemplate", "cpuPodTemplate", "secrets", "image")
+_RUNNER_FIELDS = ("backend", "queue")  # of compute
 
 
 class Holder(Document):
@@ -55,4 +57,6 @@ class JobFile(Document):
 
     def to_json(self) -> Json:
         spec = {key: value for key, value in self.spec.as_written().items() if key not in _POD_FIELDS}
+        for field in _RUNNER_FIELDS:
+            spec.get("compute", {}).pop(field, None)
         return super().to_json() | {"spec": spec}

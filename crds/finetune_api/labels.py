@@ -12,3 +12,13 @@ CONTAINER = "trainer"
 DEVICES = f"{GROUP}/devices"
 GROUP_SIZE = f"{GROUP}/group-size"
 NUDGED_AT = f"{GROUP}/nudged-at"
+
+# Kueue's
+QUEUE = "kueue.x-k8s.io/queue-name"
+QUEUE_GATE = "kueue.x-k8s.io/admission"
+
+# Those of Kubeflow's training operator
+PYTORCH_CONTAINER = "pytorch"
+PYTORCH_INIT_CONTAINER = "init-pytorch"
+REPLICA_TYPE = "training.kubeflow.org/replica-type"
+REPLICA_INDEX = "training.kubeflow.org/replica-index"

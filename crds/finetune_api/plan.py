@@ -51,6 +51,8 @@ class Plan(Document):
     """The ZeRO stage; 0 is plain DDP."""
     offload: Offload
     """What is kept in the host's memory."""
+    devices: Count | None = None
+    """The devices in all pods."""
     micro_batch_size: Count
     """Rows that a device computes at once."""
     gradient_accumulation: Count

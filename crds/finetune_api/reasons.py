@@ -6,6 +6,7 @@ from enum import StrEnum
 class Reason(StrEnum):
     # The ordinary way of a job
     PREPARING = "Preparing"
+    QUEUED = "Queued"
     STARTING = "Starting"
     TRAINING = "Training"
     PUBLISHING = "Publishing"
@@ -24,6 +25,7 @@ class Reason(StrEnum):
     CONFIG_MAP_MISSING = "ConfigMapMissing"
     SECRET_MISSING = "SecretMissing"
     SERVICE_ACCOUNT_MISSING = "ServiceAccountMissing"
+    BACKEND_UNAVAILABLE = "BackendUnavailable"
     QUOTA_EXCEEDED = "QuotaExceeded"
     CREATION_REFUSED = "CreationRefused"
     IMAGE_PULL_FAILED = "ImagePullFailed"

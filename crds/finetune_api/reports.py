@@ -58,6 +58,8 @@ class Checkpoint(Document):
     """Its folder."""
     eval_loss: float | None = None
     """The eval loss at that step, if it was measured."""
+    time: Timestamp | None = None
+    """When the operator first heard of it."""
 
 
 class CheckpointList(Document):

@@ -7,6 +7,7 @@ from finetune_api.base import Count, Document
 from finetune_api.facts import Facts
 from finetune_api.plan import Hardware, Plan
 from finetune_api.reports import CheckpointList, Failure, Progress, Result, Transfer
+from finetune_api.spec.compute import Backend
 
 Role = Literal["prepare", "train", "publish"]
 
@@ -14,6 +15,7 @@ Role = Literal["prepare", "train", "publish"]
 class Phase(StrEnum):
     PENDING = "Pending"
     PREPARING = "Preparing"
+    QUEUED = "Queued"
     STARTING = "Starting"
     RUNNING = "Running"
     RESTARTING = "Restarting"
@@ -57,6 +59,8 @@ class Run(Document):
     """Steps that were made, and then made again from a checkpoint."""
     device_seconds: Count = 0
     """Time holding devices, times their number."""
+    queued_seconds: Count = 0
+    """Time that attempts have waited in a queue, without a wait that is still going on."""
 
 
 class Display(Document):
@@ -77,6 +81,8 @@ class Workload(Document):
     """Its number of pods."""
     image: str
     """Its pods' image."""
+    backend: Backend | None = None
+    """An attempt's compute.backend."""
     publishing: str | None = None
     """The hash of the publishing that a prepare pod checks, or that a publish pod does."""
     pod_uids: dict[str, str] = {}
@@ -91,6 +97,10 @@ class Workload(Document):
     """Since when some pods have a node and others none."""
     unexplained_since: int | None = None
     """Since when a rank has lost a peer for no known cause."""
+
+    @property
+    def runner_kind(self) -> str:
+        return (self.backend or "StatefulSet") if self.role == "train" else "Job"
 
 
 class Note(Document):
@@ -137,6 +147,8 @@ class Ledger(Document):
     """The end of the back-off."""
     waiting_since: int | None = None
     """Since when startDeadlineSeconds counts."""
+    queued_since: int | None = None
+    """Since when the workload waits in its queue."""
     held_since: int | None = None
     """Since when devices are held and not yet counted."""
     held_devices: Count = 0

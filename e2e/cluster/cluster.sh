@@ -5,7 +5,7 @@
 #   cluster.sh up | load | down     start it; build and load the images; remove it
 #   cluster.sh build                only install its programs and build the images, which makes `load` quick
 #   cluster.sh in COMMAND...        run a command that can reach it
-#   cluster.sh with COMMAND...      up, load, in and, whatever happens, down
+#   cluster.sh with COMMAND...      up, load, in and, whatever happens, down. With CLUSTER_IMAGES empty it loads nothing
 #
 # A command run `in` it gets KUBECONFIG, CLUSTER_FLAVOUR, CLUSTER_VOLUMES (a folder that every node sees at the same
 # path) and, on the native cluster, CLUSTER_HOST (the address at which pods reach the command's servers).
@@ -95,6 +95,6 @@ case $verb in
   flavour | build | up | down) "$verb" ;;
   load) if (($#)); then load "$@"; else load operator cpu; fi ;;
   in) inside "$@" ;;
-  with) down; trap down EXIT; trap 'exit 1' INT TERM; up; load operator cpu; inside "$@" ;;
+  with) down; trap down EXIT; trap 'exit 1' INT TERM; up; [[ -z ${CLUSTER_IMAGES-all} ]] || load operator cpu; inside "$@" ;;
   *) fail "usage: cluster.sh flavour | build | up | load | down | in COMMAND... | with COMMAND..." ;;
 esac

@@ -70,6 +70,7 @@ control_plane() {
     --kubelet-client-certificate "$p/apiserver-kubelet-client.crt" --kubelet-client-key "$p/apiserver-kubelet-client.key"
   retry kubectl get --raw /readyz
   start kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --pvclaimbinder-sync-period 1s \
+    --kube-api-qps 1000 --kube-api-burst 1000 \
     --service-account-private-key-file "$p/sa.key" --root-ca-file "$p/ca.crt"
   start kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false
   printf '.:53 {\n bind %s\n kubernetes cluster.local {\n  kubeconfig %s kubernetes-super-admin@kubernetes\n }\n}\n' \

@@ -14,14 +14,17 @@ from random import Random
 import psutil
 
 from e2e.support.kubectl import (
+    OPERATOR_NAMESPACE,
     advertise,
     eventually,
     get,
     install_chart,
     kill_operator,
     kubectl,
+    leader,
     nodes,
     on_node,
+    operator_pods,
     plain_pod,
 )
 from e2e.support.project import Job
@@ -44,7 +47,7 @@ class Scene:
 
     @property
     def rank(self):
-        return int(self.pod_name.rpartition("-")[2])
+        return int(self.pod_name.rpartition("-")[2]) + ("-worker-" in self.pod_name)
 
     def kubectl(self, *arguments, **options):
         return self.job.project.kubectl(*arguments, **options)
@@ -68,7 +71,11 @@ def evict_pod(scene):
 def evict(scene):
     """Also measures from the pod's exit to the next attempt's pods, and to its first step."""
     job, namespace = scene.job, scene.job.project.namespace
-    agent, attempt, pods = _agent_of(scene.pod_name), job.status()["run"]["attempt"], len(job.pods())
+    agent, attempt, pods = (
+        _process_of(scene.pod_name, "finetune_trainer.agent"),
+        job.status()["run"]["attempt"],
+        len(job.pods()),
+    )
     selector = f"finetune.dev/job={job.name},finetune.dev/attempt={attempt + 1}"
     command = ["kubectl", "-n", namespace, "get", "pods", "--watch", "-l", selector, "-o", "name"]
     exits = []
@@ -117,6 +124,11 @@ def preempt(scene):
         plain_pod(name, ["true"], priorityClassName="urgent", nodeSelector=node, resources=every_slot)
     )
     scene.kubectl("wait", "--for=jsonpath={.status.phase}=Succeeded", f"pod/{name}", "--timeout=200s")
+
+
+def delete_the_runner(scene):
+    (owner,) = scene.pod["metadata"]["ownerReferences"]
+    scene.kubectl("delete", owner["kind"], owner["name"])
 
 
 def force_delete(scene):
@@ -179,6 +191,27 @@ def evict_as_the_operator_dies(scene):
     kill_operator()
 
 
+def kill_the_leader():
+    """With no chance to give the Lease back. Returns the seconds until the other replica holds it."""
+    old = leader()
+    (other,) = operator_pods().keys() - {old}
+    if process := _process_of(old, "finetune_operator.controller.main"):
+        process.kill()
+    else:  # on kind
+        kubectl("-n", OPERATOR_NAMESPACE, "delete", "pod", old, "--grace-period=0", "--force")
+    began = time.monotonic()
+    eventually(lambda: leader() == other, 60)
+    return time.monotonic() - began
+
+
+def evict_as_the_leader_dies(scene):
+    eventually(lambda: len(operator_pods()) == 2 and leader() in operator_pods())
+    kubectl("-n", OPERATOR_NAMESPACE, "rollout", "status", "deployment/finetune")
+    evict_pod(scene)
+    time.sleep(scene.random.random() * 1.5)
+    print(f"\nThe other replica took over {kill_the_leader():.1f} s after the leader was killed", end="")
+
+
 def pause_the_api_server(_):
     (server,) = (each for each in psutil.process_iter(["name"]) if each.info["name"] == "kube-apiserver")
     server.suspend()  # the cluster has a pid namespace of its own, so this is no other cluster's
@@ -191,7 +224,7 @@ FAULTS = {
     "drain": Fault(drain, "Disrupted", loses_steps=False),
     "preemption": Fault(preempt, "Disrupted", loses_steps=False),
     "deleted pod": Fault(lambda it: it.kubectl("delete", "pod", it.pod_name, "--wait=false"), "Disrupted", False),
-    "deleted StatefulSet": Fault(lambda it: it.kubectl("delete", "statefulset", it.pod_name[:-2]), "Disrupted", False),
+    "deleted runner": Fault(delete_the_runner, "Disrupted", loses_steps=False),
     "pod deleted by force": Fault(force_delete, "Disrupted"),
     "lost node": Fault(cut_off_the_second_node, "Disrupted", needs_native_cluster=True),
     "SIGTERM to a rank": Fault(signal_the_rank("TERM"), "Disrupted", loses_steps=False),
@@ -206,6 +239,9 @@ FAULTS = {
     "damaged checkpoint": Fault(damage_the_newest_checkpoint, "Suspended"),
     "operator killed": Fault(lambda _: kill_operator(), loses_steps=False),
     "operator killed in an eviction": Fault(evict_as_the_operator_dies, "Disrupted", loses_steps=False),
+    "leading operator killed in an eviction": Fault(
+        evict_as_the_leader_dies, "Disrupted", loses_steps=False, needs_native_cluster=True
+    ),
     "operator upgraded": Fault(lambda it: install_chart(hubEndpoint=f"http://127.0.0.1:{it.random.randint(1, 999)}")),
     "API server away": Fault(pause_the_api_server, loses_steps=False, needs_native_cluster=True),
 }
@@ -216,7 +252,7 @@ def available_faults():
     return [name for name, fault in FAULTS.items() if native or not fault.needs_native_cluster]
 
 
-def start_victim(project, name, stage, steps, slow):
+def start_victim(project, name, stage, steps, slow, backend=None):
     """ZeRO-3 tunes an adapter with dropout, and DDP every weight."""
     advertise(SLOT, 2)
     with_a_slot = {"spec": {"containers": [{"name": "trainer", "resources": {"limits": {SLOT: "1"}}}]}}
@@ -225,8 +261,9 @@ def start_victim(project, name, stage, steps, slow):
         slow=slow,
         lora={"dropout": 0.1} if stage else None,
         dataset={"eval": {"uri": "pvc://disk/eval.jsonl"}},
-        training={"maxSteps": steps, "globalBatchSize": 2},
-        compute={"nodes": len(nodes())},
+        # A leaner plan would change the way that the loss is summed, and with it the last bits.
+        training={"maxSteps": steps, "globalBatchSize": 2, "extraArgs": {"loss_type": "nll"}},
+        compute={"nodes": len(nodes()), "backend": backend},
         deepspeed={"stage": stage},
         checkpoints={"everySteps": 4},
         reporting={"evalEverySteps": 10},
@@ -260,11 +297,10 @@ def endure(job, name, random):
     return lost, scene.timings
 
 
-def _agent_of(pod_name):
-    """Kubernetes gives an exit's time in whole seconds, so it is taken from the process, where that can be seen."""
+def _process_of(pod_name, module):
+    """A pod's first process, which can be seen only on the native cluster."""
     for process in psutil.process_iter(["cmdline"]):
         with suppress(psutil.Error):
-            is_agent = (process.info["cmdline"] or [])[-2:] == ["finetune_trainer.agent", "train"]
-            if is_agent and process.environ().get("HOSTNAME") == pod_name:
+            if module in (process.info["cmdline"] or []) and process.environ().get("HOSTNAME") == pod_name:
                 return process
     return None

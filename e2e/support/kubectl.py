@@ -8,7 +8,9 @@ from finetune_api import VERSION
 from tests.support.environment import ROOT
 
 TRAINER_IMAGE = f"localhost/finetune-trainer:{VERSION}-cpu"
+CHART = ROOT / "charts/finetune-operator"
 OPERATOR_NAMESPACE = "finetune-system"
+OPERATOR_PODS = "app.kubernetes.io/name=finetune-operator"
 RESTRICTED_POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
@@ -48,10 +50,10 @@ def advertise(resource, count):
     eventually(lambda: all(node["status"]["allocatable"].get(resource) == str(count) for node in get("nodes")["items"]))
 
 
-def install_chart(**values):
-    """The operator stays on the first node, so that the second can be cut off."""
-    values = {"nodeSelector": on_node(nodes()[0]), **values}
-    command = ["helm", "upgrade", "--install", "finetune", str(ROOT / "charts/finetune-operator"), "--values", "-"]
+def install_chart(chart=CHART, /, **values):
+    """The operator stays on the first node, so that the second can be cut off. Its user id is as on OpenShift."""
+    values = {"nodeSelector": on_node(nodes()[0]), "podSecurityContext": {"runAsUser": 1000800000}, **values}
+    command = ["helm", "upgrade", "--install", "finetune", str(chart), "--values", "-"]
     command += ["--namespace", OPERATOR_NAMESPACE, "--wait"]
     subprocess.run(command, input=json.dumps(values), text=True, check=True, stdout=subprocess.DEVNULL)
 
@@ -62,6 +64,16 @@ def scale_operator(replicas):
         kubectl("-n", OPERATOR_NAMESPACE, "rollout", "status", "deployment/finetune")
     else:
         eventually(lambda: not get("-n", OPERATOR_NAMESPACE, "pods")["items"])
+
+
+def operator_pods():
+    pods = get("-n", OPERATOR_NAMESPACE, "pods")["items"]
+    return {pod["metadata"]["name"]: pod for pod in pods if "deletionTimestamp" not in pod["metadata"]}
+
+
+def leader():
+    """Its pod's name."""
+    return get("-n", OPERATOR_NAMESPACE, "lease", "finetune")["spec"].get("holderIdentity", "").partition("_")[0]
 
 
 def kill_operator():

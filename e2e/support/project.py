@@ -22,7 +22,7 @@ TINY = {
     "cpuPodTemplate": {"spec": {"containers": [{"name": "trainer", "resources": {"requests": {"cpu": "50m"}}}]}},
 }
 FAULTY_MODEL = {"uri": "pvc://disk/faulty", "trustRemoteCode": True}
-CHILD_KINDS = "pods,statefulsets,jobs,services,configmaps"
+CHILD_KINDS = "pods,statefulsets,jobs,services,configmaps,networkpolicies"
 
 
 class Project:
@@ -55,8 +55,9 @@ class Project:
         eventually(lambda: self.get("pvc", name)["status"]["phase"] == "Bound")
         return folder
 
-    def start(self, name, **changes):
+    def start(self, name, labels=None, **changes):
         job = Job(self, manifest(name, TINY, **changes))
+        job.manifest["metadata"] |= {"labels": labels} if labels else {}
         self.apply(job.manifest)
         return job
 

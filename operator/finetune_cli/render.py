@@ -63,6 +63,7 @@ def _objects(manifest: ManifestFile, job: Job, settings: Settings) -> list[Json]
             name=job.workload_name(1, role, 1),
             size=spec.compute.nodes if training else 1,
             image=spec.image or settings.trainer_image(spec.compute.accelerator if training else "cpu"),
+            backend=spec.compute.backend if training else None,
             created_at=0,
         )
         return Blueprint(

@@ -2,11 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
-from typing import Any
 
-from cel_expr_python import cel
-from cel_expr_python.ext import ext_strings
 from pydantic import ValidationError
 
 from finetune_api import API_VERSION
@@ -17,6 +13,7 @@ from finetune_api.spec import JobSpec
 from finetune_api.spec_errors import describe_errors, did_you_mean
 from finetune_operator.job import read_job
 from finetune_operator.lifecycle.inputs import check_spec
+from finetune_operator.rules import broken_rules
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _METADATA = """
@@ -33,7 +30,7 @@ def problems_of(body: Json) -> list[str]:
     except ValidationError as error:
         return describe_errors(error)
     stored = {"metadata": {"name": body["metadata"]["name"]}, "spec": spec.as_written()}
-    if problems := list(_broken_rules("", object_schema(), stored)):
+    if problems := list(broken_rules("", object_schema(), stored)):
         return problems
     try:
         check_spec(read_job(body).spec)
@@ -67,27 +64,3 @@ def _envelope_problems(body: Json) -> Iterator[str]:
         values = metadata.get(key) or {}
         if not isinstance(values, dict) or not all(isinstance(each, str | None) for each in values.values()):
             yield f"metadata.{key}: must map names to text; put numbers, true and false in quotes."
-
-
-def _broken_rules(field: str, schema: Json, value: Any) -> Iterator[str]:
-    """Runs the CRD's own CEL, so that the two cannot disagree."""
-    for rule in schema.get("x-kubernetes-validations", []):
-        if _evaluate(rule["rule"], value) is not True:
-            message = rule.get("message") or _evaluate(rule["messageExpression"], value)
-            yield f"{field}: {message}." if field else f"{message}."
-    if isinstance(value, list) and "items" in schema:
-        for index, item in enumerate(value):
-            yield from _broken_rules(f"{field}[{index}]", schema["items"], item)
-    elif isinstance(value, dict):
-        for name, child in schema.get("properties", {}).items():
-            if name in value:
-                yield from _broken_rules(f"{field}.{name}".lstrip("."), child, value[name])
-
-
-def _evaluate(expression: str, value: Any) -> Any:
-    return _environment().compile(expression).eval(data={"self": value}).value()
-
-
-@cache
-def _environment() -> Any:
-    return cel.NewEnv(variables={"self": cel.Type.DYN}, extensions=[ext_strings.ExtStrings()])

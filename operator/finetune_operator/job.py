@@ -12,6 +12,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.spec_errors import EMPTY_LORA, describe_errors
 from finetune_api.status import JobStatus, Role
+from finetune_operator.job_defaults import with_defaults
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
@@ -26,6 +27,8 @@ class Job:
     deleting: bool
     parsed_spec: JobSpec | str  # or what is wrong with it
     status: JobStatus
+    labels: dict[str, str]
+    own_spec: JobSpec | None  # without the chart's jobDefaults
 
     @property
     def spec(self) -> JobSpec:
@@ -43,12 +46,18 @@ class Job:
         return f"{self.uid}.{run_number}"
 
 
-def read_job(body: Json) -> Job:
+def read_job(body: Json, defaults: Json | None = None) -> Job:
     metadata = body["metadata"]
     try:
         status = JobStatus.model_validate(body.get("status") or {})
     except ValidationError:
         status = JobStatus()  # the run folder is the authority, so starting over loses no work
+    own_spec = spec = _parse_spec(body)
+    if defaults and isinstance(own_spec, JobSpec):
+        try:
+            spec = with_defaults(own_spec, defaults)
+        except JobError as error:
+            spec = error.message
     return Job(
         namespace=metadata.get("namespace", "default"),
         name=metadata["name"],
@@ -56,9 +65,19 @@ def read_job(body: Json) -> Job:
         generation=metadata.get("generation", 1),
         resource_version=metadata.get("resourceVersion", ""),
         deleting="deletionTimestamp" in metadata,
-        parsed_spec=_parse_spec(body),
+        parsed_spec=spec,
         status=status,
+        labels=metadata.get("labels") or {},
+        own_spec=own_spec if isinstance(own_spec, JobSpec) else None,
     )
+
+
+def essentials(body: Json) -> Json:
+    """What read_job needs, which is about a third of what the API server sends."""
+    metadata = {key: value for key, value in body["metadata"].items() if key not in ("managedFields", "annotations")}
+    if _applied_with_empty_lora(body["metadata"]):
+        metadata["annotations"] = {_LAST_APPLIED: body["metadata"]["annotations"][_LAST_APPLIED]}
+    return {"metadata": metadata, "spec": body.get("spec"), "status": body.get("status")}
 
 
 def _parse_spec(body: Json) -> JobSpec | str:

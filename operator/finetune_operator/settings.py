@@ -1,8 +1,20 @@
 """What the admin sets through the chart."""
 
+import os
+import re
+from pathlib import Path
+
+from pydantic import field_validator
+
 from finetune_api import VERSION
 from finetune_api.accelerators import ACCELERATORS, AcceleratorName
-from finetune_api.base import Document
+from finetune_api.base import Document, Json
+from finetune_operator.job_defaults import check_defaults
+
+
+class NetworkPolicy(Document):
+    enabled: bool = True
+    agent_from: list[Json] = []  # NetworkPolicyPeers; none means anyone
 
 
 class Settings(Document):
@@ -10,7 +22,45 @@ class Settings(Document):
     trainer_images: dict[AcceleratorName, str] = {}
     hub_endpoint: str | None = None
     fs_group: int | None = 65532
+    job_defaults: Json = {}
+    ca_bundle: str = ""
+    propagate_labels: list[str] = []
+    watch_namespaces: list[str] = []
+    network_policy: NetworkPolicy = NetworkPolicy()
+
+    @field_validator("job_defaults")
+    @classmethod
+    def _only_how_a_job_runs(cls, defaults: Json) -> Json:
+        check_defaults(defaults)
+        return defaults
+
+    @field_validator("ca_bundle")
+    @classmethod
+    def _only_certificates(cls, text: str) -> str:
+        """It is copied into every job's namespace."""
+        if text and (set(re.findall("-----BEGIN (.*?)-----", text)) != {"CERTIFICATE"}):
+            raise ValueError("it must hold certificates as PEM text, and no key; try helm's --set-file")
+        return text
+
+    @field_validator("propagate_labels")
+    @classmethod
+    def _distinct_in_prometheus(cls, keys: list[str]) -> list[str]:
+        by_name: dict[str, str] = {}
+        for key in keys:
+            if (other := by_name.setdefault(metric_label(key), key)) != key:
+                raise ValueError(f"{other} and {key} would both be {metric_label(key)} in Prometheus; keep one")
+        return list(by_name.values())
 
     def trainer_image(self, accelerator: AcceleratorName) -> str:
         variant = ACCELERATORS[accelerator].image_variant
         return self.trainer_images.get(accelerator) or f"{self.image_registry}/finetune-trainer:{VERSION}-{variant}"
+
+
+def metric_label(key: str) -> str:
+    return "label_" + re.sub("[^A-Za-z0-9]", "_", key)
+
+
+def read_settings() -> Settings:
+    """The chart mounts a file, since a CA bundle can outgrow a variable."""
+    path = os.environ.get("FINETUNE_SETTINGS_FILE")
+    return Settings.model_validate_json(Path(path).read_bytes() if path else os.environ.get("FINETUNE_SETTINGS", "{}"))

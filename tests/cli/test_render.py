@@ -7,7 +7,14 @@ from tests.support.verdicts import manifest_text
 def test_it_prints_prepare_and_the_first_attempt_with_the_deepspeed_config(finetune):
     _, output, _ = finetune("render", manifest_text("deepspeed: {stage: 3}"), "-o", "json")
     objects = json.loads(output)["items"]
-    assert [each["kind"] for each in objects] == ["ConfigMap", "Job", "ConfigMap", "Service", "StatefulSet"]
+    assert [each["kind"] for each in objects] == [
+        "ConfigMap",
+        "Job",
+        "ConfigMap",
+        "NetworkPolicy",
+        "Service",
+        "StatefulSet",
+    ]
     assert json.loads(objects[2]["data"]["deepspeed.json"])["zero_optimization"]["stage"] == 3
 
 

@@ -11,10 +11,11 @@ from finetune_api import labels
 from finetune_api.facts import Facts
 from finetune_api.reports import Failure, Outcome, Progress, Report, Result
 from finetune_api.status import JobStatus
+from finetune_api.times import timestamp
 from finetune_operator.job import read_job
 from finetune_operator.lifecycle import decision
 from finetune_operator.lifecycle.decide import decide
-from finetune_operator.lifecycle.observation import RUNNERS, Child, Claim, Observation, Surroundings
+from finetune_operator.lifecycle.observation import RUNNERS, Child, Claim, Observation, Surroundings, read_child
 from finetune_operator.lifecycle.pods import Exit, Pod
 from finetune_operator.manifests.blueprint import blueprint_of
 from finetune_operator.manifests.workloads import workload_objects
@@ -58,6 +59,8 @@ class ModelCluster:
         self.pods: dict[str, Pod] = {}
         self.tombstones: list[Pod] = []
         self.templates = {}
+        self.bodies = []
+        self.labels = {}
         self.lost_nodes = set()
         self.claims = {"models": Claim(bound=True, shared=True)}
         self.config_maps = {}
@@ -74,7 +77,8 @@ class ModelCluster:
 
     def observe(self):
         metadata = {"name": "job", "uid": "u", "generation": self.generation, "resourceVersion": str(self.version)}
-        job = read_job({"metadata": metadata, "spec": self.spec, "status": self.status.to_json()})
+        body = {"metadata": metadata | {"labels": self.labels}, "spec": self.spec, "status": self.status.to_json()}
+        job = read_job(body, self.settings.job_defaults)
         around = Surroundings(
             dict(self.claims), self.config_maps, self.jobs, self.warnings, frozenset(self.lost_nodes), self.nodes
         )
@@ -104,22 +108,24 @@ class ModelCluster:
             case decision.DeletePod(pod, grace):
                 return [lambda: self.delete_pod(pod.uid, grace or 120)]
             case decision.SetStallSeconds(child, seconds):
-                return [lambda: self._replace_child(child, stall_seconds=str(seconds))]
+                return [lambda: self.update_child(child, stall_seconds=str(seconds))]
             case decision.Nudge(child, now):
-                return [lambda: self._replace_child(child, nudged_at=now)]
+                return [lambda: self.update_child(child, nudged_at=now)]
         return [lambda: setattr(self, "deleted", True)]
 
     def _create(self, body):
         kind, name = body["kind"], body["metadata"]["name"]
         if not any((child.kind, child.name) == (kind, name) for child in self.children):
-            self.children.append(
-                Child(kind, name, self._uid(), stall_seconds=body.get("data", {}).get("stall-seconds"))
-            )
+            self.bodies.append(body)
+            stored = {"metadata": {"name": name, "uid": self._uid(), "creationTimestamp": timestamp(self.now)}}
+            self.children.append(read_child(kind, body | stored))
             if kind in RUNNERS:
                 self.created.append(name)
-                self.templates[name] = body["spec"]["template"]
+                self.templates[name] = (
+                    body["spec"].get("pytorchReplicaSpecs", {}).get("Master", body["spec"])["template"]
+                )
 
-    def _replace_child(self, child, **changes):
+    def update_child(self, child, **changes):
         self.children = [replace(each, **changes) if each.uid == child.uid else each for each in self.children]
 
     # The user's and Kubernetes' side
@@ -149,6 +155,9 @@ class ModelCluster:
 
     def make_pods(self):
         for runner in (child for child in self.children if child.kind in RUNNERS and not child.finished):
+            self.update_child(runner, unanswered_since=None)
+            if runner.suspended:
+                continue
             notes = self.templates[runner.name]["metadata"]["annotations"]
             size = int(notes[labels.GROUP_SIZE])
             for index in range(size):
@@ -157,7 +166,7 @@ class ModelCluster:
                     pod = Pod(name, self._uid(), runner.name, index, int(notes[labels.DEVICES]), size)
                     self.pods[pod.uid] = pod
             if runner.kind == "Job":
-                self._replace_child(runner, finished=True)
+                self.update_child(runner, finished=True)
 
     def start(self, pod):
         self.update(pod, node=pod.node or f"node-{self._uid()}", running=True)

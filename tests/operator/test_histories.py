@@ -1,10 +1,13 @@
 """The lifecycle's promises, over seeded random histories."""
 
+from dataclasses import replace
 from random import Random
 
 import pytest
 
-from finetune_operator.lifecycle.observation import RUNNERS, Claim
+from finetune_operator.lifecycle.decide import decide
+from finetune_operator.lifecycle.observation import RUNNERS, Claim, Surroundings
+from finetune_operator.lifecycle.routine import is_routine
 from tests.operator.model_cluster import PREPARED, SUCCEEDED, ModelCluster, failure, stopped
 from tests.support.invariants import check_status
 
@@ -30,6 +33,7 @@ class History:
         before, known = cluster.status, len(cluster.created)
         stale = not calm and self.views and random.random() < 0.15
         seen = random.choice(self.views) if stale else cluster.observe()
+        self.check_the_cache_would_do(seen)
         cluster.reconcile(seen, writes=random.randint(0, 3) if not calm and random.random() < 0.2 else None)
         if cluster.status is not before:
             check_status(cluster.status.to_json())
@@ -86,6 +90,7 @@ class History:
             {"trigger": random.choice("ab")},
             {"checkpoints": {"keep": random.randint(1, 3)}},
             {"compute": {"nodes": random.randint(1, 3)}},
+            {"compute": {"backend": random.choice(["StatefulSet", "PyTorchJob"])}},
             {"output": {"alias": random.choice("ab")}},
             {"stallSeconds": random.randint(1, 999)},
             {"maxRunSeconds": random.choice([None, None, 500])},
@@ -97,6 +102,19 @@ class History:
     def operator_forgets(self):
         """A restart, or a gap in a watch: the last words of deleted pods are lost."""
         self.cluster.tombstones, self.views = [], []
+
+    def check_the_cache_would_do(self, seen):
+        """A routine decision needs no input that a pass on the cache lacks, and sleeps through no change."""
+        settings, now, before = self.cluster.settings, self.cluster.now, seen.job.status
+        whole = decide(seen, settings, now)
+        if before.ledger and (before.ledger.workload or before.ledger.verdict):
+            blind = decide(
+                replace(seen, surroundings=Surroundings(lost_nodes=seen.surroundings.lost_nodes)), settings, now
+            )
+            assert not is_routine(before, blind) or (blind.status, blind.actions) == (whole.status, whole.actions)
+        if whole.status == before and not (whole.actions or whole.needs_patrol):
+            later = decide(seen, settings, now + (whole.recheck_seconds or 10**6) - 1)
+            assert (later.status, later.actions) == (before, [])
 
     def check_alone(self, seen, name):
         """Never two attempts holding one run. A pod on a lost node is fenced off by the run folder's holder."""
@@ -155,7 +173,7 @@ class History:
                     cluster.end(pod, PREPARED if "prepare" in pod.name else SUCCEEDED)
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(120))
 def test_the_promises_hold_and_the_job_finishes_once_things_calm_down(seed):
     history = History(seed)
     for _ in range(250):

@@ -5,7 +5,7 @@ import pytest
 
 from finetune_api.job_file import JobFile
 from finetune_operator.job import read_job
-from finetune_operator.manifests.merge import strategic_merge
+from finetune_operator.merge import strategic_merge
 from tests.operator.model_cluster import ModelCluster
 from tests.support.specs import manifest
 

@@ -1,6 +1,7 @@
 """Real servers for the stores and for MLflow, and the stand-ins, on an address that the test chooses."""
 
 import base64
+import json
 import os
 import socket
 import subprocess
@@ -24,6 +25,12 @@ def _search_path():
     return f"{installed.stdout.strip()}:{os.environ['PATH']}"
 
 
+def run_program(*command, **options):
+    """One that scripts/install-servers.sh installs."""
+    environment = os.environ | {"PATH": _search_path()}
+    return subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, **options)
+
+
 def free_port(address):
     with socket.socket() as probe:
         probe.bind((address, 0))
@@ -40,6 +47,7 @@ class Server:
     folder: object
     variables: dict[str, str]
     own_variables: dict[str, str]
+    health_path: str = "/health"
 
     @property
     def url(self):
@@ -51,7 +59,7 @@ class Server:
             self.process = psutil.Popen(self.command, env=environment, cwd=self.folder, stdout=log, stderr=log)
         while self.process.poll() is None:
             try:
-                urllib.request.urlopen(f"{self.url}/health", timeout=5).close()
+                urllib.request.urlopen(self.url + self.health_path, timeout=5).close()
             except urllib.error.HTTPError as answer:
                 if answer.code < 500 or answer.code == 501:
                     return self
@@ -111,6 +119,16 @@ def mlflow_server(folder, address="127.0.0.1", port=None):
     command += ["--backend-store-uri", "sqlite:///mlflow.db", "--allowed-hosts", f"{address}:{port}"]
     own = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "DO_NOT_TRACK": "true"}
     return Server(command, address, port, folder, {"MLFLOW_DISABLE_TELEMETRY": "true"}, own).start()
+
+
+def prometheus(folder, targets):
+    port, scrape = free_port("127.0.0.1"), {"job_name": "finetune", "honor_labels": True, "scrape_interval": "1s"}
+    config = {"scrape_configs": [scrape | {"static_configs": [{"targets": targets}]}]}
+    (folder / "config.json").write_text(json.dumps(config))
+    command = ["prometheus", "--config.file=config.json", "--storage.tsdb.path=data"]
+    server = Server([*command, f"--web.listen-address=127.0.0.1:{port}"], "127.0.0.1", port, folder, {}, {})
+    server.health_path = "/-/ready"
+    return server.start()
 
 
 @contextmanager

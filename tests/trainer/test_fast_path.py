@@ -15,9 +15,9 @@ SMALL = {
     **dict.fromkeys(("hidden_size", "word_embed_proj_dim", "ffn_dim"), 32),
     **dict.fromkeys(("num_attention_heads", "num_key_value_heads", "num_hidden_layers"), 4),
     **dict.fromkeys(("intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size"), 16),
-    **{"head_dim": 8, "vocab_size": 64, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
-    **{"sliding_window": 6, "initializer_range": 0.2, "q_lora_rank": 8, "kv_lora_rank": 8},
-}
+    **dict.fromkeys(("head_dim", "q_lora_rank", "kv_lora_rank"), 8),
+} | {"vocab_size": 64, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+SMALL |= {"sliding_window": 6, "initializer_range": 0.2}
 
 
 def small_model(model_type, **changes):

@@ -7,6 +7,7 @@ import pytest
 
 from finetune_api.quantities import GIB
 from finetune_api.spec import JobSpec
+from finetune_cli.kubectl_yaml import read_documents
 from finetune_operator.planning.deepspeed_input import read_wishes
 from finetune_operator.planning.plan import make_plan
 from finetune_trainer.prepare.survey import survey
@@ -61,10 +62,7 @@ RECIPES = {
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_recipe_fits_its_devices(facts_of, recipe):
-    from finetune_cli.kubectl_yaml import read_documents
-
-    (path,) = (each for folder in ("examples/recipes", "e2e/twins") for each in (ROOT / folder).glob(f"{recipe}.yaml"))
-    (body,) = read_documents(str(path))
+    (body,) = read_documents(str(ROOT / f"examples/recipes/{recipe}.yaml"))
     spec, facts = facts_of(RECIPES[recipe], JobSpec.model_validate(body["spec"]))
     plan = make_plan(spec, facts, read_wishes(spec, None, facts.global_batch_size))
     assert (plan.hardware.source, plan.doubtful, plan.offload) == ("spec", False, "none")

@@ -13,6 +13,7 @@ import pytest
 
 from finetune_api.facts import Layout
 from finetune_api.reasons import JobError
+from finetune_trainer.agent.pod_environment import trust_the_ca_bundle
 from finetune_trainer.checkpoints.store import CheckpointStore
 from finetune_trainer.storage import activity, locations
 from finetune_trainer.storage.files import files_in
@@ -206,7 +207,12 @@ def https(here, monkeypatch):
     pem = serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     (here / "server.pem").write_bytes(certificate.public_bytes(pem) + private)
-    monkeypatch.setenv("SSL_CERT_FILE", str(here / "server.pem"))
+    (here / "ca.crt").write_bytes(certificate.public_bytes(pem))
+    (here / "state").mkdir()
+    for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"):
+        monkeypatch.setenv(name, "")  # so that it is put back
+        monkeypatch.delenv(name)
+    trust_the_ca_bundle(here, here / "state")
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(here / "server.pem")

@@ -1,39 +1,64 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "finetune.metadata" . | nindent 2 }}
+data:
+  settings.json: {{ include "finetune.settings" . | quote }}
+---
 apiVersion: apps/v1
 kind: Deployment
-metadata:
-  name: {{ include "finetune.name" . }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "finetune.labels" . | nindent 4 }}
+metadata: {{- include "finetune.metadata" . | nindent 2 }}
 spec:
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ .Values.replicas }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
   selector:
     matchLabels: {{- include "finetune.selector" . | nindent 6 }}
   template:
     metadata:
       labels: {{- include "finetune.labels" . | nindent 8 }}
+      annotations:
+        checksum/settings: {{ include "finetune.settings" . | sha256sum | quote }}
     spec:
       serviceAccountName: {{ include "finetune.name" . }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{ toJson .Values.podSecurityContext }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
-      affinity: {{ toJson .Values.affinity }}
+      {{- with .Values.affinity }}
+      affinity: {{ toJson . }}
+      {{- else }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {{- include "finetune.selector" . | nindent 20 }}
+      {{- end }}
+      volumes:
+        - {name: settings, configMap: {name: {{ include "finetune.name" . }}}}
       containers:
         - name: operator
           image: {{ .Values.image | default (printf "%s/finetune-operator:%s" .Values.imageRegistry .Chart.AppVersion) | quote }}
           env:
-            - name: FINETUNE_SETTINGS
-              value: {{ dict "imageRegistry" .Values.imageRegistry "trainerImages" .Values.trainerImages "hubEndpoint" .Values.hubEndpoint "fsGroup" .Values.fsGroup | toJson | quote }}
+            - {name: FINETUNE_SETTINGS_FILE, value: /etc/finetune/settings.json}
+            - {name: FINETUNE_LEASE, value: "{{ .Release.Namespace }}/{{ include "finetune.name" . }}"}
             - {name: FINETUNE_HEALTH_URL, value: "http://0.0.0.0:8080/healthz"}
             # kopf asks for the user's name, and this user id has none.
             - {name: USER, value: finetune}
           ports:
             - {name: health, containerPort: 8080}
+          volumeMounts:
+            - {name: settings, mountPath: /etc/finetune, readOnly: true}
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 10
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 1
@@ -47,3 +72,14 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "finetune.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "finetune.selector" . | nindent 6 }}
+{{- end }}

@@ -1,33 +1,55 @@
+{{- define "finetune.rulesForJobs" -}}
+# It deletes a job only for ttlSecondsAfterFinished, and never edits one.
+- {apiGroups: [finetune.dev], resources: [finetunejobs], verbs: [get, list, watch, delete]}
+- {apiGroups: [finetune.dev], resources: [finetunejobs/status], verbs: [patch]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch, create, delete]}
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [services], verbs: [list, watch, create, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+- {apiGroups: [""], resources: [events], verbs: [list, create]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+{{- end }}
+
+{{- define "finetune.role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "finetune.labels" .root | nindent 4 }}
+rules: {{- .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "finetune.labels" .root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "finetune.name" .root }}, namespace: {{ quote .root.Release.Namespace }}}
+{{- end }}
+
+{{- $name := include "finetune.name" . }}
+{{- $jobs := include "finetune.rulesForJobs" . }}
+{{- $nodes := `- {apiGroups: [""], resources: [nodes], verbs: [get, list]}` }}
+{{- $leases := "- {apiGroups: [coordination.k8s.io], resources: [leases]" }}
+{{- $lease := printf "%s, verbs: [create]}\n%s, resourceNames: [%s], verbs: [get, update]}" $leases $leases $name }}
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: {{ include "finetune.name" . }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "finetune.labels" . | nindent 4 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ include "finetune.name" . }}
-  labels: {{- include "finetune.labels" . | nindent 4 }}
-rules:
-  # It deletes a job only for ttlSecondsAfterFinished, and never edits one.
-  - {apiGroups: [finetune.dev], resources: [finetunejobs], verbs: [get, list, watch, delete]}
-  - {apiGroups: [finetune.dev], resources: [finetunejobs/status], verbs: [patch]}
-  - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [services], verbs: [list, watch, create, delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
-  - {apiGroups: [""], resources: [events], verbs: [list, create]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ include "finetune.name" . }}
-  labels: {{- include "finetune.labels" . | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "finetune.name" . }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ include "finetune.name" . }}, namespace: {{ .Release.Namespace }}}
+metadata: {{- include "finetune.metadata" . | nindent 2 }}
+
+{{- $everywhere := empty .Values.watchNamespaces | ternary (printf "%s\n%s" $jobs $nodes) $nodes }}
+{{- include "finetune.role" (dict "root" . "kind" "ClusterRole" "name" $name "rules" $everywhere) }}
+{{- include "finetune.role" (dict "root" . "kind" "Role" "name" (print $name "-lease") "namespace" .Release.Namespace "rules" $lease) }}
+{{- range .Values.watchNamespaces }}
+{{- include "finetune.role" (dict "root" $ "kind" "Role" "name" $name "namespace" . "rules" $jobs) }}
+{{- end }}

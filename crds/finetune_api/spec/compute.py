@@ -10,7 +10,9 @@ from finetune_api.spec.fields import Bytes, Cores, FreeForm, ObjectKey, ObjectNa
 
 Stage = Annotated[int, Field(ge=0, le=3)]
 Offload = Literal["none", "optimizer", "all"]
+Backend = Literal["StatefulSet", "PyTorchJob"]
 _ON_CPU = "(has(self.accelerator) && self.accelerator == 'cpu')"
+_ON_GAUDI = "(has(self.accelerator) && self.accelerator == 'gaudi')"
 
 
 class Compute(SpecPart):
@@ -23,6 +25,16 @@ class Compute(SpecPart):
             rule(
                 f"!{_ON_CPU} || !has(self.attention) || self.attention != 'flash'",
                 "attention flash does not run on accelerator cpu; use auto",
+            ),
+            rule(
+                f"{_ON_GAUDI} || !has(self.gaudiMode)",
+                "gaudiMode %s is for accelerator gaudi alone; remove it, or set accelerator to gaudi",
+                "self.gaudiMode",
+            ),
+            rule(
+                f"!{_ON_GAUDI} || !has(self.compile)"
+                " || !(self.compile || (has(self.gaudiMode) && self.gaudiMode == 'compile'))",
+                "compile does not apply to accelerator gaudi; remove it, and choose with gaudiMode: compile or eager",
             ),
         )
     )
@@ -52,8 +64,12 @@ class Compute(SpecPart):
     """The attention kernel. auto and flash compute no padding where the model allows; sdpa and eager pad each row."""
     compile: bool | None = None
     """Fuse the normalizations and MLPs with torch.compile. Unless set, on for a long run on NVIDIA GPUs."""
-    backend: Literal["StatefulSet"] = "StatefulSet"
-    """The kind of object that runs the training pods."""
+    gaudi_mode: Literal["eager", "lazy", "compile"] = "eager"
+    """How a Gaudi card runs the model: an operation at a time, as recorded graphs, or through torch.compile."""
+    backend: Backend = "StatefulSet"
+    """The kind of object that runs the training pods. PyTorchJob needs Kubeflow's training operator."""
+    queue: Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")] | None = None
+    """A Kueue LocalQueue in the job's namespace, in which each attempt waits for its quota."""
     extra_args: FreeForm = {}
     """Fields of TRL's SFTConfig that do not change the result, such as dataloader_num_workers."""
 

@@ -93,6 +93,13 @@ class JobSpec(SpecPart):
                 "training.precision fp16 does not run on compute.accelerator %s; use bf16 or fp32",
                 "self.compute.accelerator",
             ),
+            rule(
+                "!has(self.training) || !has(self.training.optimizer)"
+                " || !self.training.optimizer.matches('8bit|^paged_')"
+                " || !has(self.compute) || !has(self.compute.accelerator) || self.compute.accelerator != 'gaudi'",
+                "training.optimizer %s has no kernels for compute.accelerator gaudi; use adamw",
+                "self.training.optimizer",
+            ),
         )
     )
 
@@ -146,7 +153,7 @@ class JobSpec(SpecPart):
     max_run_seconds: Positive | None = None
     """The time that the job may hold devices, over all attempts. It saves a checkpoint before it fails."""
     start_deadline_seconds: Positive | None = None
-    """Fail if the pods are not all running this long after they were asked for."""
+    """Fail if the pods are not all running this long after they were asked for, or admitted by their queue."""
     stall_seconds: Positive = 900
     """End an attempt after this long with no step made and no byte moved."""
     ttl_seconds_after_finished: NonNegative | None = None

@@ -6,6 +6,7 @@ from typing import assert_never
 from finetune_api import API_VERSION, KIND, job_file, labels
 from finetune_api.status import JobStatus
 from finetune_api.times import timestamp
+from finetune_operator.controller.cache import Entry
 from finetune_operator.job import Job
 from finetune_operator.kube.client import ApiError, Kube
 from finetune_operator.lifecycle import decision
@@ -15,16 +16,20 @@ from finetune_operator.manifests.workloads import workload_objects
 from finetune_operator.settings import Settings
 
 
-async def act(kube: Kube, settings: Settings, job: Job, status: JobStatus, action: decision.Action) -> Refusal | None:
+async def act(
+    kube: Kube, settings: Settings, job: Job, status: JobStatus, action: decision.Action, entry: Entry
+) -> Refusal | None:
     namespace = job.namespace
     match action:
         case decision.CreateWorkload(deepspeed, near_devices):
             blueprint = blueprint_of(job, status, settings, deepspeed=deepspeed, near_devices=near_devices)
             try:
                 for body in workload_objects(blueprint):
-                    await kube.create(body)
+                    created = await kube.create(body)
+                    if created and created["metadata"]["uid"] not in entry.children:  # or the next pass would miss it
+                        entry.put(body["kind"], created)
             except ApiError as error:
-                if error.code not in (400, 403, 413, 422):
+                if error.code not in (400, 403, 404, 413, 422) and "failed calling webhook" not in error.message:
                     raise
                 return Refusal(blueprint.workload.name, error.code, error.message)
         case decision.DeleteChild(child):

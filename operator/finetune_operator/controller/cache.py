@@ -1,43 +1,108 @@
-"""What the watches last said. It only saves reads: every action is decided again on live objects."""
+"""What the watches last said of every job and its objects."""
 
+import json
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
+from finetune_api.base import Json
 from finetune_api.reports import AgentState
-from finetune_operator.job import Job
-from finetune_operator.lifecycle.observation import Child, Observation, Refusal
-from finetune_operator.lifecycle.pods import Pod
+from finetune_operator.job import essentials
+from finetune_operator.lifecycle.observation import Child, Refusal, read_child
+from finetune_operator.lifecycle.pods import Pod, read_pod
 
 Key = tuple[str, str]  # a job's namespace and name
-_REMEMBER_GONE_PODS_SECONDS = 300
+_REMEMBER_THE_GONE_SECONDS = 300
 
 
-@dataclass
+@dataclass(frozen=True, slots=True)
+class StoredJob:
+    """As text, which is a tenth of its parsed size. Beside it is what polling and the metrics read of every job."""
+
+    text: str
+    uid: str
+    version: str
+    labels: dict[str, str]
+    phase: str
+    reason: str
+    progress: Json
+    workload: str | None
+    held_devices: int
+    queued_since: int | None
+    checkpoint_time: str | None
+
+    @classmethod
+    def of(cls, body: Json) -> "StoredJob":
+        metadata, status = body["metadata"], body.get("status") or {}
+        ledger = status.get("ledger", {})
+        return cls(
+            text=json.dumps(essentials(body), separators=(",", ":")),
+            uid=metadata["uid"],
+            version=metadata["resourceVersion"],
+            labels=metadata.get("labels") or {},
+            phase=status.get("phase", "Pending"),
+            reason=status.get("reason", ""),
+            progress=status.get("progress", {}),
+            workload=ledger.get("workload", {}).get("name"),
+            held_devices=ledger.get("heldDevices", 0),
+            queued_since=ledger.get("queuedSince"),
+            checkpoint_time=status.get("checkpoints", {}).get("latest", {}).get("time"),
+        )
+
+    def is_as_new_as(self, body: Json) -> bool:
+        other = body["metadata"]["resourceVersion"]
+        return (len(self.version), self.version) >= (len(other), other)  # they count up
+
+
+@dataclass(slots=True)
 class Entry:
-    job: Job | None = None
+    job: StoredJob | None = None
     children: dict[str, Child] = field(default_factory=dict)  # by UID, like the pods
     pods: dict[str, Pod] = field(default_factory=dict)
     gone_at: dict[str, float] = field(default_factory=dict)
     agent: AgentState | None = None
     refusal: Refusal | None = None
-    read_live_at: float = float("-inf")
+    is_in_doubt: bool = False  # a request has failed, so the next pass reads live
+    is_patrolled: bool = False  # the next pass also reads Events
 
-    def bury(self, pod: Pod) -> None:
-        """A deleted pod's last report can be read nowhere else."""
-        self.pods[pod.uid] = replace(pod, gone=True)
-        self.gone_at[pod.uid] = time.monotonic()
+    def refresh(self, body: Json) -> None:
+        """With the API server's answer, unless the watch has since said that the job is gone."""
+        if self.job and self.job.uid == body["metadata"]["uid"] and not self.job.is_as_new_as(body):
+            self.job = StoredJob.of(body)
 
-    def gone_pods(self) -> list[Pod]:
-        for uid, when in list(self.gone_at.items()):
-            if time.monotonic() - when > _REMEMBER_GONE_PODS_SECONDS:
-                del self.gone_at[uid], self.pods[uid]
-        return [self.pods[uid] for uid in self.gone_at]
+    def put(self, kind: str, body: Json) -> bool:
+        """Returns whether anything has changed that a decision goes by."""
+        uid = body["metadata"]["uid"]
+        if uid in self.gone_at:
+            return False
+        if kind == "Pod":
+            earlier_pod, self.pods[uid] = self.pods.get(uid), read_pod(body)
+            return earlier_pod != self.pods[uid]
+        earlier, self.children[uid] = self.children.get(uid), read_child(kind, body)
+        return earlier != self.children[uid]
 
-    def observation(self, job: Job) -> Observation:
-        return Observation(job, list(self.children.values()), list(self.pods.values()), agent=self.agent)
+    def bury(self, uid: str) -> None:
+        """A deleted pod is kept for a while, since its last report can be read nowhere else."""
+        self.gone_at.setdefault(uid, time.monotonic())
+        self.children.pop(uid, None)
+        if uid in self.pods:
+            self.pods[uid] = replace(self.pods[uid], gone=True)
+
+    def uids(self, kind: str) -> list[str]:
+        if kind == "Pod":
+            return [uid for uid, pod in self.pods.items() if not pod.gone]
+        return [uid for uid, child in self.children.items() if child.kind == kind]
 
 
 class Cache(defaultdict[Key, Entry]):
     def __init__(self) -> None:
         super().__init__(Entry)
+
+    def tidy(self) -> None:
+        long_ago = time.monotonic() - _REMEMBER_THE_GONE_SECONDS
+        for key, entry in list(self.items()):
+            for uid in [uid for uid, when in entry.gone_at.items() if when < long_ago]:
+                del entry.gone_at[uid]
+                entry.pods.pop(uid, None)
+            if not (entry.job or entry.children or entry.pods or entry.gone_at):
+                del self[key]

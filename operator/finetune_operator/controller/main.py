@@ -1,46 +1,95 @@
-"""The operator's process."""
+"""The operator's process. kopf logs in, watches the jobs, and ends it on a signal."""
 
 import asyncio
 import logging
 import os
+import secrets
+import socket
+import sys
+from contextlib import AsyncExitStack
+from typing import Any
 
 import kopf
+from prometheus_client import disable_created_metrics
+from pydantic import ValidationError
 
 from finetune_operator.controller.cache import Cache
-from finetune_operator.controller.polling import poll_forever
-from finetune_operator.controller.queue import WorkQueue
-from finetune_operator.controller.reconciler import Reconciler
-from finetune_operator.controller.watches import watch_everything
+from finetune_operator.controller.leading import Leader
+from finetune_operator.controller.metrics import Metrics
+from finetune_operator.controller.server import serving
+from finetune_operator.controller.watches import Watches
 from finetune_operator.kube.client import Kube
-from finetune_operator.settings import Settings
-
-_WORKERS = 16
+from finetune_operator.kube.lease import Lease
+from finetune_operator.settings import Settings, read_settings
 
 
 async def _operate(settings: Settings) -> None:
-    kube, cache, queue = await Kube.connect(), Cache(), WorkQueue()
-    reconcile = Reconciler(kube, cache, settings)
-    registry, kopf_settings = watch_everything(cache, queue)
-    # If one of ours dies, the group ends the process, and the kubelet starts a whole one.
-    async with asyncio.TaskGroup() as group:
-        ours = [group.create_task(queue.serve(reconcile)) for _ in range(_WORKERS)]
-        ours.append(group.create_task(poll_forever(cache, queue)))
-        await kopf.operator(
-            registry=registry,
-            settings=kopf_settings,
-            standalone=True,
-            clusterwide=True,
-            liveness_endpoint=os.environ.get("FINETUNE_HEALTH_URL"),
-        )
-        for task in ours:
-            task.cancel()
-    await kube.close()
+    cache, registry, stop = Cache(), kopf.OperatorRegistry(), asyncio.Event()
+    metrics = Metrics(cache, settings.propagate_labels)
+    kube = await Kube.connect(metrics.count_request)
+    watches = Watches(kube, cache, settings.watch_namespaces)
+    watches.register(registry)
+
+    async def work() -> None:
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(kube.close)
+            if url := os.environ.get("FINETUNE_HEALTH_URL"):
+                await stack.enter_async_context(serving(url, metrics.registry, watches.complete))
+            group = await stack.enter_async_context(asyncio.TaskGroup())
+            group.create_task(watches.run())
+            group.create_task(Leader(kube, cache, watches, metrics, settings).run(_lease(kube)))
+
+    ours = asyncio.create_task(work())
+    ours.add_done_callback(lambda _: stop.set())  # the kubelet then starts a whole process
+
+    @kopf.on.login(registry=registry)
+    def log_in(**arguments: Any) -> kopf.ConnectionInfo | None:
+        return kopf.login_with_service_account(**arguments) or kopf.login_with_kubeconfig(**arguments)
+
+    @kopf.on.cleanup(registry=registry)
+    async def end_ours(**_: Any) -> None:
+        ours.cancel()
+        await asyncio.wait([ours])
+
+    await kopf.operator(
+        registry=registry,
+        settings=_kopf_settings(),
+        standalone=True,
+        clusterwide=not settings.watch_namespaces,
+        namespaces=settings.watch_namespaces,
+        stop_flag=stop,
+    )
+    if ours.done() and not ours.cancelled():
+        ours.result()
+
+
+def _kopf_settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True
+    settings.queueing.idle_timeout = 0.1  # or it keeps a task and a body for each job of a list
+    settings.watching.server_timeout = 240
+    settings.watching.client_timeout = 270
+    settings.watching.connect_timeout = 10
+    settings.watching.chunk_size = 250
+    settings.networking.error_backoffs = (1, 2, *[3] * 200)  # ride out the API server's absence, and return quickly
+    return settings
+
+
+def _lease(kube: Kube) -> Lease | None:
+    namespace, _, name = os.environ.get("FINETUNE_LEASE", "").partition("/")
+    return Lease(kube, namespace, name, f"{socket.gethostname()}_{secrets.token_hex(4)}") if name else None
 
 
 def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s %(message)s")
     logging.getLogger("finetune_operator").setLevel(logging.INFO)
-    asyncio.run(_operate(Settings.model_validate_json(os.environ.get("FINETUNE_SETTINGS", "{}"))))
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    try:
+        settings = read_settings()
+    except ValidationError as error:  # without the values, one of which may be a key
+        sys.exit("\n".join(f"The chart's {'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()))
+    asyncio.run(_operate(settings))
 
 
 if __name__ == "__main__":

@@ -1,86 +1,141 @@
-"""Reads a job and all around it from the API server."""
+"""Gathers a job and all around it, from the cache or from the API server."""
 
 import asyncio
-import time
-from collections.abc import Iterable
+import json
+from collections.abc import Callable, Coroutine, Hashable, Iterable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from finetune_api import KIND, labels
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_api.spec import JobSpec
-from finetune_operator.controller.cache import Entry, Key
+from finetune_operator.controller.cache import Entry, Key, StoredJob
+from finetune_operator.controller.watches import CHILD_KINDS
 from finetune_operator.job import Job, read_job
-from finetune_operator.kube.client import Kube
+from finetune_operator.kube.client import ApiError, Kube
 from finetune_operator.lifecycle.inputs import result_of
 from finetune_operator.lifecycle.observation import Observation, Surroundings, WarningEvent, read_child, read_claim
 from finetune_operator.lifecycle.pods import read_pod
 from finetune_operator.planning.nodes import Node
 from finetune_operator.pod_templates import check_pod_templates, claims_of
 
-CHILD_KINDS = ("StatefulSet", "Job", "Service", "ConfigMap")
 _MOST_OBJECTS_ASKED_ABOUT = 4  # a thousand pods are stuck for the same reason
+_SHARE_AN_OBJECT_SECONDS, _SHARE_THE_NODES_SECONDS = 1, 5
 
 
-async def observe_live(kube: Kube, key: Key, entry: Entry) -> Observation | None:
-    namespace, name = key
-    cached_children, cached_pods = set(entry.children), set(entry.pods)
-    body = await kube.get(KIND, namespace, name)
-    if body is None:
-        return None
-    job = read_job(body)
-    selector = f"{labels.JOB}={name},{labels.WORKLOAD}"
-    *lists, pod_list = await asyncio.gather(
-        *(kube.find(kind, namespace, labelSelector=selector) for kind in (*CHILD_KINDS, "Pod"))
-    )
-    children = [read_child(kind, item) for kind, items in zip(CHILD_KINDS, lists, strict=True) for item in items]
-    pods = {pod.uid: pod for pod in map(read_pod, pod_list)}
+class Observer:
+    def __init__(self, kube: Kube, defaults: Json) -> None:
+        self._kube = kube
+        self._defaults = defaults
+        self._recent: dict[Hashable, asyncio.Task[Any]] = {}
 
-    # What was deleted while a watch was down never gives an event.
-    for uid in cached_children - {child.uid for child in children}:
-        entry.children.pop(uid, None)
-    for uid in cached_pods - pods.keys() - entry.gone_at.keys():
-        entry.bury(entry.pods[uid])
-    entry.read_live_at = time.monotonic()
+    async def cached(self, stored: StoredJob, entry: Entry) -> Observation:
+        """Reads only what a decision that changes little may go by; see `is_routine`."""
+        job = read_job(json.loads(stored.text), self._defaults)
+        children, pods = list(entry.children.values()), list(entry.pods.values())
+        seen = Observation(job, children, pods, agent=entry.agent, refusal=entry.refusal)
+        ledger, is_patrolled, entry.is_patrolled = job.status.ledger, entry.is_patrolled, False
+        may_start = not (ledger and (ledger.workload or ledger.verdict)) and not (job.own_spec and job.own_spec.suspend)
+        around = await self._inputs(job, live=False) if may_start else Surroundings()
+        warnings = await self._warnings(seen) if is_patrolled else []
+        return replace(seen, surroundings=replace(around, warnings=warnings, lost_nodes=await self._lost_nodes(seen)))
 
-    pods |= {pod.uid: pod for pod in entry.gone_pods()}
-    seen = Observation(job, children, list(pods.values()), agent=entry.agent, refusal=entry.refusal)
-    return replace(seen, surroundings=await _surroundings(kube, seen))
+    async def live(self, key: Key, entry: Entry) -> Observation | None:
+        if (body := await self._kube.get(KIND, *key)) is None:
+            return None
+        entry.refresh(body)
+        *lists, pod_list = await asyncio.gather(*(self._objects_of(key, kind) for kind in (*CHILD_KINDS, "Pod")))
+        children = [read_child(kind, item) for kind, items in zip(CHILD_KINDS, lists, strict=True) for item in items]
+        pods = {pod.uid: pod for pod in map(read_pod, pod_list)}
+        pods |= {uid: pod for uid, pod in entry.pods.items() if pod.gone}
+        job = read_job(body, self._defaults)
+        seen = Observation(job, children, list(pods.values()), agent=entry.agent, refusal=entry.refusal)
+        around, warnings, lost_nodes = await asyncio.gather(
+            self._inputs(job, live=True), self._warnings(seen), self._lost_nodes(seen)
+        )
+        nodes = await self._shared("Node", _SHARE_THE_NODES_SECONDS, self._nodes) if _first_plan_is_due(seen) else []
+        return replace(seen, surroundings=replace(around, warnings=warnings, lost_nodes=lost_nodes, nodes=nodes))
 
+    async def _objects_of(self, key: Key, kind: str) -> list[Json]:
+        try:
+            return await self._kube.find(kind, key[0], labelSelector=f"{labels.JOB}={key[1]},{labels.WORKLOAD}")
+        except ApiError as error:
+            if error.code != 404:  # a CRD that is not installed
+                raise
+            return []
 
-async def _surroundings(kube: Kube, seen: Observation) -> Surroundings:
-    job = seen.job
-    named = job.spec.containers("job") if isinstance(job.parsed_spec, JobSpec) else {}
-    others = {name: read_job(body) for name, body in (await _get_each(kube, KIND, job.namespace, named)).items()}
-    claim_names, config_map_names = _references(job, others)
-    node_names = {pod.node for pod in seen.pods if pod.node and pod.leaving and not pod.gone}
-    claims, config_maps, nodes, warnings = await asyncio.gather(
-        _get_each(kube, "PersistentVolumeClaim", job.namespace, claim_names),
-        _get_each(kube, "ConfigMap", job.namespace, config_map_names),
-        _get_each(kube, "Node", None, node_names),
-        _warnings(kube, seen),
-    )
-    return Surroundings(
-        claims={name: read_claim(body) for name, body in claims.items()},
-        config_maps={name: body.get("data", {}) for name, body in config_maps.items()},
-        jobs=others,
-        warnings=warnings,
-        nodes=await _all_nodes(kube) if _first_plan_is_due(seen) else [],
-        lost_nodes=frozenset(name for name in node_names if not _is_ready(nodes.get(name, {}))),
-    )
+    async def _inputs(self, job: Job, *, live: bool) -> Surroundings:
+        get_each = partial(self._get_each, namespace=job.namespace, live=live)
+        named = job.spec.containers("job") if isinstance(job.parsed_spec, JobSpec) else {}
+        others = {name: read_job(body) for name, body in (await get_each(KIND, named)).items()}
+        claim_names, config_map_names = _references(job, others)
+        claims, config_maps = (
+            await get_each("PersistentVolumeClaim", claim_names),
+            await get_each("ConfigMap", config_map_names),
+        )
+        return Surroundings(
+            claims={name: read_claim(body) for name, body in claims.items()},
+            config_maps={name: body.get("data", {}) for name, body in config_maps.items()},
+            jobs=others,
+        )
+
+    async def _lost_nodes(self, seen: Observation) -> frozenset[str]:
+        names = {pod.node for pod in seen.pods if pod.node and pod.leaving and not pod.gone}
+        nodes = await self._get_each("Node", names, namespace=None, live=False)
+        return frozenset(name for name in names if not _is_ready(nodes.get(name, {})))
+
+    async def _nodes(self) -> list[Node]:
+        return [
+            Node(body["metadata"]["name"], body["metadata"].get("labels", {}), body["status"].get("allocatable", {}))
+            async for page in self._kube.pages("Node", None, {})
+            for body in page["items"]
+        ]
+
+    async def _warnings(self, seen: Observation) -> list[WarningEvent]:
+        workload = seen.job.status.ledger and seen.job.status.ledger.workload
+        if not workload:
+            return []
+        pods, runner = seen.pods_of(workload.name), seen.runner_of(workload.name)
+        uids = [runner.uid] if runner and len(pods) < workload.size else []
+        uids += set(workload.pod_uids.values()) - {pod.uid for pod in pods if not pod.leaving}
+        uids += [pod.uid for pod in pods if pod.node and not pod.has_sandbox and not pod.has_run]
+        lists = await asyncio.gather(
+            *(
+                self._kube.find("Event", seen.job.namespace, fieldSelector=f"involvedObject.uid={uid},type=Warning")
+                for uid in uids[:_MOST_OBJECTS_ASKED_ABOUT]
+            )
+        )
+        events = sorted((each for items in lists for each in items), key=lambda each: each.get("lastTimestamp") or "")
+        return [
+            WarningEvent(each["involvedObject"]["uid"], each.get("reason", ""), each.get("message", ""))
+            for each in reversed(events)
+        ]
+
+    async def _get_each(
+        self, kind: str, wanted: Iterable[str], *, namespace: str | None, live: bool
+    ) -> dict[str, Json]:
+        async def get(name: str) -> Any:
+            read = partial(self._kube.get, kind, namespace, name)
+            return await (read() if live else self._shared((kind, namespace, name), _SHARE_AN_OBJECT_SECONDS, read))
+
+        names = list(wanted)
+        bodies = await asyncio.gather(*map(get, names)) if names else []
+        return {name: body for name, body in zip(names, bodies, strict=True) if body}
+
+    async def _shared(self, what: Hashable, seconds: float, read: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        """A sweep of a thousand jobs names the same few objects."""
+        if what not in self._recent:
+            task = self._recent[what] = asyncio.create_task(read())
+            task.add_done_callback(lambda _: task.get_loop().call_later(seconds, self._recent.pop, what))
+        return await asyncio.shield(self._recent[what])
 
 
 def _first_plan_is_due(seen: Observation) -> bool:
     status = seen.job.status
     is_prepared = status.facts or any(pod.outcome and pod.outcome.facts for pod in seen.pods)
     return bool(is_prepared and status.ledger and not (status.ledger.hardware or status.ledger.verdict))
-
-
-async def _all_nodes(kube: Kube) -> list[Node]:
-    return [
-        Node(body["metadata"]["name"], body["metadata"].get("labels", {}), body["status"].get("allocatable", {}))
-        for body in await kube.find("Node", None)
-    ]
 
 
 def _references(job: Job, others: dict[str, Job]) -> tuple[set[str], list[str]]:
@@ -97,33 +152,6 @@ def _references(job: Job, others: dict[str, Job]) -> tuple[set[str], list[str]]:
     return claims, [*spec.containers("configmap"), *deepspeed_file]
 
 
-async def _get_each(kube: Kube, kind: str, namespace: str | None, wanted: Iterable[str]) -> dict[str, Json]:
-    names = list(wanted)
-    bodies = await asyncio.gather(*(kube.get(kind, namespace, name) for name in names))
-    return {name: body for name, body in zip(names, bodies, strict=True) if body}
-
-
 def _is_ready(node: Json) -> bool:
     conditions = node.get("status", {}).get("conditions", [])
     return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
-
-
-async def _warnings(kube: Kube, seen: Observation) -> list[WarningEvent]:
-    workload = seen.job.status.ledger and seen.job.status.ledger.workload
-    if not workload:
-        return []
-    pods, runner = seen.pods_of(workload.name), seen.runner_of(workload.name)
-    uids = [runner.uid] if runner and len(pods) < workload.size else []
-    uids += set(workload.pod_uids.values()) - {pod.uid for pod in pods if not pod.leaving}
-    uids += [pod.uid for pod in pods if pod.node and not pod.has_sandbox and not pod.has_run]
-    lists = await asyncio.gather(
-        *(
-            kube.find("Event", seen.job.namespace, fieldSelector=f"involvedObject.uid={uid},type=Warning")
-            for uid in uids[:_MOST_OBJECTS_ASKED_ABOUT]
-        )
-    )
-    events = sorted((each for items in lists for each in items), key=lambda each: each.get("lastTimestamp") or "")
-    return [
-        WarningEvent(each["involvedObject"]["uid"], each.get("reason", ""), each.get("message", ""))
-        for each in reversed(events)
-    ]

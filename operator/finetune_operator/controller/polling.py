@@ -10,22 +10,31 @@ from finetune_api.reports import MAX_REPORT_BYTES, AgentState
 from finetune_operator.controller.cache import Cache, Entry, Key
 from finetune_operator.controller.queue import WorkQueue
 
-_INTERVAL_SECONDS = 3
+_SHORTEST_ROUND_SECONDS = 3
+_JOBS_A_SECOND = 50  # each answer may be a write to the API server
 
 
 async def poll_forever(cache: Cache, queue: WorkQueue) -> None:
-    timeout = aiohttp.ClientTimeout(total=_INTERVAL_SECONDS)
+    timeout, clock = aiohttp.ClientTimeout(total=_SHORTEST_ROUND_SECONDS), asyncio.get_running_loop().time
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
-    async with aiohttp.ClientSession(timeout=timeout, connector=connector, auto_decompress=False) as session:
+    async with (
+        aiohttp.ClientSession(timeout=timeout, connector=connector, auto_decompress=False) as session,
+        asyncio.TaskGroup() as polls,
+    ):
 
-        async def poll(key: Key, entry: Entry, address: str) -> None:
-            if (state := await read_agent(session, address, AGENT_PORT)) and state != entry.agent:
+        async def poll(key: Key, entry: Entry) -> None:
+            address = _first_pod(entry)
+            if address and (state := await read_agent(session, address, AGENT_PORT)) and state != entry.agent:
                 entry.agent = state
                 queue.add(key)
 
         while True:
-            polls = [poll(key, entry, address) for key, entry in cache.items() if (address := _first_pod(entry))]
-            await asyncio.gather(asyncio.sleep(_INTERVAL_SECONDS), *polls)
+            running, began = [(key, entry) for key, entry in cache.items() if _first_pod(entry)], clock()
+            seconds = max(_SHORTEST_ROUND_SECONDS, len(running) / _JOBS_A_SECOND)
+            for number, (key, entry) in enumerate(running):
+                await asyncio.sleep(began + seconds * number / len(running) - clock())
+                polls.create_task(poll(key, entry))
+            await asyncio.sleep(began + seconds - clock())
 
 
 async def read_agent(session: aiohttp.ClientSession, address: str, port: int) -> AgentState | None:
@@ -40,9 +49,10 @@ async def read_agent(session: aiohttp.ClientSession, address: str, port: int) ->
 
 
 def _first_pod(entry: Entry) -> str | None:
-    ledger = entry.job and entry.job.status.ledger
-    if not ledger or not ledger.workload:
+    if not (workload := entry.job and entry.job.workload):
         entry.agent = None
         return None
-    pods = (pod for pod in entry.pods.values() if pod.workload == ledger.workload.name and not pod.gone)
-    return next((pod.address for pod in pods if pod.index == 0 and pod.running), None)
+    for pod in entry.pods.values():
+        if pod.running and pod.index == 0 and pod.workload == workload and not pod.gone:
+            return pod.address
+    return None

@@ -13,11 +13,20 @@ class WorkQueue:
         self._busy: set[Key] = set()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
 
+    @property
+    def depth(self) -> int:
+        return len(self._wanted)
+
     def add(self, key: Key) -> None:
         if key not in self._wanted:
             self._wanted.add(key)
             if key not in self._busy:
                 self._ready.put_nowait(key)
+
+    def add_later(self, key: Key, seconds: float) -> None:
+        """Unless it is waiting already, for its turn or for its time."""
+        if key not in self._timers and key not in self._wanted:
+            self._timers[key] = asyncio.get_running_loop().call_later(seconds, self.add, key)
 
     async def serve(self, work: Callable[[Key], Awaitable[float | None]]) -> None:
         """`work` returns the seconds after which it wants the key again, if it does."""
@@ -32,4 +41,4 @@ class WorkQueue:
             if key in self._wanted:
                 self._ready.put_nowait(key)
             elif delay is not None:
-                self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
+                self.add_later(key, delay)

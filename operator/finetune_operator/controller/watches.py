@@ -1,60 +1,135 @@
-"""kopf's handlers. They only fill the cache and the queue, so kopf writes nothing to any object."""
+"""Keeps the cache true. Every replica does, so that a standby is ready to lead."""
 
-from functools import partial
+import asyncio
+import logging
+from collections.abc import Callable
 from typing import Any
 
 import kopf
 
-from finetune_api import KIND, labels
-from finetune_operator.controller.cache import Cache
-from finetune_operator.controller.observe import CHILD_KINDS
-from finetune_operator.controller.queue import WorkQueue
-from finetune_operator.job import read_job
-from finetune_operator.kube.client import RESOURCES
-from finetune_operator.lifecycle.observation import read_child
-from finetune_operator.lifecycle.pods import read_pod
+from finetune_api import API_VERSION, KIND, PLURAL, labels
+from finetune_api.base import Json
+from finetune_operator.controller.cache import Cache, Key, StoredJob
+from finetune_operator.kube.client import ApiError, Kube
+
+logger = logging.getLogger(__name__)
+
+CHILD_KINDS = ("StatefulSet", "PyTorchJob", "Job", "Service", "ConfigMap", "NetworkPolicy")
+_OURS = f"{labels.JOB},{labels.WORKLOAD}"
+_RETRY_SECONDS = 2
+_ABSENT_KIND_SECONDS = 10
+_TIDY_SECONDS, _TIDIES_TO_A_CENSUS = 60, 10
 
 
-def watch_everything(cache: Cache, queue: WorkQueue) -> tuple[kopf.OperatorRegistry, kopf.OperatorSettings]:
-    registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
-    settings.posting.enabled = False
-    settings.scanning.disabled = True
-    settings.watching.server_timeout = 240
-    settings.watching.client_timeout = 270
-    settings.watching.connect_timeout = 10
-    settings.watching.chunk_size = 500
-    settings.networking.error_backoffs = (1, 2, *[3] * 200)  # ride out the API server's absence, and return quickly
+class Watches:
+    """kopf watches the jobs. Their objects are watched here, since a decision on the cache needs what kopf does not
+    tell: when a list is complete, and what was deleted while a watch was down."""
 
-    @kopf.on.login(registry=registry)
-    def log_in(**arguments: Any) -> kopf.ConnectionInfo | None:
-        return kopf.login_with_service_account(**arguments) or kopf.login_with_kubeconfig(**arguments)
+    def __init__(self, kube: Kube, cache: Cache, namespaces: list[str]) -> None:
+        self.on_change: Callable[[Key], None] = lambda _: None
+        self.complete = asyncio.Event()
+        self._kube = kube
+        self._cache = cache
+        self._scopes: list[str | None] = [*namespaces] or [None]
+        self._unlisted = {(kind, scope) for kind in (KIND, "Pod", *CHILD_KINDS) for scope in self._scopes}
 
-    for kind in (KIND, "Pod", *CHILD_KINDS):
-        version, plural = RESOURCES[kind]
-        group, _, version = version.rpartition("/")
-        if kind != KIND:
-            settings.watching.label_selectors[group, version, plural] = f"{labels.JOB},{labels.WORKLOAD}"
-        kopf.on.event(group, version, plural, id=kind, registry=registry)(partial(_record, cache, queue, kind))
-    return registry, settings
+    def register(self, registry: kopf.OperatorRegistry) -> None:
+        """A handler of events that returns nothing, so kopf writes nothing to any job."""
+        kopf.on.event(API_VERSION, PLURAL, id=KIND, registry=registry)(self._record_job)
 
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for kind, scope in list(self._unlisted):
+                group.create_task(self._count_jobs(scope) if kind == KIND else self._follow(kind, scope))
 
-async def _record(cache: Cache, queue: WorkQueue, kind: str, /, event: Any, **_: Any) -> None:
-    body, deleted = event["object"], event["type"] == "DELETED"
-    metadata = body["metadata"]
-    name = metadata["name"] if kind == KIND else metadata.get("labels", {}).get(labels.JOB)
-    if not name:
-        return
-    key = (metadata["namespace"], name)
-    entry = cache[key]
-    if kind == KIND:
-        entry.job = None if deleted else read_job(body)
-    elif kind == "Pod":
+    async def _record_job(self, event: Any, **_: Any) -> None:
+        body = event["object"]
+        key = body["metadata"]["namespace"], body["metadata"]["name"]
+        entry = self._cache[key]
+        if event["type"] == "DELETED":  # perhaps after its successor has come, since kopf orders events by UID alone
+            entry.job = None if entry.job and entry.job.uid == body["metadata"]["uid"] else entry.job
+        elif event["type"] and entry.job and entry.job.is_as_new_as(body):  # the echo of our own write
+            return
+        else:
+            entry.job = StoredJob.of(body)
+        self.on_change(key)
+
+    async def _count_jobs(self, scope: str | None) -> None:
+        while True:
+            try:
+                await self._take_a_census(scope)
+            except ApiError as error:
+                logger.warning("Listing %s: %s", PLURAL, error)
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            for _ in range(_TIDIES_TO_A_CENSUS):
+                await asyncio.sleep(_TIDY_SECONDS)
+                self._cache.tidy()
+
+    async def _take_a_census(self, scope: str | None) -> None:
+        """Forgets the jobs that went while kopf's watch was down, and tells when kopf has delivered all the others."""
+        while True:
+            known = {key: entry.job for key, entry in self._cache.items() if entry.job and scope in (None, key[0])}
+            listed = {
+                (item["metadata"]["namespace"], item["metadata"]["name"])
+                async for page in self._kube.pages(KIND, scope, {}, only_metadata=True)
+                for item in page["items"]
+            }
+            for key in known.keys() - listed:
+                if self._cache[key].job is known[key]:
+                    self._cache[key].job = None
+                    self.on_change(key)
+            for _ in range(100):  # then it lists again, since a job that is awaited may have been deleted
+                if not (listed := {key for key in listed if self._cache[key].job is None}):
+                    self._note_listed(KIND, scope)
+                    return
+                await asyncio.sleep(0.1)
+
+    async def _follow(self, kind: str, scope: str | None) -> None:
+        version = None
+        while True:
+            try:
+                version = version or await self._list(kind, scope)
+                async for event in self._kube.watch(kind, scope, version, labelSelector=_OURS):
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    if event["type"] != "BOOKMARK":
+                        self._record(kind, event["object"], deleted=event["type"] == "DELETED")
+            except ApiError as error:
+                version = None if error.code in (404, 410, 504) else version
+                if error.code == 404:  # a CRD that may yet be installed
+                    self._note_listed(kind, scope)
+                elif error.code != 410:
+                    logger.warning("Watching each %s: %s", kind, error)
+                await asyncio.sleep(_ABSENT_KIND_SECONDS if error.code == 404 else _RETRY_SECONDS)
+
+    async def _list(self, kind: str, scope: str | None) -> str:
+        missing = self._known(kind, scope)
+        async for page in self._kube.pages(kind, scope, {"labelSelector": _OURS}):
+            for body in page["items"]:
+                missing.pop(body["metadata"]["uid"], None)
+                self._record(kind, body)
+        self._bury(missing)
+        self._note_listed(kind, scope)
+        return str(page["metadata"]["resourceVersion"])
+
+    def _known(self, kind: str, scope: str | None) -> dict[str, Key]:
+        return {uid: key for key, entry in self._cache.items() if scope in (None, key[0]) for uid in entry.uids(kind)}
+
+    def _bury(self, objects: dict[str, Key]) -> None:
+        for uid, key in objects.items():
+            self._cache[key].bury(uid)
+            self.on_change(key)
+
+    def _record(self, kind: str, body: Json, *, deleted: bool = False) -> None:
+        metadata = body["metadata"]
+        key = metadata["namespace"], metadata["labels"][labels.JOB]
+        changed = self._cache[key].put(kind, body)
         if deleted:
-            entry.bury(read_pod(body))
-        elif metadata["uid"] not in entry.gone_at:
-            entry.pods[metadata["uid"]] = read_pod(body)
-    elif deleted:
-        entry.children.pop(metadata["uid"], None)
-    else:
-        entry.children[metadata["uid"]] = read_child(kind, body)
-    queue.add(key)
+            self._bury({metadata["uid"]: key})
+        elif changed:
+            self.on_change(key)
+
+    def _note_listed(self, kind: str, scope: str | None) -> None:
+        self._unlisted.discard((kind, scope))
+        if not self._unlisted:
+            self.complete.set()

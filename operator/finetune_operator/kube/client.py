@@ -2,6 +2,9 @@
 
 import json
 import os
+import random
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import aiohttp
@@ -13,10 +16,15 @@ from finetune_api import API_VERSION, KIND, PLURAL
 from finetune_api.base import Json
 
 _TIMEOUT_SECONDS = 15
-_PAGE = 500
+_PAGE = 250
+_WATCH_SECONDS = 300
+_ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 RESOURCES = {
     KIND: (API_VERSION, PLURAL),
     "StatefulSet": ("apps/v1", "statefulsets"),
+    "PyTorchJob": ("kubeflow.org/v1", "pytorchjobs"),
+    "NetworkPolicy": ("networking.k8s.io/v1", "networkpolicies"),
+    "Lease": ("coordination.k8s.io/v1", "leases"),
     "Job": ("batch/v1", "jobs"),
     "Service": ("v1", "services"),
     "ConfigMap": ("v1", "configmaps"),
@@ -37,17 +45,20 @@ class ApiError(Exception):
 
 
 class Kube:
-    def __init__(self, client: ApiClient) -> None:
+    def __init__(self, client: ApiClient, count: Callable[[str, int], None]) -> None:
         self._client = client
+        self._count = count
 
     @classmethod
-    async def connect(cls) -> "Kube":
+    async def connect(cls, count: Callable[[str, int], None] = lambda *_: None) -> "Kube":
+        """`count` gets each request's method, and its answer's code."""
         configuration = Configuration()
+        configuration.connection_pool_maxsize = 0  # no limit: every watch holds a connection
         if "KUBERNETES_SERVICE_HOST" in os.environ:
             config.load_incluster_config(configuration)
         else:
             await config.load_kube_config(client_configuration=configuration)
-        return cls(ApiClient(configuration))
+        return cls(ApiClient(configuration), count)
 
     async def close(self) -> None:
         await self._client.close()
@@ -56,19 +67,46 @@ class Kube:
         return await self._unless(404, "GET", _path(kind, namespace, name))
 
     async def find(self, kind: str, namespace: str | None, **selectors: str) -> list[Json]:
-        query = selectors | {"limit": str(_PAGE)}
-        items: list[Json] = []
+        return [item async for page in self.pages(kind, namespace, selectors) for item in page["items"]]
+
+    async def pages(
+        self, kind: str, namespace: str | None, selectors: dict[str, str], *, only_metadata: bool = False
+    ) -> AsyncIterator[Json]:
+        query, accept = selectors | {"limit": str(_PAGE)}, _ONLY_METADATA if only_metadata else "application/json"
         while True:
-            page = await self._request("GET", _path(kind, namespace), query=query)
-            items += page["items"]
+            page = await self._request("GET", _path(kind, namespace), query=query, accept=accept)
+            page["items"] = page["items"] or []
+            yield page
             if not (token := page["metadata"].get("continue")):
-                return items
+                return
             query["continue"] = token
 
-    async def create(self, body: Json) -> None:
-        """Creating it again is no error. A misspelt field is, where by default it would only be dropped."""
+    async def watch(self, kind: str, namespace: str | None, since: str, **selectors: str) -> AsyncIterator[Json]:
+        """Ends after some minutes. Fails with 410 if the API server no longer knows what has changed `since`."""
+        seconds = random.randint(_WATCH_SECONDS, 2 * _WATCH_SECONDS)
+        query = {"watch": "1", "allowWatchBookmarks": "1", "resourceVersion": since, "timeoutSeconds": str(seconds)}
+        # Bookmarks come each minute, so a longer silence is a dead connection.
+        timeout = aiohttp.ClientTimeout(total=seconds + _TIMEOUT_SECONDS, connect=_TIMEOUT_SECONDS, sock_read=90)
+        with self._translating_errors("GET"):
+            response = await self._send("GET", _path(kind, namespace), timeout, query=query | selectors)
+            with closing(response.response):
+                if response.status >= 300:
+                    _parse(response.status, await response.read())
+                async for line in response.response.content:
+                    event = _parse(200, line)
+                    if event["type"] == "ERROR":
+                        raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
+                    yield event
+
+    async def create(self, body: Json) -> Json | None:
+        """None if it exists. A misspelt field is an error, where by default it would only be dropped."""
         path = _path(body["kind"], body["metadata"]["namespace"])
-        await self._unless(409, "POST", path, query={"fieldValidation": "Strict"}, body=body)
+        return await self._unless(409, "POST", path, query={"fieldValidation": "Strict"}, body=body)
+
+    async def replace(self, body: Json) -> Json | None:
+        """None if the object has changed since `body` was read."""
+        path = _path(body["kind"], body["metadata"]["namespace"], body["metadata"]["name"])
+        return await self._unless(409, "PUT", path, body=body)
 
     async def patch(self, kind: str, namespace: str, name: str, changes: Json) -> None:
         await self._unless(404, "PATCH", _path(kind, namespace, name), body=changes, content="merge-patch+json")
@@ -103,30 +141,50 @@ class Kube:
                 raise
             return None
 
-    async def _request(
-        self, method: str, path: str, *, query: dict[str, str] | None = None, body: object = None, content: str = "json"
-    ) -> Json:
-        request = await self._client.param_serialize(
+    async def _request(self, method: str, path: str, **options: Any) -> Json:
+        with self._translating_errors(method):
+            response = await self._send(method, path, aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS), **options)
+            return _parse(response.status, await response.read())
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        timeout: aiohttp.ClientTimeout,
+        *,
+        query: dict[str, str] | None = None,
+        body: object = None,
+        content: str = "json",
+        accept: str = "application/json",
+    ) -> Any:
+        _, url, headers, *_ = await self._client.param_serialize(
             method,
             path,
             query_params=list((query or {}).items()),
-            header_params={"Accept": "application/json", "Content-Type": f"application/{content}"},
-            body=body,
+            header_params={"Accept": accept, "Content-Type": f"application/{content}"},
             auth_settings=["BearerToken"],
         )
+        response = await self._client.call_api(method, url, headers, body, _request_timeout=timeout)
+        self._count(method, response.status)
+        return response
+
+    @contextmanager
+    def _translating_errors(self, method: str) -> Iterator[None]:
         try:
-            timeout = aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS)
-            response = await self._client.call_api(*request, _request_timeout=timeout)
-            text = await response.read()
+            yield
         except (aiohttp.ClientError, TimeoutError, OSError) as error:
+            self._count(method, 0)
             raise ApiError(0, f"the API server did not answer: {error!r}") from error
-        try:
-            answer: Json = json.loads(text)
-        except ValueError:  # a proxy's error page
-            raise ApiError(max(response.status, 500), text[:200].decode(errors="replace")) from None
-        if response.status >= 300:
-            raise ApiError(response.status, answer.get("message", ""))
-        return answer
+
+
+def _parse(code: int, text: bytes) -> Json:
+    try:
+        answer: Json = json.loads(text)
+    except ValueError:  # a proxy's error page, or the API server's own for a group that it does not serve
+        raise ApiError(code if code == 404 else max(code, 500), text[:200].decode(errors="replace")) from None
+    if code >= 300:
+        raise ApiError(code, answer.get("message", ""))
+    return answer
 
 
 def _path(kind: str, namespace: str | None, name: str | None = None) -> str:

@@ -30,7 +30,7 @@ def apply_ending(draft: Draft, workload: Workload, ending: Ending) -> None:
         draft.interrupt(ending.reason, ending.message)
     else:
         ending.attempt = draft.run.attempt if workload.role == "train" else None
-        draft.status.last_failure = ending
+        draft.status.last_failure, draft.failure = ending, ending.reason
         if ending.reason in NOT_WORTH_RETRYING:
             draft.conclude(Phase.FAILED, ending.reason, ending.message)
         elif ending.reason == Reason.DEVICE_OUT_OF_MEMORY and workload.role == "train":
@@ -102,6 +102,7 @@ def _disrupted(draft: Draft, workload: Workload, disruption: Failure) -> None:
         message=f"{disruption.message[:1500]} That makes {ledger.fruitless_disruptions} disruptions in a row with no "
         "new checkpoint. Lower checkpoints.everyMinutes, or use steadier nodes.",
     )
+    draft.failure = Reason.NO_PROGRESS
     _crashed(draft, draft.status.last_failure)
 
 

@@ -2,7 +2,7 @@
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status import JobStatus, Ledger, Note, Phase
-from finetune_api.times import parse_timestamp, timestamp
+from finetune_api.times import timestamp
 from finetune_operator.lifecycle.conditions import show
 from finetune_operator.lifecycle.consequences import accept_a_last_moment_result, apply_ending, succeed_if_done
 from finetune_operator.lifecycle.decision import Decision, DeleteJob, Draft, Event
@@ -11,10 +11,11 @@ from finetune_operator.lifecycle.endings import Finished, ending_of
 from finetune_operator.lifecycle.leftovers import Leftovers, count_held_time, held_devices, remove_leftovers
 from finetune_operator.lifecycle.observation import Observation
 from finetune_operator.lifecycle.progress import absorb_reports, display_of, transfer_of
+from finetune_operator.lifecycle.queueing import count_queued_time
 from finetune_operator.lifecycle.starting import advance, note_start, publishing_note
+from finetune_operator.lifecycle.waking import expiry, needs_patrol, seconds_until_due
 from finetune_operator.settings import Settings
 
-_RECHECK_SECONDS = 3
 _FINAL = (Phase.SUCCEEDED, Phase.FAILED)
 
 
@@ -41,14 +42,17 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
 
     status = draft.status
     show(status, note, seen.job.generation, now)
+    count_queued_time(draft)
     status.transfer = transfer_of(draft)
     status.display = display_of(status)
     status.completion_time = (status.completion_time or timestamp(now)) if note.phase in _FINAL else None
     # The clock alone is no reason for a write.
     if (devices := held_devices(draft)) != draft.ledger.held_devices or status != before:
         count_held_time(draft, devices)
-    recheck = _expire(draft) if note.phase in (*_FINAL, Phase.SUSPENDED) else _RECHECK_SECONDS
-    return Decision(status, draft.actions, _events(draft, before, note), recheck)
+    if (expires_at := expiry(draft)) is not None and expires_at <= now:
+        draft.actions.append(DeleteJob())
+    events = _events(draft, before, note)
+    return Decision(status, draft.actions, events, seconds_until_due(draft), needs_patrol(draft), draft.failure)
 
 
 def _follow_workload(draft: Draft) -> None:
@@ -105,17 +109,6 @@ def _between_workloads(draft: Draft) -> Note:
     if draft.status.facts and not draft.status.plan:
         return Note(phase=Phase.PREPARING, reason=Reason.PREPARING, message=draft.status.message or "")
     return Note(phase=Phase.PENDING, reason=Reason.STOPPING, message="Earlier pods of this job are still stopping.")
-
-
-def _expire(draft: Draft) -> float | None:
-    finished_at, spec = draft.status.completion_time, draft.job.parsed_spec
-    if finished_at is None or isinstance(spec, str) or spec.ttl_seconds_after_finished is None:
-        return None
-    remaining = parse_timestamp(finished_at) + spec.ttl_seconds_after_finished - draft.now
-    if remaining > 0:
-        return remaining
-    draft.actions.append(DeleteJob())
-    return None
 
 
 def _events(draft: Draft, before: JobStatus, note: Note) -> list[Event]:

@@ -67,7 +67,9 @@ class Decision:
     status: JobStatus
     actions: list[Action]
     events: list[Event]
-    recheck_seconds: float | None
+    recheck_seconds: float | None  # until the clock alone may change the decision
+    needs_patrol: bool  # whether something that no watch reports may change it
+    failure: str | None  # the reason of one that has just happened
 
 
 @dataclass
@@ -78,6 +80,7 @@ class Draft:
     status: JobStatus
     actions: list[Action] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
+    failure: str | None = None
 
     @property
     def job(self) -> Job:
@@ -109,5 +112,7 @@ class Draft:
         ledger = self.ledger
         if phase == Phase.FAILED and ledger.trained:
             message += " The trained weights are safe. An edit of the job publishes them again, without training."
+        if phase == Phase.FAILED and not (ledger.verdict and ledger.verdict.reason == reason):
+            self.failure = reason
         ledger.workload = ledger.interruption = ledger.retry_at = ledger.waiting_since = None
         ledger.verdict = Note(phase=phase, reason=reason, message=message)

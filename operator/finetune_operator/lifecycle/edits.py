@@ -12,7 +12,8 @@ from finetune_operator.lifecycle.starting import image_of
 
 
 def apply_edits(draft: Draft) -> None:
-    what, how = identity.what_hash(draft.job.namespace, draft.spec), identity.how_hash(draft.spec)
+    what = identity.what_hash(draft.job.namespace, draft.spec)
+    how = identity.how_hash(draft.job.own_spec or draft.spec)  # new jobDefaults restart nothing
     ledger = draft.ledger
     # An empty `lora:` comes and goes with no new generation.
     edited = draft.job.generation != draft.status.observed_generation or ledger.spec_unreadable
@@ -28,7 +29,7 @@ def apply_edits(draft: Draft) -> None:
     elif how != ledger.how or _works_on_old_publishing(draft):
         _start_over(draft, how, "The spec was edited. The run saves a checkpoint, and goes on as the edit says.")
     elif (workload := ledger.workload) and not workload.started and workload.image != image_of(draft, workload.role):
-        obstacle = obstacle_of(workload, draft.seen)
+        obstacle = obstacle_of(workload, draft.seen, draft.now)
         if obstacle and obstacle.reason == Reason.IMAGE_PULL_FAILED:
             draft.interrupt(Reason.SPEC_CHANGED, "The chart now names another image, which is tried instead.")
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from finetune_api import labels
 from finetune_api.reasons import NOT_WORTH_RETRYING, WORTH_RETRYING, Reason
 from finetune_api.reports import Failure, Outcome
 from finetune_api.status import Workload
@@ -67,8 +68,9 @@ def _remember(workload: Workload, pods: list[Pod], now: int) -> None:
         workload.pod_uids.setdefault(pod.name, pod.uid)
     present = [pod for pod in pods if not pod.gone]
     workload.started = workload.started or sum(pod.has_run for pod in present) == workload.size
+    is_gated = any(pod.gated for pod in present)
     partly_placed = 0 < sum(pod.node is not None for pod in present) < workload.size
-    workload.partly_placed_since = (workload.partly_placed_since or now) if partly_placed else None
+    workload.partly_placed_since = (workload.partly_placed_since or now) if partly_placed and not is_gated else None
 
 
 def _is_whole(outcome: Outcome, workload: Workload) -> bool:
@@ -78,7 +80,7 @@ def _is_whole(outcome: Outcome, workload: Workload) -> bool:
 
 
 def _disruption(workload: Workload, pods: list[Pod], seen: Observation) -> Failure | None:
-    by_uid = {pod.uid: pod for pod in pods}
+    by_uid, runner = {pod.uid: pod for pod in pods}, seen.runner_of(workload.name)
     for name, uid in workload.pod_uids.items():
         pod = by_uid.get(uid)
         account = (pod and pod.disruption) or seen.warning(uid, "Evicted")
@@ -88,6 +90,8 @@ def _disruption(workload: Workload, pods: list[Pod], seen: Observation) -> Failu
             return _failure(Reason.DISRUPTED, f"Pod {name} was evicted: {account.rstrip('. ')}.")
     for name, uid in workload.pod_uids.items():
         if uid not in by_uid or by_uid[uid].leaving:
+            if runner and runner.suspended:
+                return _failure(Reason.DISRUPTED, f"{workload.name} was preempted by its queue.")
             return _failure(Reason.DISRUPTED, f"Pod {name} was deleted.")
     for pod in pods:
         if pod.outcome and pod.outcome.kind == "Stopped":
@@ -95,13 +99,15 @@ def _disruption(workload: Workload, pods: list[Pod], seen: Observation) -> Failu
         if pod.exit and pod.exit.reason == "Unknown" and not pod.outcome:  # how a runtime finds it after a reboot
             return _failure(Reason.DISRUPTED, f"The node of pod {pod.name} restarted.")
 
-    runner = seen.runner_of(workload.name)
     if workload.pod_uids and (runner is None or runner.deleting):
         return _failure(Reason.DISRUPTED, f"{workload.name} was deleted.")
     if runner and runner.finished and not pods:
         return _failure(Reason.DISRUPTED, f"The pod of {workload.name} went before its report was read.")
     for pod in pods:
         if pod.finished and not pod.exit:
+            if any((each.container, each.reason) == (labels.PYTORCH_INIT_CONTAINER, "Error") for each in pod.waiting):
+                message = f"Pod {pod.name} gave up waiting for the master pod to run, so its devices are given back"
+                return _failure(Reason.PARTLY_SCHEDULED, f"{message} for a while. Check the master's Events.")
             return _failure(Reason.CRASHED, f"Pod {pod.name} failed before the trainer started{_culprit(pod)}.")
     return None
 

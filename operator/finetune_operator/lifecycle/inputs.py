@@ -90,7 +90,7 @@ def plan_of(draft: Draft) -> Plan:
     facts = status.facts
     assert facts
     if status.plan and status.checkpoints:  # saved since prepare looked
-        layout = Layout(stage=status.plan.stage, devices=draft.spec.compute.devices)
+        layout = Layout(stage=status.plan.stage, devices=status.plan.devices or draft.spec.compute.devices)
         facts = facts.model_copy(update={"checkpoint_layout": layout})
     hardware = ledger.hardware or hardware_of(draft.spec, draft.seen.surroundings.nodes)
     plan = make_plan(

@@ -64,7 +64,7 @@ def _can_save(draft: Draft, workload: str) -> bool:
 
 
 def _at_rest(draft: Draft, pod: Pod) -> bool:
-    ended_for_good = pod.deleted_by is not None and pod.exit is not None and not pod.running
+    ended_for_good = pod.deleted_by is not None and (pod.node is None or (pod.exit is not None and not pod.running))
     return pod.finished or ended_for_good or _is_lost(draft, pod)
 
 

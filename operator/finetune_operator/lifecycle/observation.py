@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from finetune_api import job_file, labels
 from finetune_api.base import Json
 from finetune_api.reports import AgentState
+from finetune_api.times import parse_timestamp
 from finetune_operator.job import Job
 from finetune_operator.lifecycle.pods import Pod
 from finetune_operator.planning.nodes import Node
 
-RUNNERS = ("Job", "StatefulSet")
+RUNNERS = ("Job", "StatefulSet", "PyTorchJob")
+_ENDS = ("Complete", "Succeeded", "Failed")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Child:
     """A workload's object other than a pod."""
 
@@ -20,7 +22,9 @@ class Child:
     name: str
     uid: str
     deleting: bool = False
-    finished: bool = False  # a batch Job that will make no more pods
+    finished: bool = False  # a runner that will make no more pods
+    suspended: bool = False  # by its queue
+    unanswered_since: int | None = None  # a PyTorchJob's creation, until its controller has written a status
     nudged_at: int = 0
     stall_seconds: str | None = None  # a ConfigMap's
 
@@ -83,13 +87,16 @@ class Observation:
 def read_child(kind: str, body: Json) -> Child:
     metadata = body["metadata"]
     conditions = body.get("status", {}).get("conditions") or []
+    spec, is_unanswered = body.get("spec", {}), kind == "PyTorchJob" and not conditions
     nudged_at = metadata.get("annotations", {}).get(labels.NUDGED_AT, "")
     return Child(
         kind=kind,
         name=metadata["name"],
         uid=metadata["uid"],
         deleting="deletionTimestamp" in metadata,
-        finished=any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions),
+        finished=any(each["type"] in _ENDS and each["status"] == "True" for each in conditions),
+        suspended=bool(spec.get("runPolicy", spec).get("suspend")),
+        unanswered_since=parse_timestamp(metadata["creationTimestamp"]) if is_unanswered else None,
         nudged_at=int(nudged_at) if nudged_at.isdecimal() else 0,
         stall_seconds=body.get("data", {}).get(job_file.STALL_FILE),
     )

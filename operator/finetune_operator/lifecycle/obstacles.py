@@ -3,12 +3,14 @@
 import re
 from dataclasses import dataclass
 
+from finetune_api import labels
 from finetune_api.reasons import Reason
 from finetune_api.spec import JobSpec
 from finetune_api.status import Workload
 from finetune_operator.lifecycle.observation import Observation
 from finetune_operator.lifecycle.pods import Pod
 
+_CONTROLLER_SECONDS = 10
 _IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
 _START_REASONS = (
     "CreateContainerConfigError",
@@ -25,29 +27,45 @@ class Obstacle:
     message: str
 
 
-def obstacle_of(workload: Workload, seen: Observation) -> Obstacle | None:
+def obstacle_of(workload: Workload, seen: Observation, now: int) -> Obstacle | None:
     pods = seen.pods_of(workload.name)
     if message := refused_pods(workload, seen):
         return refusal_obstacle(message)
+    runner = seen.runner_of(workload.name)
+    if runner and runner.unanswered_since and not pods and now - runner.unanswered_since >= _CONTROLLER_SECONDS:
+        return _no_backend(f"No controller has taken up the PyTorchJob {runner.name}.")
     return next(filter(None, (_pod_obstacle(pod, seen) for pod in pods if not pod.has_run)), None)
 
 
 def refused_pods(workload: Workload, seen: Observation) -> str | None:
     runner = seen.runner_of(workload.name)
     if runner and len(seen.pods_of(workload.name)) < workload.size:
-        return seen.warning(runner.uid, "FailedCreate")
+        return seen.warning(runner.uid, "FailedCreatePod" if runner.kind == "PyTorchJob" else "FailedCreate")
     return None
+
+
+def missing_backend() -> Obstacle:
+    return _no_backend("compute.backend is PyTorchJob, but this cluster has no such kind.")
+
+
+def _no_backend(cause: str) -> Obstacle:
+    cure = "Install or start Kubeflow's training operator (v1), or set compute.backend to StatefulSet."
+    return Obstacle(Reason.BACKEND_UNAVAILABLE, f"{cause} {cure}")
 
 
 def refusal_obstacle(answer: str) -> Obstacle:
     cause = answer.rpartition(" is forbidden: ")[2].rstrip(". ")  # what precedes it holds a pod's random name
+    if "failed calling webhook" in cause:  # its address and its error change from try to try
+        name = cause.partition("failed calling webhook ")[2].partition(":")[0]
+        return Obstacle(Reason.CREATION_REFUSED, f"The admission webhook {name} does not answer. Start its controller.")
     if "quota" in cause:
         return Obstacle(Reason.QUOTA_EXCEEDED, f"A ResourceQuota is in the way: {cause}. Raise it, or ask for less.")
     if "service account" in cause:
         return Obstacle(Reason.SERVICE_ACCOUNT_MISSING, f"The pods are refused: {cause}. Create the ServiceAccount.")
-    return Obstacle(
-        Reason.CREATION_REFUSED, f"The cluster refuses the job's objects: {cause}. Change podTemplate, or that rule."
-    )
+    cure = "Change podTemplate, or that rule."
+    if labels.PYTORCH_INIT_CONTAINER in cause:
+        cure = "Give the training operator a --pytorch-init-container-template-file that meets that rule."
+    return Obstacle(Reason.CREATION_REFUSED, f"The cluster refuses the job's objects: {cause}. {cure}")
 
 
 def _pod_obstacle(pod: Pod, seen: Observation) -> Obstacle | None:

@@ -26,7 +26,7 @@ class Waiting:
     message: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Pod:
     name: str
     uid: str
@@ -44,6 +44,7 @@ class Pod:
     gone: bool = False
     disruption: str | None = None  # Kubernetes' account of an eviction or a preemption
     unschedulable: str | None = None
+    gated: bool = False  # by Kueue
     has_sandbox: bool = False  # so its volumes are mounted
     waiting: tuple[Waiting, ...] = ()
 
@@ -65,13 +66,14 @@ def read_pod(body: Json) -> Pod:
     annotations = metadata.get("annotations", {})
     conditions = {each["type"]: each for each in status.get("conditions") or []}
     containers = (status.get("initContainerStatuses") or []) + (status.get("containerStatuses") or [])
-    trainer: Json = next((each for each in containers if each["name"] == labels.CONTAINER), {})
+    trainer_name = labels.PYTORCH_CONTAINER if labels.REPLICA_TYPE in metadata["labels"] else labels.CONTAINER
+    trainer: Json = next((each for each in containers if each["name"] == trainer_name), {})
     scheduling = conditions.get("PodScheduled", {})
     return Pod(
         name=metadata["name"],
         uid=metadata["uid"],
         workload=metadata["labels"][labels.WORKLOAD],
-        index=_number(metadata["labels"].get("apps.kubernetes.io/pod-index"), 0),
+        index=_index(metadata["labels"]),
         devices=_number(annotations.get(labels.DEVICES), 0),
         group_size=_number(annotations.get(labels.GROUP_SIZE), 1),
         node=body["spec"].get("nodeName"),
@@ -83,9 +85,16 @@ def read_pod(body: Json) -> Pod:
         deleted_by=parse_timestamp(metadata["deletionTimestamp"]) if "deletionTimestamp" in metadata else None,
         disruption=_disruption(status, conditions),
         unschedulable=scheduling.get("message", "") if scheduling.get("reason") == "Unschedulable" else None,
+        gated=any(gate["name"] == labels.QUEUE_GATE for gate in body["spec"].get("schedulingGates") or []),
         has_sandbox=conditions.get("PodReadyToStartContainers", {}).get("status") == "True",
         waiting=tuple(filter(None, map(_waiting, containers))),
     )
+
+
+def _index(pod_labels: dict[str, str]) -> int:
+    if pod_labels.get(labels.REPLICA_TYPE) == "worker":  # they follow the master
+        return 1 + _number(pod_labels.get(labels.REPLICA_INDEX), 0)
+    return _number(pod_labels.get("apps.kubernetes.io/pod-index"), 0)
 
 
 def _exit(container: Json) -> Exit | None:
@@ -113,8 +122,10 @@ def _read_exit(state: Json) -> Exit:
 def _disruption(status: Json, conditions: dict[str, Json]) -> str | None:
     if status.get("phase") == "Failed" and status.get("reason"):  # the kubelet evicted it or turned it away
         return str(status.get("message") or status["reason"])
-    target = conditions.get("DisruptionTarget", {})
-    return str(target.get("message") or target.get("reason")) if target.get("status") == "True" else None
+    for kind in ("DisruptionTarget", "TerminationTarget"):  # the second is Kueue's
+        if (target := conditions.get(kind, {})).get("status") == "True":
+            return str(target.get("message") or target.get("reason"))
+    return None
 
 
 def _waiting(container: Json) -> Waiting | None:

@@ -3,7 +3,7 @@
 from finetune_api.job_file import Holder
 from finetune_api.reports import AgentState, Checkpoint, CheckpointList, Report, Transfer
 from finetune_api.status import Display, JobStatus, Phase
-from finetune_api.times import format_duration
+from finetune_api.times import format_duration, timestamp
 from finetune_api.uris import join_uri
 from finetune_operator.lifecycle.decision import Draft
 
@@ -40,11 +40,14 @@ def _current_agent(draft: Draft) -> AgentState | None:
 
 def _absorb(draft: Draft, report: Report) -> None:
     status, run = draft.status, draft.run
+    known = (status.checkpoints.latest, status.checkpoints.best) if status.checkpoints else ()
 
     def checkpoint(step: int | None, eval_loss: float | None) -> Checkpoint | None:
         if step is None:
             return None
-        return Checkpoint(step=step, uri=join_uri(run.uri, "checkpoints", f"step-{step}"), eval_loss=eval_loss)
+        time = next((each.time for each in known if each and each.step == step), timestamp(draft.now))
+        uri = join_uri(run.uri, "checkpoints", f"step-{step}")
+        return Checkpoint(step=step, uri=uri, eval_loss=eval_loss, time=time)
 
     status.progress = report.progress or status.progress
     run.lost_steps = max(run.lost_steps, report.lost_steps)

@@ -8,12 +8,14 @@ from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
 from finetune_api.status import Note, Phase, Role, Workload
 from finetune_operator.lifecycle.decision import CreateWorkload, Draft, Nudge, SetStallSeconds
 from finetune_operator.lifecycle.inputs import check_spec, check_surroundings, plan_of, resolve_jobs, wishes_of
-from finetune_operator.lifecycle.obstacles import Obstacle, obstacle_of, refusal_obstacle, refused_pods
+from finetune_operator.lifecycle.obstacles import Obstacle, missing_backend, obstacle_of, refusal_obstacle, refused_pods
+from finetune_operator.lifecycle.queueing import is_queued, queued_note
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.pod_templates import claims_of
 
 _NUDGE_SECONDS = 10
-_BY_A_POLICY = "denied the request|ValidatingAdmissionPolicy"  # which refuse with a code of their own choice
+_BY_A_POLICY = "denied the request|ValidatingAdmissionPolicy|failed calling webhook"  # whose codes vary
+_REFUSALS = (Reason.BACKEND_UNAVAILABLE, Reason.QUOTA_EXCEEDED, Reason.CREATION_REFUSED)
 
 
 def advance(draft: Draft) -> Note | None:
@@ -24,6 +26,9 @@ def advance(draft: Draft) -> Note | None:
     try:
         workload = ledger.workload = ledger.workload or _next_workload(draft)
         obstacle = _tend(draft, workload)
+        if obstacle is None and is_queued(draft, workload):
+            ledger.waiting_since = None
+            return queued_note(draft, workload)
     except JobError as error:
         if error.reason in NOT_WORTH_RETRYING:
             draft.conclude(Phase.FAILED, error.reason, error.message)
@@ -85,6 +90,7 @@ def _next_workload(draft: Draft) -> Workload:
         name=draft.job.workload_name(ledger.run_number, role, number),
         size=draft.spec.compute.nodes if role == "train" else 1,
         image=image_of(draft, role),
+        backend=draft.spec.compute.backend if role == "train" else None,
         publishing=publishing_hash(draft.spec) if role != "train" else None,
         created_at=draft.now,
     )
@@ -99,22 +105,41 @@ def _tend(draft: Draft, workload: Workload) -> Obstacle | None:
     if workload.started:
         return None
 
-    kinds = {"ConfigMap", "Service", "StatefulSet"} if workload.role == "train" else {"ConfigMap", "Job"}
-    if kinds - children.keys():
-        refusal = seen.refusal if seen.refusal and seen.refusal.workload == workload.name else None
-        if refusal and refusal.code != 403 and not re.search(_BY_A_POLICY, refusal.message):
-            raise JobError(
-                Reason.INVALID_SPEC,
-                f"Kubernetes refuses the job's pods: {refusal.message[:1500]}. Correct podTemplate, cpuPodTemplate, "
-                "env, envFrom or compute.",
-            )
-        draft.actions.append(_creation(draft, workload))
-        return refusal_obstacle(refusal.message) if refusal else None
+    if lacks_objects(draft, workload):
+        return _create(draft, workload)
 
     runner = seen.runner_of(workload.name)
     if runner and refused_pods(workload, seen) and draft.now - runner.nudged_at >= _NUDGE_SECONDS:
         draft.actions.append(Nudge(runner, draft.now))
-    return obstacle_of(workload, seen)
+    return obstacle_of(workload, seen, draft.now)
+
+
+def lacks_objects(draft: Draft, workload: Workload) -> bool:
+    kinds = {"ConfigMap", workload.runner_kind}
+    kinds |= {"Service"} if workload.runner_kind == "StatefulSet" else set()
+    kinds |= {"NetworkPolicy"} if workload.role == "train" and draft.settings.network_policy.enabled else set()
+    return bool(kinds - {child.kind for child in draft.seen.children if child.name == workload.name})
+
+
+def _create(draft: Draft, workload: Workload) -> Obstacle | None:
+    refusal, before = draft.seen.refusal, draft.job.status
+    if refusal is None or refusal.workload != workload.name:
+        # A restarted operator has forgotten the refusal, and must not take it back before it has asked again.
+        was_refused = before.phase == Phase.PENDING and before.ledger and before.ledger.workload == workload
+        reason = next((each for each in _REFUSALS if was_refused and each == before.reason), None)
+        obstacle = Obstacle(reason, before.message or "") if reason else None
+    elif refusal.code == 404 and workload.runner_kind == "PyTorchJob":
+        obstacle = missing_backend()
+    elif refusal.code in (403, 404) or re.search(_BY_A_POLICY, refusal.message):
+        obstacle = refusal_obstacle(refusal.message)
+    else:
+        raise JobError(
+            Reason.INVALID_SPEC,
+            f"Kubernetes refuses the job's pods: {refusal.message[:1500]}. Correct podTemplate, cpuPodTemplate, "
+            "env, envFrom or compute.",
+        )
+    draft.actions.append(_creation(draft, workload))
+    return obstacle
 
 
 def _creation(draft: Draft, workload: Workload) -> CreateWorkload:

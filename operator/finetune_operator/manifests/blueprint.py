@@ -1,6 +1,7 @@
 """Everything that a workload's objects are made from."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from finetune_api import API_VERSION, KIND, labels
 from finetune_api.base import Json
@@ -25,13 +26,14 @@ class Blueprint:
     prepare_ooms: int = 0
     near_devices: bool = False  # a CPU pod mounts a claim that will be tied to the node or zone where it runs
 
-    @property
+    @cached_property
     def spec(self) -> JobSpec:
         return self.job.spec.located(self.results)
 
     @property
     def labels(self) -> dict[str, str]:
-        return {
+        theirs = {key: value for key, value in self.job.labels.items() if key in self.settings.propagate_labels}
+        return theirs | {
             labels.JOB: self.job.name,
             labels.ATTEMPT: str(self.holder.attempt if self.workload.role == "train" else 0),
             labels.ROLE: self.workload.role,
@@ -50,6 +52,12 @@ class Blueprint:
             owner = {"apiVersion": API_VERSION, "kind": KIND, "name": self.job.name, "uid": self.job.uid}
             metadata["ownerReferences"] = [owner | {"controller": True}]
         return metadata
+
+    @property
+    def runner_metadata(self) -> Json:
+        """Prepare and publish hold no device, so they wait in no queue."""
+        queue = self.spec.compute.queue if self.workload.role == "train" else None
+        return self.metadata | {"labels": self.labels | ({labels.QUEUE: queue} if queue else {})}
 
 
 def blueprint_of(

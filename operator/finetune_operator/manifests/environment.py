@@ -8,7 +8,7 @@ from finetune_operator.manifests.blueprint import Blueprint
 def environment(blueprint: Blueprint) -> list[Json]:
     # The root is read-only and the user id may have no name, yet libraries want a home for their caches, and a name.
     ours: list[Json] = [{"name": "HOME", "value": job_file.SCRATCH_DIR}, {"name": "USER", "value": "finetune"}]
-    if blueprint.workload.role == "train":
+    if blueprint.workload.runner_kind == "StatefulSet":
         index = {"fieldPath": "metadata.labels['apps.kubernetes.io/pod-index']"}
         ours.append({"name": job_file.NODE_RANK_VARIABLE, "valueFrom": {"fieldRef": index}})
     if blueprint.settings.hub_endpoint:

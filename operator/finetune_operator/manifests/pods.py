@@ -8,8 +8,8 @@ from finetune_api.base import Json
 from finetune_api.quantities import GIB, format_bytes
 from finetune_operator.manifests.blueprint import Blueprint
 from finetune_operator.manifests.environment import environment, environment_sources, mark_secrets
-from finetune_operator.manifests.merge import strategic_merge
 from finetune_operator.manifests.volumes import add_volumes
+from finetune_operator.merge import strategic_merge
 
 _CPU_POD_MEMORY_LIMIT = 4 * GIB
 _LOST_NODE_SECONDS = 30  # Kubernetes would wait 300, with every other device idle
@@ -42,7 +42,6 @@ def attempt_pod(blueprint: Blueprint) -> Json:
     )
     _default_resource(template, "cpu", str(plan.cpu or compute.devices_per_node))
     _default_resource(template, "ephemeral-storage", format_bytes(plan.scratch_bytes))
-    template["spec"]["restartPolicy"] = "Always"  # the only one that a StatefulSet takes
     return _finish(blueprint, template, tolerate_devices=True)
 
 

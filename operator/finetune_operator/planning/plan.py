@@ -108,6 +108,7 @@ def _plan_of(task: Task, option: Option, hardware: Hardware) -> Plan:
     return Plan(
         stage=choice.stage,
         offload=choice.offload,
+        devices=compute.devices,
         micro_batch_size=choice.micro_batch_size,
         gradient_accumulation=task.accumulation(choice),
         gradient_checkpointing=choice.recomputed_layers > 0 or bool(compute.gradient_checkpointing),

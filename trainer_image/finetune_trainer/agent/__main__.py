@@ -14,6 +14,7 @@ from finetune_api.reasons import JobError
 from finetune_api.reports import Outcome
 from finetune_trainer.agent import roles
 from finetune_trainer.agent.logs import Logs
+from finetune_trainer.agent.pod_environment import take_node_rank, trust_the_ca_bundle
 from finetune_trainer.agent.redaction import Redactor
 from finetune_trainer.agent.supervisor import Supervisor
 from finetune_trainer.agent.termination import termination_message
@@ -66,7 +67,8 @@ def _work(options: argparse.Namespace, redactor: Redactor) -> tuple[Outcome, boo
     try:
         exchange = Exchange(Path(tempfile.mkdtemp(dir=options.state)), options.config, os.getpid())
         job, logs = exchange.job(), Logs(exchange, redactor)
-        node = int(os.environ.get(job_file.NODE_RANK_VARIABLE) or 0) if job.peers else 0
+        trust_the_ca_bundle(options.config, options.state)
+        node = min(take_node_rank(), max(0, len(job.peers) - 1))
         supervisor = Supervisor(job, exchange, logs, node)
 
         def stop(number: int, _: object) -> None:

@@ -23,6 +23,8 @@ _ON_A_CPU = {
     "MALLOC_ARENA_MAX": "1",
     "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
 }
+# A lazy graph holds every weight that was gathered for it, so it is cut short.
+_ZERO_3_ON_GAUDI = {"PT_HPU_MAX_COMPOUND_OP_SIZE": "10", "DEEPSPEED_HPU_ZERO3_SYNC_MARK_STEP_REQUIRED": "1"}
 
 
 def rank_environment(job: JobFile) -> dict[str, str]:
@@ -34,6 +36,9 @@ def rank_environment(job: JobFile) -> dict[str, str]:
         environment |= {"OMP_WAIT_POLICY": "PASSIVE"} if job.peers else {"GOMP_SPINCOUNT": "10000"}
     if compute.accelerator == "nvidia":  # micro batches of ever new sizes would fragment fixed segments
         environment["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+    if compute.accelerator == "gaudi":  # Habana's bridge reads its mode as torch loads
+        environment |= {"DS_ACCELERATOR": "hpu", "PT_HPU_LAZY_MODE": "1" if compute.gaudi_mode == "lazy" else "0"}
+        environment |= _ZERO_3_ON_GAUDI if job.plan and job.plan.stage == 3 else {}
     if not job.peers and sys.platform == "linux":
         environment["GLOO_SOCKET_IFNAME"] = "lo"
     return environment

@@ -9,6 +9,7 @@ import torch
 from finetune_api.accelerators import ACCELERATORS
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
+from finetune_trainer.devices import gaudi
 
 Precision = Literal["bf16", "fp16", "fp32"]
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
@@ -20,6 +21,8 @@ class Device:
         self.type = ACCELERATORS[compute.accelerator].torch_device
         self.name = "cpu" if self.type == "cpu" else f"{self.type}:{local_rank}"
         self.backend = ACCELERATORS[compute.accelerator].backend
+        if self.type == "hpu":
+            gaudi.load_bridge(compute)
         self._module = None if self.type == "cpu" else getattr(torch, self.type, None)
         if self.type != "cpu":
             found = self._module.device_count() if self._module and self._module.is_available() else 0
@@ -30,7 +33,10 @@ class Device:
                     f"torch {torch.__version__} finds {found} such devices. Check the driver, the runtime class and "
                     "the image, or set compute.accelerator to cpu.",
                 )
-            self._module.set_device(local_rank)
+            if self.type == "hpu":
+                self.name = gaudi.take_card()
+            else:
+                self._module.set_device(local_rank)
         self.precision = self._precision(spec)
 
     def memory_bytes(self) -> int:

@@ -43,6 +43,11 @@ _KNOWN: list[tuple[Reason, str, str]] = [
         "Set CUDA_LAUNCH_BLOCKING=1 in env to find the operation at fault.",
     ),
     (
+        Reason.CRASHED,
+        r"Graph compile failed",
+        "Gaudi's compiler refused an operation. Try compute.gaudiMode eager, then compute.attention eager.",
+    ),
+    (
         Reason.DEVICE_ERROR,
         r"uncorrectable (ECC|NVLink) error|unspecified launch failure|GPU has fallen off the bus|GPU is lost"
         r"|CUDA error: unknown error|CUBLAS_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR)|Device critical error",

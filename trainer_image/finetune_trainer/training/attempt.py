@@ -73,7 +73,7 @@ def _build_trainer(context: Context) -> ScheduledTrainer:
     if model.config.get_text_config() is not model.config:  # its vision tower gets no gradient from text
         config.ddp_find_unused_parameters = True
     context.exchange.beat()
-    return ScheduledTrainer(
+    return _trainer_class(device)(
         context,
         model=model,
         args=config,
@@ -83,6 +83,14 @@ def _build_trainer(context: Context) -> ScheduledTrainer:
         ),
         peft_config=lora_config(spec.lora, model, train_embeddings=bool(tokens.added_ids)) if spec.lora else None,
     )
+
+
+def _trainer_class(device: Device) -> type[ScheduledTrainer]:
+    if device.type != "hpu":
+        return ScheduledTrainer
+    from finetune_trainer.training.gaudi_trainer import GaudiTrainer
+
+    return GaudiTrainer
 
 
 def _result(context: Context, trainer: ScheduledTrainer, steps: StepController) -> Result:

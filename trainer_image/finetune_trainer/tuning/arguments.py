@@ -53,6 +53,8 @@ def check_arguments(spec: JobSpec, total_steps: int, scratch: Path) -> None:
     """Builds what training will build, on a CPU and around a model of one weight."""
     _check_extra_args("training", spec.training.extra_args)
     _check_extra_args("compute", spec.compute.extra_args)
+    if spec.compute.accelerator == "gaudi":
+        _refuse_compiling(spec)
     name, known = spec.training.optimizer, ["adamw", *(each.value for each in OptimizerNames)]
     if name not in known:
         hint = did_you_mean(name, known) or " Use adamw."
@@ -73,6 +75,14 @@ def check_arguments(spec: JobSpec, total_steps: int, scratch: Path) -> None:
         raise JobError(
             Reason.INVALID_SPEC, f"{subject} cannot be used: {' '.join(str(error).split())[:400]}"
         ) from error
+
+
+def _refuse_compiling(spec: JobSpec) -> None:
+    for section, arguments in (("training", spec.training.extra_args), ("compute", spec.compute.extra_args)):
+        for name, value in arguments.items():
+            if name.startswith("torch_compile") and value:
+                message = f"{section}.extraArgs.{name} is {json.dumps(value)}: set compute.gaudiMode: compile instead."
+                raise JobError(Reason.INVALID_SPEC, message)
 
 
 def _check_extra_args(section: str, arguments: dict[str, Any]) -> None:

@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, PreTrainedModel
 
 PADDING_FREE = "finetune_rows"
+GAUDI_FUSED = "finetune_gaudi"
 _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
 # These keep no plan for each shape, as cuDNN's kernel does, and rows come in every length.
 _ANY_LENGTH = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -45,14 +46,15 @@ def _scales_by_length(config: Any) -> bool:
 @contextmanager
 def with_stock_attention(model: Any) -> Iterator[None]:
     """For generating, which needs the cache and its masks."""
-    ours = model.config._attn_implementation == PADDING_FREE
+    implementation = model.config._attn_implementation
+    ours = implementation in (PADDING_FREE, GAUDI_FUSED)
     if ours:
         model.config._attn_implementation = "sdpa"
     try:
         yield
     finally:
         if ours:
-            model.config._attn_implementation = PADDING_FREE
+            model.config._attn_implementation = implementation
 
 
 def attend_within_rows(

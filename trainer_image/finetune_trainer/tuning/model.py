@@ -14,7 +14,8 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_trainer.devices.device import DTYPES, Device
 from finetune_trainer.storage.records import TokenizerRecord
-from finetune_trainer.tuning.attention import PADDING_FREE
+from finetune_trainer.tuning.attention import GAUDI_FUSED, PADDING_FREE
+from finetune_trainer.tuning.gaudi import uses_fused_attention
 
 _ATTENTION = {"flash": "flash_attention_2", "sdpa": "sdpa", "eager": "eager"}
 
@@ -45,6 +46,7 @@ def build_skeleton(spec: JobSpec, folder: Path) -> PreTrainedModel:
     if getattr(config, "quantization_config", None):
         message = f"model.uri: {spec.model.uri} is stored quantized. Name the model that it was made from."
         raise JobError(Reason.INVALID_MODEL, message)
+    uses_fused_attention(spec, model)  # raises now what it would raise on a card
     return model
 
 
@@ -52,8 +54,11 @@ def load_model(spec: JobSpec, folder: Path, device: Device, tokens: TokenizerRec
     # Weights that train need an fp32 copy. DeepSpeed keeps its own; plain DDP trains the model's, under autocast.
     dtype = DTYPES[device.precision] if spec.lora or plan.stage else torch.float32
     options: dict[str, Any] = {}
-    if attention := "sdpa" if plan.padding_free else _ATTENTION.get(spec.compute.attention):
+    flash_on_gaudi = spec.compute.accelerator == "gaudi" and spec.compute.attention == "flash"
+    if attention := "sdpa" if plan.padding_free or flash_on_gaudi else _ATTENTION.get(spec.compute.attention):
         options["attn_implementation"] = attention
+    if spec.compute.accelerator == "gaudi":  # model.train() would look for the Hub's kernels, and raise on an hpu
+        options["use_kernels"] = False
     if spec.model.quantization != "none":
         options |= {"quantization_config": _quantization(spec, dtype), "device_map": {"": device.name}}
     model, loading = AutoModelForCausalLM.from_pretrained(
@@ -71,6 +76,8 @@ def load_model(spec: JobSpec, folder: Path, device: Device, tokens: TokenizerRec
             module.support_avx512bf16_for_cpu = False
     if plan.padding_free:
         model.config._attn_implementation = PADDING_FREE
+    elif uses_fused_attention(spec, model):
+        model.config._attn_implementation = GAUDI_FUSED
     if tokens.added_ids:
         grow_embeddings(model, tokens.added_ids)
         _start_from_the_mean(model, tokens.added_ids)

@@ -1,4 +1,4 @@
-# Llama 2 7B with LoRA on 4 Gaudi 2 cards. It runs only as its twin, since there is no Gaudi image.
+# Llama 2 7B with LoRA on 4 Gaudi 2 cards.
 apiVersion: finetune.dev/v1alpha1
 kind: FineTuneJob
 metadata: {name: llama2-7b-alpaca}
@@ -18,6 +18,7 @@ spec:
     accelerator: gaudi
     devicesPerNode: 4
     deviceMemory: 94Gi
+    gaudiMode: lazy
     microBatchSize: 8
     gradientCheckpointing: true
   deepspeed: {stage: 0}

@@ -1,4 +1,4 @@
-# Code Llama 70B with LoRA on 8 pods, from and to S3. It runs only as its twin, on a StatefulSet.
+# Code Llama 70B with LoRA on 8 pods of a PyTorchJob, from and to S3.
 apiVersion: finetune.dev/v1alpha1
 kind: FineTuneJob
 metadata: {name: codellama-70b-dolphin}
@@ -18,6 +18,7 @@ spec:
     cpu: "12"
     memory: 200Gi
     microBatchSize: 8
+    backend: PyTorchJob
   deepspeed:
     configMapRef: {name: zero3-70b, key: ds.json}
   checkpoints: {useBest: true}

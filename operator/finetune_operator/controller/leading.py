@@ -1,0 +1,67 @@
+"""What only one replica does at a time."""
+
+import asyncio
+import logging
+
+from finetune_operator.controller.cache import Cache
+from finetune_operator.controller.metrics import Metrics
+from finetune_operator.controller.patrol import Patrol
+from finetune_operator.controller.polling import poll_forever
+from finetune_operator.controller.queue import WorkQueue
+from finetune_operator.controller.reconciler import Reconciler
+from finetune_operator.controller.watches import Watches
+from finetune_operator.kube.client import Kube
+from finetune_operator.kube.lease import Lease
+from finetune_operator.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_WORKERS = 16
+
+
+class Leader:
+    def __init__(self, kube: Kube, cache: Cache, watches: Watches, metrics: Metrics, settings: Settings) -> None:
+        self._kube = kube
+        self._cache = cache
+        self._watches = watches
+        self._metrics = metrics
+        self._settings = settings
+
+    async def run(self, lease: Lease | None) -> None:
+        """With no Lease, this is the only replica."""
+        await self._watches.complete.wait()
+        if lease is None:
+            return await self._lead()
+        try:
+            while True:
+                await lease.acquire()
+                logger.info("This replica leads")
+                async with asyncio.TaskGroup() as group:
+                    leading = group.create_task(self._lead())
+                    await lease.keep()
+                    leading.cancel()
+                logger.warning("The Lease could not be renewed, so this replica stands by")
+        finally:
+            await lease.release()
+
+    async def _lead(self) -> None:
+        queue = WorkQueue()
+        patrol = Patrol(self._cache, queue)
+        reconcile = Reconciler(self._kube, self._cache, patrol, self._metrics, self._settings)
+        # Those that hold devices first.
+        for key, entry in sorted(self._cache.items(), key=lambda item: not (item[1].job and item[1].job.held_devices)):
+            entry.agent = entry.refusal = None  # from an earlier term
+            queue.add(key)
+        self._watches.on_change = queue.add
+        self._metrics.queue_depth.set_function(lambda: queue.depth)
+        self._metrics.set_leading(True)
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(patrol.run())
+                group.create_task(poll_forever(self._cache, queue))
+                for _ in range(_WORKERS):
+                    group.create_task(queue.serve(reconcile))
+        finally:
+            self._watches.on_change = lambda _: None
+            self._metrics.queue_depth.set_function(lambda: 0)
+            self._metrics.set_leading(False)

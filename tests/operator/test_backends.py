@@ -1,0 +1,151 @@
+"""PyTorchJob as a back end, and Kueue in front of either."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from finetune_operator.lifecycle.observation import Refusal, WarningEvent
+from finetune_operator.lifecycle.pods import Waiting, read_pod
+from tests.operator.model_cluster import PREPARED, SUCCEEDED, ModelCluster, stopped
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+
+
+def prepared(**changes):
+    """Until the attempt's objects are asked for."""
+    cluster = ModelCluster(**changes)
+    cluster.settle()
+    cluster.end(cluster.current_pods()[0], PREPARED)
+    for _ in range(3):
+        cluster.reconcile()
+        cluster.finish_deletions()
+    return cluster
+
+
+def pytorch_job(nodes=3, **changes):
+    return prepared(compute={"backend": "PyTorchJob", "nodes": nodes, "devicesPerNode": 8}, **changes)
+
+
+def test_a_pytorch_job_has_a_master_and_workers_that_are_never_restarted():
+    *_, files, _, runner = pytorch_job().bodies
+    name, replicas = runner["metadata"]["name"], runner["spec"]["pytorchReplicaSpecs"]
+    assert {kind: (each["replicas"], each["restartPolicy"]) for kind, each in replicas.items()} == {
+        "Master": (1, "Never"),
+        "Worker": (2, "Never"),
+    }
+    assert runner["spec"]["nprocPerNode"] == "8"
+    job = json.loads(files["data"]["job.json"])
+    assert job["peers"] == [f"{name}-master-0", f"{name}-worker-0", f"{name}-worker-1"]
+    assert "backend" not in job["spec"]["compute"], "a run keeps its image, which may not know the field"
+    assert list(pytorch_job(nodes=1).bodies[-1]["spec"]["pytorchReplicaSpecs"]) == ["Master"]
+
+
+def test_the_users_trainer_becomes_pytorch_and_only_the_injected_container_may_be_root():
+    limit = {"name": "LIMIT", "valueFrom": {"resourceFieldRef": {"containerName": "trainer", "resource": "limits.cpu"}}}
+    containers = [{"name": "trainer", "workingDir": "/w"}, {"name": "proxy", "image": "x", "env": [limit]}]
+    runner = pytorch_job(podTemplate={"spec": {"containers": containers}}).bodies[-1]
+    pod = runner["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]
+    trainer, proxy = pod["containers"]
+    assert (trainer["name"], trainer["workingDir"]) == ("pytorch", "/w")
+    assert proxy["env"][0]["valueFrom"]["resourceFieldRef"]["containerName"] == "pytorch"
+    assert "runAsNonRoot" not in pod["securityContext"]
+    assert trainer["securityContext"]["runAsNonRoot"] is proxy["securityContext"]["runAsNonRoot"] is True
+
+
+def test_a_workers_rank_and_exit_are_read_from_the_training_operators_names():
+    theirs = {"training.kubeflow.org/replica-type": "worker", "training.kubeflow.org/replica-index": "1"}
+    status = {"containerStatuses": [{"name": "pytorch", "state": {"terminated": {"exitCode": 3}}}]}
+    metadata = {"name": "p", "uid": "u", "labels": {"finetune.dev/workload": "w", **theirs}}
+    pod = read_pod({"metadata": metadata, "spec": {}, "status": status})
+    assert (pod.index, pod.exit.code) == (2, 3)
+
+
+def test_a_missing_kind_stays_named_across_a_restart_and_clears_by_itself():
+    cluster = pytorch_job()
+    cluster.delete_child(cluster.children[-1])
+    seen = replace(cluster.observe(), refusal=Refusal(cluster.status.ledger.workload.name, 404, "not found"))
+    assert cluster.reconcile(seen, writes=1).needs_patrol
+    refused = cluster.status
+    assert (refused.phase, refused.reason) == ("Pending", "BackendUnavailable")
+    assert cluster.reconcile().status == refused
+    assert cluster.settle().phase == "Running"
+
+
+def test_a_kind_with_no_controller_is_named_and_its_refusals_outrank_that():
+    cluster = pytorch_job()
+    assert cluster.status.phase == "Starting"
+    cluster.now += 10
+    assert "No controller has taken up" in cluster.reconcile().status.message
+    cluster.warnings = [WarningEvent(cluster.children[-1].uid, "FailedCreatePod", "x is forbidden: exceeded quota: q")]
+    assert cluster.reconcile().status.reason == "QuotaExceeded"
+
+
+def test_a_worker_that_gives_up_on_its_master_costs_no_retry():
+    cluster = pytorch_job()
+    cluster.make_pods()
+    gave_up = Waiting("init-pytorch", "Error", "it exited with code 1")
+    cluster.update(cluster.current_pods()[1], node="n", finished=True, waiting=(gave_up,))
+    status = cluster.reconcile().status
+    assert (status.reason, status.run.failures) == ("PartlyScheduled", 0)
+
+
+def hold(cluster):
+    cluster.make_pods()
+    for pod in cluster.current_pods():
+        cluster.update(pod, gated=True)
+
+
+def admit(cluster):
+    cluster.update_child(cluster.children[-1], suspended=False)
+    for pod in cluster.current_pods():
+        cluster.update(pod, gated=False)
+
+
+@pytest.mark.parametrize("backend", ["StatefulSet", "PyTorchJob"])
+def test_a_queue_counts_toward_no_deadline_preempts_for_free_and_gets_its_quota_back(backend):
+    compute = {"backend": backend, "queue": "team-a", "nodes": 2}
+    cluster = prepared(compute=compute, startDeadlineSeconds=60, maxRunSeconds=60, backoffLimit=0)
+    assert [body["kind"] for body in cluster.bodies if QUEUE_LABEL in body["metadata"]["labels"]] == [backend]
+    assert cluster.status.phase == "Queued"
+    hold(cluster)
+    cluster.reconcile()
+    cluster.now += 5000
+    decided = cluster.reconcile()
+    assert (decided.status.phase, decided.needs_patrol, decided.recheck_seconds) == ("Queued", False, None)
+    admit(cluster)
+    pods = cluster.train()
+    assert cluster.status.run.queued_seconds == 5000
+
+    cluster.update_child(cluster.children[-1], suspended=backend == "PyTorchJob")
+    for pod in pods:
+        cluster.delete_pod(pod.uid)
+        cluster.end(pod, stopped(7))
+    for _ in range(3):
+        cluster.reconcile()
+    run = cluster.status.run
+    assert (cluster.status.phase, run.attempt, run.disruptions, run.failures) == ("Queued", 2, 1, 0)
+    admit(cluster)
+    cluster.end(cluster.train()[0], SUCCEEDED)
+    assert cluster.settle().phase == "Succeeded"
+    assert cluster.children == []
+
+
+def test_the_deadline_runs_from_admission():
+    cluster = prepared(compute={"queue": "team-a"}, startDeadlineSeconds=60)
+    hold(cluster)
+    cluster.now += 5000
+    admit(cluster)
+    assert cluster.reconcile().recheck_seconds == 60
+    cluster.now += 60
+    assert cluster.settle().reason == "StartDeadlineExceeded"
+
+
+def test_a_gated_pod_that_kueues_finalizer_keeps_does_not_hold_up_the_next_attempt():
+    cluster = prepared(compute={"queue": "team-a"})
+    hold(cluster)
+    cluster.reconcile()
+    cluster.update(cluster.current_pods()[0], deleted_by=cluster.now)
+    for _ in range(2):
+        cluster.reconcile()
+    assert cluster.status.run.attempt == 2
