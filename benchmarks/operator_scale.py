@@ -172,9 +172,8 @@ async def races(kube: Kube, ours: Ours, arena: Arena) -> None:
             results["Bare kopf"] = (*await bare.race(), peak_megabytes(process))
     async with ours.start() as process:
         results["Ours"] = (*await arena.race(), peak_megabytes(process))
-    print(
-        f"| From apply to the child | Singly, median of {SINGLY} | {AT_ONCE:,} at once | Peak memory |\n|---|---|---|---|"
-    )
+    print(f"| From apply to the child | Singly, median of {SINGLY} | {AT_ONCE:,} at once | Peak memory |")
+    print("|---|---|---|---|")
     for name, (one, many, memory) in results.items():
         least, total, _ = results["Bare kopf"]
         times = f"{one * 1000:.0f} ms ({one / least:.2f}) | {many:.1f} s ({many / total:.2f})"

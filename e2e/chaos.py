@@ -106,3 +106,21 @@ def test_a_pytorch_job_that_its_queue_preempts_loses_nothing(project, training_o
     run = job.reaches("Succeeded")["run"]
     assert (run["attempt"], run["disruptions"], run["failures"], run["lostSteps"]) == (2, 1, 0, 0)
     assert any("preempted by its queue" in event["message"] for event in job.events())
+
+
+def test_a_device_out_of_memory_costs_no_retry_and_changes_the_losses_by_rounding_alone(project, training_operator):
+    """The leaner plan sums the loss in another order, so the weights' last bits differ."""
+    settings = {"training": {"maxSteps": 8}, "checkpoints": {"everySteps": 2}}
+    fitted = project.start_faulty("fitted", **settings)
+    jobs = [
+        project.start_faulty(f"tight-{index}", compute={"backend": each}, **settings)
+        for index, each in enumerate(["StatefulSet", "PyTorchJob"])
+    ]
+    for job in jobs:
+        (job.cues / "fault").write_text("oom:0:13")
+    fitted.reaches("Succeeded")
+    for job in jobs:
+        status = job.reaches("Succeeded")
+        assert (status["lastFailure"]["reason"], status["run"]["failures"]) == ("DeviceOutOfMemory", 0)
+        assert status["plan"]["gradientCheckpointing"]
+        assert losses(job.folder()) == pytest.approx(losses(fitted.folder()), abs=1e-4)

@@ -232,7 +232,6 @@ FAULTS = {
     "frozen rank": Fault(signal_the_rank("STOP"), "Stalled", counts_as_failure=True),
     "exception": Fault(cue("crash"), "Crashed", counts_as_failure=True),
     "hang": Fault(cue("hang"), "Stalled", counts_as_failure=True),
-    "device out of memory": Fault(cue("oom"), "DeviceOutOfMemory"),
     "pod out of memory": Fault(cue("hog"), "PodOutOfMemory"),
     "suspend": Fault(suspend, "Suspended", loses_steps=False),
     "edit": Fault(lambda it: it.job.edit(checkpoints={"keep": it.random.randint(3, 99)}), "SpecChanged", False),
@@ -261,8 +260,7 @@ def start_victim(project, name, stage, steps, slow, backend=None):
         slow=slow,
         lora={"dropout": 0.1} if stage else None,
         dataset={"eval": {"uri": "pvc://disk/eval.jsonl"}},
-        # A leaner plan would change the way that the loss is summed, and with it the last bits.
-        training={"maxSteps": steps, "globalBatchSize": 2, "extraArgs": {"loss_type": "nll"}},
+        training={"maxSteps": steps, "globalBatchSize": 2},
         compute={"nodes": len(nodes()), "backend": backend},
         deepspeed={"stage": stage},
         checkpoints={"everySteps": 4},

@@ -25,7 +25,7 @@ def admit(job):
     if job.manifest["spec"]["compute"].get("backend") == "PyTorchJob":
         (runner,) = eventually(lambda: job.children("pytorchjobs"))
         return _patch(job, runner, {"spec": {"runPolicy": {"suspend": False}}}, "--type=merge")
-    for pod in eventually(lambda: [pod for pod in job.pods() if "deletionTimestamp" not in pod["metadata"]]):
+    for pod in eventually(lambda: [each for each in job.pods() if "deletionTimestamp" not in each["metadata"]]):
         _patch(job, pod, {"spec": {"schedulingGates": None}}, "--type=merge")
     return None
 

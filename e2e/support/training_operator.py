@@ -53,7 +53,7 @@ class TrainingOperator:
         namespace, name = job["metadata"]["namespace"], job["metadata"]["name"]
         state = (job.get("status", {}).get("conditions") or [{}])[-1].get("type")
         if state in ("Succeeded", "Failed"):
-            return None
+            return
         selector = f"{_PREFIX}/job-name={name}"
         pods, services = [
             {each["metadata"]["name"]: each for each in await self._kube.find(kind, namespace, labelSelector=selector)}
@@ -63,13 +63,14 @@ class TrainingOperator:
             for kind, objects in (("Pod", pods), ("Service", services)):
                 for each in objects:
                     await self._kube.delete(kind, namespace, each, {})
-            return await self._set_state(job, state, "Suspended")
+            await self._set_state(job, state, "Suspended")
+            return
 
         for kind, replicas in job["spec"]["pytorchReplicaSpecs"].items():
             for index in range(replicas["replicas"]):
                 pod, service = self._replica(job, kind.lower(), index, replicas)
                 if pod["metadata"]["name"] not in pods and not await self._create_pod(job, pod):
-                    return None
+                    return
                 if pod["metadata"]["name"] not in services:
                     await self._kube.create(service)
         phases = {each: pod["status"]["phase"] for each, pod in pods.items()}

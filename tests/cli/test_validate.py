@@ -88,9 +88,10 @@ def test_a_wrong_call_exits_2(finetune):
     assert finetune("validate", PLAIN, "-o", "xml")[0] == 2
 
 
-@pytest.mark.parametrize(
-    "text", [path.read_text() for path in sorted(ROOT.glob("examples/**/*.yaml"))] + SHOWN, ids=lambda _: ""
-)
+EXAMPLES = [path.read_text() for path in sorted(ROOT.glob("examples/**/*.yaml"))]
+
+
+@pytest.mark.parametrize("text", [text for text in EXAMPLES if "\nkind: FineTuneJob" in text] + SHOWN, ids=lambda _: "")
 def test_every_manifest_in_the_examples_and_the_manual_is_valid(finetune, text):
     code, _, errors = finetune("validate", text)
     assert (code, errors) == (0, "")

@@ -3,8 +3,8 @@ evaluation_interval: 1m
 tests:
   - name: a failure is told for an hour, once, whichever replica leads
     input_series:
-      - {series: 'finetune_job_info{namespace="a", name="x", phase="Failed", reason="Diverged", pod="1"}', values: "_x10 1x10 stale"}
-      - {series: 'finetune_job_info{namespace="a", name="x", phase="Failed", reason="Diverged", pod="2"}', values: "_x20 1x100"}
+      - {series: 'finetune_job_info{namespace="a", name="x", phase="Failed", reason="Diverged", pod="1"}', values: "_x10 1+0x10 stale"}
+      - {series: 'finetune_job_info{namespace="a", name="x", phase="Failed", reason="Diverged", pod="2"}', values: "_x20 1+0x100"}
     alert_rule_test:
       - {eval_time: 5m, alertname: FineTuneJobFailed}
       - eval_time: 20m
@@ -16,9 +16,9 @@ tests:
 
   - name: waiting for another job or in a queue is no obstacle
     input_series:
-      - {series: 'finetune_job_info{namespace="a", name="x", phase="Pending", reason="ClaimMissing"}', values: 1x60}
-      - {series: 'finetune_job_info{namespace="a", name="y", phase="Pending", reason="WaitingForJob"}', values: 1x60}
-      - {series: 'finetune_job_info{namespace="a", name="z", phase="Queued", reason="Queued"}', values: 1x60}
+      - {series: 'finetune_job_info{namespace="a", name="x", phase="Pending", reason="ClaimMissing"}', values: 1+0x60}
+      - {series: 'finetune_job_info{namespace="a", name="y", phase="Pending", reason="WaitingForJob"}', values: 1+0x60}
+      - {series: 'finetune_job_info{namespace="a", name="z", phase="Queued", reason="Queued"}', values: 1+0x60}
     alert_rule_test:
       - {eval_time: 29m, alertname: FineTuneJobBlocked}
       - eval_time: 31m
@@ -29,11 +29,11 @@ tests:
 
   - name: devices are idle if the step stands still, or never comes
     input_series:
-      - {series: 'finetune_job_devices{namespace="a", name="busy"}', values: 8x120}
+      - {series: 'finetune_job_devices{namespace="a", name="busy"}', values: 8+0x120}
       - {series: 'finetune_job_step{namespace="a", name="busy"}', values: 0+1x120}
-      - {series: 'finetune_job_devices{namespace="a", name="stuck"}', values: 4x120}
-      - {series: 'finetune_job_step{namespace="a", name="stuck"}', values: 0+1x10 10x110}
-      - {series: 'finetune_job_devices{namespace="a", name="silent"}', values: 2x120}
+      - {series: 'finetune_job_devices{namespace="a", name="stuck"}', values: 4+0x120}
+      - {series: 'finetune_job_step{namespace="a", name="stuck"}', values: 0+1x10 10+0x110}
+      - {series: 'finetune_job_devices{namespace="a", name="silent"}', values: 2+0x120}
     alert_rule_test:
       - {eval_time: 40m, alertname: FineTuneJobHoldsIdleDevices}
       - eval_time: 75m
@@ -57,8 +57,8 @@ tests:
 
   - name: a standby alone is no leader
     input_series:
-      - {series: 'finetune_operator_leader{pod="1"}', values: 1x10 stale}
-      - {series: 'finetune_operator_leader{pod="2"}', values: 0x30}
+      - {series: 'finetune_operator_leader{pod="1"}', values: 1+0x10 stale}
+      - {series: 'finetune_operator_leader{pod="2"}', values: 0+0x30}
     alert_rule_test:
       - {eval_time: 12m, alertname: FineTuneOperatorHasNoLeader}
       - eval_time: 20m
@@ -70,8 +70,8 @@ tests:
   - name: a quota's refusals are a job's trouble, and server errors and a backlog are the operator's
     input_series:
       - {series: 'finetune_operator_api_errors_total{code="403"}', values: 0+60x90}
-      - {series: 'finetune_operator_api_errors_total{code="500"}', values: 0x40 0+60x50}
-      - {series: finetune_operator_queue_depth, values: 900x5 0x35 900x50}
+      - {series: 'finetune_operator_api_errors_total{code="500"}', values: 0+0x40 0+60x50}
+      - {series: finetune_operator_queue_depth, values: 900+0x5 0+0x35 900+0x50}
     alert_rule_test:
       - {eval_time: 35m, alertname: FineTuneOperatorApiErrors}
       - {eval_time: 35m, alertname: FineTuneOperatorBehind}

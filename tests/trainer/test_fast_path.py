@@ -8,8 +8,10 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from finetune_trainer.tuning.attention import PADDING_FREE, PADDING_FREE_MODELS, can_go_padding_free
+from tests.support import servers
 from tests.support.local_runs import finish, start
 from tests.support.run_folders import losses
+from tests.support.specs import env
 
 SMALL = {
     **dict.fromkeys(("hidden_size", "word_embed_proj_dim", "ffn_dim"), 32),
@@ -87,3 +89,12 @@ def test_a_pod_measures_its_smallest_device(job_file, monkeypatch):
         monkeypatch.setattr(torch.cuda, name, function)
     job = job_file(compute={"accelerator": "nvidia", "devicesPerNode": 2})
     assert measure(SimpleNamespace(job=lambda: job)).device_bytes == 40
+
+
+def test_a_checkpoint_goes_to_its_bucket_while_training_goes_on(here, tmp_path_factory):
+    with servers.minio(tmp_path_factory.mktemp("minio")) as minio:
+        changes = {"output": {"uri": "s3://bucket/runs"}, "checkpoints": {"everySteps": 4}}
+        process = start(here, "run", env=env(**minio.variables), **changes)
+        _, log = process.communicate(timeout=600)
+    assert process.returncode == 0, log
+    assert log.index("step 4/12") < log.index("Saved checkpoint step-4") < log.index("Saved checkpoint step-12")

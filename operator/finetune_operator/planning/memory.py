@@ -8,10 +8,11 @@ FP32 = 4
 _QUANTIZED_BYTES = {"4bit": 0.516, "8bit": 1.0}  # with their scales
 # By a part of the optimizer's name; the first that matches. Others count as Adam: two fp32 moments.
 _STATE_BYTES = {"adafactor": 0.1, "sgd": 0, "lion_8bit": 1, "lion": 4, "ademamix": 12, "8bit": 2, "4bit": 1}
-_CPU_PROCESS_BYTES = 560 * MIB  # Python and the libraries
+_CPU_PROCESS_BYTES = 660 * MIB  # Python and the libraries
 _DEEPSPEED_PROCESS_BYTES = 60 * MIB
 _WORKSPACE_BYTES = 128 * MIB  # cuBLAS's
-_HEAP_SLACK = 1.15  # glibc's holes between the tensors that come and go
+# glibc's holes between the tensors that come and go. Gradients are born amid the activations, and outlive them.
+_HEAP_SLACK, _GRADIENTS_HEAP_SLACK = 1.15, 1.3
 # TRL's tile of logits.
 _TILE_TOKENS, _TILE_VOCABULARY = 4096, 32768
 # DeepSpeed's defaults, in parameters.
@@ -20,13 +21,15 @@ _SUB_GROUP, _KEPT_FOR_REUSE = 10**9, 5 * 10**8
 
 def device_memory(task: Task, choice: Choice) -> MemoryParts:
     slack = _HEAP_SLACK if task.on_cpu else 1
-    gradients, step = _gradients(task, choice), _optimizer_step(task, choice)
+    gradients = _gradients(task, choice) * (_GRADIENTS_HEAP_SLACK if task.on_cpu else 1)
+    step = _optimizer_step(task, choice)
     activations, loss = _activations(task, choice) * slack, _loss(task, choice) * slack
     # The optimizer steps once the activations are gone. With one micro batch, the gradients also take their place.
     in_their_place = gradients if task.accumulation(choice) == 1 and choice.stage < 2 else 0
+    needs_new_room = task.on_cpu and choice.stage in (1, 2)  # a heap's holes cannot take their one flat tensor
     if activations + loss > step + in_their_place:
-        gradients, step = gradients - in_their_place, 0
-    else:
+        gradients, step = gradients - in_their_place, step * needs_new_room
+    elif not needs_new_room:
         activations = loss = 0
     return MemoryParts(
         weights=round(_weights(task, choice)),
@@ -74,7 +77,8 @@ def _weights(task: Task, choice: Choice) -> float:
 def _gradients(task: Task, choice: Choice) -> float:
     whole = task.facts.trainable_parameters * _gradient_bytes(task, choice)
     ours = 0 if _leaves_the_device(task, choice, "optimizer", "all") else whole * _share(task, choice, 1)
-    return ours + (whole if choice.stage == 1 else 0)
+    arriving = 0 if task.spec.lora else task.shape.largest_layer * _gradient_bytes(task, choice)  # to be added to them
+    return ours + arriving + (whole if choice.stage == 1 else 0)
 
 
 def _optimizer(task: Task, choice: Choice) -> float:
@@ -127,7 +131,7 @@ def _loss(task: Task, choice: Choice) -> float:
         return tokens * min(1, learned) * shape.vocabulary * 3 * FP32 + head_gradient
     tile = min(tokens, _TILE_TOKENS) * min(shape.vocabulary, _TILE_VOCABULARY)
     # Triton works within the tile; plain torch makes copies of it.
-    return tile * FP32 * (1 if task.spec.compute.accelerator == "nvidia" else 6) + head_gradient
+    return tile * FP32 * (1 if task.spec.compute.accelerator == "nvidia" else 7.5) + head_gradient
 
 
 def _communication(task: Task, choice: Choice) -> float:

@@ -39,7 +39,7 @@ def shape_of(skeleton: PreTrainedModel) -> Shape:
     query, key = heads * head_size, (_first(config, "num_key_value_heads") or heads) * head_size
 
     maps = {name: sides for name, module in torch.nn.ModuleList(layers).named_modules() if (sides := _sides(module))}
-    experts = [each for layer in layers for each in layer.parameters() if each.ndim == 3 and min(each.shape) > 8]
+    experts = [each for layer in layers for each in layer.parameters() if each.ndim == 3 and min(each.shape[1:]) > 8]
     chosen = _first(config, *_TOP_K) or 1
     inner, gated = _mlp_width(maps, experts, chosen)
     routed = 2 * chosen * hidden if experts else 0  # each token is copied for its experts, and their answers weighed
