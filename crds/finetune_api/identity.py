@@ -6,11 +6,12 @@ import json
 from finetune_api.base import Json
 from finetune_api.spec import JobSpec
 
-WHAT = ("model", "tokenizer", "dataset", "method", "lora", "training", "trigger", "runName", "output")
+WHAT = ("model", "tokenizer", "dataset", "method", "dpo", "grpo", "lora", "training", "trigger", "runName", "output")
 WHEN = ("suspend", "backoffLimit", "maxRunSeconds", "startDeadlineSeconds", "stallSeconds", "ttlSecondsAfterFinished")
 
 # Run folders are named by a hash that leaves these out. Add a new field's default; never change one.
 _SOURCE_DEFAULTS: Json = {"revision": "main", "split": "train", "format": "auto", "columns": {}, "weight": 1}
+_REWARD_DEFAULTS: Json = {"weight": 1}
 FROZEN_DEFAULTS: Json = {
     "model": {"revision": "main", "quantization": "none", "trustRemoteCode": False},
     "tokenizer": {"addTokens": [], "specialTokens": {}},
@@ -22,7 +23,17 @@ FROZEN_DEFAULTS: Json = {
         "lossOn": "auto",
     },
     "method": "sft",
-    "lora": {"r": 16, "alpha": 32, "dropout": 0, "targetModules": ["all-linear"]},
+    "dpo": {"beta": 0.1, "lossType": ["sigmoid"]},
+    "grpo": {"numGenerations": 8, "maxCompletionLength": 256},
+    "lora": {
+        "r": 16,
+        "alpha": 32,
+        "dropout": 0,
+        "targetModules": ["all-linear"],
+        "modulesToSave": [],
+        "from": {"revision": "main"},
+        "extraArgs": {},
+    },
     "training": {
         "epochs": 1,
         "scheduler": "cosine",
@@ -44,6 +55,8 @@ def what_is_trained(spec: JobSpec) -> Json:
         written["training"].pop("learningRate", None)
     if sources := [_without_defaults(each, _SOURCE_DEFAULTS) for each in written["dataset"].pop("sources", [])]:
         written["dataset"] |= sources[0] if len(sources) == 1 else {"sources": sources}
+    if spec.grpo:
+        written["grpo"]["rewards"] = [_without_defaults(each, _REWARD_DEFAULTS) for each in written["grpo"]["rewards"]]
     what = _without_defaults(written, FROZEN_DEFAULTS)
     if spec.lora:
         what.setdefault("lora", {})

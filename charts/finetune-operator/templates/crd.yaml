@@ -162,7 +162,8 @@ spec:
                     - messageExpression: '''%s is no split; write it like train, train[:1000], train[10%%:] or train[:100]+test''.format([self])'
                       rule: self.matches('^[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?( *[+] *[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?)*$')
                   format:
-                    description: 'The kind of row. auto tells it from the first row''s columns. Default: auto.'
+                    description: 'The kind of row. auto tells it from the first row''s columns. dpo needs preference; prompt
+                      is for grpo. Default: auto.'
                     enum:
                     - auto
                     - chat
@@ -170,6 +171,7 @@ spec:
                     - text
                     - alpaca
                     - preference
+                    - prompt
                     type: string
                   columns:
                     properties:
@@ -265,7 +267,8 @@ spec:
                             rule: self.matches('^[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?( *[+]
                               *[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?)*$')
                         format:
-                          description: 'The kind of row. auto tells it from the first row''s columns. Default: auto.'
+                          description: 'The kind of row. auto tells it from the first row''s columns. dpo needs preference;
+                            prompt is for grpo. Default: auto.'
                           enum:
                           - auto
                           - chat
@@ -273,6 +276,7 @@ spec:
                           - text
                           - alpaca
                           - preference
+                          - prompt
                           type: string
                         columns:
                           properties:
@@ -403,6 +407,7 @@ spec:
                         - text
                         - alpaca
                         - preference
+                        - prompt
                         type: string
                         description: Unless set, dataset.format.
                       columns:
@@ -539,10 +544,93 @@ spec:
                     || has(self.format) || has(self.columns))'
                 description: The rows to train on.
               method:
-                description: 'The kind of tuning. sft is supervised fine-tuning. Default: sft.'
-                type: string
+                description: 'The kind of tuning. sft learns given answers, dpo to prefer one answer to another, and grpo
+                  from rewards for answers of its own. Default: sft.'
                 enum:
                 - sft
+                - dpo
+                - grpo
+                type: string
+              dpo:
+                properties:
+                  beta:
+                    description: 'Higher keeps the model closer to the reference, which is the model as it starts. Default:
+                      0.1.'
+                    exclusiveMinimum: true
+                    type: number
+                    minimum: 0
+                  lossType:
+                    description: 'The losses, as TRL names them. Several are summed, weighted by training.extraArgs.loss_weights.
+                      Default: ["sigmoid"].'
+                    items:
+                      enum:
+                      - sigmoid
+                      - sigmoid_norm
+                      - hinge
+                      - ipo
+                      - exo_pair
+                      - nca_pair
+                      - robust
+                      - bco_pair
+                      - sppo_hard
+                      - apo_zero
+                      - apo_down
+                      - discopop
+                      - udpo
+                      - sft
+                      type: string
+                    maxItems: 8
+                    minItems: 1
+                    type: array
+                type: object
+                description: Settings of method dpo.
+              grpo:
+                properties:
+                  rewards:
+                    description: The functions that score a completion.
+                    items:
+                      properties:
+                        uri:
+                          description: A Python file, such as configmap://name/key. It runs in the job's pods, and the run
+                            keeps a copy.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - messageExpression: '''%s is none of configmap://name/key, https://, pvc://claim/path, s3://, gs://
+                              or az://bucket/path, yt://proxy//path, /path and ./path''.format([self])'
+                            rule: self.matches('^(configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|https://[^/ ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
+                          - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                            rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                        function:
+                          description: A function in that file, with TRL's signature. It gets prompts, completions and the
+                            rows' other columns by name, and returns a number or None for each completion.
+                          maxLength: 64
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                          type: string
+                        weight:
+                          description: 'Its factor in the sum of the rewards. Default: 1.'
+                          type: number
+                      required:
+                      - uri
+                      - function
+                      type: object
+                    maxItems: 8
+                    minItems: 1
+                    type: array
+                  numGenerations:
+                    description: 'Completions sampled for each prompt, and compared with each other. Default: 8.'
+                    maximum: 1024
+                    minimum: 2
+                    type: integer
+                  maxCompletionLength:
+                    description: 'A completion is cut at this many tokens. Default: 256.'
+                    maximum: 1048576
+                    minimum: 1
+                    type: integer
+                required:
+                - rewards
+                type: object
+                description: Settings of method grpo.
               lora:
                 properties:
                   r:
@@ -571,6 +659,46 @@ spec:
                     maxItems: 256
                     minItems: 1
                     type: array
+                  modulesToSave:
+                    description: Modules that train whole and are saved in the adapter, such as lm_head.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 256
+                    type: array
+                  extraArgs:
+                    description: Any other field of PEFT's LoraConfig, such as use_dora.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  from:
+                    properties:
+                      uri:
+                        description: 'A LoRA adapter for model.uri: on the Hub, in a folder on any store, or another FineTuneJob''s
+                          (job://name).'
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: '''%s is none of hf://org/name, job://name, https://, pvc://claim/path, s3://,
+                            gs:// or az://bucket/path, yt://proxy//path, /path and ./path''.format([self])'
+                          rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|job://[a-z0-9]([-a-z0-9.]*[a-z0-9])?|https://[^/
+                            ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
+                        - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                          rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                      revision:
+                        description: 'A branch, tag or commit on the Hub. It is resolved to a commit once per run. Default:
+                          main.'
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                    required:
+                    - uri
+                    type: object
+                    x-kubernetes-validations:
+                    - message: revision applies to an hf:// uri alone; remove it
+                      rule: '!has(self.revision) || self.revision == ''main'' || self.uri.startsWith(''hf://'')'
+                    description: Go on from this adapter, with its tokenizer. It decides the fields above but dropout; any
+                      that are set must agree with it.
                 type: object
                 description: 'Train a LoRA adapter; `lora: {}` takes the defaults. Absent, every weight trains.'
                 nullable: true
@@ -592,12 +720,14 @@ spec:
                     maximum: 1048576
                     minimum: 1
                     type: integer
-                    description: Rows per optimizer step over all devices; with packing, sequences. Unless set, the first
-                      multiple of the device count from 32 up, then fixed for the run.
+                    description: Rows per optimizer step over all devices; with packing, sequences; for dpo, pairs; for grpo,
+                      completions. Unless set, the first multiple of the device count (and of grpo.numGenerations) from 32
+                      up, then fixed for the run.
                   learningRate:
                     exclusiveMinimum: true
                     type: number
-                    description: The peak learning rate. Unless set, 2e-5, or 2e-4 with lora.
+                    description: The peak learning rate. Unless set, 2e-5 for sft and 1e-6 for dpo and grpo; ten times that
+                      with lora.
                     minimum: 0
                   scheduler:
                     description: 'The learning rate''s course, as transformers names it. Default: cosine.'
@@ -655,7 +785,8 @@ spec:
                     type: integer
                     maximum: 2147483648
                   extraArgs:
-                    description: Any other field of TRL's SFTConfig, except those that a field here owns.
+                    description: Any other field of TRL's SFTConfig, DPOConfig or GRPOConfig, except those that a field here
+                      owns.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -1182,6 +1313,23 @@ spec:
             - messageExpression: '''training.optimizer %s has no kernels for compute.accelerator gaudi; use adamw''.format([self.training.optimizer])'
               rule: '!has(self.training) || !has(self.training.optimizer) || !self.training.optimizer.matches(''8bit|^paged_'')
                 || !has(self.compute) || !has(self.compute.accelerator) || self.compute.accelerator != ''gaudi'''
+            - message: 'dpo is set; add `method: dpo`'
+              rule: '!has(self.dpo) || (has(self.method) && self.method == ''dpo'')'
+            - message: 'grpo is set; add `method: grpo`'
+              rule: '!has(self.grpo) || (has(self.method) && self.method == ''grpo'')'
+            - message: method grpo has nothing to score a completion with; set grpo.rewards
+              rule: has(self.grpo) || !has(self.method) || self.method != 'grpo'
+            - messageExpression: '''dataset.packing does not apply to method %s; remove it''.format([self.method])'
+              rule: '!has(self.method) || self.method == ''sft'' || !has(self.dataset.packing) || self.dataset.packing ==
+                ''none'''
+            - messageExpression: '''method %s learns from completions alone; remove dataset.lossOn''.format([self.method])'
+              rule: '!has(self.method) || self.method == ''sft'' || !has(self.dataset.lossOn) || self.dataset.lossOn != ''all'''
+            - messageExpression: '''method %s does not run on compute.accelerator gaudi; use nvidia or cpu''.format([self.method])'
+              rule: '!has(self.method) || self.method == ''sft'' || !has(self.compute) || !has(self.compute.accelerator) ||
+                self.compute.accelerator != ''gaudi'''
+            - messageExpression: '''training.globalBatchSize %d counts completions; make it a multiple of grpo.numGenerations''.format([self.training.globalBatchSize])'
+              rule: '!has(self.grpo) || !has(self.training) || !has(self.training.globalBatchSize) || self.training.globalBatchSize
+                % (has(self.grpo.numGenerations) ? self.grpo.numGenerations : 8) == 0'
             description: What to train, how and when.
           status:
             properties:

@@ -21,7 +21,7 @@ Split = Annotated[
         ),
     ),
 ]
-RowFormat = Literal["auto", "chat", "promptCompletion", "text", "alpaca", "preference"]
+RowFormat = Literal["auto", "chat", "promptCompletion", "text", "alpaca", "preference", "prompt"]
 _SOURCE_FIELDS = ("uri", "subset", "revision", "split", "format", "columns")
 _HAS_A_SOURCE = " || ".join(f"has(self.{field})" for field in _SOURCE_FIELDS)
 
@@ -69,7 +69,7 @@ class _Reading(SpecPart):
     """The split, with the datasets library's slices: train[:1000], train[10%:]. A file or a glob is one split,
     train; a folder's splits go by its files' names."""
     format: RowFormat = "auto"
-    """The kind of row. auto tells it from the first row's columns."""
+    """The kind of row. auto tells it from the first row's columns. dpo needs preference; prompt is for grpo."""
     columns: Columns = Columns()
     """Our names for the data's columns, where they differ: {prompt: question}."""
 

@@ -53,6 +53,10 @@ DataUri = Annotated[
         *(uris.HUB_REPO, uris.HUB_DATA, uris.CONFIG_MAP, uris.HTTPS, *_WRITABLE),
     ),
 ]
+CodeUri = Annotated[
+    str,
+    _uri_field(f"configmap://name/key, https://, {_WRITABLE_FORMS}", uris.CONFIG_MAP, uris.HTTPS, *_WRITABLE),
+]
 OutputUri = Annotated[str, _uri_field(_WRITABLE_FORMS, *_WRITABLE)]
 CacheUri = Annotated[str, _uri_field("pvc://claim/path, /path and ./path", uris.CLAIM, uris.PATH)]
 FileName = Annotated[str, Field(max_length=128, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$")]

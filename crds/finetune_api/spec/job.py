@@ -1,5 +1,6 @@
 """The whole spec."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
@@ -8,10 +9,13 @@ from finetune_api.base import SpecPart, at_most_one_of, rule, rules
 from finetune_api.spec.compute import Compute, DeepSpeed
 from finetune_api.spec.dataset import Dataset
 from finetune_api.spec.fields import FileName, FreeForm, NonNegative, ObjectKey, ObjectName, Positive
+from finetune_api.spec.methods import Dpo, Grpo
 from finetune_api.spec.model import Model, Tokenizer
 from finetune_api.spec.output import Cache, Checkpoints, Output, Reporting
-from finetune_api.spec.tuning import Lora, Training
+from finetune_api.spec.tuning import Adapter, Lora, Training
 from finetune_api.uris import Uri, parse_uri
+
+_IS_SFT = "!has(self.method) || self.method == 'sft'"
 
 
 class TokenSecret(SpecPart):
@@ -100,6 +104,35 @@ class JobSpec(SpecPart):
                 "training.optimizer %s has no kernels for compute.accelerator gaudi; use adamw",
                 "self.training.optimizer",
             ),
+            rule("!has(self.dpo) || (has(self.method) && self.method == 'dpo')", "dpo is set; add `method: dpo`"),
+            rule("!has(self.grpo) || (has(self.method) && self.method == 'grpo')", "grpo is set; add `method: grpo`"),
+            rule(
+                "has(self.grpo) || !has(self.method) || self.method != 'grpo'",
+                "method grpo has nothing to score a completion with; set grpo.rewards",
+            ),
+            rule(
+                f"{_IS_SFT} || !has(self.dataset.packing) || self.dataset.packing == 'none'",
+                "dataset.packing does not apply to method %s; remove it",
+                "self.method",
+            ),
+            rule(
+                f"{_IS_SFT} || !has(self.dataset.lossOn) || self.dataset.lossOn != 'all'",
+                "method %s learns from completions alone; remove dataset.lossOn",
+                "self.method",
+            ),
+            rule(
+                f"{_IS_SFT} || !has(self.compute) || !has(self.compute.accelerator)"
+                " || self.compute.accelerator != 'gaudi'",
+                "method %s does not run on compute.accelerator gaudi; use nvidia or cpu",
+                "self.method",
+            ),
+            rule(
+                "!has(self.grpo) || !has(self.training) || !has(self.training.globalBatchSize)"
+                " || self.training.globalBatchSize"
+                " % (has(self.grpo.numGenerations) ? self.grpo.numGenerations : 8) == 0",
+                "training.globalBatchSize %d counts completions; make it a multiple of grpo.numGenerations",
+                "self.training.globalBatchSize",
+            ),
         )
     )
 
@@ -109,8 +142,13 @@ class JobSpec(SpecPart):
     """Changes to the model's tokenizer."""
     dataset: Dataset
     """The rows to train on."""
-    method: Literal["sft"] = "sft"
-    """The kind of tuning. sft is supervised fine-tuning."""
+    method: Literal["sft", "dpo", "grpo"] = "sft"
+    """The kind of tuning. sft learns given answers, dpo to prefer one answer to another, and grpo from rewards for
+    answers of its own."""
+    dpo: Dpo | None = None
+    """Settings of method dpo."""
+    grpo: Grpo | None = None
+    """Settings of method grpo."""
     lora: Lora | None = None
     """Train a LoRA adapter; `lora: {}` takes the defaults. Absent, every weight trains."""
     training: Training = Training()
@@ -161,7 +199,9 @@ class JobSpec(SpecPart):
 
     @property
     def default_learning_rate(self) -> float:
-        return 2e-4 if self.lora else 2e-5
+        if self.method == "sft":
+            return 2e-4 if self.lora else 2e-5
+        return 1e-5 if self.lora else 1e-6
 
     @property
     def learning_rate(self) -> float:
@@ -170,8 +210,12 @@ class JobSpec(SpecPart):
     @property
     def global_batch_size(self) -> int:
         """What a new run takes. A run that has begun keeps its own, whatever the device count becomes."""
-        devices = self.compute.devices
-        return self.training.global_batch_size or -(-32 // devices) * devices
+        unit = math.lcm(self.compute.devices, self.grpo.num_generations if self.grpo else 1)
+        return self.training.global_batch_size or -(-32 // unit) * unit
+
+    @property
+    def first_adapter(self) -> Adapter | None:
+        return self.lora.from_ if self.lora else None
 
     @property
     def tuning(self) -> Literal["lora", "full"]:
@@ -187,8 +231,13 @@ class JobSpec(SpecPart):
     def located(self, results: dict[str, str]) -> "JobSpec":
         """With each job:// URI that is in `results` replaced by that job's result."""
         model, lender = self.model.uri, self.tokenizer.chat_template_from
+        lora = self.lora
+        if lora and (adapter := lora.from_):
+            adapter = adapter.model_copy(update={"uri": results.get(adapter.uri, adapter.uri)})
+            lora = lora.model_copy(update={"from_": adapter})
         return self.model_copy(
             update={
+                "lora": lora,
                 "model": self.model.model_copy(update={"uri": results.get(model, model)}),
                 "tokenizer": self.tokenizer.model_copy(
                     update={"chat_template_from": results.get(lender or "", lender)}
@@ -198,9 +247,12 @@ class JobSpec(SpecPart):
 
     def uris(self) -> dict[str, Uri]:
         """Every URI that is set, by its field. Those that are written to come last."""
+        rewards = self.grpo.rewards if self.grpo else []
         written = {
             "model.uri": self.model.uri,
             "tokenizer.chatTemplateFrom": self.tokenizer.chat_template_from,
+            "lora.from.uri": self.first_adapter.uri if self.first_adapter else None,
+            **{f"grpo.rewards[{index}].uri": each.uri for index, each in enumerate(rewards)},
             "dataset.uri": self.dataset.uri,
             **{f"dataset.sources[{index}].uri": each.uri for index, each in enumerate(self.dataset.sources or [])},
             "dataset.eval.uri": self.dataset.eval.uri if self.dataset.eval else None,

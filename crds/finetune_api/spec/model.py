@@ -7,16 +7,14 @@ from pydantic import ConfigDict, Field
 from finetune_api.base import SpecPart, at_most_one_of, rule, rules
 from finetune_api.spec.fields import ModelUri, Name
 
+HUB_REVISION = rule(
+    "!has(self.revision) || self.revision == 'main' || self.uri.startsWith('hf://')",
+    "revision applies to an hf:// uri alone; remove it",
+)
+
 
 class Model(SpecPart):
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            rule(
-                "!has(self.revision) || self.revision == 'main' || self.uri.startsWith('hf://')",
-                "revision applies to an hf:// uri alone; remove it",
-            )
-        )
-    )
+    model_config = ConfigDict(json_schema_extra=rules(HUB_REVISION))
 
     uri: ModelUri
     """A repository on the Hub (hf://org/name), a folder that transformers can load on any store, or another

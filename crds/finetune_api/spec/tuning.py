@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from finetune_api.base import SpecPart, at_most_one_of, rules
-from finetune_api.spec.fields import FreeForm, Name, NonNegative, Positive
+from finetune_api.spec.fields import FreeForm, ModelUri, Name, NonNegative, Positive
+from finetune_api.spec.model import HUB_REVISION
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Scheduler = Literal[
@@ -22,6 +23,15 @@ Scheduler = Literal[
 ]
 
 
+class Adapter(SpecPart):
+    model_config = ConfigDict(json_schema_extra=rules(HUB_REVISION))
+
+    uri: ModelUri
+    """A LoRA adapter for model.uri: on the Hub, in a folder on any store, or another FineTuneJob's (job://name)."""
+    revision: Name = "main"
+    """A branch, tag or commit on the Hub. It is resolved to a commit once per run."""
+
+
 class Lora(SpecPart):
     r: Annotated[int, Field(ge=1, le=4096)] = 16
     """The adapter's rank."""
@@ -31,6 +41,13 @@ class Lora(SpecPart):
     """Dropout on the adapter's input."""
     target_modules: Annotated[list[Name], Field(min_length=1, max_length=256)] = ["all-linear"]
     """The layers that get an adapter, such as q_proj. all-linear is every linear layer but the output."""
+    modules_to_save: Annotated[list[Name], Field(max_length=256)] = []
+    """Modules that train whole and are saved in the adapter, such as lm_head."""
+    extra_args: FreeForm = {}
+    """Any other field of PEFT's LoraConfig, such as use_dora."""
+    from_: Adapter | None = Field(None, alias="from")
+    """Go on from this adapter, with its tokenizer. It decides the fields above but dropout; any that are set must
+    agree with it."""
 
 
 class Training(SpecPart):
@@ -43,10 +60,11 @@ class Training(SpecPart):
     max_steps: Positive | None = None
     """Optimizer steps, in place of epochs."""
     global_batch_size: Annotated[int, Field(ge=1, le=2**20)] | None = None
-    """Rows per optimizer step over all devices; with packing, sequences. Unless set, the first multiple of the
-    device count from 32 up, then fixed for the run."""
+    """Rows per optimizer step over all devices; with packing, sequences; for dpo, pairs; for grpo, completions.
+    Unless set, the first multiple of the device count (and of grpo.numGenerations) from 32 up, then fixed for the
+    run."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
-    """The peak learning rate. Unless set, 2e-5, or 2e-4 with lora."""
+    """The peak learning rate. Unless set, 2e-5 for sft and 1e-6 for dpo and grpo; ten times that with lora."""
     scheduler: Scheduler = "cosine"
     """The learning rate's course, as transformers names it."""
     warmup_ratio: Share = 0.03
@@ -64,4 +82,4 @@ class Training(SpecPart):
     seed: NonNegative = 42
     """Decides the order of the rows, the held-out rows, the adapter's first weights and dropout."""
     extra_args: FreeForm = {}
-    """Any other field of TRL's SFTConfig, except those that a field here owns."""
+    """Any other field of TRL's SFTConfig, DPOConfig or GRPOConfig, except those that a field here owns."""
