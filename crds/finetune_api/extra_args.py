@@ -1,4 +1,4 @@
-"""Which fields of TRL's SFTConfig a user may set through extraArgs."""
+"""Which fields of TRL's and PEFT's configs a user may set through extraArgs."""
 
 import json
 
@@ -57,9 +57,45 @@ _CHANGE_THE_RESULT = """
 """
 CHANGE_THE_RESULT = frozenset(_CHANGE_THE_RESULT.split())
 
+_LORA_OWNERS = {
+    "r": "lora.r",
+    "lora_alpha": "lora.alpha",
+    "lora_dropout": "lora.dropout",
+    "target_modules": "lora.targetModules",
+    "modules_to_save": "lora.modulesToSave",
+    "base_model_name_or_path": "model.uri",
+    "revision": "model.revision",
+}
+_LORA_SET_BY_THE_TRAINER = "auto_mapping ensure_weight_tying inference_mode peft_type peft_version task_type"
+_LORA_UNUSABLE = {
+    "the trainer takes no pass over the rows to start an adapter": "astra_config corda_config eva_config lora_ga_config",
+    "the adapter would no longer belong to model.uri as it is stored": "layer_replication loftq_config kasa_config",
+    "the trainer's loss would not see it": "alora_invocation_tokens arrow_config monteclora_config "
+    "trainable_token_indices",
+    "the trainer runs neither Megatron nor GPTQ models": "megatron_config qalora_group_size use_qalora",
+}
+_PLAIN_STARTS = (True, False, "gaussian", "orthogonal")
+
+
+def unusable_lora_argument(name: str, value: object) -> str | None:
+    """Why the trainer cannot do what this field of LoraConfig asks for."""
+    if name == "init_lora_weights" and value not in _PLAIN_STARTS:
+        return "only true, false, gaussian and orthogonal leave the base model as it is and need no rows"
+    return next((why for why, names in _LORA_UNUSABLE.items() if name in names.split()), None)
+
 
 def check_extra_args(spec: JobSpec) -> None:
-    """Refuses what can be refused without TRL at hand; prepare checks the rest against SFTConfig itself."""
+    """Refuses what can be refused without the libraries at hand; prepare checks the rest against their classes."""
+    for name, value in spec.lora.extra_args.items() if spec.lora else ():
+        if name in _LORA_OWNERS:
+            cure = f"set {_LORA_OWNERS[name]} instead"
+        elif name in _LORA_SET_BY_THE_TRAINER.split():
+            cure = "the trainer sets that itself, so remove it"
+        elif why := unusable_lora_argument(name, value):
+            cure = f"{why}, so remove it"
+        else:
+            continue
+        raise JobError(Reason.INVALID_SPEC, f"lora.extraArgs.{name} is {json.dumps(value)[:100]}: {cure}.")
     for section, arguments in (("training", spec.training.extra_args), ("compute", spec.compute.extra_args)):
         for name, value in arguments.items():
             if name in OWNERS:

@@ -1,24 +1,30 @@
 """The two halves of the facts: the model's, and the rows'."""
 
 from pathlib import Path
+from typing import Any
 
 from peft import get_peft_model
 from transformers import PreTrainedModel
 
 from finetune_api.base import Json
+from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
+from finetune_api.spec.tuning import Lora
 from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.data.shares import heaviest_batches
 from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.prepare.rows import PreparedRows
 from finetune_trainer.storage.models import download_bytes
 from finetune_trainer.storage.records import ModelRecord
-from finetune_trainer.tuning.lora import check_target_modules, lora_config
+from finetune_trainer.tuning import first_adapter
+from finetune_trainer.tuning.lora import check_lora, lora_config
 from finetune_trainer.tuning.model import grow_embeddings
 from finetune_trainer.tuning.shape import count_parameters, layers_of, shape_of, with_adapters
 
 
-def model_facts(spec: JobSpec, model: ModelRecord, skeleton: PreTrainedModel, added_ids: list[int]) -> Json:
+def model_facts(
+    spec: JobSpec, model: ModelRecord, skeleton: PreTrainedModel, added_ids: list[int], adapter_folder: Path | None
+) -> Json:
     if added_ids:
         grow_embeddings(skeleton, added_ids)
     config, shape = skeleton.config.get_text_config(), shape_of(skeleton)
@@ -29,12 +35,26 @@ def model_facts(spec: JobSpec, model: ModelRecord, skeleton: PreTrainedModel, ad
         "download_bytes": download_bytes(model),
     }
     if spec.lora:
-        check_target_modules(spec.lora, skeleton)
-        adapter = lora_config(spec.lora, skeleton, train_embeddings=bool(added_ids))
-        skeleton = get_peft_model(skeleton, adapter, low_cpu_mem_usage=True)
-        shape = with_adapters(shape, skeleton, trains_embeddings=bool(added_ids))
+        skeleton = _adapted(spec.lora, skeleton, added_ids, adapter_folder)
+        shape = with_adapters(shape, skeleton, trains_embeddings=skeleton.get_output_embeddings().weight.requires_grad)
     trainable = sum(each.numel() for each in skeleton.parameters() if each.requires_grad)
     return facts | {"shape": shape, "trainable_parameters": trainable}
+
+
+def _adapted(lora: Lora, skeleton: PreTrainedModel, added_ids: list[int], adapter_folder: Path | None) -> Any:
+    check_lora(lora, skeleton)
+    try:
+        if adapter_folder:
+            config = first_adapter.config_of(lora, adapter_folder)
+        else:
+            config = lora_config(lora, skeleton, train_embeddings=bool(added_ids))
+        adapted = get_peft_model(skeleton, config, low_cpu_mem_usage=True)
+    except (ValueError, TypeError, NotImplementedError) as error:
+        problem = " ".join(str(error).split())[:400]
+        raise JobError(Reason.INVALID_SPEC, f"lora: PEFT cannot put this adapter on model.uri: {problem}") from error
+    if adapter_folder:
+        first_adapter.check_weights(lora, adapter_folder, adapted)
+    return adapted
 
 
 def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:

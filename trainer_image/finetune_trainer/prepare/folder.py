@@ -13,7 +13,7 @@ from finetune_trainer.reporting.exchange import Exchange
 from finetune_trainer.storage.aliases import check_alias
 from finetune_trainer.storage.hub import check_push_access
 from finetune_trainer.storage.locations import check_cache
-from finetune_trainer.storage.models import changed_since_the_run_began, fetch_model, resolve_model
+from finetune_trainer.storage.models import changed_since_the_run_began, fetch_model, resolve_adapter, resolve_model
 from finetune_trainer.storage.records import RunRecord
 from finetune_trainer.storage.run_folder import RunFolder
 from finetune_trainer.tuning.bitsandbytes_import import import_bitsandbytes
@@ -80,4 +80,7 @@ def _changed_inputs(job: JobFile, record: RunRecord) -> list[str]:
     with suppress(JobError):
         if data_fingerprint(*open_sources(job)) != record.data_fingerprint:
             changed.append("dataset")
+    with suppress(JobError):
+        if resolve_adapter(job) != record.adapter:
+            changed.append("adapter")
     return changed

@@ -18,6 +18,7 @@ from finetune_trainer.reporting.exchange import Exchange
 from finetune_trainer.storage.models import fetch_model, resolve_model, small_files
 from finetune_trainer.storage.records import RunRecord, TokenizerRecord
 from finetune_trainer.tuning.arguments import check_arguments
+from finetune_trainer.tuning.first_adapter import fetch_first_adapter
 from finetune_trainer.tuning.model import build_skeleton
 from finetune_trainer.tuning.tokenizer import build_tokenizer, max_length_of
 
@@ -32,8 +33,12 @@ def prepare_new_run(job: JobFile, staging: Path, exchange: Exchange) -> RunRecor
     check_arguments(spec, spec.training.max_steps or 1000, exchange.folder)
     model_folder = fetch_model(job, "model.uri", model, small_files(model))
     skeleton = build_skeleton(spec, model_folder)
-    tokenizer, added_ids = build_tokenizer(job, model_folder)
-    about_the_model = model_facts(spec, model, skeleton, added_ids)
+    adapter = fetch_first_adapter(job)
+    adapter_folder = adapter.folder if adapter else None
+    tokenizer, added_ids = build_tokenizer(job, model_folder, adapter_folder)
+    about_the_model = model_facts(spec, model, skeleton, added_ids, adapter_folder)
+    if adapter:
+        adapter.keep_in(staging)
 
     max_length = max_length_of(spec, model_folder)
     encoder = Encoder(tokenizer, spec.dataset, max_length)
@@ -50,6 +55,7 @@ def prepare_new_run(job: JobFile, staging: Path, exchange: Exchange) -> RunRecor
         what=what_is_trained(spec),
         resolved=_resolved(spec, rows.format, max_length),
         model=model,
+        adapter=adapter.record if adapter else None,
         tokenizer=TokenizerRecord(added_ids=added_ids, stop_ids=sorted(stop_ids - {None}), chat=chat),
         data_fingerprint=data_fingerprint(*sources),
         parts=rows.parts,
@@ -67,4 +73,6 @@ def _resolved(spec: JobSpec, row_format: str, max_length: int) -> Json:
             key: value for key, value in resolved["dataset"].items() if key not in ("revision", "split", "columns")
         }
     resolved["training"] |= {"globalBatchSize": spec.global_batch_size, "learningRate": spec.learning_rate}
+    if spec.first_adapter:  # its adapter_config.json has the rest
+        resolved["lora"] = {key: resolved["lora"][key] for key in ("from", "dropout")}
     return resolved

@@ -16,7 +16,7 @@ def write_preview(exchange: Exchange) -> Outcome:
     from finetune_trainer.data.sources import open_sources
     from finetune_trainer.data.token_files import TRAIN_FILE, read_batches
     from finetune_trainer.prepare.rows import RowPreparation
-    from finetune_trainer.storage.models import fetch_model, resolve_model
+    from finetune_trainer.storage.models import fetch_model, resolve_adapter, resolve_model
     from finetune_trainer.tuning.tokenizer import build_tokenizer, max_length_of
 
     job = exchange.job()
@@ -24,7 +24,8 @@ def write_preview(exchange: Exchange) -> Outcome:
     folder = fetch_model(
         job, "model.uri", resolve_model(job, "model.uri", spec.model.uri, spec.model.revision, weights=False)
     )
-    tokenizer, _ = build_tokenizer(job, folder)
+    adapter = resolve_adapter(job)
+    tokenizer, _ = build_tokenizer(job, folder, fetch_model(job, "lora.from.uri", adapter) if adapter else None)
     encoder = Encoder(tokenizer, spec.dataset, max_length_of(spec, folder))
     prepared = RowPreparation(spec, encoder, scratch, exchange).run(*open_sources(job), pack=False)
 

@@ -26,6 +26,7 @@ def survey(exchange: Exchange) -> Outcome:
     from finetune_trainer.prepare.facts import assumed_row_facts, model_facts, row_facts
     from finetune_trainer.prepare.rows import RowPreparation
     from finetune_trainer.storage.models import fetch_model, resolve_model, small_files
+    from finetune_trainer.tuning.first_adapter import fetch_first_adapter
     from finetune_trainer.tuning.model import build_skeleton
     from finetune_trainer.tuning.tokenizer import build_tokenizer, max_length_of
 
@@ -39,9 +40,11 @@ def survey(exchange: Exchange) -> Outcome:
         model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision, weights=False)
     folder = fetch_model(job, "model.uri", model, small_files(model))
     skeleton, max_length = build_skeleton(spec, folder), max_length_of(spec, folder)
+    adapter = fetch_first_adapter(job)
+    adapter_folder = adapter.folder if adapter else None
     added_ids: list[int] = []
     try:
-        tokenizer, added_ids = build_tokenizer(job, folder)
+        tokenizer, added_ids = build_tokenizer(job, folder, adapter_folder)
         encoder = Encoder(tokenizer, spec.dataset, max_length)
         rows = row_facts(spec, RowPreparation(spec, encoder, scratch, exchange).run(*open_sources(job)), scratch)
     except JobError as error:
@@ -49,7 +52,9 @@ def survey(exchange: Exchange) -> Outcome:
             raise
         print(f"The rows are out of reach, so each counts as {max_length} tokens long. {error.message}")
         rows = assumed_row_facts(spec, max_length)
-    return Outcome(kind="Prepared", facts=Facts(**model_facts(spec, model, skeleton, added_ids), **rows))
+    return Outcome(
+        kind="Prepared", facts=Facts(**model_facts(spec, model, skeleton, added_ids, adapter_folder), **rows)
+    )
 
 
 if __name__ == "__main__":

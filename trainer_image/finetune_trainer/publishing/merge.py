@@ -21,6 +21,7 @@ from finetune_trainer.tuning.model import build_skeleton, grow_embeddings
 
 SHARD_BYTES = 2**30
 _PEFT_PREFIX = "base_model.model."
+_FOR_PEFT_TO_MERGE = ("use_dora", "rank_pattern", "alpha_pattern", "lora_bias", "target_parameters")
 
 
 class _Adapter:
@@ -28,7 +29,9 @@ class _Adapter:
 
     def __init__(self, folder: Path, model_prefix: str) -> None:
         config = json.loads((folder / "adapter_config.json").read_bytes())
-        self._scale = config["lora_alpha"] / config["r"]
+        self._scale = config["lora_alpha"] / config["r"] ** (0.5 if config.get("use_rslora") else 1)
+        self.is_plain = not any(map(config.get, _FOR_PEFT_TO_MERGE)) and config.get("bias", "none") == "none"
+        self._keeps_ties = config.get("ensure_weight_tying")
         self._transposed = config["fan_in_fan_out"]
         self._prefix = f"{model_prefix}."
         self.changes: dict[str, dict[str, torch.Tensor]] = {}
@@ -39,6 +42,9 @@ class _Adapter:
 
     def adapts(self, name: str) -> bool:
         return "embedding_A" in self.changes.get(self.short(name), {})
+
+    def unties(self, *names: str) -> bool:
+        return not self._keeps_ties and any("" in self.changes.get(self.short(name), {}) for name in names)
 
     def short(self, name: str) -> str:
         """Some checkpoints leave the model's prefix out of their names, and some have it."""
@@ -74,9 +80,10 @@ def merge_adapter(job: JobFile, record: RunRecord, result: Result, adapter: Path
 
     changes = _Adapter(adapter, skeleton.base_model_prefix)
     known = {changes.short(name) for name in skeleton.state_dict()}
-    if changes.changes.keys() <= known and _keeps_its_names(skeleton):
+    if changes.is_plain and changes.changes.keys() <= known and _keeps_its_names(skeleton):
         # An adapter on tied embeddings changes the input's side alone, so the output's must become its own.
-        twins = {source: twin for twin, source in skeleton.all_tied_weights_keys.items() if changes.adapts(source)}
+        ties = skeleton.all_tied_weights_keys.items()
+        twins = {source: twin for twin, source in ties if changes.adapts(source) or changes.unties(source, twin)}
         if twins:
             skeleton.config.tie_word_embeddings = False
         yield from _write_shards(_merged_weights(job, record, changes, dtype, twins), target)
@@ -170,7 +177,7 @@ def _merge_in_memory(job: JobFile, record: RunRecord, adapter: Path, target: Pat
     from peft import PeftModel
     from transformers import AutoModelForCausalLM
 
-    print("This model's stored weights are not its modules' own, so it is merged whole, in memory.")
+    print("This model and adapter cannot be merged a weight at a time, so they are merged whole, in memory.")
     base = fetch_model(job, "model.uri", record.model)
     model = AutoModelForCausalLM.from_pretrained(
         base, dtype=dtype or "auto", trust_remote_code=job.spec.model.trust_remote_code

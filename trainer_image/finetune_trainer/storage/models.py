@@ -1,6 +1,7 @@
 """A model's files, wherever they are kept."""
 
 import re
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,23 +21,55 @@ from finetune_trainer.storage.transfers import PARALLEL_FILES, download_files
 _WEIGHTS = (r"model[^/]*\.safetensors", r"pytorch_model[^/]*\.bin")
 _SMALL_FILES = r"([^/]+\.(json|txt|model|jinja|py|tiktoken)|tokenizer\.model[^/]*|additional_chat_templates/[^/]+)"
 _SAMPLED_BYTES = 2**20
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
 def resolve_model(job: JobFile, field: str, uri: str, revision: str, *, weights: bool = True) -> ModelRecord:
     """Pins the model, and checks that its weights may be read without fetching them."""
     uri = job.results.get(uri, uri)
+    return _resolve(job, field, uri, revision, lambda names: _needed(field, uri, names, weights))
+
+
+def resolve_adapter(job: JobFile) -> ModelRecord | None:
+    """Pins the adapter that lora.from names."""
+    adapter, field = job.spec.first_adapter, "lora.from.uri"
+    if adapter is None:
+        return None
+    uri = adapter.uri
+    if result := job.results.get(uri):  # it names model/ once the adapter beside that is merged
+        uri = f"{result.rpartition('/')[0]}/adapter"
+
+    def needed(names: list[str]) -> list[str]:
+        for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS):
+            if name not in names:
+                message = f"{field}: {uri} has no {name}. Name a LoRA adapter; a whole model goes in model.uri."
+                raise JobError(Reason.INVALID_MODEL, message)
+        return [*sorted(name for name in names if re.fullmatch(_SMALL_FILES, name)), ADAPTER_WEIGHTS]
+
+    try:
+        return _resolve(job, field, uri, adapter.revision, needed)
+    except JobError as error:
+        if not result or error.reason != Reason.MODEL_NOT_FOUND:
+            raise
+        message = f"{field}: {adapter.uri} left no adapter at {uri}. If it tuned every weight, name it in model.uri."
+        raise JobError(Reason.MODEL_NOT_FOUND, message) from error
+
+
+def _resolve(
+    job: JobFile, field: str, uri: str, revision: str, needed: Callable[[list[str]], list[str]]
+) -> ModelRecord:
     if parse_uri(uri).scheme == "hf":
-        return _resolve_on_the_hub(field, uri, revision, weights)
+        return _resolve_on_the_hub(field, uri, revision, needed)
     if parse_uri(uri).is_mounted:
         folder = _existing_folder(job, field, uri)
         names = [str(path.relative_to(folder)) for path in (*folder.glob("*"), *folder.glob("*/*.jinja"))]
-        files = {name: (folder / name).stat().st_size for name in _needed(field, uri, names, weights)}
+        files = {name: (folder / name).stat().st_size for name in needed(names)}
         return ModelRecord(uri=uri, fingerprint=_fingerprint(folder, files), files=files)
 
     found = open_store(job, field, uri).files("")
     if not found:
         raise JobError(Reason.MODEL_NOT_FOUND, f"{field}: {uri} is no folder.{describe_absence(job, field, uri)}")
-    files = {name: found[name].size for name in _needed(field, uri, list(found), weights)}
+    files = {name: found[name].size for name in needed(list(found))}
     fingerprint = digest([(name, size, found[name].version) for name, size in files.items()])
     return ModelRecord(uri=uri, fingerprint=fingerprint, files=files)
 
@@ -79,11 +112,11 @@ def is_weights(name: str) -> bool:
     return any(re.fullmatch(pattern, name) for pattern in _WEIGHTS)
 
 
-def _resolve_on_the_hub(field: str, uri: str, revision: str, weights: bool) -> ModelRecord:
+def _resolve_on_the_hub(field: str, uri: str, revision: str, needed: Callable[[list[str]], list[str]]) -> ModelRecord:
     repository = parse_uri(uri).container
     with hub_errors(field, uri, revision, Reason.MODEL_NOT_FOUND), ThreadPoolExecutor(PARALLEL_FILES) as pool:
         info = HfApi().model_info(repository, revision=revision, timeout=60)
-        names = _needed(field, uri, [each.rfilename for each in info.siblings or []], weights)
+        names = needed([each.rfilename for each in info.siblings or []])
 
         def size_of(name: str) -> int:
             url = hf_hub_url(repository, name, revision=info.sha)
@@ -106,11 +139,11 @@ def _needed(field: str, uri: str, names: list[str], weights: bool) -> list[str]:
     small = sorted(name for name in names if re.fullmatch(_SMALL_FILES, name))
     if not weights and small:
         return small
-    if "adapter_config.json" in names and "config.json" not in names:
+    if ADAPTER_CONFIG in names and "config.json" not in names:
         raise JobError(
             Reason.INVALID_MODEL,
             f"{field}: {uri} is an adapter, not a whole model. Set output.merge on the job that made it, and name the "
-            "model/ folder beside it.",
+            "model/ folder beside it. To train the adapter further, name it in lora.from.",
         )
     if "config.json" not in names:
         message = f"{field}: {uri} has no config.json, so it is no model that transformers can load."

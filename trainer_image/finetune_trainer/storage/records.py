@@ -42,6 +42,7 @@ class RunRecord(Claim):
     created: str
     resolved: Json
     model: ModelRecord
+    adapter: ModelRecord | None = None  # lora.from
     tokenizer: TokenizerRecord
     data_fingerprint: str
     parts: list[Part]

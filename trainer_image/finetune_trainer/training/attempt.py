@@ -20,6 +20,7 @@ from finetune_trainer.training.delivery import deliver
 from finetune_trainer.training.saving import Checkpoints
 from finetune_trainer.training.steps import StepController
 from finetune_trainer.training.trainer import ScheduledTrainer
+from finetune_trainer.tuning import first_adapter
 from finetune_trainer.tuning.arguments import sft_config
 from finetune_trainer.tuning.lora import lora_config
 from finetune_trainer.tuning.model import load_model
@@ -73,7 +74,13 @@ def _build_trainer(context: Context) -> ScheduledTrainer:
     if model.config.get_text_config() is not model.config:  # its vision tower gets no gradient from text
         config.ddp_find_unused_parameters = True
     context.exchange.beat()
-    return _trainer_class(device)(
+    adapter = prepared / first_adapter.KEPT_AS
+    peft_config = None
+    if spec.lora and spec.lora.from_:
+        peft_config = first_adapter.config_of(spec.lora, adapter)
+    elif spec.lora:
+        peft_config = lora_config(spec.lora, model, train_embeddings=bool(tokens.added_ids))
+    trainer = _trainer_class(device)(
         context,
         model=model,
         args=config,
@@ -81,8 +88,11 @@ def _build_trainer(context: Context) -> ScheduledTrainer:
         processing_class=AutoTokenizer.from_pretrained(
             prepared / "tokenizer", trust_remote_code=spec.model.trust_remote_code
         ),
-        peft_config=lora_config(spec.lora, model, train_embeddings=bool(tokens.added_ids)) if spec.lora else None,
+        peft_config=peft_config,
     )
+    if spec.first_adapter:
+        first_adapter.load_weights(trainer.model, adapter)
+    return trainer
 
 
 def _trainer_class(device: Device) -> type[ScheduledTrainer]:

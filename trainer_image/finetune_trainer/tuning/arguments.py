@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import torch
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -51,8 +51,8 @@ def sft_config(spec: JobSpec, total_steps: int, scratch: Path, **layout: Any) ->
 
 def check_arguments(spec: JobSpec, total_steps: int, scratch: Path) -> None:
     """Builds what training will build, on a CPU and around a model of one weight."""
-    _check_extra_args("training", spec.training.extra_args)
-    _check_extra_args("compute", spec.compute.extra_args)
+    for section, arguments in (("training", spec.training.extra_args), ("compute", spec.compute.extra_args)):
+        check_against_dataclass(section, arguments, SFTConfig, "TRL's SFTConfig")
     if spec.compute.accelerator == "gaudi":
         _refuse_compiling(spec)
     name, known = spec.training.optimizer, ["adamw", *(each.value for each in OptimizerNames)]
@@ -85,16 +85,19 @@ def _refuse_compiling(spec: JobSpec) -> None:
                 raise JobError(Reason.INVALID_SPEC, message)
 
 
-def _check_extra_args(section: str, arguments: dict[str, Any]) -> None:
-    types: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(SFTConfig) if field.init}
+def check_against_dataclass(section: str, arguments: dict[str, Any], config: Any, title: str) -> None:
+    fields = [field for field in dataclasses.fields(config) if field.init]
+    # PEFT's annotations are text.
+    hints = get_type_hints(config) if any(isinstance(field.type, str) for field in fields) else {}
+    types = {field.name: hints.get(field.name, field.type) for field in fields}
     for name, value in arguments.items():
         field = f"{section}.extraArgs.{name}"
         if name not in types:
-            raise JobError(Reason.INVALID_SPEC, f"{field} is no field of TRL's SFTConfig.{did_you_mean(name, types)}")
+            raise JobError(Reason.INVALID_SPEC, f"{field} is no field of {title}.{did_you_mean(name, types)}")
         try:
             TypeAdapter(types[name]).validate_json(json.dumps(value), strict=True)
         except ValidationError as error:
             message = f"{field} is {json.dumps(value)[:100]}. {error.errors()[0]['msg']}."
             raise JobError(Reason.INVALID_SPEC, message) from error
-        except PydanticUserError:  # a type that no JSON can give; SFTConfig judges it
+        except PydanticUserError:  # a type that no JSON can give; the class judges it
             continue

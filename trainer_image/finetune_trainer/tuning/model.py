@@ -100,15 +100,19 @@ def grow_embeddings(model: PreTrainedModel, added_ids: list[int]) -> None:
         model.resize_token_embeddings(max(added_ids) + 1, mean_resizing=False)
 
 
+def gathered(weights: list[Any]) -> Any:
+    """A context in which weights that ZeRO-3 has split can be changed."""
+    if not is_deepspeed_zero3_enabled():
+        return nullcontext()
+    import deepspeed
+
+    return deepspeed.zero.GatheredParameters([each for each in weights if hasattr(each, "ds_id")], modifier_rank=0)
+
+
 def _start_from_the_mean(model: PreTrainedModel, added_ids: list[int]) -> None:
     """transformers would draw them at random, and differently on each layout."""
     layers = (model.get_input_embeddings(), model.get_output_embeddings())
     weights = list({id(each): each for layer in layers for each in layer.parameters()}.values())
-    whole: Any = nullcontext()
-    if is_deepspeed_zero3_enabled():
-        import deepspeed
-
-        whole = deepspeed.zero.GatheredParameters(weights, modifier_rank=0)
-    with whole, torch.no_grad():
+    with gathered(weights), torch.no_grad():
         for weight in weights:
             weight[added_ids] = weight[: min(added_ids)].float().mean(dim=0).to(weight.dtype)

@@ -63,9 +63,12 @@ def shape_of(skeleton: PreTrainedModel) -> Shape:
 
 
 def with_adapters(shape: Shape, adapted: torch.nn.Module, *, trains_embeddings: bool) -> Shape:
+    # DoRA rescales each adapted layer's output, and keeps the base's, the adapter's and their sum for that.
+    rescaled = sum(each.out_features for each in adapted.modules() if getattr(each, "lora_magnitude_vector", None))
     adapters = [(name, each.in_features or 0) for name, each in adapted.named_modules() if isinstance(each, LoraLayer)]
     layers = max(1, len(layers_of(adapted)))
     widths = {
+        "kept": shape.kept + 3 * rescaled // layers,
         "adapter_inputs": sum(width for _, width in adapters) // layers,
         "adapter_shared_inputs": _read_once(adapters) // layers,
     }

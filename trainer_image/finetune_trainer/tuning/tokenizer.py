@@ -13,11 +13,16 @@ from finetune_trainer.storage.models import fetch_model, resolve_model
 from finetune_trainer.tuning.model import load_config
 
 
-def build_tokenizer(job: JobFile, model_folder: Path) -> tuple[PreTrainedTokenizerBase, list[int]]:
+def build_tokenizer(
+    job: JobFile, model_folder: Path, adapter_folder: Path | None = None
+) -> tuple[PreTrainedTokenizerBase, list[int]]:
     """Also returns the ids of the tokens that were added."""
     changes = job.spec.tokenizer
     tokenizer = _load(job, "model.uri", job.spec.model.uri, model_folder)
     known = set(tokenizer.get_vocab().values())
+    if adapter_folder and (adapter_folder / "tokenizer_config.json").exists():
+        tokenizer = _load(job, "lora.from.uri", str(adapter_folder), adapter_folder)
+    size = len(tokenizer)
     if changes.chat_template_from:
         _borrow_template(job, tokenizer, changes.chat_template_from)
     if changes.chat_template:
@@ -30,6 +35,12 @@ def build_tokenizer(job: JobFile, model_folder: Path) -> tuple[PreTrainedTokeniz
     tokenizer.add_tokens(changes.add_tokens)
     tokenizer.add_special_tokens({f"{name}_token": text for name, text in changes.special_tokens.as_written().items()})
 
+    if adapter_folder and len(tokenizer) > size:
+        raise JobError(
+            Reason.INVALID_SPEC,
+            f"tokenizer adds {tokenizer.convert_ids_to_tokens(size)}, for which the adapter in lora.from has no "
+            "embedding. Remove that, or merge the adapter and name the result in model.uri.",
+        )
     if tokenizer.eos_token is None:
         message = f"model.uri: the tokenizer of {job.spec.model.uri} has no end token. Set tokenizer.specialTokens.eos."
         raise JobError(Reason.INVALID_MODEL, message)
