@@ -83,6 +83,7 @@ def _schema_of(model: type[BaseModel], description: str, *, name_defaults: bool)
             node = source["$defs"][node.pop("$ref").rpartition("/")[2]] | node
         node.pop("title", None)
         node.pop("$defs", None)
+        node.pop("propertyNames", None)
 
         # A default in the CRD would be written into stored specs, where GitOps tools see it as drift.
         default = node.pop("default", None)

@@ -1,6 +1,7 @@
 """Which fields of TRL's and PEFT's configs a user may set through extraArgs."""
 
 import json
+from fnmatch import fnmatchcase
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
@@ -54,8 +55,38 @@ WITHOUT_EFFECT = frozenset(_WITHOUT_EFFECT.split())
 _CHANGE_THE_RESULT = """
     adam_beta1 adam_beta2 adam_epsilon label_smoothing_factor loss_type lr_scheduler_kwargs neftune_noise_alpha
     optim_args optim_target_modules router_aux_loss_coef
+    disable_dropout discopop_tau f_alpha_divergence_coef f_divergence_type label_smoothing ld_alpha loss_weights
+    use_weighting
+    beta cast_lm_head_to_fp32 delta entropy_coef epsilon epsilon_high generation_kwargs importance_sampling_level
+    mask_truncated_completions min_p multi_objective_aggregation off_policy_mask_threshold repetition_penalty
+    sapo_temperature_neg sapo_temperature_pos scale_rewards temperature top_entropy_quantile top_k top_p
+    use_bias_correction_kl vespo_k_neg vespo_k_pos vespo_lambda_neg vespo_lambda_pos
 """
 CHANGE_THE_RESULT = frozenset(_CHANGE_THE_RESULT.split())
+
+_FIXED_REFERENCE = {
+    "the reference is the model as it starts, so remove it": "sync_ref_model ref_model_* precompute_ref_*",
+    "this method's loss has no use for it, so remove it": "label_smoothing_factor",
+}
+# Patterns of names, by their cure.
+_REFUSED_FOR_METHOD: dict[str, dict[str, str]] = {
+    "sft": {},
+    "dpo": {"set dpo.beta instead": "beta", "set dpo.lossType instead": "loss_type", **_FIXED_REFERENCE},
+    "grpo": {
+        "set grpo.numGenerations instead": "num_generations",
+        "set grpo.maxCompletionLength instead": "max_completion_length",
+        "set each reward's weight instead": "reward_weights",
+        "set tokenizer.chatTemplate instead": "chat_template_kwargs",
+        "each step samples its own completions, so that a resume is exact; remove it": "num_iterations "
+        "steps_per_generation generation_batch_size",
+        "no checkpoint would hold its state, so remove it": "use_adaptive_entropy entropy_coef_* entropy_target",
+        "the model that trains also generates, with no tools, so remove it": "use_vllm vllm_* use_transformers_* "
+        "transformers_continuous_batching_config max_tool_calling_iterations",
+        "the trainer logs and evaluates by itself, so remove it": "log_completions* log_multimodal log_unique_prompts "
+        "num_completions_to_print num_generations_eval",
+        **_FIXED_REFERENCE,
+    },
+}
 
 _LORA_OWNERS = {
     "r": "lora.r",
@@ -68,7 +99,7 @@ _LORA_OWNERS = {
 }
 _LORA_SET_BY_THE_TRAINER = "auto_mapping ensure_weight_tying inference_mode peft_type peft_version task_type"
 _LORA_UNUSABLE = {
-    "the trainer takes no pass over the rows to start an adapter": "astra_config corda_config eva_config lora_ga_config",
+    "the trainer reads no rows to start an adapter": "astra_config corda_config eva_config lora_ga_config",
     "the adapter would no longer belong to model.uri as it is stored": "layer_replication loftq_config kasa_config",
     "the trainer's loss would not see it": "alora_invocation_tokens arrow_config monteclora_config "
     "trainable_token_indices",
@@ -82,6 +113,13 @@ def unusable_lora_argument(name: str, value: object) -> str | None:
     if name == "init_lora_weights" and value not in _PLAIN_STARTS:
         return "only true, false, gaussian and orthogonal leave the base model as it is and need no rows"
     return next((why for why, names in _LORA_UNUSABLE.items() if name in names.split()), None)
+
+
+def _cure_for_the_method(spec: JobSpec, name: str, value: object) -> str | None:
+    if spec.grpo and spec.first_adapter and name == "beta" and value:
+        return "the penalty would lead away from the adapter in lora.from; merge that, and name the result in model.uri"
+    refused = _REFUSED_FOR_METHOD[spec.method].items()
+    return next((cure for cure, names in refused if any(fnmatchcase(name, each) for each in names.split())), None)
 
 
 def check_extra_args(spec: JobSpec) -> None:
@@ -100,6 +138,8 @@ def check_extra_args(spec: JobSpec) -> None:
         for name, value in arguments.items():
             if name in OWNERS:
                 cure = f"set {OWNERS[name]} instead"
+            elif found := _cure_for_the_method(spec, name, value):
+                cure = found
             elif name in WITHOUT_EFFECT:
                 cure = "the trainer does that part of TRL's work itself, so remove it"
             elif section == "compute" and name in CHANGE_THE_RESULT:

@@ -34,6 +34,8 @@ class Shape(Document):
     """The values that pass through its normalizations."""
     inputs: Width
     """The values that its linear maps read, and keep if they train."""
+    cached: Width | None = None
+    """For grpo: the values of one token that a layer keeps while it generates."""
     adapter_inputs: Width = 0
     """The values that its adapters read, counted once for each adapter."""
     adapter_shared_inputs: Width = 0
@@ -78,7 +80,7 @@ class Facts(Document):
     tokens_per_step: Size | None = None
     """Tokens in a step of the global batch, on average."""
     longest_row: Annotated[int, Field(ge=1, lt=2**31)]
-    """Tokens in the longest row, or packed sequence."""
+    """Tokens in the longest row, or packed sequence; for dpo, one side of a pair; for grpo, with its completion."""
     heaviest_batches: Annotated[list[Annotated[int, Field(ge=1, le=2**44)]], Field(max_length=9)] = []
     """Tokens in the run's heaviest micro batch of 1, 2, 4, 8 and more rows, with no padding."""
     global_batch_size: Annotated[int, Field(ge=1, le=2**20)]

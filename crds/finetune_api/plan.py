@@ -5,6 +5,8 @@ from typing import Literal
 from finetune_api.base import Count, Document
 from finetune_api.spec.compute import Offload, Stage
 
+GATHERED_PARAMETERS = 10**9  # a larger ZeRO-3 model stays split while it generates, which is slower
+
 
 class MemoryParts(Document):
     weights: Count

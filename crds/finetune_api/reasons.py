@@ -59,6 +59,7 @@ class Reason(StrEnum):
     INVALID_MODEL = "InvalidModel"
     DATASET_NOT_FOUND = "DatasetNotFound"
     INVALID_DATASET = "InvalidDataset"
+    INVALID_REWARD = "InvalidReward"
     OUTPUT_NOT_WRITABLE = "OutputNotWritable"
     OUTPUT_CONFLICT = "OutputConflict"
     DISK_FULL = "DiskFull"
@@ -91,6 +92,7 @@ NOT_WORTH_RETRYING = frozenset(
         Reason.INVALID_MODEL,
         Reason.DATASET_NOT_FOUND,
         Reason.INVALID_DATASET,
+        Reason.INVALID_REWARD,
         Reason.OUTPUT_NOT_WRITABLE,
         Reason.OUTPUT_CONFLICT,
         Reason.DISK_FULL,

@@ -13,6 +13,7 @@ MAX_REPORT_BYTES = 16384
 Text = Annotated[str, Field(max_length=2048)]
 Word = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z]+$")]
 Timestamp = Annotated[str, Field(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$")]
+MetricName = Annotated[str, Field(max_length=80)]
 
 
 class Progress(Document):
@@ -27,7 +28,7 @@ class Progress(Document):
     loss: float | None = None
     """The mean training loss of the steps since the last line of metrics.jsonl."""
     eval_loss: float | None = None
-    """The last evaluation's loss per token."""
+    """The last evaluation's loss per token; for dpo, per pair; for grpo, the mean reward, negated."""
     learning_rate: float | None = None
     """The last step's learning rate."""
     grad_norm: float | None = None
@@ -38,6 +39,8 @@ class Progress(Document):
     """The most memory that any device has held; on cpu, any process."""
     remaining_seconds: Count | None = None
     """The time left at the recent rate."""
+    metrics: Annotated[dict[MetricName, float], Field(max_length=16)] | None = None
+    """For dpo and grpo: the reward, dpo's margin and more, as means over the same steps as loss."""
     update_time: Timestamp | None = None
     """When this was measured."""
 

@@ -27,3 +27,7 @@ def assert_same_run(folder, undisturbed):
     assert losses(folder) == losses(undisturbed)
     assert losses(folder, "evalLoss") == losses(undisturbed, "evalLoss")
     assert largest_difference(weights_of(folder), weights_of(undisturbed)) == 0
+
+
+def method_metric(folder, name):
+    return {step: values[name] for step, values in losses(folder, "metrics").items()}

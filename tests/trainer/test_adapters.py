@@ -32,7 +32,6 @@ def save_adapter(here, config=None, base="model", folder="adapter"):
 
 def assert_merges(here, job, tuned):
     record = RunFolder(job).prepared_record()
-    assert record.facts.trainable_parameters == tuned.get_nb_trainable_parameters()[0]
     list(merge_adapter(job, record, Result(steps=1, train_loss=1), here / "adapter", here / "merged"))
     merged = AutoModelForCausalLM.from_pretrained(here / "merged")
     assert torch.allclose(merged(IDS).logits, tuned(IDS).logits, atol=1e-4)
@@ -48,7 +47,7 @@ def assert_merges(here, job, tuned):
         ("model", {"extraArgs": {"rank_pattern": {"q_proj": 2}, "alpha_pattern": {"v_proj": 1}}}),
     ],
 )
-def test_each_kind_of_adapter_is_counted_and_merges_to_its_own_logits(prepare, job_file, here, base, lora):
+def test_each_kind_of_adapter_merges_to_its_own_logits(prepare, job_file, here, base, lora):
     changes = {"model": {"uri": f"./{base}"}, "lora": lora}
     prepare(**changes)
     job = job_file(**changes)

@@ -1330,6 +1330,26 @@ spec:
             - messageExpression: '''training.globalBatchSize %d counts completions; make it a multiple of grpo.numGenerations''.format([self.training.globalBatchSize])'
               rule: '!has(self.grpo) || !has(self.training) || !has(self.training.globalBatchSize) || self.training.globalBatchSize
                 % (has(self.grpo.numGenerations) ? self.grpo.numGenerations : 8) == 0'
+            - messageExpression: '''grpo shares a step equally; make training.globalBatchSize %d a multiple of the device
+                count''.format([self.training.globalBatchSize])'
+              rule: '!has(self.grpo) || !has(self.training) || !has(self.training.globalBatchSize) || !has(self.compute) ||
+                self.training.globalBatchSize % ((has(self.compute.nodes) ? self.compute.nodes : 1) * (has(self.compute.devicesPerNode)
+                ? self.compute.devicesPerNode : 1)) == 0'
+            - message: 'format prompt has no answers to learn; set `method: grpo`'
+              rule: '!(!has(self.method) || self.method == ''sft'') || ((!has(self.dataset.format) || self.dataset.format
+                != ''prompt'') && (!has(self.dataset.eval) || (!has(self.dataset.eval.format) || self.dataset.eval.format
+                != ''prompt'')) && (!has(self.dataset.sources) || self.dataset.sources.all(each, (!has(each.format) || each.format
+                != ''prompt''))))'
+            - message: method dpo needs format preference
+              rule: '!has(self.method) || self.method == ''sft'' || self.method != ''dpo'' || ((!has(self.dataset.format)
+                || self.dataset.format in [''auto'', ''preference'']) && (!has(self.dataset.eval) || (!has(self.dataset.eval.format)
+                || self.dataset.eval.format in [''auto'', ''preference''])) && (!has(self.dataset.sources) || self.dataset.sources.all(each,
+                (!has(each.format) || each.format in [''auto'', ''preference'']))))'
+            - message: method grpo needs format prompt
+              rule: '!has(self.method) || self.method == ''sft'' || self.method != ''grpo'' || ((!has(self.dataset.format)
+                || self.dataset.format in [''auto'', ''prompt'']) && (!has(self.dataset.eval) || (!has(self.dataset.eval.format)
+                || self.dataset.eval.format in [''auto'', ''prompt''])) && (!has(self.dataset.sources) || self.dataset.sources.all(each,
+                (!has(each.format) || each.format in [''auto'', ''prompt'']))))'
             description: What to train, how and when.
           status:
             properties:
@@ -1501,6 +1521,11 @@ spec:
                         maximum: 1073741824
                         minimum: 0
                         type: integer
+                      cached:
+                        maximum: 1073741824
+                        minimum: 0
+                        type: integer
+                        description: 'For grpo: the values of one token that a layer keeps while it generates.'
                       adapterInputs:
                         description: The values that its adapters read, counted once for each adapter.
                         maximum: 1073741824
@@ -1583,7 +1608,8 @@ spec:
                     type: integer
                     description: Tokens in a step of the global batch, on average.
                   longestRow:
-                    description: Tokens in the longest row, or packed sequence.
+                    description: Tokens in the longest row, or packed sequence; for dpo, one side of a pair; for grpo, with
+                      its completion.
                     exclusiveMaximum: true
                     minimum: 1
                     type: integer
@@ -1809,7 +1835,7 @@ spec:
                     description: The mean training loss of the steps since the last line of metrics.jsonl.
                   evalLoss:
                     type: number
-                    description: The last evaluation's loss per token.
+                    description: The last evaluation's loss per token; for dpo, per pair; for grpo, the mean reward, negated.
                   learningRate:
                     type: number
                     description: The last step's learning rate.
@@ -1827,6 +1853,12 @@ spec:
                     minimum: 0
                     type: integer
                     description: The time left at the recent rate.
+                  metrics:
+                    maxProperties: 16
+                    type: object
+                    description: 'For dpo and grpo: the reward, dpo''s margin and more, as means over the same steps as loss.'
+                    additionalProperties:
+                      type: number
                   updateTime:
                     pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$
                     type: string

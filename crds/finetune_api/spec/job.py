@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, JsonValue
 
 from finetune_api.base import SpecPart, at_most_one_of, rule, rules
 from finetune_api.spec.compute import Compute, DeepSpeed
@@ -16,6 +16,17 @@ from finetune_api.spec.tuning import Adapter, Lora, Training
 from finetune_api.uris import Uri, parse_uri
 
 _IS_SFT = "!has(self.method) || self.method == 'sft'"
+
+
+def _formats_rule(exempt: str, test: str, message: str) -> dict[str, JsonValue]:
+    def passes(source: str) -> str:
+        return f"(!has({source}.format) || {source}.format {test})"
+
+    return rule(
+        f"{exempt} || ({passes('self.dataset')} && (!has(self.dataset.eval) || {passes('self.dataset.eval')})"
+        f" && (!has(self.dataset.sources) || self.dataset.sources.all(each, {passes('each')})))",
+        message,
+    )
 
 
 class TokenSecret(SpecPart):
@@ -133,6 +144,20 @@ class JobSpec(SpecPart):
                 "training.globalBatchSize %d counts completions; make it a multiple of grpo.numGenerations",
                 "self.training.globalBatchSize",
             ),
+            rule(
+                "!has(self.grpo) || !has(self.training) || !has(self.training.globalBatchSize) || !has(self.compute)"
+                " || self.training.globalBatchSize % ((has(self.compute.nodes) ? self.compute.nodes : 1)"
+                " * (has(self.compute.devicesPerNode) ? self.compute.devicesPerNode : 1)) == 0",
+                "grpo shares a step equally; make training.globalBatchSize %d a multiple of the device count",
+                "self.training.globalBatchSize",
+            ),
+            _formats_rule(f"!({_IS_SFT})", "!= 'prompt'", "format prompt has no answers to learn; set `method: grpo`"),
+            _formats_rule(
+                f"{_IS_SFT} || self.method != 'dpo'", "in ['auto', 'preference']", "method dpo needs format preference"
+            ),
+            _formats_rule(
+                f"{_IS_SFT} || self.method != 'grpo'", "in ['auto', 'prompt']", "method grpo needs format prompt"
+            ),
         )
     )
 
@@ -210,8 +235,13 @@ class JobSpec(SpecPart):
     @property
     def global_batch_size(self) -> int:
         """What a new run takes. A run that has begun keeps its own, whatever the device count becomes."""
-        unit = math.lcm(self.compute.devices, self.grpo.num_generations if self.grpo else 1)
+        unit = math.lcm(self.compute.devices, self.samples_per_row)
         return self.training.global_batch_size or -(-32 // unit) * unit
+
+    @property
+    def samples_per_row(self) -> int:
+        """How many places in the global batch a row takes."""
+        return self.grpo.num_generations if self.grpo else 1
 
     @property
     def first_adapter(self) -> Adapter | None:

@@ -1,5 +1,7 @@
 """What would make a job fit that does not."""
 
+import itertools
+import math
 from dataclasses import replace
 
 from finetune_api.base import Json
@@ -27,7 +29,13 @@ def cures(task: Task, wishes: Wishes, hardware: Hardware, device_bytes: int) -> 
         found.append(f"{' and '.join(fixed)} left unset")
     on_the_devices = replace(wishes, offload=wishes.offload or "none")
     devices = spec.compute.devices
-    more = (count for count in _MORE_DEVICES if count > devices and fits(_on(task, count), on_the_devices))
+    more = (
+        count
+        for count in _MORE_DEVICES
+        if count > devices
+        and not (spec.grpo and task.facts.global_batch_size % count)
+        and fits(_on(task, count), on_the_devices)
+    )
     if not task.on_cpu and (count := next(more, None)):
         found.append(f"{count - devices} more device{'s' * (count - devices > 1)}")
     adapted = task if spec.lora else _with_an_adapter(task)
@@ -37,7 +45,15 @@ def cures(task: Task, wishes: Wishes, hardware: Hardware, device_bytes: int) -> 
     if can_quantize and fits(_with(adapted, model={"quantization": "4bit"})):
         found.append("model.quantization 4bit" if spec.lora else "lora with model.quantization 4bit")
     lengths = (2**power for power in range(20, 0, -1) if _SHORTEST_USEFUL_ROW <= 2**power < task.facts.longest_row)
-    if length := next((each for each in lengths if fits(_cut_to(task, each))), None):
+    if spec.grpo:  # a prompt is never cut
+        batches = (
+            size
+            for size in range(task.facts.global_batch_size // 2, 0, -1)
+            if size % math.lcm(devices, spec.samples_per_row) == 0
+        )
+        if size := next((each for each in itertools.islice(batches, 64) if fits(_with_a_batch_of(task, each))), None):
+            found.append(f"training.globalBatchSize {size}")
+    elif length := next((each for each in lengths if fits(_cut_to(task, each))), None):
         found.append(f"dataset.maxLength {length}")
     if not task.on_cpu and wishes.offload is None and (memory := _memory_to_offload(task, wishes, device_bytes)):
         found.append(f"compute.memory {memory} to offload to, which is slow")
@@ -75,6 +91,10 @@ def _with_an_adapter(task: Task) -> Task:
     widths = {"adapter_inputs": shape.inputs + 3 * task.facts.hidden_size, "adapter_shared_inputs": shape.inputs}
     facts = {"trainable_parameters": lora.r * shape.linear_sides, "shape": shape.model_copy(update=widths)}
     return Task(task.spec.model_copy(update={"lora": lora}), task.facts.model_copy(update=facts))
+
+
+def _with_a_batch_of(task: Task, size: int) -> Task:
+    return Task(task.spec, task.facts.model_copy(update={"global_batch_size": size}))
 
 
 def _cut_to(task: Task, length: int) -> Task:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from finetune_api.facts import Facts, Shape
+from finetune_api.plan import GATHERED_PARAMETERS
 from finetune_api.spec import JobSpec
 from finetune_api.spec.compute import Offload
 
@@ -50,7 +51,7 @@ class Task:
         needs_rows = extra.get("neftune_noise_alpha") or compute.accelerator == "gaudi"
         wants_padding = compute.attention in ("sdpa", "eager") or extra.get("padding_free") is False
         is_free = not (needs_rows or wants_padding or extra.get("pad_to_multiple_of"))
-        return is_free and self.shape.attention == "paddingFree"
+        return is_free and not self.spec.grpo and self.shape.attention == "paddingFree"
 
     @cached_property
     def rows_per_device(self) -> int:
@@ -58,20 +59,29 @@ class Task:
 
     @cached_property
     def tokens_per_step(self) -> int:
-        return self.facts.tokens_per_step or self.facts.global_batch_size * self.facts.longest_row
+        return self.facts.tokens_per_step or self.facts.global_batch_size * self.padded_row
+
+    @cached_property
+    def padded_row(self) -> int:
+        """A pair is two sequences."""
+        return self.facts.longest_row * (2 if self.spec.method == "dpo" else 1)
+
+    @cached_property
+    def gathers_to_generate(self) -> bool:
+        return bool(self.extra_args.get("ds3_gather_for_generation", self.facts.parameters <= GATHERED_PARAMETERS))
 
     def accumulation(self, choice: Choice) -> int:
         return -(-self.rows_per_device // choice.micro_batch_size)
 
     def whole_logits(self, choice: Choice) -> bool:
         """Faster on a CPU, and larger, so it is given up along with the activations."""
-        return self.on_cpu and not choice.recomputed_layers
+        return self.on_cpu and not choice.recomputed_layers and not self.spec.grpo
 
     def heaviest_tokens(self, choice: Choice) -> int:
         """In any micro batch of the run, with its padding."""
         rows, known = -(-self.rows_per_device // self.accumulation(choice)), self.facts.heaviest_batches
         if not (self.padding_free and known):
-            return rows * self.facts.longest_row
+            return rows * self.padded_row
         below = min(int(math.log2(rows)), len(known) - 1)
         per_row = (known[below + 1] - known[below] if below + 1 < len(known) else known[below]) / 2**below
         return int(known[below] + (rows - 2**below) * per_row)

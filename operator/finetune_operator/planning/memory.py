@@ -31,8 +31,11 @@ def device_memory(task: Task, choice: Choice) -> MemoryParts:
         gradients, step = gradients - in_their_place, step * needs_new_room
     elif not needs_new_room:
         activations = loss = 0
+    # Completions are sampled before the step has gradients, except those that ZeRO holds on to.
+    if (sampling := _sampling(task, choice) * slack) > activations + loss + step + gradients * (choice.stage == 0):
+        activations, loss, step, gradients = sampling, 0, 0, gradients * (choice.stage > 0)
     return MemoryParts(
-        weights=round(_weights(task, choice)),
+        weights=round(_weights(task, choice) + _reference_weights(task, choice)),
         gradients=round(gradients),
         optimizer=round(_optimizer(task, choice) + step),
         activations=round(activations),
@@ -72,6 +75,24 @@ def _gradient_bytes(task: Task, choice: Choice) -> int:
 
 def _weights(task: Task, choice: Choice) -> float:
     return 0 if _leaves_the_device(task, choice, "all") else whole_weights(task, choice) * _share(task, choice, 3)
+
+
+def _reference_weights(task: Task, choice: Choice) -> float:
+    """Only GRPO's penalty needs a second model, and only if every weight trains. DPO keeps log-probabilities."""
+    return _weights(task, choice) if task.spec.grpo and not task.spec.lora and task.extra_args.get("beta") else 0
+
+
+def _sampling(task: Task, choice: Choice) -> float:
+    """A device samples all its completions at once: their cache, a layer's work on the prompts, and the logits."""
+    if not task.spec.grpo:
+        return 0
+    facts, shape, value = task.facts, task.shape, task.value_bytes
+    prompt = max(1, facts.longest_row - task.spec.grpo.max_completion_length)
+    cached = facts.layers * facts.longest_row * (shape.cached or 2 * facts.hidden_size)
+    cached *= value if task.spec.lora or choice.stage else FP32  # under autocast, the rotated keys are fp32
+    each = cached + prompt * shape.kept * value + shape.vocabulary * 4 * FP32
+    gathered = whole_weights(task, choice) if choice.stage == 3 and task.gathers_to_generate else 0
+    return task.rows_per_device * each + gathered
 
 
 def _gradients(task: Task, choice: Choice) -> float:

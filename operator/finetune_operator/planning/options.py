@@ -89,6 +89,13 @@ def _choices(task: Task, wishes: Wishes) -> Iterator[Choice]:
 
 def _sizes(task: Task, wishes: Wishes) -> list[int]:
     rows = task.rows_per_device
+    if task.spec.grpo:  # TRL splits a device's completions into equal parts
+        even = [
+            size
+            for size in range(1, min(rows, wishes.micro_batch_size or _LARGEST_MICRO_BATCH) + 1)
+            if rows % size == 0
+        ]
+        return even[-1:] if wishes.micro_batch_size else even
     if wishes.micro_batch_size:
         return [min(wishes.micro_batch_size, rows)]
     # For each number of micro batches, the smallest size that gives it.

@@ -45,6 +45,12 @@ def make_plan(
 ) -> Plan:
     task, hardware = Task(spec, facts), _as_the_spec_says(spec, hardware)
     wishes = _keep_checkpoint_layout(spec, facts, wishes)
+    if spec.grpo and facts.global_batch_size % spec.compute.devices:
+        raise JobError(
+            Reason.CHECKPOINT_LAYOUT_CHANGED,
+            f"The run samples {facts.global_batch_size} completions a step, which {spec.compute.devices} devices "
+            "cannot share equally. Take the edit of compute back, or change trigger to train from the start.",
+        )
     options = options_of(task, wishes, hardware)
     if leaner_than is not None:
         options = [option for option in options if option.device_bytes <= leaner_than] or [leanest(options)]
@@ -86,7 +92,7 @@ def assumed_facts(spec: JobSpec) -> Facts:
         download_bytes=2 * 10**9 if spec.model.uri.startswith("hf://") else 0,
         rows=0,
         tokens=0,
-        longest_row=spec.dataset.max_length,
+        longest_row=min(spec.dataset.max_length + (spec.grpo.max_completion_length if spec.grpo else 0), 2**31 - 1),
         global_batch_size=min(spec.global_batch_size, 2**20),
         total_steps=0,
     )
@@ -127,11 +133,11 @@ def _plan_of(task: Task, option: Option, hardware: Hardware) -> Plan:
 
 
 def _compiling_pays(task: Task, option: Option) -> bool:
-    """ZeRO-3's hooks and bitsandbytes' kernels cut the graphs into pieces too small to fuse."""
+    """ZeRO-3's hooks and bitsandbytes' kernels cut the graphs into pieces too small to fuse. GRPO mostly samples."""
     spec = task.spec
     is_plain = option.choice.stage < 3 and spec.model.quantization == "none" and "torch_compile" not in task.extra_args
     is_long = option.seconds * task.facts.total_steps >= _COMPILING_PAYS_AFTER_SECONDS
-    return spec.compute.accelerator == "nvidia" and is_plain and is_long
+    return spec.compute.accelerator == "nvidia" and is_plain and is_long and not spec.grpo
 
 
 def _sizes_that_lead_to(task: Task, option: Option, options: list[Option]) -> MemoryRange:

@@ -42,11 +42,17 @@ class Columns:
         return next((value for name, value in row.items() if value is not None and _plain(name) in spellings), None)
 
     def is_used(self, name: str) -> bool:
+        """Beside a prompt, every column goes to the rewards."""
+        return self._format == "prompt" or self.is_known(name)
+
+    def is_known(self, name: str) -> bool:
         return any(_plain(name) in spellings for spellings in self._spellings.values())
 
     def suffice(self, names: list[str]) -> bool:
         row = dict.fromkeys(names, "")
         kind = self.format_of(row)
+        if kind == "prompt":
+            return any(self._has(row, [column]) for column in ("prompt", "messages", "instruction"))
         return kind is not None and self._has(row, NEEDS[kind])
 
     def format_of(self, row: Json) -> str | None:

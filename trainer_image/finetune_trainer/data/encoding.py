@@ -48,19 +48,23 @@ class Encoder:
         characters = 0
         for where, example in examples:
             batch.append(rendered := self.renderer.render(where, example))
-            if len(rendered.text) > MAX_ROW_CHARACTERS:  # a table's row, which no reader has measured
-                raise too_long(where)
-            try:
-                characters += len(rendered.text.encode())
-            except UnicodeEncodeError as error:
-                escape = ascii(rendered.text[error.start])[1:-1]
-                message = f"{where} has {escape}, which is half of a character, as a cut emoji leaves. Remove it."
-                raise JobError(Reason.INVALID_DATASET, message) from error
+            characters += self._size_of(where, rendered)
             if len(batch) == _BATCH_ROWS or characters > _BATCH_CHARACTERS:
                 yield self._encode(batch)
                 batch, characters = [], 0
         if batch:
             yield self._encode(batch)
+
+    def _size_of(self, where: str, rendered: Rendered) -> int:
+        """Refuses a text that the tokenizer could not take."""
+        if len(rendered.text) > MAX_ROW_CHARACTERS:  # a table's row, which no reader has measured
+            raise too_long(where)
+        try:
+            return len(rendered.text.encode())
+        except UnicodeEncodeError as error:
+            escape = ascii(rendered.text[error.start])[1:-1]
+            message = f"{where} has {escape}, which is half of a character, as a cut emoji leaves. Remove it."
+            raise JobError(Reason.INVALID_DATASET, message) from error
 
     def _encode(self, batch: list[Rendered]) -> list[Encoded]:
         texts = [rendered.text[: self.renderer.most_characters] for rendered in batch]

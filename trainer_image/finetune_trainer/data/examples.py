@@ -50,7 +50,7 @@ class ExampleReader:
         self.columns = Columns(source)
         self.format: str = source.format
 
-    def read(self, rows: Iterable[tuple[str, Json]]) -> Iterator[tuple[str, Example]]:
+    def read(self, rows: Iterable[tuple[str, Json]]) -> Iterator[tuple[str, Any]]:
         for where, row in rows:
             if self.format == "auto":
                 self.format = self._detect(where, row)
@@ -65,7 +65,8 @@ class ExampleReader:
             "{prompt: ticket, completion: reply}."
         )
 
-    def _example(self, where: str, row: Json) -> Example:
+    def _example(self, where: str, row: Json) -> Any:
+        """An Example, unless another method's reader takes this one's place."""
         if self.format == "text":
             return Text(self._text(where, row, "text"))
         system, tools = self._optional(where, row, "system"), read_tools(where, self.columns.lookup(row, "tools"))
@@ -74,7 +75,7 @@ class ExampleReader:
         if self.format == "alpaca":
             return self._alpaca(where, row, "output", system)
         if self.format == "preference":
-            return self._preference(where, row, system, tools)
+            return self._preference(where, row, "chosen", system, tools)
         return self._completion(where, self._required(where, row, "prompt"), row, "completion", system, tools)
 
     def _completion(
@@ -91,8 +92,12 @@ class ExampleReader:
         return Chat(before + after, tools, system, prompt_turns=len(before))
 
     def _alpaca(self, where: str, row: Json, column: str, system: str | None) -> Example:
+        self._required(where, row, "instruction")
+        return self._instruction(where, row, self._text(where, row, column), system)
+
+    def _instruction(self, where: str, row: Json, answer: str, system: str | None) -> Pair | Chat:
         instruction, context = self._text(where, row, "instruction"), self._optional(where, row, "input") or ""
-        prompt, answer = f"{instruction}\n\n{context}" if context else instruction, self._text(where, row, column)
+        prompt = f"{instruction}\n\n{context}" if context else instruction
         history = decoded(self.columns.lookup(row, "history"))
         if not history:
             return Pair(prompt, answer, system, plain_prompt=alpaca_prompt(instruction, context))
@@ -105,16 +110,16 @@ class ExampleReader:
             system,
         )
 
-    def _preference(self, where: str, row: Json, system: str | None, tools: list[Json] | None) -> Example:
-        """sft learns the chosen answer."""
-        lookup, chosen = self.columns.lookup, self._required(where, row, "chosen")
-        repeats_the_prompt = isinstance(chosen, list) and len(chosen) > 1
-        prompt = lookup(row, "prompt") or decoded(lookup(row, "messages")) or (chosen if repeats_the_prompt else None)
+    def _preference(self, where: str, row: Json, side: str, system: str | None, tools: list[Json] | None) -> Example:
+        """The row with its chosen or its rejected answer."""
+        lookup, answer = self.columns.lookup, self._required(where, row, side)
+        repeats_the_prompt = isinstance(answer, list) and len(answer) > 1
+        prompt = lookup(row, "prompt") or decoded(lookup(row, "messages")) or (answer if repeats_the_prompt else None)
         if prompt:
-            return self._completion(where, prompt, row, "chosen", system, tools)
+            return self._completion(where, prompt, row, side, system, tools)
         if lookup(row, "instruction"):
-            return self._alpaca(where, row, "chosen", system)
-        return Text(self._text(where, row, "chosen"))
+            return self._alpaca(where, row, side, system)
+        return Text(self._text(where, row, side))
 
     def _required(self, where: str, row: Json, column: str) -> Any:
         if (value := self.columns.lookup(row, column)) is not None:

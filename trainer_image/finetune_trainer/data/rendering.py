@@ -4,6 +4,7 @@ import itertools
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -75,13 +76,8 @@ class Renderer:
 
         messages, tools = self._template_fit.fit(with_system(system, example.messages), example.tools)
         wanted = _wanted_turns(example)
-        try:
+        with self._using_the_template(where):
             text, learned = self._render_chat(where, messages, tools, wanted, example.prompt_turns is not None)
-        except (TemplateError, TypeError) as error:
-            raise JobError(
-                Reason.INVALID_DATASET,
-                f"{where} is refused by the chat template: {error}. Change the row, or set tokenizer.chatTemplate.",
-            ) from error
         # With no token that ends a turn, the model would never learn to stop.
         unended = self.end_of_turn_id is None and messages[-1]["role"] == "assistant"
         if not any(
@@ -90,9 +86,20 @@ class Renderer:
             learned = []  # an empty answer is a gap in the data, and would teach silence
         return Rendered(text, learned, plain=False, needs_end_token=unended)
 
-    def _render_chat(
-        self, where: str, messages: list[Json], tools: list[Json] | None, wanted: list[bool], is_completion: bool
-    ) -> tuple[str, list[Span]]:
+    def render_question(self, where: str, question: Pair | Chat) -> Rendered:
+        """Up to where the model's answer begins."""
+        system = question.system or self._dataset.system_prompt
+        if isinstance(question, Pair) and not (self._pairs_as_chat and question.prompt.strip()):
+            text = plain_prompt(system, question.plain_prompt or question.prompt) if question.prompt.strip() else ""
+            return Rendered(text, [], plain=True, needs_end_token=False)
+        if isinstance(question, Pair):
+            question = Chat([{"role": "user", "content": question.prompt}])
+        messages, tools = self._template_fit.fit(with_system(system, question.messages), question.tools)
+        with self._using_the_template(where):
+            return Rendered(self._text(messages, tools, ask=True), [], plain=False, needs_end_token=False)
+
+    @contextmanager
+    def _using_the_template(self, where: str) -> Iterator[None]:
         if not self._tokenizer.chat_template:
             raise JobError(
                 Reason.INVALID_DATASET,
@@ -100,6 +107,17 @@ class Renderer:
                 "a model that has one, or tokenizer.chatTemplate.",
             )
         self.used_chat_template = True
+        try:
+            yield
+        except (TemplateError, TypeError) as error:
+            raise JobError(
+                Reason.INVALID_DATASET,
+                f"{where} is refused by the chat template: {error}. Change the row, or set tokenizer.chatTemplate.",
+            ) from error
+
+    def _render_chat(
+        self, where: str, messages: list[Json], tools: list[Json] | None, wanted: list[bool], is_completion: bool
+    ) -> tuple[str, list[Span]]:
         everything = self._dataset.loss_on == "all"
         # A plain completion is cut as TRL cuts it. Reasoning and tool calls are what stock templates rewrite or drop.
         is_plain_completion = is_completion and not any(

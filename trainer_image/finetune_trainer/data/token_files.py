@@ -28,16 +28,17 @@ class Counts:
     longest_row: int = 0
 
 
-def write_rows(path: Path, batches: Iterable[list[Encoded]]) -> int:
+def write_rows(path: Path, batches: Iterable[list[Encoded]], more_columns: dict[str, Any]) -> int:
     """Returns how many rows were dropped because they teach nothing."""
-    dropped = 0
-    with pa.ipc.new_stream(str(path), _SCHEMA) as writer:
+    dropped, schema = 0, pa.schema([*_SCHEMA, *more_columns.items()])
+    with pa.ipc.new_stream(str(path), schema) as writer:
         for batch in batches:
             kept = [row for row in batch if not row.teaches_nothing]
             dropped += len(batch) - len(kept)
             if kept:
                 columns = [[row.ids for row in kept], [row.labels for row in kept], [row.truncated for row in kept]]
-                writer.write_batch(pa.record_batch(columns, schema=_SCHEMA))
+                more = [[getattr(row, name) for row in kept] for name in more_columns]
+                writer.write_batch(pa.record_batch(columns + more, schema=schema))
     return dropped
 
 
@@ -66,6 +67,9 @@ def counted(batches: Iterable[Any], counts: Counts) -> Iterator[Any]:
         counts.truncated += batch["truncated"].true_count if "truncated" in batch.schema.names else 0
         counts.tokens += int(lengths.sum())
         counts.learned += pa.compute.not_equal(batch["labels"].flatten(), IGNORED).true_count
+        if "chosen_length" in batch.schema.names:  # a pair's sides are sequences of their own
+            chosen = batch["chosen_length"].to_numpy()
+            lengths = np.maximum(chosen, lengths - chosen)
         counts.longest_row = max(counts.longest_row, int(lengths.max()))
         yield batch
 

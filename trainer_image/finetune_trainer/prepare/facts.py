@@ -27,7 +27,7 @@ def model_facts(
 ) -> Json:
     if added_ids:
         grow_embeddings(skeleton, added_ids)
-    config, shape = skeleton.config.get_text_config(), shape_of(skeleton)
+    config, shape = skeleton.config.get_text_config(), shape_of(skeleton, generates=bool(spec.grpo))
     facts = {
         "parameters": count_parameters(skeleton),
         "layers": len(layers_of(skeleton)),
@@ -58,8 +58,10 @@ def _adapted(lora: Lora, skeleton: PreTrainedModel, added_ids: list[int], adapte
 
 
 def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:
-    schedule = Schedule.of(rows.parts, spec.global_batch_size, spec.training.seed)
+    schedule = Schedule.of(rows.parts, spec.global_batch_size // spec.samples_per_row, spec.training.seed)
     lengths, steps = row_lengths(folder / TRAIN_FILE), schedule.total_steps(spec.training)
+    rows_per_step = schedule.rows / schedule.steps_per_epoch
+    room = _room_for_a_completion(spec)
     return {
         "rows": rows.train.rows,
         "eval_rows": rows.eval.rows,
@@ -67,19 +69,23 @@ def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:
         "truncated": rows.train.truncated,
         "tokens": rows.train.tokens,
         "learned_tokens": rows.train.learned,
-        "tokens_per_step": round(lengths.mean() * schedule.rows / schedule.steps_per_epoch),
-        "longest_row": rows.longest_sequence,
-        "heaviest_batches": heaviest_batches(schedule, steps, lengths),
+        "tokens_per_step": round((lengths.mean() + room) * (spec.global_batch_size if spec.grpo else rows_per_step)),
+        "longest_row": rows.longest_sequence + room,
+        "heaviest_batches": [] if spec.grpo else heaviest_batches(schedule, steps, lengths),
         "global_batch_size": spec.global_batch_size,
         "total_steps": steps,
     }
+
+
+def _room_for_a_completion(spec: JobSpec) -> int:
+    return spec.grpo.max_completion_length if spec.grpo else 0
 
 
 def assumed_row_facts(spec: JobSpec, max_length: int) -> Json:
     return {
         "rows": 0,
         "tokens": 0,
-        "longest_row": max_length,
+        "longest_row": max_length + _room_for_a_completion(spec),
         "global_batch_size": spec.global_batch_size,
         "total_steps": spec.training.max_steps or 0,
     }

@@ -17,6 +17,7 @@ from finetune_trainer.storage.models import changed_since_the_run_began, fetch_m
 from finetune_trainer.storage.records import RunRecord
 from finetune_trainer.storage.run_folder import RunFolder
 from finetune_trainer.tuning.bitsandbytes_import import import_bitsandbytes
+from finetune_trainer.tuning.rewards import read_rewards, rewards_fingerprint
 
 
 def prepare_folder(exchange: Exchange) -> Outcome:
@@ -83,4 +84,7 @@ def _changed_inputs(job: JobFile, record: RunRecord) -> list[str]:
     with suppress(JobError):
         if resolve_adapter(job) != record.adapter:
             changed.append("adapter")
+    with suppress(JobError):
+        if rewards_fingerprint(read_rewards(job)) != record.rewards_fingerprint:
+            changed.append("rewards")
     return changed

@@ -10,16 +10,20 @@ from finetune_api.facts import Facts
 from finetune_api.identity import WHAT, what_is_trained
 from finetune_api.job_file import JobFile
 from finetune_api.spec import JobSpec
-from finetune_trainer.data.encoding import Encoder
+from finetune_api.spec.methods import Dpo
+from finetune_trainer.data.methods import ROW_KINDS
+from finetune_trainer.data.prompts import PromptEncoder
 from finetune_trainer.data.sources import data_fingerprint, open_sources
 from finetune_trainer.prepare.facts import model_facts, row_facts
 from finetune_trainer.prepare.rows import RowPreparation
+from finetune_trainer.prepare.trials import try_rewards, try_settings
 from finetune_trainer.reporting.exchange import Exchange
 from finetune_trainer.storage.models import fetch_model, resolve_model, small_files
 from finetune_trainer.storage.records import RunRecord, TokenizerRecord
 from finetune_trainer.tuning.arguments import check_arguments
 from finetune_trainer.tuning.first_adapter import fetch_first_adapter
 from finetune_trainer.tuning.model import build_skeleton
+from finetune_trainer.tuning.rewards import keep_rewards, load_rewards, read_rewards, rewards_fingerprint
 from finetune_trainer.tuning.tokenizer import build_tokenizer, max_length_of
 
 _LIBRARIES = ("torch", "transformers", "trl", "peft", "deepspeed", "accelerate", "datasets")
@@ -30,6 +34,9 @@ def prepare_new_run(job: JobFile, staging: Path, exchange: Exchange) -> RunRecor
     # The quick checks come first, so that a typo does not wait for a million rows.
     model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision)
     sources = open_sources(job)
+    reward_files = read_rewards(job)
+    keep_rewards(reward_files, staging)
+    rewards = load_rewards(spec.grpo, staging) if spec.grpo else []
     check_arguments(spec, spec.training.max_steps or 1000, exchange.folder)
     model_folder = fetch_model(job, "model.uri", model, small_files(model))
     skeleton = build_skeleton(spec, model_folder)
@@ -39,10 +46,14 @@ def prepare_new_run(job: JobFile, staging: Path, exchange: Exchange) -> RunRecor
     about_the_model = model_facts(spec, model, skeleton, added_ids, adapter_folder)
     if adapter:
         adapter.keep_in(staging)
+    try_settings(spec, tokenizer, added_ids, exchange.folder)
 
     max_length = max_length_of(spec, model_folder)
-    encoder = Encoder(tokenizer, spec.dataset, max_length)
+    encoder = ROW_KINDS[spec.method].encoder(tokenizer, spec.dataset, max_length)
     rows = RowPreparation(spec, encoder, staging, exchange).run(*sources)
+    columns = sorted(encoder.columns) if isinstance(encoder, PromptEncoder) else None
+    if columns is not None:
+        try_rewards(rewards, columns, staging, tokenizer, spec.samples_per_row)
     tokenizer.save_pretrained(staging / "tokenizer")
     chat = encoder.renderer.used_chat_template
     stop_ids = {tokenizer.eos_token_id, encoder.renderer.end_of_turn_id if chat else None}
@@ -58,6 +69,8 @@ def prepare_new_run(job: JobFile, staging: Path, exchange: Exchange) -> RunRecor
         adapter=adapter.record if adapter else None,
         tokenizer=TokenizerRecord(added_ids=added_ids, stop_ids=sorted(stop_ids - {None}), chat=chat),
         data_fingerprint=data_fingerprint(*sources),
+        rewards_fingerprint=rewards_fingerprint(reward_files),
+        reward_columns=columns,
         parts=rows.parts,
         created=datetime.now(UTC).isoformat(),
         facts=facts,
@@ -73,6 +86,8 @@ def _resolved(spec: JobSpec, row_format: str, max_length: int) -> Json:
             key: value for key, value in resolved["dataset"].items() if key not in ("revision", "split", "columns")
         }
     resolved["training"] |= {"globalBatchSize": spec.global_batch_size, "learningRate": spec.learning_rate}
+    if spec.method == "dpo":
+        resolved["dpo"] = (spec.dpo or Dpo()).to_json()
     if spec.first_adapter:  # its adapter_config.json has the rest
         resolved["lora"] = {key: resolved["lora"][key] for key in ("from", "dropout")}
     return resolved

@@ -12,7 +12,7 @@ from finetune_trainer.reporting.exchange import Exchange
 
 
 def write_preview(exchange: Exchange) -> Outcome:
-    from finetune_trainer.data.encoding import Encoder
+    from finetune_trainer.data.methods import ROW_KINDS
     from finetune_trainer.data.sources import open_sources
     from finetune_trainer.data.token_files import TRAIN_FILE, read_batches
     from finetune_trainer.prepare.rows import RowPreparation
@@ -26,7 +26,7 @@ def write_preview(exchange: Exchange) -> Outcome:
     )
     adapter = resolve_adapter(job)
     tokenizer, _ = build_tokenizer(job, folder, fetch_model(job, "lora.from.uri", adapter) if adapter else None)
-    encoder = Encoder(tokenizer, spec.dataset, max_length_of(spec, folder))
+    encoder = ROW_KINDS[spec.method].encoder(tokenizer, spec.dataset, max_length_of(spec, folder))
     prepared = RowPreparation(spec, encoder, scratch, exchange).run(*open_sources(job), pack=False)
 
     rows = (row for batch in read_batches(scratch / TRAIN_FILE) for row in batch.to_pylist())

@@ -13,7 +13,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_trainer.data import token_files
 from finetune_trainer.data.encoding import Encoder
-from finetune_trainer.data.examples import ExampleReader
+from finetune_trainer.data.methods import ROW_KINDS
 from finetune_trainer.data.readers.files import Row
 from finetune_trainer.data.schedule import held_out
 from finetune_trainer.data.sources import OpenSource
@@ -44,10 +44,12 @@ class PreparedRows:
 class RowPreparation:
     def __init__(self, spec: JobSpec, encoder: Encoder, folder: Path, exchange: Exchange) -> None:
         self._spec, self._encoder, self._folder, self._exchange = spec, encoder, folder, exchange
+        self._kind = ROW_KINDS[spec.method]
         self._numbers = itertools.count()
 
     def run(self, training: list[OpenSource], evaluation: list[OpenSource], *, pack: bool = True) -> PreparedRows:
-        sources = [self._tokenize(each, whole=self._spec.dataset.packing == "wrapped") for each in training]
+        is_wrapped = self._spec.dataset.packing == "wrapped"
+        sources = [self._tokenize(each, whole=is_wrapped) for each in training]
         formats = ", ".join(dict.fromkeys(source.format for source in sources))
         prepared = PreparedRows(formats, sum(source.dropped for source in sources))
         held = self._hold_out(sources)
@@ -57,7 +59,7 @@ class RowPreparation:
         else:
             batches = itertools.chain(*map(read_batches, (source.path for source in sources), held))
         if self._spec.dataset.eval:
-            rows = token_files.cut(batches, self._encoder.max_length)
+            rows = token_files.cut(batches, self._encoder.max_length) if is_wrapped else batches
             token_files.write_batches(self._folder / EVAL_FILE, counted(rows, prepared.eval))
         token_files.write_batches(self._folder / TRAIN_FILE, self._sequences(sources, held, prepared, pack))
         for path in self._folder.glob("*.source"):
@@ -92,21 +94,20 @@ class RowPreparation:
         return np.split(held_out(total, count, self._spec.training.seed), borders)
 
     def _tokenize(self, source: OpenSource, *, whole: bool) -> _Tokenized:
-        reader, path = ExampleReader(source.field, source.source), self._folder / f"{next(self._numbers)}.source"
+        reader, path = self._kind.reader(source.field, source.source), self._folder / f"{next(self._numbers)}.source"
 
         def rows() -> Iterator[Row]:
             for row in source.rows(reader.columns):
                 self._exchange.beat()
                 yield row
 
-        dropped = token_files.write_rows(path, self._encoder.encode(reader.read(rows()), whole=whole))
+        dropped = token_files.write_rows(
+            path, self._encoder.encode(reader.read(rows()), whole=whole), self._kind.columns
+        )
         counts, max_length = token_files.count_rows(path), self._encoder.max_length
         if counts.rows == 0 and dropped:
-            raise JobError(
-                Reason.INVALID_DATASET,
-                f"{source.subject}: all {dropped} rows were dropped, since none has a token to learn within its first "
-                f"{max_length}. Raise dataset.maxLength, and check that the rows have answers.",
-            )
+            cause = self._kind.when_all_are_dropped.format(max_length)
+            raise JobError(Reason.INVALID_DATASET, f"{source.subject}: all {dropped} rows were dropped, since {cause}")
         if counts.rows == 0:
             raise JobError(Reason.INVALID_DATASET, f"{source.subject} has no rows in split {source.source.split}.")
         print(

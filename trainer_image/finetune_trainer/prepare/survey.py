@@ -21,7 +21,7 @@ _OUT_OF_REACH = (
 
 def survey(exchange: Exchange) -> Outcome:
     import_bitsandbytes()
-    from finetune_trainer.data.encoding import Encoder
+    from finetune_trainer.data.methods import ROW_KINDS
     from finetune_trainer.data.sources import open_sources
     from finetune_trainer.prepare.facts import assumed_row_facts, model_facts, row_facts
     from finetune_trainer.prepare.rows import RowPreparation
@@ -45,7 +45,7 @@ def survey(exchange: Exchange) -> Outcome:
     added_ids: list[int] = []
     try:
         tokenizer, added_ids = build_tokenizer(job, folder, adapter_folder)
-        encoder = Encoder(tokenizer, spec.dataset, max_length)
+        encoder = ROW_KINDS[spec.method].encoder(tokenizer, spec.dataset, max_length)
         rows = row_facts(spec, RowPreparation(spec, encoder, scratch, exchange).run(*open_sources(job)), scratch)
     except JobError as error:
         if error.reason not in _OUT_OF_REACH:

@@ -45,6 +45,8 @@ class RunRecord(Claim):
     adapter: ModelRecord | None = None  # lora.from
     tokenizer: TokenizerRecord
     data_fingerprint: str
+    rewards_fingerprint: str | None = None  # the SHA-256 of each file
+    reward_columns: list[str] | None = None
     parts: list[Part]
     facts: Facts
     libraries: dict[str, str]
@@ -88,6 +90,7 @@ class Tally(Document):
     unreported_steps: Count = 0
     learning_rate: float | None = None
     grad_norm: float | None = None
+    unreported_metrics: dict[str, tuple[float, Count]] = {}  # each sum, with the steps in it
 
 
 class FileRecord(Document):

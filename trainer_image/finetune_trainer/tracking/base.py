@@ -24,7 +24,7 @@ def run_key(job: JobFile, record: RunRecord) -> str:
 
 
 def metrics_of(line: MetricsLine) -> dict[str, float]:
-    return {key: value for key, value in line.to_json().items() if key in _METRICS}
+    return {key: value for key, value in line.to_json().items() if key in _METRICS} | (line.metrics or {})
 
 
 def parameters_of(record: RunRecord) -> dict[str, object]:
@@ -36,7 +36,7 @@ def parameters_of(record: RunRecord) -> dict[str, object]:
 def _flatten(values: Json, prefix: str = "") -> dict[str, object]:
     flat: dict[str, object] = {}
     for key, value in values.items():
-        if key == "sources" and isinstance(value, list):
+        if key in ("sources", "rewards") and isinstance(value, list):
             value = dict(enumerate(value))
         if isinstance(value, dict):
             flat |= _flatten(value, f"{prefix}{key}.")

@@ -1,10 +1,12 @@
 """One rank's attempt, from loading the model to the result."""
 
 import os
+from typing import Any
 
 from datasets import Dataset
 from transformers import AutoTokenizer
 
+from finetune_api.plan import GATHERED_PARAMETERS
 from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Outcome, Result, Sample
 from finetune_trainer.data.token_files import TRAIN_FILE
@@ -18,10 +20,11 @@ from finetune_trainer.training import measuring
 from finetune_trainer.training.context import Context, StopRequested
 from finetune_trainer.training.delivery import deliver
 from finetune_trainer.training.saving import Checkpoints
+from finetune_trainer.training.sft_trainer import SftTrainer
 from finetune_trainer.training.steps import StepController
 from finetune_trainer.training.trainer import ScheduledTrainer
 from finetune_trainer.tuning import first_adapter
-from finetune_trainer.tuning.arguments import sft_config
+from finetune_trainer.tuning.arguments import trl_config
 from finetune_trainer.tuning.lora import lora_config
 from finetune_trainer.tuning.model import load_model
 
@@ -54,7 +57,7 @@ def run_attempt(exchange: Exchange) -> Outcome:
 def _build_trainer(context: Context) -> ScheduledTrainer:
     spec, plan, device, prepared = context.spec, context.plan, context.device, context.folder.prepared
     # Before the model, which under ZeRO-3 is then split as it loads.
-    config = sft_config(
+    config = trl_config(
         spec,
         context.total_steps,
         context.exchange.folder,
@@ -64,7 +67,7 @@ def _build_trainer(context: Context) -> ScheduledTrainer:
         per_device_train_batch_size=plan.micro_batch_size,
         gradient_accumulation_steps=plan.gradient_accumulation,
         activation_checkpointing=plan.gradient_checkpointing,
-        **({"padding_free": True, "pad_to_multiple_of": None} if plan.padding_free else {}),
+        **_layout_of_the_method(context),
         deepspeed=context.exchange.deepspeed_config(),
         ddp_timeout=int(PATIENCE.total_seconds()),
     )
@@ -80,7 +83,7 @@ def _build_trainer(context: Context) -> ScheduledTrainer:
         peft_config = first_adapter.config_of(spec.lora, adapter)
     elif spec.lora:
         peft_config = lora_config(spec.lora, model, train_embeddings=bool(tokens.added_ids))
-    trainer = _trainer_class(device)(
+    trainer = _trainer_class(context)(
         context,
         model=model,
         args=config,
@@ -95,9 +98,27 @@ def _build_trainer(context: Context) -> ScheduledTrainer:
     return trainer
 
 
-def _trainer_class(device: Device) -> type[ScheduledTrainer]:
-    if device.type != "hpu":
-        return ScheduledTrainer
+def _layout_of_the_method(context: Context) -> dict[str, Any]:
+    spec = context.spec
+    if spec.grpo and "ds3_gather_for_generation" not in spec.training.extra_args | spec.compute.extra_args:
+        return {"ds3_gather_for_generation": context.record.facts.parameters <= GATHERED_PARAMETERS}
+    if spec.method == "dpo":  # it joins the rows itself, which TRL's cannot
+        return {"padding_free": False}
+    return {"padding_free": True, "pad_to_multiple_of": None} if context.plan.padding_free else {}
+
+
+def _trainer_class(context: Context) -> type[ScheduledTrainer]:
+    """Each takes a while to load."""
+    if context.spec.method == "dpo":
+        from finetune_trainer.training.dpo_trainer import DpoTrainer
+
+        return DpoTrainer
+    if context.spec.method == "grpo":
+        from finetune_trainer.training.grpo_trainer import GrpoTrainer
+
+        return GrpoTrainer
+    if context.device.type != "hpu":
+        return SftTrainer
     from finetune_trainer.training.gaudi_trainer import GaudiTrainer
 
     return GaudiTrainer

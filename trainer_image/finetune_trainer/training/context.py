@@ -40,7 +40,8 @@ class Context:
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule.of(self.record.parts, self.record.facts.global_batch_size, self.spec.training.seed)
+        rows_per_step = self.record.facts.global_batch_size // self.spec.samples_per_row
+        return Schedule.of(self.record.parts, rows_per_step, self.spec.training.seed)
 
     @property
     def share(self) -> Share:

@@ -8,12 +8,12 @@ import torch
 from finetune_trainer.data.shares import FILLER
 from finetune_trainer.devices import gaudi_kernels
 from finetune_trainer.training.context import Context
-from finetune_trainer.training.trainer import ScheduledTrainer
+from finetune_trainer.training.sft_trainer import SftTrainer
 from finetune_trainer.tuning.attention import GAUDI_FUSED
 from finetune_trainer.tuning.gaudi import FewShapes, compile_layers
 
 
-class GaudiTrainer(ScheduledTrainer):
+class GaudiTrainer(SftTrainer):
     def __init__(self, context: Context, **arguments: Any) -> None:
         super().__init__(context, **arguments)
         mode = context.spec.compute.gaudi_mode

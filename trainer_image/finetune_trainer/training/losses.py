@@ -17,13 +17,24 @@ def summed_loss(model: Any, inputs: dict[str, Any], *, whole_logits: bool) -> tu
     if not whole_logits:
         outputs = model(**inputs, fused_lm_head=True)
         return -outputs.log_probs.sum(), outputs.label_mask.sum()
-    # Off a GPU, TRL's chunked head computes every position's logits, twice. This computes the learned ones', once.
+    logits, targets = _learned_logits(model, inputs)
+    loss = torch.nn.functional.cross_entropy(logits, targets, ignore_index=IGNORED, reduction="sum")
+    return loss, (targets != IGNORED).sum()
+
+
+def learned_log_probs(model: Any, inputs: dict[str, Any]) -> torch.Tensor:
+    """From whole logits, row after row."""
+    logits, targets = _learned_logits(model, inputs)
+    return -torch.nn.functional.cross_entropy(logits, targets, ignore_index=IGNORED, reduction="none")[
+        targets != IGNORED
+    ]
+
+
+def _learned_logits(model: Any, inputs: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Off a GPU, TRL's chunked head computes every position's logits, twice. This computes the learned ones', once."""
     targets = inputs["labels"][:, 1:]
     learned = targets != IGNORED
     positions = learned.any(dim=0).nonzero().flatten() if learned.any() else targets.new_zeros(1)
     rest = {name: value for name, value in inputs.items() if name != "labels"}
     logits = model(**rest, logits_to_keep=positions, use_cache=False).logits
-    loss = torch.nn.functional.cross_entropy(
-        logits.flatten(0, 1).float(), targets[:, positions].flatten(), ignore_index=IGNORED, reduction="sum"
-    )
-    return loss, learned.sum()
+    return logits.flatten(0, 1).float(), targets[:, positions].flatten()

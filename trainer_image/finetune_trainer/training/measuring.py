@@ -8,6 +8,7 @@ from datasets import Dataset
 from transformers import StoppingCriteria
 from trl.models import unwrap_model_for_generation
 
+from finetune_api.plan import GATHERED_PARAMETERS
 from finetune_api.reasons import JobError, Reason
 from finetune_trainer.data.encoding import begin_ids
 from finetune_trainer.data.examples import alpaca_prompt
@@ -20,17 +21,16 @@ from finetune_trainer.training.trainer import ScheduledTrainer
 from finetune_trainer.tuning.attention import with_stock_attention
 
 ANSWER_TOKENS = 96
-_GATHERED_PARAMETERS = 10**9  # a larger ZeRO-3 model stays split while it answers, which is slower
 
 
 def eval_loss(context: Context, trainer: ScheduledTrainer) -> float:
-    """Per token over all rows, and so the same on any layout. A request to stop does not wait for it."""
+    """Over all rows, and so the same on any layout. A request to stop does not wait for it."""
     path = context.folder.prepared / EVAL_FILE
     rows = trainer.rows(Dataset.from_file(str(path)))
     loss_sum, tokens = 0.0, 0
-    for batch in context.share.micro_batches(list(range(len(rows))), row_lengths(path)):
+    for batch in trainer.begin_evaluation().micro_batches(list(range(len(rows))), row_lengths(path)):
         context.stop_if_asked()
-        batch_loss, batch_tokens = trainer.token_losses([rows[index] for index in batch])
+        batch_loss, batch_tokens = trainer.summed_eval_loss([rows[index] for index in batch])
         loss_sum, tokens = loss_sum + batch_loss, tokens + batch_tokens
         context.exchange.beat()
     losses, counts = context.group.gather_numbers(loss_sum, tokens)
@@ -52,7 +52,7 @@ def answers(context: Context, trainer: ScheduledTrainer) -> dict[str, str]:
     prompts = [sample.prompt for sample in context.spec.output.samples]
     if not prompts:
         return {}
-    split = context.plan.stage == 3 and context.record.facts.parameters > _GATHERED_PARAMETERS
+    split = context.plan.stage == 3 and context.record.facts.parameters > GATHERED_PARAMETERS
     with (
         with_stock_attention(trainer.model),
         unwrap_model_for_generation(

@@ -55,7 +55,7 @@ class Checkpoints:
         trainer.save_state(staging)
         group.barrier()
         names = group.from_leader(lambda: files_in(staging)) if context.folder.is_shared else files_in(staging)
-        saving = self._thread.submit(self._secure_and_commit, step, tally.model_copy(), self._our_share(names))
+        saving = self._thread.submit(self._secure_and_commit, step, tally.model_copy(deep=True), self._our_share(names))
         if context.folder.is_shared:
             saving.result()
         return saving

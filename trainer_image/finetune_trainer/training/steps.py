@@ -7,7 +7,6 @@ from concurrent.futures import Future
 from finetune_api.reports import Progress, Report
 from finetune_api.times import format_duration, timestamp
 from finetune_trainer.checkpoints.store import best_step
-from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.storage.records import Baseline, CommitMarker, MetricsLine, Tally
 from finetune_trainer.training import measuring
 from finetune_trainer.training.context import Context, StopRequested
@@ -27,13 +26,13 @@ class StepController:
     ) -> None:
         self._context, self._trainer = context, trainer
         self._checkpoints = checkpoints
-        self._lengths = row_lengths(context.folder.prepared / TRAIN_FILE)
         self._pace = Pace()
         self._step = self._saved_step = resumed.step if resumed else 0
         self._saved_at = time.monotonic()
         self._committed: list[int] = []
         self._saving: tuple[int, Future[None]] | None = None  # the checkpoint that is on its way, with its step
         self._loss: float | None = None
+        self._metrics: dict[str, float] | None = None
         self._peak_memory: int | None = None
         self._report = Report(resumed_from=resumed.step if resumed else None, skipped_checkpoints=skipped[:8])
         self.tally = resumed.tally if resumed else Tally()
@@ -48,12 +47,13 @@ class StepController:
         lines, self._report.lost_steps = context.group.from_leader(lambda: context.journal.rewind(step))
         self._committed = context.group.from_leader(self._checkpoints.store.committed_steps)
         self.eval_losses = {line.step: line.eval_loss for line in lines if line.eval_loss is not None}
-        self._loss = lines[-1].loss if lines else None
+        self._loss, self._metrics = (lines[-1].loss, lines[-1].metrics) if lines else (None, None)
         self._publish()
+        self._trainer.before_the_steps(step)
         if step == 0:
             self._measure_baseline()
         elif lines and lines[-1].step == step:
-            self.tally.unreported_loss_sum = self.tally.unreported_steps = 0
+            self._mark_reported()
         else:  # the last attempt may have ended between saving this step and reporting it
             self._report_if_due()
         context.stop_if_asked()
@@ -135,8 +135,11 @@ class StepController:
         tally.loss_sum += loss
         tally.unreported_loss_sum += loss
         tally.unreported_steps += 1
+        for name, value in self._trainer.take_metrics().items():
+            total, steps = tally.unreported_metrics.get(name, (0, 0))
+            tally.unreported_metrics[name] = total + value, steps + 1
         tally.grad_norm, tally.learning_rate = grad_norm, learning_rate
-        self._pace.end_step(int(self._lengths[context.schedule.rows_of(step)].sum()))
+        self._pace.end_step(self._trainer.tokens_of(step))
         context.exchange.beat()
         if context.group.leads:
             context.journal.note_step(step)
@@ -157,12 +160,16 @@ class StepController:
 
     def _write_line(self) -> None:
         progress = self._progress()
-        self._loss = progress.loss
-        self.tally.unreported_loss_sum = self.tally.unreported_steps = 0
+        self._loss, self._metrics = progress.loss, progress.metrics
+        self._mark_reported()
         if self._context.group.leads:
             line = MetricsLine.model_validate(progress.to_json() | {"evalLoss": self.eval_losses.get(self._step)})
             self._context.journal.append(line)
             print(_describe(line))
+
+    def _mark_reported(self) -> None:
+        self.tally.unreported_loss_sum = self.tally.unreported_steps = 0
+        self.tally.unreported_metrics = {}
 
     def _save(self) -> None:
         if self._step in (self._saved_step, self._saving and self._saving[0]):
@@ -200,6 +207,7 @@ class StepController:
             tokens_per_second=self._pace.tokens_per_second(),
             peak_memory_bytes=self._peak_memory,
             remaining_seconds=self._pace.seconds_for(context.total_steps - step),
+            metrics={name: total / steps for name, (total, steps) in tally.unreported_metrics.items()} or self._metrics,
             update_time=timestamp(time.time()),
         )
 
@@ -217,6 +225,7 @@ def _describe(line: MetricsLine) -> str:
         f"step {line.step}/{line.total_steps}",
         line.loss is not None and f"loss {line.loss:.4f}",
         line.eval_loss is not None and f"eval loss {line.eval_loss:.4f}",
+        *(f"{name} {value:.4f}" for name, value in (line.metrics or {}).items() if name in ("reward", "margin")),
         line.tokens_per_second and f"{line.tokens_per_second:,.0f} tokens/s",
         line.remaining_seconds and f"{format_duration(line.remaining_seconds)} left",
     ]

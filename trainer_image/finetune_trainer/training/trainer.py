@@ -1,5 +1,9 @@
-"""TRL's trainer, with our order of rows and with our hand on every step. All use of its private methods is here."""
+"""What every method's trainer shares: our order of rows, and our hand on every step.
 
+All use of TRL's and transformers' private methods is here and in the *_trainer modules.
+"""
+
+from abc import abstractmethod
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -9,16 +13,13 @@ import numpy as np
 import torch
 from datasets import Dataset
 from torch.utils.data import DataLoader
-from transformers import PrinterCallback, TrainerCallback
+from transformers import PrinterCallback, Trainer, TrainerCallback
 from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
-from trl import SFTTrainer
-from trl.trainer.utils import add_fused_lm_head
 
 from finetune_trainer.data.encoding import IGNORED
-from finetune_trainer.data.shares import FILLER
+from finetune_trainer.data.shares import FILLER, Share
 from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.training.context import Context
-from finetune_trainer.training.losses import can_keep_logits, summed_loss
 from finetune_trainer.tuning import speed
 
 
@@ -33,7 +34,7 @@ class Rows:
 
     def __init__(self, dataset: Dataset, pad_id: int) -> None:
         self._dataset = dataset
-        self._filler = {"input_ids": [pad_id] * 2, "labels": [IGNORED] * 2}
+        self._filler: dict[str, Any] = {"input_ids": [pad_id] * 2, "labels": [IGNORED] * 2}
         if "seq_lengths" in dataset.column_names:
             self._filler["seq_lengths"] = [2]
 
@@ -44,7 +45,7 @@ class Rows:
         return self._filler if index == FILLER else self._dataset[index]
 
 
-class _MicroBatches:
+class MicroBatches:
     """The rest of the run as one epoch, so that Trainer's own reckoning of epochs never applies."""
 
     def __init__(self, context: Context, steps_done: int) -> None:
@@ -61,10 +62,14 @@ class _MicroBatches:
             yield from self._share.micro_batches(self._schedule.rows_of(step), self._lengths, self._accumulation)
 
 
-def _with_row_lengths(collate: Any, rows: list[Any]) -> Any:
+def with_row_lengths(collate: Any, rows: list[Any]) -> Any:
     """As plain numbers, since reading them from the device would make every layer wait for it."""
     lengths = (length for row in rows for length in row.get("seq_lengths", [len(row["input_ids"])]))
     return collate(rows) | {"row_lengths": tuple(lengths)}
+
+
+def seed_torch(*entropy: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
 
 
 class _Hooks(TrainerCallback):
@@ -80,22 +85,23 @@ class _Hooks(TrainerCallback):
 
     def on_step_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         # Dropout then repeats after a resume, whatever was evaluated or generated in between.
-        entropy = [args.seed, state.global_step, self._context.group.rank]
-        torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+        seed_torch(args.seed, state.global_step, self._context.group.rank)
 
     def on_substep_end(self, *_: Any, **__: Any) -> None:
         self._context.exchange.beat()
 
 
-class ScheduledTrainer(SFTTrainer):
+class ScheduledTrainer(Trainer):
+    """A method's trainer descends from this, and then from TRL's."""
+
     data_collator: Any
+    micro_batches = MicroBatches
 
     def __init__(self, context: Context, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._context = context
         self._last_step = 0
-        # TRL's loss always divides by the whole step's tokens, if Trainer counts them.
-        self.model_accepts_loss_kwargs = True
+        self._lengths = row_lengths(context.folder.prepared / TRAIN_FILE)
         self.remove_callback(PrinterCallback)
         for weight in self.model.parameters():  # the loss scaler refuses fp16 gradients, as of added tokens' embeddings
             if weight.requires_grad and weight.dtype == torch.float16 and not self.is_deepspeed_enabled:
@@ -103,14 +109,6 @@ class ScheduledTrainer(SFTTrainer):
         if context.spec.lora:  # embeddings that train are in the adapter already, and PEFT would save them twice
             self.model.save_pretrained = partial(self.model.save_pretrained, save_embedding_layers=False)
 
-        bare = self.model.get_base_model() if context.spec.lora else self.model
-        smooths = self.label_smoother is not None
-        self._has_plain_loss = self.args.loss_type == "nll" and not smooths and not self.aux_loss_enabled
-        self._whole_logits = context.plan.whole_logits and can_keep_logits(bare)
-        if self._has_plain_loss:  # in place of TRL's, which also asks for the entropy
-            add_fused_lm_head(bare)
-        if context.plan.padding_free:
-            self.data_collator = partial(_with_row_lengths, self.data_collator)
         if context.device.precision != "fp32" and not self.is_deepspeed_enabled:
             speed.leave_casts_to_autocast(self.model)
         if context.group.size == 1:  # DDP would copy every gradient, in order to send it nowhere
@@ -119,12 +117,19 @@ class ScheduledTrainer(SFTTrainer):
         if context.plan.compile:
             speed.compile_pointwise_parts(self.model)
 
-    def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-        if not self._has_plain_loss:
-            return super().compute_loss(model, inputs, num_items_in_batch=num_items_in_batch)
-        loss, _ = summed_loss(model, inputs, whole_logits=self._whole_logits)
-        # The ranks' gradients are averaged, and the count is of all their tokens.
-        return loss * self.accelerator.num_processes / num_items_in_batch.clamp(min=1)
+    @property
+    def bare_model(self) -> Any:
+        return self.model.get_base_model() if self._context.spec.lora else self.model
+
+    def before_the_steps(self, steps_done: int) -> None:
+        """The model is on its devices, with the weights of that step."""
+
+    def tokens_of(self, step: int) -> int:
+        return int(self._lengths[self._context.schedule.rows_of(step)].sum())
+
+    def take_metrics(self) -> dict[str, float]:
+        """The method's own numbers for the step that was just made. Every rank calls it, and gets the same."""
+        return {}
 
     def floating_point_ops(self, inputs: Any) -> int:
         """Trainer would count the parameters again for every micro batch."""
@@ -138,14 +143,17 @@ class ScheduledTrainer(SFTTrainer):
     def rows(self, dataset: Dataset) -> Rows:
         return Rows(dataset, self.processing_class.pad_token_id)
 
-    def token_losses(self, rows: list[Any]) -> tuple[float, int]:
-        """The sum of the rows' losses, and the number of tokens in it."""
-        inputs = self._prepare_inputs(self.data_collator(rows))
+    def begin_evaluation(self) -> Share:
+        return self._context.share
+
+    @abstractmethod
+    def summed_eval_loss(self, rows: list[Any]) -> tuple[float, int]:
+        """The sum of the rows' losses, and the number of tokens, pairs or prompts in it."""
+
+    def model_to_evaluate(self) -> Any:
         model = self.model_wrapped if self.is_deepspeed_enabled else self.model
         model.eval()
-        with torch.no_grad(), self.accelerator.autocast():
-            loss, tokens = summed_loss(model, inputs, whole_logits=self._whole_logits)
-        return loss.item(), int(tokens)
+        return model
 
     def save_state(self, folder: Path) -> None:
         if not self.is_deepspeed_enabled:  # its own checkpoint has the weights
@@ -173,7 +181,7 @@ class ScheduledTrainer(SFTTrainer):
     def _loader(self, steps_done: int) -> DataLoader:
         return DataLoader(
             self.rows(self.train_dataset),
-            batch_sampler=_MicroBatches(self._context, steps_done),
+            batch_sampler=self.micro_batches(self._context, steps_done),
             collate_fn=self.data_collator,
             num_workers=self.args.dataloader_num_workers,
             prefetch_factor=self.args.dataloader_prefetch_factor,

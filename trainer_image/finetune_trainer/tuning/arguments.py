@@ -1,4 +1,4 @@
-"""The spec, as TRL's SFTConfig."""
+"""The spec, as TRL's config for its method."""
 
 import dataclasses
 import json
@@ -9,20 +9,22 @@ import torch
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from transformers import Trainer, get_scheduler
 from transformers.training_args import OptimizerNames
-from trl import SFTConfig
+from trl import DPOConfig, GRPOConfig, SFTConfig
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
+from finetune_api.spec.methods import Dpo
 from finetune_api.spec_errors import did_you_mean
 
+_CONFIGS = {"sft": SFTConfig, "dpo": DPOConfig, "grpo": GRPOConfig}
 _NEED_THE_DEVICE = ("tf32", "torch_compile", "torch_compile_backend", "torch_compile_mode", "activation_offloading")
 
 
-def sft_config(spec: JobSpec, total_steps: int, scratch: Path, **layout: Any) -> SFTConfig:
+def trl_config(spec: JobSpec, total_steps: int, scratch: Path, **layout: Any) -> Any:
     """`layout` holds the arguments that follow from the plan and the device."""
     training = spec.training
     fused = "adamw_torch" if spec.compute.accelerator == "gaudi" else "adamw_torch_fused"
-    return SFTConfig(
+    return _CONFIGS[spec.method](
         **{
             "output_dir": str(scratch),
             "max_steps": total_steps,
@@ -33,9 +35,8 @@ def sft_config(spec: JobSpec, total_steps: int, scratch: Path, **layout: Any) ->
             "weight_decay": training.weight_decay,
             "max_grad_norm": training.max_grad_norm,
             "seed": training.seed,
-            # Prepare has tokenized and cut the rows, and the step controller logs, evaluates and saves.
-            "dataset_kwargs": {"skip_prepare_dataset": True},
-            "max_length": None,
+            **_of_the_method(spec),
+            # The step controller logs, evaluates and saves.
             "logging_strategy": "no",
             "save_strategy": "no",
             "report_to": "none",
@@ -49,10 +50,34 @@ def sft_config(spec: JobSpec, total_steps: int, scratch: Path, **layout: Any) ->
     )
 
 
+def _of_the_method(spec: JobSpec) -> dict[str, Any]:
+    """Prepare has tokenized and cut the rows."""
+    if spec.grpo:
+        return {
+            "num_generations": spec.grpo.num_generations,
+            "max_completion_length": spec.grpo.max_completion_length,
+            "reward_weights": [each.weight for each in spec.grpo.rewards],
+            "trust_remote_code": spec.model.trust_remote_code,  # for the reference model, if beta asks for one
+        }
+    if spec.method == "dpo":
+        dpo = spec.dpo or Dpo()
+        # Either that or an adapter keeps TRL from loading a reference model, and that one makes it hash the weights.
+        return {"beta": dpo.beta, "loss_type": list(dpo.loss_type), "precompute_ref_log_probs": not spec.lora}
+    return {"dataset_kwargs": {"skip_prepare_dataset": True}, "max_length": None}
+
+
+def config_on_a_cpu(spec: JobSpec, total_steps: int, scratch: Path, **changes: Any) -> Any:
+    fields = dataclasses.fields(_CONFIGS[spec.method])
+    on_cpu = {field.name: field.default for field in fields if field.name in _NEED_THE_DEVICE}
+    sizes = dict.fromkeys(("per_device_train_batch_size", "per_device_eval_batch_size"), spec.samples_per_row)
+    return trl_config(spec, total_steps, scratch, **on_cpu, **sizes, use_cpu=True, bf16=False, **changes)
+
+
 def check_arguments(spec: JobSpec, total_steps: int, scratch: Path) -> None:
     """Builds what training will build, on a CPU and around a model of one weight."""
+    kind = _CONFIGS[spec.method]
     for section, arguments in (("training", spec.training.extra_args), ("compute", spec.compute.extra_args)):
-        check_against_dataclass(section, arguments, SFTConfig, "TRL's SFTConfig")
+        check_against_dataclass(section, arguments, kind, f"TRL's {kind.__name__}")
     if spec.compute.accelerator == "gaudi":
         _refuse_compiling(spec)
     name, known = spec.training.optimizer, ["adamw", *(each.value for each in OptimizerNames)]
@@ -60,11 +85,9 @@ def check_arguments(spec: JobSpec, total_steps: int, scratch: Path) -> None:
         hint = did_you_mean(name, known) or " Use adamw."
         raise JobError(Reason.INVALID_SPEC, f"training.optimizer: transformers knows no {name}.{hint}")
 
-    defaults = {field.name: field.default for field in dataclasses.fields(SFTConfig)}
-    on_cpu = {key: defaults[key] for key in _NEED_THE_DEVICE} | {"use_cpu": True, "bf16": False}
     model, subject = torch.nn.Linear(1, 1), "training.extraArgs or compute.extraArgs"
     try:
-        config = sft_config(spec, total_steps, scratch, **on_cpu)
+        config = config_on_a_cpu(spec, total_steps, scratch)
         subject = f"training.optimizer {name}"
         optimizer_class, options = Trainer.get_optimizer_cls_and_kwargs(config, model)
         optimizer = optimizer_class(options.pop("params", model.parameters()), **options)

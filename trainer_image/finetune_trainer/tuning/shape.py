@@ -30,7 +30,7 @@ def count_parameters(module: torch.nn.Module) -> int:
     return sum(getattr(each, "ds_numel", each.numel()) for each in module.parameters())  # ZeRO-3 holds a slice
 
 
-def shape_of(skeleton: PreTrainedModel) -> Shape:
+def shape_of(skeleton: PreTrainedModel, *, generates: bool = False) -> Shape:
     config, layers = skeleton.config.get_text_config(), layers_of(skeleton) or [skeleton]
     embedding, head = skeleton.get_input_embeddings(), skeleton.get_output_embeddings()
     vocabulary, hidden = head.weight.shape if hasattr(head, "weight") else (0, 0)
@@ -53,6 +53,7 @@ def shape_of(skeleton: PreTrainedModel) -> Shape:
         attention=_attention(skeleton),
         attention_dropout=bool(_first(config, *_ATTENTION_DROPOUT)),
         kept=2 * query + 2 * key + routed + masks + inner * (_kept_by_activation(config) + 2 * gated) // len(layers),
+        cached=2 * key if generates else None,
         norms=_norm_width(layers, query, key) // len(layers),
         inputs=(_read_once((name, sides[0]) for name, sides in maps.items()) + expert_inputs) // len(layers),
         linear_sides=sum(map(sum, maps.values())) + sum(len(each) * sum(each.shape[1:]) for each in experts),

@@ -52,7 +52,12 @@ def max_length_of(spec: JobSpec, model_folder: Path) -> int:
     if not (model_folder / "config.json").exists():
         return spec.dataset.max_length
     config = load_config(spec, model_folder).get_text_config()
-    return min(spec.dataset.max_length, getattr(config, "max_position_embeddings", None) or 2**31)
+    positions = getattr(config, "max_position_embeddings", None) or 2**31
+    completion = spec.grpo.max_completion_length if spec.grpo else 0
+    if completion >= positions:
+        message = f"grpo.maxCompletionLength is {completion}, but the model takes {positions} tokens, prompt included."
+        raise JobError(Reason.INVALID_SPEC, f"{message} Lower it.")
+    return min(spec.dataset.max_length, positions - completion)
 
 
 def _borrow_template(job: JobFile, tokenizer: PreTrainedTokenizerBase, uri: str) -> None:

@@ -55,7 +55,7 @@ def _find_header(head: list[str], columns: Columns, delimiters: str) -> tuple[in
             cells = next(csv.reader([line.rstrip("\n")], delimiter=delimiter, skipinitialspace=True), [])
             # One cell that reads "text", below a line as wide, is more likely a row than a header.
             width = sum(map(bool, cells))
-            if columns.suffice(cells) and (sum(map(columns.is_used, cells)) > 1 or widest < max(2, width)):
+            if columns.suffice(cells) and (sum(map(columns.is_known, cells)) > 1 or widest < max(2, width)):
                 return index, delimiter
             if width > widest and widest < 2:
                 best, widest = (index, delimiter), width

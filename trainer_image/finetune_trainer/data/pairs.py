@@ -1,0 +1,81 @@
+"""Rows for DPO. A pair is stored as one row: the prompt with the chosen answer, then with the rejected one."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from finetune_api.base import Json
+from finetune_api.spec.dataset import Source
+from finetune_trainer.data.encoding import IGNORED, Encoded, Encoder
+from finetune_trainer.data.examples import Chat, Example, ExampleReader, Text
+from finetune_trainer.data.messages import bad, read_tools
+
+_BATCH_PAIRS = 256
+
+
+@dataclass(frozen=True)
+class Preference:
+    chosen: Example
+    rejected: Example
+
+
+@dataclass(frozen=True)
+class EncodedPair(Encoded):
+    chosen_length: int
+
+    @property
+    def teaches_nothing(self) -> bool:
+        return any((side[1:] == IGNORED).all() for side in np.split(self.labels, [self.chosen_length]))
+
+
+class PairReader(ExampleReader):
+    def __init__(self, field: str, source: Source) -> None:
+        super().__init__(field, source.model_copy(update={"format": "preference"}))
+
+    def _example(self, where: str, row: Json) -> Preference:
+        system, tools = self._optional(where, row, "system"), read_tools(where, self.columns.lookup(row, "tools"))
+        chosen, rejected = (self._preference(where, row, side, system, tools) for side in ("chosen", "rejected"))
+        if type(chosen) is not type(rejected):
+            raise bad(f"{where} has one answer as text and the other as messages. Give both in the same form.")
+        if isinstance(chosen, Chat) and isinstance(rejected, Chat):  # they may part before their last turn
+            shared = _shared_length(chosen.messages, rejected.messages)
+            if shared == 0:
+                raise bad(f"{where}: chosen and rejected differ from the start. Give them one prompt.")
+            turns = min(shared, *(each.prompt_turns or len(each.messages) - 1 for each in (chosen, rejected)))
+            chosen, rejected = replace(chosen, prompt_turns=turns), replace(rejected, prompt_turns=turns)
+        return Preference(chosen, rejected)
+
+
+class PairEncoder(Encoder):
+    def encode(self, examples: Iterable[tuple[str, Any]], *, whole: bool = False) -> Iterator[list[Encoded]]:
+        examples, again = itertools.tee(examples)
+        sides = ((where, side) for where, pair in examples for side in (pair.chosen, pair.rejected))
+        encoded = itertools.chain.from_iterable(super().encode(sides))
+        pairs = (_joined(next(encoded), next(encoded), is_text=isinstance(pair.chosen, Text)) for _, pair in again)
+        while batch := list(itertools.islice(pairs, _BATCH_PAIRS)):
+            yield batch
+
+
+def sides_of(row: Json) -> tuple[Json, Json]:
+    """A stored pair's chosen and rejected sequence."""
+    ids, labels, cut = row["input_ids"], row["labels"], row["chosen_length"]
+    return {"input_ids": ids[:cut], "labels": labels[:cut]}, {"input_ids": ids[cut:], "labels": labels[cut:]}
+
+
+def _joined(chosen: Encoded, rejected: Encoded, *, is_text: bool) -> Encoded:
+    # The prompt of two plain texts is what they begin with. In any case, nothing predicts the first token.
+    prompt = max(1, _shared_length(chosen.ids.tolist(), rejected.ids.tolist()) if is_text else 0)
+    chosen.labels[:prompt] = rejected.labels[:prompt] = IGNORED
+    return EncodedPair(
+        np.concatenate([chosen.ids, rejected.ids]),
+        np.concatenate([chosen.labels, rejected.labels]),
+        truncated=chosen.truncated or rejected.truncated,
+        chosen_length=len(chosen.ids),
+    )
+
+
+def _shared_length(first: list[Any], second: list[Any]) -> int:
+    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))

@@ -1,0 +1,93 @@
+"""Rows for GRPO: a prompt's tokens, with all that the rewards are told about it."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from finetune_api.base import Json
+from finetune_api.spec.dataset import Source
+from finetune_trainer.data.encoding import IGNORED, Encoded, Encoder
+from finetune_trainer.data.examples import Chat, ExampleReader, Pair
+from finetune_trainer.data.messages import bad, decoded, read_messages, read_tools
+
+_BATCH_PROMPTS = 512
+
+
+@dataclass(frozen=True)
+class Prompt:
+    question: Pair | Chat  # with no answer
+    columns: Json
+
+
+@dataclass(frozen=True)
+class EncodedPrompt(Encoded):
+    for_rewards: str  # JSON: the prompt as the row has it, and the row's other columns
+
+    @property
+    def teaches_nothing(self) -> bool:
+        """A prompt that is cut would ask something else."""
+        return self.truncated or len(self.ids) == 0
+
+
+class PromptReader(ExampleReader):
+    def __init__(self, field: str, source: Source) -> None:
+        super().__init__(field, source.model_copy(update={"format": "prompt"}))
+        self._taken = {"prompt", *source.columns.as_written().values()}
+
+    def _example(self, where: str, row: Json) -> Prompt:
+        columns = {name: value for name, value in row.items() if name not in self._taken}
+        return Prompt(self._question(where, row), columns)
+
+    def _question(self, where: str, row: Json) -> Pair | Chat:
+        lookup, system = self.columns.lookup, self._optional(where, row, "system")
+        prompt = lookup(row, "prompt")
+        if prompt is None and lookup(row, "messages") is None and lookup(row, "instruction") is not None:
+            question = self._instruction(where, row, "", system)
+            return replace(question, messages=question.messages[:-1]) if isinstance(question, Chat) else question
+        prompt = decoded(lookup(row, "messages")) if prompt is None else prompt
+        if not isinstance(prompt, list):
+            return Pair(self._text(where, row, "prompt"), "", system)
+        messages = read_messages(where, prompt)
+        while messages and messages[-1]["role"] == "assistant":  # a row for sft, whose answer the model must not see
+            messages.pop()
+        if not messages:
+            raise bad(f"{where} has only the assistant's turns. Add the question that they answer.")
+        return Chat(messages, read_tools(where, lookup(row, "tools")), system)
+
+
+class PromptEncoder(Encoder):
+    """Also notes the columns that it meets, which the rewards may ask for."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.columns: set[str] = set()
+        self._kind: type | None = None
+
+    def encode(self, examples: Iterable[tuple[str, Any]], *, whole: bool = False) -> Iterator[list[Encoded]]:
+        prompts = itertools.starmap(self._encode_prompt, examples)
+        while batch := list(itertools.islice(prompts, _BATCH_PROMPTS)):
+            yield batch
+
+    def _encode_prompt(self, where: str, prompt: Prompt) -> Encoded:
+        question = prompt.question
+        self._kind = self._kind or type(question)
+        if type(question) is not self._kind:
+            raise bad(f"{where}: some prompts are text and some are messages, but a reward takes one form. Use one.")
+        self.columns.update(prompt.columns)
+        rendered = self.renderer.render_question(where, question)
+        self._size_of(where, rendered)
+        text = rendered.text[: self._characters_for_max_length]
+        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        if rendered.plain and ids and ids[: len(self._begin_ids)] != self._begin_ids:
+            ids = self._begin_ids + ids
+        as_given = question.messages if isinstance(question, Chat) else question.prompt
+        return EncodedPrompt(
+            np.array(ids, dtype=np.int32),
+            np.full(len(ids), IGNORED, dtype=np.int32),
+            truncated=len(ids) > self.max_length,
+            for_rewards=json.dumps({"prompt": as_given, "columns": prompt.columns}, default=str),
+        )

@@ -1,0 +1,173 @@
+"""Direct preference optimization. The forward pass is that of SFT, with no padding; the losses are TRL's."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from datasets import Dataset
+from peft.tuners.lora import LoraLayer
+from torch.nn.utils.rnn import pad_sequence
+from trl import DPOTrainer
+from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
+from trl.trainer.utils import add_fused_lm_head
+
+from finetune_trainer.data.encoding import IGNORED
+from finetune_trainer.data.pairs import sides_of
+from finetune_trainer.data.shares import FILLER
+from finetune_trainer.data.token_files import EVAL_FILE
+from finetune_trainer.training.context import Context
+from finetune_trainer.training.losses import can_keep_logits, learned_log_probs
+from finetune_trainer.training.reference import Table, reference_of
+from finetune_trainer.training.trainer import Rows, ScheduledTrainer, with_row_lengths
+
+_METRICS = {
+    "reward": "rewards/chosen",
+    "rejectedReward": "rewards/rejected",
+    "margin": "rewards/margins",
+    "accuracy": "rewards/accuracies",
+}
+
+
+class _Pairs(Rows):
+    """Each with its place in the reference's table."""
+
+    def __init__(self, dataset: Dataset, pad_id: int, first_place: int) -> None:
+        super().__init__(dataset, pad_id)
+        self._filler = {"input_ids": [pad_id] * 4, "labels": [IGNORED, pad_id] * 2, "chosen_length": 2}
+        self._first_place = first_place
+
+    def __getitem__(self, index: int) -> Any:
+        return super().__getitem__(index) | {"place": FILLER if index == FILLER else self._first_place + index}
+
+
+def _collate_pairs(collate: Any, rows: list[Any]) -> dict[str, Any]:
+    chosen, rejected = zip(*map(sides_of, rows), strict=True)
+    sequences = [*chosen, *rejected]
+    return {
+        "sequences": collate(sequences),
+        "answer_lengths": [len(each["labels"]) - each["labels"].count(IGNORED) for each in sequences],
+        "places": [row["place"] for row in rows],
+    }
+
+
+class DpoTrainer(ScheduledTrainer, DPOTrainer):
+    def __init__(self, context: Context, **arguments: Any) -> None:
+        super().__init__(context, **arguments)
+        self.precompute_ref_logps = self.loss_is_scaled_for_ga = True
+        self._sums: Counter[str] = Counter()
+        self._outputs = ("log_probs", "log_sum_sq_probs") if self.use_weighting else ("log_probs",)
+        is_plain = not (self.use_weighting or self.aux_loss_enabled)
+        self._whole_logits = context.plan.whole_logits and can_keep_logits(self.bare_model) and is_plain
+        add_fused_lm_head(self.bare_model, outputs=self._outputs)
+
+        pad_id, free = self.processing_class.pad_token_id, context.plan.padding_free
+        multiple = None if free else self.args.pad_to_multiple_of
+        collate = DataCollatorForLanguageModeling(pad_id, padding_free=free, pad_to_multiple_of=multiple)
+        self.data_collator = partial(_collate_pairs, partial(with_row_lengths, collate) if free else collate)
+        for module in self.model.modules():  # TRL has turned off all dropout, and this one was asked for
+            if context.spec.lora and context.spec.lora.dropout and isinstance(module, LoraLayer):
+                module.lora_dropout["default"].p = context.spec.lora.dropout
+
+    def rows(self, dataset: Dataset) -> Rows:
+        first_place = 0 if dataset is self.train_dataset else len(self.train_dataset)
+        return _Pairs(dataset, self.processing_class.pad_token_id, first_place)
+
+    def before_the_steps(self, steps_done: int) -> None:
+        path, training = self._context.folder.prepared / EVAL_FILE, self.rows(self.train_dataset)
+        evaluation = self.rows(Dataset.from_file(str(path))) if path.exists() else training
+
+        def score(places: list[int]) -> Table:
+            rows = [training[each] if each < len(training) else evaluation[each - len(training)] for each in places]
+            with torch.no_grad(), self.accelerator.autocast():
+                return self._sequence_log_probs(self._prepare_inputs(self.data_collator(rows)))
+
+        self._reference = reference_of(self._context, steps_done, score)
+
+    def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+        loss, sums = self._summed_loss(model, inputs)
+        self._sums.update(sums)
+        pairs = len(self._context.schedule.rows_of(self.state.global_step + 1))
+        return loss * self.accelerator.num_processes / pairs  # the ranks' gradients are averaged
+
+    def summed_eval_loss(self, rows: list[Any]) -> tuple[float, int]:
+        inputs = self._prepare_inputs(self.data_collator(rows))
+        with torch.no_grad(), self.accelerator.autocast():
+            loss, sums = self._summed_loss(self.model_to_evaluate(), inputs)
+        return loss.item(), int(sums["pairs"])
+
+    def take_metrics(self) -> dict[str, float]:
+        *totals, pairs = map(
+            sum, self._context.group.gather_numbers(*(self._sums[key] for key in (*_METRICS, "pairs")))
+        )
+        self._sums.clear()
+        return {name: total / pairs for name, total in zip(_METRICS, totals, strict=True)}
+
+    def _answers(self, model: Any, inputs: Any) -> dict[str, Any]:
+        """What the model says of the answers' tokens: a padded row for each chosen one, then each rejected one."""
+        sequences = inputs["sequences"]
+        if self._whole_logits:
+            found, aux_loss = {"log_probs": learned_log_probs(model, sequences)}, None
+        else:
+            routing = {"output_router_logits": True} if self.aux_loss_enabled else {}
+            outputs = model(**sequences, **routing, fused_lm_head=True)
+            found = {name: getattr(outputs, name)[outputs.label_mask] for name in self._outputs}
+            aux_loss = outputs.aux_loss
+        found["mask"] = torch.ones_like(found["log_probs"], dtype=torch.long)
+        rows = {name: pad_sequence(each.split(inputs["answer_lengths"]), True) for name, each in found.items()}
+        return {"rows": rows, "aux_loss": aux_loss}
+
+    def _sequence_log_probs(self, inputs: Any) -> Table:
+        rows = self._answers(self.model_to_evaluate(), inputs)["rows"]
+        log_probs = rows["log_probs"]
+        if self.ld_alpha is not None:  # as TRL weighs the tokens by which one answer is longer
+            shared = torch.minimum(*rows["mask"].chunk(2)).repeat(2, 1)
+            log_probs = torch.where(shared.bool(), log_probs, self.ld_alpha * log_probs)
+        table: Table = log_probs.sum(dim=1).view(2, -1).T.float().cpu().numpy()
+        return table
+
+    def _summed_loss(self, model: Any, inputs: Any) -> tuple[torch.Tensor, Counter[str]]:
+        answers, places, sums = self._answers(model, inputs), inputs["places"], Counter[str]()
+        loss = answers["rows"]["log_probs"].sum() * 0  # a filler still takes part in the backward pass
+        if places == [FILLER]:
+            return loss, sums
+        # TRL's sft loss is a mean over the tokens of whichever pairs it is given together.
+        everyone = list(range(len(places)))
+        for group in [[each] for each in everyone] if "sft" in self.loss_types else [everyone]:
+            both = [*group, *(each + len(places) for each in group)]
+            rows = {name: each[both] for name, each in answers["rows"].items()}
+            loss = loss + len(group) * self._mean_loss(rows, answers["aux_loss"], [places[each] for each in group])
+            theirs = self._metrics["train" if self.model.training else "eval"]
+            sums.update({name: len(group) * theirs[key][-1] for name, key in _METRICS.items()} | {"pairs": len(group)})
+            theirs.clear()
+        return loss, sums
+
+    def _mean_loss(self, rows: dict[str, torch.Tensor], aux_loss: Any, places: list[int]) -> Any:
+        """TRL's loss asks a model for what is known already, and gets it."""
+        mask, unused = torch.nn.functional.pad(rows["mask"], (1, 0)), torch.zeros_like(rows["mask"])
+        outputs = SimpleNamespace(**rows, aux_loss=aux_loss, entropy=unused, mean_logits=unused, is_top1=unused.bool())
+        chosen, rejected = torch.from_numpy(self._reference[places]).to(mask.device).T
+        inputs = dict.fromkeys(("input_ids", "attention_mask", "completion_mask"), mask)
+        inputs |= {"ref_chosen_logps": chosen, "ref_rejected_logps": rejected}
+        with self._without_gathering():
+            return self._compute_loss(lambda **_: outputs, inputs, return_outputs=False)
+
+    @contextmanager
+    def _without_gathering(self) -> Iterator[None]:
+        """TRL gathers its metrics for each micro batch, and takes every rank to have as many pairs."""
+        accelerator: Any = self.accelerator
+        alone = {"gather": torch.atleast_1d, "gather_for_metrics": torch.atleast_1d}
+        self.accelerator: Any = SimpleNamespace(device=accelerator.device, **alone)
+        try:
+            yield
+        finally:
+            self.accelerator = accelerator
+
+    def _prepare_dataset(self, dataset: Dataset, *_: Any) -> Dataset:
+        return dataset
+
+    def _precompute_ref_logps(self, dataset: Dataset, *_: Any) -> Dataset:
+        return dataset

@@ -1,0 +1,143 @@
+"""The user's reward functions. The run keeps a copy of their files, so that every attempt scores alike."""
+
+import asyncio
+import hashlib
+import inspect
+import math
+import sys
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from finetune_api.base import Json
+from finetune_api.job_file import JobFile
+from finetune_api.reasons import JobError, Reason
+from finetune_api.spec.methods import Grpo, Reward
+from finetune_api.spec_errors import did_you_mean
+from finetune_api.uris import unsigned
+from finetune_trainer.storage.locations import describe_absence, open_store
+
+_MAX_FILE_BYTES = 2**20
+_KEPT_IN = "rewards"  # in the prepared folder
+_FROM_TRL = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric")
+
+
+def read_rewards(job: JobFile) -> dict[str, bytes]:
+    """Each file's text, by its URI."""
+    texts: dict[str, bytes] = {}
+    for index, reward in enumerate(job.spec.grpo.rewards if job.spec.grpo else []):
+        field = f"grpo.rewards[{index}].uri"
+        store, subject = open_store(job, field, reward.uri), f"{field}: {unsigned(reward.uri)}"
+        try:
+            if (info := store.info("")) is None:
+                raise _invalid(f"{subject} is no file.{describe_absence(job, field, reward.uri)}")
+            if info.size > _MAX_FILE_BYTES:
+                raise _invalid(f"{subject} is larger than 1 MiB. Name a Python file.")
+            texts[reward.uri] = store.read("") or b""
+        except PermissionError as error:
+            raise JobError(Reason.ACCESS_DENIED, f"{subject} may not be read. Let other users read it.") from error
+    return texts
+
+
+def rewards_fingerprint(texts: dict[str, bytes]) -> str | None:
+    return "+".join(hashlib.sha256(text).hexdigest() for text in texts.values()) or None
+
+
+def keep_rewards(texts: dict[str, bytes], prepared: Path) -> None:
+    for number, text in enumerate(texts.values()):
+        (prepared / _KEPT_IN).mkdir(exist_ok=True)
+        (prepared / _KEPT_IN / f"{number}.py").write_bytes(text)
+
+
+def load_rewards(grpo: Grpo, prepared: Path) -> list["RewardFunction"]:
+    modules: dict[str, ModuleType] = {}
+    functions = []
+    for index, reward in enumerate(grpo.rewards):
+        field = f"grpo.rewards[{index}]"
+        if reward.uri not in modules:  # once, since functions of one file may share what it loads
+            modules[reward.uri] = _run_file(field, reward, prepared / _KEPT_IN / f"{len(modules)}.py")
+        is_repeated = sum(each.function == reward.function for each in grpo.rewards) > 1
+        name = f"{reward.function}_{index}" if is_repeated else reward.function
+        functions.append(RewardFunction(field, name, reward, modules[reward.uri]))
+    return functions
+
+
+class RewardFunction:
+    """As TRL calls it. The rows' columns come as one argument, since TRL gives some of their names a meaning."""
+
+    def __init__(self, field: str, name: str, reward: Reward, module: ModuleType) -> None:
+        self.__name__ = name
+        self.columns: Iterable[str] = ()  # of all rows, so that one which a row lacks is None
+        self._subject, self._module = f"{field}: {reward.function} in {unsigned(reward.uri)}", module
+        self._function: Any = getattr(module, reward.function, None)
+        if not callable(self._function):
+            names = [name for name, each in vars(module).items() if inspect.isfunction(each)]
+            hint = did_you_mean(reward.function, names) or f" Its functions: {', '.join(names[:12]) or 'none'}."
+            raise _invalid(f"{field}.function: {unsigned(reward.uri)} has no function {reward.function}.{hint}")
+        self._parameters = inspect.signature(self._function).parameters
+        self._runner = asyncio.Runner()
+
+    def check_parameters(self) -> None:
+        known = [*_FROM_TRL, *self.columns]
+        for name, each in self._parameters.items():
+            is_needed = each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+            if is_needed and name not in known:
+                raise _invalid(
+                    f"{self._subject} takes {name}, which is no column of the rows.{did_you_mean(name, known)} "
+                    f"It can take: {', '.join(known)[:400]}."
+                )
+
+    def __call__(self, *, columns: list[Json], **from_trl: Any) -> list[float | None]:
+        arguments = {name: [row.get(name) for row in columns] for name in self.columns} | from_trl
+        if not any(each.kind == each.VAR_KEYWORD for each in self._parameters.values()):
+            arguments = {name: value for name, value in arguments.items() if name in self._parameters}
+        try:
+            scores = self._function(**arguments)
+            scores = self._runner.run(scores) if inspect.iscoroutine(scores) else scores
+        except (Exception, SystemExit) as error:
+            # It may have called a server that is down, so another attempt may do better.
+            raise JobError(Reason.CRASHED, f"{self._subject} {_describe(error, self._module)}") from error
+        return self._numbers(scores, len(columns))
+
+    def _numbers(self, scores: Any, count: int) -> list[float | None]:
+        try:
+            numbers = [None if each is None else float(each + 0) for each in scores]  # no text that spells a number
+            if len(numbers) == count and not any(each and math.isinf(each) for each in numbers):
+                return numbers
+        except (TypeError, ValueError, OverflowError):
+            pass
+        raise _invalid(
+            f"{self._subject} returned {repr(scores)[:100]} for {count} completions. Return a list with a finite "
+            "number or None for each."
+        )
+
+
+def _run_file(field: str, reward: Reward, path: Path) -> ModuleType:
+    """Not imported, which would leave a __pycache__ in the run folder."""
+    module = ModuleType(f"finetune_rewards_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses and pickle look for it there
+    try:
+        exec(compile(path.read_bytes(), module.__file__, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        cure = "Use an image that has it." if isinstance(error, ImportError) else "Mend it."
+        raise _invalid(f"{field}.uri: {unsigned(reward.uri)} {_describe(error, module)} {cure}") from error
+    return module
+
+
+def _describe(error: BaseException, module: ModuleType) -> str:
+    traceback.print_exception(error)
+    lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == module.__file__]
+    text = str(error)
+    if isinstance(error, SyntaxError) and error.filename == module.__file__:
+        lines, text = [error.lineno], error.msg
+    words = " ".join(text.split())
+    if len(words) > 400:  # between words, so that no secret is cut in two before it is blanked out
+        words = words[:400].rpartition(" ")[0]
+    return f"raised {type(error).__name__}{f' at line {lines[-1]}' if lines else ''}: {words.rstrip('.')}."
+
+
+def _invalid(message: str) -> JobError:
+    return JobError(Reason.INVALID_REWARD, message)
