@@ -7,7 +7,7 @@ BIN := .venv/bin
 LOCKS := requirements-dev.lock trainer_image/cpu.lock
 CLUSTER := e2e/cluster/cluster.sh
 
-.PHONY: demo test cluster-images lint unit e2e chaos gsm8k recipes gaudi-check bench bench-operator bench-data
+.PHONY: demo test cluster-images lint unit e2e chaos gsm8k preferences recipes gaudi-check bench bench-operator bench-data
 .PHONY: generate lock images push
 
 demo: .venv/installed
@@ -42,6 +42,10 @@ chaos: .venv/installed
 gsm8k: .venv/installed
 	FINETUNE_TEST_MODEL=$$($(BIN)/python e2e/demo/download_model.py) && export FINETUNE_TEST_MODEL && \
 	  $(CLUSTER) with $(BIN)/pytest -q -s e2e/gsm8k.py
+
+preferences: .venv/installed
+	$(BIN)/pytest -q tests/trainer/methods_check.py
+	$(CLUSTER) with $(BIN)/pytest -q -s e2e/preferences.py
 
 recipes: .venv/installed
 	@scripts/install-servers.sh >/dev/null

@@ -41,7 +41,9 @@ def local_trainer(file: str, claims: list[str] | None, *, needs: Needs) -> Itera
     if others:
         raise InputError(f"{file} holds {len(others) + 1} FineTuneJobs. Give this command a file with one.")
     for name, field in job.spec.containers("job").items():
-        raise InputError(f"{field}: only a cluster knows job://{name}. Name that job's model/ folder instead.")
+        raise InputError(
+            f"{field}: only a cluster knows job://{name}. Name that job's model/ or adapter/ folder instead."
+        )
     if importlib.util.find_spec("trl") is None:
         raise InputError('This command needs the trainer extra. In a clone of the project: pip install ".[trainer]"')
     with tempfile.TemporaryDirectory(prefix="finetune-") as folder:
@@ -128,7 +130,7 @@ class LocalTrainer:
         writes = needs == "everything"
         for field, uri in self.job.spec.uris().items():
             name, is_optional = uri.container, field == "cache.uri" or (field == "output.uri" and not writes)
-            is_optional = is_optional or (needs == "model" and field != "model.uri")
+            is_optional = is_optional or (needs == "model" and field not in ("model.uri", "lora.from.uri"))
             if uri.scheme == "pvc" and name not in claims and not is_optional:
                 raise InputError(f"{field} names the claim {name}. Say which folder stands for it: --claim {name}=DIR")
         for name, folder in claims.items():

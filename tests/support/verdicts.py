@@ -9,7 +9,11 @@ def manifest_text(line, name="job"):
     return HEAD % name + "".join(f"  {each}\n" for each in [*lines, line])
 
 
+GRPO = "method: grpo\n  grpo: {rewards: [{uri: configmap://rewards/math.py, function: correct}]}\n  "
 ACCEPTED = [
+    "method: dpo\n  dpo: {lossType: [sigmoid, sft]}\n  lora: {from: {uri: job://sft}}",
+    "dataset: {sources: [{uri: /d, format: preference}, {uri: /e}]}\n  method: dpo",
+    GRPO + "training: {globalBatchSize: 24}\n  compute: {nodes: 3}",
     "training: {learningRate: 2e-5, epochs: 0.5, maxGradNorm: 0, seed: 0x10}",
     "training: {maxSteps: 1e3, globalBatchSize: 1_024, warmupSteps: 010}",
     "training: {extraArgs: {lr_scheduler_kwargs: {min_lr: 1.e-7}, full_determinism: no}}",
@@ -35,6 +39,14 @@ REFUSED = {
     "trigger: n": "put it in quotes",
     "runName: ../escape": "spec.runName",
     "method: ppo": "spec.method",
+    "dpo: {beta: 0.2}": "add `method: dpo`",
+    "method: grpo": "set grpo.rewards",
+    "method: dpo\n  compute: {accelerator: gaudi}": "method dpo does not run on compute.accelerator gaudi",
+    "dataset: {uri: /d, packing: whole}\n  method: dpo": "does not apply to method dpo",
+    "dataset: {sources: [{uri: /d, format: chat}]}\n  method: dpo": "needs format preference",
+    "dataset: {uri: /d, format: prompt}": "set `method: grpo`",
+    GRPO + "training: {globalBatchSize: 12}": "globalBatchSize 12 counts completions",
+    GRPO + "training: {globalBatchSize: 16}\n  compute: {nodes: 3}": "a multiple of the device count",
     "model: org/model": "should be a mapping",
     "model: {uri: org/model}": "org/model is none of hf://org/name",
     "model: {uri: /models/m, revision: v1}": "revision applies to an hf:// uri",
