@@ -29,9 +29,8 @@ def plan_of(facts=None, **changes):
 
 
 def test_a_pair_takes_the_activations_of_two_rows_and_no_second_model():
-    sft, dpo = plan_of(**FIXED).memory, plan_of(**FIXED, method="dpo").memory
-    assert (dpo.weights, dpo.optimizer) == (sft.weights, sft.optimizer)
-    assert dpo.activations == pytest.approx(2 * sft.activations, rel=0.1)
+    four_rows = plan_of(**merged(FIXED, {"compute": {"microBatchSize": 4}}))
+    assert plan_of(**FIXED, method="dpo").memory == four_rows.memory != plan_of(**FIXED).memory
 
 
 def test_grpo_holds_a_second_model_only_for_a_penalty_with_no_adapter():

@@ -78,6 +78,12 @@ def test_the_run_keeps_the_adapter_and_its_tokenizer_and_notices_a_change(prepar
     assert prepare(lora=lora).changed_inputs == ["adapter"]
 
 
+def test_a_job_may_repeat_the_settings_that_its_adapter_was_made_with(prepare, job_file, here):
+    lora = {"r": 8, "alpha": 8, "targetModules": ["v_proj", "q_proj"], "modulesToSave": ["lm_head"]}
+    save_adapter(here, lambda model: lora_config(job_file(lora=lora).spec.lora, model, train_embeddings=False))
+    assert prepare(lora=lora | FROM).facts.shape.trains_embeddings
+
+
 def test_another_jobs_adapter_is_found_beside_its_merged_model(job_file, here):
     save_adapter(here, folder="sft/adapter")
     job = job_file(lora={"from": {"uri": "job://sft"}}).model_copy(update={"results": {"job://sft": "./sft/model"}})

@@ -68,7 +68,7 @@ def try_settings(spec: JobSpec, tokenizer: Any, added_ids: list[int], scratch: P
         trainer = kind(model, args=config, train_dataset=rows, processing_class=tokenizer, **extra)
         trainer.remove_callback(PrinterCallback)
         trainer.evaluate(rows)
-    except (ValueError, TypeError, NotImplementedError, RuntimeError) as error:
+    except (ValueError, TypeError, ImportError, RuntimeError) as error:
         subject = "dpo.lossType or training.extraArgs" if spec.dpo else "training.extraArgs"
         problem = " ".join(str(error).split())[:400]
         raise JobError(Reason.INVALID_SPEC, f"{subject} cannot be used with method {spec.method}: {problem}") from error

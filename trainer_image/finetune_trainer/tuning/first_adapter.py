@@ -48,6 +48,7 @@ def config_of(lora: Lora, folder: Path) -> LoraConfig:
         raise _unfit(lora, f"is no LoRA adapter that PEFT can read: {str(error)[:200]}. Name another.") from error
     plain = LoraConfig()
     config.task_type, config.inference_mode, config.lora_dropout = "CAUSAL_LM", False, lora.dropout
+    config.revision = None  # of the model that it was trained on, which delivery names anew
     for name, value in vars(config).items():
         if value != getattr(plain, name, value) and (problem := unusable_lora_argument(name, value)):
             raise _unfit(lora, f"has {name} set, but {problem}. Merge it into its model, and name that in model.uri.")
@@ -86,7 +87,8 @@ def _check_agreement(lora: Lora, config: LoraConfig) -> None:
     asked += [(f"extraArgs.{name}", value, getattr(config, name, None)) for name, value in lora.extra_args.items()]
     if lora.target_modules != ["all-linear"]:  # which PEFT saves as the layers' names
         asked.append(("targetModules", _last_parts(lora.target_modules), _last_parts(config.target_modules)))
-    if not set(lora.modules_to_save) <= set(config.modules_to_save or []):
+    tied = ["lm_head"] if config.ensure_weight_tying else []  # PEFT lists only the input's side of that weight
+    if not set(lora.modules_to_save) <= {*(config.modules_to_save or []), *tied}:
         asked.append(("modulesToSave", lora.modules_to_save, config.modules_to_save))
     for name, ours, value in asked:
         if ours != value:

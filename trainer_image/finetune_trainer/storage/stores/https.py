@@ -15,6 +15,7 @@ _INDEX = "model.safetensors.index.json"
 _FILES_OF_A_MODEL = f"""
     config.json generation_config.json model.safetensors {_INDEX} tokenizer.json tokenizer_config.json tokenizer.model
     special_tokens_map.json added_tokens.json vocab.json merges.txt chat_template.jinja
+    adapter_config.json adapter_model.safetensors
 """
 
 
