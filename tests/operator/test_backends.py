@@ -131,6 +131,14 @@ def test_a_queue_counts_toward_no_deadline_preempts_for_free_and_gets_its_quota_
     assert cluster.children == []
 
 
+@pytest.mark.parametrize(("scratch", "disk"), [(None, set()), ("9Gi", {"ephemeral-storage"})])
+def test_a_queued_pod_asks_for_disk_only_if_told_to(scratch, disk):
+    (trainer,) = prepared(compute={"queue": "a", "scratch": scratch}).bodies[-1]["spec"]["template"]["spec"][
+        "containers"
+    ]
+    assert trainer["resources"]["requests"].keys() == {"cpu", "memory", "nvidia.com/gpu"} | disk
+
+
 def test_the_deadline_runs_from_admission():
     cluster = prepared(compute={"queue": "team-a"}, startDeadlineSeconds=60)
     hold(cluster)

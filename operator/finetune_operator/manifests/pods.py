@@ -41,7 +41,8 @@ def attempt_pod(blueprint: Blueprint) -> Json:
         template, "memory", format_bytes(plan.host_memory_bytes), format_bytes(2 * plan.host_memory_bytes)
     )
     _default_resource(template, "cpu", str(plan.cpu or compute.devices_per_node))
-    _default_resource(template, "ephemeral-storage", format_bytes(plan.scratch_bytes))
+    if compute.queue is None:  # Kueue admits nothing that asks for a resource with no quota, and few give disk one
+        _default_resource(template, "ephemeral-storage", format_bytes(plan.scratch_bytes))
     return _finish(blueprint, template, tolerate_devices=True)
 
 
