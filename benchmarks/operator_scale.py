@@ -235,7 +235,7 @@ async def main() -> None:
     if "CLUSTER_VOLUMES" not in os.environ:  # never a developer's own cluster
         sys.exit("This runs in the project's own cluster: make bench-operator")
     kubectl("apply", "--server-side", "-f", ROOT / "crds/finetunejobs.yaml")
-    kubectl("wait", "--for=condition=Established", "crd/finetunejobs.finetune.dev")
+    eventually(lambda: kubectl("get", "ftj", check=False).returncode == 0)
     kube = await Kube.connect()
     await races(kube, Ours("race"), Arena(kube, "race", manifest(**_SPEC), "Job"))
     print("\n| Jobs | One more | Peak memory | Restart | Idle CPU | Writes in both |\n|---|---|---|---|---|---|")

@@ -5,7 +5,7 @@ import json
 from e2e.support.kubectl import eventually
 
 _FINALIZER = "kueue.x-k8s.io/managed"
-# Its webhook gives these to a StatefulSet's pods.
+# Its webhook gives a StatefulSet's pods the gate, and in some releases the finalizer.
 GATED = {
     "podTemplate": {
         "metadata": {"finalizers": [_FINALIZER]},

@@ -10,7 +10,7 @@ import threading
 import time
 from contextlib import suppress
 
-from e2e.support.kubectl import RESTRICTED_CONTAINER, TRAINER_IMAGE, kubectl
+from e2e.support.kubectl import RESTRICTED_CONTAINER, TRAINER_IMAGE, eventually, kubectl
 from finetune_api.times import timestamp
 from finetune_operator.kube.client import ApiError, Kube
 from tests.support.environment import public_data
@@ -21,7 +21,7 @@ _WAIT = "for i in $(seq 100); do getent hosts $0 && exit; sleep 2; done; exit 1"
 
 def install_crd():
     kubectl("apply", "--server-side", "-f", public_data("kubeflow.org_pytorchjobs.yaml"))
-    kubectl("wait", "--for=condition=Established", "crd/pytorchjobs.kubeflow.org")
+    eventually(lambda: kubectl("get", "pytorchjobs.kubeflow.org", check=False).returncode == 0)
 
 
 class TrainingOperator:

@@ -29,6 +29,7 @@ class Job:
     status: JobStatus
     labels: dict[str, str]
     own_spec: JobSpec | None  # without the chart's jobDefaults
+    defaults_conflict: str | None  # which stops only a new workload, so that it cannot undo a running or finished job
 
     @property
     def spec(self) -> JobSpec:
@@ -53,11 +54,12 @@ def read_job(body: Json, defaults: Json | None = None) -> Job:
     except ValidationError:
         status = JobStatus()  # the run folder is the authority, so starting over loses no work
     own_spec = spec = _parse_spec(body)
+    conflict = None
     if defaults and isinstance(own_spec, JobSpec):
         try:
             spec = with_defaults(own_spec, defaults)
         except JobError as error:
-            spec = error.message
+            conflict = error.message
     return Job(
         namespace=metadata.get("namespace", "default"),
         name=metadata["name"],
@@ -69,6 +71,7 @@ def read_job(body: Json, defaults: Json | None = None) -> Job:
         status=status,
         labels=metadata.get("labels") or {},
         own_spec=own_spec if isinstance(own_spec, JobSpec) else None,
+        defaults_conflict=conflict,
     )
 
 

@@ -117,7 +117,7 @@ class ModelCluster:
         kind, name = body["kind"], body["metadata"]["name"]
         if not any((child.kind, child.name) == (kind, name) for child in self.children):
             self.bodies.append(body)
-            stored = {"metadata": {"name": name, "uid": self._uid(), "creationTimestamp": timestamp(self.now)}}
+            stored = {"metadata": body["metadata"] | {"uid": self._uid(), "creationTimestamp": timestamp(self.now)}}
             self.children.append(read_child(kind, body | stored))
             if kind in RUNNERS:
                 self.created.append(name)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from finetune_operator.lifecycle.decision import Enqueue
 from finetune_operator.lifecycle.observation import Refusal, WarningEvent
 from finetune_operator.lifecycle.pods import Waiting, read_pod
 from tests.operator.model_cluster import PREPARED, SUCCEEDED, ModelCluster, stopped
@@ -43,11 +44,14 @@ def test_a_pytorch_job_has_a_master_and_workers_that_are_never_restarted():
 
 def test_the_users_trainer_becomes_pytorch_and_only_the_injected_container_may_be_root():
     limit = {"name": "LIMIT", "valueFrom": {"resourceFieldRef": {"containerName": "trainer", "resource": "limits.cpu"}}}
-    containers = [{"name": "trainer", "workingDir": "/w"}, {"name": "proxy", "image": "x", "env": [limit]}]
+    containers = [
+        {"name": "trainer", "resources": {"requests": {"cpu": 0.5}}},
+        {"name": "proxy", "image": "x", "env": [limit]},
+    ]
     runner = pytorch_job(podTemplate={"spec": {"containers": containers}}).bodies[-1]
     pod = runner["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]
     trainer, proxy = pod["containers"]
-    assert (trainer["name"], trainer["workingDir"]) == ("pytorch", "/w")
+    assert (trainer["name"], trainer["resources"]["requests"]["cpu"]) == ("pytorch", "0.5")
     assert proxy["env"][0]["valueFrom"]["resourceFieldRef"]["containerName"] == "pytorch"
     assert "runAsNonRoot" not in pod["securityContext"]
     assert trainer["securityContext"]["runAsNonRoot"] is proxy["securityContext"]["runAsNonRoot"] is True
@@ -139,14 +143,30 @@ def test_a_queued_pod_asks_for_disk_only_if_told_to(scratch, disk):
     assert trainer["resources"]["requests"].keys() == {"cpu", "memory", "nvidia.com/gpu"} | disk
 
 
-def test_the_deadline_runs_from_admission():
+def test_the_deadline_runs_from_admission_and_adds_up_over_attempts_that_never_start():
     cluster = prepared(compute={"queue": "team-a"}, startDeadlineSeconds=60)
+    for remaining in (60, 30):
+        hold(cluster)
+        cluster.reconcile()
+        cluster.now += 5000
+        admit(cluster)
+        assert cluster.reconcile().recheck_seconds == remaining
+        cluster.now += 30
+        cluster.delete_pod(cluster.current_pods()[0].uid)
+        for _ in range(3):
+            cluster.reconcile()
     hold(cluster)
-    cluster.now += 5000
     admit(cluster)
-    assert cluster.reconcile().recheck_seconds == 60
-    cluster.now += 60
     assert cluster.settle().reason == "StartDeadlineExceeded"
+    assert cluster.status.ledger.fruitless_disruptions == 0
+
+
+def test_prepare_joins_the_jobs_queue_only_where_kueue_holds_it_back():
+    cluster = ModelCluster(compute={"queue": "team-a"})
+    cluster.reconcile()
+    assert cluster.reconcile().actions == []
+    cluster.update_child(cluster.children[-1], suspended=True)
+    assert cluster.reconcile(writes=0).actions == [Enqueue(cluster.children[-1], "team-a")]
 
 
 def test_a_gated_pod_that_kueues_finalizer_keeps_does_not_hold_up_the_next_attempt():

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from finetune_operator.job import read_job
 from finetune_operator.settings import Settings
-from tests.operator.model_cluster import ModelCluster
+from tests.operator.model_cluster import SUCCEEDED, ModelCluster
 from tests.support.specs import env, manifest
 
 PEM = "-----BEGIN CERTIFICATE-----\nMIIB\n-----END CERTIFICATE-----\n"
@@ -60,14 +60,24 @@ def test_a_jobs_template_can_remove_what_the_defaults_or_the_operator_add():
     assert "fsGroup" not in pod["securityContext"]
 
 
-def test_a_default_that_the_job_rules_out_is_passed_over_unless_it_is_the_device():
+def test_a_default_that_the_job_rules_out_is_passed_over():
     defaults = {"compute": {"accelerator": "gaudi", "gaudiMode": "lazy", "cpu": 4}, "checkpoints": {"useBest": True}}
     spec = read_job(manifest(compute={"accelerator": "cpu"}), defaults).spec
     assert (spec.compute.gaudi_mode, spec.compute.cpu, spec.checkpoints.use_best) == ("eager", 4, False)
     assert read_job(manifest(), defaults).spec.compute.gaudi_mode == "lazy"
-    problem = read_job(manifest(training={"precision": "fp16"}), defaults).parsed_spec
-    assert "fp16 does not run" in problem
-    assert "jobDefaults set compute.accelerator to gaudi" in problem
+
+
+def test_a_default_device_that_a_job_cannot_use_fails_its_next_attempt_and_not_a_running_or_finished_one():
+    running, finished = (trained({}, training={"precision": "fp16"}) for _ in range(2))
+    finished.end(finished.current_pods()[0], SUCCEEDED)
+    for cluster in (running, finished):
+        before = cluster.settle()
+        cluster.settings = Settings(job_defaults={"compute": {"accelerator": "gaudi"}})
+        assert cluster.settle() == before
+    running.delete_pod(running.current_pods()[0].uid)
+    running.settle()
+    assert "fp16 does not run" in running.settle().message
+    assert "jobDefaults set compute.accelerator to gaudi" in running.status.message
 
 
 def test_new_defaults_restart_nothing_and_apply_from_the_next_attempt():

@@ -23,7 +23,7 @@ def body(uid, version="1", **fields):
 
 def test_what_went_in_a_gap_is_noticed_and_a_late_kind_is_picked_up(monkeypatch):
     monkeypatch.setattr(watches, "_RETRY_SECONDS", 0)
-    monkeypatch.setattr(watches, "_ABSENT_KIND_SECONDS", 0)
+    monkeypatch.setattr(watches, "_ABSENT_SECONDS", 0)
     lists = {"Pod": [[body("kept"), body("lost")], [body("kept")]], "PyTorchJob": [None, [body("late")]]}
 
     class Server:
@@ -53,6 +53,28 @@ def test_what_went_in_a_gap_is_noticed_and_a_late_kind_is_picked_up(monkeypatch)
     assert list(cache[KEY].children) == ["late"]
     cache.tidy()
     assert list(cache) == [KEY]
+
+
+def test_a_namespace_that_is_gone_and_an_object_that_is_unreadable_hold_nothing_up():
+    class Server:
+        async def pages(self, kind, namespace, *_, **__):
+            if namespace == "deleted":
+                raise ApiError(403, "forbidden")
+            odd = [body("odd", status={"conditions": [{}]}), body("whole")]
+            yield {"items": odd if kind == "Job" else [], "metadata": {"resourceVersion": "1"}}
+
+        async def watch(self, *_, **__):
+            yield await asyncio.Event().wait()
+
+    async def scenario():
+        watching = watches.Watches(Server(), cache, ["ns", "deleted"])
+        task = asyncio.create_task(watching.run())
+        await asyncio.wait_for(watching.complete.wait(), 10)
+        task.cancel()
+
+    cache = Cache()
+    asyncio.run(scenario())
+    assert list(cache[KEY].children) == ["whole"]
 
 
 def test_an_answer_that_comes_late_brings_back_nothing():

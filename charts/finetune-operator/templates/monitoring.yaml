@@ -2,6 +2,9 @@
 {{- $metadata := include "finetune.metadata" .root | fromYaml }}
 {{- merge (dict "labels" (deepCopy .labels)) $metadata | toJson }}
 {{- end }}
+{{- if not (hasKey .Values "serviceMonitor") }}
+{{- fail "The chart's new values are missing: use --reset-then-reuse-values in place of --reuse-values." }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata: {{- include "finetune.metadata" . | nindent 2 }}

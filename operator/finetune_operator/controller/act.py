@@ -39,6 +39,8 @@ async def act(
         case decision.Nudge(child, now):
             annotations = {labels.NUDGED_AT: str(now)}
             await kube.patch(child.kind, namespace, child.name, {"metadata": {"annotations": annotations}})
+        case decision.Enqueue(child, queue):
+            await kube.patch(child.kind, namespace, child.name, {"metadata": {"labels": {labels.QUEUE: queue}}})
         case decision.SetStallSeconds(child, seconds):
             await kube.patch(child.kind, namespace, child.name, {"data": {job_file.STALL_FILE: str(seconds)}})
         case decision.DeleteJob():

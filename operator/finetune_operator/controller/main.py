@@ -1,6 +1,7 @@
 """The operator's process. kopf logs in, watches the jobs, and ends it on a signal."""
 
 import asyncio
+import itertools
 import logging
 import os
 import secrets
@@ -51,6 +52,7 @@ async def _operate(settings: Settings) -> None:
         ours.cancel()
         await asyncio.wait([ours])
 
+    await watches.until_jobs_are_served()
     await kopf.operator(
         registry=registry,
         settings=_kopf_settings(),
@@ -72,7 +74,7 @@ def _kopf_settings() -> kopf.OperatorSettings:
     settings.watching.client_timeout = 270
     settings.watching.connect_timeout = 10
     settings.watching.chunk_size = 250
-    settings.networking.error_backoffs = (1, 2, *[3] * 200)  # ride out the API server's absence, and return quickly
+    settings.networking.error_backoffs = itertools.repeat(3)  # or it would end the process for one namespace
     return settings
 
 

@@ -11,6 +11,7 @@ from finetune_api import KIND, labels
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_api.spec import JobSpec
+from finetune_api.status import Phase
 from finetune_operator.controller.cache import Entry, Key, StoredJob
 from finetune_operator.controller.watches import CHILD_KINDS
 from finetune_operator.job import Job, read_job
@@ -38,7 +39,8 @@ class Observer:
         seen = Observation(job, children, pods, agent=entry.agent, refusal=entry.refusal)
         ledger, is_patrolled, entry.is_patrolled = job.status.ledger, entry.is_patrolled, False
         may_start = not (ledger and (ledger.workload or ledger.verdict)) and not (job.own_spec and job.own_spec.suspend)
-        around = await self._inputs(job, live=False) if may_start else Surroundings()
+        is_blocked = job.status.phase == Phase.PENDING
+        around = await self._inputs(job, live=False) if may_start or is_blocked else Surroundings()
         warnings = await self._warnings(seen) if is_patrolled else []
         return replace(seen, surroundings=replace(around, warnings=warnings, lost_nodes=await self._lost_nodes(seen)))
 

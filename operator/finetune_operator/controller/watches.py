@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import kopf
@@ -17,7 +18,7 @@ logger = logging.getLogger(__name__)
 CHILD_KINDS = ("StatefulSet", "PyTorchJob", "Job", "Service", "ConfigMap", "NetworkPolicy")
 _OURS = f"{labels.JOB},{labels.WORKLOAD}"
 _RETRY_SECONDS = 2
-_ABSENT_KIND_SECONDS = 10
+_ABSENT_SECONDS = 10
 _TIDY_SECONDS, _TIDIES_TO_A_CENSUS = 60, 10
 
 
@@ -36,6 +37,15 @@ class Watches:
     def register(self, registry: kopf.OperatorRegistry) -> None:
         """A handler of events that returns nothing, so kopf writes nothing to any job."""
         kopf.on.event(API_VERSION, PLURAL, id=KIND, registry=registry)(self._record_job)
+
+    async def until_jobs_are_served(self) -> None:
+        """kopf looks for the kind once, as it starts."""
+        while True:
+            with suppress(ApiError):
+                if await self._kube.serves(KIND):
+                    return
+            logger.warning("Waiting for the API server to serve %s", PLURAL)
+            await asyncio.sleep(_RETRY_SECONDS)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -59,8 +69,7 @@ class Watches:
             try:
                 await self._take_a_census(scope)
             except ApiError as error:
-                logger.warning("Listing %s: %s", PLURAL, error)
-                await asyncio.sleep(_RETRY_SECONDS)
+                await self._pause_after(error, KIND, scope)
                 continue
             for _ in range(_TIDIES_TO_A_CENSUS):
                 await asyncio.sleep(_TIDY_SECONDS)
@@ -96,11 +105,16 @@ class Watches:
                         self._record(kind, event["object"], deleted=event["type"] == "DELETED")
             except ApiError as error:
                 version = None if error.code in (404, 410, 504) else version
-                if error.code == 404:  # a CRD that may yet be installed
-                    self._note_listed(kind, scope)
-                elif error.code != 410:
-                    logger.warning("Watching each %s: %s", kind, error)
-                await asyncio.sleep(_ABSENT_KIND_SECONDS if error.code == 404 else _RETRY_SECONDS)
+                await self._pause_after(error, kind, scope)
+
+    async def _pause_after(self, error: ApiError, kind: str, scope: str | None) -> None:
+        if error.code not in (404, 410):
+            logger.warning("Watching each %s: %s", kind, error)
+        # A CRD that may yet be installed, or a namespace that was deleted with its Role, holds nothing else up.
+        is_absent = error.code == 404 or (error.code == 403 and scope is not None)
+        if is_absent:
+            self._note_listed(kind, scope)
+        await asyncio.sleep(_ABSENT_SECONDS if is_absent else _RETRY_SECONDS)
 
     async def _list(self, kind: str, scope: str | None) -> str:
         missing = self._known(kind, scope)
@@ -123,7 +137,11 @@ class Watches:
     def _record(self, kind: str, body: Json, *, deleted: bool = False) -> None:
         metadata = body["metadata"]
         key = metadata["namespace"], metadata["labels"][labels.JOB]
-        changed = self._cache[key].put(kind, body)
+        try:
+            changed = self._cache[key].put(kind, body)
+        except Exception:  # anyone can put our labels on an object, which must not stop all jobs
+            logger.exception("The %s %s/%s cannot be read", kind, key[0], metadata["name"])
+            changed = False
         if deleted:
             self._bury({metadata["uid"]: key})
         elif changed:

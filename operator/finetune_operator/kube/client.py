@@ -4,10 +4,11 @@ import json
 import os
 import random
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import aiohttp
+from aiohttp.http_exceptions import LineTooLong
 from kubernetes.aio import config
 from kubernetes.aio.client.api_client import ApiClient
 from kubernetes.aio.client.configuration import Configuration
@@ -66,6 +67,11 @@ class Kube:
     async def get(self, kind: str, namespace: str | None, name: str) -> Json | None:
         return await self._unless(404, "GET", _path(kind, namespace, name))
 
+    async def serves(self, kind: str) -> bool:
+        version, plural = RESOURCES[kind]
+        found = await self._unless(404, "GET", f"/apis/{version}")
+        return found is not None and any(each["name"] == plural for each in found["resources"])
+
     async def find(self, kind: str, namespace: str | None, **selectors: str) -> list[Json]:
         return [item async for page in self.pages(kind, namespace, selectors) for item in page["items"]]
 
@@ -85,11 +91,11 @@ class Kube:
         """Ends after some minutes. Fails with 410 if the API server no longer knows what has changed `since`."""
         seconds = random.randint(_WATCH_SECONDS, 2 * _WATCH_SECONDS)
         query = {"watch": "1", "allowWatchBookmarks": "1", "resourceVersion": since, "timeoutSeconds": str(seconds)}
-        # Bookmarks come each minute, so a longer silence is a dead connection.
+        # Most kinds get a bookmark each minute, so a longer silence may be a dead connection.
         timeout = aiohttp.ClientTimeout(total=seconds + _TIMEOUT_SECONDS, connect=_TIMEOUT_SECONDS, sock_read=90)
         with self._translating_errors("GET"):
             response = await self._send("GET", _path(kind, namespace), timeout, query=query | selectors)
-            with closing(response.response):
+            with closing(response.response), suppress(aiohttp.SocketTimeoutError):
                 if response.status >= 300:
                     _parse(response.status, await response.read())
                 async for line in response.response.content:
@@ -172,6 +178,8 @@ class Kube:
     def _translating_errors(self, method: str) -> Iterator[None]:
         try:
             yield
+        except LineTooLong as error:  # a list has no such limit
+            raise ApiError(410, "an object is too large for a watch") from error
         except (aiohttp.ClientError, TimeoutError, OSError) as error:
             self._count(method, 0)
             raise ApiError(0, f"the API server did not answer: {error!r}") from error

@@ -92,7 +92,8 @@ def _disrupted(draft: Draft, workload: Workload, disruption: Failure) -> None:
     saved_step = checkpoints.latest.step if checkpoints and checkpoints.latest else 0
     progressed = saved_step > ledger.checkpoint_at_disruption
     ledger.checkpoint_at_disruption = saved_step
-    ledger.fruitless_disruptions = 0 if progressed else ledger.fruitless_disruptions + 1
+    was_in_a_queue = draft.spec.compute.queue is not None and not workload.started  # which may take it back at will
+    ledger.fruitless_disruptions = 0 if progressed else ledger.fruitless_disruptions + (not was_in_a_queue)
     if ledger.fruitless_disruptions <= FREE_FRUITLESS_DISRUPTIONS:
         draft.interrupt(Reason.DISRUPTED, f"{disruption.message} The run goes on from its last checkpoint, if any.")
         return

@@ -40,6 +40,14 @@ class Nudge:
 
 
 @dataclass(frozen=True)
+class Enqueue:
+    """Name the job's queue on prepare or publish, where Kueue holds back even a Job that names none."""
+
+    child: Child
+    queue: str
+
+
+@dataclass(frozen=True)
 class SetStallSeconds:
     child: Child
     seconds: int
@@ -50,7 +58,7 @@ class DeleteJob:
     pass
 
 
-Action = CreateWorkload | DeleteChild | DeletePod | Nudge | SetStallSeconds | DeleteJob
+Action = CreateWorkload | DeleteChild | DeletePod | Nudge | Enqueue | SetStallSeconds | DeleteJob
 
 
 @dataclass(frozen=True)

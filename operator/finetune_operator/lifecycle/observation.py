@@ -23,6 +23,7 @@ class Child:
     uid: str
     deleting: bool = False
     finished: bool = False  # a runner that will make no more pods
+    queue: str | None = None
     suspended: bool = False  # by its queue
     unanswered_since: int | None = None  # a PyTorchJob's creation, until its controller has written a status
     nudged_at: int = 0
@@ -95,9 +96,10 @@ def read_child(kind: str, body: Json) -> Child:
         uid=metadata["uid"],
         deleting="deletionTimestamp" in metadata,
         finished=any(each["type"] in _ENDS and each["status"] == "True" for each in conditions),
+        queue=metadata.get("labels", {}).get(labels.QUEUE),
         suspended=bool(spec.get("runPolicy", spec).get("suspend")),
         unanswered_since=parse_timestamp(metadata["creationTimestamp"]) if is_unanswered else None,
-        nudged_at=int(nudged_at) if nudged_at.isdecimal() else 0,
+        nudged_at=int(nudged_at) if nudged_at.isdecimal() and len(nudged_at) < 12 else 0,
         stall_seconds=body.get("data", {}).get(job_file.STALL_FILE),
     )
 

@@ -21,7 +21,9 @@ def queued_note(draft: Draft, workload: Workload) -> Note:
         who, queue = f"Attempt {draft.run.attempt}", draft.spec.compute.queue
     where = f"the queue {queue}" if queue else "a queue"
     message = f"{who} is waiting for quota in {where}. `kubectl describe workloads` says why."
-    if workload.runner_kind == "PyTorchJob":
+    if (runner := draft.seen.runner_of(workload.name)) and not (runner.queue or draft.spec.compute.queue):
+        message += " Kueue holds it back though it names no queue; set compute.queue."
+    elif workload.runner_kind == "PyTorchJob":
         message += " If it lists none, turn on Kueue's integration kubeflow.org/pytorchjob."
     return Note(phase=Phase.QUEUED, reason=Reason.QUEUED, message=message)
 
@@ -31,5 +33,7 @@ def count_queued_time(draft: Draft) -> None:
     if draft.status.phase == Phase.QUEUED:
         ledger.queued_since = ledger.queued_since or draft.now
     elif ledger.queued_since:
-        draft.run.queued_seconds += max(0, draft.now - ledger.queued_since)
-        ledger.queued_since = None
+        seconds, ledger.queued_since = max(0, draft.now - ledger.queued_since), None
+        draft.run.queued_seconds += seconds
+        # The deadline's clock stood still. It is not reset, or attempts that never start could follow for ever.
+        ledger.waiting_since = ledger.waiting_since and min(draft.now, ledger.waiting_since + seconds)

@@ -6,7 +6,7 @@ from finetune_api.accelerators import AcceleratorName
 from finetune_api.identity import publishing_hash
 from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
 from finetune_api.status import Note, Phase, Role, Workload
-from finetune_operator.lifecycle.decision import CreateWorkload, Draft, Nudge, SetStallSeconds
+from finetune_operator.lifecycle.decision import CreateWorkload, Draft, Enqueue, Nudge, SetStallSeconds
 from finetune_operator.lifecycle.inputs import check_spec, check_surroundings, plan_of, resolve_jobs, wishes_of
 from finetune_operator.lifecycle.obstacles import Obstacle, missing_backend, obstacle_of, refusal_obstacle, refused_pods
 from finetune_operator.lifecycle.queueing import is_queued, queued_note
@@ -27,7 +27,6 @@ def advance(draft: Draft) -> Note | None:
         workload = ledger.workload = ledger.workload or _next_workload(draft)
         obstacle = _tend(draft, workload)
         if obstacle is None and is_queued(draft, workload):
-            ledger.waiting_since = None
             return queued_note(draft, workload)
     except JobError as error:
         if error.reason in NOT_WORTH_RETRYING:
@@ -38,7 +37,7 @@ def advance(draft: Draft) -> Note | None:
             ledger.waiting_since = None
 
     deadline = draft.spec.start_deadline_seconds
-    if deadline and ledger.waiting_since and draft.now - ledger.waiting_since >= deadline:
+    if deadline and ledger.waiting_since and (ledger.queued_since or draft.now) - ledger.waiting_since >= deadline:
         message = f"The pods were not all running within startDeadlineSeconds, {deadline}."
         cause = obstacle.message if obstacle else "Raise it."
         draft.conclude(Phase.FAILED, Reason.START_DEADLINE_EXCEEDED, f"{message} {cause}")
@@ -72,6 +71,8 @@ def _next_workload(draft: Draft) -> Workload:
     ledger, run = draft.ledger, draft.run
     role: Role = "publish" if ledger.trained else "train" if draft.status.facts else "prepare"
     check_spec(draft.spec)
+    if draft.job.defaults_conflict and role != "publish":
+        raise JobError(Reason.INVALID_SPEC, draft.job.defaults_conflict)
     resolve_jobs(draft)
     check_surroundings(draft.spec.located(ledger.results), draft.seen.surroundings, role)
     if role == "train":
@@ -109,6 +110,8 @@ def _tend(draft: Draft, workload: Workload) -> Obstacle | None:
         return _create(draft, workload)
 
     runner = seen.runner_of(workload.name)
+    if runner and runner.suspended and not runner.queue and (queue := draft.spec.compute.queue):
+        draft.actions.append(Enqueue(runner, queue))
     if runner and refused_pods(workload, seen) and draft.now - runner.nudged_at >= _NUDGE_SECONDS:
         draft.actions.append(Nudge(runner, draft.now))
     return obstacle_of(workload, seen, draft.now)

@@ -18,10 +18,11 @@ def expiry(draft: Draft) -> int | None:
 def seconds_until_due(draft: Draft) -> int | None:
     ledger, spec = draft.ledger, draft.job.parsed_spec
     spans = [(ledger.retry_at, 0), (expiry(draft), 0)]
+    spans += [(pod.deleted_by, 0) for pod in draft.seen.pods if not pod.gone]  # on a lost node it is then given up
     if workload := ledger.workload:
         spans += [(workload.unexplained_since, WAIT_FOR_A_CAUSE_SECONDS)]
         spans += [(workload.partly_placed_since, PARTLY_PLACED_SECONDS)]
-    if isinstance(spec, JobSpec) and spec.start_deadline_seconds:
+    if isinstance(spec, JobSpec) and spec.start_deadline_seconds and not ledger.queued_since:
         spans += [(ledger.waiting_since, spec.start_deadline_seconds)]
     if isinstance(spec, JobSpec) and spec.max_run_seconds:
         spans += [(ledger.held_since, spec.max_run_seconds - ledger.run_seconds)]

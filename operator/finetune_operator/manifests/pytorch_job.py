@@ -31,7 +31,7 @@ def host_names(name: str, size: int) -> list[str]:
 
 
 def _pod(blueprint: Blueprint) -> Json:
-    template: Json = _renaming_references(attempt_pod(blueprint))
+    template: Json = _translated(attempt_pod(blueprint))
     template["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"] = labels.PYTORCH_CONTAINER
     template["spec"].pop("restartPolicy", None)
     trainer = next(each for each in template["spec"]["containers"] if each["name"] == labels.CONTAINER)
@@ -40,14 +40,16 @@ def _pod(blueprint: Blueprint) -> Json:
     return template
 
 
-def _renaming_references(value: Any) -> Any:
-    """The downward API names a container in order to read its resources."""
+def _translated(value: Any) -> Any:
+    """The downward API names a container, and this CRD takes a quantity such as 0.5 only as text."""
+    if isinstance(value, float):
+        return str(value)
     if isinstance(value, list):
-        return [_renaming_references(item) for item in value]
+        return [_translated(item) for item in value]
     if not isinstance(value, dict):
         return value
     renamed = {"containerName": labels.PYTORCH_CONTAINER} if value.get("containerName") == labels.CONTAINER else {}
-    return {key: _renaming_references(item) for key, item in value.items()} | renamed
+    return {key: _translated(item) for key, item in value.items()} | renamed
 
 
 def _for_a_worker(template: Json) -> Json:
