@@ -1,6 +1,8 @@
 """Keeps a job in each phase, as the API server sent it, for the tests of Argo CD's health check."""
 
 import json
+import os
+import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -11,15 +13,21 @@ import yaml
 
 @contextmanager
 def capturing_phases(folder):
-    command = ["kubectl", "get", "--raw", "/apis/finetune.dev/v1alpha1/finetunejobs?watch=1&timeoutSeconds=7200"]
-    with tempfile.TemporaryFile() as stream, subprocess.Popen(command, stdout=stream) as watch:
+    # A watch ends when the CRD is upgraded, or the API server pauses.
+    loop = "while :; do kubectl get --raw '/apis/finetune.dev/v1alpha1/finetunejobs?watch=1'; echo; sleep 1; done"
+    with (
+        tempfile.TemporaryFile() as stream,
+        subprocess.Popen(["sh", "-c", loop], stdout=stream, start_new_session=True) as watch,
+    ):
         try:
             yield
         finally:
-            watch.kill()
+            os.killpg(watch.pid, signal.SIGKILL)
         stream.seek(0)
         first = {}
-        for line in stream.read().split(b"\n")[:-1]:
+        for line in stream:
+            if not (line.startswith((b'{"type":"ADDED"', b'{"type":"MODIFIED"')) and line.endswith(b"}}\n")):
+                continue
             job = json.loads(line)["object"]
             status = job["status"]
             is_behind = "phase" in status and status["observedGeneration"] < job["metadata"]["generation"]

@@ -2,6 +2,7 @@ rule_files: [../../charts/finetune-operator/monitoring/alerts.yaml]
 evaluation_interval: 1m
 tests:
   - name: a failure is told for an hour, once, whichever replica leads
+    interval: 1m
     input_series:
       - {series: 'finetune_job_info{namespace="a", name="x", phase="Failed", reason="Diverged", pod="1"}', values: "_x10 1+0x10 stale"}
       - {series: 'finetune_job_info{namespace="a", name="x", phase="Failed", reason="Diverged", pod="2"}', values: "_x20 1+0x100"}
@@ -15,6 +16,7 @@ tests:
       - {eval_time: 90m, alertname: FineTuneJobFailed}
 
   - name: waiting for another job or in a queue is no obstacle
+    interval: 1m
     input_series:
       - {series: 'finetune_job_info{namespace="a", name="x", phase="Pending", reason="ClaimMissing"}', values: 1+0x60}
       - {series: 'finetune_job_info{namespace="a", name="y", phase="Pending", reason="WaitingForJob"}', values: 1+0x60}
@@ -28,6 +30,7 @@ tests:
             exp_annotations: {summary: "a/x cannot start: ClaimMissing. Its status.message has the cure."}
 
   - name: devices are idle if the step stands still, or never comes
+    interval: 1m
     input_series:
       - {series: 'finetune_job_devices{namespace="a", name="busy"}', values: 8+0x120}
       - {series: 'finetune_job_step{namespace="a", name="busy"}', values: 0+1x120}
@@ -45,6 +48,7 @@ tests:
             exp_annotations: {summary: "a/silent holds 2 devices, and has long made no step."}
 
   - name: an old checkpoint
+    interval: 1m
     input_series:
       - {series: 'finetune_job_checkpoint_age_seconds{namespace="a", name="x"}', values: 0+60x150}
     alert_rule_test:
@@ -56,6 +60,7 @@ tests:
             exp_annotations: {summary: a/x has saved nothing for two hours. Lower checkpoints.everyMinutes.}
 
   - name: a standby alone is no leader
+    interval: 1m
     input_series:
       - {series: 'finetune_operator_leader{pod="1"}', values: 1+0x10 stale}
       - {series: 'finetune_operator_leader{pod="2"}', values: 0+0x30}
@@ -68,6 +73,7 @@ tests:
             exp_annotations: {summary: "No replica leads. Training goes on, but no job starts, recovers or gives its devices back."}
 
   - name: a quota's refusals are a job's trouble, and server errors and a backlog are the operator's
+    interval: 1m
     input_series:
       - {series: 'finetune_operator_api_errors_total{code="403"}', values: 0+60x90}
       - {series: 'finetune_operator_api_errors_total{code="500"}', values: 0+0x40 0+60x50}
