@@ -13,6 +13,7 @@ from finetune_trainer.agent import processes
 from finetune_trainer.agent.log_upload import LogUpload
 from finetune_trainer.agent.logs import Logs
 from finetune_trainer.agent.rank_environment import rank_environment
+from finetune_trainer.agent.report_keeper import ReportKeeper, make_up_for_the_report
 from finetune_trainer.agent.server import serve
 from finetune_trainer.agent.supervisor import Supervisor
 from finetune_trainer.checkpoints.standing import standing_of
@@ -58,6 +59,8 @@ class Pod:
 def prepare(pod: Pod) -> Outcome:
     pod.serve()
     outcome = pod.run("prepare", "prepare")
+    if outcome.kind == "Succeeded":
+        make_up_for_the_report(pod.job)
     folder = RunFolder(pod.job, patience_seconds=0)
     with suppress(JobError):
         if outcome.kind != "Succeeded" and folder.own_record():
@@ -86,6 +89,8 @@ def train(pod: Pod) -> Outcome:
     job, folder = pod.job, RunFolder(pod.job)
     record = folder.prepared_record()
     if result := folder.result():
+        if pod.node == 0:
+            make_up_for_the_report(job)
         return Outcome(kind="Succeeded", result=result, report=standing_of(folder))
     if pod.node == 0:
         folder.take_hold()
@@ -105,7 +110,11 @@ def train(pod: Pod) -> Outcome:
                 return fetched
         if not pod.supervisor.wait_for_peers():
             return Outcome(kind="Stopped")
-        return _run_ranks(pod).model_copy(update={"device_bytes": device_bytes})
+        keeper = ReportKeeper(job, pod.exchange) if pod.node == 0 else None
+        outcome = _run_ranks(pod)
+        if keeper:
+            keeper.finish(outcome)
+        return outcome.model_copy(update={"device_bytes": device_bytes})
 
 
 def _run_ranks(pod: Pod) -> Outcome:

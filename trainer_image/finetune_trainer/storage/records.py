@@ -79,6 +79,22 @@ class Position(Record):
     lost_steps: Count = 0
 
 
+class AttemptEntry(Document):
+    """One start of the ranks. It has no ending while they run, nor if their pod vanished."""
+
+    attempt: Count  # names its folder under logs/
+    started: str
+    first_step: Count | None = None  # absent if the ranks never got ready to train
+    last_step: Count | None = None
+    ended: str | None = None
+    ending: str | None = None  # Succeeded, Stopped, or a failure's reason
+    message: str | None = None
+
+
+class Attempts(Record):
+    attempts: list[AttemptEntry] = []
+
+
 class Tally(Document):
     """Sums that Trainer would start again on a resume."""
 

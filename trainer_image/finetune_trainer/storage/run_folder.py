@@ -25,6 +25,7 @@ from finetune_trainer.storage.records import Claim, HolderRecord, Record, Result
 from finetune_trainer.storage.transfers import download_files, upload_files
 
 R = TypeVar("R", bound=Record)
+REPORT = "report.html"
 _STAGING = ".staging-"
 _OTHER_FOLDER = "Change runName or output.uri, or move that folder away."
 
@@ -101,7 +102,7 @@ class RunFolder:
 
     def discard(self) -> None:
         """For a run that has saved nothing, and must be prepared again."""
-        for name in ("run.json", "checkpoints", "logs", "metrics.jsonl", "prepared", "tensorboard", "state"):
+        for name in ("run.json", "checkpoints", "logs", "metrics.jsonl", REPORT, "prepared", "tensorboard", "state"):
             self.store.remove(name)
 
     def take_hold(self) -> None:

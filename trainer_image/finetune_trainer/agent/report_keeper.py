@@ -1,0 +1,91 @@
+"""Keeps report.html up to date from a thread, so that neither an error nor a slow store can harm the run."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from finetune_api.job_file import JobFile
+from finetune_api.reports import Outcome, Report
+from finetune_api.times import timestamp
+from finetune_trainer.agent.redaction import Redactor
+from finetune_trainer.reporting.exchange import Exchange
+from finetune_trainer.reporting.run_report import is_final, run_report
+from finetune_trainer.storage.attempts import with_a_new_attempt, write_attempts
+from finetune_trainer.storage.records import AttemptEntry
+from finetune_trainer.storage.run_folder import REPORT, RunFolder
+
+_LOOK_SECONDS = 1
+_REFRESH_SECONDS = 300
+_WAIT_AFTER_SUCCESS_SECONDS = 10
+_WAIT_OTHERWISE_SECONDS = 1.5  # a pod that is being replaced must still upload its logs and leave its outcome
+
+
+class ReportKeeper:
+    """Writes when training begins, now and then while it gets on, and when the ranks have ended."""
+
+    def __init__(self, job: JobFile, exchange: Exchange) -> None:
+        self._folder = RunFolder(job, patience_seconds=0)
+        self._exchange = exchange
+        self._attempts: list[AttemptEntry] = []
+        self._outcome: Outcome | None = None
+        self._finishing = threading.Event()
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def finish(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+        self._finishing.set()
+        self._thread.join(_WAIT_AFTER_SUCCESS_SECONDS if outcome.kind == "Succeeded" else _WAIT_OTHERWISE_SECONDS)
+
+    def _work(self) -> None:
+        with _harmless():
+            self._attempts = with_a_new_attempt(self._folder)
+            write_attempts(self._folder, self._attempts)
+        written_step, due = None, 0.0
+        while not self._finishing.wait(_LOOK_SECONDS):
+            report = self._exchange.report()
+            if report and report.progress and report.progress.step != written_step and time.monotonic() >= due:
+                written_step, due = report.progress.step, time.monotonic() + _REFRESH_SECONDS
+                self._write(report, None)
+        self._write(self._exchange.report(), self._outcome)
+
+    def _write(self, report: Report | None, outcome: Outcome | None) -> None:
+        redactor = Redactor(os.environ)
+        with _harmless():
+            self._attempts = self._attempts or with_a_new_attempt(self._folder)
+            entry = self._attempts[-1]
+            if report and report.progress:
+                entry.first_step, entry.last_step = report.resumed_from or 0, report.progress.step
+            if outcome:
+                entry.ended, entry.ending = timestamp(time.time()), outcome.kind
+                if outcome.failure:
+                    entry.ending, entry.message = outcome.failure.reason, redactor.text(outcome.failure.message)
+            write_attempts(self._folder, self._attempts)
+            page = run_report(self._folder, redactor.text)
+            self._folder.check_hold()
+            self._folder.store.write(REPORT, page)
+
+
+def make_up_for_the_report(job: JobFile) -> None:
+    """For a finished run whose pod vanished before its last report, or that an earlier release trained."""
+
+    def work() -> None:
+        with _harmless():
+            folder = RunFolder(job, patience_seconds=0)
+            if not is_final(folder.store.read(REPORT)):
+                folder.store.write(REPORT, run_report(folder, Redactor(os.environ).text))
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    thread.join(_WAIT_AFTER_SUCCESS_SECONDS)
+
+
+@contextmanager
+def _harmless() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        with suppress(OSError):
+            print(Redactor(os.environ).text(f"{REPORT} was not written, which does not affect the run: {error}"))
