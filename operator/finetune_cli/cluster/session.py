@@ -1,0 +1,113 @@
+"""One command's visit to a cluster: logging in, finding the job, Ctrl-C, and errors in the user's terms."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import TypeVar
+
+from finetune_api import KIND
+from finetune_api.base import Json
+from finetune_api.spec_errors import did_you_mean
+from finetune_api.status import Phase
+from finetune_cli.cluster_options import Target
+from finetune_cli.output import InputError
+from finetune_cli.terminal_text import lines_of
+from finetune_operator.job import Job, read_job
+from finetune_operator.kube.client import ApiError
+from finetune_operator.kube.kubeconfig import Login, LoginError
+from finetune_operator.kube.user_client import UserKube
+
+T = TypeVar("T")
+_INTERRUPTED = "Interrupted. That does not stop the job."
+
+
+@dataclass(frozen=True)
+class Session:
+    kube: UserKube
+    body: Json  # the job, as it was when the command began
+
+    @property
+    def job(self) -> Job:
+        return _read(self.body)
+
+    async def changes(self, on_outage: Callable[[ApiError], None] = lambda _: None) -> AsyncGenerator[Job, None]:
+        """The job now, and after each change."""
+        first = self.job
+        updates = self.kube.follow(KIND, first.namespace, on_outage, fieldSelector=f"metadata.name={first.name}")
+        async with aclosing(updates):
+            async for bodies in updates:
+                if not bodies or bodies[0]["metadata"]["uid"] != first.uid:
+                    raise InputError(f"{first.name} was deleted. Its run folder is kept.")
+                yield _read(bodies[0])
+
+
+def is_in(job: Job, *phases: Phase) -> bool:
+    """Right after an edit, the status still tells of the spec before it."""
+    return job.status.phase in phases and job.status.observed_generation >= job.generation
+
+
+def has_ended(job: Job) -> bool:
+    return is_in(job, Phase.SUCCEEDED, Phase.FAILED)
+
+
+def remark(text: str) -> None:
+    print(lines_of(text), file=sys.stderr, flush=True)
+
+
+def on_cluster(target: Target, work: Callable[[Session], Awaitable[T]]) -> T:
+    try:
+        login = Login(target.kubeconfig, target.context)
+        kube = UserKube(login)
+        return asyncio.run(_visit(kube, target.namespace or login.namespace, target.name, work))
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        raise InputError(_INTERRUPTED) from None
+    except (InputError, LoginError) as error:  # either may quote a pod or a server
+        raise InputError(lines_of(str(error))) from error
+    except ApiError as error:
+        raise InputError(lines_of(_describe(error, kube.server))) from error
+
+
+async def _visit(kube: UserKube, namespace: str, name: str, work: Callable[[Session], Awaitable[T]]) -> T:
+    task = asyncio.current_task()
+    assert task
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # only the first counts, so that cleaning up ends
+        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    try:
+        body = await kube.get(KIND, namespace, name)
+        if body is None:
+            raise InputError(await _describe_absence(kube, namespace, name))
+        return await work(Session(kube, body))
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
+    finally:
+        await kube.close()
+
+
+def _read(body: Json) -> Job:
+    job = read_job(body)
+    if job.status.phase is None and (body.get("status") or {}).get("phase"):
+        raise InputError(f"The status of {job.name} is a newer release's. Upgrade this command.")
+    return job
+
+
+async def _describe_absence(kube: UserKube, namespace: str, name: str) -> str:
+    hint = ""
+    try:
+        hint = did_you_mean(name, [each["metadata"]["name"] for each in await kube.find(KIND, namespace)])
+    except ApiError as error:
+        if error.code == 404:
+            return f"The cluster at {kube.server} has no {KIND}s. Install the chart, or pass another --context."
+    return f"There is no {KIND} {name} in the namespace {namespace}.{hint or ' Pass -n, or see kubectl get ftj -A.'}"
+
+
+def _describe(error: ApiError, server: str) -> str:
+    if error.code == 0:
+        cause = str(error.__cause__ or "") or "timed out"
+        return f"The cluster at {server} does not answer: {cause}. Check the network, --context and KUBECONFIG."
+    if error.code == 401:
+        return f"The cluster at {server} does not accept the kubeconfig's credentials. Log in again."
+    cure = " Ask the cluster's admin for that right." if error.code == 403 and " cannot " in error.message else ""
+    return f"The cluster refused: {error.message.rstrip('. ')}.{cure}"

@@ -1,0 +1,76 @@
+"""Follows a job's status and events, and hands them to a view."""
+
+import asyncio
+import re
+from contextlib import aclosing, suppress
+from typing import TextIO
+
+from rich.console import Console
+
+from finetune_api.status import JobStatus
+from finetune_cli.cluster.dashboard import Dashboard
+from finetune_cli.cluster.plain_view import PlainView
+from finetune_cli.cluster.pod_logs import logging_pods, read_log, selector_of
+from finetune_cli.cluster.session import Session, has_ended
+from finetune_cli.cluster.story import Story
+from finetune_cli.cluster.wording import outcome_lines
+from finetune_operator.kube.client import ApiError
+
+_LOG_LINES = 20_000
+_REPORT_LINE = re.compile(r"step ([0-9]{1,12})/[0-9]+ +loss (-?[0-9]{1,12}\.[0-9]+)")
+
+
+async def watch_job(session: Session, *, screen: TextIO) -> JobStatus:
+    story, console = Story(session.job), Console(file=screen, highlight=False)
+    is_live = screen.isatty() and console.is_interactive
+    view = Dashboard(console, story) if is_live else PlainView(screen, story)
+    selector = f"involvedObject.uid={story.job.uid}"
+
+    def note_outage(error: ApiError) -> None:
+        story.outage = error.message
+        view.update()
+
+    async def follow_events() -> None:
+        with suppress(ApiError):  # such as for a user who may not list them
+            async with aclosing(session.kube.follow("Event", story.job.namespace, fieldSelector=selector)) as updates:
+                async for events in updates:
+                    story.note_events(events)
+                    view.update()
+
+    async def recall_losses() -> None:
+        with suppress(ApiError):
+            run = story.job.status.run
+            losses = await _losses_in_the_log(session)
+            if run and story.job.status.run and story.job.status.run.uri == run.uri:
+                story.losses = losses | story.losses
+                view.update()
+
+    with suppress(ApiError):
+        story.note_events(await session.kube.find("Event", story.job.namespace, fieldSelector=selector))
+    with view:
+        view.update()
+        if not has_ended(story.job):
+            async with asyncio.TaskGroup() as tasks, aclosing(session.changes(note_outage)) as changes:
+                aside = [tasks.create_task(work()) for work in [follow_events] + [recall_losses] * is_live]
+                async for job in changes:
+                    story.note(job)
+                    view.update()
+                    if has_ended(job):
+                        break
+                for task in aside:
+                    task.cancel()
+    print(*outcome_lines(story.job), sep="\n", file=screen, flush=True)
+    return story.job.status
+
+
+async def _losses_in_the_log(session: Session) -> dict[int, float]:
+    """The status has only the latest loss, but the first pod's log has those of its attempt."""
+    job = session.job
+    bodies = await session.kube.find("Pod", job.namespace, labelSelector=selector_of(job))
+    ledger = job.status.ledger
+    current = ledger.workload.name if ledger and ledger.workload else None
+    for pod in logging_pods(bodies):
+        if pod.index == 0 and pod.attempt and current and pod.name.startswith(f"{current}-"):
+            lines = await read_log(session.kube, pod, _LOG_LINES) or []
+            return {int(match[1]): float(match[2]) for line in lines if (match := _REPORT_LINE.match(line.text))}
+    return {}
