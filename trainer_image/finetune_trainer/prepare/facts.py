@@ -1,27 +1,33 @@
 """The two halves of the facts: the model's, and the rows'."""
 
 from pathlib import Path
+from typing import Any
 
 from peft import get_peft_model
 from transformers import PreTrainedModel
 
 from finetune_api.base import Json
+from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
+from finetune_api.spec.tuning import Lora
 from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.data.shares import heaviest_batches
 from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.prepare.rows import PreparedRows
 from finetune_trainer.storage.models import download_bytes
 from finetune_trainer.storage.records import ModelRecord
-from finetune_trainer.tuning.lora import check_target_modules, lora_config
+from finetune_trainer.tuning import first_adapter
+from finetune_trainer.tuning.lora import check_lora, lora_config
 from finetune_trainer.tuning.model import grow_embeddings
 from finetune_trainer.tuning.shape import count_parameters, layers_of, shape_of, with_adapters
 
 
-def model_facts(spec: JobSpec, model: ModelRecord, skeleton: PreTrainedModel, added_ids: list[int]) -> Json:
+def model_facts(
+    spec: JobSpec, model: ModelRecord, skeleton: PreTrainedModel, added_ids: list[int], adapter_folder: Path | None
+) -> Json:
     if added_ids:
         grow_embeddings(skeleton, added_ids)
-    config, shape = skeleton.config.get_text_config(), shape_of(skeleton)
+    config, shape = skeleton.config.get_text_config(), shape_of(skeleton, generates=bool(spec.grpo))
     facts = {
         "parameters": count_parameters(skeleton),
         "layers": len(layers_of(skeleton)),
@@ -29,17 +35,33 @@ def model_facts(spec: JobSpec, model: ModelRecord, skeleton: PreTrainedModel, ad
         "download_bytes": download_bytes(model),
     }
     if spec.lora:
-        check_target_modules(spec.lora, skeleton)
-        adapter = lora_config(spec.lora, skeleton, train_embeddings=bool(added_ids))
-        skeleton = get_peft_model(skeleton, adapter, low_cpu_mem_usage=True)
-        shape = with_adapters(shape, skeleton, trains_embeddings=bool(added_ids))
+        skeleton = _adapted(spec.lora, skeleton, added_ids, adapter_folder)
+        shape = with_adapters(shape, skeleton, trains_embeddings=skeleton.get_output_embeddings().weight.requires_grad)
     trainable = sum(each.numel() for each in skeleton.parameters() if each.requires_grad)
     return facts | {"shape": shape, "trainable_parameters": trainable}
 
 
+def _adapted(lora: Lora, skeleton: PreTrainedModel, added_ids: list[int], adapter_folder: Path | None) -> Any:
+    check_lora(lora, skeleton)
+    try:
+        if adapter_folder:
+            config = first_adapter.config_of(lora, adapter_folder)
+        else:
+            config = lora_config(lora, skeleton, train_embeddings=bool(added_ids))
+        adapted = get_peft_model(skeleton, config, low_cpu_mem_usage=True)
+    except (ValueError, TypeError, NotImplementedError) as error:
+        problem = " ".join(str(error).split())[:400]
+        raise JobError(Reason.INVALID_SPEC, f"lora: PEFT cannot put this adapter on model.uri: {problem}") from error
+    if adapter_folder:
+        first_adapter.check_weights(lora, adapter_folder, adapted)
+    return adapted
+
+
 def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:
-    schedule = Schedule.of(rows.parts, spec.global_batch_size, spec.training.seed)
+    schedule = Schedule.of(rows.parts, spec.global_batch_size // spec.samples_per_row, spec.training.seed)
     lengths, steps = row_lengths(folder / TRAIN_FILE), schedule.total_steps(spec.training)
+    rows_per_step = schedule.rows / schedule.steps_per_epoch
+    room = _room_for_a_completion(spec)
     return {
         "rows": rows.train.rows,
         "eval_rows": rows.eval.rows,
@@ -47,19 +69,23 @@ def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:
         "truncated": rows.train.truncated,
         "tokens": rows.train.tokens,
         "learned_tokens": rows.train.learned,
-        "tokens_per_step": round(lengths.mean() * schedule.rows / schedule.steps_per_epoch),
-        "longest_row": rows.longest_sequence,
-        "heaviest_batches": heaviest_batches(schedule, steps, lengths),
+        "tokens_per_step": round((lengths.mean() + room) * (spec.global_batch_size if spec.grpo else rows_per_step)),
+        "longest_row": rows.longest_sequence + room,
+        "heaviest_batches": [] if spec.grpo else heaviest_batches(schedule, steps, lengths),
         "global_batch_size": spec.global_batch_size,
         "total_steps": steps,
     }
+
+
+def _room_for_a_completion(spec: JobSpec) -> int:
+    return spec.grpo.max_completion_length if spec.grpo else 0
 
 
 def assumed_row_facts(spec: JobSpec, max_length: int) -> Json:
     return {
         "rows": 0,
         "tokens": 0,
-        "longest_row": max_length,
+        "longest_row": max_length + _room_for_a_completion(spec),
         "global_batch_size": spec.global_batch_size,
         "total_steps": spec.training.max_steps or 0,
     }

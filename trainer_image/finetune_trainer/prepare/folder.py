@@ -13,10 +13,11 @@ from finetune_trainer.reporting.exchange import Exchange
 from finetune_trainer.storage.aliases import check_alias
 from finetune_trainer.storage.hub import check_push_access
 from finetune_trainer.storage.locations import check_cache
-from finetune_trainer.storage.models import changed_since_the_run_began, fetch_model, resolve_model
+from finetune_trainer.storage.models import changed_since_the_run_began, fetch_model, resolve_adapter, resolve_model
 from finetune_trainer.storage.records import RunRecord
 from finetune_trainer.storage.run_folder import RunFolder
 from finetune_trainer.tuning.bitsandbytes_import import import_bitsandbytes
+from finetune_trainer.tuning.rewards import read_rewards, rewards_fingerprint
 
 
 def prepare_folder(exchange: Exchange) -> Outcome:
@@ -80,4 +81,10 @@ def _changed_inputs(job: JobFile, record: RunRecord) -> list[str]:
     with suppress(JobError):
         if data_fingerprint(*open_sources(job)) != record.data_fingerprint:
             changed.append("dataset")
+    with suppress(JobError):
+        if resolve_adapter(job) != record.adapter:
+            changed.append("adapter")
+    with suppress(JobError):
+        if rewards_fingerprint(read_rewards(job)) != record.rewards_fingerprint:
+            changed.append("rewards")
     return changed

@@ -42,8 +42,11 @@ class RunRecord(Claim):
     created: str
     resolved: Json
     model: ModelRecord
+    adapter: ModelRecord | None = None  # lora.from
     tokenizer: TokenizerRecord
     data_fingerprint: str
+    rewards_fingerprint: str | None = None  # the SHA-256 of each file
+    reward_columns: list[str] | None = None
     parts: list[Part]
     facts: Facts
     libraries: dict[str, str]
@@ -103,6 +106,7 @@ class Tally(Document):
     unreported_steps: Count = 0
     learning_rate: float | None = None
     grad_norm: float | None = None
+    unreported_metrics: dict[str, tuple[float, Count]] = {}  # each sum, with the steps in it
 
 
 class FileRecord(Document):
