@@ -7,6 +7,7 @@ import typer
 
 from finetune_api import VERSION
 from finetune_cli.data import data
+from finetune_cli.import_config import import_config
 from finetune_cli.output import InputError
 from finetune_cli.plan import plan
 from finetune_cli.render import render
@@ -16,6 +17,7 @@ from finetune_cli.validate import validate
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (validate, render, data, plan, run):
     app.command()(command)
+app.command("import")(import_config)
 
 
 def _print_version(wanted: bool) -> None:

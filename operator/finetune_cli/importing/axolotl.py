@@ -1,0 +1,170 @@
+"""An axolotl config."""
+
+from finetune_cli.importing.axolotl_data import convert_data
+from finetune_cli.importing.axolotl_leftovers import LEFTOVERS, name_plugins
+from finetune_cli.importing.draft import Draft, Kind
+from finetune_cli.importing.grpo import convert_grpo
+from finetune_cli.importing.model import (
+    ALL_LINEAR,
+    put_attention,
+    put_first_adapter,
+    put_lora,
+    put_lora_variants,
+    put_model,
+    put_quantization,
+    put_target_modules,
+)
+from finetune_cli.importing.outputs import put_hub, put_mlflow, put_output, put_wandb
+from finetune_cli.importing.settings import Settings, is_on, shown
+from finetune_cli.importing.sharding import put_deepspeed, put_fsdp
+from finetune_cli.importing.training import (
+    put_batch_size,
+    put_length,
+    put_optimizer,
+    put_optimizer_options,
+    put_precision,
+    put_scheduler,
+    put_warmup,
+)
+
+__all__ = ["LEFTOVERS", "convert"]
+
+_OLD_ATTENTION_FLAGS = {"flash_attention": "flash", "sdp_attention": "sdpa", "eager_attention": "eager"}
+_PEFT_OPTIONS = {
+    "lora_alpha_pattern": "alpha_pattern",
+    "lora_rank_pattern": "rank_pattern",
+    "lora_target_parameters": "target_parameters",
+    "peft_layers_pattern": "layers_pattern",
+    "peft_layers_to_transform": "layers_to_transform",
+    "peft_trainable_token_indices": "trainable_token_indices",
+}
+
+
+def convert(draft: Draft, settings: Settings) -> None:
+    _convert_model(draft, settings)
+    _convert_method(draft, settings)
+    _convert_tokens(draft, settings)
+    convert_data(draft, settings)
+    _convert_training(draft, settings)
+    name_plugins(draft, settings)
+    if (recomputes := settings.take("gradient_checkpointing")) is not None:
+        draft.put("compute.gradientCheckpointing", is_on(recomputes))
+    put_fsdp(draft, settings)
+    put_deepspeed(draft, settings)
+    _convert_outputs(draft, settings)
+
+
+def _convert_method(draft: Draft, settings: Settings) -> None:
+    method = settings.word("rl") or "sft"
+    draft.put("method", {"ipo": "dpo", "gdpo": "grpo"}.get(method, method), "rl")
+    if method in ("dpo", "ipo"):
+        beta = settings.section("trl").number("beta", default=settings.number("rl_beta", "dpo_beta", default=0.1))
+        draft.put("dpo.beta", beta, "rl_beta")
+        draft.put("dpo.lossType", ["ipo"] if method == "ipo" else settings.texts("dpo_loss_type"), "dpo_loss_type")
+        for name, read in (
+            ("label_smoothing", settings.number),
+            ("loss_weights", settings.numbers),
+            ("use_weighting", settings.flag),
+        ):
+            draft.put(f"training.extraArgs.{name}", read(f"dpo_{name}"), f"dpo_{name}")
+    elif method in ("grpo", "gdpo"):
+        if method == "gdpo":
+            draft.put("training.extraArgs.multi_objective_aggregation", "normalize_then_sum", "rl")
+        convert_grpo(draft, settings.section("trl"))
+
+
+def _convert_model(draft: Draft, settings: Settings) -> None:
+    put_model(draft, settings, "base_model", "revision_of_model", "model_revision")
+    for name in ("base_model_config", "tokenizer_config"):
+        if settings.text(name) not in (None, settings.peek("base_model")):
+            draft.note(Kind.MISSING, name, "the job takes the config and the tokenizer from the model itself")
+    for name, kernel in _OLD_ATTENTION_FLAGS.items():
+        draft.put("compute.attention", kernel if settings.flag(name) else None)
+    put_attention(draft, settings, "attn_implementation")
+
+    adapter = settings.word("adapter")
+    if adapter in ("lora", "qlora"):
+        _convert_lora(draft, settings)
+    elif adapter:
+        draft.note(Kind.REFUSED, "adapter", f"it is {shown(adapter)}, but this release has lora and qlora alone")
+    options = settings.section("bnb_config_kwargs")
+    nested, kind = options.flag("bnb_4bit_use_double_quant"), options.word("bnb_4bit_quant_type")
+    for bits in (8, 4):
+        if settings.flag(name := f"load_in_{bits}bit"):
+            put_quantization(draft, name, bits, nested_nf4=nested is not False and kind in (None, "nf4"))
+
+
+def _convert_lora(draft: Draft, settings: Settings) -> None:
+    alpha, dropout = settings.number("lora_alpha", default=8), settings.number("lora_dropout", default=0)
+    put_lora(draft, r=settings.count("lora_r", default=8), alpha=alpha, dropout=dropout)
+    targets = settings.texts("lora_target_modules") + ([ALL_LINEAR] if settings.flag("lora_target_linear") else [])
+    if not targets and settings.has("lora_target_parameters"):
+        text = "an adapter here cannot be on parameters alone, so q_proj and v_proj get one too"
+        draft.note(Kind.MISSING, "lora_target_parameters", text)
+    put_target_modules(draft, "lora_target_modules", targets)
+    put_lora_variants(draft, settings, prefix="peft_")
+    draft.put("lora.modulesToSave", settings.texts("lora_modules_to_save"), "lora_modules_to_save")
+    for name, option in _PEFT_OPTIONS.items():
+        draft.put(f"lora.extraArgs.{option}", settings.take(name), name)
+    put_first_adapter(draft, "lora_model_dir", settings.texts("lora_model_dir"))
+
+
+def _convert_tokens(draft: Draft, settings: Settings) -> None:
+    in_old_form = isinstance(settings.peek("tokens"), dict)  # `tokens` once was what special_tokens is now
+    special = settings.section("special_tokens", "tokens") if in_old_form else settings.section("special_tokens")
+    for kind in ("bos", "eos", "pad"):
+        draft.put(f"tokenizer.specialTokens.{kind}", special.text(f"{kind}_token"))
+    if additional := special.texts("additional_special_tokens"):
+        draft.note(Kind.DIFFERS, special.path("additional_special_tokens"), "they are added as ordinary tokens")
+    draft.put("tokenizer.addTokens", ([] if in_old_form else settings.texts("tokens")) + additional, "tokens")
+
+
+def _convert_training(draft: Draft, settings: Settings) -> None:
+    put_length(draft, settings, "num_epochs", default=1)
+    _put_batch_size(draft, settings)
+    if not settings.has("learning_rate"):
+        draft.note(Kind.CHECK, "learning_rate", "axolotl has no default for it, so the job takes its own")
+    draft.put("training.learningRate", settings.number("learning_rate"), "learning_rate")
+    put_scheduler(draft, settings, "lr_scheduler", default="cosine")
+    if draft.get("training.scheduler") == "cosine" and (floor := settings.number("cosine_min_lr_ratio")):
+        draft.put("training.scheduler", "cosine_with_min_lr")
+        draft.put("training.extraArgs.lr_scheduler_kwargs", {"min_lr_rate": floor}, "cosine_min_lr_ratio")
+    if not settings.has("warmup_steps") and not settings.has("warmup_ratio"):
+        draft.note(Kind.DIFFERS, "warmup_steps", "unset, it is 3% of the steps, which axolotl caps at 100")
+    put_warmup(draft, settings, default=0.03)
+    put_optimizer(draft, settings, "optimizer")
+    put_optimizer_options(draft, settings)
+
+    bf16 = None if settings.take("bf16") in (None, "auto") else settings.peek("bf16") == "full" or settings.flag("bf16")
+    fp16 = [settings.flag("fp16"), settings.flag("float16")]
+    bf16 = settings.flag("bfloat16") or (False if settings.flag("float32") else bf16)
+    put_precision(draft, bf16=bf16, fp16=any(fp16))
+
+
+def _put_batch_size(draft: Draft, settings: Settings) -> None:
+    micro, total = settings.count("micro_batch_size"), settings.integer("batch_size", minimum=1)
+    if total and not settings.has("micro_batch_size"):
+        micro = max(1, total // settings.count("gradient_accumulation_steps"))
+    accumulation = settings.count("gradient_accumulation_steps", default=max(1, (total or micro) // micro))
+    sharing = settings.count("context_parallel_size", "sequence_parallel_degree") * settings.count(
+        "tensor_parallel_size"
+    )
+    if sharing > 1:
+        name = settings.path("context_parallel_size", "sequence_parallel_degree", "tensor_parallel_size")
+        draft.note(
+            Kind.CHECK, name, "a device here computes whole rows and layers; see if they fit with `finetune plan`"
+        )
+    put_batch_size(draft, "micro_batch_size", micro, accumulation, devices_per_row=sharing)
+
+
+def _convert_outputs(draft: Draft, settings: Settings) -> None:
+    put_output(draft, settings, default="model-out")
+    if repo := settings.text("hub_model_id"):
+        put_hub(draft, repo, private=True)
+    if settings.flag("use_tensorboard"):
+        draft.put("reporting.tensorboard", {})
+    if settings.peek("wandb_mode") not in ("disabled", "offline") and (project := settings.text("wandb_project")):
+        put_wandb(draft, "wandb_project", project, settings.text("wandb_entity"))
+    uri, experiment = settings.text("mlflow_tracking_uri"), settings.text("mlflow_experiment_name")
+    if settings.flag("use_mlflow") or uri or experiment:
+        put_mlflow(draft, "mlflow_tracking_uri", uri, experiment)

@@ -1,0 +1,90 @@
+"""spec.model and spec.lora."""
+
+import re
+
+from finetune_cli.importing.draft import Draft, Kind
+from finetune_cli.importing.locations import hub_or_path_uri
+from finetune_cli.importing.settings import Settings, shown
+
+_ATTENTION = {
+    **dict.fromkeys(["flash", "fa2", "fa3", "flash_attention_2", "flash_attention_3"], "flash"),
+    **dict.fromkeys(["sdpa", "sdp"], "sdpa"),
+    **dict.fromkeys(["eager", "disabled"], "eager"),
+}
+_STORED_QUANTIZED = re.compile(r"(?<![a-z])(gptq|awq|aqlm|nvfp4|mxfp4|fp8)(?![a-z])", re.IGNORECASE)
+ALL_LINEAR = "all-linear"
+
+
+def put_model(draft: Draft, settings: Settings, name: str, *revision_names: str) -> None:
+    written = settings.text(name)
+    revision = settings.text(*revision_names) if revision_names else None
+    if not written:
+        draft.note(Kind.REFUSED, name, "it is not set. Name the model to tune")
+        return
+    uri = hub_or_path_uri(draft, name, written)
+    draft.put("model.uri", uri, name)
+    if revision and not uri.startswith("hf://"):
+        draft.note(Kind.LEFT_OUT, settings.path(*revision_names), "only what is on the Hub has a revision")
+    elif revision != "main":
+        draft.put("model.revision", revision)
+    draft.put("model.trustRemoteCode", settings.flag("trust_remote_code") or None)
+    if kind := _STORED_QUANTIZED.search(uri.rpartition("/")[2]):
+        text = f"by its name the weights are stored as {kind[0]}, for which the image has no library. Name the original"
+        draft.note(Kind.MISSING, name, text)
+
+
+def put_attention(draft: Draft, settings: Settings, name: str) -> None:
+    kernel = settings.word(name)
+    draft.put("compute.attention", _ATTENTION.get(kernel or ""))
+    if kernel not in (None, "auto", *_ATTENTION):
+        draft.note(Kind.LEFT_OUT, settings.path(name), f"the job chooses its own kernel in place of {shown(kernel)}")
+
+
+def put_quantization(draft: Draft, setting: str, bits: int | None, *, nested_nf4: bool = True) -> None:
+    """Call it once the adapter is known."""
+    if not bits:
+        return
+    if bits not in (4, 8):
+        draft.note(Kind.MISSING, setting, f"this release has no {bits}-bit weights, so the job does not quantize")
+    elif draft.get("lora") is None:
+        draft.note(Kind.REFUSED, setting, "quantized weights cannot train. Turn LoRA on, or remove it")
+    else:
+        draft.put("model.quantization", f"{bits}bit")
+        if bits == 4 and not nested_nf4:
+            draft.note(Kind.DIFFERS, setting, "4-bit weights here are always bitsandbytes' NF4, quantized twice")
+
+
+def put_lora(draft: Draft, *, r: int, alpha: float | None, dropout: float | None) -> None:
+    draft.put("lora", {"r": r, "alpha": alpha, "dropout": dropout})
+
+
+def put_target_modules(draft: Draft, setting: str, targets: list[str]) -> None:
+    if not targets:
+        text = "unset, it means PEFT's choice for the model: q_proj and v_proj for Llama, Qwen, Mistral and Gemma"
+        draft.note(Kind.CHECK, setting, f"{text}. For another family, correct lora.targetModules")
+        targets = ["q_proj", "v_proj"]
+    elif not all(re.fullmatch(r"[\w.]+", target) or target == ALL_LINEAR for target in targets):
+        text = "lora.targetModules takes names, not a pattern, so every linear layer gets an adapter. List the names"
+        draft.note(Kind.MISSING, setting, text)
+        targets = [ALL_LINEAR]
+    unfit = {"lm_head", "embed_tokens"} if ALL_LINEAR in targets else {"lm_head"}
+    if dropped := sorted(unfit.intersection(targets)):
+        draft.note(Kind.MISSING, setting, f"{' and '.join(dropped)} cannot get an adapter here, beside the others")
+    kept = [ALL_LINEAR] if ALL_LINEAR in targets else [target for target in targets if target not in unfit]
+    draft.put("lora.targetModules", kept, setting)
+
+
+def put_lora_variants(draft: Draft, settings: Settings, prefix: str = "") -> None:
+    for name in ("use_dora", "use_rslora"):
+        draft.put(f"lora.extraArgs.{name}", settings.flag(prefix + name) or None, settings.path(prefix + name))
+
+
+def put_first_adapter(draft: Draft, setting: str, adapters: list[str]) -> None:
+    if len(adapters) > 1 or (adapters and draft.get("lora") is None):
+        text = "adapters cannot be merged into the model before training. Merge them, and name the result as the model"
+        draft.note(Kind.REFUSED, setting, text)
+    elif adapters:
+        # The adapter's own shape holds, there as here.
+        draft.put("lora", {})
+        draft.put("lora.from", {"uri": hub_or_path_uri(draft, setting, adapters[0])}, setting)
+        draft.note(Kind.CHECK, setting, "the adapter keeps its own rank, alpha and layers, whatever else is set")

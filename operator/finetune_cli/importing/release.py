@@ -1,0 +1,87 @@
+"""Fits a draft to the schema of this release, so that a field which it lacks is named and not printed."""
+
+from finetune_api import API_VERSION, KIND
+from finetune_api.base import Json
+from finetune_api.crd import object_schema
+from finetune_api.reasons import JobError
+from finetune_api.spec import JobSpec
+from finetune_cli.importing.draft import Draft, Kind
+from finetune_cli.verdict import problems_of
+from finetune_operator.planning.deepspeed_input import read_wishes
+
+_ESSENTIAL = ("lora.from",)  # without it the job would start from other weights
+
+
+def manifest_for(draft: Draft, name: str) -> Json | None:
+    """None if it cannot be made, for which the draft then has the reasons."""
+    schema = object_schema()["properties"]["spec"]
+    method, methods = draft.get("method"), schema["properties"]["method"]["enum"]
+    if method in methods:
+        _drop_unknown_fields(draft, draft.spec, schema, "")
+    else:
+        text = f"this release has no method {method}, only {', '.join(methods)}"
+        draft.note(Kind.REFUSED, draft.origins.get("method", "method"), text)
+    if draft.has(Kind.REFUSED):
+        return None
+    _drop_refused_extra_args(draft)
+    manifest = _manifest(name, _in_order(draft.spec, schema))
+    for problem in problems_of(manifest) or _deepspeed_problems(draft.spec):
+        field, _, text = problem.removeprefix("spec.").partition(": ")
+        origin = draft.origins.get(field)
+        draft.note(Kind.REFUSED, f"{origin}, as {field}" if origin else field, text.rstrip("."))
+    return None if draft.has(Kind.REFUSED) else manifest
+
+
+def _manifest(name: str, spec: Json) -> Json:
+    return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec}
+
+
+def _drop_unknown_fields(draft: Draft, section: Json, schema: Json, prefix: str) -> None:
+    for name, value in list(section.items()):
+        field = prefix + name
+        if name not in schema["properties"]:
+            del section[name]
+            origins = [origin for path, origin in draft.origins.items() if f"{path}.".startswith(f"{field}.")]
+            for origin in origins or [field]:
+                if field in _ESSENTIAL:
+                    draft.note(Kind.REFUSED, origin, f"this release has no {field}")
+                else:
+                    draft.note(Kind.MISSING, origin, f"this release has no {field}, so the job trains without it")
+        elif isinstance(value, dict) and "properties" in schema["properties"][name]:
+            _drop_unknown_fields(draft, value, schema["properties"][name], f"{field}.")
+
+
+def _drop_refused_extra_args(draft: Draft) -> None:
+    """Each is tried alone, since a free-form field has no schema to consult."""
+    sections = {name: draft.spec[name] for name in ("training", "lora") if draft.get(f"{name}.extraArgs")}
+    if not sections:
+        return
+    bare = draft.spec | {name: section | {"extraArgs": {}} for name, section in sections.items()} | {"deepspeed": {}}
+    if problems_of(_manifest("probe", bare)):
+        return
+    for name, section in sections.items():
+        for argument, value in list(section["extraArgs"].items()):
+            if problems := problems_of(_manifest("probe", bare | {name: section | {"extraArgs": {argument: value}}})):
+                del section["extraArgs"][argument]
+                origin = draft.origins.get(f"{name}.extraArgs.{argument}", argument)
+                draft.note(Kind.MISSING, origin, f"the job trains without it, as {problems[0].rstrip('.')}")
+        if not section["extraArgs"]:
+            del section["extraArgs"]
+
+
+def _deepspeed_problems(written: Json) -> list[str]:
+    spec = JobSpec.model_validate(written)
+    try:
+        read_wishes(spec, None, spec.global_batch_size)
+    except JobError as error:
+        return [error.message]
+    return []
+
+
+def _in_order(section: Json, schema: Json) -> Json:
+    """As the reference lists the fields."""
+    return {
+        name: _in_order(section[name], inner) if "properties" in inner else section[name]
+        for name, inner in schema["properties"].items()
+        if name in section
+    }
