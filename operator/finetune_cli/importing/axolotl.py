@@ -23,6 +23,7 @@ from finetune_cli.importing.training import (
     put_optimizer,
     put_optimizer_options,
     put_precision,
+    put_router_loss,
     put_scheduler,
     put_warmup,
 )
@@ -70,7 +71,7 @@ def _convert_method(draft: Draft, settings: Settings) -> None:
     elif method in ("grpo", "gdpo"):
         if method == "gdpo":
             draft.put("training.extraArgs.multi_objective_aggregation", "normalize_then_sum", "rl")
-        convert_grpo(draft, settings.section("trl"))
+        convert_grpo(draft, settings.section("trl"), completion_length=256)  # that of the TRL which axolotl pins
 
 
 def _convert_model(draft: Draft, settings: Settings) -> None:
@@ -134,11 +135,21 @@ def _convert_training(draft: Draft, settings: Settings) -> None:
     put_warmup(draft, settings, default=0.03)
     put_optimizer(draft, settings, "optimizer")
     put_optimizer_options(draft, settings)
+    _put_config_overrides(draft, settings.section("overrides_of_model_config", "model_config"))
 
     bf16 = None if settings.take("bf16") in (None, "auto") else settings.peek("bf16") == "full" or settings.flag("bf16")
     fp16 = [settings.flag("fp16"), settings.flag("float16")]
     bf16 = settings.flag("bfloat16") or (False if settings.flag("float32") else bf16)
     put_precision(draft, bf16=bf16, fp16=any(fp16))
+
+
+def _put_config_overrides(draft: Draft, overrides: Settings) -> None:
+    balances, weight = overrides.flag("output_router_logits"), overrides.number("router_aux_loss_coef")
+    if not balances or weight is not None:
+        put_router_loss(draft, overrides.path("output_router_logits"), weight if balances else None)
+    for path, _, _ in overrides.unread():
+        draft.note(Kind.MISSING, path, "the model's config is used as it is")
+    overrides.skip_rest()
 
 
 def _put_batch_size(draft: Draft, settings: Settings) -> None:

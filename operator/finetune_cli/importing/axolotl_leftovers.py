@@ -13,7 +13,7 @@ LEFTOVERS = (
     Rule(Kind.REFUSED, "this release cannot load GPTQ or 1-bit weights. Name the original", "gptq use_onebitllms"),
     Rule(Kind.REFUSED, "the model needs a patch of axolotl's. Name the original", "llama4_linearized_experts"),
     Rule(Kind.MISSING, "weights cannot be chosen by name: all train, or the whole adapter", "unfrozen_parameters"),
-    Rule(Kind.MISSING, "the model's config is used as it is", "model_config overrides_of_model_* cls_model_config"),
+    Rule(Kind.MISSING, "the model's config is used as it is", "overrides_of_model_kwargs cls_model_config"),
     Rule(Kind.MISSING, "weights are loaded as they are stored", "model_quantization_config* nvfp4_* dsv4_fp4_*"),
     lacking("quantization-aware training", "qat quantization"),
     lacking("sparse fine-tuning", "llmcompressor"),
@@ -38,7 +38,7 @@ LEFTOVERS = (
     leftovers.left_out("it reaches no row in axolotl; dataset.systemPrompt would", "default_system_message"),
     leftovers.left_out("a job is not stopped for a high loss", "loss_watchdog_*"),
     leftovers.speed(
-        """*_attention attn_* batch_flattening chunked_cross_entropy* cut_cross_entropy deepcompile dp_*
+        """*_attention attn_* batch_flattening chunked_cross_entropy* cut_cross_entropy deepcompile
         dpo_padding_free dpo_use_liger_kernel eval_batch_size experimental_skip_move_to_device expert_parallel_*
         experts_implementation streaming_multipack_buffer_size
         flash_attn_* flash_optimum flex_attn_* fused_attn_kernel gc_* gemma4_hybrid_attn_impl gpu_memory_limit

@@ -9,7 +9,7 @@ from finetune_cli.importing import axolotl, llama_factory, llama_factory_v1, trl
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.invocation import Invocation, Tool, tool_of
 from finetune_cli.importing.launcher import LAUNCHER_NAMES, convert_launcher, count_devices, read_launcher
-from finetune_cli.importing.leftovers import SECRET, name_leftovers
+from finetune_cli.importing.leftovers import SECRET, Rule, name_leftovers
 from finetune_cli.importing.release import manifest_for
 from finetune_cli.importing.settings import Settings, is_secret
 from finetune_cli.output import InputError
@@ -31,17 +31,19 @@ def convert(invocation: Invocation, choices: Choices) -> tuple[Json | None, Draf
     tool = choices.tool or invocation.tool or tool_of(invocation.values)
     if tool is None:
         raise InputError(
-            f"{invocation.file} has neither base_model nor model_name_or_path, so it is no training config of TRL, "
-            "axolotl or LLaMA-Factory. If it is, name the model there."
+            f"{invocation.file or 'The command line'} has neither base_model nor model_name_or_path, "
+            "so it is no training config of TRL, axolotl or LLaMA-Factory. If it is, name the model there."
         )
-    draft, settings = Draft(Path(invocation.file or "").parent), Settings(invocation.values)
+    values = dict(invocation.values)
+    among_its_own = {name: values.pop(name) for name in LAUNCHER_NAMES if name in values}
+    draft, settings = Draft(Path(invocation.file or "").parent), Settings(values)
     environment = Settings(invocation.environment | settings.mapping("env"))
-    among_its_own = {name: settings.take(name) for name in LAUNCHER_NAMES if settings.has(name)}
     launcher = read_launcher(draft, Settings(invocation.launcher | among_its_own))
     _put_devices(draft, launcher, environment, choices)
     draft.put("output.uri", choices.output_uri, "--output-uri")
 
     method = choices.method or invocation.method
+    rules: tuple[Rule, ...]
     if tool == Tool.TRL:
         trl.convert(draft, settings, environment, method)
         rules = trl.LEFTOVERS

@@ -11,7 +11,7 @@ _NUMBERS = """
 """
 
 
-def convert_grpo(draft: Draft, settings: Settings) -> None:
+def convert_grpo(draft: Draft, settings: Settings, completion_length: int) -> None:
     functions, weights = settings.texts("reward_funcs"), settings.numbers("reward_weights")
     setting = settings.path("reward_funcs")
     if settings.text("reward_model_name_or_path"):
@@ -31,7 +31,7 @@ def convert_grpo(draft: Draft, settings: Settings) -> None:
             draft.note(Kind.REFUSED, setting, text)
     draft.put("grpo.rewards", rewards, setting)
     draft.put("grpo.numGenerations", settings.count("num_generations", default=8))
-    draft.put("grpo.maxCompletionLength", settings.count("max_completion_length", default=512))
+    draft.put("grpo.maxCompletionLength", settings.count("max_completion_length", default=completion_length))
 
     words = "importance_sampling_level loss_type multi_objective_aggregation"
     put_extra_args(draft, settings, numbers=_NUMBERS, flags="mask_truncated_completions", words=words)

@@ -40,7 +40,9 @@ def read_invocation(words: list[str]) -> Invocation:
     first, *rest = words
     if rest and (ASSIGNMENT.fullmatch(first) or re.fullmatch(_PROGRAM, Path(first).name)):
         return _from_words(words)
-    if not rest and _HAS_A_COMMAND.search(first) and not find(Path(), first):
+    if first.startswith("--"):
+        return Invocation(_options(words))
+    if not rest and (" --" in first or _HAS_A_COMMAND.search(first)) and not find(Path(), first):
         return _from_script(first, None)
     invocation = _from_file(first)
     invocation.values |= _options(rest)

@@ -2,6 +2,7 @@
 
 import re
 
+from finetune_api.base import Json
 from finetune_cli.importing.config_files import read_mapping
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.locations import find
@@ -23,7 +24,7 @@ def read_launcher(draft: Draft, options: Settings) -> Settings:
     """The options, over those of the accelerate config that they name."""
     names = ("config_file", "accelerate_config")
     name = options.text(*names)
-    stored = dict(_TRL_PROFILES.get(name or "", {}))
+    stored: Json = dict(_TRL_PROFILES.get(name or "", {}))
     if name and (path := find(draft.folder, name)):
         file = Settings(read_mapping(str(path)), f"{path.name}: ")
         stored = file.mapping("deepspeed_config") | {key: value for _, key, value in file.unread()}

@@ -64,11 +64,16 @@ _SHARED = (
         "streaming dataset_streaming",
     ),
     Rule(Kind.MISSING, "another tool's checkpoint cannot be resumed, so the job starts anew", "resume_from_checkpoint"),
+    Rule(
+        Kind.CHECK,
+        "only --devices and --nodes, or a launcher, set the devices, and each takes rows of its own",
+        "*_parallel_size dp_size dp_*_size mp_*_size ray_num_workers resources_per_worker",
+    ),
     speed(
         """activation_offloading *_checkpointing_kwargs auto_find_batch_size average_tokens_across_devices
         dataloader_* ddp ddp_* device device_map fsdp_* local_rank low_cpu_mem_usage pad_to_multiple_of padding_free
         per_device_eval_batch_size tf32 torch_compile* torch_empty_cache_steps use_cache use_liger* liger_*
-        accelerator_config full_determinism ray_* use_ray resources_per_worker *vllm*"""
+        accelerator_config full_determinism ray_* use_ray *vllm*"""
     ),
     preparing("cache_dir dataset_num_proc overwrite_cache preprocessing_* remove_unused_columns shuffle_dataset"),
     saving(

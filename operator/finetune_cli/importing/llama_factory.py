@@ -18,7 +18,7 @@ from finetune_cli.importing.model import (
 from finetune_cli.importing.outputs import convert_trainer_outputs
 from finetune_cli.importing.settings import Settings, shown
 from finetune_cli.importing.sharding import put_deepspeed, put_fsdp
-from finetune_cli.importing.training import convert_trainer_arguments, put_extra_args, put_precision
+from finetune_cli.importing.training import convert_trainer_arguments, put_extra_args, put_precision, put_router_loss
 
 LEFTOVERS = (
     Rule(Kind.REFUSED, "this release starts from a model's trained weights", "train_from_scratch"),
@@ -46,7 +46,7 @@ LEFTOVERS = (
     leftovers.left_out("it is for another finetuning_type", "lora_* freeze_trainable_* freeze_extra_modules oft_*"),
     lacking("way to freeze the language model", "freeze_language_model"),
     leftovers.speed(
-        """*_parallel *_parallel_size apply_rope_fusion bias_activation_fusion enable_liger_kernel moe_grouped_gemm
+        """*_parallel apply_rope_fusion bias_activation_fusion enable_liger_kernel moe_grouped_gemm
         moe_token_dispatcher_type overlap_* recompute_* upcast_* use_distributed_optimizer use_kv_cache use_mca
         use_megatron_bridge use_reentrant_gc use_unsloth* use_v1_kernels"""
     ),
@@ -69,7 +69,7 @@ def convert(draft: Draft, settings: Settings, environment: Settings) -> None:
     convert_trainer_arguments(draft, settings, learning_rate=5e-5)
     put_precision(draft, bf16=bool(settings.flag("bf16") or settings.peek("pure_bf16")), fp16=settings.flag("fp16"))
     draft.put("training.extraArgs.loss_type", "dft" if settings.flag("use_dft_loss") else None, "use_dft_loss")
-    draft.put("training.extraArgs.router_aux_loss_coef", settings.number("moe_aux_loss_coef"), "moe_aux_loss_coef")
+    put_router_loss(draft, "moe_aux_loss_coef", settings.number("moe_aux_loss_coef"))
     if stage == "dpo":
         convert_dpo(draft, settings)
 

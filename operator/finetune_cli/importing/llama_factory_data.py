@@ -60,7 +60,7 @@ def _look_up(draft: Draft, setting: str, folder: str, names: list[str]) -> list[
     known = [name for _, name, _ in catalog.unread()]
     for name in names:
         if name not in known:
-            cure = did_you_mean(name, known).replace("?", ", or is it missing there") or " Add it there"
+            cure = f"{did_you_mean(name, known)} Correct the name, or add it there"
             draft.note(Kind.REFUSED, setting, f"{shown(name)} is not in {written}.{cure}")
     return [(name, catalog.mapping(name)) for name in names if name in known]
 

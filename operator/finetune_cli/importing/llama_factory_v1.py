@@ -21,12 +21,12 @@ from finetune_cli.importing.outputs import put_output
 from finetune_cli.importing.rows import keep_first, put_eval_source, put_sources, row_format, source_at
 from finetune_cli.importing.settings import Settings, shown
 from finetune_cli.importing.sharding import put_deepspeed, put_fsdp_as_zero
-from finetune_cli.importing.training import put_batch_size, put_length, put_precision
+from finetune_cli.importing.training import put_batch_size, put_length, put_precision, put_router_loss
 
 LEFTOVERS = (
     lacking("such optimizer or schedule", "optim_config lr_scheduler_config"),
     lacking("such loss", "pref_ftx"),
-    leftovers.speed("batching_workers cp_mode dcp_path dist_timeout dp_size ep_* init_config kernel_config mp_*"),
+    leftovers.speed("batching_workers cp_mode dcp_path dist_timeout ep_* init_config kernel_config"),
     leftovers.saving("save_ckpt_as_hf save_epochs"),
     leftovers.left_out("it is for sampling, not training", "max_new_tokens sample_backend"),
 )
@@ -96,6 +96,7 @@ def _convert_training(draft: Draft, settings: Settings) -> None:
     draft.put("training.weightDecay", 0.01)
     draft.put("training.maxGradNorm", settings.number("max_grad_norm"))
     draft.put("training.seed", settings.integer("seed"), "seed")
+    put_router_loss(draft, "model", None)
     put_precision(draft, bf16=settings.flag("bf16"), fp16=False)
 
 

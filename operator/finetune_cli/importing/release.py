@@ -3,11 +3,8 @@
 from finetune_api import API_VERSION, KIND
 from finetune_api.base import Json
 from finetune_api.crd import object_schema
-from finetune_api.reasons import JobError
-from finetune_api.spec import JobSpec
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.verdict import problems_of
-from finetune_operator.planning.deepspeed_input import read_wishes
 
 _ESSENTIAL = ("lora.from",)  # without it the job would start from other weights
 
@@ -23,13 +20,14 @@ def manifest_for(draft: Draft, name: str) -> Json | None:
         draft.note(Kind.REFUSED, draft.origins.get("method", "method"), text)
     if draft.has(Kind.REFUSED):
         return None
-    _drop_refused_extra_args(draft)
-    manifest = _manifest(name, _in_order(draft.spec, schema))
-    for problem in problems_of(manifest) or _deepspeed_problems(draft.spec):
+    if problems := problems_of(_manifest(name, draft.spec)):
+        _drop_refused_extra_args(draft)
+        problems = problems_of(_manifest(name, draft.spec))
+    for problem in problems:
         field, _, text = problem.removeprefix("spec.").partition(": ")
         origin = draft.origins.get(field)
         draft.note(Kind.REFUSED, f"{origin}, as {field}" if origin else field, text.rstrip("."))
-    return None if draft.has(Kind.REFUSED) else manifest
+    return None if problems else _manifest(name, _in_order(draft.spec, schema))
 
 
 def _manifest(name: str, spec: Json) -> Json:
@@ -56,7 +54,9 @@ def _drop_refused_extra_args(draft: Draft) -> None:
     sections = {name: draft.spec[name] for name in ("training", "lora") if draft.get(f"{name}.extraArgs")}
     if not sections:
         return
-    bare = draft.spec | {name: section | {"extraArgs": {}} for name, section in sections.items()} | {"deepspeed": {}}
+    bare: Json = (
+        draft.spec | {name: section | {"extraArgs": {}} for name, section in sections.items()} | {"deepspeed": {}}
+    )
     if problems_of(_manifest("probe", bare)):
         return
     for name, section in sections.items():
@@ -67,15 +67,6 @@ def _drop_refused_extra_args(draft: Draft) -> None:
                 draft.note(Kind.MISSING, origin, f"the job trains without it, as {problems[0].rstrip('.')}")
         if not section["extraArgs"]:
             del section["extraArgs"]
-
-
-def _deepspeed_problems(written: Json) -> list[str]:
-    spec = JobSpec.model_validate(written)
-    try:
-        read_wishes(spec, None, spec.global_batch_size)
-    except JobError as error:
-        return [error.message]
-    return []
 
 
 def _in_order(section: Json, schema: Json) -> Json:

@@ -67,9 +67,8 @@ class Settings:
         given = [name for name in names if self.has(name)]
         for name in given:
             if isinstance(self._values[name], Unexpanded):
-                raise InputError(
-                    f"{self.path(name)} needs {self._values[name]}, which only a shell can fill in. Write the value."
-                )
+                needs = f"{self.path(name)} needs {self._values[name]}, which only a shell can fill in"
+                raise InputError(f"{needs}. Write the value in its place.")
             if self._values[name] != self._values[given[0]]:
                 self.reject((name,), f"{self.path(given[0])} is the same setting and differs. Keep one")
         return self._values[given[0]] if given else None

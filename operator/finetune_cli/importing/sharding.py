@@ -53,7 +53,8 @@ def put_stage(draft: Draft, setting: str, stage: int | None, offload: str | None
 def put_fsdp(draft: Draft, settings: Settings) -> None:
     modes, config = settings.take("fsdp"), settings.take("fsdp_config")
     if is_on(modes) or is_on(config):
-        put_fsdp_as_zero(draft, settings.path("fsdp_config", "fsdp"), config, str(modes))
+        setting = " and ".join(filter(settings.has, ("fsdp", "fsdp_config")))
+        put_fsdp_as_zero(draft, setting, config, str(modes))
 
 
 def put_fsdp_as_zero(draft: Draft, setting: str, config: object, modes: str = "") -> None:

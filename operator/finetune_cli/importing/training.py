@@ -101,6 +101,11 @@ def put_extra_args(draft: Draft, settings: Settings, numbers: str = "", flags: s
             draft.put(f"training.extraArgs.{name}", read(name), settings.path(name))
 
 
+def put_router_loss(draft: Draft, setting: str, weight: float | None) -> None:
+    """Unless it is set, the job gives a mixture of experts the balancing loss of its config. Only TRL does so too."""
+    draft.put("training.extraArgs.router_aux_loss_coef", weight or 0, setting)
+
+
 def put_precision(draft: Draft, *, bf16: bool | None, fp16: bool | None) -> None:
     """With `bf16` None the device decides, as it does here."""
     if bf16 or fp16:

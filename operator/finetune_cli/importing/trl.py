@@ -45,7 +45,7 @@ def convert(draft: Draft, settings: Settings, environment: Settings, method: str
     if method == "dpo":
         _convert_dpo(draft, settings)
     elif method == "grpo":
-        convert_grpo(draft, settings)
+        convert_grpo(draft, settings, completion_length=512)
     elif settings.word("loss_type") not in ("nll", "chunked_nll"):
         put_extra_args(draft, settings, words="loss_type")
 

@@ -1,0 +1,97 @@
+import pytest
+
+from tests.support.importing import LORA_FIELDS, METHODS, TRL, importer  # noqa: F401
+
+
+def test_the_defaults_of_trl_are_written_out(run):
+    assert run.config(TRL | {"use_peft": True}).spec == {
+        "model": {"uri": "hf://acme/base"},
+        "dataset": {"uri": "hf://acme/tickets", "template": "plain", "maxLength": 1024, "lossOn": "all"},
+        "method": "sft",
+        "lora": {"r": 16, "alpha": 32, "dropout": 0.05, "targetModules": ["q_proj", "v_proj"]},
+        "training": {"epochs": 3, "globalBatchSize": 8, "learningRate": 2e-5, "scheduler": "linear", "warmupRatio": 0},
+        "output": {"uri": "./trainer_output"},
+    }
+
+
+def test_old_names_mean_what_the_new_ones_do(run):
+    old = {"max_seq_length": 99, "warmup_ratio": 0.1, "evaluation_strategy": "steps", "gradient_checkpointing": False}
+    new = {"max_length": 99, "warmup_steps": 0.1, "eval_strategy": "steps", "activation_checkpointing": False}
+    spec = run.config(TRL | old | {"optim": "adamw_hf"}, "--strict").spec
+    assert spec == run.config(TRL | new).spec
+    assert (spec["dataset"]["maxLength"], spec["dataset"]["eval"]) == (99, {"split": "test"})
+    assert (spec["training"]["warmupRatio"], spec["compute"]) == (0.1, {"gradientCheckpointing": False})
+
+
+@pytest.mark.parametrize(
+    ("settings", "field", "value"),
+    [
+        ({"per_device_train_batch_size": 2, "gradient_accumulation_steps": 3}, "training.globalBatchSize", 6),
+        ({"max_steps": 7, "num_train_epochs": 2}, "training.maxSteps", 7),
+        ({"max_steps": -1, "num_train_epochs": 2}, "training.epochs", 2),
+        ({"warmup_steps": 20, "warmup_ratio": 0.1}, "training.warmupSteps", 20),
+        ({"bf16": False}, "training.precision", "fp32"),
+        ({"fp16": True}, "training.precision", "fp16"),
+        ({"optim": "adamw_torch_8bit"}, "training.optimizer", "adamw_bnb_8bit"),
+        ({"neftune_noise_alpha": 5, "loss_type": "dft"}, "training.extraArgs.loss_type", "dft"),
+        ({"max_length": None}, "dataset.maxLength", 2**24),
+        ({"assistant_only_loss": True}, "dataset.lossOn", "completions"),
+        ({"packing": True}, "dataset.packing", "whole"),
+        ({"packing": True, "packing_strategy": "wrapped"}, "dataset.packing", "wrapped"),
+        ({"dataset_text_field": "body"}, "dataset.columns", {"text": "body"}),
+        ({"dataset_name": "data/rows.jsonl"}, "dataset.uri", "./data/rows.jsonl"),
+        ({"model_name_or_path": "data"}, "model.uri", "./data"),
+        ({"chat_template_path": "acme/chat"}, "tokenizer.chatTemplateFrom", "hf://acme/chat"),
+        ({"push_to_hub": True, "hub_model_id": "acme/out"}, "output.hub", {"repo": "acme/out", "private": True}),
+        ({"report_to": ["wandb"], "env": {"WANDB_PROJECT": "p"}}, "reporting.wandb", {"project": "p"}),
+        ({"fsdp": "shard_grad_op offload"}, "deepspeed", {"stage": 2, "offload": "optimizer"}),
+    ],
+)
+def test_a_setting_becomes_a_field(run, settings, field, value):
+    found = run.config(TRL | settings, "--strict").spec
+    for part in field.split("."):
+        found = found[part]
+    assert found == value
+
+
+def test_a_mixture_becomes_sources(run):
+    mixture = [
+        {"path": "acme/a", "name": "en", "split": "dev"},
+        {"path": "acme/b", "data_files": "x.json", "fraction": 1},
+    ]
+    result = run.config(TRL | {"datasets": mixture, "test_split_size": 0.1})
+    assert result.spec["dataset"]["sources"] == [
+        {"uri": "hf://acme/a", "subset": "en", "split": "dev"},
+        {"uri": "hf://datasets/acme/b/x.json"},
+    ]
+    assert result.spec["dataset"]["eval"] == {"fraction": 0.1}
+    assert result.named("missing") == {"datasets[1].fraction"}
+
+
+def test_an_adapter_field_is_written_only_if_this_release_has_it(run):
+    result = run.config(TRL | {"use_peft": True, "use_dora": True, "lora_modules_to_save": ["lm_head"]})
+    for setting, field, value in (
+        ("use_dora", "extraArgs", {"use_dora": True}),
+        ("lora_modules_to_save", "modulesToSave", ["lm_head"]),
+    ):
+        assert result.spec["lora"].get(field) == (value if field in LORA_FIELDS else None)
+        assert (setting in result.named("missing")) == (field not in LORA_FIELDS)
+
+
+def test_dpo_is_imported_or_named_as_lacking(run):
+    result = run.config(TRL | {"beta": 0.3, "loss_type": "ipo", "use_peft": True})
+    if "dpo" in METHODS:
+        assert result.spec["dpo"] == {"beta": 0.3, "lossType": ["ipo"]}
+        assert result.spec["training"]["learningRate"] == 1e-6
+    else:
+        assert "this release has no method dpo" in result.refusal
+
+
+def test_grpo_is_imported_or_named_as_lacking(run):
+    result = run.config(TRL | {"reward_funcs": ["rewards.math.correct"], "reward_weights": [2], "num_generations": 4})
+    if "grpo" in METHODS:
+        rewards = [{"uri": "./rewards/math.py", "function": "correct", "weight": 2}]
+        assert result.spec["grpo"] == {"rewards": rewards, "numGenerations": 4, "maxCompletionLength": 512}
+    else:
+        assert "this release has no method grpo" in result.refusal
+    assert '"accuracy_reward" is in no file of yours' in run.config(TRL | {"reward_funcs": "accuracy_reward"}).refusal
