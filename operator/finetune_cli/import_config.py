@@ -41,7 +41,7 @@ def import_config(
     """Write a manifest from a TRL, axolotl or LLaMA-Factory config."""
     choices = Choices(tool, method.value if method else None, name, nodes, devices, output_uri)
     manifest, draft = convert(read_invocation(config), choices)
-    for line in draft.lines():
+    for line in draft.lines() if manifest else draft.lines(Kind.REFUSED, Kind.MISSING):
         print(line, file=sys.stderr)
     if manifest is None:
         raise typer.Exit(1)

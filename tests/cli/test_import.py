@@ -88,6 +88,7 @@ def test_a_deepspeed_file_decides_the_scheduler_and_must_agree_on_the_rest(run):
         ({"model_name_or_path": "gpt2"}, '"gpt2" is no folder here, and no full name on the Hub. Write org/name'),
         ({"dataset_name": None}, "dataset_name: it is not set"),
         ({"datasets": ["acme/tickets"]}, "datasets is a list, but it must be a list of mappings"),
+        ({"use_peft": True, "load_in_4bit": True, "load_in_8bit": True}, "both 4 and 8 bits are asked for"),
         ({"load_in_4bit": True}, "load_in_4bit: quantized weights cannot train"),
     ],
 )

@@ -111,6 +111,7 @@ def test_fsdp_becomes_the_highest_stage_that_the_weights_allow(run):
         (with_rows(type={"format": "Q: {instruction}"}), "missing", "datasets[0].type"),
         (with_rows(type="alpaca", shards=4), "missing", "datasets[0].shards"),
         (AXOLOTL | {"chat_template": "gemma3"}, "differs", "chat_template"),
+        (AXOLOTL | {"gradient_checkpointing": "offload"}, "left out", "gradient_checkpointing"),
         (AXOLOTL | {"relora": False}, "left out", "relora"),
         (AXOLOTL | {"liger_rope": True}, "left out", "liger_rope"),
         (AXOLOTL | {"rl": "orpo"}, "cannot import", "rl"),

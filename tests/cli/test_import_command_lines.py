@@ -19,7 +19,7 @@ trl sft --model_name_or_path "$MODEL" \\
 """
 
 
-@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_a_script_means_what_its_config_would(run, line_end):
     result = run.call(run.write("train.sh", SCRIPT.replace("\n", line_end)), "--strict")
     settings = {

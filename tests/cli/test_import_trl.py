@@ -1,5 +1,6 @@
 import pytest
 
+from finetune_api.extra_args import OWNERS
 from tests.support.importing import LORA_FIELDS, METHODS, TRL, importer  # noqa: F401
 
 
@@ -76,6 +77,13 @@ def test_an_adapter_field_is_written_only_if_this_release_has_it(run):
     ):
         assert result.spec["lora"].get(field) == (value if field in LORA_FIELDS else None)
         assert (setting in result.named("missing")) == (field not in LORA_FIELDS)
+
+
+def test_an_extra_argument_that_this_release_refuses_is_named(run, monkeypatch):
+    monkeypatch.setitem(OWNERS, "adam_beta2", "training.betas")
+    result = run.config(TRL | {"adam_beta1": 0.8, "adam_beta2": 0.9})
+    assert result.spec["training"]["extraArgs"] == {"adam_beta1": 0.8}
+    assert result.named("missing") == {"adam_beta2"}
 
 
 def test_dpo_is_imported_or_named_as_lacking(run):

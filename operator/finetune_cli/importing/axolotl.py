@@ -50,6 +50,8 @@ def convert(draft: Draft, settings: Settings) -> None:
     name_plugins(draft, settings)
     if (recomputes := settings.take("gradient_checkpointing")) is not None:
         draft.put("compute.gradientCheckpointing", is_on(recomputes))
+        if "offload" in str(recomputes):
+            draft.note(Kind.LEFT_OUT, "gradient_checkpointing", "activations are recomputed, but not offloaded")
     put_fsdp(draft, settings)
     put_deepspeed(draft, settings)
     _convert_outputs(draft, settings)

@@ -59,7 +59,7 @@ def tool_of(values: Json) -> Tool | None:
 
 def _from_file(name: str) -> Invocation:
     text = read_text(name)
-    is_script = bool(_HAS_A_COMMAND.search(re.sub(r"#.*", "", text)))
+    is_script = bool(_HAS_A_COMMAND.search(re.sub(r"#[^\r\n]*", "", text)))
     try:
         values = parse_mapping(name, text)
     except InputError:

@@ -56,6 +56,8 @@ def convert_launcher(draft: Draft, launcher: Settings) -> None:
     precision = launcher.word("mixed_precision")
     if precision in ("bf16", "fp16") and not draft.get("training.precision"):
         put_precision(draft, bf16=precision == "bf16", fp16=precision == "fp16")
+    if precision not in (None, draft.get("training.precision")):
+        draft.note(Kind.CHECK, "mixed_precision", f"it is {shown(precision)}; confirm training.precision")
     if not draft.get("deepspeed"):
         put_deepspeed(draft, launcher, "deepspeed_config_file")
         if launcher.has("zero_stage"):

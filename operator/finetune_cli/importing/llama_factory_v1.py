@@ -26,7 +26,7 @@ from finetune_cli.importing.training import put_batch_size, put_length, put_prec
 LEFTOVERS = (
     lacking("such optimizer or schedule", "optim_config lr_scheduler_config"),
     lacking("such loss", "pref_ftx"),
-    leftovers.speed("batching_workers cp_mode dcp_path dist_timeout ep_* init_config kernel_config"),
+    leftovers.speed("batching_* cp_mode dcp_path dist_timeout ep_* init_config kernel_config"),
     leftovers.saving("save_ckpt_as_hf save_epochs"),
     leftovers.left_out("it is for sampling, not training", "max_new_tokens sample_backend"),
 )
@@ -83,11 +83,13 @@ def _convert_model(draft: Draft, settings: Settings) -> None:
 def _convert_training(draft: Draft, settings: Settings) -> None:
     put_length(draft, settings, "num_train_epochs", default=3)
     micro, sharing = settings.count("micro_batch_size"), settings.count("cp_size")
+    if sharing > 1:
+        draft.note(Kind.CHECK, "cp_size", "a device here computes whole rows; see if they fit with `finetune plan`")
     if total := settings.integer("global_batch_size", minimum=1):
         draft.put("training.globalBatchSize", total, "global_batch_size")
     else:
         put_batch_size(draft, "micro_batch_size", micro, 1, devices_per_row=sharing)
-    if "dynamic" in (settings.word("batching_strategy") or ""):
+    if "dynamic" in str(settings.peek("batching_strategy")) and settings.word("batching_strategy"):
         draft.note(Kind.MISSING, "batching_strategy", "a batch here is a number of rows, not of tokens")
     draft.put("training.learningRate", settings.number("learning_rate", default=1e-4), "learning_rate")
     # It builds torch's AdamW with torch's defaults, and no schedule.

@@ -48,6 +48,8 @@ def put_quantization(draft: Draft, setting: str, bits: int | None, *, nested_nf4
         draft.note(Kind.MISSING, setting, f"this release has no {bits}-bit weights, so the job does not quantize")
     elif draft.get("lora") is None:
         draft.note(Kind.REFUSED, setting, "quantized weights cannot train. Turn LoRA on, or remove it")
+    elif draft.get("model.quantization"):
+        draft.note(Kind.REFUSED, setting, "both 4 and 8 bits are asked for. Keep one")
     else:
         draft.put("model.quantization", f"{bits}bit")
         if bits == 4 and not nested_nf4:
