@@ -5,6 +5,7 @@ import pytest
 
 from finetune_cli.app import main
 from tests.support.api_stand_in import ApiStandIn
+from tests.support.importing import Importer
 from tests.support.watched_jobs import write_kubeconfig
 
 
@@ -48,3 +49,9 @@ def command(api, monkeypatch, capsys):
         return exit_info.value.code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Runs `finetune import`."""
+    return Importer(monkeypatch, capsys, tmp_path)

@@ -7,7 +7,7 @@ import sys
 import pytest
 import yaml
 
-from tests.support.importing import AXOLOTL, LLAMA_FACTORY, TRL, importer  # noqa: F401
+from tests.support.importing import AXOLOTL, LLAMA_FACTORY, TRL
 
 every_tool = pytest.mark.parametrize("config", [TRL, AXOLOTL, LLAMA_FACTORY], ids=["trl", "axolotl", "llama-factory"])
 SECRET = "hf_NotARealToken"

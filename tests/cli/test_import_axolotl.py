@@ -1,7 +1,7 @@
 import jinja2
 import pytest
 
-from tests.support.importing import AXOLOTL, LORA_FIELDS, METHODS, importer  # noqa: F401
+from tests.support.importing import AXOLOTL
 
 QLORA = {"adapter": "qlora", "load_in_4bit": True, "lora_r": 4, "lora_alpha": 8, "lora_target_linear": True}
 
@@ -126,18 +126,12 @@ def test_what_does_not_carry_over_is_named_for_what_it_costs(run, config, kind, 
     assert result.code == (kind == "cannot import")
 
 
-def test_an_adapter_to_go_on_from_is_never_left_out(run):
+def test_an_adapter_to_go_on_from_becomes_lora_from(run):
     result = run.config(AXOLOTL | QLORA | {"lora_model_dir": "./first"})
-    if "from" in LORA_FIELDS:
-        assert result.spec["lora"] == {"from": {"uri": "./first"}}
-    else:
-        assert "lora_model_dir: this release has no lora.from" in result.refusal
+    assert result.spec["lora"] == {"from": {"uri": "./first"}}
 
 
-def test_dpo_is_imported_or_named_as_lacking(run):
+def test_dpo_is_imported(run):
     result = run.config(with_rows(type="chatml.intel") | {"rl": "ipo", "rl_beta": 0.2, "sample_packing": True})
-    if "dpo" in METHODS:
-        assert result.spec["dpo"] == {"beta": 0.2, "lossType": ["ipo"]}
-        assert result.spec["dataset"]["columns"] == {"prompt": "question"}
-    else:
-        assert "rl: this release has no method dpo" in result.refusal
+    assert result.spec["dpo"] == {"beta": 0.2, "lossType": ["ipo"]}
+    assert result.spec["dataset"]["columns"] == {"prompt": "question"}

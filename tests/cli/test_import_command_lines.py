@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.importing import AXOLOTL, LLAMA_FACTORY, TRL, importer  # noqa: F401
+from tests.support.importing import AXOLOTL, LLAMA_FACTORY, TRL
 
 ARGUMENTS = "--model_name_or_path acme/base --dataset_name acme/tickets"
 SECRET = "hf_NotARealToken"

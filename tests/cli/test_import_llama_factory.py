@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.importing import LLAMA_FACTORY, METHODS, importer  # noqa: F401
+from tests.support.importing import LLAMA_FACTORY
 
 INFO = "data/dataset_info.json"
 FILE = {"file_name": "rows.json"}
@@ -75,15 +75,12 @@ def test_pretraining_is_sft_on_wrapped_text(run):
     assert (dataset["format"], dataset["columns"], dataset["packing"]) == ("text", {"text": "body"}, "wrapped")
 
 
-def test_dpo_is_imported_or_named_as_lacking(run):
+def test_dpo_is_imported(run):
     columns = {"messages": "turns", "chosen": "good", "rejected": "bad"}
     run.write(INFO, {"tickets": FILE | {"ranking": True, "formatting": "sharegpt", "columns": columns}})
     result = run.config(LLAMA_FACTORY | {"stage": "dpo", "pref_beta": 0.2})
-    if "dpo" in METHODS:
-        assert result.spec["dpo"] == {"beta": 0.2, "lossType": ["sigmoid"]}
-        assert result.spec["dataset"]["columns"] == {"prompt": "turns", "chosen": "good", "rejected": "bad"}
-    else:
-        assert "stage: this release has no method dpo" in result.refusal
+    assert result.spec["dpo"] == {"beta": 0.2, "lossType": ["sigmoid"]}
+    assert result.spec["dataset"]["columns"] == {"prompt": "turns", "chosen": "good", "rejected": "bad"}
 
 
 def test_a_v1_config_has_defaults_of_its_own(run):

@@ -1,7 +1,7 @@
 import pytest
 
 from finetune_api.extra_args import OWNERS
-from tests.support.importing import LORA_FIELDS, METHODS, TRL, importer  # noqa: F401
+from tests.support.importing import TRL
 
 
 def test_the_defaults_of_trl_are_written_out(run):
@@ -69,14 +69,11 @@ def test_a_mixture_becomes_sources(run):
     assert result.named("missing") == {"datasets[1].fraction"}
 
 
-def test_an_adapter_field_is_written_only_if_this_release_has_it(run):
+def test_dora_and_whole_modules_are_kept(run):
     result = run.config(TRL | {"use_peft": True, "use_dora": True, "lora_modules_to_save": ["lm_head"]})
-    for setting, field, value in (
-        ("use_dora", "extraArgs", {"use_dora": True}),
-        ("lora_modules_to_save", "modulesToSave", ["lm_head"]),
-    ):
-        assert result.spec["lora"].get(field) == (value if field in LORA_FIELDS else None)
-        assert (setting in result.named("missing")) == (field not in LORA_FIELDS)
+    assert result.spec["lora"]["extraArgs"] == {"use_dora": True}
+    assert result.spec["lora"]["modulesToSave"] == ["lm_head"]
+    assert not result.named("missing")
 
 
 def test_an_extra_argument_that_this_release_refuses_is_named(run, monkeypatch):
@@ -86,20 +83,14 @@ def test_an_extra_argument_that_this_release_refuses_is_named(run, monkeypatch):
     assert result.named("missing") == {"adam_beta2"}
 
 
-def test_dpo_is_imported_or_named_as_lacking(run):
+def test_dpo_is_imported(run):
     result = run.config(TRL | {"beta": 0.3, "loss_type": "ipo", "use_peft": True})
-    if "dpo" in METHODS:
-        assert result.spec["dpo"] == {"beta": 0.3, "lossType": ["ipo"]}
-        assert result.spec["training"]["learningRate"] == 1e-6
-    else:
-        assert "this release has no method dpo" in result.refusal
+    assert result.spec["dpo"] == {"beta": 0.3, "lossType": ["ipo"]}
+    assert result.spec["training"]["learningRate"] == 1e-6
 
 
-def test_grpo_is_imported_or_named_as_lacking(run):
+def test_grpo_is_imported(run):
     result = run.config(TRL | {"reward_funcs": ["rewards.math.correct"], "reward_weights": [2], "num_generations": 4})
-    if "grpo" in METHODS:
-        rewards = [{"uri": "./rewards/math.py", "function": "correct", "weight": 2}]
-        assert result.spec["grpo"] == {"rewards": rewards, "numGenerations": 4, "maxCompletionLength": 512}
-    else:
-        assert "this release has no method grpo" in result.refusal
+    rewards = [{"uri": "./rewards/math.py", "function": "correct", "weight": 2}]
+    assert result.spec["grpo"] == {"rewards": rewards, "numGenerations": 4, "maxCompletionLength": 512}
     assert '"accuracy_reward" is in no file of yours' in run.config(TRL | {"reward_funcs": "accuracy_reward"}).refusal

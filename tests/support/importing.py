@@ -8,17 +8,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from finetune_api.crd import object_schema
 from finetune_cli.app import main
 from finetune_cli.manifest_file import read_manifest_file
 
 TRL = {"model_name_or_path": "acme/base", "dataset_name": "acme/tickets"}
 AXOLOTL = {"base_model": "acme/base", "datasets": [{"path": "acme/tickets", "type": "alpaca"}], "learning_rate": 1e-4}
 LLAMA_FACTORY = {"model_name_or_path": "acme/base", "stage": "sft", "do_train": True, "dataset": "tickets"}
-
-_SPEC = object_schema()["properties"]["spec"]["properties"]
-METHODS = _SPEC["method"]["enum"]
-LORA_FIELDS = _SPEC["lora"]["properties"]
 
 
 @dataclass
@@ -68,8 +63,3 @@ class Importer:
         with pytest.raises(SystemExit) as exit_info:
             main()
         return Imported(exit_info.value.code, *self._capsys.readouterr())
-
-
-@pytest.fixture(name="run")
-def importer(monkeypatch, capsys, tmp_path):
-    return Importer(monkeypatch, capsys, tmp_path)

@@ -10,7 +10,7 @@ from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.invocation import Invocation, Tool, tool_of
 from finetune_cli.importing.launcher import LAUNCHER_NAMES, convert_launcher, count_devices, read_launcher
 from finetune_cli.importing.leftovers import SECRET, Rule, name_leftovers
-from finetune_cli.importing.release import manifest_for
+from finetune_cli.importing.manifest import manifest_for
 from finetune_cli.importing.settings import Settings, is_secret
 from finetune_cli.output import InputError
 

@@ -1,4 +1,4 @@
-"""Fits a draft to the schema of this release, so that a field which it lacks is named and not printed."""
+"""From a draft to a manifest that validates, or to the reasons why there is none."""
 
 from finetune_api import API_VERSION, KIND
 from finetune_api.base import Json
@@ -6,16 +6,12 @@ from finetune_api.crd import object_schema
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.verdict import problems_of
 
-_ESSENTIAL = ("lora.from",)  # without it the job would start from other weights
-
 
 def manifest_for(draft: Draft, name: str) -> Json | None:
     """None if it cannot be made, for which the draft then has the reasons."""
     schema = object_schema()["properties"]["spec"]
     method, methods = draft.get("method"), schema["properties"]["method"]["enum"]
-    if method in methods:
-        _drop_unknown_fields(draft, draft.spec, schema, "")
-    else:
+    if method not in methods:
         text = f"this release has no method {method}, only {', '.join(methods)}"
         draft.note(Kind.REFUSED, draft.origins.get("method", "method"), text)
     if draft.has(Kind.REFUSED):
@@ -32,21 +28,6 @@ def manifest_for(draft: Draft, name: str) -> Json | None:
 
 def _manifest(name: str, spec: Json) -> Json:
     return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec}
-
-
-def _drop_unknown_fields(draft: Draft, section: Json, schema: Json, prefix: str) -> None:
-    for name, value in list(section.items()):
-        field = prefix + name
-        if name not in schema["properties"]:
-            del section[name]
-            origins = [origin for path, origin in draft.origins.items() if f"{path}.".startswith(f"{field}.")]
-            for origin in origins or [field]:
-                if field in _ESSENTIAL:
-                    draft.note(Kind.REFUSED, origin, f"this release has no {field}")
-                else:
-                    draft.note(Kind.MISSING, origin, f"this release has no {field}, so the job trains without it")
-        elif isinstance(value, dict) and "properties" in schema["properties"][name]:
-            _drop_unknown_fields(draft, value, schema["properties"][name], f"{field}.")
 
 
 def _drop_refused_extra_args(draft: Draft) -> None:
@@ -70,9 +51,9 @@ def _drop_refused_extra_args(draft: Draft) -> None:
 
 
 def _in_order(section: Json, schema: Json) -> Json:
-    """As the reference lists the fields."""
+    """As the reference lists the fields, but with a `uri` first."""
     return {
         name: _in_order(section[name], inner) if "properties" in inner else section[name]
-        for name, inner in schema["properties"].items()
+        for name, inner in sorted(schema["properties"].items(), key=lambda field: field[0] != "uri")
         if name in section
     }
