@@ -9,7 +9,7 @@ from tests.support.environment import ROOT
 
 TRAINER_IMAGE = f"localhost/finetune-trainer:{VERSION}-cpu"
 CHART = ROOT / "charts/finetune-operator"
-OPERATOR_NAMESPACE = "finetune-system"
+OPERATOR_NAMESPACE = "finetune"
 OPERATOR_PODS = "app.kubernetes.io/name=finetune-operator"
 RESTRICTED_POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}

@@ -26,7 +26,7 @@ def logs(
             callback=options.namespace_name,
             help="Where the chart's jobDefaults and caBundle are looked up.",
         ),
-    ] = "finetune-system",
+    ] = "finetune",
     namespace: options.NamespaceOption = None,
     context: options.ContextOption = None,
     kubeconfig: options.KubeconfigOption = None,

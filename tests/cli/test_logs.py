@@ -110,7 +110,7 @@ def test_once_the_pods_are_gone_a_pod_reads_the_run_folder_and_is_removed(api, c
 def test_the_pod_is_restricted_and_has_what_the_store_needs_from_the_job_and_the_chart(api, command):
     certificate = "-----BEGIN CERTIFICATE-----\nAA==\n-----END CERTIFICATE-----\n"
     defaults = {"secrets": {"s3": {"name": "aws"}}, "podTemplate": {"spec": {"serviceAccountName": "reader"}}}
-    put_settings(api, "finetune-system", jobDefaults=defaults, caBundle=certificate)
+    put_settings(api, "finetune", jobDefaults=defaults, caBundle=certificate)
     put_settings(api, "team", jobDefaults={"image": "planted"})
     spec = {"model": {"uri": "pvc://gone/model"}, "output": {"uri": "s3://bucket"}, "env": env(AWS_REGION="north")}
     spec["secrets"] = {"huggingFace": {"name": "gone"}}
