@@ -110,3 +110,9 @@ class JobError(Exception):
         super().__init__(message)
         self.reason = reason
         self.message = message
+
+
+def gist(error: object, characters: int = 400) -> str:
+    """Another library's words on one line, cut between words, so that no secret is halved before it is blanked out."""
+    words = " ".join(str(error).split())
+    return words if len(words) <= characters else words[:characters].rpartition(" ")[0] + " ..."

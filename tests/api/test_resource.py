@@ -7,7 +7,7 @@ import yaml
 
 from finetune_api import VERSION
 from finetune_api.crd import object_schema
-from finetune_api.reasons import Reason
+from finetune_api.reasons import Reason, gist
 from tests.support.environment import ROOT
 
 
@@ -42,3 +42,10 @@ def test_the_package_and_the_chart_have_one_version():
     chart = yaml.safe_load((ROOT / "charts/finetune-operator/Chart.yaml").read_text())
     package = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert {chart["version"], chart["appVersion"], package["version"]} == {VERSION}
+
+
+@pytest.mark.parametrize(
+    ("characters", "kept"), [(40, "the key hf_secret is wrong"), (20, "the key hf_secret ..."), (12, "the key ...")]
+)
+def test_a_librarys_error_is_cut_between_words(characters, kept):
+    assert gist(ValueError("the key hf_secret\n  is wrong"), characters) == kept

@@ -12,7 +12,7 @@ from huggingface_hub import HfApi
 from finetune_api.identity import digest
 from finetune_api.job_file import JobFile
 from finetune_api.quantities import GIB
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec.dataset import Source
 from finetune_api.uris import join_uri, parse_uri
 from finetune_trainer.data.columns import Columns
@@ -94,7 +94,7 @@ class _HubDataset(OpenSource):
                 raise  # the Hub's answer, or a full disk
             raise JobError(
                 Reason.INVALID_DATASET,
-                f"{self.subject} cannot be loaded: {' '.join(str(error.__cause__ or error).split())[:600]} "
+                f"{self.subject} cannot be loaded: {gist(error.__cause__ or error, 600)} "
                 f"Check {self.field}.subset, which is {self.source.subset or 'not set'}.",
             ) from error
 

@@ -7,7 +7,7 @@ from peft import get_peft_model
 from transformers import PreTrainedModel
 
 from finetune_api.base import Json
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_api.spec.tuning import Lora
 from finetune_trainer.data.schedule import Schedule
@@ -50,8 +50,8 @@ def _adapted(lora: Lora, skeleton: PreTrainedModel, added_ids: list[int], adapte
             config = lora_config(lora, skeleton, train_embeddings=bool(added_ids))
         adapted = get_peft_model(skeleton, config, low_cpu_mem_usage=True)
     except (ValueError, TypeError, NotImplementedError) as error:
-        problem = " ".join(str(error).split())[:400]
-        raise JobError(Reason.INVALID_SPEC, f"lora: PEFT cannot put this adapter on model.uri: {problem}") from error
+        message = f"lora: PEFT cannot put this adapter on model.uri: {gist(error)}"
+        raise JobError(Reason.INVALID_SPEC, message) from error
     if adapter_folder:
         first_adapter.check_weights(lora, adapter_folder, adapted)
     return adapted

@@ -7,7 +7,7 @@ from typing import Any
 from datasets import Dataset
 from transformers import LlamaConfig, LlamaForCausalLM, PrinterCallback, TrainerState
 
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_trainer.data.token_files import TRAIN_FILE, read_batches
 from finetune_trainer.tuning.arguments import config_on_a_cpu
@@ -70,5 +70,5 @@ def try_settings(spec: JobSpec, tokenizer: Any, added_ids: list[int], scratch: P
         trainer.evaluate(rows)
     except (ValueError, TypeError, ImportError, RuntimeError) as error:
         subject = "dpo.lossType or training.extraArgs" if spec.dpo else "training.extraArgs"
-        problem = " ".join(str(error).split())[:400]
-        raise JobError(Reason.INVALID_SPEC, f"{subject} cannot be used with method {spec.method}: {problem}") from error
+        message = f"{subject} cannot be used with method {spec.method}: {gist(error)}"
+        raise JobError(Reason.INVALID_SPEC, message) from error

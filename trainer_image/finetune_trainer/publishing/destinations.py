@@ -7,7 +7,7 @@ from pathlib import Path
 from huggingface_hub import HfApi
 
 from finetune_api.job_file import JobFile
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, gist
 from finetune_trainer.storage.hub import hub_errors
 from finetune_trainer.storage.records import RunRecord
 from finetune_trainer.tracking.mlflow_run import MlflowRun
@@ -60,11 +60,10 @@ def register_in_mlflow(job: JobFile, record: RunRecord, whole_model: Callable[[]
     except (JobError, OSError):
         raise
     except Exception as error:
-        cause = " ".join(str(error).split())[:600].rpartition(" ")[0]
         raise JobError(
             Reason.PUBLISH_FAILED,
             f"reporting.mlflow.registerAs: {settings.register_as} could not be registered at {settings.uri}: "
-            f"{cause} ... Check the server and secrets.mlflow.",
+            f"{gist(error, 600)} Check the server and secrets.mlflow.",
         ) from error
     print(f"Registered {settings.register_as}, version {logged.registered_model_version}")
     return str(logged.registered_model_version)

@@ -3,7 +3,7 @@
 import re
 import traceback
 
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.reports import Failure
 
 _PEER = "It lost its connection to another rank. Look for that rank's error in the run folder's logs."
@@ -84,9 +84,7 @@ def failure_of(error: BaseException, rank: int | None) -> Failure:
 def diagnose(evidence: str, *, summary: str, rank: int | None) -> Failure:
     matches = ((reason, cure) for reason, pattern, cure in _KNOWN if re.search(pattern, evidence, re.MULTILINE))
     reason, cure = next(matches, (Reason.CRASHED, "" if rank is None else "Its log is in the run folder."))
-    summary = " ".join(printable(summary).split())
-    if len(summary) > _MESSAGE_CHARACTERS:  # between words, so that no secret is cut in two before it is blanked out
-        summary = summary[:_MESSAGE_CHARACTERS].rpartition(" ")[0] + " ..."
+    summary = gist(printable(summary), _MESSAGE_CHARACTERS)
     subject = "The trainer" if rank is None else f"Rank {rank}"
     return Failure(rank=rank, reason=reason, message=f"{subject} failed: {summary.rstrip('.')}. {cure}".rstrip())
 

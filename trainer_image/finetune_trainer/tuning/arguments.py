@@ -11,7 +11,7 @@ from transformers import Trainer, get_scheduler
 from transformers.training_args import OptimizerNames
 from trl import DPOConfig, GRPOConfig, SFTConfig
 
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_api.spec.methods import Dpo
 from finetune_api.spec_errors import did_you_mean
@@ -95,9 +95,7 @@ def check_arguments(spec: JobSpec, total_steps: int, scratch: Path) -> None:
         warmup = config.get_warmup_steps(total_steps)
         get_scheduler(config.lr_scheduler_type, optimizer, warmup, total_steps, config.lr_scheduler_kwargs)
     except (ValueError, TypeError, ImportError, RuntimeError, AssertionError) as error:
-        raise JobError(
-            Reason.INVALID_SPEC, f"{subject} cannot be used: {' '.join(str(error).split())[:400]}"
-        ) from error
+        raise JobError(Reason.INVALID_SPEC, f"{subject} cannot be used: {gist(error)}") from error
 
 
 def _refuse_compiling(spec: JobSpec) -> None:

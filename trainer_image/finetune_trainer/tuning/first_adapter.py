@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from finetune_api.extra_args import unusable_lora_argument
 from finetune_api.job_file import JobFile
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec.tuning import Lora
 from finetune_trainer.storage.models import ADAPTER_CONFIG, ADAPTER_WEIGHTS, fetch_model, resolve_adapter
 from finetune_trainer.storage.records import ModelRecord
@@ -45,7 +45,7 @@ def config_of(lora: Lora, folder: Path) -> LoraConfig:
             raise ValueError(f"its peft_type is {kind}")
         config = LoraConfig.from_pretrained(str(folder))
     except (ValueError, TypeError, KeyError) as error:
-        raise _unfit(lora, f"is no LoRA adapter that PEFT can read: {str(error)[:200]}. Name another.") from error
+        raise _unfit(lora, f"is no LoRA adapter that PEFT can read: {gist(error, 200)}. Name another.") from error
     plain = LoraConfig()
     config.task_type, config.inference_mode, config.lora_dropout = "CAUSAL_LM", False, lora.dropout
     config.revision = None  # of the model that it was trained on, which delivery names anew

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, P
 from transformers.integrations import is_deepspeed_zero3_enabled
 
 from finetune_api.plan import Plan
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_trainer.devices.device import DTYPES, Device
 from finetune_trainer.storage.records import TokenizerRecord
@@ -28,7 +28,7 @@ def _unusable_models(spec: JobSpec) -> Iterator[None]:
         if "trust_remote_code" in str(error):
             problem = "comes with code of its own. Read that code, then set model.trustRemoteCode."
         else:
-            cause = str(error).strip().partition("\n")[0][:300]
+            cause = gist(str(error).strip().partition("\n")[0], 300)
             problem = f"is no causal language model that this image's transformers can build: {cause}"
         raise JobError(Reason.INVALID_MODEL, f"model.uri: {spec.model.uri} {problem}") from error
 

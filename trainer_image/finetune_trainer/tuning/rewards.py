@@ -13,7 +13,7 @@ from typing import Any
 
 from finetune_api.base import Json
 from finetune_api.job_file import JobFile
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec.methods import Grpo, Reward
 from finetune_api.spec_errors import did_you_mean
 from finetune_api.uris import unsigned
@@ -109,7 +109,7 @@ class RewardFunction:
         except (TypeError, ValueError, OverflowError):
             pass
         raise _invalid(
-            f"{self._subject} returned {repr(scores)[:100]} for {count} completions. Return a list with a finite "
+            f"{self._subject} returned {gist(repr(scores), 100)} for {count} completions. Return a list with a finite "
             "number or None for each."
         )
 
@@ -133,10 +133,7 @@ def _describe(error: BaseException, module: ModuleType) -> str:
     text = str(error)
     if isinstance(error, SyntaxError) and error.filename == module.__file__:
         lines, text = [error.lineno], error.msg
-    words = " ".join(text.split())
-    if len(words) > 400:  # between words, so that no secret is cut in two before it is blanked out
-        words = words[:400].rpartition(" ")[0]
-    return f"raised {type(error).__name__}{f' at line {lines[-1]}' if lines else ''}: {words.rstrip('.')}."
+    return f"raised {type(error).__name__}{f' at line {lines[-1]}' if lines else ''}: {gist(text).rstrip('.')}."
 
 
 def _invalid(message: str) -> JobError:

@@ -7,7 +7,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from finetune_api.job_file import JobFile
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_trainer.storage.models import fetch_model, resolve_model
 from finetune_trainer.tuning.model import load_config
@@ -81,7 +81,7 @@ def _load(job: JobFile, field: str, uri: str, folder: Path) -> PreTrainedTokeniz
     except Exception as error:  # each tokenizer's class fails in a way of its own
         if "trust_remote_code" in str(error):
             cure = "Read the code that comes with it, then set model.trustRemoteCode."
-        message = f"{field}: the tokenizer of {uri} cannot be loaded: {' '.join(str(error).split())[:300]} {cure}"
+        message = f"{field}: the tokenizer of {uri} cannot be loaded: {gist(error, 300)} {cure}"
         raise JobError(Reason.INVALID_MODEL, message) from error
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # with no files, transformers builds an empty one
         raise JobError(Reason.INVALID_MODEL, f"{field}: {uri} has no tokenizer. {cure}")

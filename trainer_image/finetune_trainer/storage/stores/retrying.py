@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.uris import parse_uri
 from finetune_trainer.storage import activity
 from finetune_trainer.storage.stores.base import FileInfo, OnBytes, Store
@@ -71,7 +71,7 @@ class RetryingStore(Store):
                 if time.monotonic() - first_failure >= self._patience_seconds:
                     cure = "Check its endpoint, and that the pods have a route to it."
                     raise self._error(Reason.STORE_UNAVAILABLE, "does not answer", cause, cure) from error
-                print(f"{self._uri} does not answer; trying again in {pause:.0f} s. {_short(cause)}", flush=True)
+                print(f"{self._uri} does not answer; trying again in {pause:.0f} s. {gist(cause, 300)}", flush=True)
                 activity.waiting()
                 time.sleep(pause)
                 pause = min(10, pause * 2)
@@ -89,9 +89,4 @@ class RetryingStore(Store):
             raise self._error(reason, "is not there", cause, "Check its name, and that the bucket exists.") from error
 
     def _error(self, reason: Reason, finding: str, cause: str, cure: str) -> JobError:
-        return JobError(reason, f"{self._field}: {self._uri} {finding} ({_short(cause)}). {cure}")
-
-
-def _short(cause: str) -> str:
-    """Cut between words, so that no secret is cut in two before it is blanked out."""
-    return cause if len(cause) <= 300 else cause[:300].rpartition(" ")[0]
+        return JobError(reason, f"{self._field}: {self._uri} {finding} ({gist(cause, 300)}). {cure}")
