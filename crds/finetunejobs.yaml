@@ -945,7 +945,7 @@ spec:
                     type: string
                     description: A Kueue LocalQueue in the job's namespace, in which each attempt waits for its quota.
                   extraArgs:
-                    description: Fields of TRL's SFTConfig that do not change the result, such as dataloader_num_workers.
+                    description: Fields of TRL's config that do not change the result, such as dataloader_num_workers.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object

@@ -134,7 +134,7 @@ def check_extra_args(spec: JobSpec) -> None:
         else:
             continue
         raise JobError(Reason.INVALID_SPEC, f"lora.extraArgs.{name} is {json.dumps(value)[:100]}: {cure}.")
-    for section, arguments in (("training", spec.training.extra_args), ("compute", spec.compute.extra_args)):
+    for section, arguments in spec.extra_args_by_section.items():
         for name, value in arguments.items():
             if name in OWNERS:
                 cure = f"set {OWNERS[name]} instead"

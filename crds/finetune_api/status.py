@@ -25,6 +25,10 @@ class Phase(StrEnum):
     FAILED = "Failed"
 
 
+FINAL_PHASES = (Phase.SUCCEEDED, Phase.FAILED)
+PHASES_OF_REST = (*FINAL_PHASES, Phase.SUSPENDED)  # no pod is left
+
+
 class Condition(Document):
     type: str
     """Ready, Reconciling and Stalled, as kstatus reads them; Complete, Failed and Suspended, as on a Job."""

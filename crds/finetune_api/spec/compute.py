@@ -71,7 +71,7 @@ class Compute(SpecPart):
     queue: Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")] | None = None
     """A Kueue LocalQueue in the job's namespace, in which each attempt waits for its quota."""
     extra_args: FreeForm = {}
-    """Fields of TRL's SFTConfig that do not change the result, such as dataloader_num_workers."""
+    """Fields of TRL's config that do not change the result, such as dataloader_num_workers."""
 
     @property
     def devices(self) -> int:

@@ -3,66 +3,19 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, JsonValue
+from pydantic import ConfigDict, Field
 
-from finetune_api.base import SpecPart, at_most_one_of, rule, rules
+from finetune_api.base import Json, SpecPart, at_most_one_of, rules
 from finetune_api.spec.compute import Compute, DeepSpeed
 from finetune_api.spec.dataset import Dataset
-from finetune_api.spec.fields import FileName, FreeForm, NonNegative, ObjectKey, ObjectName, Positive
+from finetune_api.spec.fields import FileName, FreeForm, NonNegative, Positive
+from finetune_api.spec.job_rules import JOB_RULES
 from finetune_api.spec.methods import Dpo, Grpo
 from finetune_api.spec.model import Model, Tokenizer
 from finetune_api.spec.output import Cache, Checkpoints, Output, Reporting
+from finetune_api.spec.secrets import Secrets
 from finetune_api.spec.tuning import Adapter, Lora, Training
 from finetune_api.uris import Uri, parse_uri
-
-_IS_SFT = "!has(self.method) || self.method == 'sft'"
-
-
-def _formats_rule(exempt: str, test: str, message: str) -> dict[str, JsonValue]:
-    def passes(source: str) -> str:
-        return f"(!has({source}.format) || {source}.format {test})"
-
-    return rule(
-        f"{exempt} || ({passes('self.dataset')} && (!has(self.dataset.eval) || {passes('self.dataset.eval')})"
-        f" && (!has(self.dataset.sources) || self.dataset.sources.all(each, {passes('each')})))",
-        message,
-    )
-
-
-class TokenSecret(SpecPart):
-    name: ObjectName
-    """A Secret in the job's namespace."""
-    key: ObjectKey = "token"
-    """The key that holds the token."""
-
-
-class KeyFileSecret(SpecPart):
-    name: ObjectName
-    """A Secret in the job's namespace."""
-    key: ObjectKey = "key.json"
-    """The key that holds the file."""
-
-
-class VariablesSecret(SpecPart):
-    name: ObjectName
-    """A Secret in the job's namespace. Each of its keys becomes an environment variable."""
-
-
-class Secrets(SpecPart):
-    hugging_face: TokenSecret | None = None
-    """A Hugging Face token, for gated and private models and data sets, and for output.hub."""
-    s3: VariablesSecret | None = None
-    """AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL and the like. Unless set, the pod's own identity."""
-    gcs: KeyFileSecret | None = None
-    """A service account's key file. Unless set, the pod's own identity."""
-    azure: VariablesSecret | None = None
-    """AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT_NAME with a key or a SAS token."""
-    mlflow: VariablesSecret | None = None
-    """MLFLOW_TRACKING_TOKEN, or DATABRICKS_HOST and DATABRICKS_TOKEN, and the like."""
-    wandb: TokenSecret | None = None
-    """A Weights & Biases API key."""
-    ytsaurus: TokenSecret | None = None
-    """A YTsaurus token."""
 
 
 class EnvVar(SpecPart):
@@ -77,89 +30,7 @@ class EnvVar(SpecPart):
 
 
 class JobSpec(SpecPart):
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            rule(
-                "has(self.dataset.eval) || !has(self.reporting) || !has(self.reporting.evalEverySteps)",
-                "reporting.evalEverySteps has nothing to evaluate; set dataset.eval",
-            ),
-            rule(
-                "has(self.dataset.eval) || !has(self.checkpoints) || !has(self.checkpoints.useBest)"
-                " || !self.checkpoints.useBest",
-                "checkpoints.useBest needs an eval loss; set dataset.eval",
-            ),
-            rule(
-                "has(self.lora) || !has(self.model.quantization) || self.model.quantization == 'none'",
-                "model.quantization freezes the weights, so it needs an adapter; add `lora: {}`",
-            ),
-            rule(
-                "!has(self.model.quantization) || self.model.quantization == 'none' || !has(self.deepspeed)"
-                " || ((!has(self.deepspeed.stage) || self.deepspeed.stage < 3)"
-                " && (!has(self.deepspeed.offload) || self.deepspeed.offload != 'all'))",
-                "ZeRO-3 cannot split quantized weights; remove model.quantization, or use deepspeed.stage 2 or lower",
-            ),
-            rule(
-                "!has(self.runName) || !has(self.output.alias) || self.runName != self.output.alias",
-                "output.alias and runName would be the same path; change one",
-            ),
-            rule(
-                "!has(self.training) || !has(self.training.precision) || self.training.precision != 'fp16'"
-                " || !has(self.compute) || !has(self.compute.accelerator) || self.compute.accelerator == 'nvidia'",
-                "training.precision fp16 does not run on compute.accelerator %s; use bf16 or fp32",
-                "self.compute.accelerator",
-            ),
-            rule(
-                "!has(self.training) || !has(self.training.optimizer)"
-                " || !self.training.optimizer.matches('8bit|^paged_')"
-                " || !has(self.compute) || !has(self.compute.accelerator) || self.compute.accelerator != 'gaudi'",
-                "training.optimizer %s has no kernels for compute.accelerator gaudi; use adamw",
-                "self.training.optimizer",
-            ),
-            rule("!has(self.dpo) || (has(self.method) && self.method == 'dpo')", "dpo is set; add `method: dpo`"),
-            rule("!has(self.grpo) || (has(self.method) && self.method == 'grpo')", "grpo is set; add `method: grpo`"),
-            rule(
-                "has(self.grpo) || !has(self.method) || self.method != 'grpo'",
-                "method grpo has nothing to score a completion with; set grpo.rewards",
-            ),
-            rule(
-                f"{_IS_SFT} || !has(self.dataset.packing) || self.dataset.packing == 'none'",
-                "dataset.packing does not apply to method %s; remove it",
-                "self.method",
-            ),
-            rule(
-                f"{_IS_SFT} || !has(self.dataset.lossOn) || self.dataset.lossOn != 'all'",
-                "method %s learns from completions alone; remove dataset.lossOn",
-                "self.method",
-            ),
-            rule(
-                f"{_IS_SFT} || !has(self.compute) || !has(self.compute.accelerator)"
-                " || self.compute.accelerator != 'gaudi'",
-                "method %s does not run on compute.accelerator gaudi; use nvidia or cpu",
-                "self.method",
-            ),
-            rule(
-                "!has(self.grpo) || !has(self.training) || !has(self.training.globalBatchSize)"
-                " || self.training.globalBatchSize"
-                " % (has(self.grpo.numGenerations) ? self.grpo.numGenerations : 8) == 0",
-                "training.globalBatchSize %d counts completions; make it a multiple of grpo.numGenerations",
-                "self.training.globalBatchSize",
-            ),
-            rule(
-                "!has(self.grpo) || !has(self.training) || !has(self.training.globalBatchSize) || !has(self.compute)"
-                " || self.training.globalBatchSize % ((has(self.compute.nodes) ? self.compute.nodes : 1)"
-                " * (has(self.compute.devicesPerNode) ? self.compute.devicesPerNode : 1)) == 0",
-                "grpo shares a step equally; make training.globalBatchSize %d a multiple of the device count",
-                "self.training.globalBatchSize",
-            ),
-            _formats_rule(f"!({_IS_SFT})", "!= 'prompt'", "format prompt has no answers to learn; set `method: grpo`"),
-            _formats_rule(
-                f"{_IS_SFT} || self.method != 'dpo'", "in ['auto', 'preference']", "method dpo needs format preference"
-            ),
-            _formats_rule(
-                f"{_IS_SFT} || self.method != 'grpo'", "in ['auto', 'prompt']", "method grpo needs format prompt"
-            ),
-        )
-    )
+    model_config = ConfigDict(json_schema_extra=JOB_RULES)
 
     model: Model
     """The model to start from."""
@@ -242,6 +113,22 @@ class JobSpec(SpecPart):
     def samples_per_row(self) -> int:
         """How many places in the global batch a row takes."""
         return self.grpo.num_generations if self.grpo else 1
+
+    @property
+    def extra_args_by_section(self) -> dict[str, Json]:
+        return {"training": self.training.extra_args, "compute": self.compute.extra_args}
+
+    @property
+    def extra_args(self) -> Json:
+        """All that goes to TRL's config."""
+        return self.training.extra_args | self.compute.extra_args
+
+    @property
+    def expected_precision(self) -> Literal["bf16", "fp16", "fp32"]:
+        """Before a device is at hand. A GPU with no bf16 then takes fp16."""
+        if self.training.precision != "auto":
+            return self.training.precision
+        return "fp32" if self.compute.accelerator == "cpu" else "bf16"
 
     @property
     def first_adapter(self) -> Adapter | None:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from finetune_api import KIND
 from finetune_api.base import Json
 from finetune_api.spec_errors import did_you_mean
-from finetune_api.status import Phase
+from finetune_api.status import FINAL_PHASES, Phase
 from finetune_cli.cluster_options import Target
 from finetune_cli.output import InputError
 from finetune_cli.terminal_text import lines_of
@@ -50,7 +50,7 @@ def is_in(job: Job, *phases: Phase) -> bool:
 
 
 def has_ended(job: Job) -> bool:
-    return is_in(job, Phase.SUCCEEDED, Phase.FAILED)
+    return is_in(job, *FINAL_PHASES)
 
 
 def remark(text: str) -> None:

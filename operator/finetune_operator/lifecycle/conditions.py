@@ -1,12 +1,11 @@
 """The conditions follow from the phase alone, so no wrong combination can be written."""
 
-from finetune_api.status import Condition, JobStatus, Note, Phase
+from finetune_api.status import PHASES_OF_REST, Condition, JobStatus, Note, Phase
 from finetune_api.times import timestamp
 
-_AT_REST = {Phase.SUCCEEDED, Phase.FAILED, Phase.SUSPENDED}
 _HOLDS_IN = {
     "Ready": {Phase.SUCCEEDED},
-    "Reconciling": set(Phase) - _AT_REST,
+    "Reconciling": set(Phase) - set(PHASES_OF_REST),
     "Stalled": {Phase.FAILED},
     "Complete": {Phase.SUCCEEDED},
     "Failed": {Phase.FAILED},

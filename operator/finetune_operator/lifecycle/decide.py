@@ -1,7 +1,7 @@
 """One pure step of a job's life: from what is seen to the next status and actions."""
 
 from finetune_api.reasons import JobError, Reason
-from finetune_api.status import JobStatus, Ledger, Note, Phase
+from finetune_api.status import FINAL_PHASES, PHASES_OF_REST, JobStatus, Ledger, Note, Phase
 from finetune_api.times import timestamp
 from finetune_operator.lifecycle.conditions import show
 from finetune_operator.lifecycle.consequences import accept_a_last_moment_result, apply_ending, succeed_if_done
@@ -15,8 +15,6 @@ from finetune_operator.lifecycle.queueing import count_queued_time
 from finetune_operator.lifecycle.starting import advance, note_start, publishing_note
 from finetune_operator.lifecycle.waking import expiry, needs_patrol, seconds_until_due
 from finetune_operator.settings import Settings
-
-_FINAL = (Phase.SUCCEEDED, Phase.FAILED)
 
 
 def decide(seen: Observation, settings: Settings, now: int) -> Decision:
@@ -45,7 +43,7 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
     count_queued_time(draft)
     status.transfer = transfer_of(draft)
     status.display = display_of(status)
-    status.completion_time = (status.completion_time or timestamp(now)) if note.phase in _FINAL else None
+    status.completion_time = (status.completion_time or timestamp(now)) if note.phase in FINAL_PHASES else None
     # The clock alone is no reason for a write.
     if (devices := held_devices(draft)) != draft.ledger.held_devices or status != before:
         count_held_time(draft, devices)
@@ -98,7 +96,7 @@ def _next_step(draft: Draft) -> Note | None:
 
 def _stopping(draft: Draft, rest: Note) -> Note:
     phase = draft.status.phase
-    if phase is None or phase in (*_FINAL, Phase.SUSPENDED):
+    if phase is None or phase in PHASES_OF_REST:
         phase = Phase.PENDING
     return Note(phase=phase, reason=Reason.STOPPING, message=f"The job will be {rest.phase} once its pods are gone.")
 

@@ -1,6 +1,6 @@
 """Which decisions may be made on a cache, which lags, and lacks what is read on demand."""
 
-from finetune_api.status import JobStatus, Phase
+from finetune_api.status import PHASES_OF_REST, JobStatus, Phase
 from finetune_operator.lifecycle.decision import CreateWorkload, Decision, Nudge, SetStallSeconds
 
 _HARMLESS = (Nudge, SetStallSeconds)
@@ -18,6 +18,6 @@ def is_routine(before: JobStatus, decision: Decision) -> bool:
 def _course(status: JobStatus) -> object:
     ledger = status.ledger
     assert ledger
-    is_at_rest = status.phase in (Phase.SUCCEEDED, Phase.FAILED, Phase.SUSPENDED)
+    is_at_rest = status.phase in PHASES_OF_REST
     obstacle = status.message if status.phase == Phase.PENDING else None
     return ledger.run_number, ledger.how, ledger.workload and ledger.workload.name, ledger.verdict, is_at_rest, obstacle

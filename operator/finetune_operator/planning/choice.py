@@ -37,12 +37,11 @@ class Task:
 
     @cached_property
     def value_bytes(self) -> int:
-        precision = self.spec.training.precision
-        return 4 if precision == "fp32" or (precision == "auto" and self.on_cpu) else 2
+        return 4 if self.spec.expected_precision == "fp32" else 2
 
     @cached_property
     def extra_args(self) -> dict[str, object]:
-        return self.spec.training.extra_args | self.spec.compute.extra_args
+        return self.spec.extra_args
 
     @cached_property
     def padding_free(self) -> bool:

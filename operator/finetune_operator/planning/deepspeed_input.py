@@ -111,9 +111,7 @@ def _check_owned_keys(spec: JobSpec, config: Json, global_batch_size: int | None
         if (theirs := _lookup(config, key)) not in (None, ours):
             raise _disagreement(key, theirs, field, ours)
 
-    precision = training.precision
-    if precision == "auto":
-        precision = "fp32" if spec.compute.accelerator == "cpu" else "bf16"
+    precision = spec.expected_precision
     for kind in ("bf16", "fp16"):
         if (enabled := _lookup(config, f"{kind}.enabled")) not in (None, precision == kind):
             raise _disagreement(f"{kind}.enabled", enabled, "training.precision", precision)

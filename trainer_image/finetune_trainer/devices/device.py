@@ -49,8 +49,5 @@ class Device:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
     def _precision(self, spec: JobSpec) -> Precision:
-        if spec.training.precision != "auto":
-            return spec.training.precision
-        if self.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
-            return "fp16"
-        return "fp32" if self.type == "cpu" else "bf16"
+        lacks_bf16 = self.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False)
+        return "fp16" if lacks_bf16 and spec.training.precision == "auto" else spec.expected_precision

@@ -72,11 +72,7 @@ def merge_adapter(job: JobFile, record: RunRecord, result: Result, adapter: Path
     if record.tokenizer.added_ids:
         grow_embeddings(skeleton, record.tokenizer.added_ids)
     # Rounding to the 16 bits of the stored weights would lose what training in 32 has learned.
-    in_fp32 = spec.training.precision == "fp32" or (spec.training.precision, spec.compute.accelerator) == (
-        "auto",
-        "cpu",
-    )
-    dtype = torch.float32 if in_fp32 else None
+    dtype = torch.float32 if spec.expected_precision == "fp32" else None
 
     changes = _Adapter(adapter, skeleton.base_model_prefix)
     known = {changes.short(name) for name in skeleton.state_dict()}

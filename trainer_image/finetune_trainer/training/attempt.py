@@ -100,7 +100,7 @@ def _build_trainer(context: Context) -> ScheduledTrainer:
 
 def _layout_of_the_method(context: Context) -> dict[str, Any]:
     spec = context.spec
-    if spec.grpo and "ds3_gather_for_generation" not in spec.training.extra_args | spec.compute.extra_args:
+    if spec.grpo and "ds3_gather_for_generation" not in spec.extra_args:
         return {"ds3_gather_for_generation": context.record.facts.parameters <= GATHERED_PARAMETERS}
     if spec.method == "dpo":  # it joins the rows itself, which TRL's cannot
         return {"padding_free": False}

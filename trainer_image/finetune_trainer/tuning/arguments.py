@@ -43,8 +43,7 @@ def trl_config(spec: JobSpec, total_steps: int, scratch: Path, **layout: Any) ->
             "disable_tqdm": True,
             "logging_nan_inf_filter": False,
             "ddp_find_unused_parameters": False,
-            **training.extra_args,
-            **spec.compute.extra_args,
+            **spec.extra_args,
             **layout,
         }
     )
@@ -76,7 +75,7 @@ def config_on_a_cpu(spec: JobSpec, total_steps: int, scratch: Path, **changes: A
 def check_arguments(spec: JobSpec, total_steps: int, scratch: Path) -> None:
     """Builds what training will build, on a CPU and around a model of one weight."""
     kind = _CONFIGS[spec.method]
-    for section, arguments in (("training", spec.training.extra_args), ("compute", spec.compute.extra_args)):
+    for section, arguments in spec.extra_args_by_section.items():
         check_against_dataclass(section, arguments, kind, f"TRL's {kind.__name__}")
     if spec.compute.accelerator == "gaudi":
         _refuse_compiling(spec)
@@ -99,7 +98,7 @@ def check_arguments(spec: JobSpec, total_steps: int, scratch: Path) -> None:
 
 
 def _refuse_compiling(spec: JobSpec) -> None:
-    for section, arguments in (("training", spec.training.extra_args), ("compute", spec.compute.extra_args)):
+    for section, arguments in spec.extra_args_by_section.items():
         for name, value in arguments.items():
             if name.startswith("torch_compile") and value:
                 message = f"{section}.extraArgs.{name} is {json.dumps(value)}: set compute.gaudiMode: compile instead."

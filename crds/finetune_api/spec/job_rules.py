@@ -1,0 +1,98 @@
+"""The rules that span the sections of a spec, in CEL, for the API server and the command alike."""
+
+from pydantic import JsonValue
+
+from finetune_api.base import rule, rules
+
+_IS_SFT = "!has(self.method) || self.method == 'sft'"
+
+
+def _formats_rule(exempt: str, test: str, message: str) -> dict[str, JsonValue]:
+    def passes(source: str) -> str:
+        return f"(!has({source}.format) || {source}.format {test})"
+
+    return rule(
+        f"{exempt} || ({passes('self.dataset')} && (!has(self.dataset.eval) || {passes('self.dataset.eval')})"
+        f" && (!has(self.dataset.sources) || self.dataset.sources.all(each, {passes('each')})))",
+        message,
+    )
+
+
+JOB_RULES = rules(
+    rule(
+        "has(self.dataset.eval) || !has(self.reporting) || !has(self.reporting.evalEverySteps)",
+        "reporting.evalEverySteps has nothing to evaluate; set dataset.eval",
+    ),
+    rule(
+        "has(self.dataset.eval) || !has(self.checkpoints) || !has(self.checkpoints.useBest)"
+        " || !self.checkpoints.useBest",
+        "checkpoints.useBest needs an eval loss; set dataset.eval",
+    ),
+    rule(
+        "has(self.lora) || !has(self.model.quantization) || self.model.quantization == 'none'",
+        "model.quantization freezes the weights, so it needs an adapter; add `lora: {}`",
+    ),
+    rule(
+        "!has(self.model.quantization) || self.model.quantization == 'none' || !has(self.deepspeed)"
+        " || ((!has(self.deepspeed.stage) || self.deepspeed.stage < 3)"
+        " && (!has(self.deepspeed.offload) || self.deepspeed.offload != 'all'))",
+        "ZeRO-3 cannot split quantized weights; remove model.quantization, or use deepspeed.stage 2 or lower",
+    ),
+    rule(
+        "!has(self.runName) || !has(self.output.alias) || self.runName != self.output.alias",
+        "output.alias and runName would be the same path; change one",
+    ),
+    rule(
+        "!has(self.training) || !has(self.training.precision) || self.training.precision != 'fp16'"
+        " || !has(self.compute) || !has(self.compute.accelerator) || self.compute.accelerator == 'nvidia'",
+        "training.precision fp16 does not run on compute.accelerator %s; use bf16 or fp32",
+        "self.compute.accelerator",
+    ),
+    rule(
+        "!has(self.training) || !has(self.training.optimizer)"
+        " || !self.training.optimizer.matches('8bit|^paged_')"
+        " || !has(self.compute) || !has(self.compute.accelerator) || self.compute.accelerator != 'gaudi'",
+        "training.optimizer %s has no kernels for compute.accelerator gaudi; use adamw",
+        "self.training.optimizer",
+    ),
+    rule("!has(self.dpo) || (has(self.method) && self.method == 'dpo')", "dpo is set; add `method: dpo`"),
+    rule("!has(self.grpo) || (has(self.method) && self.method == 'grpo')", "grpo is set; add `method: grpo`"),
+    rule(
+        "has(self.grpo) || !has(self.method) || self.method != 'grpo'",
+        "method grpo has nothing to score a completion with; set grpo.rewards",
+    ),
+    rule(
+        f"{_IS_SFT} || !has(self.dataset.packing) || self.dataset.packing == 'none'",
+        "dataset.packing does not apply to method %s; remove it",
+        "self.method",
+    ),
+    rule(
+        f"{_IS_SFT} || !has(self.dataset.lossOn) || self.dataset.lossOn != 'all'",
+        "method %s learns from completions alone; remove dataset.lossOn",
+        "self.method",
+    ),
+    rule(
+        f"{_IS_SFT} || !has(self.compute) || !has(self.compute.accelerator) || self.compute.accelerator != 'gaudi'",
+        "method %s does not run on compute.accelerator gaudi; use nvidia or cpu",
+        "self.method",
+    ),
+    rule(
+        "!has(self.grpo) || !has(self.training) || !has(self.training.globalBatchSize)"
+        " || self.training.globalBatchSize"
+        " % (has(self.grpo.numGenerations) ? self.grpo.numGenerations : 8) == 0",
+        "training.globalBatchSize %d counts completions; make it a multiple of grpo.numGenerations",
+        "self.training.globalBatchSize",
+    ),
+    rule(
+        "!has(self.grpo) || !has(self.training) || !has(self.training.globalBatchSize) || !has(self.compute)"
+        " || self.training.globalBatchSize % ((has(self.compute.nodes) ? self.compute.nodes : 1)"
+        " * (has(self.compute.devicesPerNode) ? self.compute.devicesPerNode : 1)) == 0",
+        "grpo shares a step equally; make training.globalBatchSize %d a multiple of the device count",
+        "self.training.globalBatchSize",
+    ),
+    _formats_rule(f"!({_IS_SFT})", "!= 'prompt'", "format prompt has no answers to learn; set `method: grpo`"),
+    _formats_rule(
+        f"{_IS_SFT} || self.method != 'dpo'", "in ['auto', 'preference']", "method dpo needs format preference"
+    ),
+    _formats_rule(f"{_IS_SFT} || self.method != 'grpo'", "in ['auto', 'prompt']", "method grpo needs format prompt"),
+)

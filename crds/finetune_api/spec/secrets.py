@@ -1,0 +1,40 @@
+"""References to credentials."""
+
+from finetune_api.base import SpecPart
+from finetune_api.spec.fields import ObjectKey, ObjectName
+
+
+class TokenSecret(SpecPart):
+    name: ObjectName
+    """A Secret in the job's namespace."""
+    key: ObjectKey = "token"
+    """The key that holds the token."""
+
+
+class KeyFileSecret(SpecPart):
+    name: ObjectName
+    """A Secret in the job's namespace."""
+    key: ObjectKey = "key.json"
+    """The key that holds the file."""
+
+
+class VariablesSecret(SpecPart):
+    name: ObjectName
+    """A Secret in the job's namespace. Each of its keys becomes an environment variable."""
+
+
+class Secrets(SpecPart):
+    hugging_face: TokenSecret | None = None
+    """A Hugging Face token, for gated and private models and data sets, and for output.hub."""
+    s3: VariablesSecret | None = None
+    """AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL and the like. Unless set, the pod's own identity."""
+    gcs: KeyFileSecret | None = None
+    """A service account's key file. Unless set, the pod's own identity."""
+    azure: VariablesSecret | None = None
+    """AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT_NAME with a key or a SAS token."""
+    mlflow: VariablesSecret | None = None
+    """MLFLOW_TRACKING_TOKEN, or DATABRICKS_HOST and DATABRICKS_TOKEN, and the like."""
+    wandb: TokenSecret | None = None
+    """A Weights & Biases API key."""
+    ytsaurus: TokenSecret | None = None
+    """A YTsaurus token."""
