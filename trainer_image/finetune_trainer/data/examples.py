@@ -8,7 +8,8 @@ from finetune_api.base import Json
 from finetune_api.spec.dataset import Source
 from finetune_api.spec_errors import did_you_mean
 from finetune_trainer.data.columns import Columns
-from finetune_trainer.data.messages import as_text, bad, decoded, read_messages, read_tools, shown
+from finetune_trainer.data.errors import bad
+from finetune_trainer.data.messages import as_text, decoded, read_messages, read_tools, shown
 
 # The prompt that Stanford's Alpaca was trained with, which models tuned on such rows are expected to know.
 _ALPACA = "Below is an instruction that describes a task{}. Write a response that appropriately completes the request."

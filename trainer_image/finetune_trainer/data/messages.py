@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_api.reasons import JobError, Reason
+from finetune_trainer.data.errors import bad
 
 _ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
@@ -54,10 +54,6 @@ def decoded(value: Any) -> Any:
 
 def shown(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)[:80]
-
-
-def bad(message: str) -> JobError:
-    return JobError(Reason.INVALID_DATASET, message)
 
 
 def _message(where: str, number: int, turn: Any) -> Json:

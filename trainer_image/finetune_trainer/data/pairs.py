@@ -10,8 +10,9 @@ import numpy as np
 from finetune_api.base import Json
 from finetune_api.spec.dataset import Source
 from finetune_trainer.data.encoding import IGNORED, Encoded, Encoder
+from finetune_trainer.data.errors import bad
 from finetune_trainer.data.examples import Chat, Example, ExampleReader, Text
-from finetune_trainer.data.messages import bad, read_tools
+from finetune_trainer.data.messages import read_tools
 
 _BATCH_PAIRS = 256
 

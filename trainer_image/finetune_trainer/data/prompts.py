@@ -11,8 +11,9 @@ import numpy as np
 from finetune_api.base import Json
 from finetune_api.spec.dataset import Source
 from finetune_trainer.data.encoding import IGNORED, Encoded, Encoder
+from finetune_trainer.data.errors import bad
 from finetune_trainer.data.examples import Chat, ExampleReader, Pair
-from finetune_trainer.data.messages import bad, decoded, read_messages, read_tools
+from finetune_trainer.data.messages import decoded, read_messages, read_tools
 
 _BATCH_PROMPTS = 512
 

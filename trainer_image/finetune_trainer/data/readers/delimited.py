@@ -8,7 +8,8 @@ from typing import Any
 
 from finetune_api.base import Json
 from finetune_trainer.data.columns import Columns
-from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, bad, lines_of, open_text
+from finetune_trainer.data.errors import bad
+from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, lines_of, open_text
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 30

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from finetune_api.base import Json
 from finetune_trainer.data.columns import Columns
+from finetune_trainer.data.errors import bad
 from finetune_trainer.data.readers.delimited import delimited_rows
 from finetune_trainer.data.readers.json_rows import json_rows
-from finetune_trainer.data.readers.opening import bad, lines_of, open_bytes, open_text
+from finetune_trainer.data.readers.opening import lines_of, open_bytes, open_text
 from finetune_trainer.data.readers.tables import MAGIC, table_rows
 
 Row = tuple[str, Json]  # with the words that point the user to it

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from finetune_api.base import Json
-from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, bad, check_text, open_text, too_long
+from finetune_trainer.data.errors import bad
+from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, check_text, open_text, too_long
 
 _CHUNK = 2**18
 _BETWEEN = re.compile("[\\s,\ufeff\x1a]*")

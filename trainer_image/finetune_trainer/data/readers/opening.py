@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError
+from finetune_trainer.data.errors import bad
 
 MAX_ROW_CHARACTERS = 4 * 2**20
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
@@ -68,7 +69,3 @@ def check_text(text: str, subject: str, first_line: int) -> None:
 
 def too_long(where: str) -> JobError:
     return bad(f"{where} is longer than {MAX_ROW_CHARACTERS:,} characters. Split it.")
-
-
-def bad(message: str) -> JobError:
-    return JobError(Reason.INVALID_DATASET, message)

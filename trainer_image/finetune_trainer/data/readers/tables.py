@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 
 from finetune_api.base import Json
-from finetune_trainer.data.readers.opening import bad, compression_of, open_bytes
+from finetune_trainer.data.errors import bad
+from finetune_trainer.data.readers.opening import compression_of, open_bytes
 
 MAGIC = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 _BATCH_ROWS = 256
