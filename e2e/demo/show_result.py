@@ -4,7 +4,7 @@ import json
 import sys
 
 from finetune_api.status import JobStatus, Phase
-from finetune_cli.run import describe_result
+from finetune_cli.result_text import describe_result
 
 status = JobStatus.model_validate(json.load(sys.stdin)["status"])
 print(f"\nPhase: {status.phase}")

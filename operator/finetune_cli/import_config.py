@@ -12,6 +12,7 @@ from finetune_cli.importing.draft import Kind
 from finetune_cli.importing.invocation import Tool, read_invocation
 from finetune_cli.kubectl_yaml import Dumper
 from finetune_cli.output import Format, FormatOption, InputError, print_json
+from finetune_cli.terminal_text import one_line
 
 
 class Method(StrEnum):
@@ -42,7 +43,7 @@ def import_config(
     choices = Choices(tool, method.value if method else None, name, nodes, devices, output_uri)
     manifest, draft = convert(read_invocation(config), choices)
     for line in draft.lines() if manifest else draft.lines(Kind.REFUSED, Kind.MISSING):
-        print(line, file=sys.stderr)
+        print(one_line(line), file=sys.stderr)
     if manifest is None:
         raise typer.Exit(1)
     if strict and draft.has(Kind.MISSING):

@@ -56,7 +56,10 @@ Dumper.add_representer(str, _text)
 
 def read_documents(name: str) -> list[Any]:
     """The objects in a file, or with `-` on standard input, as the JSON that kubectl would send."""
-    text = _read_text(name)
+    return parse_documents(name, read_text(name))
+
+
+def parse_documents(name: str, text: str) -> list[Any]:
     try:
         documents = _parse(text)
         budget = iter(range(_MAX_VALUES))
@@ -72,7 +75,7 @@ def read_documents(name: str) -> list[Any]:
         raise InputError(f"{name} is no YAML that kubectl reads: {' '.join(str(error).split())}") from error
 
 
-def _read_text(name: str) -> str:
+def read_text(name: str) -> str:
     try:
         with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)

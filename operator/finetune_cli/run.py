@@ -10,6 +10,7 @@ from finetune_api.reports import Outcome, Result
 from finetune_api.spec import JobSpec
 from finetune_cli.local_trainer import ClaimOption, FileArgument, LocalTrainer, local_trainer, unless_failed
 from finetune_cli.output import Format, FormatOption, print_json
+from finetune_cli.result_text import describe_result
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.planning.deepspeed_input import read_wishes
 from finetune_operator.planning.plan import describe_changes, make_plan, next_ceiling
@@ -74,14 +75,3 @@ def _this_machine(spec: JobSpec) -> Hardware:
     if spec.compute.accelerator != "cpu":
         return Hardware(node_bytes=memory)
     return Hardware(device_bytes=bytes_for_each_process(spec, memory), source="machine", node_bytes=memory)
-
-
-def describe_result(result: Result) -> str:
-    lines = [f"Succeeded after {result.steps} steps. The result is in {result.uri}"]
-    lines.append(f"Training loss {result.train_loss:.4f}")
-    if result.eval_loss is not None and result.base_eval_loss is not None:
-        lines.append(f"Eval loss {result.eval_loss:.4f}, from {result.base_eval_loss:.4f}")
-    for sample in result.samples:
-        texts = {"Prompt": sample.prompt, "Before": sample.before, "After": sample.after}
-        lines += ["", *(f"{name + ':':8}{' '.join(text.split())}" for name, text in texts.items() if text is not None)]
-    return "\n".join(lines)

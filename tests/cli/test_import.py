@@ -131,3 +131,7 @@ def test_text_stays_text(run, text):
 def test_standard_input_is_read(run, monkeypatch, text):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
     assert yaml.safe_load(run.call("-").out)["metadata"] == {"name": "base-sft"}
+
+
+def test_a_settings_name_cannot_drive_the_terminal(run):
+    assert "missing: \\x1b[2Jodd" in run.config(TRL | {"\x1b[2Jodd": 1}).err

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from finetune_api.quantities import describe_bytes
 from finetune_api.status import JobStatus, Phase
 from finetune_api.times import format_duration
-from finetune_cli.run import describe_result
+from finetune_cli.result_text import describe_result
 from finetune_cli.terminal_text import one_line
 from finetune_operator.job import Job
 
@@ -74,7 +74,7 @@ def describe_run(status: JobStatus) -> str:
 def outcome_lines(job: Job) -> list[str]:
     status = job.status
     if status.phase == Phase.SUCCEEDED and status.result:
-        return [one_line(line) for line in describe_result(status.result).split("\n")]
+        return describe_result(status.result).split("\n")
     failure = status.last_failure
     tail = failure.log_tail if failure and failure.reason == status.reason else None
     lines = [f"  {one_line(line)}" for line in (tail or "").splitlines()]

@@ -2,11 +2,11 @@
 
 from finetune_api.base import Json
 from finetune_cli.importing.chat_formats import put_chat_format
-from finetune_cli.importing.config_files import read_text
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.locations import find
 from finetune_cli.importing.rows import load_dataset_sources, put_eval_source, put_held_out, put_sources, row_format
 from finetune_cli.importing.settings import Settings, shown
+from finetune_cli.kubectl_yaml import read_text
 
 _SPEAKERS = {
     "system": {"system", "developer"},
