@@ -29,12 +29,7 @@ fi
 
 show helm install finetune charts/finetune-operator --namespace finetune --create-namespace --wait "${values[@]}" >/dev/null
 show kubectl apply -f examples/quickstart.yaml
-echo '$ kubectl get ftj --watch'
-kubectl get ftj --watch &
-background+=($!)
-kubectl wait --for='jsonpath={.status.completionTime}' ftj/quickstart --timeout=1h >/dev/null
-sleep 1  # for the watch's last line
+PATH="$PATH:$root/.venv/bin" show kubectl finetune watch quickstart
 
 mkdir -p runs; cp -r "$CLUSTER_VOLUMES/models/." runs/
-kubectl get ftj quickstart -o json | $python e2e/demo/show_result.py
-echo; say "The run folder is copied to runs/tickets"
+echo; say "The run folder is copied. Open $(echo runs/tickets/*/report.html) in a browser"

@@ -1,0 +1,43 @@
+"""Draws the README's picture: `finetune watch quickstart`, shortly before its end. Run it beside `make demo`:
+
+CLUSTER_NAME=finetune-demo e2e/cluster/cluster.sh in .venv/bin/python -m scripts.picture
+"""
+
+import io
+import re
+from contextlib import aclosing
+from pathlib import Path
+
+from rich.console import Console
+
+from finetune_cli.cluster.dashboard import Dashboard
+from finetune_cli.cluster.session import Session, on_cluster
+from finetune_cli.cluster.story import Story
+from finetune_cli.cluster_options import Target
+
+PICTURE = Path(__file__).parents[1] / "docs/watch.svg"
+AT_PERCENT = 80
+
+
+async def follow(session: Session) -> Story:
+    story = Story(session.job)
+    async with aclosing(session.changes()) as changes:
+        async for job in changes:
+            story.note(job)
+            if job.status.progress and job.status.progress.percent >= AT_PERCENT:
+                break
+    selector = f"involvedObject.uid={story.job.uid}"
+    story.note_events(await session.kube.find("Event", story.job.namespace, fieldSelector=selector))
+    return story
+
+
+def main() -> None:
+    story = on_cluster(Target("quickstart", None, None, None), follow)
+    console = Console(file=io.StringIO(), record=True, force_terminal=True, width=100, height=24)
+    console.print(Dashboard(console, story))
+    picture = console.export_svg(title="kubectl finetune watch quickstart")
+    PICTURE.write_text(re.sub(r"@font-face \{.*?\}", "", picture, flags=re.DOTALL))  # so that it fetches no font
+
+
+if __name__ == "__main__":
+    main()
