@@ -5,12 +5,11 @@ from enum import StrEnum
 from typing import Annotated
 
 import typer
-import yaml
 
 from finetune_cli.importing.conversion import Choices, convert
 from finetune_cli.importing.draft import Kind
 from finetune_cli.importing.invocation import Tool, read_invocation
-from finetune_cli.kubectl_yaml import Dumper
+from finetune_cli.kubectl_yaml import print_documents
 from finetune_cli.output import Format, FormatOption, InputError, print_json
 from finetune_cli.terminal_text import one_line
 
@@ -54,4 +53,4 @@ def import_config(
     # Whoever reads the manifest later has not seen standard error.
     for line in draft.lines(Kind.MISSING, Kind.DIFFERS):
         print("#", "".join(filter(str.isprintable, line)))
-    print(yaml.dump(manifest, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=120), end="")
+    print_documents([manifest])

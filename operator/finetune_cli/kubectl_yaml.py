@@ -54,6 +54,12 @@ _Loader.add_constructor("tag:yaml.org,2002:int", _integer)
 Dumper.add_representer(str, _text)
 
 
+def print_documents(documents: list[Any]) -> None:
+    """Where standard output is not UTF-8, with YAML's own escapes, so that a reader gets the same text."""
+    is_utf8 = codecs.lookup(sys.stdout.encoding).name == "utf-8"
+    print(yaml.dump_all(documents, Dumper=Dumper, sort_keys=False, allow_unicode=is_utf8, width=120), end="")
+
+
 def read_documents(name: str) -> list[Any]:
     """The objects in a file, or with `-` on standard input, as the JSON that kubectl would send."""
     return parse_documents(name, read_text(name))

@@ -5,14 +5,13 @@ from enum import StrEnum
 from typing import Annotated
 
 import typer
-import yaml
 
 from finetune_api.base import Json
 from finetune_api.identity import run_name
 from finetune_api.job_file import Holder
 from finetune_api.reasons import JobError
 from finetune_api.status import Role, Workload
-from finetune_cli.kubectl_yaml import Dumper
+from finetune_cli.kubectl_yaml import print_documents
 from finetune_cli.manifest_file import ManifestFile, read_manifest_file
 from finetune_cli.output import InputError, print_json
 from finetune_operator.job import Job
@@ -43,7 +42,7 @@ def render(
     if output == ObjectFormat.JSON:
         print_json({"apiVersion": "v1", "kind": "List", "items": objects})
     else:
-        print(yaml.dump_all(objects, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=120), end="")
+        print_documents(objects)
 
 
 def _objects(manifest: ManifestFile, job: Job, settings: Settings) -> list[Json]:

@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -135,3 +137,9 @@ def test_standard_input_is_read(run, monkeypatch, text):
 
 def test_a_settings_name_cannot_drive_the_terminal(run):
     assert "missing: \\x1b[2Jodd" in run.config(TRL | {"\x1b[2Jodd": 1}).err
+
+
+def test_an_accent_survives_a_terminal_that_is_not_utf_8(run):
+    command = [sys.executable, "-m", "finetune_cli.app", "import", run.write("a.yaml", TRL | {"output_dir": "café"})]
+    done = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert yaml.safe_load(done.stdout)["spec"]["output"]["uri"] == "./café"

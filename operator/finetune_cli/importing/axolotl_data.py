@@ -77,7 +77,8 @@ def _row_format(draft: Draft, entry: Settings) -> Json | None:
     if method == "grpo" and not kind:
         return row_format("prompt")
     if method in ("sft", "dpo", "grpo"):
-        what = f"{shown(kind)} is Python code that does not run here" if kind else "unset, it means tokenized rows"
+        unknown = f"{shown(kind)} is no strategy for {method} that import knows, and its Python code does not run here"
+        what = unknown if kind else "unset, it means tokenized rows"
         draft.note(Kind.REFUSED, setting, f"{what}. Save the rows as messages, or as prompts and completions")
     return None
 
