@@ -2,13 +2,13 @@
 # It deletes a job only for ttlSecondsAfterFinished, and never edits one.
 - {apiGroups: [finetune.dev], resources: [finetunejobs], verbs: [get, list, watch, delete]}
 - {apiGroups: [finetune.dev], resources: [finetunejobs/status], verbs: [patch]}
-- {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch, create, patch, delete]}
-- {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, patch, delete]}
-- {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [list, watch, create, patch, delete]}
-- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch, create, delete]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
-- {apiGroups: [""], resources: [services], verbs: [list, watch, create, delete]}
-- {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+- {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
 - {apiGroups: [""], resources: [events], verbs: [list, create]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
 {{- end }}

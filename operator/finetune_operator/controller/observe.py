@@ -7,18 +7,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from finetune_api import KIND, labels
+from finetune_api import KIND
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_api.spec import JobSpec
 from finetune_api.status import Phase
 from finetune_operator.controller.cache import Entry, Key, StoredJob
-from finetune_operator.controller.watches import CHILD_KINDS
+from finetune_operator.controller.live_objects import read_live_objects
 from finetune_operator.job import Job, read_job
-from finetune_operator.kube.client import ApiError, Kube
+from finetune_operator.kube.client import Kube
 from finetune_operator.lifecycle.inputs import result_of
-from finetune_operator.lifecycle.observation import Observation, Surroundings, WarningEvent, read_child, read_claim
-from finetune_operator.lifecycle.pods import read_pod
+from finetune_operator.lifecycle.observation import Observation, Surroundings, WarningEvent, read_claim
 from finetune_operator.planning.nodes import Node
 from finetune_operator.pod_templates import check_pod_templates, claims_of
 
@@ -48,25 +47,14 @@ class Observer:
         if (body := await self._kube.get(KIND, *key)) is None:
             return None
         entry.refresh(body)
-        *lists, pod_list = await asyncio.gather(*(self._objects_of(key, kind) for kind in (*CHILD_KINDS, "Pod")))
-        children = [read_child(kind, item) for kind, items in zip(CHILD_KINDS, lists, strict=True) for item in items]
-        pods = {pod.uid: pod for pod in map(read_pod, pod_list)}
-        pods |= {uid: pod for uid, pod in entry.pods.items() if pod.gone}
         job = read_job(body, self._defaults)
-        seen = Observation(job, children, list(pods.values()), agent=entry.agent, refusal=entry.refusal)
+        children, pods = await read_live_objects(self._kube, job, entry)
+        seen = Observation(job, children, pods, agent=entry.agent, refusal=entry.refusal)
         around, warnings, lost_nodes = await asyncio.gather(
             self._inputs(job, live=True), self._warnings(seen), self._lost_nodes(seen)
         )
         nodes = await self._shared("Node", _SHARE_THE_NODES_SECONDS, self._nodes) if _first_plan_is_due(seen) else []
         return replace(seen, surroundings=replace(around, warnings=warnings, lost_nodes=lost_nodes, nodes=nodes))
-
-    async def _objects_of(self, key: Key, kind: str) -> list[Json]:
-        try:
-            return await self._kube.find(kind, key[0], labelSelector=f"{labels.JOB}={key[1]},{labels.WORKLOAD}")
-        except ApiError as error:
-            if error.code != 404:  # a CRD that is not installed
-                raise
-            return []
 
     async def _inputs(self, job: Job, *, live: bool) -> Surroundings:
         get_each = partial(self._get_each, namespace=job.namespace, live=live)
