@@ -47,15 +47,16 @@ async def each_of(items: Iterable, work: Callable[..., Awaitable], at_once: int 
 
 
 async def follow(kube: Kube, kind: str, namespace: str, note: Callable[[dict], None]) -> None:
-    version = ""
-    while True:
-        try:
+    """From now on. If it falls too far behind, the benchmark cannot go on, and says so."""
+    version = (await anext(kube.pages(kind, namespace, {}, only_metadata=True)))["metadata"]["resourceVersion"]
+    try:
+        while True:
             async for event in kube.watch(kind, namespace, version):
                 version = event["object"]["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
                     note(event["object"])
-        except ApiError:
-            version = ""
+    except ApiError as error:
+        sys.exit(f"The watch of each {kind} failed: {error}")
 
 
 class Arena:
@@ -96,6 +97,7 @@ class Arena:
         return statistics.median(seconds)
 
     async def race(self) -> tuple[float, float]:
+        await calm()
         await self.apply(1)  # the controller is up
         await calm()
         times = await self.singly(), await self.apply(AT_ONCE)
@@ -182,6 +184,7 @@ async def races(kube: Kube, ours: Ours, arena: Arena) -> None:
 
 async def at_size(ours: Ours, arena: Arena, size: int) -> None:
     async with ours.start() as process:
+        await calm()
         await arena.apply(size - SINGLY - len(arena.uids))
         await calm()
         one = await arena.singly()
@@ -217,6 +220,11 @@ async def reporting(ours: Ours, arena: Arena) -> None:
     watch, jobs = asyncio.create_task(follow(arena.kube, KIND, arena.namespace, note)), list(arena.uids.items())
     print("\n| Jobs reporting progress | Oldest status | Operator's CPU | Peak memory |\n|---|---|---|---|")
     async with ours.start() as process, PretendPods(arena.kube, arena.namespace) as pods:
+        new_pods = asyncio.create_task(follow(arena.kube, "Pod", arena.namespace, pods.note))
+        async for page in arena.kube.pages("Pod", arena.namespace, {}, only_metadata=True):
+            for pod in page["items"]:
+                pods.note(pod)
+        await calm()
         for count in REPORTING:
             await each_of(jobs[len(updated) : count], lambda job: pods.train(*job), at_once=64)
             while len(updated) < count:
@@ -229,6 +237,7 @@ async def reporting(ours: Ours, arena: Arena) -> None:
             figures = f"{oldest:.0f} s | {process.cpu_percent():.0f}% | {peak_megabytes(process):.0f} MB"
             print(f"| {count:,} of {len(jobs):,} | {figures} |", flush=True)
     watch.cancel()
+    new_pods.cancel()
 
 
 async def main() -> None:

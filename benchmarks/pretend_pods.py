@@ -19,6 +19,7 @@ class PretendPods:
         self._kube = kube
         self._namespace = namespace
         self._holders: dict[str, str] = {}  # by the pod's address
+        self._names: dict[tuple[str, str], str] = {}  # by job and role
         self._runner = web.ServerRunner(web.Server(self._answer, access_log=None))
         self._began = time.time()
 
@@ -31,6 +32,10 @@ class PretendPods:
     async def __aexit__(self, *_: object) -> None:
         await self._runner.cleanup()
 
+    def note(self, pod: dict) -> None:
+        theirs = pod["metadata"]["labels"]
+        self._names[theirs[labels.JOB], theirs[labels.ROLE]] = pod["metadata"]["name"]
+
     async def train(self, job: str, uid: str) -> None:
         ended = {"terminated": {"exitCode": 0, "message": PREPARED.model_dump_json()}}
         await self._set_status(job, "prepare", ended, phase="Succeeded")
@@ -40,12 +45,11 @@ class PretendPods:
         await self._set_status(job, "train", {"running": {}}, phase="Running", podIP=address)
 
     async def _set_status(self, job: str, role: str, state: dict, **fields: str) -> None:
-        selector = f"{labels.JOB}={job},{labels.ROLE}={role}"
-        while not (pods := await self._kube.find("Pod", self._namespace, labelSelector=selector)):
-            await asyncio.sleep(1)
+        while not (name := self._names.get((job, role))):
+            await asyncio.sleep(0.2)
         container = {"name": labels.CONTAINER, "state": state, "image": "none", "imageID": ""}
         status = {"status": {"containerStatuses": [container], **fields}}
-        await self._kube.patch("Pod", self._namespace, f"{pods[0]['metadata']['name']}/status", status)
+        await self._kube.patch("Pod", self._namespace, f"{name}/status", status)
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
         """A step a second, so that every answer is news."""
