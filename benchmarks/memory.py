@@ -54,11 +54,15 @@ SETTINGS = {
         Setting(_MIXTRAL, 200, 4, recompute=True),
         Setting("gpt2", 100, 2),
         Setting("gpt2", 200, 1, "lora"),
-        # The allowances for the heap and the runtime were fitted to those above, and not to these.
         Setting(SMOL, 200, 2, "dropout"),
         Setting(_QWEN, 100, 1, stage=2, devices=2),
         Setting(_QWEN, 500, 1, "lora", recompute=True),
         Setting(_MIXTRAL, 400, 1, "lora"),
+        # The model was fitted to those above, and not to these.
+        Setting(_MIXTRAL, 150, 2, "lora", recompute=True),
+        Setting(_MIXTRAL, 100, 1, stage=2, devices=2),
+        Setting(_LLAMA, 700, 1, "lora", recompute=True),
+        Setting(_QWEN, 300, 1, "dropout"),
     ],
     "nvidia": [
         *(Setting(_1B, words, size, "lora") for words, size in ((250, 1), (250, 16), (1000, 4), (4000, 1))),

@@ -40,6 +40,8 @@ class Shape(Document):
     """The values that its adapters read, counted once for each adapter."""
     adapter_shared_inputs: Width = 0
     """The same, counted once."""
+    rebuilt: Size | None = None
+    """The weights that a layer's adapters add themselves to in each pass, and so copy: fused experts."""
     trains_embeddings: bool = False
     """Whether the embeddings train beside an adapter."""
     linear_sides: Size

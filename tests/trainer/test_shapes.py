@@ -8,7 +8,9 @@ import pytest
 from finetune_api.quantities import GIB
 from finetune_api.spec import JobSpec
 from finetune_cli.kubectl_yaml import read_documents
+from finetune_operator.planning.choice import Choice, Task
 from finetune_operator.planning.deepspeed_input import read_wishes
+from finetune_operator.planning.memory import device_memory
 from finetune_operator.planning.plan import make_plan
 from finetune_trainer.prepare.survey import survey
 from finetune_trainer.reporting.exchange import Exchange
@@ -48,6 +50,13 @@ def test_a_token_passes_only_its_own_experts_and_none_is_quantized(facts_of):
     assert shape.active == pytest.approx(12.9e9 - 32000 * 4096, rel=0.005)
     assert shape.quantizable == 32 * 4096 * (2 * 4096 + 2 * 1024)
     assert shape.kept == 2 * 4096 + 2 * 1024 + 2 * (3 * 14336 + 2 * 4096)
+
+
+def test_adapters_on_fused_experts_cost_a_copy_of_each_layer_that_is_not_recomputed(facts_of):
+    spec, facts = facts_of("Mixtral-8x7B", lora={}, compute={"accelerator": "nvidia"})
+    assert facts.shape.rebuilt == 8 * 3 * 4096 * 14336
+    kept, recomputed = (device_memory(Task(spec, facts), Choice(3, "none", 1, count)) for count in (0, 32))
+    assert kept.activations - recomputed.activations > 31 * 2 * facts.shape.rebuilt
 
 
 RECIPES = {

@@ -26,7 +26,8 @@ def device_memory(task: Task, choice: Choice) -> MemoryParts:
     activations, loss = _activations(task, choice) * slack, _loss(task, choice) * slack
     # The optimizer steps once the activations are gone. With one micro batch, the gradients also take their place.
     in_their_place = gradients if task.accumulation(choice) == 1 and choice.stage < 2 else 0
-    needs_new_room = task.on_cpu and choice.stage in (1, 2)  # a heap's holes cannot take their one flat tensor
+    # A heap's holes cannot take the one flat tensor of stages 1 and 2, and an offload never frees its own.
+    needs_new_room = task.on_cpu and (choice.stage in (1, 2) or choice.offload != "none")
     if activations + loss > step + in_their_place:
         gradients, step = gradients - in_their_place, step * needs_new_room
     elif not needs_new_room:
@@ -98,6 +99,8 @@ def _sampling(task: Task, choice: Choice) -> float:
 def _gradients(task: Task, choice: Choice) -> float:
     whole = task.facts.trainable_parameters * _gradient_bytes(task, choice)
     ours = 0 if _leaves_the_device(task, choice, "optimizer", "all") else whole * _share(task, choice, 1)
+    if choice.stage == 2 and task.accumulation(choice) > 1:  # a micro batch's share, beside the sum of those before
+        ours *= 2
     arriving = 0 if task.spec.lora else task.shape.largest_layer * _gradient_bytes(task, choice)  # to be added to them
     return ours + arriving + (whole if choice.stage == 1 else 0)
 
@@ -120,9 +123,11 @@ def _activations(task: Task, choice: Choice) -> float:
     facts, tokens, recomputed = task.facts, task.heaviest_tokens(choice), choice.recomputed_layers
     autocasts_weights = task.value_bytes < FP32 and not choice.stage and not task.spec.lora
     stream = facts.hidden_size * (FP32 if autocasts_weights else task.value_bytes)
-    layer = tokens * _kept_per_token(task, choice)
+    rebuilt = (task.shape.rebuilt or 0) * task.value_bytes
+    layer = tokens * _kept_per_token(task, choice) + rebuilt
     # A layer in the backward pass holds its own activations, and about half as much again in their gradients.
     held = max(facts.layers - recomputed, 1) * layer + layer / 2 + tokens * stream * (recomputed + 3)
+    held += rebuilt  # its gradient is as large
     return held + (task.value_bytes * task.shape.active if autocasts_weights else 0)
 
 
@@ -152,7 +157,7 @@ def _loss(task: Task, choice: Choice) -> float:
         return tokens * min(1, learned) * shape.vocabulary * 3 * FP32 + head_gradient
     tile = min(tokens, _TILE_TOKENS) * min(shape.vocabulary, _TILE_VOCABULARY)
     # Triton works within the tile; plain torch makes copies of it.
-    return tile * FP32 * (1 if task.spec.compute.accelerator == "nvidia" else 7.5) + head_gradient
+    return tile * FP32 * (1 if task.spec.compute.accelerator == "nvidia" else 8) + head_gradient
 
 
 def _communication(task: Task, choice: Choice) -> float:

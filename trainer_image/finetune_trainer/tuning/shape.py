@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from peft.tuners.lora import LoraLayer
+from peft.tuners.lora import LoraLayer, ParamWrapper
 from transformers import PreTrainedModel
 from transformers.activations import ACT2FN
 from transformers.pytorch_utils import Conv1D
@@ -68,7 +68,9 @@ def with_adapters(shape: Shape, adapted: torch.nn.Module, *, trains_embeddings: 
     rescaled = sum(each.out_features for each in adapted.modules() if getattr(each, "lora_magnitude_vector", None))
     adapters = [(name, each.in_features or 0) for name, each in adapted.named_modules() if isinstance(each, LoraLayer)]
     layers = max(1, len(layers_of(adapted)))
+    rebuilt = sum(each.get_param().numel() for each in adapted.modules() if isinstance(each, ParamWrapper))
     widths = {
+        "rebuilt": rebuilt // layers or None,
         "kept": shape.kept + 3 * rescaled // layers,
         "adapter_inputs": sum(width for _, width in adapters) // layers,
         "adapter_shared_inputs": _read_once(adapters) // layers,
