@@ -7,17 +7,16 @@ BIN := .venv/bin
 LOCKS := requirements-dev.lock trainer_image/cpu.lock
 CLUSTER := e2e/cluster/cluster.sh
 
-.PHONY: demo test cluster-images lint unit e2e chaos gsm8k preferences recipes gaudi-check bench bench-operator bench-data
-.PHONY: generate lock images push
+.PHONY: demo test cluster-images lint unit e2e admin chaos gsm8k preferences recipes gaudi-check
+.PHONY: bench bench-operator bench-data generate lock images push
 
 demo: .venv/installed
 	@e2e/demo/demo.sh
 
-# The images are built beside the unit tests, which leave a core idle.
+# The images are built and the cluster is started beside the unit tests, which leave a core idle.
 test: lint
 	@scripts/install-servers.sh >/dev/null
-	@$(MAKE) --no-print-directory --jobs=2 unit cluster-images
-	@$(MAKE) --no-print-directory e2e
+	@$(MAKE) --no-print-directory --jobs=2 unit e2e
 
 cluster-images:
 	$(CLUSTER) build
@@ -35,6 +34,10 @@ unit: .venv/installed
 e2e: .venv/installed
 	@scripts/install-servers.sh >/dev/null
 	$(CLUSTER) with $(BIN)/pytest -q e2e
+
+admin: .venv/installed
+	@scripts/install-servers.sh >/dev/null
+	$(CLUSTER) with $(BIN)/pytest -q -s e2e/admin.py
 
 chaos: .venv/installed
 	$(CLUSTER) with $(BIN)/pytest -q -s e2e/chaos.py

@@ -1534,6 +1534,12 @@ spec:
                         maximum: 1073741824
                         minimum: 0
                         type: integer
+                      rebuilt:
+                        maximum: 17592186044416
+                        minimum: 0
+                        type: integer
+                        description: 'The weights that a layer''s adapters add themselves to in each pass, and so copy: fused
+                          experts.'
                       trainsEmbeddings:
                         description: Whether the embeddings train beside an adapter.
                         type: boolean

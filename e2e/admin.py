@@ -1,4 +1,4 @@
-"""One slow job, and what an admin does around it: a queue, Prometheus, a lost leader, an upgrade, an uninstall."""
+"""`make admin`: one slow job, and around it a queue, Prometheus, a lost leader, an upgrade and an uninstall."""
 
 import json
 import os
