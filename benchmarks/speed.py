@@ -1,7 +1,8 @@
 """Useful tokens a second: a manifest with no tuning fields, beside `trl sft` by default and as tuned by hand.
 
 All see the same rows in the same steps, at one precision. Padding is not counted, and the first step is not timed.
-It fails if any loss differs.
+It fails if any loss differs. On a virtual machine, a row is only as good as the share of CPU time that the host took
+away meanwhile is small, so each row gives that too.
 """
 
 import argparse
@@ -12,8 +13,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from benchmarks.inputs import SMOL, gsm8k_rows, made_rows, model_folder
 from benchmarks.our_run import Run, run_ours
@@ -108,6 +113,13 @@ def run_peer(peer: Peer, contest: Contest, accelerator: str, model: Path, work: 
     return ends[-1] - ends[0], [entry["loss"] for entry in history if "loss" in entry]
 
 
+@contextmanager
+def noting_theft(stolen: list[float]) -> Iterator[None]:
+    psutil.cpu_times_percent()
+    yield
+    stolen.append(getattr(psutil.cpu_times_percent(), "steal", 0))
+
+
 def hold(contest: Contest, accelerator: str, work: Path, rates: dict[str, float]) -> bool:
     """Prints the contest's rows, and returns whether the losses were equal."""
     model, count, path = model_folder(contest.model, work), contest.batch * contest.steps, work / "rows.jsonl"
@@ -116,6 +128,9 @@ def hold(contest: Contest, accelerator: str, work: Path, rates: dict[str, float]
     steps = [schedule.rows_of(step + 1) for step in range(contest.steps)]
     _write_in_order(rows, [row for step in steps for row in step], work / "in-order")
 
+    stolen: list[float] = []
+
+    @noting_theft(stolen)
     def ours(**compute: object) -> Run:
         changes = {"training": {"globalBatchSize": contest.batch}, "compute": {"accelerator": accelerator, **compute}}
         return run_ours(work, model, rows, lora={} if contest.lora else None, **changes)
@@ -127,18 +142,18 @@ def hold(contest: Contest, accelerator: str, work: Path, rates: dict[str, float]
         seconds = (first + sum(later)) / run.metrics[-1]["tokensPerSecond"] - first / run.metrics[0]["tokensPerSecond"]
         results[f"{title} ({run.plan.micro_batch_size} rows)"] = seconds, [line["loss"] for line in run.metrics]
     for peer in (_DEFAULTS, *contest.by_hand):
-        results[peer.title] = run_peer(peer, contest, accelerator, model, work)
+        with noting_theft(stolen):
+            results[peer.title] = run_peer(peer, contest, accelerator, model, work)
 
     baseline, expected = results[_DEFAULTS.title]
     operations, largest = _operations_per_token(runs["ours"], contest.lora), 0.0
-    for title, (seconds, losses) in results.items():
+    for (title, (seconds, losses)), theft in zip(results.items(), stolen, strict=True):
         gap = max(abs(loss / wanted - 1) for loss, wanted in zip(losses, expected, strict=True))
         speed, largest = sum(later) / seconds, max(largest, gap)
         shares = " | ".join(f"{speed * operations / rate:.0%}" for rate in rates.values())
         tuning = "LoRA" if contest.lora else "full"
-        print(
-            f"| {contest.model}, {tuning} | {title} | {speed:,.0f} | {baseline / seconds:.2f} | {shares} | {gap:.0e} |"
-        )
+        figures = f"{speed:,.0f} | {baseline / seconds:.2f} | {shares} | {gap:.0e} | {theft:.0f}%"
+        print(f"| {contest.model}, {tuning} | {title} | {figures} |", flush=True)
     return largest < (1e-4 if accelerator == "cpu" else 2e-2)
 
 
@@ -177,12 +192,15 @@ def _matrix_rates(accelerator: str) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("accelerator", choices=CONTESTS)
-    accelerator = parser.parse_args().accelerator
+    parser.add_argument("--only", type=int, nargs="+", help="the contests to hold, counted from 0")
+    options = parser.parse_args()
+    accelerator = options.accelerator
+    contests = [each for number, each in enumerate(CONTESTS[accelerator]) if number in (options.only or [number])]
     rates = _matrix_rates(accelerator)
-    print(f"| Job | Trainer | Tokens a second | Times the defaults | {' | '.join(rates)} | Loss differs by |")
-    print("|---" * (5 + len(rates)) + "|")
+    print(f"| Job | Trainer | Tokens a second | Times the defaults | {' | '.join(rates)} | Loss differs by | Stolen |")
+    print("|---" * (6 + len(rates)) + "|")
     with tempfile.TemporaryDirectory() as work:
-        agreed = [hold(contest, accelerator, Path(work), rates) for contest in CONTESTS[accelerator]]
+        agreed = [hold(contest, accelerator, Path(work), rates) for contest in contests]
     sys.exit(0 if all(agreed) else "The losses differ.")
 
 
