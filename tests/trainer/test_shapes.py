@@ -54,7 +54,7 @@ def test_a_token_passes_only_its_own_experts_and_none_is_quantized(facts_of):
 
 def test_adapters_on_fused_experts_cost_a_copy_of_each_layer_that_is_not_recomputed(facts_of):
     spec, facts = facts_of("Mixtral-8x7B", lora={}, compute={"accelerator": "nvidia"})
-    assert facts.shape.rebuilt == 8 * 3 * 4096 * 14336
+    assert facts.shape.rebuilt == 8 * 4096 * (3 * 14336 + 1)  # three maps an expert, and the router
     kept, recomputed = (device_memory(Task(spec, facts), Choice(3, "none", 1, count)) for count in (0, 32))
     assert kept.activations - recomputed.activations > 31 * 2 * facts.shape.rebuilt
 
