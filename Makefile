@@ -7,16 +7,15 @@ BIN := .venv/bin
 LOCKS := requirements-dev.lock trainer_image/cpu.lock
 CLUSTER := e2e/cluster/cluster.sh
 
-.PHONY: demo test cluster-images lint unit e2e admin chaos gsm8k preferences recipes gaudi-check
+.PHONY: demo test cluster-images lint unit e2e long admin chaos gsm8k preferences recipes gaudi-check
 .PHONY: bench bench-operator bench-data generate lock images push
 
 demo: .venv/installed
 	@e2e/demo/demo.sh
 
-# The images are built and the cluster is started beside the unit tests, which leave a core idle.
-test: lint
-	@scripts/install-servers.sh >/dev/null
-	@$(MAKE) --no-print-directory --jobs=2 unit e2e
+# Two lanes, since each leaves a core idle: the images and then e2e; the packages, lint and then unit.
+test:
+	@$(MAKE) --no-print-directory --jobs=2 lint unit e2e
 
 cluster-images:
 	$(CLUSTER) build
@@ -29,11 +28,14 @@ lint: .venv/installed
 
 unit: .venv/installed
 	@scripts/install-servers.sh >/dev/null
-	$(BIN)/pytest -q tests
+	$(BIN)/pytest -q -m "not long" tests
 
-e2e: .venv/installed
-	@scripts/install-servers.sh >/dev/null
-	$(CLUSTER) with $(BIN)/pytest -q e2e
+e2e: cluster-images .venv/installed
+	$(CLUSTER) with $(BIN)/pytest -q -m "not long" e2e
+
+long: .venv/installed
+	$(BIN)/pytest -q -m long tests
+	$(CLUSTER) with $(BIN)/pytest -q -m long e2e
 
 admin: .venv/installed
 	@scripts/install-servers.sh >/dev/null

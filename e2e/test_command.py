@@ -8,6 +8,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from e2e.support.kubectl import eventually, kubectl
 
 STEPS = 40
@@ -28,6 +30,7 @@ def in_the_background(path, *arguments):
         process.wait()
 
 
+@pytest.mark.long
 def test_a_job_is_watched_suspended_and_resumed_and_its_logs_outlive_its_pods(project, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     job = project.start_faulty("seen", slow=0.5, training={"maxSteps": STEPS})

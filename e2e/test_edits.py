@@ -5,6 +5,7 @@ import pytest
 from e2e.support.kubectl import eventually, scale_operator
 from tests.support.run_folders import checkpoint_steps, losses
 
+pytestmark = pytest.mark.long
 TRAINING = {"maxSteps": 200, "globalBatchSize": 2}
 
 

@@ -75,6 +75,7 @@ def test_an_edit_of_a_failed_job_tries_it_again(jobs):
     assert "lastFailure" not in jobs["missing-file"].reaches("Succeeded")
 
 
+@pytest.mark.long
 def test_crashes_are_counted_across_restarts_of_the_operator(project):
     job = project.start_faulty("crashes", variables={"FAULT": "kill:0:1"}, backoffLimit=1)
     job.wait(lambda status: status["run"]["failures"] == 1)
@@ -84,6 +85,7 @@ def test_crashes_are_counted_across_restarts_of_the_operator(project):
     assert "killed by SIGKILL" in status["message"]
 
 
+@pytest.mark.long
 def test_a_stall_names_the_rank_that_hangs_and_saves_every_stack(project):
     job = project.start_faulty(
         "stall", variables={"FAULT": "hang:1:3"}, compute={"nodes": 2}, backoffLimit=0, stallSeconds=12
@@ -95,6 +97,7 @@ def test_a_stall_names_the_rank_that_hangs_and_saves_every_stack(project):
         assert "training_step" in (job.folder() / f"logs/attempt-1/rank-{rank}.stacks.txt").read_text()
 
 
+@pytest.mark.long
 def test_a_full_disk_fails_at_once(project):
     if os.environ["CLUSTER_FLAVOUR"] != "native":  # where no small disk can be mounted, the model reports one
         failed(project.start_faulty("full", variables={"FAULT": "disk:0:1"}), "DiskFull")

@@ -1,11 +1,14 @@
 import shutil
 
+import pytest
+
 from e2e.support.kubectl import OPERATOR_NAMESPACE, eventually, kubectl
 from tests.support.specs import env
 
 TOKEN = "hf_onlyTheSecretMayHoldThis"
 
 
+@pytest.mark.long
 def test_a_gated_model_needs_the_secret_and_the_token_shows_nowhere(project):
     repository = shutil.copytree(project.disk / "faulty", project.disk / "hub/models/org/gated")
     (repository / ".gated").write_text(TOKEN)

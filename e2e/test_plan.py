@@ -24,6 +24,7 @@ def test_a_70b_model_in_full_on_one_device_is_refused_with_no_device_claimed(pro
     print(f"\nRefused from {status['startTime']} to {status['completionTime']}")
 
 
+@pytest.mark.long
 def test_a_job_that_runs_out_of_memory_finishes_by_itself_with_the_losses_of_one_that_fitted(project):
     """The kernel really kills it: four rows at once take about 1.8 GiB that the plan knows nothing of."""
     fitted = project.start_faulty("fitted")

@@ -1,6 +1,9 @@
+import pytest
+
 from e2e.support.kubectl import eventually
 
 
+@pytest.mark.long
 def test_a_job_waits_for_anothers_merged_model_and_an_edit_publishes_again_without_training(project):
     second = project.start("second", model={"uri": "job://first"}, lora={})
     assert "does not exist" in second.reaches("Pending", "WaitingForJob")["message"]

@@ -29,6 +29,7 @@ def test_a_zero_3_job_that_is_evicted_suspended_and_killed_ends_with_the_undistu
     assert_same_run(job.folder(), undisturbed.folder())
 
 
+@pytest.mark.long
 def test_a_pytorch_job_waits_for_its_controller_and_through_an_eviction_has_the_same_weights(project, undisturbed):
     def waits(reason, words):
         job.wait(

@@ -45,20 +45,24 @@ done
 [[ ${BASE:-} != debootstrap ]] || bootstrap_base
 [[ -z ${BASE:-} ]] || options+=(--build-arg "BASE=$BASE")
 
-for image; do
-  case $image in
-    operator) name=$registry/finetune-operator:$version source=(--file "$root/operator/Dockerfile") ;;
-    cpu | cuda) name=$registry/finetune-trainer:$version-$image
-      source=(--file "$root/trainer_image/Dockerfile" --build-arg "VARIANT=$image") ;;
-    gaudi) name=$registry/finetune-trainer:$version-gaudi source=(--file "$root/trainer_image/Dockerfile.gaudi")
-      [[ -z ${GAUDI_BASE:-} ]] || source+=(--build-arg "GAUDI_BASE=$GAUDI_BASE") ;;
-    *) fail "$image is no image of this project: name operator, cpu, cuda or gaudi." ;;
-  esac
-  say "Building $name with ${tool[0]} (minutes the first time)"
-  "${tool[@]}" build --quiet "${options[@]}" "${source[@]}" --tag "$name" "$root" >/dev/null
-  case $verb:${tool[0]} in
-    push:*) "${tool[@]}" push "$name" ;;
-    save:docker) docker save --output "$ARCHIVES/$image.tar" "$name" ;;
-    save:buildah) "${tool[@]}" push --quiet "$name" "docker-archive:$ARCHIVES/$image.tar:$name" ;;
-  esac
-done
+if (($# > 1)); then  # side by side, since each mostly waits for its downloads
+  printf '%s\n' "$@" | xargs -P 2 -n 1 "$0" "$verb" "$registry" || exit 1
+  exit
+fi
+
+image=$1
+case $image in
+  operator) name=$registry/finetune-operator:$version source=(--file "$root/operator/Dockerfile") ;;
+  cpu | cuda) name=$registry/finetune-trainer:$version-$image
+    source=(--file "$root/trainer_image/Dockerfile" --build-arg "VARIANT=$image") ;;
+  gaudi) name=$registry/finetune-trainer:$version-gaudi source=(--file "$root/trainer_image/Dockerfile.gaudi")
+    [[ -z ${GAUDI_BASE:-} ]] || source+=(--build-arg "GAUDI_BASE=$GAUDI_BASE") ;;
+  *) fail "$image is no image of this project: name operator, cpu, cuda or gaudi." ;;
+esac
+say "Building $name with ${tool[0]} (minutes the first time)"
+"${tool[@]}" build --quiet "${options[@]}" "${source[@]}" --tag "$name" "$root" >/dev/null
+case $verb:${tool[0]} in
+  push:*) "${tool[@]}" push "$name" ;;
+  save:docker) docker save --output "$ARCHIVES/$image.tar" "$name" ;;
+  save:buildah) "${tool[@]}" push --quiet "$name" "docker-archive:$ARCHIVES/$image.tar:$name" ;;
+esac

@@ -8,4 +8,6 @@ say() { echo "==> $*" >&2; }
 fail() { echo "$*" >&2; exit 1; }
 has() { command -v "$1" >/dev/null; }
 docker_answers() { has docker && timeout 10 docker info >/dev/null 2>&1; }
+# `make test` installs in two lanes, and apt-get fails rather than wait for another.
+apt_in_turn() { mkdir -p "$cache"; flock "$cache/apt.lock" apt-get "$@"; }
 conda_client() { command -v micromamba || command -v mamba || command -v conda; }

@@ -33,8 +33,8 @@ if [[ ! -x $prometheus/usr/bin/promtool ]] && ! { has prometheus && has promtool
   mkdir -p "$prometheus"
   (
     cd "$prometheus"
-    [[ $(id -u) != 0 ]] || apt-get update -qq
-    apt-get download -qq -o APT::Sandbox::User="$(id -un)" prometheus $(apt-cache pkgnames promtool)
+    [[ $(id -u) != 0 ]] || apt_in_turn update -qq
+    apt_in_turn download -qq -o APT::Sandbox::User="$(id -un)" prometheus $(apt-cache pkgnames promtool)
     for package in *.deb; do dpkg --extract "$package" . && rm "$package"; done
   ) >&2
 fi

@@ -18,8 +18,8 @@ from_debian() {
   done
   ((${#missing[@]})) || return 0
   say "Installing ${missing[*]} with apt-get"
-  apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+  apt_in_turn update -qq
+  DEBIAN_FRONTEND=noninteractive apt_in_turn install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 clients() { { has kubectl && has helm; } || from_conda kubernetes-client=1.34.3 kubernetes-helm; }

@@ -91,6 +91,7 @@ def test_a_pod_measures_its_smallest_device(job_file, monkeypatch):
     assert measure(SimpleNamespace(job=lambda: job)).device_bytes == 40
 
 
+@pytest.mark.long
 def test_a_checkpoint_goes_to_its_bucket_while_training_goes_on(here, tmp_path_factory):
     with servers.minio(tmp_path_factory.mktemp("minio")) as minio:
         changes = {"output": {"uri": "s3://bucket/runs"}, "checkpoints": {"everySteps": 4}}

@@ -90,6 +90,7 @@ def test_a_token_that_cannot_push_is_refused_before_training(prepare, hub, monke
         prepare(output={"hub": {"repo": "org/tuned"}})
 
 
+@pytest.mark.long
 def test_a_tracker_that_is_down_costs_no_training_and_publishing_is_made_up_for_once(here, hub, monkeypatch):
     from huggingface_hub import constants
 

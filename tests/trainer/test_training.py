@@ -70,6 +70,7 @@ def test_ctrl_c_saves_and_running_again_resumes_exactly_past_a_half_written_chec
     assert "Finished." in page
 
 
+@pytest.mark.long
 def test_sigterm_to_one_rank_stops_both_and_ddp_resumes_on_another_device_count(here):
     undisturbed = start(here, "undisturbed", model=FAULTY)
     two = {"devicesPerNode": 2}
@@ -83,6 +84,7 @@ def test_sigterm_to_one_rank_stops_both_and_ddp_resumes_on_another_device_count(
     assert losses(here / "runs/moved") == pytest.approx(losses(here / "runs/undisturbed"), abs=1e-4)
 
 
+@pytest.mark.long
 def test_zero_3_delivers_the_best_checkpoint_of_a_full_model_with_added_tokens(here):
     """The eval rows contradict the training rows, so the best step is not the last."""
     write_jsonl(here / "eval.jsonl", [{"prompt": "say red", "completion": "QZ#QZ#QZ#"}])
@@ -108,6 +110,7 @@ def test_zero_3_delivers_the_best_checkpoint_of_a_full_model_with_added_tokens(h
     )
 
 
+@pytest.mark.long
 def test_an_adapter_learns_an_added_token_and_loads_with_plain_peft(here):
     from peft import AutoPeftModelForCausalLM
     from transformers import AutoTokenizer
@@ -132,6 +135,7 @@ def test_a_device_that_is_not_there_is_named(here):
 
 
 @pytest.mark.parametrize("bits", ["4bit", "8bit"])
+@pytest.mark.long
 def test_qlora_learns_with_an_8_bit_optimizer(here, bits):
     changes = {"model": {"quantization": bits}, "lora": {"r": 128}, "training": {"optimizer": "adamw_bnb_8bit"}}
     quantized, exact = start(here, bits, **changes), AutoModelForCausalLM.from_pretrained(here / "model")
@@ -142,6 +146,7 @@ def test_qlora_learns_with_an_8_bit_optimizer(here, bits):
     assert 0 < abs(result["baseEvalLoss"] - _eval_loss(exact, here / f"runs/{bits}")) < 0.3
 
 
+@pytest.mark.long
 def test_rows_that_are_packed_whole_have_the_loss_that_they_have_alone(here):
     changes = {"training": {"maxSteps": 1, "globalBatchSize": 27}, "dataset": {"packing": "whole"}}
     result = finish(start(here, "packed", compute={"microBatchSize": 2}, **changes))
