@@ -12,6 +12,7 @@ from finetune_trainer.agent.logs import Logs
 from finetune_trainer.agent.processes import torchrun_arguments
 from finetune_trainer.agent.redaction import Redactor
 from finetune_trainer.agent.server import serve
+from finetune_trainer.agent.stalls import waits_for_others
 from finetune_trainer.agent.supervisor import Supervisor
 from finetune_trainer.agent.termination import termination_message
 from finetune_trainer.reporting.diagnosis import failure_of
@@ -117,6 +118,36 @@ run_as_child("prepare", work)
         "prepare", ["-c", program], ["prepare"], {}
     )
     assert (outcome.failure and outcome.failure.reason) == reason
+
+
+def test_a_silent_peer_is_blamed_wherever_this_pods_process_stands(tmp_path, job_file, monkeypatch):
+    program = """
+import time
+from finetune_trainer.reporting.child import run_as_child
+run_as_child("prepare", lambda exchange: time.sleep(60))
+"""
+    monkeypatch.setattr("finetune_trainer.agent.supervisor.ask_peers", lambda hosts, holder: [None])
+    (tmp_path / "stall-seconds").write_text("1")
+    exchange, job = Exchange(tmp_path, tmp_path, os.getpid()), job_file()
+    job = job.model_copy(update={"peers": ["here-0.job", "there-1.job"]})
+    outcome = Supervisor(job, exchange, Logs(exchange, Redactor({})), 0).run(
+        "prepare", ["-c", program], ["prepare"], {}
+    )
+    assert outcome.failure.reason == "PeerLost"
+    assert "Pod there-1 has stopped answering" in outcome.failure.message
+
+
+@pytest.mark.parametrize(
+    ("file", "waits"),
+    [
+        ("torch/distributed/distributed_c10d.py", True),
+        ("deepspeed/runtime/zero/partition_parameters.py", True),
+        ("transformers_modules/own/modeling.py", False),
+    ],
+)
+def test_the_innermost_frame_tells_whether_a_rank_waits_for_others(file, waits):
+    stack = f'Thread 0x1:\n  File "/lib/{file}", line 1 in wait\n  File "/lib/deepspeed/comm/comm.py", line 2 in call'
+    assert waits_for_others(stack) == waits
 
 
 def test_a_restarted_agent_reports_the_same_outcome_again_and_does_nothing_else(tmp_path, job_file):

@@ -11,7 +11,7 @@ import psutil
 from finetune_trainer.reporting.exchange import Exchange
 
 _BYTES_THAT_COUNT = 64 * 1024  # more than the warnings that a hung process goes on printing
-_WAITS_FOR_OTHERS = r"torch/(distributed|autograd|nn/parallel)/|deepspeed/comm/"
+_WAITS_FOR_OTHERS = r"torch/(distributed|autograd|nn/parallel|cuda)/|deepspeed/(comm|runtime/zero)/"
 
 
 class StallClock:

@@ -136,14 +136,13 @@ class Supervisor:
         if any(peer and not peer.stalled for peer in peers):  # such as one that is still downloading
             self._all_stalled_since = 0
             return None
+        if None in peers:  # whatever the stacks say, since a wait for a collective can show in any frame
+            message = f"Pod {self._others[peers.index(None)].partition('.')[0]} has stopped answering."
+            return Failure(reason=Reason.PEER_LOST, message=f"{message} Check its node.")
         self._all_stalled_since = self._all_stalled_since or now
         culprit = next((each for each in workers if not stalls.waits_for_others(self._stacks[each])), None)
-        if culprit is None and peers:
-            if None in peers:
-                message = f"Pod {self._others[peers.index(None)].partition('.')[0]} has stopped answering."
-                return Failure(reason=Reason.PEER_LOST, message=f"{message} Check its node.")
-            if now - self._all_stalled_since < _YIELD_TO_THE_CULPRIT_SECONDS:
-                return None
+        if culprit is None and peers and now - self._all_stalled_since < _YIELD_TO_THE_CULPRIT_SECONDS:
+            return None
         worker = culprit or workers[0]
         return Failure(
             rank=_rank_of(worker),
