@@ -113,14 +113,14 @@ def test_a_device_out_of_memory_costs_no_retry_and_changes_the_losses_by_roundin
     settings = {"training": {"maxSteps": 8}, "checkpoints": {"everySteps": 2}}
     fitted = project.start_faulty("fitted", **settings)
     jobs = [
-        project.start_faulty(f"tight-{index}", compute={"backend": each}, **settings)
+        project.start_faulty(f"tight-{index}", compute={"backend": each, "microBatchSize": None}, **settings)
         for index, each in enumerate(["StatefulSet", "PyTorchJob"])
     ]
     for job in jobs:
-        (job.cues / "fault").write_text("oom:0:13")
+        (job.cues / "fault").write_text("oom:0:4")
     fitted.reaches("Succeeded")
     for job in jobs:
         status = job.reaches("Succeeded")
         assert (status["lastFailure"]["reason"], status["run"]["failures"]) == ("DeviceOutOfMemory", 0)
-        assert status["plan"]["gradientCheckpointing"]
+        assert status["plan"]["gradientAccumulation"] > 1
         assert losses(job.folder()) == pytest.approx(losses(fitted.folder()), abs=1e-4)
