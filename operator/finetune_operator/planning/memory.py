@@ -157,7 +157,7 @@ def _loss(task: Task, choice: Choice) -> float:
         return tokens * min(1, learned) * shape.vocabulary * 3 * FP32 + head_gradient
     tile = min(tokens, _TILE_TOKENS) * min(shape.vocabulary, _TILE_VOCABULARY)
     # Triton works within the tile; plain torch makes copies of it.
-    return tile * FP32 * (1 if task.spec.compute.accelerator == "nvidia" else 8) + head_gradient
+    return tile * FP32 * (1 if task.spec.compute.accelerator == "nvidia" else 9) + head_gradient
 
 
 def _communication(task: Task, choice: Choice) -> float:
@@ -166,7 +166,8 @@ def _communication(task: Task, choice: Choice) -> float:
         return 0 if task.spec.compute.devices == 1 else facts.trainable_parameters * FP32
     embedding = shape.vocabulary * facts.hidden_size
     # A gradient is whole until it is reduced, and the buckets are sized by transformers: the width squared.
-    largest_gradient = 0 if task.spec.lora else embedding
+    # A tied head's waits for the embedding's, to be added to it.
+    largest_gradient = 0 if task.spec.lora else embedding * (1 + shape.tied)
     buffers = largest_gradient + 2 * facts.hidden_size**2
     if choice.stage == 3:
         buffers += min(facts.parameters, _KEPT_FOR_REUSE + embedding + shape.largest_layer)
