@@ -58,7 +58,6 @@ SETTINGS = {
         Setting(_QWEN, 100, 1, stage=2, devices=2),
         Setting(_QWEN, 500, 1, "lora", recompute=True),
         Setting(_MIXTRAL, 400, 1, "lora"),
-        # The model was fitted to those above, and not to these.
         Setting(_MIXTRAL, 150, 2, "lora", recompute=True),
         Setting(_MIXTRAL, 100, 1, stage=2, devices=2),
         Setting(_LLAMA, 700, 1, "lora", recompute=True),

@@ -159,3 +159,12 @@ NOT_BIG = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "pool", "operator
 )
 def test_the_devices_memory_is_read_from_the_nodes_that_could_take_the_pods(nodes, changes, mebibytes):
     assert hardware_of(spec_of(**changes), nodes).device_bytes == (mebibytes and mebibytes * 2**20)
+
+
+def test_under_zero_a_tied_embedding_has_two_whole_gradients():
+    spec = spec_of(compute={"devicesPerNode": 2}, deepspeed={"stage": 2})
+    tied = llama_facts("Llama-3.2-1B", spec)
+    untied = tied.model_copy(update={"shape": tied.shape.model_copy(update={"tied": False})})
+    wishes = read_wishes(spec, None, tied.global_batch_size)
+    more, less = (make_plan(spec, facts, wishes).memory.communication for facts in (tied, untied))
+    assert more - less == 128256 * 2048 * 2

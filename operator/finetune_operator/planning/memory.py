@@ -11,8 +11,9 @@ _STATE_BYTES = {"adafactor": 0.1, "sgd": 0, "lion_8bit": 1, "lion": 4, "ademamix
 _CPU_PROCESS_BYTES = 660 * MIB  # Python and the libraries
 _DEEPSPEED_PROCESS_BYTES = 60 * MIB
 _WORKSPACE_BYTES = 128 * MIB  # cuBLAS's
-# glibc's holes between the tensors that come and go. Gradients are born amid the activations, and outlive them.
-_HEAP_SLACK, _GRADIENTS_HEAP_SLACK = 1.15, 1.3
+# glibc's holes between the tensors that come and go, fitted to `make bench`. Gradients are born amid the activations,
+# and outlive them; theirs is by ZeRO stage.
+_HEAP_SLACK, _GRADIENTS_HEAP_SLACK = 1.15, (1.3, 1.3, 1.8, 1.3)
 # TRL's tile of logits.
 _TILE_TOKENS, _TILE_VOCABULARY = 4096, 32768
 # DeepSpeed's defaults, in parameters.
@@ -21,7 +22,7 @@ _SUB_GROUP, _KEPT_FOR_REUSE = 10**9, 5 * 10**8
 
 def device_memory(task: Task, choice: Choice) -> MemoryParts:
     slack = _HEAP_SLACK if task.on_cpu else 1
-    gradients = _gradients(task, choice) * (_GRADIENTS_HEAP_SLACK if task.on_cpu else 1)
+    gradients = _gradients(task, choice) * (_GRADIENTS_HEAP_SLACK[choice.stage] if task.on_cpu else 1)
     step = _optimizer_step(task, choice)
     activations, loss = _activations(task, choice) * slack, _loss(task, choice) * slack
     # The optimizer steps once the activations are gone. With one micro batch, the gradients also take their place.
