@@ -29,6 +29,8 @@ class Progress(Document):
     """The mean training loss of the steps since the last line of metrics.jsonl."""
     eval_loss: float | None = None
     """The last evaluation's loss per token; for dpo, per pair; for grpo, the mean reward, negated."""
+    eval_step: Count | None = None
+    """The step of the last evaluation; 0 is before training."""
     learning_rate: float | None = None
     """The last step's learning rate."""
     grad_norm: float | None = None

@@ -1842,6 +1842,10 @@ spec:
                   evalLoss:
                     type: number
                     description: The last evaluation's loss per token; for dpo, per pair; for grpo, the mean reward, negated.
+                  evalStep:
+                    minimum: 0
+                    type: integer
+                    description: The step of the last evaluation; 0 is before training.
                   learningRate:
                     type: number
                     description: The last step's learning rate.

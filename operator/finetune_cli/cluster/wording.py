@@ -24,9 +24,10 @@ def describe_numbers(status: JobStatus) -> str:
     if not (progress := status.progress):
         return ""
     running, extra = status.phase == Phase.RUNNING, progress.to_json().get("metrics") or {}
+    dated = "" if progress.eval_step in (None, progress.step) else f" at step {progress.eval_step}"
     parts = [
         progress.loss is not None and f"loss {progress.loss:.4f}",
-        progress.eval_loss is not None and f"eval loss {progress.eval_loss:.4f}",
+        progress.eval_loss is not None and f"eval loss {progress.eval_loss:.4f}{dated}",
         *(f"{one_line(name)} {value:.4g}" for name, value in extra.items()),
         progress.learning_rate is not None and f"lr {progress.learning_rate:.2e}",
         running and progress.tokens_per_second and f"{progress.tokens_per_second:,.0f} tokens/s",

@@ -163,7 +163,8 @@ class StepController:
         self._loss, self._metrics = progress.loss, progress.metrics
         self._mark_reported()
         if self._context.group.leads:
-            line = MetricsLine.model_validate(progress.to_json() | {"evalLoss": self.eval_losses.get(self._step)})
+            of_this_step = {"evalLoss": self.eval_losses.get(self._step), "evalStep": None}
+            line = MetricsLine.model_validate(progress.to_json() | of_this_step)
             self._context.journal.append(line)
             print(_describe(line))
 
@@ -195,13 +196,15 @@ class StepController:
 
     def _progress(self) -> Progress:
         context, tally, step = self._context, self.tally, self._step
+        eval_step = max(self.eval_losses, default=None)
         return Progress(
             step=step,
             total_steps=context.total_steps,
             percent=100 * step // context.total_steps,
             epoch=round(step / context.schedule.steps_per_epoch, 4),
             loss=tally.unreported_loss_sum / tally.unreported_steps if tally.unreported_steps else self._loss,
-            eval_loss=self.eval_losses[max(self.eval_losses)] if self.eval_losses else None,
+            eval_loss=None if eval_step is None else self.eval_losses[eval_step],
+            eval_step=eval_step,
             learning_rate=tally.learning_rate,
             grad_norm=tally.grad_norm,
             tokens_per_second=self._pace.tokens_per_second(),
