@@ -1,4 +1,4 @@
-"""A few of the faults of `make chaos`, on both back ends."""
+"""An eviction, on both back ends. `make chaos` has every other fault."""
 
 from random import Random
 
@@ -17,15 +17,13 @@ def undisturbed(project):
     return start_victim(project, "undisturbed", stage=3, steps=STEPS, slow=None)
 
 
-def test_a_zero_3_job_that_is_evicted_suspended_and_killed_ends_with_the_undisturbed_weights(project, undisturbed):
+def test_a_zero_3_job_that_is_evicted_ends_with_the_undisturbed_weights(project, undisturbed):
     job = start_victim(project, "victim", stage=3, steps=STEPS, slow=1.5)
-    random = Random(1)
-    for fault in ("eviction", "damaged checkpoint", "SIGKILL to a rank"):
-        endure(job, fault, random)
+    endure(job, "eviction", Random(1))
     job.hurry()
     run = job.reaches("Succeeded")["run"]
     undisturbed.reaches("Succeeded")
-    assert (run["attempt"], run["disruptions"], run["failures"]) == (4, 1, 1)
+    assert (run["attempt"], run["disruptions"], run["failures"]) == (2, 1, 0)
     assert_same_run(job.folder(), undisturbed.folder())
 
 

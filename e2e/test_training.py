@@ -21,28 +21,30 @@ OWN_SHM = {
 LAYOUTS = {
     "7b-tune": ({"microBatchSize": 6}, 0, {"containers": [SIDECAR]}),
     "llama-3.1": ({"nodes": 2, "microBatchSize": 1}, 0, {"securityContext": {"runAsUser": 1000800000}}),
+    "zero-3": ({"nodes": 2, "microBatchSize": 2}, 3, {}),
+}
+MORE_LAYOUTS = {
+    "one-process": ({"microBatchSize": 6}, 0, {}),
     f"{LONG}1": ({"nodes": 2, "microBatchSize": 2}, 1, {}),
     f"{LONG}2": ({"nodes": 2, "microBatchSize": 3, "gradientCheckpointing": True}, 2, {}),
-    "zero-3": ({"nodes": 2, "microBatchSize": 2}, 3, {}),
     "four-ranks": ({"nodes": 2, "devicesPerNode": 2}, 0, OWN_SHM),
 }
 
 
-@pytest.fixture(scope="module")
-def jobs(project):
+def train_on(project, layouts):
     jobs = {
         name: project.start(
             name,
             lora={},
             training=TRAINING,
             dataset={"eval": {"uri": "pvc://disk/eval.jsonl"}},
-            output={"uri": f"pvc://disk/runs-{index}"},
+            output={"uri": f"pvc://disk/runs-{name}"},
             compute=compute,
             deepspeed={"stage": stage},
             checkpoints={"everySteps": 1, "keep": 1},
             podTemplate={"spec": pod},
         )
-        for index, (name, (compute, stage, pod)) in enumerate(LAYOUTS.items())
+        for name, (compute, stage, pod) in layouts.items()
     }
     for job in jobs.values():
         job.reaches("Succeeded")
@@ -50,17 +52,40 @@ def jobs(project):
 
 
 @pytest.fixture(scope="module")
+def jobs(project):
+    return train_on(project, LAYOUTS)
+
+
+@pytest.fixture(scope="module")
+def more_jobs(project):
+    return train_on(project, MORE_LAYOUTS)
+
+
+@pytest.fixture(scope="module")
 def plain_trl(inputs, tmp_path_factory):
     return train_with_plain_trl(inputs / "model", pairs(27), pairs(7, seed=1), TRAINING, tmp_path_factory.mktemp("trl"))
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
-def test_every_layout_has_the_losses_of_one_process_and_of_plain_trl(jobs, plain_trl, name):
-    folder, single = jobs[name].folder(), jobs["7b-tune"].folder()
+def assert_trained_alike(job, one_process, plain_trl):
+    folder, single = job.folder(), one_process.folder()
     for key, of_trl in zip(("loss", "evalLoss"), plain_trl, strict=True):
         assert losses(folder, key) == pytest.approx(losses(single, key), abs=1e-4)
         assert losses(folder, key) == pytest.approx(of_trl, abs=1e-4)
-    assert jobs[name].status()["run"]["attempt"] == 1
+    assert job.status()["run"]["attempt"] == 1
+    # Nodes that share a volume prune down to one whole checkpoint.
+    assert [path.name for path in (folder / "checkpoints").iterdir()] == ["step-8"]
+    assert checkpoint_steps(folder) == [8]
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_ddp_and_zero_3_have_the_losses_of_one_process_and_of_plain_trl(jobs, plain_trl, name):
+    assert_trained_alike(jobs[name], jobs["7b-tune"], plain_trl)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", MORE_LAYOUTS)
+def test_so_has_every_other_layout(more_jobs, plain_trl, name):
+    assert_trained_alike(more_jobs[name], more_jobs["one-process"], plain_trl)
 
 
 def test_an_adapter_trained_under_zero_3_holds_every_tensor(jobs):
@@ -69,14 +94,9 @@ def test_an_adapter_trained_under_zero_3_holds_every_tensor(jobs):
     assert largest_difference(adapter, jobs["7b-tune"].folder() / "adapter") < 1e-3
 
 
-def test_nodes_that_share_a_volume_prune_down_to_one_whole_checkpoint(jobs):
-    for job in jobs.values():
-        assert [path.name for path in (job.folder() / "checkpoints").iterdir()] == ["step-8"]
-        assert checkpoint_steps(job.folder()) == [8]
-
-
-def test_two_pods_of_two_processes_are_four_ranks(jobs):
-    logs = jobs["four-ranks"].folder() / "logs/attempt-1"
+@pytest.mark.long
+def test_two_pods_of_two_processes_are_four_ranks(more_jobs):
+    logs = more_jobs["four-ranks"].folder() / "logs/attempt-1"
     assert sorted(path.name for path in logs.glob("rank-*")) == [f"rank-{rank}.log" for rank in range(4)]
 
 
@@ -86,6 +106,7 @@ def test_the_status_mirrors_the_run_folder(jobs):
     assert status["result"] | {"formatVersion": 1} == written
     assert status["result"]["evalLoss"] < status["result"]["baseEvalLoss"]
     assert (status["progress"]["step"], status["progress"]["percent"]) == (8, 100)
+    assert (status["progress"]["evalStep"], status["progress"]["evalLoss"]) == (8, status["result"]["evalLoss"])
     assert status["checkpoints"]["latest"]["uri"] == f"{status['run']['uri']}/checkpoints/step-8"
     assert status["run"]["deviceSeconds"] > 0
     assert [event["reason"] for event in job.events()][-3:] == ["Starting", "Training", "Completed"]
