@@ -48,6 +48,15 @@ def test_in_a_pipe_each_change_is_one_plain_line(api, command):
     ]
 
 
+def test_an_eval_loss_from_an_earlier_step_names_that_step(api, command):
+    api.put("finetunejobs", job())
+    stale = progress(1, 3.0) | {"evalLoss": 5.0, "evalStep": 0}
+    fresh = progress(2, 2.0) | {"evalLoss": 2.5, "evalStep": 2}
+    once_watched(api, {"progress": stale}, {"progress": fresh}, SUCCEEDED)
+    output = command("watch", "job")[1]
+    assert re.findall(r"eval loss .*", output) == ["eval loss 5.0000 at step 0", "eval loss 2.5000"]
+
+
 def test_a_failure_exits_1_with_the_end_of_the_log(api, command):
     failure = {"reason": "Crashed", "message": "It crashed.", "logTail": f"Traceback\n{HOSTILE}"}
     api.put("finetunejobs", job("Failed", reason="Crashed", message="It crashed.", lastFailure=failure))
