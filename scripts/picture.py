@@ -3,6 +3,7 @@
 CLUSTER_NAME=finetune-demo e2e/cluster/cluster.sh in .venv/bin/python -m scripts.picture
 """
 
+import html
 import io
 import re
 from contextlib import aclosing
@@ -17,6 +18,9 @@ from finetune_cli.cluster_options import Target
 
 PICTURE = Path(__file__).parents[1] / "docs/watch.svg"
 AT_PERCENT = 80
+PLOT_ROW = re.compile(
+    r'x="(?P<x>[\d.]+)" (?P<y>y="[\d.]+") textLength="(?P<length>[\d.]+)"(?P<rest>[^>]*>)(?P<content>[^<]*[⠁-⣿][^<]*)'
+)
 
 
 async def follow(session: Session) -> Story:
@@ -31,11 +35,18 @@ async def follow(session: Session) -> Story:
     return story
 
 
+def on_a_grid(text: re.Match[str]) -> str:
+    """Places each character by itself, since a browser's braille dots are wider than its spaces."""
+    characters = len(html.unescape(text["content"]))
+    places = (float(text["x"]) + float(text["length"]) * index / characters for index in range(characters))
+    return f'x="{" ".join(f"{place:.1f}" for place in places)}" {text["y"]}{text["rest"]}{text["content"]}'
+
+
 def main() -> None:
     story = on_cluster(Target("quickstart", None, None, None), follow)
     console = Console(file=io.StringIO(), record=True, force_terminal=True, width=100, height=24)
     console.print(Dashboard(console, story))
-    picture = console.export_svg(title="kubectl finetune watch quickstart")
+    picture = PLOT_ROW.sub(on_a_grid, console.export_svg(title="kubectl finetune watch quickstart"))
     PICTURE.write_text(re.sub(r"@font-face \{.*?\}", "", picture, flags=re.DOTALL))  # so that it fetches no font
 
 
