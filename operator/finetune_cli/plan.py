@@ -12,6 +12,7 @@ from finetune_api.plan import Plan
 from finetune_api.quantities import describe_bytes
 from finetune_cli.local_trainer import ClaimOption, FileArgument, local_trainer, unless_failed
 from finetune_cli.output import Format, FormatOption, print_json
+from finetune_cli.terminal_text import counted
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import Wishes, read_wishes
 from finetune_operator.planning.options import Option, fastest, fitting, options_of
@@ -54,18 +55,19 @@ def plan(file: FileArgument, claim: ClaimOption = None, output: FormatOption = F
 def _show(console: Console, task: Task, wishes: Wishes, planned: Plan) -> None:
     facts, compute = task.facts, task.spec.compute
     size = planned.hardware.device_bytes if planned.hardware.source else None if task.on_cpu else ASSUMED_DEVICE_BYTES
-    steps = f"{facts.total_steps:,} steps" if facts.total_steps else "Steps"
+    steps = counted(facts.total_steps, "step") if facts.total_steps else "Steps"
     total = f"; {facts.total_steps * task.tokens_per_step:,} tokens in all" if facts.total_steps else ""
     features = {"no padding": planned.padding_free, "torch.compile": planned.compile}
+    micro_batches = counted(planned.gradient_accumulation, "micro batch", "es")
     lines = [
         f"{facts.trainable_parameters:,} of {facts.parameters:,} parameters train, on {compute.devices} x "
         f"{compute.accelerator}.",
-        f"{steps} of {facts.global_batch_size} rows and {task.tokens_per_step:,} tokens{total}.",
-        f"ZeRO stage {planned.stage}, offload {planned.offload}; {planned.gradient_accumulation} micro batches of "
+        f"{steps} of {counted(facts.global_batch_size, 'row')} and {task.tokens_per_step:,} tokens{total}.",
+        f"ZeRO stage {planned.stage}, offload {planned.offload}; {micro_batches} of "
         f"{planned.micro_batch_size} a step; {planned.recomputed_layers} of {facts.layers} layers recomputed"
         + "".join(f"; {name}" for name, is_on in features.items() if is_on)
         + ".",
-        f"Each pod asks for {compute.cpu or planned.cpu} cores, "
+        f"Each pod asks for {compute.cpu or planned.cpu} CPU, "
         f"{compute.memory or describe_bytes(planned.host_memory_bytes)} of memory and "
         f"{compute.scratch or describe_bytes(planned.scratch_bytes)} of disk.",
         f"It gets {planned.grace_seconds} s to stop.",

@@ -1,11 +1,11 @@
 """A result in words, safe for a terminal: a model may answer with any character."""
 
 from finetune_api.reports import Result
-from finetune_cli.terminal_text import one_line
+from finetune_cli.terminal_text import counted, one_line
 
 
 def describe_result(result: Result) -> str:
-    lines = [f"Succeeded after {result.steps} steps. The result is in {result.uri}"]
+    lines = [f"Succeeded after {counted(result.steps, 'step')}. The result is in {result.uri}"]
     lines.append(f"Training loss {result.train_loss:.4f}")
     if result.eval_loss is not None and result.base_eval_loss is not None:
         lines.append(f"Eval loss {result.eval_loss:.4f}, from {result.base_eval_loss:.4f}")

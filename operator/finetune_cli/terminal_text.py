@@ -1,4 +1,4 @@
-"""Text from pods and statuses, made harmless for a terminal."""
+"""Text for a terminal. What comes from pods and statuses is made harmless."""
 
 import re
 
@@ -13,3 +13,7 @@ def one_line(text: str) -> str:
 
 def lines_of(text: str) -> str:
     return "\n".join(map(one_line, text.split("\n")))
+
+
+def counted(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else ending}"

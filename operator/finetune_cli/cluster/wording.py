@@ -6,7 +6,7 @@ from finetune_api.quantities import describe_bytes
 from finetune_api.status import JobStatus, Phase
 from finetune_api.times import format_duration
 from finetune_cli.result_text import describe_result
-from finetune_cli.terminal_text import one_line
+from finetune_cli.terminal_text import counted, one_line
 from finetune_operator.job import Job
 
 
@@ -47,7 +47,7 @@ def describe_plan(status: JobStatus) -> str:
         return ""
     size = plan.hardware.device_bytes
     parts = [
-        plan.devices and _counted(plan.devices, "device"),
+        plan.devices and counted(plan.devices, "device"),
         f"ZeRO stage {plan.stage}",
         plan.offload != "none" and f"offload {plan.offload}",
         f"micro batch {plan.micro_batch_size} x {plan.gradient_accumulation}",
@@ -65,9 +65,9 @@ def describe_run(status: JobStatus) -> str:
         one_line(run.uri),
         run.attempt and f"attempt {run.attempt}",
         latest and f"checkpoint of step {latest.step}",
-        run.disruptions and _counted(run.disruptions, "disruption"),
-        run.failures and _counted(run.failures, "failure"),
-        run.lost_steps and _counted(run.lost_steps, "lost step"),
+        run.disruptions and counted(run.disruptions, "disruption"),
+        run.failures and counted(run.failures, "failure"),
+        run.lost_steps and counted(run.lost_steps, "lost step"),
     ]
     return _joined(parts, ", ")
 
@@ -80,10 +80,6 @@ def outcome_lines(job: Job) -> list[str]:
     tail = failure.log_tail if failure and failure.reason == status.reason else None
     lines = [f"  {one_line(line)}" for line in (tail or "").splitlines()]
     return [*lines, f"{job.name} has {status.phase}. Its logs: finetune logs {job.name} -n {job.namespace}"]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _joined(parts: Sequence[object], separator: str) -> str:
