@@ -116,6 +116,14 @@ def test_an_earlier_releases_folder_gains_a_page_on_which_users_text_is_only_tex
     assert folder.store.info("report.html") == written
 
 
+@pytest.mark.parametrize(("loss", "shown"), [(0.00054971, "5.5e-4"), (0.0012345, "0.00123"), (2.1599, "2.16")])
+def test_a_loss_fits_its_tile(job_file, loss, shown):
+    folder = prepared(job_file(), loss=loss)
+    folder.write_result(Result(steps=10, train_loss=1))
+    make_up_for_the_report(job_file())
+    assert f"<b>{shown}</b>Loss, from {shown}<" in Page(folder).source
+
+
 def test_a_page_that_cannot_be_written_or_takes_forever_does_not_harm_the_run(job_file, here, monkeypatch, capsys):
     folder = prepared(job_file())
     (folder.local / "report.html").mkdir()

@@ -48,7 +48,7 @@ def line_chart(
     parts = []
     for level in levels:
         parts.append(f'<path class="grid" d="M{_LEFT} {y(level)}H{x(steps)}"/>')
-        parts.append(f'<text x="{_LEFT - 8}" y="{y(level) + 4}" text-anchor="end">{_label(level)}</text>')
+        parts.append(f'<text x="{_LEFT - 8}" y="{y(level) + 4}" text-anchor="end">{number_label(level)}</text>')
     for step in _ticks(0, steps, min(8, steps)):
         if step <= steps:
             parts.append(f'<text x="{x(step)}" y="{height - 6}" text-anchor="middle">{step:,.0f}</text>')
@@ -66,7 +66,7 @@ def line_chart(
         corners = " ".join(f"{x(step)},{y(value)}" for step, value in _thinned(each.points))
         parts.append(f'<g class="series s{index}"><polyline points="{corners}"/>')
         for step, value in each.points if len(each.points) <= _MOST_DOTS else ():
-            hint = f"<title>Step {step:,}: {_label(value)}</title>"
+            hint = f"<title>Step {step:,}: {number_label(value)}</title>"
             parts.append(f'<circle cx="{x(step)}" cy="{y(value)}" r="3">{hint}</circle>')
         parts.append("</g>")
     named = enumerate(series if [each.name for each in series] != [title] else [])
@@ -98,7 +98,7 @@ def _thinned(points: list[Point]) -> list[Point]:
     return sorted(kept)
 
 
-def _label(value: float) -> str:
+def number_label(value: float) -> str:
     if 0 < abs(value) < 1e-3 or abs(value) >= 1e7:
         mantissa, exponent = f"{value:.2e}".split("e")
         return f"{float(mantissa):g}e{int(exponent)}"

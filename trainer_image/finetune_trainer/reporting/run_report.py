@@ -14,7 +14,7 @@ from finetune_api.reasons import JobError
 from finetune_api.reports import Result, Sample
 from finetune_api.times import format_duration, parse_timestamp, timestamp
 from finetune_api.uris import unsigned
-from finetune_trainer.reporting.charts import Mark, Point, Series, line_chart
+from finetune_trainer.reporting.charts import Mark, Point, Series, line_chart, number_label
 from finetune_trainer.storage.attempts import read_attempts
 from finetune_trainer.storage.journal import METRICS, read_baseline
 from finetune_trainer.storage.records import AttemptEntry, PlanRecord, RunRecord
@@ -89,6 +89,11 @@ def _standing(result: Result | None, attempts: list[AttemptEntry]) -> str:
     return "Not finished. Training was going on when this page was written."
 
 
+def _short(value: float) -> str:
+    """Few enough characters for a tile's one line."""
+    return number_label(float(f"{value:.3g}"))
+
+
 def _tiles(
     record: RunRecord, result: Result | None, curves: Curves, attempts: list[AttemptEntry], interruptions: int
 ) -> str:
@@ -96,10 +101,10 @@ def _tiles(
     reached = [step for step, _ in curves["step"][-1:]] + [each.last_step or 0 for each in attempts[-1:]]
     tiles = {"Steps": f"{result.steps:,}" if result else f"{max(reached, default=0):,} of {total:,}"}
     if losses := curves["loss"]:
-        tiles[f"Loss, from {losses[0][1]:.4g}"] = f"{losses[-1][1]:.4g}"
+        tiles[f"Loss, from {_short(losses[0][1])}"] = _short(losses[-1][1])
     if eval_losses := curves["evalLoss"]:
         delivered = result.eval_loss if result and result.eval_loss is not None else eval_losses[-1][1]
-        tiles[f"Eval, from {eval_losses[0][1]:.4g}"] = f"{delivered:.4g}"
+        tiles[f"Eval, from {_short(eval_losses[0][1])}"] = _short(delivered)
     if speeds := sorted(value for _, value in curves["tokensPerSecond"]):
         tiles["Tokens/s, median"] = f"{speeds[len(speeds) // 2]:,.0f}"
     if attempts:  # a folder of an earlier release does not know
