@@ -47,8 +47,18 @@ async def each_of(items: Iterable, work: Callable[..., Awaitable], at_once: int 
 
 
 async def follow(kube: Kube, kind: str, namespace: str, note: Callable[[dict], None]) -> None:
-    """From now on. If it falls too far behind, the benchmark cannot go on, and says so."""
-    version = (await anext(kube.pages(kind, namespace, {}, only_metadata=True)))["metadata"]["resourceVersion"]
+    """Notes what there is, and each change. If it falls too far behind it lists again, so times can only grow."""
+    try:
+        while True:
+            async for page in kube.pages(kind, namespace, {}):
+                for item in page["items"]:
+                    note(item)
+            await _watch_until_behind(kube, kind, namespace, page["metadata"]["resourceVersion"], note)
+    except ApiError as error:
+        sys.exit(f"The watch of each {kind} failed: {error}")
+
+
+async def _watch_until_behind(kube: Kube, kind: str, namespace: str, version: str, note: Callable) -> None:
     try:
         while True:
             async for event in kube.watch(kind, namespace, version):
@@ -56,7 +66,8 @@ async def follow(kube: Kube, kind: str, namespace: str, note: Callable[[dict], N
                 if event["type"] != "BOOKMARK":
                     note(event["object"])
     except ApiError as error:
-        sys.exit(f"The watch of each {kind} failed: {error}")
+        if error.code != 410:
+            raise
 
 
 class Arena:
@@ -143,6 +154,12 @@ class Ours:
         writes = sum(each.value for each in samples if each.labels.get("method", "GET") != "GET")
         return {each.name.removeprefix("finetune_operator_"): each.value for each in samples} | {"writes": writes}
 
+    async def is_ready(self) -> bool:
+        with suppress(aiohttp.ClientError):
+            async with aiohttp.request("GET", f"{self._url}/readyz") as answer:
+                return answer.ok
+        return False
+
     async def has_passed_over(self, jobs: int) -> bool:
         with suppress(aiohttp.ClientError):
             metrics = await self.metrics()
@@ -192,6 +209,9 @@ async def at_size(ours: Ours, arena: Arena, size: int) -> None:
         memory = peak_megabytes(process)
     began = time.perf_counter()
     async with ours.start() as process:
+        while not await ours.is_ready():
+            await asyncio.sleep(0.25)
+        ready = time.perf_counter() - began
         while not await ours.has_passed_over(size):
             await asyncio.sleep(1)
         restart = time.perf_counter() - began
@@ -203,10 +223,8 @@ async def at_size(ours: Ours, arena: Arena, size: int) -> None:
             (await ours.metrics())["writes"],
             max(memory, peak_megabytes(process)),
         )
-    print(
-        f"| {size:,} | {one * 1000:.0f} ms | {memory:.0f} MB | {restart:.0f} s | {idle:.1f}% | {writes:.0f} |",
-        flush=True,
-    )
+    figures = f"{one * 1000:.0f} ms | {memory:.0f} MB | {ready:.0f} s | {restart:.0f} s | {idle:.1f}% | {writes:.0f}"
+    print(f"| {size:,} | {figures} |", flush=True)
 
 
 async def reporting(ours: Ours, arena: Arena) -> None:
@@ -221,9 +239,6 @@ async def reporting(ours: Ours, arena: Arena) -> None:
     print("\n| Jobs reporting progress | Oldest status | Operator's CPU | Peak memory |\n|---|---|---|---|")
     async with ours.start() as process, PretendPods(arena.kube, arena.namespace) as pods:
         new_pods = asyncio.create_task(follow(arena.kube, "Pod", arena.namespace, pods.note))
-        async for page in arena.kube.pages("Pod", arena.namespace, {}, only_metadata=True):
-            for pod in page["items"]:
-                pods.note(pod)
         await calm()
         for count in REPORTING:
             await each_of(jobs[len(updated) : count], lambda job: pods.train(*job), at_once=64)
@@ -247,7 +262,8 @@ async def main() -> None:
     eventually(lambda: kubectl("get", "ftj", check=False).returncode == 0)
     kube = await Kube.connect()
     await races(kube, Ours("race"), Arena(kube, "race", manifest(**_SPEC), "Job"))
-    print("\n| Jobs | One more | Peak memory | Restart | Idle CPU | Writes in both |\n|---|---|---|---|---|---|")
+    print("\n| Jobs | One more | Peak memory | Restart: ready | Passed over all | Idle CPU | Writes in both |")
+    print("|---|---|---|---|---|---|---|")
     ours, arena = Ours("scale"), Arena(kube, "scale", manifest(**_SPEC), "Job")
     for size in SIZES:
         await at_size(ours, arena, size)
