@@ -1,6 +1,7 @@
 """The operator's process. kopf logs in, watches the jobs, and ends it on a signal."""
 
 import asyncio
+import gc
 import itertools
 import logging
 import os
@@ -22,6 +23,9 @@ from finetune_operator.controller.watches import Watches
 from finetune_operator.kube.client import Kube
 from finetune_operator.kube.lease import Lease
 from finetune_operator.settings import Settings, read_settings
+
+# More than a page of a list holds. With the default, each page would set off a walk through the whole cache.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 async def _operate(settings: Settings) -> None:
@@ -65,9 +69,23 @@ async def _operate(settings: Settings) -> None:
         ours.result()
 
 
+class _NoDiffs(kopf.DiffBaseStorage):
+    """kopf would copy each job at each event, for a diff that no handler asks for."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
 def _kopf_settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffs()
     settings.scanning.disabled = True
     settings.queueing.idle_timeout = 0.1  # or it keeps a task and a body for each job of a list
     settings.watching.server_timeout = 240
@@ -91,6 +109,7 @@ def main() -> None:
         settings = read_settings()
     except ValidationError as error:  # without the values, one of which may be a key
         sys.exit("\n".join(f"The chart's {'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()))
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     asyncio.run(_operate(settings))
 
 

@@ -42,3 +42,4 @@ class WorkQueue:
                 self._ready.put_nowait(key)
             elif delay is not None:
                 self.add_later(key, delay)
+            await asyncio.sleep(0)  # a pass on the cache waits for nothing, and thousands would starve the Lease

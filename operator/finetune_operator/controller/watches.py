@@ -79,13 +79,9 @@ class Watches:
         """Forgets the jobs that went while kopf's watch was down, and tells when kopf has delivered all the others."""
         while True:
             known = {key: entry.job for key, entry in self._cache.items() if entry.job and scope in (None, key[0])}
-            listed = {
-                (item["metadata"]["namespace"], item["metadata"]["name"])
-                async for page in self._kube.pages(KIND, scope, {}, only_metadata=True)
-                for item in page["items"]
-            }
+            listed = await self._kube.recent_names(KIND, scope)
             for key in known.keys() - listed:
-                if self._cache[key].job is known[key]:
+                if await self._kube.get(KIND, *key) is None and self._cache[key].job is known[key]:
                     self._cache[key].job = None
                     self.on_change(key)
             for _ in range(100):  # then it lists again, since a job that is awaited may have been deleted

@@ -20,6 +20,7 @@ _TIMEOUT_SECONDS = 15
 _PAGE = 250
 _WATCH_SECONDS = 300
 _ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_FROM_THE_CACHE = {"resourceVersion": "0"}
 RESOURCES = {
     KIND: (API_VERSION, PLURAL),
     "StatefulSet": ("apps/v1", "statefulsets"),
@@ -75,12 +76,15 @@ class Kube:
     async def find(self, kind: str, namespace: str | None, **selectors: str) -> list[Json]:
         return [item async for page in self.pages(kind, namespace, selectors) for item in page["items"]]
 
-    async def pages(
-        self, kind: str, namespace: str | None, selectors: dict[str, str], *, only_metadata: bool = False
-    ) -> AsyncIterator[Json]:
-        query, accept = selectors | {"limit": str(_PAGE)}, _ONLY_METADATA if only_metadata else "application/json"
+    async def recent_names(self, kind: str, namespace: str | None) -> set[tuple[str, str]]:
+        """With their namespaces, from the API server's cache: perhaps stale, but far less work than etcd's."""
+        found = await self._request("GET", _path(kind, namespace), query=_FROM_THE_CACHE, accept=_ONLY_METADATA)
+        return {(item["metadata"]["namespace"], item["metadata"]["name"]) for item in found["items"] or []}
+
+    async def pages(self, kind: str, namespace: str | None, selectors: dict[str, str]) -> AsyncIterator[Json]:
+        query = selectors | {"limit": str(_PAGE)}
         while True:
-            page = await self._request("GET", _path(kind, namespace), query=query, accept=accept)
+            page = await self._request("GET", _path(kind, namespace), query=query)
             page["items"] = page["items"] or []
             yield page
             if not (token := page["metadata"].get("continue")):
