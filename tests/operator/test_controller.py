@@ -34,6 +34,23 @@ def test_a_key_added_while_it_is_worked_on_is_worked_on_once_more_and_never_twic
     assert asyncio.run(scenario()) == ["begin", "end"] * 3
 
 
+def test_work_that_never_waits_leaves_room_for_other_tasks():
+    async def scenario():
+        queue = WorkQueue()
+
+        async def work(key):
+            return None
+
+        for number in range(100):
+            queue.add(("namespace", str(number)))
+        worker = asyncio.create_task(queue.serve(work))
+        await asyncio.sleep(0)
+        worker.cancel()
+        return queue.depth
+
+    assert asyncio.run(scenario()) == 99
+
+
 @pytest.mark.parametrize(
     ("body", "taken"),
     [

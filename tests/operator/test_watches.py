@@ -32,6 +32,12 @@ def test_what_went_in_a_gap_is_noticed_and_a_late_kind_is_picked_up(monkeypatch)
                 raise ApiError(404, "no such kind")
             yield {"items": items, "metadata": {"resourceVersion": "1"}}
 
+        async def recent_names(self, *_):
+            return set()
+
+        async def get(self, kind, namespace, name):
+            return body(name) if name == "newer-than-the-list" else None
+
         async def watch(self, kind, *_, **__):
             yield {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "2"}}}
             if lists.get(kind):
@@ -47,12 +53,13 @@ def test_what_went_in_a_gap_is_noticed_and_a_late_kind_is_picked_up(monkeypatch)
         task.cancel()
 
     cache = Cache()
-    cache["ns", "deleted"].job = StoredJob.of(body("deleted"))
+    for name in ("deleted", "newer-than-the-list"):
+        cache["ns", name].job = StoredJob.of(body(name))
     asyncio.run(scenario())
     assert {uid: pod.gone for uid, pod in cache[KEY].pods.items()} == {"kept": False, "lost": True}
     assert list(cache[KEY].children) == ["late"]
     cache.tidy()
-    assert list(cache) == [KEY]
+    assert set(cache) == {KEY, ("ns", "newer-than-the-list")}
 
 
 def test_a_namespace_that_is_gone_and_an_object_that_is_unreadable_hold_nothing_up():
@@ -62,6 +69,11 @@ def test_a_namespace_that_is_gone_and_an_object_that_is_unreadable_hold_nothing_
                 raise ApiError(403, "forbidden")
             odd = [body("odd", status={"conditions": [{}]}), body("whole")]
             yield {"items": odd if kind == "Job" else [], "metadata": {"resourceVersion": "1"}}
+
+        async def recent_names(self, kind, namespace):
+            if namespace == "deleted":
+                raise ApiError(403, "forbidden")
+            return set()
 
         async def watch(self, *_, **__):
             yield await asyncio.Event().wait()
