@@ -1,24 +1,5 @@
 # Teaches a small model to route support tickets, in about five minutes on two CPU cores.
-apiVersion: finetune.dev/v1alpha1
-kind: FineTuneJob
-metadata: {name: quickstart}
-spec:
-  model: {uri: hf://HuggingFaceTB/SmolLM2-135M-Instruct}
-  dataset:
-    uri: configmap://tickets/tickets.jsonl
-    systemPrompt: Route this ticket.
-    eval: {rows: 16}
-  lora: {}
-  training: {epochs: 5, globalBatchSize: 8, learningRate: 1e-3}
-  compute: {accelerator: cpu}  # remove this line for one NVIDIA GPU
-  output:
-    uri: pvc://models/tickets
-    samples:  # none of these is among the rows
-      - prompt: You billed me for a month that I did not use.
-      - prompt: My box still has not been delivered.
-      - prompt: I need a new password.
-      - prompt: The editor freezes when I type.
----
+# The FineTuneJob comes last, so that it finds its claim and its rows in place.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: models}
@@ -144,3 +125,23 @@ data:
     {"prompt": "How do I send this package back?", "completion": "{\"team\": \"shipping\"}"}
     {"prompt": "It says that my login is not recognised.", "completion": "{\"team\": \"account\"}"}
     {"prompt": "Copy and paste stopped working in the editor.", "completion": "{\"team\": \"bug\"}"}
+---
+apiVersion: finetune.dev/v1alpha1
+kind: FineTuneJob
+metadata: {name: quickstart}
+spec:
+  model: {uri: hf://HuggingFaceTB/SmolLM2-135M-Instruct}
+  dataset:
+    uri: configmap://tickets/tickets.jsonl
+    systemPrompt: Route this ticket.
+    eval: {rows: 16}
+  lora: {}
+  training: {epochs: 5, globalBatchSize: 8, learningRate: 1e-3}
+  compute: {accelerator: cpu}  # remove this line for one NVIDIA GPU
+  output:
+    uri: pvc://models/tickets
+    samples:  # none of these is among the rows
+      - prompt: You billed me for a month that I did not use.
+      - prompt: My box still has not been delivered.
+      - prompt: I need a new password.
+      - prompt: The editor freezes when I type.
