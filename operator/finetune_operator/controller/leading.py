@@ -3,10 +3,10 @@
 import asyncio
 import logging
 
-from finetune_operator.controller.cache import Cache
+from finetune_operator.controller.cache import Cache, Key
 from finetune_operator.controller.metrics import Metrics
 from finetune_operator.controller.patrol import Patrol
-from finetune_operator.controller.polling import poll_forever
+from finetune_operator.controller.polling import Poller, agent_session
 from finetune_operator.controller.queue import WorkQueue
 from finetune_operator.controller.reconciler import Reconciler
 from finetune_operator.controller.watches import Watches
@@ -45,9 +45,14 @@ class Leader:
             await lease.release()
 
     async def _lead(self) -> None:
-        queue = WorkQueue()
-        patrol = Patrol(self._cache, queue)
+        queue, session = WorkQueue(), agent_session()
+        patrol, poller = Patrol(self._cache, queue), Poller(self._cache, queue, session)
         reconcile = Reconciler(self._kube, self._cache, patrol, self._metrics, self._settings)
+
+        async def work(key: Key) -> float | None:
+            await poller.freshen(key)
+            return await reconcile(key)
+
         # Those that hold devices first.
         for key, entry in sorted(self._cache.items(), key=lambda item: not (item[1].job and item[1].job.held_devices)):
             entry.agent = entry.refusal = None  # from an earlier term
@@ -56,11 +61,11 @@ class Leader:
         self._metrics.queue_depth.set_function(lambda: queue.depth)
         self._metrics.set_leading(True)
         try:
-            async with asyncio.TaskGroup() as group:
+            async with session, asyncio.TaskGroup() as group:
                 group.create_task(patrol.run())
-                group.create_task(poll_forever(self._cache, queue))
+                group.create_task(poller.run())
                 for _ in range(_WORKERS):
-                    group.create_task(queue.serve(reconcile))
+                    group.create_task(queue.serve(work))
         finally:
             self._watches.on_change = lambda _: None
             self._metrics.queue_depth.set_function(lambda: 0)

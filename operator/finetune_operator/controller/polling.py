@@ -1,6 +1,7 @@
 """Asks each running job's first pod how its work stands."""
 
 import asyncio
+import time
 
 import aiohttp
 from pydantic import ValidationError
@@ -11,30 +12,50 @@ from finetune_operator.controller.cache import Cache, Entry, Key
 from finetune_operator.controller.queue import WorkQueue
 
 _SHORTEST_ROUND_SECONDS = 3
+_FRESH_SECONDS = 3
 _JOBS_A_SECOND = 50  # each answer may be a write to the API server
 
 
-async def poll_forever(cache: Cache, queue: WorkQueue) -> None:
-    timeout, clock = aiohttp.ClientTimeout(total=_SHORTEST_ROUND_SECONDS), asyncio.get_running_loop().time
+class Poller:
+    def __init__(self, cache: Cache, queue: WorkQueue, session: aiohttp.ClientSession) -> None:
+        self._cache = cache
+        self._queue = queue
+        self._session = session
+        self._news_since: dict[Key, float] = {}  # of the jobs whose answer waits in the queue
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as polls:
+            while True:
+                running, began = [key for key, entry in self._cache.items() if _first_pod(entry)], time.monotonic()
+                seconds = max(_SHORTEST_ROUND_SECONDS, len(running) / _JOBS_A_SECOND)
+                for number, key in enumerate(running):
+                    await asyncio.sleep(began + seconds * number / len(running) - time.monotonic())
+                    polls.create_task(self._poll(key))
+                await asyncio.sleep(began + seconds - time.monotonic())
+
+    async def freshen(self, key: Key) -> None:
+        """Before a pass. Behind a long queue, a status would else be as old as a round and that wait together."""
+        since = self._news_since.pop(key, None)
+        if since is not None and time.monotonic() - since > _FRESH_SECONDS:
+            await self._has_news(self._cache[key])
+
+    async def _poll(self, key: Key) -> None:
+        if await self._has_news(self._cache[key]):
+            self._news_since[key] = time.monotonic()
+            self._queue.add(key)
+
+    async def _has_news(self, entry: Entry) -> bool:
+        address = _first_pod(entry)
+        if address and (state := await read_agent(self._session, address, AGENT_PORT)) and state != entry.agent:
+            entry.agent = state
+            return True
+        return False
+
+
+def agent_session() -> aiohttp.ClientSession:
+    timeout = aiohttp.ClientTimeout(total=_SHORTEST_ROUND_SECONDS)
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
-    async with (
-        aiohttp.ClientSession(timeout=timeout, connector=connector, auto_decompress=False) as session,
-        asyncio.TaskGroup() as polls,
-    ):
-
-        async def poll(key: Key, entry: Entry) -> None:
-            address = _first_pod(entry)
-            if address and (state := await read_agent(session, address, AGENT_PORT)) and state != entry.agent:
-                entry.agent = state
-                queue.add(key)
-
-        while True:
-            running, began = [(key, entry) for key, entry in cache.items() if _first_pod(entry)], clock()
-            seconds = max(_SHORTEST_ROUND_SECONDS, len(running) / _JOBS_A_SECOND)
-            for number, (key, entry) in enumerate(running):
-                await asyncio.sleep(began + seconds * number / len(running) - clock())
-                polls.create_task(poll(key, entry))
-            await asyncio.sleep(began + seconds - clock())
+    return aiohttp.ClientSession(timeout=timeout, connector=connector, auto_decompress=False)
 
 
 async def read_agent(session: aiohttp.ClientSession, address: str, port: int) -> AgentState | None:
