@@ -234,9 +234,17 @@ async def reporting(ours: Ours, arena: Arena) -> None:
         if progress := job["status"].get("progress"):
             updated[job["metadata"]["name"]] = parse_timestamp(progress["updateTime"])
 
+    async def oldest_status() -> float:
+        oldest = 0.0
+        for _ in range(REPORTING_SECONDS):
+            await asyncio.sleep(1)
+            oldest = max(oldest, time.time() - min(updated.values()))
+        return oldest
+
     arena.watch.cancel()
     watch, jobs = asyncio.create_task(follow(arena.kube, KIND, arena.namespace, note)), list(arena.uids.items())
-    print("\n| Jobs reporting progress | Oldest status | Operator's CPU | Peak memory |\n|---|---|---|---|")
+    print(f"\n| Jobs reporting | Oldest status in {REPORTING_SECONDS} s | In the next | Operator's CPU | Peak memory |")
+    print("|---|---|---|---|---|")
     async with ours.start() as process, PretendPods(arena.kube, arena.namespace) as pods:
         new_pods = asyncio.create_task(follow(arena.kube, "Pod", arena.namespace, pods.note))
         await calm()
@@ -244,12 +252,9 @@ async def reporting(ours: Ours, arena: Arena) -> None:
             await each_of(jobs[len(updated) : count], lambda job: pods.train(*job), at_once=64)
             while len(updated) < count:
                 await asyncio.sleep(1)
-            oldest = 0.0
             process.cpu_percent()
-            for _ in range(REPORTING_SECONDS):
-                await asyncio.sleep(1)
-                oldest = max(oldest, time.time() - min(updated.values()))
-            figures = f"{oldest:.0f} s | {process.cpu_percent():.0f}% | {peak_megabytes(process):.0f} MB"
+            oldest = f"{await oldest_status():.1f} s | {await oldest_status():.1f} s"  # the first follows the starts
+            figures = f"{oldest} | {process.cpu_percent():.0f}% | {peak_megabytes(process):.0f} MB"
             print(f"| {count:,} of {len(jobs):,} | {figures} |", flush=True)
     watch.cancel()
     new_pods.cancel()
