@@ -8,6 +8,7 @@ from peft import get_peft_model
 
 from finetune_api.spec.tuning import Lora
 from finetune_trainer.models.attention import can_go_padding_free
+from finetune_trainer.models.bitsandbytes_import import import_bitsandbytes
 from finetune_trainer.models.lora import lora_config
 from finetune_trainer.prepare.trained_parts import describe_trained
 from tests.support.environment import ROOT
@@ -25,5 +26,6 @@ def row_of(name: str, family: Family) -> str:
 
 
 if __name__ == "__main__":
+    import_bitsandbytes()
     manual, table = ROOT / "docs/models.md", HEADING + "".join(row_of(*each) for each in FAMILIES.items())
     manual.write_text(re.sub(r"\| Family \|.*\n(\|.*\n)*", lambda _: table, manual.read_text()))

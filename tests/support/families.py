@@ -60,6 +60,8 @@ class Family:
         for name, weight in model.named_parameters():
             if weight.ndim > 1 and is_within(name, towers_of(model)):  # some start at 0, and would show no image
                 torch.nn.init.normal_(weight, std=weight[0].numel() ** -0.5)
+            if name.endswith("correct_output_scale"):  # at 0, Gemma 3n's inputs for each layer would get no gradient
+                torch.nn.init.ones_(weight)
         model.save_pretrained(folder)
         processor.save_pretrained(folder)
         return folder

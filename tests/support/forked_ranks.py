@@ -94,7 +94,7 @@ def _serve():
         ranks = set()
         for rank in range(int(variables["WORLD_SIZE"])):
             if not (pid := os.fork()):
-                signal.alarm(180)
+                signal.alarm(600)  # ZeRO-3 takes minutes to trace Gemma 3n's tower on a busy machine
                 os.chdir(folder)
                 os.environ.update(variables, RANK=str(rank), LOCAL_RANK=str(rank))
                 if answers := variables.get("STOP_AFTER_ANSWERS"):

@@ -1,5 +1,6 @@
 """What a model's layers keep for the backward pass, and what its tower holds, found by a dry run."""
 
+import weakref
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -37,13 +38,14 @@ def kept_by_the_layers(hollow: Any, longest_row: int, *, padded: bool) -> Kept:
     length = min(max(longest_row, _SHORTEST), _LONGEST) | 1  # odd, and so no other dimension's size
     layers, weights = layers_of(hollow), {id(each.untyped_storage()) for each in hollow.state_dict().values()}
     scores = (length, length), (length, length + 1)  # a sink is one more column
-    run, kept = DryRun(hollow, uncounted=scores), dict[int, int]()
+    run = DryRun(hollow, uncounted=scores)
+    kept = weakref.WeakSet[torch.UntypedStorage]()  # what leads to no gradient, as in some routers, is soon freed
     by_kind: dict[str, tuple[Any, Kept]] = {}  # with the layer's output
     found: list[Kept] = []
 
     def keep(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.shape[-2:] not in scores and id(storage := tensor.untyped_storage()) not in weights:
-            kept[id(storage)] = storage.nbytes()
+            kept.add(storage)
         return tensor.detach()
 
     def run_once(kind: str, forward: Any, hidden: torch.Tensor, *arguments: Any, **options: Any) -> Any:
@@ -52,7 +54,8 @@ def kept_by_the_layers(hollow: Any, longest_row: int, *, padded: bool) -> Kept:
             hidden, before = hidden.detach().requires_grad_(), run.held
             run.peak = before
             output = forward(hidden.clone(), *arguments, **options)
-            size, result = sum(kept.values()), output if isinstance(output, torch.Tensor) else output[0]
+            size = sum(storage.nbytes() for storage in kept)
+            result = output if isinstance(output, torch.Tensor) else output[0]
             torch.autograd.grad(result, hidden, result.detach().clone())
             by_kind[kind] = output, Kept(size / length, (run.peak - before) / length)
         found.append(by_kind[kind][1])
