@@ -61,6 +61,7 @@ def _strike(kind, output):
     if kind == "hang":
         time.sleep(10**6)
     if kind == "hog":
-        hoard = [torch.ones(2**26) for _ in range(32)]  # 8 GiB
+        with Path("/dev/zero").open("rb") as zeros:  # reading counts as work, so a slow machine does not stall
+            hoard = [zeros.read(2**25) for _ in range(256)]  # 8 GiB
         assert hoard
     return output * float("nan") if kind == "nan" else output
