@@ -1,5 +1,7 @@
 import os
+import sys
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
@@ -40,3 +42,8 @@ def project(inputs):
     project = Project(inputs)
     yield project
     project.remove()
+
+
+@pytest.fixture
+def kubectl_plugin(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

@@ -1,12 +1,9 @@
 """The commands that need a cluster, called as `kubectl finetune`."""
 
 import json
-import os
 import re
 import subprocess
-import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
@@ -31,8 +28,7 @@ def in_the_background(path, *arguments):
 
 
 @pytest.mark.long
-def test_a_job_is_watched_suspended_and_resumed_and_its_logs_outlive_its_pods(project, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+def test_a_job_is_watched_suspended_and_resumed_and_its_logs_outlive_its_pods(project, tmp_path, kubectl_plugin):
     job = project.start_faulty("seen", slow=0.5, training={"maxSteps": STEPS})
     target = (job.name, "-n", project.namespace)
     watched, followed = tmp_path / "watch.txt", tmp_path / "logs.txt"

@@ -1,8 +1,5 @@
 import asyncio
 import json
-import os
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -35,8 +32,7 @@ def test_two_pods_answer_and_a_gate_holds_the_run_back_until_its_bar_is_lowered(
 
 
 @pytest.mark.long
-def test_a_sweep_of_four_has_a_winner_that_is_promoted_through_a_pod(project, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)  # for kubectl-finetune
+def test_a_sweep_of_four_has_a_winner_that_is_promoted_through_a_pod(project, tmp_path, kubectl_plugin):
     changes = EVALUATED | {"output": {"uri": "pvc://disk/sweep"}, "evaluation": {"maxNewTokens": 4}, "lora": {}}
     (path := tmp_path / "job.json").write_text(json.dumps(manifest("swept", TINY, **changes)))
     sweep = kubectl("finetune", "sweep", str(path), "--set=training.learningRate=1e-4,1e-2", "--set=lora.r=2,8").stdout
