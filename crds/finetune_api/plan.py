@@ -7,6 +7,7 @@ from finetune_api.base import Count, Document
 from finetune_api.spec.compute import Offload, Stage
 from finetune_api.traits import ENGINES, EngineTraits, Sharding
 
+TOKENS_IN_A_BLOCK_OF_LOGITS = 2048
 GATHERED_PARAMETERS = 10**9  # a larger ZeRO-3 model stays split while it generates, which is slower
 
 
@@ -110,8 +111,10 @@ class Plan(Document):
     """Whether a micro batch's rows are joined into one sequence, rather than padded."""
     whole_logits: bool = False
     """Whether the loss takes the logits of all learned tokens at once, rather than in chunks."""
+    logits_once: bool | None = None
+    """Whether the loss takes a block of learned tokens' logits at a time, and their gradient along with them."""
     compile: bool = False
-    """Whether torch.compile fuses the normalizations and the MLPs."""
+    """Whether torch.compile compiles the decoder's layers."""
     device_memory_bytes: Count
     """The estimated peak on each device; on cpu, in each process."""
     memory: MemoryParts | None = None

@@ -40,7 +40,7 @@ def test_joined_rows_give_the_logits_that_they_give_alone(model_type):
 
     model.config._attn_implementation = PADDING_FREE
     positions = torch.cat([torch.arange(length) for length in lengths])[None]
-    joined = model(torch.cat(rows, 1), position_ids=positions, row_lengths=lengths, cu_seq_lens_q=None, use_cache=False)
+    joined = model(torch.cat(rows, 1), position_ids=positions, row_lengths=lengths, use_cache=False)
     torch.testing.assert_close(joined.logits, alone, atol=2e-4, rtol=1e-4)
 
 

@@ -1,4 +1,4 @@
-"""Every use of a private name of transformers or TRL, each behind a public one of ours.
+"""Every use of a private name of torch, transformers or TRL, each behind a public one of ours.
 
 tests/trainer/test_private_api.py fails when an upgrade moves one.
 """
@@ -20,6 +20,28 @@ def attention_of(config: Any) -> str:
 def set_attention(config: Any, name: str) -> None:
     """The public setter refuses models whose source it cannot read, and asks the Hub about unknown names."""
     config._attn_implementation = name
+
+
+def experts_kernel_of(config: Any) -> str | None:
+    name: str | None = config._experts_implementation
+    return name
+
+
+def set_experts_kernel(config: Any, name: str) -> None:
+    config._experts_implementation = name
+
+
+def set_up_compiler() -> None:
+    from torch.fx.experimental import _config
+
+    # Two sizes that are equal by chance in the first batch would be taken for one, and compiled again when they part.
+    _config.use_duck_shape = False
+
+
+def compiler_error() -> type[Exception]:
+    from torch._dynamo.exc import TorchDynamoException
+
+    return TorchDynamoException  # type: ignore[no-any-return]
 
 
 def forget_unused_renamings(model: Any) -> None:

@@ -91,7 +91,7 @@ class Compute(SpecPart):
     attention: Literal["auto", "flash", "sdpa", "eager"] = "auto"
     """The attention kernel. auto and flash compute no padding where the model allows; sdpa and eager pad each row."""
     compile: bool | None = None
-    """Fuse the normalizations and MLPs with torch.compile. Unless set, on for a long run on NVIDIA GPUs."""
+    """Compile the decoder's layers with torch.compile. Unless set, on for a long run on NVIDIA GPUs."""
     gaudi_mode: Literal["eager", "lazy", "compile"] = "eager"
     """How a Gaudi card runs the model: an operation at a time, as recorded graphs, or through torch.compile."""
     backend: BackendName = DEFAULT_BACKEND

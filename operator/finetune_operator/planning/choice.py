@@ -90,9 +90,19 @@ class Task:
 
     def whole_logits(self, choice: Choice) -> bool:
         """Whether the loss takes all logits at once: faster on a CPU, but larger, so it goes with the activations."""
+        return self.on_cpu and not (choice.recomputed_layers or self.generates or self._balances_experts)
+
+    def logits_once(self, choice: Choice) -> bool:
+        """Whether a GPU takes the loss's gradient along with the loss. That needs a plain sum, and the head whole."""
+        spec, extra = self.spec, self.extra_args
+        is_plain = extra.get("loss_type", "nll") == "nll" and not extra.get("label_smoothing_factor")
+        is_a_sum = spec.method_traits.has_own_loss and is_plain and not self._balances_experts
+        return spec.compute.device.runs_cuda and is_a_sum and not choice.layout.shards_weights
+
+    @cached_property
+    def _balances_experts(self) -> bool:
         coefficient = self.extra_args.get("router_aux_loss_coef")
-        balances_experts = self.shape.balances_experts if coefficient is None else coefficient
-        return self.on_cpu and not (choice.recomputed_layers or self.generates or balances_experts)
+        return bool(self.shape.balances_experts if coefficient is None else coefficient)
 
     def heaviest_tokens(self, choice: Choice) -> int:
         """On one device in any micro batch of the run, with its padding."""

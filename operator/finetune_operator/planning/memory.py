@@ -1,7 +1,7 @@
 """What one device holds at the peak of a step. docs/sizing.md gives the reasoning, and `make bench` checks it."""
 
 from finetune_api.facts import QUERIES_IN_A_BLOCK
-from finetune_api.plan import MemoryParts
+from finetune_api.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, MemoryParts
 from finetune_api.quantities import MIB
 from finetune_api.traits import Sharding
 from finetune_operator.planning.choice import Choice, Task
@@ -180,6 +180,9 @@ def _loss(task: Task, choice: Choice) -> float:
     head_gradient = shape.vocabulary * facts.hidden_size * FP32 if head_trains else 0
     if task.whole_logits(choice):  # the log-probabilities, their gradient and the logits' gradient
         return tokens * _share_with_logits(task, choice) * shape.vocabulary * 3 * FP32 + head_gradient
+    if task.logits_once(choice):  # a block's logits and log-probabilities, and its share of the head's gradient
+        block = min(tokens, TOKENS_IN_A_BLOCK_OF_LOGITS) * shape.vocabulary * (task.value_bytes + FP32)
+        return block + head_gradient * (1 + task.value_bytes / FP32)
     tile = min(tokens, _TILE_TOKENS) * min(shape.vocabulary, _TILE_VOCABULARY)
     # Triton works within the tile; plain torch makes copies of it.
     return tile * FP32 * (1 if task.spec.compute.device.runs_cuda else 9) + head_gradient

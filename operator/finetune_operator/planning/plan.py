@@ -123,6 +123,7 @@ def _plan_of(task: Task, option: Option, hardware: Hardware, pod_ooms: int) -> P
         attends_in_blocks=task.attends_in_blocks or None,
         padding_free=task.padding_free,
         whole_logits=task.whole_logits(choice),
+        logits_once=task.logits_once(choice) or None,
         compile=_compiling_pays(task, option) if compute.compile is None else compute.compile,
         device_memory_bytes=option.device_bytes,
         memory=option.memory,

@@ -1,7 +1,8 @@
 """With this folder on PYTHONPATH, every Python process has a CPU that claims to be an H100.
 
 torch.cuda answers questions as that card would, and transformers picks its kernels for one. Tensors stay on the CPU,
-nccl is gloo, and fp16 goes through the CPU's autocast and the real loss scalers of torch and DeepSpeed.
+nccl is gloo, the flash kernel is plain arithmetic, and fp16 goes through the CPU's autocast and the real loss scalers
+of torch and DeepSpeed.
 
 There is no route out either. A look-up or a connection that would leave the machine fails, and is noted in the file
 that CUDA_STAND_IN_ESCAPES names.
@@ -48,6 +49,8 @@ def _after(owner, method, change):
 
 def _device(module):
     """The trainer alone is told that CUDA is available, since Trainer would then move tensors there."""
+    import flash_on_a_cpu  # noqa: F401
+
     torch = module.torch
     vars(torch.cuda).update(
         get_device_capability=lambda device=None: (CARD.major, CARD.minor),

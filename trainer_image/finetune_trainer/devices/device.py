@@ -1,7 +1,7 @@
 """The device that this rank computes on."""
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,6 +9,7 @@ import torch
 
 from finetune_api.plan import Plan
 from finetune_api.spec import JobSpec
+from finetune_api.traits import DeviceTraits
 
 Precision = Literal["bf16", "fp16", "fp32"]
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
@@ -32,6 +33,15 @@ class Device:
         self.spec = spec
         self.precision: Precision = spec.expected_precision
 
+    @property
+    def traits(self) -> DeviceTraits:
+        return self.spec.compute.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """What it computes in."""
+        return DTYPES[self.precision]
+
     def memory_bytes(self) -> int:
         """What this process may use."""
         raise NotImplementedError
@@ -52,9 +62,9 @@ class Device:
         """The name of an attention function of its own for padded rows, if one suits the model."""
         return None
 
-    def compile_layers(self, model: Any) -> bool:
-        """Compiles the model in a way of its own, and says whether it did."""
-        return False
+    def own_compiler(self) -> Callable[[Any], None] | None:
+        """What compiles a model for it, if it has a way of its own and the job asks for that."""
+        return None
 
     def adapt_trainer(self, trainer: Any, plan: Plan, bounds: BatchBounds) -> None:
         """Adds to any method's trainer what transformers' own support of the device lacks."""

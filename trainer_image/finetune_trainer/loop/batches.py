@@ -9,6 +9,9 @@ from finetune_trainer.data.encoding import IGNORED
 from finetune_trainer.data.shares import FILLER
 from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.loop.context import Context
+from finetune_trainer.models.attention import row_bounds
+
+_TRLS_BOUNDS = ("cu_seq_lens_", "max_length_", "seq_idx")
 
 
 class Rows:
@@ -45,6 +48,7 @@ class MicroBatches:
 
 
 def with_row_lengths(collate: Any, rows: list[Any]) -> Any:
-    """As plain numbers, since reading them from the device would make every layer wait for it."""
+    """In place of the bounds that TRL makes for the flash-attn package."""
     lengths = (length for row in rows for length in row.get("seq_lengths", [len(row["input_ids"])]))
-    return collate(rows) | {"row_lengths": tuple(lengths)}
+    batch = {name: each for name, each in collate(rows).items() if not name.startswith(_TRLS_BOUNDS)}
+    return batch | row_bounds(tuple(lengths))

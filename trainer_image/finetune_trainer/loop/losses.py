@@ -23,8 +23,21 @@ def unlike_trl(spec: JobSpec) -> JobError:
     )
 
 
-def summed_loss(model: Any, inputs: dict[str, Any], *, whole_logits: bool) -> tuple[torch.Tensor, torch.Tensor]:
+def with_learned_tokens(collate: Any, model: Any, rows: list[Any]) -> Any:
+    """Finds them on the host, if the model takes them. On the device, that would make the step wait."""
+    batch = collate(rows)
+    if getattr(model, "takes_learned_tokens", False):
+        shifted = torch.nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=IGNORED)
+        targets = batch.get("shift_labels", shifted).flatten()
+        batch["learned"] = (targets != IGNORED).nonzero().flatten()
+        batch["targets"] = targets[batch["learned"]]
+    return batch
+
+
+def summed_loss(model: Any, inputs: dict[str, Any], *, whole_logits: bool) -> tuple[torch.Tensor, Any]:
     """Also returns the number of tokens in it."""
+    if "learned" in inputs:
+        return model(**_without_labels(inputs))["loss"], len(inputs["learned"])
     if not whole_logits:
         outputs = model(**inputs, fused_lm_head=True)
         return -outputs.log_probs.sum(), outputs.label_mask.sum()
@@ -46,6 +59,9 @@ def _learned_logits(model: Any, inputs: dict[str, Any]) -> tuple[torch.Tensor, t
     targets = inputs.get("shift_labels", inputs["labels"][:, 1:])
     learned = targets != IGNORED
     positions = learned.any(dim=0).nonzero().flatten() if learned.any() else targets.new_zeros(1)
-    rest = {name: value for name, value in inputs.items() if name not in ("labels", "shift_labels")}
-    logits = model(**rest, logits_to_keep=positions, use_cache=False).logits
+    logits = model(**_without_labels(inputs), logits_to_keep=positions, use_cache=False).logits
     return logits.flatten(0, 1).float(), targets[:, positions].flatten()
+
+
+def _without_labels(inputs: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in inputs.items() if name not in ("labels", "shift_labels")}

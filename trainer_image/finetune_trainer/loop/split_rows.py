@@ -24,6 +24,6 @@ class SplitRows:
         batch: dict[str, Any] = self.collate(rows)
         # Before the split, since the last token of a stretch predicts the first of the next.
         batch["shift_labels"] = torch.nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=IGNORED)
-        for name in batch.keys() & {"input_ids", "position_ids", "labels", "shift_labels", "seq_idx"}:
+        for name in batch.keys() & {"input_ids", "position_ids", "labels", "shift_labels"}:
             batch[name] = batch[name].chunk(self.parts, dim=1)[self.part].contiguous()
         return batch

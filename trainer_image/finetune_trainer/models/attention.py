@@ -3,22 +3,23 @@
 transformers offers that only through the flash-attn package or a kernel from the Hub. This needs torch alone.
 """
 
-import logging
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import SDPBackend, sdpa_kernel, varlen
 from transformers import AttentionInterface, PreTrainedModel
 
 from finetune_trainer.private_api import attention_of, set_attention
 
-logger = logging.getLogger(__name__)
-
 OUR_PREFIX = "finetune_"  # of every attention function that this project registers
 PADDING_FREE = f"{OUR_PREFIX}rows"
+IN_ONE_KERNEL = f"{OUR_PREFIX}rows_in_one_kernel"
+# torch 2.11 takes fewer heads of keys unasked.
+_GROUPED = {"enable_gqa": True} if "enable_gqa" in inspect.signature(varlen.varlen_attn).parameters else {}
 _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
 # These keep no plan for each shape, as cuDNN's kernel does, and rows come in every length.
 _ANY_LENGTH = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -62,7 +63,14 @@ def with_stock_attention(model: Any) -> Iterator[None]:
             set_attention(model.config, implementation)
 
 
-def attend_within_rows(
+def row_bounds(lengths: tuple[int, ...]) -> dict[str, Any]:
+    """What attention needs of a batch. Reading a length from the device would make every layer wait for it."""
+    offsets = torch.tensor([0, *accumulate(lengths)], dtype=torch.int32)
+    return {"row_lengths": lengths, "row_offsets": offsets, "longest_row": max(lengths)}
+
+
+@torch.compiler.disable
+def _attend_row_by_row(
     module: torch.nn.Module,
     query: torch.Tensor,
     key: torch.Tensor,
@@ -70,83 +78,50 @@ def attend_within_rows(
     attention_mask: None,
     *,
     row_lengths: tuple[int, ...],
-    cu_seq_lens_q: torch.Tensor,
     dropout: float = 0.0,
     scaling: float | None = None,
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """Takes (1, heads, tokens, size), and returns (1, tokens, heads, size)."""
-    if torch.is_autocast_enabled(query.device.type):  # the rotary embedding of an fp32 model has undone the cast
-        query, key, value = (each.to(torch.get_autocast_dtype(query.device.type)) for each in (query, key, value))
-    sizes = query.shape[-1], value.shape[-1]
-    if query.is_cuda and not dropout and _one_kernel_agrees(query.dtype, *sizes):
-        offsets = cu_seq_lens_q[: len(row_lengths) + 1]
-        return _in_one_kernel(query, key, value, offsets, max(row_lengths), scaling, sliding_window), None
-    return _row_by_row(query, key, value, row_lengths, scaling, sliding_window, dropout), None
-
-
-def _row_by_row(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    lengths: tuple[int, ...],
-    scale: float | None,
-    window: int | None,
-    dropout: float = 0.0,
-) -> torch.Tensor:
+    query, key, value = _autocast(query, key, value)
     if query.is_cuda:  # there, only the flash kernel takes fewer heads of keys
         key, value = (each.repeat_interleave(query.shape[1] // each.shape[1], dim=1) for each in (key, value))
-    outputs = []
+    outputs, rows = [], (each.split(row_lengths, dim=2) for each in (query, key, value))
     with sdpa_kernel(_ANY_LENGTH):
-        for length, *row in zip(lengths, *(each.split(lengths, dim=2) for each in (query, key, value)), strict=True):
+        for length, *row in zip(row_lengths, *rows, strict=True):
             band = None
-            if window and length > window:
-                band = torch.ones(length, length, dtype=torch.bool, device=query.device).tril().triu(1 - window)
+            if sliding_window and length > sliding_window:
+                band = query.new_ones(length, length, dtype=torch.bool).tril().triu(1 - sliding_window)
             output = torch.nn.functional.scaled_dot_product_attention(
-                *row, band, dropout, is_causal=band is None, scale=scale, enable_gqa=not query.is_cuda
+                *row, band, dropout, is_causal=band is None, scale=scaling, enable_gqa=not query.is_cuda
             )
             outputs.append(output.transpose(1, 2))
-    return torch.cat(outputs, dim=1)
+    return torch.cat(outputs, dim=1), None
 
 
-def _in_one_kernel(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    offsets: torch.Tensor,
-    longest: int,
-    scale: float | None,
-    window: int | None,
-) -> torch.Tensor:
-    from torch.nn.attention.varlen import varlen_attn
-
-    by_token = (each[0].transpose(0, 1) for each in (query, key, value))
-    reach = (window - 1 if window and longest > window else -1, 0)
-    return varlen_attn(*by_token, offsets, offsets, longest, longest, scale=scale, window_size=reach, enable_gqa=True)[
-        None
-    ]
-
-
-@cache
-def _one_kernel_agrees(dtype: torch.dtype, size: int, value_size: int) -> bool:
-    """Which cards, types and sizes the kernel takes differs from build to build, so it is tried on this one."""
-    generator = torch.Generator().manual_seed(0)
-    shapes = ((1, 4, 24, size), (1, 2, 24, size), (1, 2, 24, value_size))
-    query, key, value = (torch.randn(each, generator=generator).to("cuda", dtype).requires_grad_() for each in shapes)
-    inputs = query, key, value
-    offsets = torch.tensor([0, 15, 24], dtype=torch.int32, device="cuda")
-    # Inside a layer that is recomputed, its hooks would count these tensors among the layer's own.
-    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(lambda kept: kept, lambda kept: kept):
-        try:
-            for window in (None, 5):
-                pair = _in_one_kernel(*inputs, offsets, 15, 0.1, window), _row_by_row(*inputs, (15, 9), 0.1, window)
-                results = [(output, *torch.autograd.grad(output.square().sum(), inputs)) for output in pair]
-                torch.testing.assert_close(*results, atol=0.1, rtol=0.05)
-        except (RuntimeError, AssertionError, ValueError, TypeError, ImportError) as error:
-            logger.warning(f"Attention runs row by row, since torch's varlen kernel does not here: {str(error)[:200]}")
-            return False
-    return True
+def _attend_in_one_kernel(
+    module: torch.nn.Module, query: Any, key: Any, value: Any, attention_mask: None, **options: Any
+) -> tuple[torch.Tensor, None]:
+    if options.get("dropout"):  # the kernel has none
+        return _attend_row_by_row(module, query, key, value, None, **options)  # type: ignore[no-any-return]
+    size, window = value.shape[-1], options.get("sliding_window")
+    if size < query.shape[-1]:  # as in DeepSeek's, while the kernel takes one size
+        value = torch.nn.functional.pad(value, (0, query.shape[-1] - size))
+    by_token = [each[0].transpose(0, 1) for each in _autocast(query, key, value)]
+    offsets, longest = options["row_offsets"], options["longest_row"]
+    reach = (window - 1 if window else -1, 0)
+    output = varlen.varlen_attn(
+        *by_token, offsets, offsets, longest, longest, scale=options.get("scaling"), window_size=reach, **_GROUPED
+    )
+    return output[None, ..., :size], None
 
 
-AttentionInterface.register(PADDING_FREE, torch.compiler.disable(attend_within_rows))
+def _autocast(*tensors: torch.Tensor) -> list[torch.Tensor]:
+    """The rotary embedding of an fp32 model has undone the cast."""
+    kind = tensors[0].device.type
+    return [each.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else each for each in tensors]
+
+
+AttentionInterface.register(PADDING_FREE, _attend_row_by_row)
+AttentionInterface.register(IN_ONE_KERNEL, _attend_in_one_kernel)

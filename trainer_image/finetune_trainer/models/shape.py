@@ -20,10 +20,14 @@ _ATTENTION_DROPOUT = ("attention_dropout", "attn_pdrop", "attention_probs_dropou
 _SIBLINGS = ({"q_proj", "k_proj", "v_proj"}, {"gate_proj", "up_proj"}, {"w1", "w3"})
 
 
-def layers_of(model: torch.nn.Module) -> list[torch.nn.Module]:
+def layer_list_of(model: torch.nn.Module) -> torch.nn.ModuleList:
     """The decoder's repeated blocks: the list of modules that holds the most parameters."""
     lists = [module for module in language_model_of(model).modules() if isinstance(module, torch.nn.ModuleList)]
-    return list(max(lists, key=count_parameters, default=[]))
+    return max(lists, key=count_parameters, default=torch.nn.ModuleList())
+
+
+def layers_of(model: torch.nn.Module) -> list[torch.nn.Module]:
+    return list(layer_list_of(model))
 
 
 def count_parameters(module: torch.nn.Module) -> int:

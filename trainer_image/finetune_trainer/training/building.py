@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 
 from finetune_trainer.data.shares import FILLER
 from finetune_trainer.data.token_files import TRAIN_FILE
-from finetune_trainer.devices.device import DTYPES, BatchBounds
+from finetune_trainer.devices.device import BatchBounds
 from finetune_trainer.devices.group import PATIENCE
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer
@@ -38,7 +38,8 @@ def build_trainer(context: Context) -> ScheduledTrainer:
         peft_config=_adapter_config(context, model),
     )
     context.engine.set_up(trainer)
-    trainer.transforms = apply_transforms(Target(trainer.model, trainer.bare_model, plan, context.device))
+    target = Target(trainer.bare_model, plan, context.device)
+    trainer.transforms = apply_transforms(target, context.engine.gathered, context.group.gather)
     context.device.adapt_trainer(trainer, plan, _batch_bounds(context, trainer))
     if spec.first_adapter:
         first_adapter.load_weights(trainer.model, prepared / first_adapter.KEPT_AS, context.engine.gathered)
@@ -72,7 +73,7 @@ def _model(context: Context) -> Any:
         context.record,
         padding_free=context.plan.padding_free,
         split=context.plan.layout.shards_weights,
-        dtype=engine.model_dtype(DTYPES[context.device.precision], is_frozen=spec.lora is not None),
+        dtype=engine.model_dtype(context.device.dtype, is_frozen=spec.lora is not None),
         device=context.device.name,
         gathered=engine.gathered,
     )

@@ -35,10 +35,8 @@ class Gaudi(Device):
     def fused_attention(self, model: Any) -> str | None:
         return FUSED_ATTENTION if uses_fused_attention(self.spec, model) else None
 
-    def compile_layers(self, model: Any) -> bool:
-        if is_wanted := self.spec.compute.gaudi_mode == "compile":
-            compile_layers(model)
-        return is_wanted
+    def own_compiler(self) -> Callable[[Any], None] | None:
+        return compile_layers if self.spec.compute.gaudi_mode == "compile" else None
 
     def adapt_trainer(self, trainer: Any, plan: Plan, bounds: BatchBounds) -> None:
         trainer.data_collator = FewShapes(

@@ -9,7 +9,7 @@ from trl.trainer.utils import add_fused_lm_head
 
 from finetune_trainer.loop.batches import with_row_lengths
 from finetune_trainer.loop.context import Context
-from finetune_trainer.loop.losses import can_keep_logits, summed_loss, unlike_trl
+from finetune_trainer.loop.losses import can_keep_logits, summed_loss, unlike_trl, with_learned_tokens
 from finetune_trainer.loop.split_rows import SplitRows
 from finetune_trainer.loop.trainer import ScheduledTrainer
 
@@ -33,6 +33,8 @@ class SftTrainer(ScheduledTrainer, SFTTrainer):
         if (parts := context.plan.layout.sequence_parallel) > 1:
             pad_id = self.processing_class.pad_token_id
             self.data_collator = SplitRows(self.data_collator, pad_id, context.group.rank % parts, parts)
+        if self._has_plain_loss and not needs_own_logits:
+            self.data_collator = partial(with_learned_tokens, self.data_collator, self.bare_model)
 
     def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         if not self._has_plain_loss:

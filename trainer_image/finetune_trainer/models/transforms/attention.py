@@ -2,15 +2,28 @@
 
 from finetune_trainer.models.attention import PADDING_FREE
 from finetune_trainer.models.sink_attention import WITH_SINKS
-from finetune_trainer.models.transforms import Target
+from finetune_trainer.models.transforms import Change, Target
 from finetune_trainer.private_api import attention_of, set_attention
 
 
-def apply(target: Target) -> str | None:
-    config = target.bare_model.config
-    name = PADDING_FREE if target.plan.padding_free else target.device.fused_attention(target.bare_model)
-    name = WITH_SINKS if target.plan.attends_in_blocks else name
-    if name is None:
-        return f"The rows are padded, with transformers' {attention_of(config)}."
-    set_attention(config, name)
-    return None
+class Attention(Change):
+    def why_not(self, target: Target) -> str | None:
+        if _name_of(target) is None:
+            return f"The rows are padded, with transformers' {attention_of(target.model.config)}."
+        return None
+
+    def needs_proof(self, target: Target) -> bool:
+        """Ours give the stock kernels a row or a block at a time, and the batches are made for them."""
+        return False
+
+    def apply(self, target: Target) -> None:
+        set_attention(target.model.config, str(_name_of(target)))
+
+
+def _name_of(target: Target) -> str | None:
+    if target.plan.attends_in_blocks:
+        return WITH_SINKS
+    return PADDING_FREE if target.plan.padding_free else target.device.fused_attention(target.model)
+
+
+CHANGE = Attention()

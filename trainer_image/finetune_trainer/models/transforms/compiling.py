@@ -1,23 +1,62 @@
-"""Compiles the normalizations and dense MLPs, where fusing pays most, unless the device has a way of its own."""
+"""Compiles each decoder layer whole. The layers of a kind share one compilation, for any number of tokens."""
+
+import inspect
+import logging
+from functools import cache
+from typing import Any
 
 import torch
 
+from finetune_api.reasons import gist
 from finetune_trainer.models.shape import layers_of
-from finetune_trainer.models.transforms import Target
+from finetune_trainer.models.specimen import kind_of
+from finetune_trainer.models.transforms import Change, Target
+from finetune_trainer.private_api import compiler_error, set_up_compiler
+
+logger = logging.getLogger(__name__)
 
 
-def apply(target: Target) -> str | None:
-    if target.device.compile_layers(target.model):
-        return None
-    if not target.plan.compile:
-        return "It is not in the plan."
-    torch._dynamo.config.suppress_errors = True  # what will not compile runs as it is
-    parts = [
-        module
-        for layer in layers_of(target.model)
-        for name, module in layer.named_children()
-        if "Norm" in type(module).__name__ or (name == "mlp" and not hasattr(module, "experts"))
-    ]
-    for module in parts:
-        module.compile(dynamic=True)  # all layers share one compilation, for any length
-    return None if parts else "The layers have no such parts."
+class Compiling(Change):
+    def why_not(self, target: Target) -> str | None:
+        return None if target.plan.compile or target.device.own_compiler() else "It is not in the plan."
+
+    def needs_proof(self, target: Target) -> bool:
+        return target.device.own_compiler() is None
+
+    def apply(self, target: Target) -> None:
+        if own := target.device.own_compiler():
+            own(target.model)
+            return
+        set_up_compiler()
+        for layer in layers_of(target.model):
+            layer.__class__ = _compiled_class(type(layer), kind_of(layer))
+
+    def probe(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
+        output = super().probe(target, batch)
+        for layer in layers_of(target.model):
+            if error := getattr(layer, "failure_to_compile", None):
+                raise error
+        return output
+
+
+@cache
+def _compiled_class(stock: Any, kind: str) -> type:
+    """transformers wraps the outermost class's forward pass for recomputation, which so stays outside the graph."""
+    compiled = torch.compile(inspect.unwrap(stock.forward), dynamic=True)
+
+    def forward(self: Any, states: torch.Tensor, *arguments: Any, **options: Any) -> Any:
+        if torch.is_grad_enabled() and not self.failure_to_compile:  # generating would need graphs of its own
+            if not states.requires_grad:  # and so would the first layer, after frozen embeddings
+                states = states.detach().requires_grad_()
+            try:
+                return compiled(self, states, *arguments, **options)
+            except compiler_error() as error:  # a later batch may have a form that the proof's did not
+                logger.warning(f"{stock.__name__} does not compile, and runs as it is: {gist(error)}")
+                type(self).failure_to_compile = error
+        return stock.forward(self, states, *arguments, **options)
+
+    members = {"forward": forward, "failure_to_compile": None, "__module__": stock.__module__}
+    return type(stock.__name__, (stock,), members)
+
+
+CHANGE = Compiling()

@@ -3,16 +3,19 @@
 import torch
 
 from finetune_trainer.models.shape import layers_of
-from finetune_trainer.models.transforms import Target
+from finetune_trainer.models.transforms import Change, Target
 
 
-def apply(target: Target) -> str | None:
-    plan = target.plan
-    if not plan.gradient_checkpointing:
-        return "The plan keeps all activations."
-    if plan.recomputed_layers is not None:
-        recompute_only(target.model, plan.recomputed_layers)
-    return None
+class Recomputation(Change):
+    def why_not(self, target: Target) -> str | None:
+        return None if target.plan.gradient_checkpointing else "The plan keeps all activations."
+
+    def needs_proof(self, target: Target) -> bool:
+        return False
+
+    def apply(self, target: Target) -> None:
+        if target.plan.recomputed_layers is not None:
+            recompute_only(target.model, target.plan.recomputed_layers)
 
 
 def recompute_only(model: torch.nn.Module, count: int) -> None:
@@ -26,3 +29,6 @@ def recompute_only(model: torch.nn.Module, count: int) -> None:
 
     for first in layers[:1]:  # before every pass, since generating turns it on again for every layer
         first.register_forward_pre_hook(keep_the_others)
+
+
+CHANGE = Recomputation()

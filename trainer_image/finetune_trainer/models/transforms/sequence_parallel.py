@@ -4,29 +4,40 @@ Each rank holds a stretch of the tokens. For attention they trade that for all t
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 from transformers import AttentionInterface
 
-from finetune_trainer.models.attention import OUR_PREFIX, attend_within_rows
-from finetune_trainer.models.transforms import Target
-from finetune_trainer.private_api import set_attention
+from finetune_trainer.models.attention import OUR_PREFIX
+from finetune_trainer.models.transforms import Change, Target
+from finetune_trainer.private_api import attention_of, set_attention
 
 _NAME = f"{OUR_PREFIX}split_rows"
 _TOKENS, _HEADS = 1, 2  # the dimensions that Ulysses gathers and scatters
 
 
-def apply(target: Target) -> str | None:
-    if (ranks := target.plan.layout.sequence_parallel) == 1:
-        return "Each row is on one device."
+class SequenceParallel(Change):
+    def why_not(self, target: Target) -> str | None:
+        return "Each row is on one device." if target.plan.layout.sequence_parallel == 1 else None
+
+    def needs_proof(self, target: Target) -> bool:
+        return False
+
+    def apply(self, target: Target) -> None:
+        _split_rows(target.model.config, target.plan.layout.sequence_parallel)
+
+
+def _split_rows(config: Any, ranks: int) -> None:
     import deepspeed
     from deepspeed.sequence.layer import DistributedAttention
 
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # it would be compiled on the spot
     deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False, verbose=False)
     neighbours, _ = torch.distributed.new_subgroups(ranks)
-    ulysses = DistributedAttention(_attend_with_some_heads, neighbours, scatter_idx=_HEADS, gather_idx=_TOKENS)
+    with_some_heads = partial(_by_token, AttentionInterface()[attention_of(config)])
+    ulysses = DistributedAttention(with_some_heads, neighbours, scatter_idx=_HEADS, gather_idx=_TOKENS)
 
     def attend(module: Any, query: Any, key: Any, value: Any, attention_mask: None, **options: Any) -> Any:
         copies = math.lcm(key.shape[1], ranks) // key.shape[1]  # so that every rank gets the keys of its queries
@@ -36,10 +47,12 @@ def apply(target: Target) -> str | None:
         return ulysses(*by_token, batch_dim_idx=0, module=module, **options), None
 
     AttentionInterface.register(_NAME, torch.compiler.disable(attend))
-    set_attention(target.bare_model.config, _NAME)
-    return None
+    set_attention(config, _NAME)
 
 
-def _attend_with_some_heads(query: Any, key: Any, value: Any, *, module: Any, **options: Any) -> torch.Tensor:
+def _by_token(attend: Any, query: Any, key: Any, value: Any, *, module: Any, **options: Any) -> torch.Tensor:
     by_head = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
-    return attend_within_rows(module, *by_head, None, **options)[0]
+    return attend(module, *by_head, None, **options)[0]
+
+
+CHANGE = SequenceParallel()

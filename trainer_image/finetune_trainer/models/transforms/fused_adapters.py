@@ -1,0 +1,78 @@
+"""Adds an adapter's product to its layer's output as the product is made.
+
+PEFT writes it out, scales it and adds it: three passes over the output, and as many again on the way back.
+"""
+
+from typing import Any
+
+import torch
+from peft.tuners.lora import LoraLayer
+
+from finetune_trainer.models.mixins import mix_in
+from finetune_trainer.models.transforms import Change, Target
+
+
+class _AdaptedProduct(torch.autograd.Function):
+    """inputs @ (frozen + scale * up @ down).T + bias. The adapter's share of either pass is summed in place."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Any, frozen: Any, bias: Any, down: Any, up: Any, scale: float) -> Any:
+        narrow = (inputs @ down.T) * scale
+        ctx.save_for_backward(inputs, frozen, down, up, narrow)
+        ctx.scale = scale
+        return torch.nn.functional.linear(inputs, frozen, bias).addmm_(narrow, up.T)
+
+    @staticmethod
+    def backward(ctx: Any, of_output: Any) -> Any:
+        inputs, frozen, down, up, narrow = ctx.saved_tensors
+        of_narrow = (of_output @ up) * ctx.scale
+        of_inputs = (of_output @ frozen).addmm_(of_narrow, down) if ctx.needs_input_grad[0] else None
+        of_bias = of_output.sum(dim=0) if ctx.needs_input_grad[2] else None
+        return of_inputs, None, of_bias, of_narrow.T @ inputs, of_output.T @ narrow, None
+
+
+class _Fused:
+    def forward(self: Any, x: torch.Tensor, *arguments: Any, **options: Any) -> Any:
+        names = self.active_adapters
+        if arguments or options or self.disable_adapters or self.merged or names != ["default"]:
+            return super().forward(x, *arguments, **options)  # type: ignore[misc]
+        base, dropout, scale = self.base_layer, self.lora_dropout["default"], self.scaling["default"]
+        autocasts = torch.is_autocast_enabled(x.device.type)
+        dtype = torch.get_autocast_dtype(x.device.type) if autocasts else x.dtype
+        down, up = self.lora_A["default"].weight.to(dtype), self.lora_B["default"].weight.to(dtype)
+        if type(base) is torch.nn.Linear and isinstance(dropout, torch.nn.Identity):
+            bias = None if base.bias is None else base.bias.to(dtype)
+            inputs = x.reshape(-1, x.shape[-1]).to(dtype)
+            output = _AdaptedProduct.apply(inputs, base.weight.to(dtype), bias, down, up, scale)
+            return output.view(*x.shape[:-1], output.shape[-1])
+        # The layer's own product is quantized, or has another input than the adapter's.
+        plain, narrow = base(x), torch.nn.functional.linear(dropout(x).to(dtype), down) * scale
+        output = torch.addmm(plain.reshape(-1, len(up)).to(dtype), narrow.reshape(-1, len(down)), up.T)
+        return output.view(plain.shape).to(plain.dtype)
+
+
+class FusedAdapters(Change):
+    def why_not(self, target: Target) -> str | None:
+        if not _fusable(target):
+            return "No layer has a plain adapter."
+        if target.plan.layout.shards_weights:
+            return "ZeRO-3 gathers one module's weights at a time."
+        return "The device fuses in its own way." if target.device.traits.needs_fixed_shapes else None
+
+    def apply(self, target: Target) -> None:
+        for module in _fusable(target):
+            mix_in(module, _Fused)
+
+
+def _fusable(target: Target) -> list[LoraLayer]:
+    return [
+        module
+        for module in target.model.modules()
+        if isinstance(module, LoraLayer)
+        and isinstance(module.base_layer, torch.nn.Linear)
+        and "default" in module.lora_A
+        and not (module.lora_variant or module.lora_bias["default"] or module.base_layer.weight.requires_grad)
+    ]
+
+
+CHANGE = FusedAdapters()

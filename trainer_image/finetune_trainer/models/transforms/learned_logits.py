@@ -1,0 +1,102 @@
+"""SFT's loss on a GPU: the logits of the learned tokens alone, a block at a time, and only once.
+
+TRL's makes them again in the backward pass. The loss is a plain sum, so its gradient can be taken while a block's
+logits are at hand.
+"""
+
+from functools import partial, wraps
+from types import MethodType
+from typing import Any
+
+import torch
+
+from finetune_api.plan import TOKENS_IN_A_BLOCK_OF_LOGITS
+from finetune_trainer.models.transforms import Change, Target
+
+_SCALES = ("logit_scale", "logits_scaling", "output_multiplier", "lm_head_multiplier")  # of the logits, in a config
+
+
+class _SummedLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, states: Any, head: Any, targets: Any, soften: Any, with_gradients: bool) -> Any:
+        weight, loss = head.to(states.dtype), states.new_zeros((), dtype=torch.float32)
+        of_states = torch.empty_like(states)
+        of_head = torch.zeros_like(head, dtype=torch.float32) if with_gradients and head.requires_grad else None
+        for start in range(0, len(states), TOKENS_IN_A_BLOCK_OF_LOGITS):
+            block = slice(start, start + TOKENS_IN_A_BLOCK_OF_LOGITS)
+            logits, slope = soften(states[block] @ weight.T)
+            log_probs = logits.log_softmax(dim=-1, dtype=torch.float32)
+            wanted = log_probs.gather(1, targets[block, None])
+            loss -= wanted.sum()
+            if with_gradients:
+                # The probabilities, less 1 for the target. That is subtracted before rounding, as it may be close.
+                of_logits = torch.exp(log_probs, out=logits).scatter_(1, targets[block, None], wanted.expm1().to(logits))
+                if slope is not None:
+                    of_logits *= slope
+                torch.mm(of_logits, weight, out=of_states[block])
+                if of_head is not None:
+                    of_head += of_logits.T @ states[block]
+            del logits, log_probs
+        ctx.save_for_backward(of_states, of_head)
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, of_loss: Any) -> Any:
+        of_states, of_head = ctx.saved_tensors
+        return of_states * of_loss, None if of_head is None else of_head.mul_(of_loss), None, None, None
+
+
+def _softened(cap: float | None, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """Gemma's cap on the logits, and its derivative."""
+    if not cap:
+        return logits, None
+    bounded = logits.div_(cap).tanh_()
+    return bounded * cap, bounded.square_().neg_().add_(1)
+
+
+def _loss_of(model: Any, learned: torch.Tensor, targets: torch.Tensor, **inputs: Any) -> torch.Tensor:
+    states = model.base_model(**inputs, use_cache=False).last_hidden_state.flatten(0, 1).index_select(0, learned)
+    kind, head = states.device.type, model.get_output_embeddings().weight
+    states = states.to(torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else head.dtype)
+    soften = partial(_softened, getattr(model.config.get_text_config(), "final_logit_softcapping", None))
+    with torch.autocast(kind, enabled=False):
+        return _SummedLoss.apply(states, head, targets, soften, torch.is_grad_enabled())
+
+
+class LearnedLogits(Change):
+    def why_not(self, target: Target) -> str | None:
+        head = target.model.get_output_embeddings()
+        if not target.plan.logits_once:
+            return "It is not in the plan."
+        if target.device.precision == "fp16":
+            return "In fp16 a gradient must be taken from the scaled loss."
+        scales = {getattr(target.model.config.get_text_config(), name, None) for name in _SCALES} - {None, 1}
+        is_plain = type(head) is torch.nn.Linear and head.bias is None and not scales
+        return None if is_plain else "The output layer is more than a product."
+
+    def apply(self, target: Target) -> None:
+        """The model then returns its summed loss if it is called with `learned` and `targets`."""
+        before = target.model.forward.__func__
+
+        @wraps(before)  # generating checks its arguments against the signature
+        def forward(self: Any, *arguments: Any, **inputs: Any) -> Any:
+            if "learned" not in inputs:
+                return before(self, *arguments, **inputs)
+            # PEFT passes on its own defaults, such as labels=None.
+            return {"loss": _loss_of(self, **{name: each for name, each in inputs.items() if each is not None})}
+
+        target.model.forward = MethodType(forward, target.model)
+        target.model.takes_learned_tokens = True
+
+    def probe(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
+        """Against the model's own logits."""
+        model, tokens = target.model, batch["input_ids"].flatten()
+        learned = batch.get("attention_mask", tokens * 0 + 1).flatten().nonzero().flatten()[::2]
+        targets = tokens[learned].roll(1)
+        if getattr(model, "takes_learned_tokens", False):
+            return model(**batch, learned=learned, targets=targets)["loss"]
+        logits = type(model).forward(model, **batch, use_cache=False).logits.flatten(0, 1)[learned]
+        return torch.nn.functional.cross_entropy(logits.float(), targets, reduction="sum")
+
+
+CHANGE = LearnedLogits()
