@@ -9,7 +9,7 @@ CLUSTER := e2e/cluster/cluster.sh
 WITH_SMOL := FINETUNE_TEST_MODEL=$$($(BIN)/python e2e/demo/download_model.py) && export FINETUNE_TEST_MODEL &&
 
 .PHONY: demo serve-check test cluster-images lint unit e2e long admin chaos gsm8k preferences recipes gaudi-check
-.PHONY: gate walkthrough bench-evaluation
+.PHONY: gate walkthrough gpu-check bench-evaluation bench-forecast
 .PHONY: models vision architectures bench bench-operator bench-data bench-stores bench-layouts generate lock images push
 
 demo: .venv/installed
@@ -81,6 +81,13 @@ bench: .venv/installed
 	@[ $(ACCELERATOR) = cpu ] || $(BIN)/pip install -qq --disable-pip-version-check -r trainer_image/cuda.lock
 	$(BIN)/python -m benchmarks.speed $(ACCELERATOR)
 	$(BIN)/python -m benchmarks.memory $(ACCELERATOR)
+
+# A machine with a GPU may have no network, and then its own Python must have the packages.
+gpu-check:
+	PYTHONPATH=crds:operator:trainer_image:$$PYTHONPATH $(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
+
+bench-forecast: .venv/installed
+	$(BIN)/python -m benchmarks.forecast
 
 bench-operator: .venv/installed
 	CLUSTER_IMAGES= $(CLUSTER) with $(BIN)/python -m benchmarks.operator_scale

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,8 @@ class Run:
     plan: Plan
     metrics: list[dict]
     lengths: list[int]  # of the rows, in tokens
+    seconds: float  # of the whole command
+    attempt_seconds: float  # from the end of prepare to the end of the command
 
 
 def train(work: Path, model: Path, rows: Path, /, source: Path = ROOT, **changes: object) -> Path:
@@ -40,13 +43,17 @@ def run_ours(work: Path, model: Path, rows: Path, /, **changes: object) -> Run:
     from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
 
     try:
+        began = time.time()
         folder = train(work, model, rows, ROOT, **changes)
+        ended = time.time()
         return Run(
             spec=json.loads((work / "job.json").read_text())["spec"],
             facts=Facts.model_validate(json.loads((folder / "run.json").read_text())["facts"]),
             plan=Plan.model_validate_json((folder / "state/plan.json").read_text()),
             metrics=[json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()],
             lengths=row_lengths(folder / "prepared" / TRAIN_FILE).tolist(),
+            seconds=ended - began,
+            attempt_seconds=ended - (folder / "run.json").stat().st_mtime,
         )
     finally:
         shutil.rmtree(work / "runs/bench", ignore_errors=True)

@@ -72,6 +72,17 @@ class Shape(Document):
     """Whether the tower calls its layers once for each image, so that ranks which share them would fall out of step."""
 
 
+class CpuRates(Document):
+    cores: Annotated[int, Field(ge=1, le=2**16)]
+    """The cores that were probed."""
+    operations: Annotated[int, Field(ge=1, le=2**53)]
+    """What they do in a second of a matrix product."""
+    bandwidth: Annotated[int, Field(ge=1, le=2**53)]
+    """The bytes that they read and write in a second."""
+    import_seconds: Annotated[float, Field(ge=0, le=10**6)]
+    """The CPU time that loading the libraries took."""
+
+
 class Facts(Document):
     parameters: Size
     """The base model's parameters."""
@@ -119,6 +130,8 @@ class Facts(Document):
     """Rows per step, fixed for the run."""
     total_steps: Count
     """Steps in the run."""
+    cpu_rates: CpuRates | None = None
+    """For accelerator cpu: the speed of the machine that prepare ran on."""
     checkpoint_layout: CheckpointLayout | None = None
     """The layout of the newest checkpoint that prepare found."""
     capabilities: Annotated[list[Annotated[str, Field(max_length=32)]], Field(max_length=32)] | None = None

@@ -80,7 +80,7 @@ def what_hash(namespace: str, spec: JobSpec) -> str:
 
 def how_hash(spec: JobSpec) -> str:
     # Defaults are left out so that a release with a new field restarts nothing.
-    changed = spec.model_dump(mode="json", exclude_defaults=True)
+    changed = spec.with_compute(price_per_device_hour=None).model_dump(mode="json", exclude_defaults=True)
     how = {key: value for key, value in changed.items() if key not in (*WHAT, *WHEN, "evaluation")}
     return digest([how, changed["output"].get("samples")])
 

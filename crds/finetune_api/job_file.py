@@ -30,7 +30,7 @@ JUDGE_KEY_VARIABLE = f"{SECRET_PREFIX}JUDGE"
 # The pods are made from these, so the trainer has no use for them, and they may hold literal credentials.
 _POD_FIELDS = ("env", "envFrom", "podTemplate", "cpuPodTemplate", "secrets", "image")
 # Of compute. The trainer finds what follows from them in the plan.
-_OPERATOR_FIELDS = ("backend", "queue", "deviceClass", "minNodes", "sequenceParallel")
+_OPERATOR_FIELDS = ("backend", "queue", "deviceClass", "minNodes", "sequenceParallel", "pricePerDeviceHour")
 
 
 class Holder(Document):

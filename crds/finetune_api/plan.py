@@ -1,7 +1,9 @@
 """The plan: how a run is spread over its hardware."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from finetune_api.base import Count, Document
 from finetune_api.spec.compute import Offload, Stage
@@ -72,6 +74,8 @@ class Hardware(Document):
     """Where that figure is from. Absent, the first attempt measures it."""
     node_bytes: Count | None = None
     """The most memory that a pod could get on any of the job's nodes."""
+    card: Annotated[str, Field(max_length=32)] | None = None
+    """The kind of card, if the nodes' labels name one that the forecast knows."""
     shared: bool | None = None
     """Whether the nodes share each card among pods, so that deviceBytes is one pod's part."""
 
@@ -84,6 +88,15 @@ class MemoryRange(Document):
 
     def holds(self, device_bytes: int) -> bool:
         return self.least <= device_bytes and (self.most is None or device_bytes <= self.most)
+
+
+class Forecast(Document):
+    basis: Annotated[str, Field(max_length=100)]
+    """Where its rates are from."""
+    least: Count
+    """The fewest seconds that the run is likely to take."""
+    most: Count
+    """The most."""
 
 
 class Plan(Document):
@@ -133,6 +146,14 @@ class Plan(Document):
     """The local disk that each pod needs."""
     grace_seconds: Count
     """The time that a stopping pod gets to save a checkpoint."""
+    seconds: Count | None = None
+    """The forecast for the whole run on this plan, from its pods' start to the trained weights."""
+    device_seconds: Count | None = None
+    """That, times the devices."""
+    cost: float | None = None
+    """That, at compute.pricePerDeviceHour."""
+    forecast: Forecast | None = None
+    """How sure those are."""
 
     @property
     def layout(self) -> Layout:

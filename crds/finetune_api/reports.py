@@ -39,6 +39,8 @@ class Progress(Document):
     """The last step's gradient norm, before clipping."""
     tokens_per_second: float | None = None
     """Tokens, not counting padding, over all devices."""
+    share_of_peak: float | None = None
+    """Of the devices' peak, the share that goes into the products with weights which those tokens need."""
     peak_memory_bytes: Count | None = None
     """The most memory that any device has held; on cpu, any process."""
     remaining_seconds: Count | None = None

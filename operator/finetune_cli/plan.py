@@ -13,6 +13,7 @@ from finetune_api.optimizers import optimizer_warnings
 from finetune_api.plan import Plan
 from finetune_api.quantities import describe_bytes
 from finetune_api.reasons import JobError
+from finetune_cli.forecast_text import describe_forecast
 from finetune_cli.local_trainer import ClaimOption, FileArgument, local_trainer, unless_failed
 from finetune_cli.output import Format, FormatOption, print_json
 from finetune_cli.terminal_text import counted
@@ -36,7 +37,7 @@ _PARTS = {
 
 
 def plan(file: FileArgument, claim: ClaimOption = None, output: FormatOption = Format.TEXT) -> None:
-    """Say whether the job fits its devices, and how it would run. A model's config.json is enough."""
+    """Say whether the job fits its devices, how it would run, and for how long. A model's config.json is enough."""
     with local_trainer(file, claim, needs="model") as trainer:
         spec, text = trainer.job.spec, trainer.deepspeed_text(required=False)
         read_overrides(spec, text, spec.training.global_batch_size)
@@ -93,7 +94,7 @@ def _show(console: Console, task: Task, overrides: DeepSpeedOverrides, planned: 
         lines.insert(
             2, f"{counted(facts.images, 'image')} take {facts.image_tokens:,} of the rows' {facts.tokens:,} tokens."
         )
-    lines.append("")
+    lines += [*describe_forecast(planned), ""]
     console.print(Text("\n".join(lines)))
     _show_memory(console, planned, size)
     if not (planned.hardware.source or task.on_cpu):

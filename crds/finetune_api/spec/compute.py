@@ -75,6 +75,8 @@ class Compute(SpecPart):
     device_memory: Bytes | None = None
     """One device's memory, such as 80Gi, for the plan. Unless set, the first attempt measures it, with the nodes'
     labels as a hint."""
+    price_per_device_hour: Annotated[float, Field(ge=0, le=10**9)] | None = None
+    """In any currency, for the cost in the plan. An edit restarts nothing, and counts from the next attempt."""
     cpu: Cores | None = None
     """The CPU that each training pod requests. Unless set, from the plan."""
     memory: Bytes | None = None

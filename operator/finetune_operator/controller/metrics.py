@@ -24,6 +24,7 @@ _JOB_GAUGES = {
     "eval_loss": "The last evaluation's loss",
     "peak_memory_bytes": "The most memory that any device has held",
     "tokens_per_second": "Tokens a second over all devices, while it runs",
+    "share_of_peak": "The share of its devices' peak arithmetic that those tokens need, while it runs",
     "remaining_seconds": "The time left at the recent rate, while it runs",
     "checkpoint_age_seconds": "The time since the newest checkpoint, while it runs",
     "devices": "The devices that it holds, while it holds any",
@@ -152,6 +153,7 @@ def _readings(job: StoredJob, now: float) -> dict[str, float | None]:
     }
     if job.phase == Phase.RUNNING:
         readings["tokens_per_second"] = progress.get("tokensPerSecond")
+        readings["share_of_peak"] = progress.get("shareOfPeak")
         readings["remaining_seconds"] = progress.get("remainingSeconds")
         readings["checkpoint_age_seconds"] = job.checkpoint_time and now - job.checkpoint_time
     return readings

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from finetune_api.base import Json
+from finetune_api.cards import Card, card_named
 from finetune_api.plan import Hardware
 from finetune_api.quantities import GIB, MIB, parse_quantity
 from finetune_api.spec import JobSpec
@@ -13,6 +14,7 @@ HOST_LABEL = "kubernetes.io/hostname"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 _KARPENTER = "karpenter.k8s.aws/instance-gpu-memory"
 _GKE = "cloud.google.com/gke-accelerator"
+_CARD_LABELS = ("nvidia.com/gpu.product", _GKE, "karpenter.k8s.aws/instance-gpu-name")
 _GKE_GIB = {"nvidia-tesla-t4": 15, "nvidia-tesla-v100": 16, "nvidia-l4": 22, "nvidia-tesla-a100": 40}
 
 
@@ -65,9 +67,19 @@ def hardware_of(spec: JobSpec, nodes: list[Node]) -> Hardware:
         sizes = [device_bytes(node, resource) // pods_per_card(node, resource) for node in ours]
         size = min(sizes) if sizes and min(sizes) >= 0.95 * max(sizes) else None
     is_shared = bool(size and resource and any(pods_per_card(node, resource) > 1 for node in ours))
+    cards = {card_in(node.labels) for node in ours if resource}
+    card = cards.pop() if len(cards) == 1 else None
     return Hardware(
-        device_bytes=size or None, source="nodes" if size else None, node_bytes=node_bytes, shared=is_shared or None
+        device_bytes=size or None,
+        source="nodes" if size else None,
+        node_bytes=node_bytes,
+        card=card.name if card else None,
+        shared=is_shared or None,
     )
+
+
+def card_in(labels: Json) -> Card | None:
+    return next(filter(None, (card_named(str(labels.get(key, ""))) for key in _CARD_LABELS)), None)
 
 
 def pods_per_card(node: Node, resource: str) -> int:

@@ -13,6 +13,7 @@ from finetune_operator.planning import pod
 from finetune_operator.planning.advice import cures
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
+from finetune_operator.planning.forecast import forecast
 from finetune_operator.planning.options import (
     MOST_OVERESTIMATE,
     Option,
@@ -105,11 +106,12 @@ def _as_the_spec_says(spec: JobSpec, hardware: Hardware) -> Hardware:
         size = pod.bytes_for_each_process(spec, parse_quantity(compute.memory))
     else:
         return hardware
-    return Hardware(device_bytes=size, source="spec", node_bytes=hardware.node_bytes)
+    return Hardware(device_bytes=size, source="spec", node_bytes=hardware.node_bytes, card=hardware.card)
 
 
 def _plan_of(task: Task, option: Option, hardware: Hardware, pod_ooms: int) -> Plan:
     choice, compute = option.choice, task.spec.compute
+    compiles = _compiling_pays(task, option) if compute.compile is None else compute.compile
     return Plan(
         stage=choice.layout.sharding.value,
         offload=choice.offload,
@@ -124,7 +126,7 @@ def _plan_of(task: Task, option: Option, hardware: Hardware, pod_ooms: int) -> P
         padding_free=task.padding_free,
         whole_logits=task.whole_logits(choice),
         logits_once=task.logits_once(choice) or None,
-        compile=_compiling_pays(task, option) if compute.compile is None else compute.compile,
+        compile=compiles,
         device_memory_bytes=option.device_bytes,
         memory=option.memory,
         hardware=hardware,
@@ -132,6 +134,7 @@ def _plan_of(task: Task, option: Option, hardware: Hardware, pod_ooms: int) -> P
         cpu=pod.cores(task, choice),
         scratch_bytes=pod.scratch_bytes(task, choice),
         grace_seconds=pod.grace_seconds(task, choice),
+        **forecast(task, choice, hardware, compiles=compiles),
     )
 
 

@@ -55,17 +55,17 @@ def scratch_bytes(task: Task, choice: Choice) -> int:
     if not _saves_to_a_bucket(task.spec):
         return GIB + download
     # The rows, the checkpoint that was resumed from, and the one on its way out.
-    return GIB + download + 8 * task.facts.tokens + (task.facts.image_bytes or 0) + 2 * _checkpoint_bytes(task, choice)
+    return GIB + download + 8 * task.facts.tokens + (task.facts.image_bytes or 0) + 2 * checkpoint_bytes(task, choice)
 
 
 def grace_seconds(task: Task, choice: Choice) -> int:
     """To finish a step and save. In a bucket, an upload that is under way comes first."""
     saves = 2 if _saves_to_a_bucket(task.spec) else 1
-    work = 2 * step_seconds(task, choice) + saves * _checkpoint_bytes(task, choice) / _SAVE_BYTES_PER_SECOND
+    work = 2 * step_seconds(task, choice) + saves * checkpoint_bytes(task, choice) / _SAVE_BYTES_PER_SECOND
     return min(_MOST_GRACE_SECONDS, _LEAST_GRACE_SECONDS + int(work))
 
 
-def _checkpoint_bytes(task: Task, choice: Choice) -> int:
+def checkpoint_bytes(task: Task, choice: Choice) -> int:
     """The first pod's part, which is the largest."""
     state = memory.optimizer_bytes(task, choice) / (task.spec.compute.nodes if choice.layout.shards_optimizer else 1)
     return round(task.facts.trainable_parameters * (state + memory.FP32))

@@ -1,35 +1,42 @@
-"""A step's time on nominal hardware. It serves to rank choices, and is no forecast."""
+"""A step's time in products and exchanges. On nominal hardware it ranks choices; the forecast gives it real rates."""
 
 from dataclasses import dataclass
 
+from finetune_api.cards import operations_per_token
 from finetune_operator.planning.choice import Choice, Task
 
 
 @dataclass(frozen=True)
-class _Rates:
+class Rates:
     operations: float  # a second, as are the bytes below
     within_a_node: float
     between_nodes: float
     layer_seconds: float  # what a micro batch costs in each layer, however small it is
 
 
-_DEVICE = _Rates(operations=3e14, within_a_node=1e11, between_nodes=1e10, layer_seconds=1e-3)
-_CPU = _Rates(operations=1e11, within_a_node=1e9, between_nodes=5e8, layer_seconds=5e-3)
+DEVICE = Rates(operations=3e14, within_a_node=1e11, between_nodes=1e10, layer_seconds=1e-3)
+CPU = Rates(operations=1e11, within_a_node=1e9, between_nodes=5e8, layer_seconds=5e-3)
 _HOST_LINK_BYTES = 1e10
 _HOST_ADAM_PARAMETERS = 5e8
 _ZERO_3_HOOKS = 3  # times layer_seconds
 
 
-def step_seconds(task: Task, choice: Choice) -> float:
-    facts, compute, rates = task.facts, task.spec.compute, _CPU if task.on_cpu else _DEVICE
-    batches, devices = task.accumulation(choice), compute.devices
+def tokens_per_device(task: Task, choice: Choice) -> float:
+    """In a step. Sorted rows are padded by about half the spread of their micro batch."""
+    tokens = task.tokens_per_step / task.spec.compute.devices
+    if task.padding_free or choice.micro_batch_size == 1:
+        return tokens
+    spread = max(0, task.rows_per_device(choice.layout) * task.padded_row - tokens)
+    return tokens + spread / (2 * task.accumulation(choice))
+
+
+def step_seconds(task: Task, choice: Choice, rates: Rates | None = None, *, learned_logits_only: bool = False) -> float:
+    facts, compute, rates = task.facts, task.spec.compute, rates or (CPU if task.on_cpu else DEVICE)
+    batches, devices, tokens = task.accumulation(choice), compute.devices, tokens_per_device(task, choice)
     # Forward, backward through the activations, backward to the weights, and forward again.
     passes = 2 + (not task.spec.lora) + choice.recomputed_layers / max(1, facts.layers)
-    tokens = task.tokens_per_step / devices
-    if not task.padding_free:  # sorted rows are padded by about half the spread of their micro batch
-        spread = max(0, task.rows_per_device(choice.layout) * task.padded_row - tokens)
-        tokens += spread / (2 * batches) * (choice.micro_batch_size > 1)
-    seconds = 2 * passes * task.shape.active * tokens / rates.operations
+    operations = _products(task, choice) if learned_logits_only else 2 * passes * task.shape.active
+    seconds = operations * tokens / rates.operations
     seconds += _attention_operations(task, choice) * tokens / rates.operations
     seconds += batches * facts.layers * rates.layer_seconds * (_ZERO_3_HOOKS if choice.layout.shards_weights else 1)
 
@@ -51,6 +58,18 @@ def step_seconds(task: Task, choice: Choice) -> float:
         to_the_host = (1 + batches) * gradients + (2 * batches * weights if choice.offload == "all" else 0)
         seconds += (to_the_host / _HOST_LINK_BYTES + facts.trainable_parameters / _HOST_ADAM_PARAMETERS) / devices
     return seconds
+
+
+def _products(task: Task, choice: Choice) -> float:
+    """For each token: those that it needs, and those that are made again."""
+    facts, head = task.facts, task.shape.vocabulary * task.facts.hidden_size
+    needed = operations_per_token(facts, adapted=task.spec.lora is not None)
+    again = 2 * max(0, task.shape.active - head) * choice.recomputed_layers / max(1, facts.layers)
+    if task.whole_logits(choice) or task.logits_once(choice):
+        return needed + again
+    if task.on_cpu:  # where TRL's loss makes the logits of every token
+        needed = operations_per_token(facts.model_copy(update={"learned_tokens": None}), adapted=bool(task.spec.lora))
+    return needed + again + 2 * head
 
 
 def _attention_operations(task: Task, choice: Choice) -> float:

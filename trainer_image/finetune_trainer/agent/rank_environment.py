@@ -1,16 +1,12 @@
 """The variables that the ranks start with: threads, allocators and interfaces. The job's own `env` outranks them."""
 
 import math
-import os
 import sys
-from contextlib import suppress
-from pathlib import Path
-
-import psutil
 
 from finetune_api.job_file import JobFile
 from finetune_api.quantities import parse_quantity
 from finetune_trainer.agent.interfaces import interface_variables
+from finetune_trainer.cores import usable_cores
 from finetune_trainer.devices import support_of
 
 _THREADS_BESIDE_A_DEVICE = 4
@@ -26,21 +22,9 @@ def rank_environment(job: JobFile) -> dict[str, str]:
 
 
 def _threads(job: JobFile) -> int:
-    compute, cores = job.spec.compute, _cores()
+    compute, cores = job.spec.compute, usable_cores()
     if compute.cpu:
         cores = min(cores, math.ceil(parse_quantity(compute.cpu)))
     threads = max(1, cores // compute.devices_per_node)
     computes_here = compute.device.is_host or (job.plan and job.plan.offload != "none")
     return threads if computes_here else min(threads, _THREADS_BESIDE_A_DEVICE)
-
-
-def _cores() -> int:
-    """Two threads of one core share its matrix units, so they count once."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cores = min(allowed, psutil.cpu_count(logical=False) or allowed)
-    for paths in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", path).read_text() for path in paths).split())
-            if quota > 0:
-                return min(cores, -(-quota // period))
-    return cores

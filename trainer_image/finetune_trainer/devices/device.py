@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 
+from finetune_api.facts import Facts
 from finetune_api.plan import Plan
 from finetune_api.spec import JobSpec
 from finetune_api.traits import DeviceTraits
@@ -48,6 +49,10 @@ class Device:
 
     def peak_memory_bytes(self) -> int:
         raise NotImplementedError
+
+    def peak_operations(self, facts: Facts) -> float | None:
+        """A second, if that is known."""
+        return None
 
     def connect(self) -> None:
         """Makes the links to the other ranks' devices, so that a network which fails does so before the model loads."""

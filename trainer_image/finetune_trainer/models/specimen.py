@@ -56,5 +56,7 @@ def _settings_of(module: torch.nn.Module) -> list[tuple[str, object]]:
     return [
         (name, value)
         for name, value in vars(module).items()
-        if isinstance(value, int | float | str) and not name.startswith(("_", "ds_", "training")) and not name.endswith("_idx")
+        if isinstance(value, int | float | str)
+        and not name.startswith(("_", "ds_", "training"))
+        and not name.endswith("_idx")
     ]

@@ -18,6 +18,7 @@ from finetune_trainer.models.loading import load_model
 from finetune_trainer.models.lora import lora_config
 from finetune_trainer.models.transforms import Target, apply_transforms
 from finetune_trainer.storage.models import fetch_model
+from finetune_trainer.training.compiler_cache import load_compiled
 
 
 def build_trainer(context: Context) -> ScheduledTrainer:
@@ -38,6 +39,7 @@ def build_trainer(context: Context) -> ScheduledTrainer:
         peft_config=_adapter_config(context, model),
     )
     context.engine.set_up(trainer)
+    load_compiled(context)
     target = Target(trainer.bare_model, plan, context.device)
     trainer.transforms = apply_transforms(target, context.engine.gathered, context.group.gather)
     context.device.adapt_trainer(trainer, plan, _batch_bounds(context, trainer))

@@ -5,6 +5,7 @@ import math
 import time
 from concurrent.futures import Future
 
+from finetune_api.cards import operations_per_token
 from finetune_api.reports import Progress, Report
 from finetune_api.times import format_duration, timestamp
 from finetune_trainer.checkpoints.store import best_step
@@ -13,6 +14,7 @@ from finetune_trainer.loop.divergence import diverged
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.storage.records import Baseline, CommitMarker, MetricsLine, Tally
 from finetune_trainer.training import judging, measuring
+from finetune_trainer.training.compiler_cache import keep_compiled
 from finetune_trainer.training.early_stopping import StoppedEarly, has_stopped_improving, steps_between_evaluations
 from finetune_trainer.training.pace import Pace
 from finetune_trainer.training.saving import Checkpoints
@@ -84,6 +86,8 @@ class StepController:
         if all(uploaded):
             self.finish_saving()
         self._count(step, sum(losses) / len(losses), grad_norm, learning_rate)
+        if self._peak_memory is None:  # this attempt's first step
+            keep_compiled(context)
         self._peak_memory = int(max(peaks))
 
         # Saving comes first: an evaluation may outlast an eviction's notice, and can be made up for on a resume.
@@ -235,11 +239,19 @@ class StepController:
             learning_rate=tally.learning_rate,
             grad_norm=tally.grad_norm,
             tokens_per_second=self._pace.tokens_per_second(),
+            share_of_peak=self._share_of_peak(),
             peak_memory_bytes=self._peak_memory,
             remaining_seconds=self._pace.seconds_for(context.total_steps - step),
             metrics={name: total / steps for name, (total, steps) in tally.unreported_metrics.items()} or self._metrics,
             update_time=timestamp(time.time()),
         )
+
+    def _share_of_peak(self) -> float | None:
+        context, facts, rate = self._context, self._context.record.facts, self._pace.tokens_per_second()
+        if not (rate and (peak := context.device.peak_operations(facts))) or context.spec.method_traits.generates:
+            return None
+        needed = operations_per_token(facts, adapted=context.spec.lora is not None)
+        return round(rate * needed / (peak * context.group.size), 4)
 
     def _publish(self) -> None:
         if self._context.group.leads_pod:
@@ -257,6 +269,7 @@ def _describe(line: MetricsLine) -> str:
         line.eval_loss is not None and f"eval loss {line.eval_loss:.4f}",
         *(f"{name} {value:.4f}" for name, value in (line.metrics or {}).items() if name in ("reward", "margin")),
         line.tokens_per_second and f"{line.tokens_per_second:,.0f} tokens/s",
+        line.share_of_peak and f"{line.share_of_peak:.0%} of the peak",
         line.remaining_seconds and f"{format_duration(line.remaining_seconds)} left",
     ]
     return "  ".join(part for part in parts if isinstance(part, str))

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import torch
 
+from finetune_api.cards import card_named
+from finetune_api.facts import Facts
 from finetune_api.quantities import GIB
 from finetune_api.spec import JobSpec
 from finetune_trainer.devices.cuda.driver import check_gpus
@@ -32,6 +34,11 @@ class Gpu(Device):
 
     def peak_memory_bytes(self) -> int:
         return int(torch.cuda.max_memory_allocated())
+
+    def peak_operations(self, facts: Facts) -> float | None:
+        """Unknown for a slice of a card."""
+        card = card_named(name := torch.cuda.get_device_name())
+        return card.operations if card and "MIG" not in name else None
 
     def transport(self, links: Iterable[str]) -> str:
         return nccl_transport(links)

@@ -53,7 +53,7 @@ class DpoTrainer(ScheduledTrainer, DpoHooks, DPOTrainer):
     def __init__(self, context: Context, **arguments: Any) -> None:
         super().__init__(context, **arguments)
         self.loss_is_scaled_for_ga = True
-        self._sums: Counter[str] = Counter()
+        self._sums: Counter[str] = Counter()  # they stay on the device until the step ends
         self._outputs = ("log_probs", "log_sum_sq_probs") if self.use_weighting else ("log_probs",)
         is_plain = not (self.use_weighting or self.aux_loss_enabled)
         self._whole_logits = context.plan.whole_logits and can_keep_logits(self.bare_model) and is_plain
@@ -100,7 +100,7 @@ class DpoTrainer(ScheduledTrainer, DpoHooks, DPOTrainer):
 
     def take_metrics(self) -> dict[str, float]:
         *totals, pairs = map(
-            sum, self._context.group.gather_numbers(*(self._sums[key] for key in (*_METRICS, "pairs")))
+            sum, self._context.group.gather_numbers(*(float(self._sums[key]) for key in (*_METRICS, "pairs")))
         )
         self._sums.clear()
         return {name: total / pairs for name, total in zip(_METRICS, totals, strict=True)}
@@ -145,7 +145,7 @@ class DpoTrainer(ScheduledTrainer, DpoHooks, DPOTrainer):
         if self.aux_loss_enabled:
             losses = losses + self.router_aux_loss_coef * answers["aux_loss"]
         chosen, rejected = pairs.rewards.detach()
-        totals = torch.stack([chosen, rejected, chosen - rejected, (chosen > rejected).float()]).sum(dim=1).tolist()
+        totals = torch.stack([chosen, rejected, chosen - rejected, (chosen > rejected).float()]).sum(dim=1)
         return losses.sum(), Counter(dict(zip((*_METRICS, "pairs"), (*totals, len(places)), strict=True)))
 
 

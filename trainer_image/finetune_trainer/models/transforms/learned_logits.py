@@ -30,7 +30,9 @@ class _SummedLoss(torch.autograd.Function):
             loss -= wanted.sum()
             if with_gradients:
                 # The probabilities, less 1 for the target. That is subtracted before rounding, as it may be close.
-                of_logits = torch.exp(log_probs, out=logits).scatter_(1, targets[block, None], wanted.expm1().to(logits))
+                of_logits = torch.exp(log_probs, out=logits).scatter_(
+                    1, targets[block, None], wanted.expm1().to(logits)
+                )
                 if slope is not None:
                     of_logits *= slope
                 torch.mm(of_logits, weight, out=of_states[block])

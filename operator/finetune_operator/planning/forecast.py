@@ -1,0 +1,123 @@
+"""How long a run will take, and what it will cost. docs/sizing.md has the reasoning; `make bench-forecast` checks it."""
+
+import math
+from dataclasses import dataclass, replace
+
+from finetune_api.base import Json
+from finetune_api.cards import CARDS, Card, card_named
+from finetune_api.facts import CpuRates
+from finetune_api.plan import Hardware
+from finetune_api.quantities import GIB, parse_quantity
+from finetune_operator.planning import pod, speed
+from finetune_operator.planning.choice import Choice, Task
+from finetune_operator.planning.nodes import card_in
+
+# The share of a card's peak that large products reach, and how often a step moves the bytes that it keeps.
+_OF_A_CARDS_PEAK, _PASSES_ON_A_CARD = 0.65, 16
+_OF_A_CARDS_PEAK_IN_FP32 = 0.05
+_CARD_START_SECONDS, _COMPILING_SECONDS = 45, 60
+# The same on a CPU, against the probe's rates. These are fitted.
+_OF_THE_PROBES_RATE, _PASSES_ON_A_CPU = 0.9, 12
+_STARTS_PER_IMPORT = 2.0  # the pod's programs take that many times as long to load as prepare's did
+_OPTIMIZER_BYTES = 48  # moved for each weight that trains: summing, clipping and Adam
+_DOWNLOAD_BYTES, _DISK_BYTES = 100e6, 500e6  # a second
+_LONGEST_SECONDS = 2**40
+# The run may take that many times as long, or as short.
+_PROBED, _KNOWN_CARD, _ASSUMED_CARD, _SAMPLING = 1.25, 2, 3, 2
+
+
+@dataclass(frozen=True)
+class _Machine:
+    rates: speed.Rates
+    bandwidth: float  # of a device's memory, in bytes a second
+    passes: float
+    start_seconds: float
+    basis: str
+    spread: float
+
+
+def forecast(task: Task, choice: Choice, hardware: Hardware, *, compiles: bool) -> Json:
+    """The plan's fields. None are given before the rows are counted, or on a CPU that was not probed."""
+    facts, compute = task.facts, task.spec.compute
+    if not facts.total_steps or (task.on_cpu and not facts.cpu_rates):
+        return {}
+    machine = _cpu(task, facts.cpu_rates) if task.on_cpu and facts.cpu_rates else _card(task, hardware)
+    step = _step_seconds(task, choice, machine)
+    steps = facts.total_steps * step + _evaluated_steps(task) * step
+    seconds = machine.start_seconds + compiles * _COMPILING_SECONDS + steps + _file_seconds(task, choice, steps)
+    seconds = min(seconds, _LONGEST_SECONDS / compute.devices)
+    spread, price = machine.spread * (_SAMPLING if task.generates else 1), compute.price_per_device_hour
+    device_seconds = math.ceil(seconds) * compute.devices
+    return {
+        "seconds": math.ceil(seconds),
+        "device_seconds": device_seconds,
+        "cost": None if price is None else round(price * device_seconds / 3600, 2),
+        "forecast": {"basis": machine.basis, "least": int(seconds / spread), "most": math.ceil(seconds * spread)},
+    }
+
+
+def _cpu(task: Task, probed: CpuRates) -> _Machine:
+    compute = task.spec.compute
+    cores = min(probed.cores, math.ceil(parse_quantity(compute.cpu)) if compute.cpu else probed.cores)
+    share = cores / compute.devices_per_node / probed.cores
+    return _Machine(
+        replace(speed.CPU, operations=probed.operations * share * _OF_THE_PROBES_RATE, layer_seconds=1e-3),
+        bandwidth=probed.bandwidth * share,
+        passes=_PASSES_ON_A_CPU,
+        start_seconds=probed.import_seconds * _STARTS_PER_IMPORT,
+        basis="a probe of the CPU that prepare ran on",
+        spread=_PROBED,
+    )
+
+
+def _card(task: Task, hardware: Hardware) -> _Machine:
+    selector = (task.spec.pod_template.get("spec") or {}).get("nodeSelector")
+    named = card_named(hardware.card or "") or (card_in(selector) if isinstance(selector, dict) else None)
+    card = named or _likeliest_card(task, hardware.device_bytes)
+    part = (hardware.device_bytes or math.inf) / (card.gigabytes * GIB)
+    is_sliced = hardware.shared or "mig-" in (task.spec.compute.resource_name or "")
+    share = min(1, part) if is_sliced else 1
+    reached = _OF_A_CARDS_PEAK_IN_FP32 if task.spec.expected_precision == "fp32" else _OF_A_CARDS_PEAK
+    return _Machine(
+        replace(speed.DEVICE, operations=card.operations * share * reached),
+        bandwidth=card.bandwidth * share,
+        passes=_PASSES_ON_A_CARD,
+        start_seconds=_CARD_START_SECONDS,
+        basis=f"the maker's figures for {card.name}" + ("" if named else ", which is assumed"),
+        spread=_KNOWN_CARD if named else _ASSUMED_CARD,
+    )
+
+
+def _likeliest_card(task: Task, device_bytes: int | None) -> Card:
+    ours = [card for card in CARDS if card.accelerator == task.spec.compute.accelerator]
+    return min(ours, key=lambda card: abs(card.gigabytes * GIB - device_bytes)) if device_bytes else ours[0]
+
+
+def _step_seconds(task: Task, choice: Choice, machine: _Machine) -> float:
+    """The products and exchanges, and then the work that waits for memory."""
+    facts, shape, devices = task.facts, task.shape, task.spec.compute.devices
+    layers = facts.layers + choice.recomputed_layers / 3
+    kept = (shape.activations_per_token + 2 * shape.norms) * task.value_bytes * layers
+    moved = machine.passes * kept * speed.tokens_per_device(task, choice)
+    moved += _OPTIMIZER_BYTES * facts.trainable_parameters / (devices if choice.layout.shards_optimizer else 1)
+    return speed.step_seconds(task, choice, machine.rates, learned_logits_only=True) + moved / machine.bandwidth
+
+
+def _evaluated_steps(task: Task) -> float:
+    """The forward passes over the held-out rows, and DPO's for its reference, as a number of steps."""
+    facts, spec = task.facts, task.spec
+    every = spec.reporting.eval_every_steps or (max(1, facts.total_steps // 10) if spec.training.early_stopping else 0)
+    evaluations = 2 + ((facts.total_steps - 1) // every if every else 0)
+    rows = evaluations * facts.eval_rows
+    if spec.method_traits.sequences_per_row > 1:
+        rows += min(facts.rows, facts.total_steps * facts.global_batch_size) + facts.eval_rows
+    return rows / facts.global_batch_size / (2 if spec.lora else 3)
+
+
+def _file_seconds(task: Task, choice: Choice, training_seconds: float) -> float:
+    facts, settings = task.facts, task.spec.checkpoints
+    by_steps = facts.total_steps // settings.every_steps if settings.every_steps else 0
+    saves = 1 + max(by_steps, training_seconds // (60 * settings.every_minutes))
+    weights = (facts.parameters + facts.trainable_parameters) * task.value_bytes  # loaded, and delivered
+    download = 0 if task.spec.cache else facts.download_bytes
+    return download / _DOWNLOAD_BYTES + (weights + saves * pod.checkpoint_bytes(task, choice)) / _DISK_BYTES

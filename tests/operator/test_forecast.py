@@ -1,0 +1,88 @@
+import pytest
+
+from finetune_api.cards import card_named
+from finetune_api.facts import CpuRates
+from finetune_api.identity import how_hash
+from finetune_api.job_file import Holder, JobFile
+from finetune_api.plan import Hardware
+from finetune_api.quantities import GIB
+from finetune_api.spec import JobSpec
+from finetune_operator.planning.deepspeed_input import read_overrides
+from finetune_operator.planning.nodes import Node, hardware_of
+from finetune_operator.planning.plan import assumed_facts, make_plan
+from tests.support.specs import manifest
+
+H100 = Hardware(device_bytes=79 * GIB, source="nodes", card="H100")
+
+
+def spec_of(**changes):
+    return JobSpec.model_validate(manifest(**changes)["spec"])
+
+
+def plan_of(hardware=H100, facts=None, **changes):
+    spec = spec_of(**changes)
+    known = assumed_facts(spec).model_copy(update={"total_steps": 1000} | (facts or {}))
+    return make_plan(spec, known, read_overrides(spec, None, known.global_batch_size), hardware)
+
+
+@pytest.mark.parametrize(
+    ("label", "name"),
+    [
+        ("NVIDIA-H100-80GB-HBM3", "H100"),
+        ("NVIDIA H100 PCIe", "H100 PCIe"),
+        ("NVIDIA-A100-SXM4-80GB", "A100 80GB"),
+        ("nvidia-tesla-a100", "A100"),
+        ("NVIDIA A10G", "A10G"),
+        ("NVIDIA-L40S", "L40S"),
+        ("NVIDIA GH200 480GB", "GH200"),
+        ("NVIDIA RTX A4000", None),
+    ],
+)
+def test_a_card_is_known_by_its_label_or_its_drivers_name(label, name):
+    assert getattr(card_named(label), "name", None) == name
+
+
+def test_nodes_name_the_card_only_if_they_agree():
+    nodes = [
+        Node(name, {"nvidia.com/gpu.product": name}, {"nvidia.com/gpu": "8"}) for name in ("NVIDIA-L4", "Tesla-T4")
+    ]
+    assert [hardware_of(spec_of(), each).card for each in (nodes[:1], nodes)] == ["L4", None]
+
+
+def test_the_cost_is_the_price_of_all_devices_for_the_forecast():
+    plan = plan_of(compute={"devicesPerNode": 4, "pricePerDeviceHour": 2.5})
+    assert plan.device_seconds == 4 * plan.seconds
+    assert plan.cost == pytest.approx(2.5 * 4 * plan.seconds / 3600, abs=0.005)
+    assert plan.forecast.least < plan.seconds < plan.forecast.most
+    assert plan_of().cost is None
+
+
+def test_a_slower_card_or_more_work_takes_longer():
+    usual, a100 = plan_of().seconds, H100.model_copy(update={"card": "A100 80GB"})
+    assert 1.5 * usual < plan_of(a100).seconds < 3.2 * usual
+    assert plan_of(facts={"total_steps": 2000}).seconds > 1.5 * usual
+    assert plan_of(facts={"eval_rows": 10_000}).seconds > usual
+    assert plan_of(H100.model_copy(update={"device_bytes": 20 * GIB, "shared": True})).seconds > 3 * usual
+
+
+def test_a_card_that_is_assumed_is_called_so_and_widens_the_range():
+    assumed = plan_of(Hardware()).forecast
+    assert assumed.basis == "the maker's figures for H100, which is assumed"
+    assert assumed.most > plan_of().forecast.most
+    selected = plan_of(Hardware(), podTemplate={"spec": {"nodeSelector": {"nvidia.com/gpu.product": "NVIDIA-H200"}}})
+    assert selected.forecast.basis == "the maker's figures for H200"
+
+
+def test_no_time_is_given_without_steps_or_for_a_cpu_that_was_not_probed():
+    on_cpu = {"hardware": Hardware(), "compute": {"accelerator": "cpu"}}
+    assert plan_of(facts={"total_steps": 0}).seconds is None
+    assert plan_of(**on_cpu).seconds is None
+    rates = CpuRates(cores=2, operations=10**11, bandwidth=10**10, import_seconds=5)
+    assert plan_of(facts={"cpu_rates": rates}, **on_cpu).seconds > 1000
+
+
+def test_a_price_restarts_nothing_and_never_reaches_a_trainer_that_may_not_know_it():
+    priced = spec_of(compute={"pricePerDeviceHour": 2})
+    assert how_hash(priced) == how_hash(spec_of())
+    job = JobFile(name="job", run_name="run", holder=Holder(owner="me", attempt=1), spec=priced)
+    assert "price" not in str(job.to_json())

@@ -1,0 +1,47 @@
+"""Times this machine for a moment, so that the plan can forecast a run on CPUs like it."""
+
+import time
+from collections.abc import Callable
+from functools import cache
+
+import torch
+
+from finetune_api.facts import CpuRates
+from finetune_api.spec import JobSpec
+from finetune_trainer.cores import usable_cores
+from finetune_trainer.devices.device import DTYPES
+
+_TOKENS, _WIDTH, _VALUES = 256, 1024, 2**21
+_SECONDS_FOR_EACH = 0.1
+
+
+def probe_cpu(spec: JobSpec) -> CpuRates | None:
+    """Call it once the libraries are loaded, and before other work."""
+    if not spec.compute.device.is_host:
+        return None
+    import_seconds = time.thread_time()
+    operations, bandwidth = _rates(DTYPES[spec.expected_precision])
+    return CpuRates(
+        cores=usable_cores(), operations=operations, bandwidth=bandwidth, import_seconds=round(import_seconds, 1)
+    )
+
+
+@cache
+def _rates(dtype: torch.dtype) -> tuple[int, int]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(usable_cores())
+    rows, weight = torch.ones(_TOKENS, _WIDTH, dtype=dtype), torch.ones(_WIDTH, _WIDTH, dtype=dtype)
+    product, (left, right, result) = torch.empty_like(rows), torch.ones(3, _VALUES, dtype=dtype)
+    operations = 2 * _TOKENS * _WIDTH**2 / _least_seconds(lambda: torch.mm(rows, weight.T, out=product))
+    bandwidth = 3 * left.nbytes / _least_seconds(lambda: torch.mul(left, right, out=result))
+    torch.set_num_threads(threads)
+    return round(operations), round(bandwidth)
+
+
+def _least_seconds(work: Callable[[], object]) -> float:
+    times: list[float] = []
+    while sum(times) < _SECONDS_FOR_EACH:
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return min(times)
