@@ -974,6 +974,12 @@ spec:
                     x-kubernetes-int-or-string: true
                     description: One device's memory, such as 80Gi, for the plan. Unless set, the first attempt measures it,
                       with the nodes' labels as a hint.
+                  pricePerDeviceHour:
+                    maximum: 1000000000
+                    minimum: 0
+                    type: number
+                    description: In any currency, for the cost in the plan. An edit restarts nothing, and counts from the
+                      next attempt.
                   cpu:
                     minimum: 0.001
                     pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*|[1-9][0-9]*m)$
@@ -1017,7 +1023,7 @@ spec:
                     type: string
                   compile:
                     type: boolean
-                    description: Fuse the normalizations and MLPs with torch.compile. Unless set, on for a long run on NVIDIA
+                    description: Compile the decoder's layers with torch.compile. Unless set, on for a long run on NVIDIA
                       GPUs.
                   gaudiMode:
                     description: 'How a Gaudi card runs the model: an operation at a time, as recorded graphs, or through
@@ -1996,6 +2002,35 @@ spec:
                     description: Steps in the run.
                     minimum: 0
                     type: integer
+                  cpuRates:
+                    properties:
+                      cores:
+                        description: The cores that were probed.
+                        maximum: 65536
+                        minimum: 1
+                        type: integer
+                      operations:
+                        description: What they do in a second of a matrix product.
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                      bandwidth:
+                        description: The bytes that they read and write in a second.
+                        maximum: 9007199254740992
+                        minimum: 1
+                        type: integer
+                      importSeconds:
+                        description: The CPU time that loading the libraries took.
+                        maximum: 1000000
+                        minimum: 0
+                        type: number
+                    required:
+                    - cores
+                    - operations
+                    - bandwidth
+                    - importSeconds
+                    type: object
+                    description: 'For accelerator cpu: the speed of the machine that prepare ran on.'
                   checkpointLayout:
                     properties:
                       stage:
@@ -2082,8 +2117,12 @@ spec:
                   wholeLogits:
                     description: Whether the loss takes the logits of all learned tokens at once, rather than in chunks.
                     type: boolean
+                  logitsOnce:
+                    type: boolean
+                    description: Whether the loss takes a block of learned tokens' logits at a time, and their gradient along
+                      with them.
                   compile:
-                    description: Whether torch.compile fuses the normalizations and the MLPs.
+                    description: Whether torch.compile compiles the decoder's layers.
                     type: boolean
                   deviceMemoryBytes:
                     description: The estimated peak on each device; on cpu, in each process.
@@ -2147,6 +2186,10 @@ spec:
                         minimum: 0
                         type: integer
                         description: The most memory that a pod could get on any of the job's nodes.
+                      card:
+                        maxLength: 32
+                        type: string
+                        description: The kind of card, if the nodes' labels name one that the forecast knows.
                       shared:
                         type: boolean
                         description: Whether the nodes share each card among pods, so that deviceBytes is one pod's part.
@@ -2186,6 +2229,37 @@ spec:
                     description: The time that a stopping pod gets to save a checkpoint.
                     minimum: 0
                     type: integer
+                  seconds:
+                    minimum: 0
+                    type: integer
+                    description: The forecast for the whole run on this plan, from its pods' start to the trained weights.
+                  deviceSeconds:
+                    minimum: 0
+                    type: integer
+                    description: That, times the devices.
+                  cost:
+                    type: number
+                    description: That, at compute.pricePerDeviceHour.
+                  forecast:
+                    properties:
+                      basis:
+                        description: Where its rates are from.
+                        maxLength: 100
+                        type: string
+                      least:
+                        description: The fewest seconds that the run is likely to take.
+                        minimum: 0
+                        type: integer
+                      most:
+                        description: The most.
+                        minimum: 0
+                        type: integer
+                    required:
+                    - basis
+                    - least
+                    - most
+                    type: object
+                    description: How sure those are.
                 required:
                 - stage
                 - offload
@@ -2235,6 +2309,10 @@ spec:
                   tokensPerSecond:
                     type: number
                     description: Tokens, not counting padding, over all devices.
+                  shareOfPeak:
+                    type: number
+                    description: Of the devices' peak, the share that goes into the products with weights which those tokens
+                      need.
                   peakMemoryBytes:
                     minimum: 0
                     type: integer
@@ -2790,6 +2868,10 @@ spec:
                         minimum: 0
                         type: integer
                         description: The most memory that a pod could get on any of the job's nodes.
+                      card:
+                        maxLength: 32
+                        type: string
+                        description: The kind of card, if the nodes' labels name one that the forecast knows.
                       shared:
                         type: boolean
                         description: Whether the nodes share each card among pods, so that deviceBytes is one pod's part.

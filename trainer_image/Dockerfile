@@ -46,6 +46,9 @@ RUN if [ "$VARIANT" != cuda12 ]; then export PIP_CONSTRAINT=/opt/finetune/cuda.l
 
 COPY crds/finetune_api /opt/finetune/finetune_api
 COPY trainer_image/finetune_trainer /opt/finetune/finetune_trainer
+# A pod's root is read-only, so every process would compile these anew. Python's own image has no bytecode either.
+RUN /opt/venv/bin/python -m compileall -q -x '/(tests?|site-packages)/' /opt/finetune \
+      "$(/opt/venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 # GKE mounts the driver at /usr/local/nvidia and leaves it to the image to look there.
 # transformers and TRL would download kernels from the Hub, and run them, unless told not to.
 ENV PATH=/opt/venv/bin:$PATH:/usr/local/nvidia/bin LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib \

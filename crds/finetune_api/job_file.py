@@ -21,7 +21,7 @@ STATE_DIR = "/var/run/finetune"
 
 AGENT_PORT = 8790
 RENDEZVOUS_PORT = 29500
-EVALUATION_PORT = 29501  # a pod that is ahead must not meet the torchrun that its peer trained with
+EVALUATION_PORT = 29501  # a pod that is ahead must not meet the ranks that its peer still trains with
 NODE_RANK_VARIABLE = "FINETUNE_NODE_RANK"
 # The agent blanks out the value of every variable with this prefix, wherever it passes text on.
 SECRET_PREFIX = "FINETUNE_SECRET_"

@@ -1,7 +1,7 @@
 """Runs the ranks of one job after another, each forked from a process that has loaded the libraries once.
 
-The ranks are the trainer's own, under the CUDA stand-in. There is no agent and no torchrun, whose start and the
-libraries' would take ten times as long as a tiny model's training.
+The ranks are the trainer's own, under the CUDA stand-in. There is no agent, and the libraries' loading
+would take ten times as long as a tiny model's training.
 """
 
 import json

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from finetune_api.reports import MAX_OUTCOME_BYTES, AgentState, Outcome, Progress, Report, Result, Sample
 from finetune_trainer.agent.logs import Logs
-from finetune_trainer.agent.processes import torchrun_arguments
+from finetune_trainer.agent.processes import ranks_of
 from finetune_trainer.agent.redaction import Redactor
 from finetune_trainer.agent.server import serve
 from finetune_trainer.agent.stalls import waits_for_others
@@ -121,9 +121,7 @@ run_as_child("prepare", work)
 """
     (tmp_path / "stall-seconds").write_text("3")
     channel = AgentChannel(tmp_path, tmp_path, os.getpid())
-    outcome = Supervisor(job_file(), channel, Logs(channel, Redactor({})), 0).run(
-        "prepare", ["-c", program], ["prepare"], {}
-    )
+    outcome = Supervisor(job_file(), channel, Logs(channel, Redactor({})), 0).run("prepare", ["-c", program])
     assert (outcome.failure and outcome.failure.reason) == reason
 
 
@@ -137,7 +135,7 @@ run_as_child("prepare", lambda exchange: time.sleep(60))
     (tmp_path / "stall-seconds").write_text("1")
     channel, job = AgentChannel(tmp_path, tmp_path, os.getpid()), job_file()
     job = job.model_copy(update={"peers": ["here-0.job", "there-1.job"]})
-    outcome = Supervisor(job, channel, Logs(channel, Redactor({})), 0).run("prepare", ["-c", program], ["prepare"], {})
+    outcome = Supervisor(job, channel, Logs(channel, Redactor({})), 0).run("prepare", ["-c", program])
     assert outcome.failure.reason == "PeerLost"
     assert "Pod there-1 has stopped answering" in outcome.failure.message
 
@@ -195,4 +193,7 @@ def test_an_error_is_printed_once_by_the_pod_or_by_the_command(here, job_file, a
 
 def test_there_is_one_process_a_device_whatever_the_cpu_count(job_file):
     job = job_file(compute={"accelerator": "gaudi", "devicesPerNode": 8, "cpu": 96})
-    assert "--nproc-per-node=8" in torchrun_arguments(job, node=0)
+    job.peers = ["job-0.job", "job-1.job"]
+    ranks = ranks_of(job, 1, "training")
+    assert list(ranks) == [f"rank-{number}" for number in range(8, 16)]
+    assert [ranks["rank-10"][name] for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE")] == ["10", "2", "16"]

@@ -116,7 +116,7 @@ def test_a_transform_that_gives_wrong_numbers_is_dropped_and_leaves_no_trace(nam
     assert said in reasons[name]
     assert applied(reasons) >= {"oneKernelAttention", "fusedAdapters", "learnedLogits"} - {name}
     (loss, gradients), (wanted, of_the_stock) = loss_and_gradients(model), loss_and_gradients(stock)
-    assert loss == pytest.approx(wanted, rel=0.01)
+    assert loss.item() == pytest.approx(wanted.item(), rel=0.01)
     assert (gradients - of_the_stock).norm() < 0.05 * of_the_stock.norm()
 
 

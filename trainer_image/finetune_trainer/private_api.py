@@ -32,8 +32,10 @@ def set_experts_kernel(config: Any, name: str) -> None:
 
 
 def set_up_compiler() -> None:
+    from torch._dynamo import config
     from torch.fx.experimental import _config
 
+    config.specialize_float = True  # else it traces each layer twice, to find that an epsilon never changes
     # Two sizes that are equal by chance in the first batch would be taken for one, and compiled again when they part.
     _config.use_duck_shape = False
 

@@ -1,4 +1,4 @@
-"""How long a run will take, and what it will cost. docs/sizing.md has the reasoning; `make bench-forecast` checks it."""
+"""A run's time and cost. docs/sizing.md has the reasoning, and `make bench-forecast` checks it."""
 
 import math
 from dataclasses import dataclass, replace

@@ -6,7 +6,7 @@ from finetune_operator.planning import memory
 from finetune_operator.planning.choice import Choice, Task
 from finetune_operator.planning.speed import step_seconds
 
-_AGENT_BYTES = 400 * MIB  # with torchrun
+_AGENT_BYTES = 400 * MIB  # with a download or the trackers
 _HOST_BYTES_PER_DEVICE = 4 * GIB  # Python, the libraries and the driver
 _CORES_PER_DEVICE, _CORES_FOR_AN_OPTIMIZER = 2, 6
 _SAVE_BYTES_PER_SECOND = 100 * MIB

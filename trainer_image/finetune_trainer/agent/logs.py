@@ -68,7 +68,7 @@ class Logs:
         self.keep(self._file_name(process), text)
         lines = [line for line in re.split(r"[\r\n]+", self._redactor.text(text)) if line]
         self._tails[process].extend(lines)
-        if shown and process != "torchrun":  # that one answers every rank's error with a long traceback of its own
+        if shown:
             with suppress(BrokenPipeError):
                 sys.stdout.write("".join(f"[{process}] {one_line(line)}\n" for line in lines))
                 sys.stdout.flush()

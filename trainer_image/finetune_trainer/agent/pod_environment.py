@@ -7,7 +7,7 @@ import certifi
 
 from finetune_api import job_file
 
-# torchrun sets these for each rank. Any other process would take itself for one, and wait for its peers.
+# The agent sets these for each rank. Any other process would take itself for one, and wait for its peers.
 _FROM_THE_TRAINING_OPERATOR = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _TRUST_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
 

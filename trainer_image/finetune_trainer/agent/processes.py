@@ -13,6 +13,8 @@ import psutil
 from finetune_api.job_file import EVALUATION_PORT, RENDEZVOUS_PORT, JobFile
 from finetune_trainer.reporting.channel import AgentChannel
 
+Variables = dict[str, str]
+
 _DEFAULT_ENVIRONMENT = {
     "PYTHONUNBUFFERED": "1",
     "PYTHONWARNINGS": "ignore:`torch.distributed.:FutureWarning",  # DeepSpeed draws one with every collective
@@ -28,16 +30,19 @@ _FIXED_ENVIRONMENT = {
     "USE_HUB_KERNELS": "0",  # on a GPU transformers would fetch unpinned code, and fail where it cannot
 }
 _PORTS = {"training": RENDEZVOUS_PORT, "evaluation": EVALUATION_PORT}
-_A_DAY = 86400  # the stall clock, not a timeout, decides when a slow peer is too slow
 
 
-def start(channel: AgentChannel, process: str, arguments: list[str], environment: dict[str, str]) -> psutil.Popen:
+def start(
+    channel: AgentChannel, process: str, arguments: list[str], defaults: Variables, fixed: Variables
+) -> psutil.Popen:
+    """The job's own `env` outranks `defaults`, and not `fixed`."""
+    environment = _DEFAULT_ENVIRONMENT | defaults | dict(os.environ) | channel.environment()
     with channel.log(process).open("ab") as log:
         # In a session of its own, so that Ctrl-C reaches the agent alone. -P keeps a stray torch.py in the
         # manifest's folder from being imported.
         return psutil.Popen(
             [sys.executable, "-P", *arguments],
-            env=_DEFAULT_ENVIRONMENT | environment | dict(os.environ) | channel.environment() | _FIXED_ENVIRONMENT,
+            env=environment | _FIXED_ENVIRONMENT | fixed,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -45,25 +50,25 @@ def start(channel: AgentChannel, process: str, arguments: list[str], environment
         )
 
 
-def torchrun_arguments(job: JobFile, node: int, program: str = "training") -> list[str]:
+def ranks_of(job: JobFile, node: int, program: str) -> dict[str, Variables]:
+    """This pod's ranks, each with the variables that torch.distributed reads.
+
+    torchrun would set the same, but only after it has imported torch itself, which takes seconds.
+    """
+    devices = job.spec.compute.devices_per_node
     address, port = (job.peers[0], _PORTS[program]) if job.peers else ("127.0.0.1", _free_port())
-    return [
-        *("-m", "torch.distributed.run"),
-        f"--nnodes={len(job.peers) or 1}",
-        f"--node-rank={node}",
-        f"--nproc-per-node={job.spec.compute.devices_per_node}",
-        f"--master-addr={address}",
-        f"--master-port={port}",
-        f"--rdzv-id={job.holder}",  # with hostNetwork, another program's torchrun may hold the port
-        f"--rdzv-conf=timeout={_A_DAY}",
-        *("--module", f"finetune_trainer.{program}"),
-    ]
+    shared = {"MASTER_ADDR": address, "MASTER_PORT": str(port), "GROUP_RANK": str(node)}
+    shared |= {"WORLD_SIZE": str((len(job.peers) or 1) * devices), "LOCAL_WORLD_SIZE": str(devices)}
+    return {
+        f"rank-{rank}": shared | {"RANK": str(rank), "LOCAL_RANK": str(rank % devices)}
+        for rank in range(node * devices, (node + 1) * devices)
+    }
 
 
-def is_alive(pid: int) -> bool:
+def kill(root: psutil.Process) -> None:
+    kill_descendants(root)
     with suppress(psutil.Error):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
+        root.kill()
 
 
 def kill_descendants(root: psutil.Process) -> None:

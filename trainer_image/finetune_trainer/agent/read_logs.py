@@ -49,7 +49,7 @@ def _chosen(names: list[str], choice: LogChoice) -> list[str]:
         names = [name for name in names if name.startswith(f"attempt-{choice.attempt}/")]
     if choice.rank is not None:
         names = [name for name in names if f"/rank-{choice.rank}." in name]
-    # torchrun only repeats the ranks' errors at length, unless no rank got to speak.
+    # In a released run's folder, torchrun only repeats the ranks' errors at length, unless no rank got to speak.
     with_ranks = {name.partition("/")[0] for name in names if "/rank-" in name}
     names = [name for name in names if "/torchrun" not in name or name.partition("/")[0] not in with_ranks]
     return sorted(names, key=_in_order_of_time)

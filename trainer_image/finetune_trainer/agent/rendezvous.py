@@ -15,7 +15,7 @@ _LIMIT_SECONDS = 300  # NCCL takes a minute or two to join a thousand GPUs
 
 
 class Rendezvous:
-    """It has two parts: each pod's torchrun calls the first pod's, and then the ranks connect to each other."""
+    """It has two parts: every rank calls the first, and then they connect to each other."""
 
     def __init__(self, peers: list[str], channel: AgentChannel, workers: list[str]) -> None:
         self._peers, self._channel = peers, channel
@@ -46,6 +46,5 @@ class Rendezvous:
     def _current_part(self) -> str | None:
         if not self._ranks:
             return None
-        if self._peers and not any(map(self._channel.pid, self._ranks)):
-            return "meeting"
-        return "connecting" if all(map(self._channel.is_connecting, self._ranks)) else None
+        parts = ("meeting", "connecting") if self._peers else ("connecting",)
+        return next((part for part in parts if all(self._channel.is_busy(rank, part) for rank in self._ranks)), None)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
 import psutil
@@ -17,7 +17,7 @@ from finetune_trainer.agent.logs import Logs
 from finetune_trainer.agent.rank_environment import rank_environment
 from finetune_trainer.agent.report_keeper import ReportKeeper, make_up_for_the_report, rewrite_the_report
 from finetune_trainer.agent.server import serve
-from finetune_trainer.agent.supervisor import Supervisor
+from finetune_trainer.agent.supervisor import Children, Supervisor
 from finetune_trainer.checkpoints.standing import standing_of
 from finetune_trainer.reporting.channel import AgentChannel
 from finetune_trainer.storage.deliveries import damage_to
@@ -53,7 +53,11 @@ class Pod:
             serve(self.port, state)
 
     def run(self, name: str, module: str) -> Outcome:
-        return self.supervisor.run(name, ["-m", f"finetune_trainer.{module}"], [name], {})
+        return self.supervisor.run(name, ["-m", f"finetune_trainer.{module}"])
+
+    def ranks(self, program: str) -> AbstractContextManager[Children]:
+        names = processes.ranks_of(self.job, self.node, program)
+        return self.supervisor.started(["-m", f"finetune_trainer.{program}"], names, rank_environment(self.job))
 
     @contextmanager
     def keeping_logs(self, folder: RunFolder, name: str, node: int | None = None) -> Iterator[None]:
@@ -121,7 +125,7 @@ def train(pod: Pod) -> Outcome:
     if pod.node == 0:
         folder.take_hold()
         folder.write("state/plan.json", PlanRecord.model_validate(job.plan and job.plan.to_json()))
-    pod.serve()  # only now: the other pods start their ranks once this one answers
+    pod.serve()  # only now: the other pods let their ranks go once this one answers
 
     device_bytes = None
     with pod.keeping_logs(folder, f"attempt-{job.holder.attempt}", pod.node):
@@ -130,21 +134,25 @@ def train(pod: Pod) -> Outcome:
             if measured.device_bytes is None or not job.plan.valid_for.holds(measured.device_bytes):
                 return measured
             device_bytes = measured.device_bytes
-        if record.facts.download_bytes or not folder.is_shared:
-            fetched = pod.run("fetch", "agent.fetch")
-            if fetched.kind != "Prepared":
-                return fetched
-        if not pod.supervisor.wait_for_peers():
-            return Outcome(kind="Stopped")
-        outcome = _evaluate(pod, folder) if result else _train(pod, folder)
+        pod.channel.hold_ranks_for("files", "peers")
+        with pod.ranks("evaluation" if result else "training") as ranks:
+            if record.facts.download_bytes or not folder.is_shared:
+                fetched = pod.run("fetch", "agent.fetch")
+                if fetched.kind != "Prepared":
+                    return fetched
+            pod.channel.provide("files")
+            if not pod.supervisor.wait_for_peers():
+                return Outcome(kind="Stopped")
+            pod.channel.provide("peers")
+            outcome = _evaluate(pod, folder, ranks) if result else _train(pod, folder, ranks)
         if not result and outcome.kind == "Succeeded" and job.spec.evaluation:
-            outcome = _evaluate(pod, folder, outcome.report)
+            outcome = _evaluate_after_training(pod, folder, outcome.report)
         return outcome.model_copy(update={"device_bytes": device_bytes})
 
 
-def _train(pod: Pod, folder: RunFolder) -> Outcome:
+def _train(pod: Pod, folder: RunFolder, ranks: Children) -> Outcome:
     keeper = ReportKeeper(pod.job, pod.channel) if pod.node == 0 else None
-    outcome = _train_beside_the_trackers(pod)
+    outcome = _train_beside_the_trackers(pod, ranks)
     if outcome.failure:
         outcome.failure = with_its_true_cause(outcome.failure, folder)
     if keeper:
@@ -152,10 +160,18 @@ def _train(pod: Pod, folder: RunFolder) -> Outcome:
     return outcome
 
 
-def _evaluate(pod: Pod, folder: RunFolder, so_far: Report | None = None) -> Outcome:
+def _evaluate_after_training(pod: Pod, folder: RunFolder, so_far: Report | None) -> Outcome:
     """In new processes, which have the devices' whole memory, and load the delivered files as a server would."""
-    outcome = Outcome(kind="Stopped") if pod.supervisor.stop_requests else _run_ranks(pod, "evaluation")
+    if pod.supervisor.stop_requests:
+        return Outcome(kind="Stopped", report=so_far)
+    with pod.ranks("evaluation") as ranks:
+        outcome = _evaluate(pod, folder, ranks)
     outcome.report = outcome.report or so_far
+    return outcome
+
+
+def _evaluate(pod: Pod, folder: RunFolder, ranks: Children) -> Outcome:
+    outcome = _outcome_of(pod, ranks)
     if outcome.failure:
         outcome.failure = with_its_true_cause(outcome.failure, folder)
     elif outcome.kind == "Succeeded" and pod.node == 0:
@@ -163,30 +179,24 @@ def _evaluate(pod: Pod, folder: RunFolder, so_far: Report | None = None) -> Outc
     return outcome
 
 
-def _run_ranks(pod: Pod, program: str) -> Outcome:
-    job, devices = pod.job, pod.job.spec.compute.devices_per_node
-    ranks = [f"rank-{pod.node * devices + local}" for local in range(devices)]
-    pod.channel.forget_processes(ranks)
-    arguments = processes.torchrun_arguments(job, pod.node, program)
-    outcome = pod.supervisor.run("torchrun", arguments, ranks, rank_environment(job))
+def _outcome_of(pod: Pod, ranks: Children) -> Outcome:
+    outcome = pod.supervisor.finish(ranks)
     outcome.report = pod.channel.report()
     return outcome
 
 
-def _train_beside_the_trackers(pod: Pod) -> Outcome:
+def _train_beside_the_trackers(pod: Pod, ranks: Children) -> Outcome:
     reporting = pod.job.spec.reporting
     # In a process of their own, which nothing waits for, so that a tracker can neither slow nor crash training.
     trackers = None
     if pod.node == 0 and (reporting.mlflow or reporting.tensorboard or reporting.wandb):
-        trackers = processes.start(pod.channel, "tracking", ["-m", "finetune_trainer.tracking"], {})
+        trackers = processes.start(pod.channel, "tracking", ["-m", "finetune_trainer.tracking"], {}, {})
 
-    outcome = _run_ranks(pod, "training")
+    outcome = _outcome_of(pod, ranks)
     if trackers:
         with suppress(psutil.Error):
             if outcome.failure:
                 pod.channel.write_outcome("attempt", outcome)
                 trackers.wait(_TRACKERS_LAST_WORD_SECONDS)
-        processes.kill_descendants(trackers)
-        with suppress(psutil.Error):
-            trackers.kill()
+        processes.kill(trackers)
     return outcome

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 import psutil
@@ -21,11 +22,11 @@ class StallClock:
         self._bytes = 0
         self._moved_at = self._looked_at = time.monotonic()
 
-    def idle_seconds(self, root: psutil.Process) -> float:
+    def idle_seconds(self, roots: Iterable[psutil.Process]) -> float:
         now = time.monotonic()
         if now - self._looked_at >= 1:
             self._looked_at = now
-            beat, moved = self._channel.last_beat(), _bytes_moved(root)
+            beat, moved = self._channel.last_beat(), sum(map(_bytes_moved, roots))
             if beat != self._beat or abs(moved - self._bytes) >= _BYTES_THAT_COUNT:
                 self._beat, self._bytes, self._moved_at = beat, moved, now
         return self._looked_at - self._moved_at

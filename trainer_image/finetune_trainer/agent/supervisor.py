@@ -1,10 +1,10 @@
-"""Runs one child, which may be torchrun with its ranks, until it ends, stalls or is stopped."""
+"""Runs one child, or a pod's ranks, until the work ends, stalls or is stopped."""
 
 import os
-import re
 import signal
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 
@@ -22,7 +22,8 @@ from finetune_trainer.reporting.diagnosis import diagnose
 _TICK_SECONDS = 0.1
 _PEER_CHECK_SECONDS = 2
 _YIELD_TO_THE_CULPRIT_SECONDS = 8
-_LAST_WORDS_SECONDS = 5
+
+Children = dict[str, psutil.Popen]  # by name
 
 
 class Supervisor:
@@ -32,6 +33,7 @@ class Supervisor:
         self._logs = logs
         self._others = [host for index, host in enumerate(job.peers) if index != node]
         self._parent = os.getppid()
+        self._earlier_oom_kills = processes.oom_kills()
         self._stacks: dict[str, str] = {}
         self._next_peer_check = self._all_stalled_since = 0.0
         self.stop_requests = 0
@@ -46,80 +48,79 @@ class Supervisor:
 
         return wait_for_peers(self._job, self._others, self._channel.config, self._channel.stall_seconds, is_stopped)
 
-    def run(self, name: str, arguments: list[str], workers: list[str], environment: dict[str, str]) -> Outcome:
-        """`workers` are the processes that leave an outcome: the child itself, or its ranks."""
-        oom_kills = processes.oom_kills()
-        child = processes.start(self._channel, name, arguments, environment)
+    def run(self, name: str, arguments: list[str]) -> Outcome:
+        with self.started(arguments, {name: {}}, {}) as children:
+            return self.finish(children)
+
+    @contextmanager
+    def started(
+        self, arguments: list[str], names: dict[str, processes.Variables], defaults: processes.Variables
+    ) -> Iterator[Children]:
+        """A child for each name, with the variables given for it. None outlives the context."""
+        self._channel.forget_processes(list(names))
+        with ExitStack() as started:
+            children = {}
+            for name, variables in names.items():
+                children[name] = processes.start(self._channel, name, arguments, defaults, variables)
+                started.callback(processes.kill, children[name])
+            yield children
+
+    def finish(self, children: Children) -> Outcome:
         try:
-            outcome = self._watch(child, workers) or self._post_mortem(child, name, workers, oom_kills)
+            outcome = self._watch(children) or self._post_mortem(children)
         finally:
-            processes.kill_descendants(child)
-            with suppress(psutil.Error):
-                child.kill()
+            for child in children.values():
+                processes.kill(child)
             self._logs.pump(to_the_end=True)
-        for worker in workers:
-            self._logs.keep_known_fault(worker)
+        for name in children:
+            self._logs.keep_known_fault(name)
         if (failure := outcome.failure) and not failure.log_tail:
-            tail = self._logs.tail(name if failure.rank is None else f"rank-{failure.rank}")
+            tail = self._logs.tail(next(iter(children)) if failure.rank is None else f"rank-{failure.rank}")
             failure.log_tail = tail[-2048:] if tail and not tail.endswith(failure.message) else None
         return outcome
 
-    def _watch(self, child: psutil.Popen, workers: list[str]) -> Outcome | None:
+    def _watch(self, children: Children) -> Outcome | None:
         """None if a process has failed or died."""
-        channel, clock = self._channel, stalls.StallClock(self._channel)
-        rendezvous = Rendezvous(self._job.peers, channel, workers)
+        channel, clock, names = self._channel, stalls.StallClock(self._channel), list(children)
+        rendezvous = Rendezvous(self._job.peers, channel, names)
         while True:
             self.watchdog.feed()
             self._logs.pump()
-            dead = [worker for worker in workers if (pid := channel.pid(worker)) and not processes.is_alive(pid)]
-            child_is_gone = child.poll() is not None
-            outcomes = {worker: outcome for worker in workers if (outcome := channel.outcome(worker))}
+            dead = [name for name, child in children.items() if child.poll() is not None]
+            outcomes = {name: outcome for name in names if (outcome := channel.outcome(name))}
             if any(outcome.failure for outcome in outcomes.values()) or set(dead) - outcomes.keys():
                 return None
-            if len(outcomes) == len(workers) and (child_is_gone or dead == workers):
-                return outcomes[workers[0]]
-            if child_is_gone:
-                return None
+            if dead == names:
+                return outcomes[names[0]]
 
             if self.stop_requests or os.getppid() != self._parent:
                 channel.ask_to_stop()
                 if self.abort or channel.report() is None:  # nothing has been trained, so nothing needs saving
                     return Outcome(kind="Stopped")
-            if stall := self._check_for_a_stall(clock.idle_seconds(child), rendezvous, workers):
+            if stall := self._check_for_a_stall(clock.idle_seconds(children.values()), rendezvous, names):
                 return Outcome(kind="Failed", failure=stall)
             time.sleep(_TICK_SECONDS)
 
-    def _post_mortem(self, child: psutil.Popen, name: str, workers: list[str], earlier_oom_kills: int) -> Outcome:
+    def _post_mortem(self, children: Children) -> Outcome:
         """Finds the first failure. A rank that died without a word came before those that noticed."""
         channel = self._channel
         time.sleep(_TICK_SECONDS)  # a killed process closes its connections before it shows as dead
-        dead = [worker for worker in workers if (pid := channel.pid(worker)) and not processes.is_alive(pid)]
-        failures = {each: outcome.failure for each in workers if (outcome := channel.outcome(each)) and outcome.failure}
-        silent = [worker for worker in dead if not channel.outcome(worker)]
-        if failures and not silent:
+        silent = [name for name, child in children.items() if child.poll() is not None and not channel.outcome(name)]
+        if not silent:
+            outcomes = {name: channel.outcome(name) for name in children}
+            failures = {name: each.failure for name, each in outcomes.items() if each and each.failure}
             first = min(
                 failures, key=lambda each: (failures[each].reason == Reason.PEER_LOST, channel.outcome_time(each))
             )
             return Outcome(kind="Failed", failure=failures[first])
 
-        processes.kill_descendants(child)  # or torchrun would wait for them before it names the exit code
-        with suppress(psutil.TimeoutExpired):
-            child.wait(_LAST_WORDS_SECONDS)
         self._logs.pump(to_the_end=True)
-        victim = silent[0] if silent else name
-        rank = _rank_of(victim)
-        if processes.oom_kills() > earlier_oom_kills:
+        victim, rank = silent[0], _rank_of(silent[0])
+        if processes.oom_kills() > self._earlier_oom_kills:
             message = f"The kernel killed {victim.replace('-', ' ')} because the pod ran out of memory."
             return Outcome(kind="Failed", failure=Failure(rank=rank, reason=Reason.POD_OUT_OF_MEMORY, message=message))
-        code = child.returncode if rank is None else self._exit_code(victim)
-        failure = diagnose(self._logs.tail(victim), summary=_describe_exit(code), rank=rank)
+        failure = diagnose(self._logs.tail(victim), summary=_describe_exit(children[victim].returncode), rank=rank)
         return Outcome(kind="Failed", failure=failure)
-
-    def _exit_code(self, worker: str) -> int | None:
-        """torchrun exits 1 whatever the cause, but prints its ranks' codes."""
-        pattern = rf"exitcode *: (-?\d+) \(pid: {self._channel.pid(worker)}\)"
-        match = re.search(pattern, self._channel.log("torchrun").read_text(errors="replace"))
-        return int(match[1]) if match else None
 
     def _check_for_a_stall(self, idle_seconds: float, rendezvous: Rendezvous, workers: list[str]) -> Failure | None:
         now, limit = time.monotonic(), self._channel.stall_seconds()
@@ -162,9 +163,7 @@ def _rank_of(process: str) -> int | None:
     return int(process.removeprefix("rank-")) if process.startswith("rank-") else None
 
 
-def _describe_exit(code: int | None) -> str:
-    if code is None:
-        return "it ended without a word"
+def _describe_exit(code: int) -> str:
     with suppress(ValueError):
         return f"it was killed by {signal.Signals(-code).name}"
     return f"it exited with code {code}"

@@ -13,7 +13,7 @@ from finetune_api.run_commands import Reply, Request
 from finetune_api.uris import parse_uri
 from finetune_trainer.evaluation.generating import Generator, Prompt
 from finetune_trainer.evaluation.models import RunModel
-from finetune_trainer.models.bitsandbytes_import import import_bitsandbytes
+from finetune_trainer.libraries import import_bitsandbytes
 from finetune_trainer.serving.samples import sample_ids
 from finetune_trainer.storage.models import ADAPTER_CONFIG
 from finetune_trainer.storage.records import RunRecord

@@ -16,6 +16,25 @@ T = TypeVar("T")
 PATIENCE = timedelta(days=1)  # the agent's stall clock decides, since it can tell slow from stuck
 
 
+class Meeting:
+    """The first rank's store of keys, which torch.distributed goes on to use."""
+
+    def __init__(self) -> None:
+        # Opened early, since a rank that finds it closed waits longer and longer between its calls.
+        self._hosted = self._open(hosts=True) if os.environ["RANK"] == "0" else None
+
+    def wait_for_all(self, attempt: str) -> None:
+        """Under the attempt's own keys: with hostNetwork, another program's store may hold the port."""
+        store = distributed.PrefixStore(attempt, self._hosted or self._open(hosts=False))
+        if store.add("arrived", 1) == int(os.environ["WORLD_SIZE"]):
+            store.set("all", "")
+        store.wait(["all"], PATIENCE)
+
+    def _open(self, *, hosts: bool) -> distributed.TCPStore:
+        address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        return distributed.TCPStore(address, port, is_master=hosts, timeout=PATIENCE, multi_tenant=True)
+
+
 class Group:
     def __init__(self, device: Device, join: Callable[[str, timedelta], None]) -> None:
         """`join` is the engine's way to start torch.distributed."""

@@ -21,7 +21,9 @@ class StopRequested(Exception):  # noqa: N818
 
 
 @dataclass(frozen=True)
-class Context:
+class Rank:
+    """A rank on its own, before it has met the others."""
+
     job: JobFile
     plan: Plan
     record: RunRecord
@@ -30,11 +32,15 @@ class Context:
     channel: AgentChannel
     device: Device
     engine: Engine
-    group: Group
 
     @property
     def spec(self) -> JobSpec:
         return self.job.spec
+
+
+@dataclass(frozen=True)
+class Context(Rank):
+    group: Group
 
     @property
     def total_steps(self) -> int:

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from finetune_api.reports import Outcome
 from finetune_trainer.devices.device import Device, open_device
-from finetune_trainer.devices.group import Group
+from finetune_trainer.devices.group import Group, Meeting
 from finetune_trainer.devices.transport import NcclLog, slow_network
 from finetune_trainer.engines import engine_of
-from finetune_trainer.loop.context import Context
+from finetune_trainer.libraries import importing
+from finetune_trainer.loop.context import Context, Rank
 from finetune_trainer.reporting.channel import AgentChannel
 from finetune_trainer.storage.journal import Journal
 from finetune_trainer.storage.run_folder import RunFolder
@@ -17,29 +18,46 @@ from finetune_trainer.storage.run_folder import RunFolder
 logger = logging.getLogger(__name__)
 
 
-def run_as_a_rank(channel: AgentChannel, work: Callable[[Context], Outcome]) -> Outcome:
+def run_as_a_rank(
+    channel: AgentChannel, work: Callable[[Context], Outcome], meanwhile: Callable[[Rank], None] = lambda _: None
+) -> Outcome:
+    """`meanwhile` is done while the other pods gather, if there are any."""
     process = f"rank-{os.environ['RANK']}"
     nccl_log = NcclLog(channel.folder / f"{process}.nccl", channel.log(process))
     try:
-        return work(_join(channel, process, nccl_log))
+        meeting = Meeting()
+        rank = _settle(channel)
+        if rank.job.peers:
+            meanwhile(rank)
+        channel.wait_for("peers")
+        with channel.busy(process, "meeting"):
+            meeting.wait_for_all(str(rank.job.holder))
+        with channel.busy(process, "connecting"):
+            context = _connect(rank, nccl_log)
+        return work(context)
     except RuntimeError:
         for line in nccl_log.unseen_warnings():
             logger.warning(line)
         raise
 
 
-def _join(channel: AgentChannel, process: str, nccl_log: NcclLog) -> Context:
+def _settle(channel: AgentChannel) -> Rank:
     job = channel.job()
     assert job.plan
-    folder, device = RunFolder(job), open_device(job.spec, int(os.environ["LOCAL_RANK"]))
-    with channel.connecting(process):
-        engine = engine_of(job.plan.layout)
-        group = Group(device, engine.join)
-        if group.size > 1:
-            channel.transport = _transport(device, group, nccl_log)
-    if group.leads_pod and job.peers and (warning := slow_network(channel.transport, len(job.peers))):
+    with importing():
+        device, engine = open_device(job.spec, int(os.environ["LOCAL_RANK"])), engine_of(job.plan.layout)
+    channel.wait_for("files")
+    folder = RunFolder(job)
+    return Rank(job, job.plan, folder.prepared_record(), folder, Journal(folder), channel, device, engine)
+
+
+def _connect(rank: Rank, nccl_log: NcclLog) -> Context:
+    channel, peers, group = rank.channel, rank.job.peers, Group(rank.device, rank.engine.join)
+    if group.size > 1:
+        channel.transport = _transport(rank.device, group, nccl_log)
+    if group.leads_pod and peers and (warning := slow_network(channel.transport, len(peers))):
         channel.warn(warning)
-    return Context(job, job.plan, folder.prepared_record(), folder, Journal(folder), channel, device, engine, group)
+    return Context(**vars(rank), group=group)
 
 
 def _transport(device: Device, group: Group, nccl_log: NcclLog) -> str:

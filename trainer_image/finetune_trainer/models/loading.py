@@ -75,9 +75,8 @@ def load_model(
     is_quantized = stored_as in KEPT_QUANTIZED or spec.model.quantization != "none"
     if is_quantized and stored_as not in KEPT_QUANTIZED:
         options["quantization_config"] = _quantization(spec, split, dtype)
-    if (
-        is_quantized or spec.compute.device.runs_cuda
-    ) and not split:  # ZeRO-3 takes no map, and loads to the current device
+    # ZeRO-3 takes no map, and loads to the current device.
+    if not split and (is_quantized or spec.compute.device.runs_cuda):
         options["device_map"] = {"": device}
     if stored_as and stored_as not in KEPT_QUANTIZED:
         # Of weights that ZeRO-3 splits as they load, only the first rank's values count.

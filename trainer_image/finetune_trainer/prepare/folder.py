@@ -12,7 +12,7 @@ from finetune_api.uris import join_uri, parse_uri
 from finetune_trainer.checkpoints.standing import standing_of
 from finetune_trainer.checkpoints.store import CheckpointStore
 from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
-from finetune_trainer.models.bitsandbytes_import import import_bitsandbytes
+from finetune_trainer.libraries import import_bitsandbytes, importing
 from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer
 from finetune_trainer.reporting.channel import AgentChannel
 from finetune_trainer.scoring.scorers import Scorers
@@ -178,9 +178,10 @@ def _check_destinations(job: JobFile) -> None:
 
 
 def _prepare(job: JobFile, staging: Path, channel: AgentChannel) -> RunRecord:
-    import_bitsandbytes()
-    from finetune_trainer.methods.trl_config import warmup_of_a_short_run
-    from finetune_trainer.prepare.new_run import prepare_new_run  # torch takes seconds to load
+    with importing():  # only now, since torch takes seconds to load
+        import_bitsandbytes()
+        from finetune_trainer.methods.trl_config import warmup_of_a_short_run
+        from finetune_trainer.prepare.new_run import prepare_new_run
 
     record = prepare_new_run(job, staging, channel)
     record.warmup_steps = warmup_of_a_short_run(job.spec, record.facts.total_steps)

@@ -7,7 +7,7 @@ from finetune_api.capabilities import Capability
 from finetune_api.facts import Facts
 from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Outcome
-from finetune_trainer.models.bitsandbytes_import import import_bitsandbytes
+from finetune_trainer.libraries import import_bitsandbytes
 from finetune_trainer.reporting.channel import AgentChannel
 from finetune_trainer.reporting.child import run_as_child
 

@@ -14,7 +14,7 @@ from finetune_api.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Result
 from finetune_api.uris import parse_uri
-from finetune_trainer.models.bitsandbytes_import import import_bitsandbytes
+from finetune_trainer.libraries import import_bitsandbytes
 from finetune_trainer.models.loading import build_skeleton, grow_embeddings
 from finetune_trainer.models.stored_quantization import Tensors, dequantized, plain_names
 from finetune_trainer.models.weight_files import names_in, tensors_in

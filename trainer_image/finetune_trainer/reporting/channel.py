@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from finetune_api import job_file
 from finetune_api.base import Document, Json
@@ -19,11 +19,12 @@ from finetune_trainer.storage.files import write_atomically
 from finetune_trainer.storage.redaction import blanked
 
 D = TypeVar("D", bound=Document)
+Need = Literal["files", "peers"]
 _VARIABLE = "FINETUNE_EXCHANGE"
 
 
 class AgentChannel:
-    """A process is named for its work, such as `prepare`, `torchrun` or `rank-<n>`."""
+    """A process is named for its work, such as `prepare`, `fetch` or `rank-<n>`."""
 
     def __init__(self, folder: Path, config: Path, agent_pid: int) -> None:
         self.folder = folder
@@ -81,14 +82,27 @@ class AgentChannel:
         return 0
 
     @contextmanager
-    def connecting(self, process: str) -> Iterator[None]:
-        """While a rank connects to the others, the agent has less patience with it."""
-        (marker := self.folder / f"{process}.connecting").touch()
+    def busy(self, process: str, part: str) -> Iterator[None]:
+        """While a rank is `meeting` the others or `connecting` to them, the agent has less patience with it."""
+        (marker := self.folder / f"{process}.{part}").touch()
         yield
         marker.unlink()
 
-    def is_connecting(self, process: str) -> bool:
-        return (self.folder / f"{process}.connecting").exists()
+    def is_busy(self, process: str, part: str) -> bool:
+        return (self.folder / f"{process}.{part}").exists()
+
+    def hold_ranks_for(self, *needs: Need) -> None:
+        """The ranks start early, and load their libraries while the agent sees to these."""
+        for need in needs:
+            (self.folder / f"{need}.awaited").touch()
+
+    def provide(self, need: Need) -> None:
+        (self.folder / f"{need}.awaited").unlink()
+
+    def wait_for(self, need: Need) -> None:
+        while (self.folder / f"{need}.awaited").exists():
+            os.kill(self._agent_pid, 0)  # raises if nobody is left to provide it
+            time.sleep(0.05)
 
     def ask_to_stop(self) -> None:
         (self.folder / "stop").touch()

@@ -1,4 +1,4 @@
-"""The frame around one rank, as torchrun starts it."""
+"""The frame around one rank."""
 
 import importlib
 import os
@@ -7,9 +7,10 @@ import sys
 from typing import NoReturn
 
 from finetune_api.reports import Outcome
-from finetune_trainer.models.bitsandbytes_import import import_bitsandbytes
+from finetune_trainer.libraries import choose_libraries, hide, importing
 from finetune_trainer.reporting.channel import AgentChannel
 from finetune_trainer.reporting.child import run_as_child
+from finetune_trainer.storage.run_folder import RunFolder
 
 
 def run_rank(module: str) -> NoReturn:
@@ -18,9 +19,12 @@ def run_rank(module: str) -> NoReturn:
     def work(channel: AgentChannel) -> Outcome:
         signal.signal(signal.SIGTERM, lambda *_: channel.ask_to_stop())
         # The package that fetches code from the Hub. transformers has uses of it that USE_HUB_KERNELS does not stop.
-        sys.modules["kernels"] = None  # type: ignore[assignment]
-        import_bitsandbytes()
-        outcome: Outcome = importlib.import_module(module).run_attempt(channel)
+        hide("kernels")
+        job = channel.job()
+        with importing():
+            choose_libraries(job.spec, stored_quantized=bool(RunFolder(job).prepared_record().facts.stored_as))
+            program = importlib.import_module(module)
+        outcome: Outcome = program.run_attempt(channel)
         return outcome
 
     rank = int(os.environ["RANK"])

@@ -1,6 +1,7 @@
 """One rank's attempt, from loading the model to the result."""
 
 import logging
+from typing import Any
 
 from finetune_api.optimizers import optimizer_warnings
 from finetune_api.reasons import JobError, Reason
@@ -15,7 +16,7 @@ from finetune_trainer.storage.models import changed_since_the_run_began
 from finetune_trainer.storage.prepared_files import check_prepared
 from finetune_trainer.storage.redaction import blanked
 from finetune_trainer.training import measuring
-from finetune_trainer.training.building import build_trainer
+from finetune_trainer.training.building import build_trainer, load_early
 from finetune_trainer.training.delivery import deliver
 from finetune_trainer.training.early_stopping import StoppedEarly
 from finetune_trainer.training.judging import judge
@@ -26,10 +27,13 @@ logger = logging.getLogger(__name__)
 
 
 def run_attempt(channel: AgentChannel) -> Outcome:
-    return run_as_a_rank(channel, _train)
+    loaded: list[Any] = [None]
+    return run_as_a_rank(
+        channel, lambda context: _train(context, loaded.pop()), meanwhile=lambda rank: loaded.append(load_early(rank))
+    )
 
 
-def _train(context: Context) -> Outcome:
+def _train(context: Context, model: Any) -> Outcome:
     checkpoints = Checkpoints(context)
     resumed, skipped = checkpoints.newest_whole()
     context.group.from_leader(lambda: _check_inputs(context, has_checkpoint=resumed is not None))
@@ -37,7 +41,7 @@ def _train(context: Context) -> Outcome:
         logger.info(f"Resuming from checkpoint step-{resumed.step}")
     for each in optimizer_warnings(context.spec, context.plan) if context.group.leads_pod else []:
         context.channel.warn(each)
-    trainer = build_trainer(context)
+    trainer = build_trainer(context, model)
     steps = StepController(context, trainer, checkpoints, resumed, skipped)
     try:
         trainer.run(steps, checkpoints.resume(trainer, resumed))

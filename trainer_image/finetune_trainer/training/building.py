@@ -1,5 +1,6 @@
 """The trainer of the job's method, around its model and its rows, on its engine and its device."""
 
+from contextlib import suppress
 from typing import Any
 
 from datasets import Dataset
@@ -9,7 +10,7 @@ from finetune_trainer.data.shares import FILLER
 from finetune_trainer.data.token_files import TRAIN_FILE
 from finetune_trainer.devices.device import BatchBounds
 from finetune_trainer.devices.group import PATIENCE
-from finetune_trainer.loop.context import Context
+from finetune_trainer.loop.context import Context, Rank
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.methods import method_of
 from finetune_trainer.methods.trl_config import trl_config
@@ -21,10 +22,17 @@ from finetune_trainer.storage.models import fetch_model
 from finetune_trainer.training.compiler_cache import load_compiled
 
 
-def build_trainer(context: Context) -> ScheduledTrainer:
+def load_early(rank: Rank) -> Any:
+    """None under ZeRO-3, which loads with all ranks, and after an error: the check of the inputs may explain that."""
+    with suppress(Exception):
+        return None if rank.plan.layout.shards_weights else _model(rank)
+    return None
+
+
+def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
     spec, plan, prepared = context.spec, context.plan, context.folder.prepared
     config = _config(context)  # before the model, which under ZeRO-3 is then split as it loads
-    model = _model(context)
+    model = _model(context) if loaded is None else loaded
     if model.config.get_text_config() is not model.config:  # text may skip layers that attend to images
         config.ddp_find_unused_parameters = True
     context.channel.beat()
@@ -67,16 +75,16 @@ def _config(context: Context) -> Any:
     )
 
 
-def _model(context: Context) -> Any:
-    spec, engine = context.spec, context.engine
+def _model(rank: Rank) -> Any:
+    spec, engine = rank.spec, rank.engine
     return load_model(
         spec,
-        fetch_model(context.job, "model.uri", context.record.model),
-        context.record,
-        padding_free=context.plan.padding_free,
-        split=context.plan.layout.shards_weights,
-        dtype=engine.model_dtype(context.device.dtype, is_frozen=spec.lora is not None),
-        device=context.device.name,
+        fetch_model(rank.job, "model.uri", rank.record.model),
+        rank.record,
+        padding_free=rank.plan.padding_free,
+        split=rank.plan.layout.shards_weights,
+        dtype=engine.model_dtype(rank.device.dtype, is_frozen=spec.lora is not None),
+        device=rank.device.name,
         gathered=engine.gathered,
     )
 
