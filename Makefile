@@ -78,7 +78,7 @@ recipes: .venv/installed
 	$(CLUSTER) with $(BIN)/pytest -q -s e2e/recipes.py
 
 bench: .venv/installed
-	@[ $(ACCELERATOR) = cpu ] || $(BIN)/pip install -qq --disable-pip-version-check -r trainer_image/cuda.lock
+	@[ $(ACCELERATOR) = cpu ] || $(BIN)/pip install -qq --disable-pip-version-check -r trainer_image/cuda.lock -r trainer_image/kernels.lock
 	$(BIN)/python -m benchmarks.speed $(ACCELERATOR)
 	$(BIN)/python -m benchmarks.memory $(ACCELERATOR)
 

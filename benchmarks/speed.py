@@ -8,8 +8,6 @@ away meanwhile is small, so each row gives that too.
 import argparse
 import json
 import os
-import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -22,20 +20,19 @@ import psutil
 
 from benchmarks.inputs import SMOL, gsm8k_rows, made_rows, model_folder
 from benchmarks.our_run import Run, run_ours
+from benchmarks.peers import Peer, Timing, run_peer
+from finetune_api.cards import card_named, operations_per_token
+from finetune_api.quantities import GIB
 from finetune_trainer.data.schedule import Schedule
 from tests.support.tiny_model import write_jsonl
 
-_H100_PEAKS = {"H100 PCIe": 756e12, "H100 NVL": 835e12, "H100": 989e12, "H200": 989e12}  # dense bf16
-_NO_RECOMPUTING = ["--activation_checkpointing", "false"]
-# The peer that is tuned by hand gets our allocator's settings too, which are none of TRL's.
-_KEPT_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**40)}
-
-
-@dataclass(frozen=True)
-class Peer:
-    title: str
-    micro_batch: int
-    arguments: tuple[str, ...] = ()
+_KEPT = ("--activation_checkpointing", "false")
+_WITH_LIGER = (*_KEPT, "--use_liger_kernel", "--padding_free")
+_DEFAULTS = Peer("TRL's defaults", 8)
+_ON_A_CPU = (
+    Peer("TRL, 1 row, no recomputation", 1, _KEPT),
+    Peer("TRL, 2 rows, padding-free, no recomputation", 2, (*_KEPT, "--padding_free")),
+)
 
 
 @dataclass(frozen=True)
@@ -47,70 +44,20 @@ class Contest:
     by_hand: tuple[Peer, ...]
 
 
-_DEFAULTS = Peer("TRL's defaults", 8)
-_ON_A_CPU = (
-    Peer("TRL, 1 row, no recomputation", 1, (*_NO_RECOMPUTING,)),
-    Peer("TRL, 2 rows, padding-free, no recomputation", 2, (*_NO_RECOMPUTING, "--padding_free")),
-)
-_FROZEN_IN_BF16 = ("--dtype", "bfloat16")
+def _on_a_gpu(model: str, *, lora: bool, steps: int, rows: int) -> Contest:
+    peers = [Peer("TRL with Liger, padding-free", rows, (*_WITH_LIGER, *("--dtype", "bfloat16") * lora))]
+    if lora and (python := os.environ.get("UNSLOTH_PYTHON")):
+        peers.append(Peer("Unsloth", rows, ("--unsloth", "--gradient_checkpointing", "false"), python))
+    return Contest(model, lora, 32, steps, tuple(peers))
+
+
 CONTESTS = {
-    "cpu": [Contest(SMOL, lora, 8, 4, _ON_A_CPU) for lora in (True, False)],
+    "cpu": [Contest(SMOL, True, 8, 12, _ON_A_CPU), Contest(SMOL, False, 8, 4, _ON_A_CPU)],
     "nvidia": [
-        Contest(
-            "Llama-3.2-1B",
-            True,
-            32,
-            12,
-            (Peer("TRL, bf16 base, no recomputation", 8, (*_NO_RECOMPUTING, *_FROZEN_IN_BF16)),),
-        ),
-        Contest("Llama-3.2-1B", False, 32, 12, (Peer("TRL, no recomputation", 8, (*_NO_RECOMPUTING,)),)),
-        Contest(
-            "Llama-3.1-8B",
-            True,
-            32,
-            8,
-            (Peer("TRL, bf16 base, 2 rows, no recomputation", 2, (*_NO_RECOMPUTING, *_FROZEN_IN_BF16)),),
-        ),
+        *(_on_a_gpu("Llama-3.2-1B", lora=lora, steps=12, rows=16) for lora in (True, False)),
+        *(_on_a_gpu("Llama-3.1-8B", lora=lora, steps=8, rows=4) for lora in (True, False)),
     ],
 }
-
-
-def run_peer(peer: Peer, contest: Contest, accelerator: str, model: Path, work: Path) -> tuple[float, list[float]]:
-    """Returns the seconds of all steps but the first, and the losses."""
-    output, on_cpu = work / "peer", accelerator == "cpu"
-    options = {
-        "model_name_or_path": model,
-        "dataset_name": work / "in-order",
-        "output_dir": output,
-        "per_device_train_batch_size": peer.micro_batch,
-        "gradient_accumulation_steps": contest.batch // peer.micro_batch,
-        # What is trained, to match the manifest.
-        "train_sampling_strategy": "sequential",
-        "max_steps": contest.steps,
-        "max_length": 2048,
-        "learning_rate": 2e-4 if contest.lora else 2e-5,
-        "lr_scheduler_type": "cosine",
-        "warmup_steps": 0.03,
-        "use_cpu": on_cpu,
-        "bf16": not on_cpu,
-        "logging_steps": 1,
-        "disable_tqdm": True,
-        "save_only_model": True,
-    }
-    if contest.lora:
-        options |= {"use_peft": True, "lora_target_modules": "all-linear", "lora_dropout": 0}
-    command = [sys.executable, str(Path(sys.executable).with_name("trl")), "sft"]
-    command += [str(part) for name, value in options.items() for part in (f"--{name}", value)] + list(peer.arguments)
-    environment = os.environ | {"PYTHONUNBUFFERED": "1", "HF_DATASETS_CACHE": str(work / "cache")}
-    environment |= _KEPT_HEAP if on_cpu and peer != _DEFAULTS else {}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment) as trl:
-        lines = [(time.perf_counter(), line) for line in trl.stdout]
-    if trl.returncode:
-        raise RuntimeError("".join(line for _, line in lines[-30:]))
-    ends = [moment for moment, line in lines if "'loss':" in line]
-    history = json.loads((output / f"checkpoint-{contest.steps}/trainer_state.json").read_text())["log_history"]
-    shutil.rmtree(output)
-    return ends[-1] - ends[0], [entry["loss"] for entry in history if "loss" in entry]
 
 
 @contextmanager
@@ -129,6 +76,7 @@ def hold(contest: Contest, accelerator: str, work: Path, rates: dict[str, float]
     _write_in_order(rows, [row for step in steps for row in step], work / "in-order")
 
     stolen: list[float] = []
+    on_cpu = accelerator == "cpu"
 
     @noting_theft(stolen)
     def ours(**compute: object) -> Run:
@@ -137,24 +85,33 @@ def hold(contest: Contest, accelerator: str, work: Path, rates: dict[str, float]
 
     runs = {"ours": ours()} | ({"ours, compile: true": ours(compile=True)} if accelerator == "nvidia" else {})
     first, *later = (sum(runs["ours"].lengths[row] for row in step) for step in steps)
-    results = {}
+    timings: dict[str, Timing | None] = {}
     for title, run in runs.items():  # each line of metrics has the rate of all steps so far
         seconds = (first + sum(later)) / run.metrics[-1]["tokensPerSecond"] - first / run.metrics[0]["tokensPerSecond"]
-        results[f"{title} ({run.plan.micro_batch_size} rows)"] = seconds, [line["loss"] for line in run.metrics]
+        peak = None if on_cpu else run.metrics[-1]["peakMemoryBytes"]
+        timing = Timing(seconds, run.seconds, [line["loss"] for line in run.metrics], peak)
+        timings[f"{title} ({run.plan.micro_batch_size} rows)"] = timing
     for peer in (_DEFAULTS, *contest.by_hand):
         with noting_theft(stolen):
-            results[peer.title] = run_peer(peer, contest, accelerator, model, work)
+            sizes = {"batch": contest.batch, "steps": contest.steps}
+            timings[peer.title] = run_peer(peer, model, work, lora=contest.lora, on_cpu=on_cpu, **sizes)
 
-    baseline, expected = results[_DEFAULTS.title]
-    operations, largest = _operations_per_token(runs["ours"], contest.lora), 0.0
-    for (title, (seconds, losses)), theft in zip(results.items(), stolen, strict=True):
-        gap = max(abs(loss / wanted - 1) for loss, wanted in zip(losses, expected, strict=True))
-        speed, largest = sum(later) / seconds, max(largest, gap)
-        shares = " | ".join(f"{speed * operations / rate:.0%}" for rate in rates.values())
-        tuning = "LoRA" if contest.lora else "full"
-        figures = f"{speed:,.0f} | {baseline / seconds:.2f} | {shares} | {gap:.0e} | {theft:.0f}%"
-        print(f"| {contest.model}, {tuning} | {title} | {figures} |", flush=True)
-    return largest < (1e-4 if accelerator == "cpu" else 2e-2)
+    defaults, operations = timings[_DEFAULTS.title], operations_per_token(runs["ours"].facts, adapted=contest.lora)
+    expected, largest = (defaults or next(iter(timings.values()))).losses, 0.0
+    for (title, timing), theft in zip(timings.items(), stolen, strict=True):
+        cells = [f"{contest.model}, {'LoRA' if contest.lora else 'full'}", title]
+        if timing is None:
+            cells.append("out of memory")
+        else:
+            gap = max(abs(loss / wanted - 1) for loss, wanted in zip(timing.losses, expected, strict=True))
+            speed, largest = sum(later) / timing.step_seconds, max(largest, gap)
+            cells += [f"{speed:,.0f}", f"{defaults.step_seconds / timing.step_seconds:.2f}" if defaults else ""]
+            cells += [f"{speed * operations / rate:.0%}" for rate in rates.values()]
+            cells += [f"{timing.whole_seconds:.0f}"]
+            cells += [f"{defaults.whole_seconds / timing.whole_seconds:.2f}" if defaults else ""]
+            cells += [f"{timing.peak_bytes / GIB:.1f}" if timing.peak_bytes else "", f"{gap:.0e}", f"{theft:.0f}%"]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    return largest < (1e-4 if on_cpu else 2e-2)
 
 
 def _write_in_order(rows: Path, order: list[int], folder: Path) -> None:
@@ -162,14 +119,6 @@ def _write_in_order(rows: Path, order: list[int], folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     chats = [{key: [{"role": role, "content": pairs[row][key]}] for key, role in roles.items()} for row in order]
     write_jsonl(folder / "train.jsonl", chats)
-
-
-def _operations_per_token(run: Run, lora: bool) -> float:
-    """Of the weights' matrix products alone: none recomputed, and the head's only where a token is learned."""
-    facts = run.facts
-    head = facts.shape.vocabulary * facts.hidden_size
-    weights = facts.shape.active - head * (1 - facts.learned_tokens / facts.tokens)
-    return 4 * weights + 6 * facts.trainable_parameters if lora else 6 * weights
 
 
 def _matrix_rates(accelerator: str) -> dict[str, float]:
@@ -184,9 +133,9 @@ def _matrix_rates(accelerator: str) -> dict[str, float]:
         (matrix @ matrix)[0, 0].item()
         best = max(best, 2 * size**3 / (time.perf_counter() - began))
     name = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
-    peak = next((rate for model, rate in _H100_PEAKS.items() if model in name), None)
+    card = card_named(name)
     print(f"{name}: {best / 1e9:,.0f} GFLOPS in a large matrix product.\n")
-    return {"Of the matrix rate": best} | ({"Of the peak": peak} if peak else {})
+    return {"Of the matrix rate": best} | ({"Of the peak": card.operations} if card else {})
 
 
 def main() -> None:
@@ -197,8 +146,9 @@ def main() -> None:
     accelerator = options.accelerator
     contests = [each for number, each in enumerate(CONTESTS[accelerator]) if number in (options.only or [number])]
     rates = _matrix_rates(accelerator)
-    print(f"| Job | Trainer | Tokens a second | Times the defaults | {' | '.join(rates)} | Loss differs by | Stolen |")
-    print("|---" * (6 + len(rates)) + "|")
+    columns = ["Job", "Trainer", "Tokens a second", "Times the defaults", *rates, "Whole run, s", "Times the defaults"]
+    columns += ["Peak GiB", "Loss differs by", "Stolen"]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     with tempfile.TemporaryDirectory() as work:
         agreed = [hold(contest, accelerator, Path(work), rates) for contest in contests]
     sys.exit(0 if all(agreed) else "The losses differ.")

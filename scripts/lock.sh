@@ -21,6 +21,8 @@ trainer_requirements() {
 trainer_requirements | lock trainer_image/cuda.lock - "$@"
 grep -vE '^(nvidia-|cuda-|triton==)' trainer_image/cuda.lock >trainer_image/cpu.lock
 extra cuda | lock trainer_image/kernels.lock - --constraint trainer_image/cuda.lock "$@"
+# The image has torch by then, and the one for CUDA 12 must not get the libraries of CUDA 13.
+kernels=$(grep -vxFf trainer_image/cuda.lock trainer_image/kernels.lock); echo "$kernels" >trainer_image/kernels.lock
 # Habana's image brings Python, torch and torchvision.
 # All else is as in the cpu image, whose prepare step writes what this one reads.
 trainer_requirements | sed "s/^torch[=>].*/torch==$gaudi_torch/; s/^torchvision.*/torchvision/" |

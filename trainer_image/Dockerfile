@@ -44,6 +44,14 @@ RUN if [ "$VARIANT" != cuda12 ]; then export PIP_CONSTRAINT=/opt/finetune/cuda.l
  && if [ "$VARIANT" != cpu ]; then /opt/venv/bin/pip install --no-cache-dir -r /opt/finetune/kernels.lock; fi \
  && if [ -n "$ANY_TORCH" ]; then sh /opt/finetune/fit-torchvision.sh /opt/venv/bin/python; fi
 
+# For an optimizer that is offloaded. The C++ compiler is gone again by the end of the layer.
+COPY trainer_image/build-cpu-adam.sh /opt/finetune/
+RUN [ "$VARIANT" = cpu ] || [ "$(uname -m)" != x86_64 ] || { \
+      apt-get update && apt-get install -y --no-install-recommends g++ \
+      && sh /opt/finetune/build-cpu-adam.sh /opt/venv/bin/python /opt/finetune/cpu-adam \
+      && apt-get purge -y --auto-remove g++ && rm -rf /var/lib/apt/lists/*; \
+    }
+
 COPY crds/finetune_api /opt/finetune/finetune_api
 COPY trainer_image/finetune_trainer /opt/finetune/finetune_trainer
 # A pod's root is read-only, so every process would compile these anew. Python's own image has no bytecode either.

@@ -86,11 +86,11 @@ def print_table(endings: dict[str, Ending]) -> bool:
         if other and not (other.failed or ending.failed):
             gap = max(abs(ours / theirs - 1) for ours, theirs in zip(ending.losses, other.losses, strict=True))
         faults.append(fault_of(case, ending, gap))
-        ran = re.findall(r"Training with (.*)\.", ending.log)[-1:]
+        ran = dict.fromkeys(re.findall(r"Training with (.*)\.", ending.log))
         dropped = dict.fromkeys(re.findall(r"(\w+) is left out.*Dropped: (.*)", ending.log))
         cells = [name, f"FAILED: {faults[-1]}" if faults[-1] else "ok"]
         cells += [f"{ending.losses[-1]:.4f}" if ending.losses else "", "" if gap is None else f"{gap:.2%}"]
-        cells += [f"{ending.seconds:.0f}", "".join(ran), "; ".join(map(": ".join, dropped))]
+        cells += [f"{ending.seconds:.0f}", ", ".join(ran), "; ".join(map(": ".join, dropped))]
         print(f"| {' | '.join(cells)} |")
     return not any(faults)
 

@@ -75,9 +75,9 @@ def outcome_of(channel):
     return next((each for each in outcomes if each.failure), outcomes[0])
 
 
-def _stop_after(answers):
+def _stop_after(count, of):
     def should_stop(channel):
-        return (report := channel.report()) is not None and report.progress.answers >= answers
+        return (report := channel.report()) is not None and getattr(report.progress, of) >= count
 
     AgentChannel.should_stop = should_stop
 
@@ -97,8 +97,9 @@ def _serve():
                 signal.alarm(600)  # ZeRO-3 takes minutes to trace Gemma 3n's tower on a busy machine
                 os.chdir(folder)
                 os.environ.update(variables, RANK=str(rank), LOCAL_RANK=str(rank))
-                if answers := variables.get("STOP_AFTER_ANSWERS"):
-                    _stop_after(int(answers))
+                for progress in ("answers", "step"):
+                    if count := variables.get(f"STOP_AFTER_{progress.upper()}"):
+                        _stop_after(int(count), progress)
                 runpy.run_module(f"finetune_trainer.{program}", run_name="__main__")
             ranks.add(pid)
         while ranks:

@@ -187,7 +187,6 @@ def test_an_adapted_layer_moves_and_keeps_fewer_bytes_than_pefts():
                 output = layers_of(model)[0].mlp(states)
             output.backward(output.detach())
         counts.append((traffic.bytes, sum(kept.values())))
-    print(counts)
     assert counts[0][0] < 0.6 * counts[1][0]
     assert counts[0][1] < counts[1][1]
 

@@ -1,4 +1,4 @@
-"""Every use of a private name of torch, transformers or TRL, each behind a public one of ours.
+"""Every use of a private name of torch, transformers, TRL or DeepSpeed, each behind a public one of ours.
 
 tests/trainer/test_private_api.py fails when an upgrade moves one.
 """
@@ -44,6 +44,13 @@ def compiler_error() -> type[Exception]:
     from torch._dynamo.exc import TorchDynamoException
 
     return TorchDynamoException  # type: ignore[no-any-return]
+
+
+def give_deepspeed_its_op(cpu_adam: Any) -> None:
+    """It would compile one on the spot."""
+    from deepspeed.ops.op_builder import CPUAdamBuilder
+
+    CPUAdamBuilder._loaded_ops["cpu_adam"] = cpu_adam
 
 
 def forget_unused_renamings(model: Any) -> None:

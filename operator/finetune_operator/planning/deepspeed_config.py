@@ -20,7 +20,7 @@ def deepspeed_config(spec: JobSpec, plan: Plan, overrides: DeepSpeedOverrides) -
         zero["offload_param"] = {"device": "cpu", "pin_memory": on_device}
     suggested = {
         "zero_optimization": zero,
-        "zero_force_ds_cpu_optimizer": False,  # that one is compiled on first use, and the image has no compiler
+        "zero_force_ds_cpu_optimizer": False,  # the trainer chooses that one, where its image has it
         "zero_allow_untested_optimizer": True,
     }
 

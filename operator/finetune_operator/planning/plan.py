@@ -28,7 +28,7 @@ from finetune_operator.planning.trainer_limits import check_capabilities, keep_c
 
 ASSUMED_DEVICE_BYTES = 79 * GIB  # what a card that is sold as 80 GB reports
 _LARGEST_DEVICE_BYTES = 288 * GIB
-_COMPILING_PAYS_AFTER_SECONDS = 1200
+_COMPILING_PAYS_AFTER_SECONDS = 300  # if it takes a minute, and saves a fifth
 _LABEL_TOLERANCE = 0.03
 _NO_HARDWARE = Hardware()
 

@@ -20,6 +20,7 @@ from finetune_trainer.models.lora import lora_config
 from finetune_trainer.models.transforms import Target, apply_transforms
 from finetune_trainer.storage.models import fetch_model
 from finetune_trainer.training.compiler_cache import load_compiled
+from finetune_trainer.training.cpu_adam import use_cpu_adam
 
 
 def load_early(rank: Rank) -> Any:
@@ -50,6 +51,7 @@ def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
     load_compiled(context)
     target = Target(trainer.bare_model, plan, context.device)
     trainer.transforms = apply_transforms(target, context.engine.gathered, context.group.gather)
+    trainer.transforms.append(use_cpu_adam(context, trainer))
     context.device.adapt_trainer(trainer, plan, _batch_bounds(context, trainer))
     if spec.first_adapter:
         first_adapter.load_weights(trainer.model, prepared / first_adapter.KEPT_AS, context.engine.gathered)
