@@ -69,7 +69,7 @@ def row_bounds(lengths: tuple[int, ...]) -> dict[str, Any]:
     return {"row_lengths": lengths, "row_offsets": offsets, "longest_row": max(lengths)}
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _attend_row_by_row(
     module: torch.nn.Module,
     query: torch.Tensor,

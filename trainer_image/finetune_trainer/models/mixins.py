@@ -6,7 +6,8 @@ import torch
 
 
 def mix_in(module: torch.nn.Module, mixin: type) -> None:
-    module.__class__ = _subclass(type(module), mixin)
+    stock: type = type(module)
+    module.__class__ = _subclass(stock, mixin)
 
 
 @cache

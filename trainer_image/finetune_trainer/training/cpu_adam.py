@@ -43,12 +43,14 @@ def _load() -> str | None:
     """Returns why it cannot be used."""
     capability = torch.backends.cpu.get_cpu_capability()
     path = Path(os.environ.get("FINETUNE_CPU_ADAM", _BUILDS), capability, "cpu_adam.so")
-    if not (path.exists() and (spec := importlib.util.spec_from_file_location("cpu_adam", path))):
+    if not path.exists():
         return f"This image has no CPU Adam for {capability} processors."
     try:
-        give_deepspeed_its_op(importlib.util.module_from_spec(spec))
+        spec: Any = importlib.util.spec_from_file_location("cpu_adam", path)
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        give_deepspeed_its_op(module)
         torch.testing.assert_close(*_weights_after_a_few_steps(), atol=1e-5, rtol=1e-4)
-    except (ImportError, RuntimeError, AssertionError) as error:
+    except Exception as error:  # a build for another torch may fail in any way
         return f"Dropped: {gist(error, 180)}"
     return None
 

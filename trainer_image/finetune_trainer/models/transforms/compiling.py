@@ -29,7 +29,8 @@ class Compiling(Change):
             return
         set_up_compiler()
         for layer in layers_of(target.model):
-            layer.__class__ = _compiled_class(type(layer), kind_of(layer))
+            stock: type = type(layer)
+            layer.__class__ = _compiled_class(stock, kind_of(layer))
 
     def probe(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
         output = super().probe(target, batch)
