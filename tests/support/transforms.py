@@ -4,14 +4,16 @@ from contextlib import nullcontext
 from types import SimpleNamespace
 
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import get_peft_model
 from trl.trainer.utils import add_fused_lm_head
 
 import tests.support.cuda_stand_in.flash_on_a_cpu  # noqa: F401
 from finetune_api.plan import Plan
+from finetune_api.spec.tuning import Lora
 from finetune_api.traits import DEVICES
 from finetune_trainer.devices.device import DTYPES
 from finetune_trainer.models.attention import can_go_padding_free, row_bounds
+from finetune_trainer.models.lora import lora_config
 from finetune_trainer.models.sink_attention import can_attend_in_blocks
 from finetune_trainer.models.towers import freeze_towers, point_to_the_body
 from finetune_trainer.models.transforms import Target, apply_transforms
@@ -22,9 +24,8 @@ _SIZES |= {"micro_batch_size": 2, "gradient_accumulation": 1, "stage": 0, "offlo
 
 def adapted(model, precision="bf16", **lora):
     """As the trainer has it: a frozen base in the precision, and adapters in fp32 that have learned something."""
-    names = {name.rpartition(".")[2] for name, each in model.named_modules() if type(each) is torch.nn.Linear}
-    targets = names & {"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj", "c_fc", "qkv_proj"}
-    config = LoraConfig(r=4, lora_alpha=8, target_modules=targets, **lora)
+    config = lora_config(Lora(), model, train_embeddings=False)
+    vars(config).update(r=4, lora_alpha=8, **lora)
     model = get_peft_model(model.to(DTYPES[precision]), config).get_base_model()
     for name, weight in model.named_parameters():
         if "lora_B" in name:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,8 @@ _ROW_LENGTHS = (43, 18, 30)
 _TOKENS_IN_EVERY_VOCABULARY = 256
 # Of a tensor's error, as a share of its norm. In 16 bits, rounding alone gives a hundredth or two.
 _TOLERANCES = {torch.float32: 2e-3, torch.float16: 2e-2, torch.bfloat16: 5e-2}
-_WITH_EXPERTS = 3  # times that, since rounding sends a token here and there to another expert
+# Times that, at most. Rounding sends a token here and there to another expert, and sharp attention magnifies it.
+_FOR_A_TOUCHY_MODEL = 3
 _LEAST_NORM = 0.01  # as a share of the largest gradient's: one that is zero in theory is all rounding
 _SAMPLED_VALUES = 2**16  # of a gradient, so that a large model's are not held twice
 
@@ -27,15 +29,17 @@ class Subject:
 
 def batch_for(model: Any, device: str, *, joined: bool) -> dict[str, Any]:
     """Rows of random tokens, in the form that the run's collator gives them."""
-    tokens = min(_TOKENS_IN_EVERY_VOCABULARY, model.config.get_text_config().vocab_size)
-    generator = torch.Generator().manual_seed(0)
-    rows = [torch.randint(tokens, (length,), generator=generator) for length in _ROW_LENGTHS]
+    end = min(_TOKENS_IN_EVERY_VOCABULARY, model.config.get_text_config().vocab_size)
+    shape, lengths = (len(_ROW_LENGTHS), max(_ROW_LENGTHS)), torch.tensor(_ROW_LENGTHS)
+    # Not the first few, among which the padding's embedding may be all zeros.
+    tokens = torch.randint(end // 8, end, shape, generator=torch.Generator().manual_seed(0))
+    positions = torch.arange(shape[1]).expand(shape)
+    in_a_row = positions < lengths[:, None]
     if joined:
-        positions = torch.cat([torch.arange(length) for length in _ROW_LENGTHS])
-        batch = {"input_ids": torch.cat(rows)[None], "position_ids": positions[None]} | row_bounds(_ROW_LENGTHS)
+        batch = {"input_ids": tokens[in_a_row][None], "position_ids": positions[in_a_row][None]}
+        batch |= row_bounds(_ROW_LENGTHS)
     else:
-        padded = torch.nn.utils.rnn.pad_sequence
-        batch = {"input_ids": padded(rows, True), "attention_mask": padded([each * 0 + 1 for each in rows], True)}
+        batch = {"input_ids": tokens, "attention_mask": in_a_row.long()}
     return {name: each.to(device) if torch.is_tensor(each) else each for name, each in batch.items()}
 
 
@@ -51,26 +55,37 @@ def difference(
     stock.model.train()
     with torch.no_grad(), autocast:
         has_dropout = not torch.equal(stock.output(), stock.output())
-    wanted, found = (_observe(each, autocast, training=not has_dropout) for each in (stock, changed))
-    largest = max((each.norm() for name, each in wanted.items() if name != "output"), default=torch.zeros(()))
-    errors = {
-        name: float((found[name] - each).norm() / each.norm().clamp(min=_LEAST_NORM * largest * (name != "output")))
-        for name, each in wanted.items()
-        if not torch.equal(found[name], each)
-    }
-    tolerance = _TOLERANCES[dtype] * (_WITH_EXPERTS if fused_experts_of(stock.model) else 1)
+    observe = partial(_observe, autocast=autocast, training=not has_dropout)
+    wanted, usual = observe(stock), _TOLERANCES[dtype]
+    errors = _errors(wanted, observe(changed))
+    tolerance = usual * (_FOR_A_TOUCHY_MODEL if fused_experts_of(stock.model) else 1)
+    if any(error > tolerance for error in errors.values()):
+        of_rounding = max(_errors(wanted, observe(stock, shaken_by=torch.finfo(dtype).eps)).values(), default=0)
+        tolerance = max(tolerance, min(2 * of_rounding, usual * _FOR_A_TOUCHY_MODEL))
     if wrong := [name for name, error in errors.items() if not error <= tolerance]:  # so that nan is wrong too
         return f"the {wrong[0]} differs from the stock layer's by {errors[wrong[0]]:.1%}"
     return None
 
 
-def _observe(subject: Subject, autocast: AbstractContextManager[Any], *, training: bool) -> dict[str, torch.Tensor]:
+def _errors(wanted: dict[str, torch.Tensor], found: dict[str, torch.Tensor]) -> dict[str, float]:
+    largest = max((each.norm() for name, each in wanted.items() if name != "output"), default=torch.zeros(()))
+    return {
+        name: float((found[name] - each).norm() / each.norm().clamp(min=_LEAST_NORM * largest * (name != "output")))
+        for name, each in wanted.items()
+        if not torch.equal(found[name], each)
+    }
+
+
+def _observe(
+    subject: Subject, autocast: AbstractContextManager[Any], *, training: bool, shaken_by: float = 0
+) -> dict[str, torch.Tensor]:
     model, embedded = subject.model.train(training), []
     sources = {f"gradient of {name}": weight for name, weight in model.named_parameters() if weight.requires_grad}
 
     def keep(_: Any, __: Any, output: torch.Tensor) -> torch.Tensor:
         embedded.append(output.requires_grad_())
-        return output.clone()  # some models go on to change it in place
+        noise = torch.randn(output.shape, generator=torch.Generator().manual_seed(1)).to(output)
+        return output * (1 + shaken_by * noise)  # a copy in any case, since some models change it in place
 
     with model.get_input_embeddings().register_forward_hook(keep), autocast:
         output = subject.output().float()

@@ -6,7 +6,7 @@ PEFT writes it out, scales it and adds it: three passes over the output, and as 
 from typing import Any
 
 import torch
-from peft.tuners.lora import LoraLayer
+from peft.tuners.lora import LoraLayer, ParamWrapper
 
 from finetune_trainer.models.mixins import mix_in
 from finetune_trainer.models.transforms import Change, Target
@@ -33,8 +33,7 @@ class _AdaptedProduct(torch.autograd.Function):
 
 class _Fused:
     def forward(self: Any, x: torch.Tensor, *arguments: Any, **options: Any) -> Any:
-        names = self.active_adapters
-        if arguments or options or self.disable_adapters or self.merged or names != ["default"]:
+        if arguments or options or not _is_on(self):
             return super().forward(x, *arguments, **options)  # type: ignore[misc]
         base, dropout, scale = self.base_layer, self.lora_dropout["default"], self.scaling["default"]
         autocasts = torch.is_autocast_enabled(x.device.type)
@@ -51,6 +50,25 @@ class _Fused:
         return output.view(plain.shape).to(plain.dtype)
 
 
+class _FusedIntoExperts:
+    """PEFT changes the experts' class for every pass, which no compiler can follow."""
+
+    def forward(self: Any, *arguments: Any, **options: Any) -> Any:
+        if not _is_on(self):
+            return super().forward(*arguments, **options)  # type: ignore[misc]
+        layer, adapted = self, {}
+        while isinstance(layer, ParamWrapper):  # one for each weight, around the same experts
+            left, right, scale = layer.get_delta_factors("default")
+            with torch.autocast(left.device.type, enabled=False):
+                adapted[layer.parameter_name] = torch.baddbmm(layer.get_param(), left, right, alpha=scale)
+            layer = layer.base_layer
+        return torch.func.functional_call(layer, adapted, arguments, options, tie_weights=False)
+
+
+def _is_on(layer: Any) -> bool:
+    return not (layer.disable_adapters or layer.merged) and layer.active_adapters == ["default"]
+
+
 class FusedAdapters(Change):
     def why_not(self, target: Target) -> str | None:
         if not _fusable(target):
@@ -61,18 +79,21 @@ class FusedAdapters(Change):
 
     def apply(self, target: Target) -> None:
         for module in _fusable(target):
-            mix_in(module, _Fused)
+            mix_in(module, _FusedIntoExperts if isinstance(module, ParamWrapper) else _Fused)
 
 
 def _fusable(target: Target) -> list[LoraLayer]:
-    return [
-        module
-        for module in target.model.modules()
-        if isinstance(module, LoraLayer)
-        and isinstance(module.base_layer, torch.nn.Linear)
-        and "default" in module.lora_A
-        and not (module.lora_variant or module.lora_bias["default"] or module.base_layer.weight.requires_grad)
-    ]
+    layers = (each for each in target.model.modules() if isinstance(each, LoraLayer) and "default" in each.lora_A)
+    return [each for each in layers if _is_plain(each)]
+
+
+def _is_plain(layer: Any) -> bool:
+    if isinstance(layer, ParamWrapper):
+        inner = layer.base_layer
+        return layer.num_experts > 1 and (not isinstance(inner, ParamWrapper) or _is_plain(inner))
+    return isinstance(layer.base_layer, torch.nn.Linear) and not (
+        layer.lora_variant or layer.lora_bias["default"] or layer.base_layer.weight.requires_grad
+    )
 
 
 CHANGE = FusedAdapters()
