@@ -30,7 +30,9 @@ def plan_of(facts=None, **changes):
 
 def test_a_pair_takes_the_activations_of_two_rows_and_no_second_model():
     four_rows = plan_of(**merged(FIXED, {"compute": {"microBatchSize": 4}}))
-    assert plan_of(**FIXED, method="dpo").memory == four_rows.memory != plan_of(**FIXED).memory
+    pairs, two_rows = plan_of(**FIXED, method="dpo").memory, plan_of(**FIXED).memory
+    assert pairs.activations == four_rows.memory.activations > two_rows.activations
+    assert pairs.weights == two_rows.weights
 
 
 def test_grpo_holds_a_second_model_only_for_a_penalty_with_no_adapter():

@@ -20,8 +20,9 @@ FIELDS = json.loads((RELEASED / "fields.json").read_text())
 # What an old trainer skips in the plan, and why no harm comes of that.
 NEW_IN_THE_PLAN = {
     "attendsInBlocks": "it is unset unless the trainer's own facts offer it",
-    "hardware.shared": "it only describes",
-    "nodes": "it only describes",
+    "logitsOnce": "the loss is the same without it",
+    **dict.fromkeys(("hardware.shared", "hardware.card", "nodes", "seconds", "deviceSeconds"), "it only describes"),
+    **dict.fromkeys(("cost", "forecast", "forecast.basis", "forecast.least", "forecast.most"), "it only describes"),
     "sequenceParallel": "it is 1 without the capability",
 }
 
