@@ -14,8 +14,8 @@ from tests.support.environment import ROOT
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 LISTS = {"base": PROJECT["project"]["dependencies"]} | PROJECT["project"]["optional-dependencies"]
 LISTS |= PROJECT["dependency-groups"]
-OURS = ("finetune", "tests", "e2e", "benchmarks", "scripts")
-FROM_THE_GAUDI_IMAGE = "habana_frameworks"
+OURS = ("finetune", "tests", "e2e", "benchmarks", "scripts", "flash_on_a_cpu")
+FROM_ELSEWHERE = {"habana_frameworks", "unsloth"}  # the Gaudi image, and a peer's own environment
 
 
 @pytest.fixture(scope="module")
@@ -32,14 +32,14 @@ def imported_modules(path):
 
 
 def is_third_party(module):
-    return not (module in sys.stdlib_module_names or module.startswith(OURS) or module == FROM_THE_GAUDI_IMAGE)
+    return not (module in sys.stdlib_module_names or module.startswith(OURS) or module in FROM_ELSEWHERE)
 
 
 @pytest.mark.parametrize(
     ("files", "lists"),
     [
         (["crds/**/*.py", "operator/**/*.py"], ["base"]),
-        (["crds/**/*.py", "trainer_image/**/*.py"], ["trainer"]),  # the trainer image holds that list alone
+        (["crds/**/*.py", "trainer_image/**/*.py"], ["trainer", "cuda"]),  # all that the trainer images hold
         (["*.py", "tests/**/*.py", "e2e/**/*.py", "benchmarks/**/*.py", "scripts/**/*.py"], list(LISTS)),
     ],
     ids=["operator", "trainer", "development"],

@@ -33,7 +33,7 @@ class SftTrainer(ScheduledTrainer, SFTTrainer):
         if (parts := context.plan.layout.sequence_parallel) > 1:
             pad_id = self.processing_class.pad_token_id
             self.data_collator = SplitRows(self.data_collator, pad_id, context.group.rank % parts, parts)
-        if self._has_plain_loss and not needs_own_logits:
+        if context.plan.logits_once and self._has_plain_loss and not needs_own_logits:
             self.data_collator = partial(with_learned_tokens, self.data_collator, self.bare_model)
 
     def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
