@@ -10,8 +10,10 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from finetune_trainer.data.encoding import IGNORED
+from finetune_trainer.libraries import import_bitsandbytes
 from finetune_trainer.loop.losses import summed_loss, with_learned_tokens
 from finetune_trainer.models import attention, proof
 from finetune_trainer.models.shape import layers_of
@@ -75,6 +77,18 @@ def test_a_transformed_model_has_the_loss_and_the_gradients_of_the_stock_one(mod
 @pytest.mark.parametrize("model_type", ["mistral", "deepseek_v3"])
 def test_a_gpu_gets_one_kernel_for_all_rows_with_a_window_or_with_smaller_values(model_type):
     assert "oneKernelAttention" in applied(transformed(adapted(small_model(model_type))))
+
+
+@pytest.mark.parametrize("bits", ["load_in_4bit", "load_in_8bit"])
+def test_the_proof_leaves_a_quantized_model_as_it_was(bits, tmp_path):
+    import_bitsandbytes()
+    small_model("llama").save_pretrained(tmp_path)
+    options = {"quantization_config": BitsAndBytesConfig(**{bits: True}), "device_map": "cpu", "dtype": torch.bfloat16}
+    tried, untouched = (AutoModelForCausalLM.from_pretrained(tmp_path, **options) for _ in range(2))
+    assert "oneKernelAttention" in applied(transformed(tried))
+    batch = batch_of((11,))
+    ours, theirs = (proof.hidden_states(each.train(), batch).float() for each in (tried, untouched))
+    assert (ours - theirs).norm() < 0.05 * theirs.norm()
 
 
 def _doubled(owner, name, monkeypatch, pick=lambda result: 2 * result):

@@ -46,6 +46,7 @@ def import_bitsandbytes() -> None:
     sys.modules["kernels"] = None  # type: ignore[assignment]
     try:
         logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+        logging.getLogger("bitsandbytes.autograd").setLevel(logging.ERROR)  # it warns of every cast to fp16
         importlib.import_module("bitsandbytes")
     finally:
         del sys.modules["kernels"]

@@ -29,20 +29,26 @@ def specimen_of(model: Any, device: str, cast: torch.dtype | None) -> Any:
     """`cast` is for the weights that train, where the engine will hold them in the precision that it computes in."""
     layers, generator = layer_list_of(model), torch.Generator().manual_seed(0)
     used, places = set(weights_of_specimen(model)), _places(layers)
-    copies: dict[int, Any] = {id(each): each.to(device) for each in model.buffers()}
+    copies: dict[int, Any] = {id(each): each.to(device, copy=True) for each in model.buffers()}
     for name, weight in model.named_parameters():
         copies[id(weight)] = weight
-        if weight in used and (weight.requires_grad or type(weight) is torch.nn.Parameter):  # else it is quantized
+        if weight in used and not _is_quantized(weight):
             values = weight.data
             if "lora_B" in name:  # it starts at zero, where a wrong adapter would look right
                 values = torch.randn(values.shape, generator=generator).to(values.dtype) * _ADAPTER_SPREAD
             values = values.to(device, cast if weight.requires_grad else None)
             copies[id(weight)] = torch.nn.Parameter(values, weight.requires_grad)
+    # A quantized layer is shared whole: bitsandbytes moves a weight's scales to the first layer that computes with it.
+    copies |= {id(each): each for each in model.modules() if any(map(_is_quantized, each.parameters(recurse=False)))}
     copies[id(layers)] = torch.nn.ModuleList(copy.deepcopy(layers[place], copies) for place in places)
     specimen = copy.deepcopy(model, copies)
     if kinds := vars(config := specimen.config.get_text_config()).get("layer_types"):
         vars(config)["layer_types"] = [kinds[place] for place in places]
     return specimen
+
+
+def _is_quantized(weight: torch.Tensor) -> bool:
+    return not weight.requires_grad and type(weight) is not torch.nn.Parameter
 
 
 def _places(layers: torch.nn.ModuleList) -> list[int]:
