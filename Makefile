@@ -44,7 +44,7 @@ long: .venv/installed
 	$(CLUSTER) with $(BIN)/pytest -q -m long e2e
 
 models: .venv/installed
-	$(BIN)/pytest -q $(addprefix tests/trainer/test_,families.py model_parts.py image_training.py quantized.py odd_architectures.py)
+	$(BIN)/pytest -q $(addprefix tests/trainer/test_,families.py model_parts.py image_training.py quantized.py odd_architectures.py transforms.py)
 	$(BIN)/python -m scripts.model_table
 
 gate: .venv/installed

@@ -1,4 +1,4 @@
-"""The plan's estimate of the peak, beside the peak that the run then reports. Fails outside -5% and +15%."""
+"""The plan's estimate of the peak, beside the peak that the run then reports. Fails outside the aim."""
 
 import argparse
 import sys
@@ -10,7 +10,7 @@ from benchmarks.inputs import SMOL, made_rows, model_folder
 from benchmarks.our_run import Run, run_ours
 from finetune_api.quantities import GIB
 
-LOWEST, HIGHEST = 0.95, 1.15
+LOWEST, HIGHEST = 0.95, {"cpu": 1.15, "nvidia": 1.10}  # times the peak
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ def main() -> None:
                 flush=True,
             )
     print(f"\n{len(ratios)} settings, with errors from {min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%}.")
-    sys.exit(not LOWEST <= min(ratios) <= max(ratios) <= HIGHEST)
+    sys.exit(not LOWEST <= min(ratios) <= max(ratios) <= HIGHEST[options.accelerator])
 
 
 if __name__ == "__main__":
