@@ -17,8 +17,8 @@ _OF_A_CARDS_PEAK, _PASSES_ON_A_CARD = 0.65, 16
 _OF_A_CARDS_PEAK_IN_FP32 = 0.05
 _CARD_START_SECONDS, _COMPILING_SECONDS = 45, 60
 # The same on a CPU, against the probe's rates. These are fitted.
-_OF_THE_PROBES_RATE, _PASSES_ON_A_CPU = 0.9, 12
-_STARTS_PER_IMPORT = 2.0  # the pod's programs take that many times as long to load as prepare's did
+_OF_THE_PROBES_RATE, _PASSES_ON_A_CPU = 0.61, 24
+_START, _START_WITH_DEEPSPEED = 1.55, 2.2  # times as long as prepare took to load its libraries
 _OPTIMIZER_BYTES = 48  # moved for each weight that trains: summing, clipping and Adam
 _DOWNLOAD_BYTES, _DISK_BYTES = 100e6, 500e6  # a second
 _LONGEST_SECONDS = 2**40
@@ -41,7 +41,7 @@ def forecast(task: Task, choice: Choice, hardware: Hardware, *, compiles: bool) 
     facts, compute = task.facts, task.spec.compute
     if not facts.total_steps or (task.on_cpu and not facts.cpu_rates):
         return {}
-    machine = _cpu(task, facts.cpu_rates) if task.on_cpu and facts.cpu_rates else _card(task, hardware)
+    machine = _cpu(task, choice, facts.cpu_rates) if task.on_cpu and facts.cpu_rates else _card(task, hardware)
     step = _step_seconds(task, choice, machine)
     steps = facts.total_steps * step + _evaluated_steps(task) * step
     seconds = machine.start_seconds + compiles * _COMPILING_SECONDS + steps + _file_seconds(task, choice, steps)
@@ -56,7 +56,7 @@ def forecast(task: Task, choice: Choice, hardware: Hardware, *, compiles: bool) 
     }
 
 
-def _cpu(task: Task, probed: CpuRates) -> _Machine:
+def _cpu(task: Task, choice: Choice, probed: CpuRates) -> _Machine:
     compute = task.spec.compute
     cores = min(probed.cores, math.ceil(parse_quantity(compute.cpu)) if compute.cpu else probed.cores)
     share = cores / compute.devices_per_node / probed.cores
@@ -64,7 +64,7 @@ def _cpu(task: Task, probed: CpuRates) -> _Machine:
         replace(speed.CPU, operations=probed.operations * share * _OF_THE_PROBES_RATE, layer_seconds=1e-3),
         bandwidth=probed.bandwidth * share,
         passes=_PASSES_ON_A_CPU,
-        start_seconds=probed.import_seconds * _STARTS_PER_IMPORT,
+        start_seconds=probed.import_seconds * (_START_WITH_DEEPSPEED if choice.layout.shards_optimizer else _START),
         basis="a probe of the CPU that prepare ran on",
         spread=_PROBED,
     )

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import torch
 
@@ -11,8 +11,9 @@ from finetune_api.spec import JobSpec
 from finetune_trainer.cores import usable_cores
 from finetune_trainer.devices.device import DTYPES
 
-_TOKENS, _WIDTH, _VALUES = 256, 1024, 2**21
-_SECONDS_FOR_EACH = 0.1
+_TOKENS, _WIDTH = 256, 1024
+_VALUES = 2**25  # more than a cache holds
+_SECONDS_FOR_PRODUCTS, _SECONDS_FOR_MEMORY = 0.4, 0.03
 
 
 def probe_cpu(spec: JobSpec) -> CpuRates | None:
@@ -31,16 +32,17 @@ def _rates(dtype: torch.dtype) -> tuple[int, int]:
     threads = torch.get_num_threads()
     torch.set_num_threads(usable_cores())
     rows, weight = torch.ones(_TOKENS, _WIDTH, dtype=dtype), torch.ones(_WIDTH, _WIDTH, dtype=dtype)
-    product, (left, right, result) = torch.empty_like(rows), torch.ones(3, _VALUES, dtype=dtype)
-    operations = 2 * _TOKENS * _WIDTH**2 / _least_seconds(lambda: torch.mm(rows, weight.T, out=product))
-    bandwidth = 3 * left.nbytes / _least_seconds(lambda: torch.mul(left, right, out=result))
+    product, values = torch.empty_like(rows), torch.ones(_VALUES)
+    multiply = partial(torch.mm, rows, weight.T, out=product)
+    operations = 2 * _TOKENS * _WIDTH**2 / _least_seconds(multiply, _SECONDS_FOR_PRODUCTS)
+    bandwidth = 2 * values.nbytes / _least_seconds(values.neg_, _SECONDS_FOR_MEMORY)
     torch.set_num_threads(threads)
     return round(operations), round(bandwidth)
 
 
-def _least_seconds(work: Callable[[], object]) -> float:
+def _least_seconds(work: Callable[[], object], seconds: float) -> float:
     times: list[float] = []
-    while sum(times) < _SECONDS_FOR_EACH:
+    while sum(times) < seconds:
         began = time.perf_counter()
         work()
         times.append(time.perf_counter() - began)
