@@ -29,7 +29,7 @@ class Run:
 def train(work: Path, model: Path, rows: Path, /, source: Path = ROOT, **changes: object) -> Path:
     """With the code in `source`. Returns the run folder, which a later call resumes."""
     base = {"model": {"uri": str(model)}, "dataset": {"uri": str(rows)}, "output": {"uri": str(work / "runs")}}
-    body = manifest(base=base, runName="bench", reporting={"everySteps": 1}, **changes)
+    body = manifest(base=base | {"reporting": {"everySteps": 1}}, runName="bench", **changes)
     (work / "job.json").write_text(json.dumps(body))
     packages = os.pathsep.join(str(source / each) for each in ("crds", "operator", "trainer_image"))
     command = [sys.executable, "-m", "finetune_cli.app", "run", work / "job.json"]

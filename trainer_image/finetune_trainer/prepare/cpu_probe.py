@@ -11,9 +11,9 @@ from finetune_api.spec import JobSpec
 from finetune_trainer.cores import usable_cores
 from finetune_trainer.devices.device import DTYPES
 
-_TOKENS, _WIDTH = 256, 1024
+_TOKENS, _WIDTH = 480, 960  # at a power of two, rows collide in the cache
 _VALUES = 2**25  # more than a cache holds
-_SECONDS_FOR_PRODUCTS, _SECONDS_FOR_MEMORY = 0.4, 0.03
+_SECONDS_FOR_PRODUCTS, _SECONDS_FOR_MEMORY = 1.0, 0.03
 
 
 def probe_cpu(spec: JobSpec) -> CpuRates | None:
