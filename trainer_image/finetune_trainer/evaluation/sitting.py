@@ -8,7 +8,6 @@ from functools import partial
 import torch
 
 from finetune_trainer.data.images.processing import ImageProcessor
-from finetune_trainer.devices.device import DTYPES
 from finetune_trainer.evaluation.batches import BatchLimit, row_bytes
 from finetune_trainer.evaluation.generating import Generator
 from finetune_trainer.evaluation.models import RunModel
@@ -22,7 +21,7 @@ _MOST_ROWS_ON_A_CPU, _MOST_ROWS = 128, 256
 
 @contextmanager
 def loaded(context: Context, model: RunModel, processor: ImageProcessor | None) -> Iterator[Generator]:
-    device, engine, dtype = context.device, context.engine, DTYPES[context.device.precision]
+    device, engine, dtype = context.device, context.engine, context.device.dtype
     is_too_large = model.weight_bytes(dtype) > _MOST_FOR_WEIGHTS * _usable_bytes(context)
     split = context.plan.layout.shards_weights and any(context.group.gather(is_too_large))
     load = partial(model.load, dtype, device.name, engine.gathered, split=split)
@@ -40,7 +39,7 @@ def loaded(context: Context, model: RunModel, processor: ImageProcessor | None) 
 
 def batch_limit(context: Context, model: RunModel, generator: Generator, new_tokens: int) -> BatchLimit:
     """The same on every rank."""
-    dtype = DTYPES[context.device.precision]
+    dtype = context.device.dtype
     weights = model.weight_bytes(dtype) / (context.group.size if generator.is_split else 1)
     free = min(context.group.gather(_usable_bytes(context) - weights))
     bytes_of = row_bytes(generator.model.config.get_text_config(), model.record.facts, dtype.itemsize, new_tokens)
