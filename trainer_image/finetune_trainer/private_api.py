@@ -46,6 +46,19 @@ def compiler_error() -> type[Exception]:
     return TorchDynamoException  # type: ignore[no-any-return]
 
 
+def one_dnn_linear(inputs: Any, weight: Any) -> Any:
+    import torch
+
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], "")
+
+
+def temporary_kernels(namespace: str) -> Any:
+    """A context with a library of kernels, which are taken back at its end."""
+    from torch.library import _scoped_library
+
+    return _scoped_library(namespace, "IMPL")
+
+
 def give_deepspeed_its_op(cpu_adam: Any) -> None:
     """It would compile one on the spot."""
     from deepspeed.ops.op_builder import CPUAdamBuilder

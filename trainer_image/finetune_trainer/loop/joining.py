@@ -3,8 +3,10 @@
 import logging
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from finetune_api.reports import Outcome
+from finetune_trainer import one_dnn
 from finetune_trainer.devices.device import Device, open_device
 from finetune_trainer.devices.group import Group, Meeting
 from finetune_trainer.devices.transport import NcclLog, slow_network
@@ -34,7 +36,8 @@ def run_as_a_rank(
             meeting.wait_for_all(str(rank.job.holder))
         with channel.busy(process, "connecting"):
             context = _connect(rank, nccl_log)
-        return work(context)
+        with nullcontext() if rank.device.why_not_one_dnn() else one_dnn.multiplying():
+            return work(context)
     except RuntimeError:
         for line in nccl_log.unseen_warnings():
             logger.warning(line)

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, partial
 
 import torch
 
 from finetune_api.facts import CpuRates
 from finetune_api.spec import JobSpec
+from finetune_trainer import one_dnn
 from finetune_trainer.cores import usable_cores
 from finetune_trainer.devices.device import DTYPES
 
@@ -34,7 +36,8 @@ def _rates(dtype: torch.dtype) -> tuple[int, int]:
     rows, weight = torch.ones(_TOKENS, _WIDTH, dtype=dtype), torch.ones(_WIDTH, _WIDTH, dtype=dtype)
     product, values = torch.empty_like(rows), torch.ones(_VALUES)
     multiply = partial(torch.mm, rows, weight.T, out=product)
-    operations = 2 * _TOKENS * _WIDTH**2 / _least_seconds(multiply, _SECONDS_FOR_PRODUCTS)
+    with nullcontext() if one_dnn.why_not() else one_dnn.multiplying():
+        operations = 2 * _TOKENS * _WIDTH**2 / _least_seconds(multiply, _SECONDS_FOR_PRODUCTS)
     bandwidth = 2 * values.nbytes / _least_seconds(values.neg_, _SECONDS_FOR_MEMORY)
     torch.set_num_threads(threads)
     return round(operations), round(bandwidth)

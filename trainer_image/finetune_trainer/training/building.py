@@ -6,6 +6,7 @@ from typing import Any
 from datasets import Dataset
 from transformers import AutoTokenizer
 
+from finetune_api.reports import Transform
 from finetune_trainer.data.shares import FILLER
 from finetune_trainer.data.token_files import TRAIN_FILE
 from finetune_trainer.devices.device import BatchBounds
@@ -52,6 +53,8 @@ def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
     target = Target(trainer.bare_model, plan, context.device)
     trainer.transforms = apply_transforms(target, context.engine.gathered, context.group.gather)
     trainer.transforms.append(use_cpu_adam(context, trainer))
+    why_not = context.device.why_not_one_dnn()
+    trainer.transforms.append(Transform(name="oneDnn", applied=why_not is None, reason=why_not))
     context.device.adapt_trainer(trainer, plan, _batch_bounds(context, trainer))
     if spec.first_adapter:
         first_adapter.load_weights(trainer.model, prepared / first_adapter.KEPT_AS, context.engine.gathered)

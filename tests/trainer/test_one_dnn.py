@@ -1,0 +1,39 @@
+"""Products through oneDNN are those of torch's own kernels."""
+
+import pytest
+import torch
+
+from finetune_trainer import one_dnn
+
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+
+
+@pytest.mark.parametrize("sides", [(70, 65, 90), (301, 64, 64), (64, 301, 64), (64, 64, 301), (150, 131, 170)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_layer_has_the_same_output_and_gradients_whole_or_by_blocks(sides, bias, monkeypatch):
+    calls, plain = [], one_dnn.one_dnn_linear
+    monkeypatch.setattr(one_dnn, "one_dnn_linear", lambda *pair: calls.append(pair) or plain(*pair))
+    monkeypatch.setattr(one_dnn, "_MOST_VALUES", 8000)
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(*sides[1:], bias), torch.randn(1, *sides[:2], requires_grad=True)
+
+    def both_passes():
+        output = layer(inputs)
+        return output, torch.autograd.grad(output.square().sum(), [inputs, *layer.parameters()])
+
+    with one_dnn.multiplying():
+        ours = both_passes()
+    count = len(calls)
+    torch.testing.assert_close(ours, both_passes(), atol=1e-3, rtol=1e-4)
+    assert len(calls) == count >= 3
+    assert max(each.numel() for pair in calls for each in pair) <= 8000
+
+
+def test_other_products_and_their_errors_stay_torchs():
+    square = torch.ones(64, 64)
+    with one_dnn.multiplying():
+        assert torch.addmm(square, square, square, beta=2, alpha=3).unique() == 2 + 3 * 64
+        assert torch.mm(square.double(), square.double()).dtype == torch.float64
+        assert torch.mm(square, square, out=torch.empty(0)).shape == (64, 64)
+        with pytest.raises(RuntimeError, match="cannot be multiplied"):
+            square @ torch.ones(65, 64)
