@@ -86,3 +86,10 @@ def test_a_price_restarts_nothing_and_never_reaches_a_trainer_that_may_not_know_
     assert how_hash(priced) == how_hash(spec_of())
     job = JobFile(name="job", run_name="run", holder=Holder(owner="me", attempt=1), spec=priced)
     assert "price" not in str(job.to_json())
+
+
+def test_early_stopping_is_forecast_with_an_evaluation_in_each_epoch():
+    facts = {"rows": 320, "global_batch_size": 32, "eval_rows": 1000}
+    held_out = {"dataset": {"eval": {"rows": 1000}}}
+    stopping = plan_of(facts=facts, training={"earlyStopping": {}}, **held_out)
+    assert stopping.seconds == plan_of(facts=facts, reporting={"evalEverySteps": 10}, **held_out).seconds

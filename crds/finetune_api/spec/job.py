@@ -19,6 +19,8 @@ from finetune_api.spec.tuning import Adapter, Lora, Training
 from finetune_api.traits import METHODS, MethodName, MethodTraits
 from finetune_api.uris import Uri, parse_uri
 
+_USUAL_EVALUATIONS = 10  # of a run that may stop early
+
 
 class EnvVar(SpecPart):
     model_config = ConfigDict(json_schema_extra=rules(at_most_one_of("value", "valueFrom")))
@@ -160,6 +162,11 @@ class JobSpec(SpecPart):
     @property
     def delivers_the_best(self) -> bool:
         return self.checkpoints.use_best or self.training.early_stopping is not None
+
+    def steps_between_evaluations(self, total_steps: int, steps_per_epoch: int) -> int | None:
+        if self.reporting.eval_every_steps or not self.training.early_stopping:
+            return self.reporting.eval_every_steps
+        return max(1, min(total_steps // _USUAL_EVALUATIONS, steps_per_epoch))
 
     @property
     def merges(self) -> bool:

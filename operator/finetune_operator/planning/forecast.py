@@ -106,7 +106,7 @@ def _step_seconds(task: Task, choice: Choice, machine: _Machine) -> float:
 def _evaluated_steps(task: Task) -> float:
     """The forward passes over the held-out rows, and DPO's for its reference, as a number of steps."""
     facts, spec = task.facts, task.spec
-    every = spec.reporting.eval_every_steps or (max(1, facts.total_steps // 10) if spec.training.early_stopping else 0)
+    every = spec.steps_between_evaluations(facts.total_steps, math.ceil(facts.rows / facts.global_batch_size))
     evaluations = 2 + ((facts.total_steps - 1) // every if every else 0)
     rows = evaluations * facts.eval_rows
     if spec.method_traits.sequences_per_row > 1:

@@ -15,7 +15,7 @@ from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.storage.records import Baseline, CommitMarker, MetricsLine, Tally
 from finetune_trainer.training import judging, measuring
 from finetune_trainer.training.compiler_cache import keep_compiled
-from finetune_trainer.training.early_stopping import StoppedEarly, has_stopped_improving, steps_between_evaluations
+from finetune_trainer.training.early_stopping import StoppedEarly, has_stopped_improving
 from finetune_trainer.training.pace import Pace
 from finetune_trainer.training.saving import Checkpoints
 
@@ -176,9 +176,10 @@ class StepController:
             context.journal.note_step(step)
 
     def _evaluation_is_due(self) -> bool:
-        every = steps_between_evaluations(self._context)
-        due = self._step == self._context.total_steps or bool(every and self._step % every == 0)
-        return due and self._context.record.facts.eval_rows > 0
+        context = self._context
+        every = context.spec.steps_between_evaluations(context.total_steps, context.schedule.steps_per_epoch)
+        due = self._step == context.total_steps or bool(every and self._step % every == 0)
+        return due and context.record.facts.eval_rows > 0
 
     def _report_if_due(self) -> None:
         context, step = self._context, self._step
