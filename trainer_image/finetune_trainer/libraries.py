@@ -24,7 +24,7 @@ def importing() -> Iterator[None]:
 
 
 def choose_libraries(spec: JobSpec, *, stored_quantized: bool) -> None:
-    """TRL and PEFT load these wherever they are installed. Code of the user's own may need either."""
+    """TRL and PEFT load these wherever they are installed. Code of the user's own may need them."""
     has_own_code = spec.model.trust_remote_code or spec.grpo or (spec.evaluation and spec.evaluation.code_uris)
     is_quantized = stored_quantized or spec.model.quantization != "none"
     if has_own_code or is_quantized or spec.training.optimizer != "adamw":
@@ -32,7 +32,8 @@ def choose_libraries(spec: JobSpec, *, stored_quantized: bool) -> None:
     else:
         hide("bitsandbytes")
     if not has_own_code:
-        hide("wandb")  # the trackers have a process of their own
+        for tracker in ("mlflow", "wandb"):  # they have a process of their own
+            hide(tracker)
 
 
 def hide(package: str) -> None:
