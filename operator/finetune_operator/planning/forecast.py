@@ -17,10 +17,11 @@ _OF_A_CARDS_PEAK, _PASSES_ON_A_CARD = 0.65, 16
 _OF_A_CARDS_PEAK_IN_FP32 = 0.05
 _CARD_START_SECONDS, _COMPILING_SECONDS = 45, 60
 # The same on a CPU, against the probe's rates. These are fitted.
-_OF_THE_PROBES_RATE, _PASSES_ON_A_CPU = 0.61, 24
-_START, _START_WITH_DEEPSPEED = 1.55, 2.2  # times as long as prepare took to load its libraries
+_OF_THE_PROBES_RATE, _PASSES_ON_A_CPU = 0.68, 24
+_ROWS_TO_FETCH_A_WEIGHT = 100  # a product takes as long as if it had that many more
+_START, _START_WITH_DEEPSPEED = 1.2, 1.7  # times as long as prepare took to load its libraries
 _OPTIMIZER_BYTES = 48  # moved for each weight that trains: summing, clipping and Adam
-_DOWNLOAD_BYTES, _DISK_BYTES = 100e6, 500e6  # a second
+_DOWNLOAD_BYTES, _DISK_BYTES = 100e6, 400e6  # a second
 _LONGEST_SECONDS = 2**40
 # The run may take that many times as long, or as short.
 _PROBED, _KNOWN_CARD, _ASSUMED_CARD, _SAMPLING = 1.25, 2, 3, 2
@@ -34,6 +35,7 @@ class _Machine:
     start_seconds: float
     basis: str
     spread: float
+    rows_to_fetch: int = 0
 
 
 def forecast(task: Task, choice: Choice, hardware: Hardware, *, compiles: bool) -> Json:
@@ -67,6 +69,7 @@ def _cpu(task: Task, choice: Choice, probed: CpuRates) -> _Machine:
         start_seconds=probed.import_seconds * (_START_WITH_DEEPSPEED if choice.layout.shards_optimizer else _START),
         basis="a probe of the CPU that prepare ran on",
         spread=_PROBED,
+        rows_to_fetch=_ROWS_TO_FETCH_A_WEIGHT,
     )
 
 
@@ -100,7 +103,11 @@ def _step_seconds(task: Task, choice: Choice, machine: _Machine) -> float:
     kept = (shape.activations_per_token + 2 * shape.norms) * task.value_bytes * layers
     moved = machine.passes * kept * speed.tokens_per_device(task, choice)
     moved += _OPTIMIZER_BYTES * facts.trainable_parameters / (devices if choice.layout.shards_optimizer else 1)
-    return speed.step_seconds(task, choice, machine.rates, learned_logits_only=True) + moved / machine.bandwidth
+    # Each micro batch fetches every expert, however few of its rows each gets.
+    passes = task.accumulation(choice) * (2 if task.spec.lora else 3)
+    fetching = 2 * passes * machine.rows_to_fetch * facts.parameters / machine.rates.operations
+    products = speed.step_seconds(task, choice, machine.rates, learned_logits_only=True)
+    return products + fetching + moved / machine.bandwidth
 
 
 def _evaluated_steps(task: Task) -> float:

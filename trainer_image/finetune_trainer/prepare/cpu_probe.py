@@ -15,7 +15,7 @@ from finetune_trainer.devices.device import DTYPES
 
 _TOKENS, _WIDTH = 480, 960  # at a power of two, rows collide in the cache
 _VALUES = 2**25  # more than a cache holds
-_SECONDS_FOR_PRODUCTS, _SECONDS_FOR_MEMORY = 1.0, 0.03
+_SECONDS_FOR_PRODUCTS, _SECONDS_FOR_MEMORY = 0.5, 0.03
 
 
 def probe_cpu(spec: JobSpec) -> CpuRates | None:
@@ -23,14 +23,23 @@ def probe_cpu(spec: JobSpec) -> CpuRates | None:
     if not spec.compute.device.is_host:
         return None
     import_seconds = time.thread_time()
-    operations, bandwidth = _rates(DTYPES[spec.expected_precision])
+    operations, bandwidth = _rates(DTYPES[spec.expected_precision], reading=1)
     return CpuRates(
         cores=usable_cores(), operations=operations, bandwidth=bandwidth, import_seconds=round(import_seconds, 1)
     )
 
 
+def probe_again(spec: JobSpec, first: CpuRates | None) -> CpuRates | None:
+    """The better of two readings that lie apart, since a neighbour may have taken the cores for one of them."""
+    if first is None:
+        return None
+    operations, bandwidth = _rates(DTYPES[spec.expected_precision], reading=2)
+    best = {"operations": max(operations, first.operations), "bandwidth": max(bandwidth, first.bandwidth)}
+    return first.model_copy(update=best)
+
+
 @cache
-def _rates(dtype: torch.dtype) -> tuple[int, int]:
+def _rates(dtype: torch.dtype, reading: int) -> tuple[int, int]:
     threads = torch.get_num_threads()
     torch.set_num_threads(usable_cores())
     rows, weight = torch.ones(_TOKENS, _WIDTH, dtype=dtype), torch.ones(_WIDTH, _WIDTH, dtype=dtype)

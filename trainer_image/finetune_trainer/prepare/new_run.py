@@ -17,7 +17,7 @@ from finetune_trainer.methods.trl_config import check_arguments
 from finetune_trainer.models.tokenizer import build_tokenizer
 from finetune_trainer.prepare.advice import model_warnings, training_warnings
 from finetune_trainer.prepare.base_model import BaseModel
-from finetune_trainer.prepare.cpu_probe import probe_cpu
+from finetune_trainer.prepare.cpu_probe import probe_again, probe_cpu
 from finetune_trainer.prepare.delivery_trial import try_delivery
 from finetune_trainer.prepare.facts import model_facts, row_facts
 from finetune_trainer.prepare.measurements import with_measurements
@@ -57,7 +57,7 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel) -> RunRe
     chat = encoder.renderer.used_chat_template
     stop_ids = {tokenizer.eos_token_id, encoder.renderer.end_of_turn_id if chat else None}
 
-    facts = Facts(**about_the_model, **row_facts(spec, rows, staging), cpu_rates=cpu_rates)
+    facts = Facts(**about_the_model, **row_facts(spec, rows, staging), cpu_rates=probe_again(spec, cpu_rates))
     facts = with_measurements(facts, base, rows.heaviest_row, staging)
     logger.info(
         f"{facts.trainable_parameters:,} of {facts.parameters:,} parameters will train for {facts.total_steps:,} "

@@ -29,7 +29,7 @@ def survey(channel: AgentChannel) -> Outcome:
     from finetune_trainer.models.tokenizer import build_tokenizer
     from finetune_trainer.prepare.advice import model_warnings, training_warnings
     from finetune_trainer.prepare.base_model import BaseModel
-    from finetune_trainer.prepare.cpu_probe import probe_cpu
+    from finetune_trainer.prepare.cpu_probe import probe_again, probe_cpu
     from finetune_trainer.prepare.facts import assumed_row_facts, model_facts, row_facts
     from finetune_trainer.prepare.measurements import with_measurements
     from finetune_trainer.storage.models import resolve_model
@@ -56,6 +56,7 @@ def survey(channel: AgentChannel) -> Outcome:
             raise
         logger.warning(f"The rows cannot be measured, so each counts as {max_length} tokens long. {error.message}")
         rows, warnings = assumed_row_facts(spec, max_length), []
+    cpu_rates = probe_again(spec, cpu_rates)
     facts = Facts(**model_facts(base, skeleton, added_ids), **rows, cpu_rates=cpu_rates, capabilities=list(Capability))
     facts = with_measurements(facts, base, heaviest_row, scratch)
     warnings += training_warnings(spec, facts.total_steps) + model_warnings(base, facts)
