@@ -37,3 +37,12 @@ def test_other_products_and_their_errors_stay_torchs():
         assert torch.mm(square, square, out=torch.empty(0)).shape == (64, 64)
         with pytest.raises(RuntimeError, match="cannot be multiplied"):
             square @ torch.ones(65, 64)
+
+
+def test_a_product_is_added_in_place_to_a_part_of_a_tensor(monkeypatch):
+    monkeypatch.setattr(one_dnn, "_MOST_VALUES", 8000)
+    left, right, whole = torch.randn(3, 150, 150, generator=torch.Generator().manual_seed(0))
+    expected = torch.cat([whole[:50], whole[50:] + left[50:] @ right])
+    with one_dnn.multiplying():
+        whole[50:].addmm_(left[50:], right)
+    torch.testing.assert_close(whole, expected, atol=1e-3, rtol=1e-4)

@@ -35,7 +35,7 @@ def why_not() -> str | None:
 @contextmanager
 def multiplying() -> Iterator[None]:
     """Replaces torch's kernels, and so reaches every layer and both passes."""
-    kernels: dict[str, Callable[..., Any]] = {"mm": _mm, "mm.out": _mm, "addmm": _addmm}
+    kernels: dict[str, Callable[..., Any]] = {"mm": _mm, "mm.out": _mm, "addmm": _addmm, "addmm_": _addmm_in_place}
     with temporary_kernels("aten") as library:
         for name, ours in kernels.items():
             stock = torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
@@ -46,7 +46,7 @@ def multiplying() -> Iterator[None]:
 
 def _mm(stock: Callable[..., Any], keys: Any, left: Any, right: Any, **options: Any) -> Any:
     out = options.get("out")
-    if not _suits(left, right) or (out is not None and out.shape != (len(left), right.shape[1])):
+    if not _suits(left, right) or (out is not None and not _holds(out, left, right)):
         return stock(keys, left, right, **options)
     return _product(left, right) if out is None else out.copy_(_product(left, right))
 
@@ -55,6 +55,17 @@ def _addmm(stock: Callable[..., Any], keys: Any, added: Any, left: Any, right: A
     if scales or not _suits(left, right):
         return stock(keys, added, left, right, **scales)
     return _product(left, right).add_(added)
+
+
+def _addmm_in_place(stock: Callable[..., Any], keys: Any, total: Any, left: Any, right: Any, **scales: Any) -> Any:
+    if scales or not _suits(left, right) or not _holds(total, left, right):
+        return stock(keys, total, left, right, **scales)
+    _add_by_blocks(total, left, right)
+    return total
+
+
+def _holds(result: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> bool:
+    return bool(result.shape == (len(left), right.shape[1]) and result.dtype == left.dtype)
 
 
 def _suits(left: torch.Tensor, right: torch.Tensor) -> bool:
