@@ -102,7 +102,7 @@ def evict(scene):
 
     position = job.folder() / "state/position.json"
     stopped_at = json.loads(position.read_text())["step"]
-    eventually(lambda: json.loads(position.read_text())["step"] > stopped_at)
+    eventually(lambda: json.loads(position.read_text())["step"] > stopped_at, every=0.05)
     if agent:
         scene.timings.append((created_at - exits[0], time.monotonic() - exits[0]))
 

@@ -26,11 +26,11 @@ def get(*arguments):
     return json.loads(kubectl("get", *arguments, "-o", "json").stdout)
 
 
-def eventually(condition, seconds=300, describe=lambda: ""):
+def eventually(condition, seconds=300, describe=lambda: "", every=0.5):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"not within {seconds} s: {describe()}"
-        time.sleep(0.5)
+        time.sleep(every)
     return value
 
 
