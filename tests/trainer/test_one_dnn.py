@@ -1,9 +1,15 @@
 """Products through oneDNN are those of torch's own kernels."""
 
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from finetune_trainer import one_dnn
+from finetune_trainer.devices.cpu import SUPPORT
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 
@@ -46,3 +52,17 @@ def test_a_product_is_added_in_place_to_a_part_of_a_tensor(monkeypatch):
     with one_dnn.multiplying():
         whole[50:].addmm_(left[50:], right)
     torch.testing.assert_close(whole, expected, atol=1e-3, rtol=1e-4)
+
+
+def test_a_ranks_memory_does_not_grow_with_each_new_length():
+    program = """
+import psutil, torch
+from finetune_trainer import one_dnn
+with one_dnn.multiplying():
+    for rows in range(600, 100, -1):
+        torch.ones(rows, 576) @ torch.ones(576, 576).T
+        print(psutil.Process().memory_info().rss >> 20)
+"""
+    environment = os.environ | SUPPORT.environment(SimpleNamespace(peers=[]))
+    mebibytes = subprocess.check_output([sys.executable, "-c", program], env=environment).split()
+    assert int(mebibytes[-1]) - int(mebibytes[100]) < 20

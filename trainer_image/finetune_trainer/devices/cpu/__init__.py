@@ -14,6 +14,9 @@ _ENVIRONMENT = {
     # One heap, with no cached scraps between the tensors, so that what one frees the next can use.
     "MALLOC_ARENA_MAX": "1",
     "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
+    # oneDNN and torch would each keep 1,024 kernels, made for one length of batch each, which comes to gigabytes.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
+    "LRU_CACHE_CAPACITY": "64",
 }
 
 
