@@ -3,7 +3,7 @@
 import inspect
 
 import pytest
-from transformers import LlamaConfig, Trainer, core_model_loading
+from transformers import LlamaConfig, LlamaForCausalLM, Trainer, core_model_loading
 from trl import DPOTrainer, GRPOTrainer
 
 from finetune_trainer import private_api
@@ -15,6 +15,7 @@ PARAMETERS = {
     (Trainer, "save_model"): "output_dir _internal_call",
     (Trainer, "_load_best_model"): "",
     (Trainer, "_load_rng_state"): "checkpoint",
+    (Trainer, "_issue_warnings_after_load"): "load_result",
     (Trainer, "_maybe_log_save_evaluate"): "tr_loss grad_norm",
     (DPOTrainer, "_prepare_dataset"): "dataset",
     (DPOTrainer, "_precompute_ref_logps"): "dataset",
@@ -59,3 +60,14 @@ def test_a_loaded_model_holds_the_renamings_that_saving_undoes():
 
 def test_a_template_compiles_with_transformers_filters():
     assert private_api.compile_chat_template("{{ x | tojson }}").render(x="<é>") == '"<é>"'
+
+
+def test_only_a_weight_that_is_not_tied_is_called_missing(monkeypatch):
+    warnings = []
+    monkeypatch.setattr(inspect.getmodule(Trainer).logger, "warning", warnings.append)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    trainer = object.__new__(type("Ours", (private_api.TrainerHooks, Trainer), {}))
+    trainer.model = model = LlamaForCausalLM(LlamaConfig(tie_word_embeddings=True, **sizes))
+    saved = {name: weight for name, weight in model.named_parameters() if name != "model.norm.weight"}
+    trainer._issue_warnings_after_load(model.load_state_dict(saved, strict=False))
+    assert warnings == ["There were missing keys in the checkpoint model loaded: ['model.norm.weight']."]

@@ -103,6 +103,12 @@ class TrainerHooks(Mixin):
     def _load_rng_state(self, checkpoint: str | None) -> None:
         """Each step seeds itself."""
 
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        """A tied weight is saved once, so its other name is not missing."""
+        tied = getattr(self.model, "all_tied_weights_keys", {})
+        missing = [name for name in load_result.missing_keys if name not in tied]
+        super()._issue_warnings_after_load(load_result._replace(missing_keys=missing))
+
     def _maybe_log_save_evaluate(
         self, tr_loss: Any, grad_norm: Any, *_: Any, learning_rate: float | None = None, **__: Any
     ) -> None:

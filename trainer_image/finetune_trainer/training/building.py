@@ -1,5 +1,6 @@
 """The trainer of the job's method, around its model and its rows, on its engine and its device."""
 
+import logging
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +23,8 @@ from finetune_trainer.models.transforms import Target, apply_transforms
 from finetune_trainer.storage.models import fetch_model
 from finetune_trainer.training.compiler_cache import load_compiled
 from finetune_trainer.training.cpu_adam import use_cpu_adam
+
+logger = logging.getLogger(__name__)
 
 
 def load_early(rank: Rank) -> Any:
@@ -55,10 +58,19 @@ def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
     trainer.transforms.append(use_cpu_adam(context, trainer))
     why_not = context.device.why_not_one_dnn()
     trainer.transforms.append(Transform(name="oneDnn", applied=why_not is None, reason=why_not))
+    if context.group.leads:
+        _log(trainer.transforms)
     context.device.adapt_trainer(trainer, plan, _batch_bounds(context, trainer))
     if spec.first_adapter:
         first_adapter.load_weights(trainer.model, prepared / first_adapter.KEPT_AS, context.engine.gathered)
     return trainer
+
+
+def _log(transforms: list[Transform]) -> None:
+    logger.info(f"Training with {', '.join(each.name for each in transforms if each.applied) or 'no transform'}.")
+    for each in transforms:
+        if not each.applied:
+            logger.info(f"  Without {each.name}. {each.reason}")
 
 
 def _config(context: Context) -> Any:

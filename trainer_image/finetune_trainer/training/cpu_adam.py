@@ -1,7 +1,6 @@
 """DeepSpeed's CPU Adam for an optimizer that is offloaded, where the image has it for this processor."""
 
 import importlib.util
-import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,6 @@ from finetune_api.reasons import gist
 from finetune_api.reports import Transform
 from finetune_trainer.loop.context import Context
 from finetune_trainer.private_api import give_deepspeed_its_op
-
-logger = logging.getLogger(__name__)
 
 _BUILDS = "/opt/finetune/cpu-adam"  # trainer_image/build-cpu-adam.sh makes them
 
@@ -28,7 +25,6 @@ def use_cpu_adam(context: Context, trainer: Any) -> Transform:
         why_not = "The optimizer is not adamw."
     else:
         why_not = next(filter(None, context.group.gather(_load())), None)
-        logger.info(f"The offloaded optimizer is torch's. {why_not}" if why_not else "Training with cpuAdam.")
     if why_not is None:
         from deepspeed.ops.adam import DeepSpeedCPUAdam  # no subclass, since ZeRO's short cuts look for this very one
 

@@ -101,8 +101,6 @@ def apply_transforms(
             change.apply(target)
             target.applied.add(name)
         outcomes.append(Transform(name=name, applied=why_not is None, reason=why_not))
-    if applied := [each.name for each in outcomes if each.applied]:
-        logger.info(f"Training with {', '.join(applied)}.")
     return outcomes
 
 
