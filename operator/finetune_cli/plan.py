@@ -20,8 +20,9 @@ from finetune_cli.terminal_text import counted
 from finetune_cli.warning_text import print_warnings
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides, read_overrides
+from finetune_operator.planning.nodes import assumed_device_bytes
 from finetune_operator.planning.options import Option, device_size_for, fastest, fitting, options_of
-from finetune_operator.planning.plan import ASSUMED_DEVICE_BYTES, DoesNotFitError, make_plan
+from finetune_operator.planning.plan import DoesNotFitError, make_plan
 
 _BAR_WIDTH = 60
 # A letter each, so that the bar reads without colour too.
@@ -64,7 +65,8 @@ def plan(file: FileArgument, claim: ClaimOption = None, output: FormatOption = F
 
 def _show(console: Console, task: Task, overrides: DeepSpeedOverrides, planned: Plan) -> None:
     facts, compute = task.facts, task.spec.compute
-    size = planned.hardware.device_bytes if planned.hardware.source else None if task.on_cpu else ASSUMED_DEVICE_BYTES
+    assumed = None if task.on_cpu else assumed_device_bytes(task.spec)
+    size = planned.hardware.device_bytes if planned.hardware.source else assumed
     steps = counted(facts.total_steps, "step") if facts.total_steps else "Steps"
     total = f"; {facts.total_steps * task.tokens_per_step:,} tokens in all" if facts.total_steps else ""
     split = planned.layout.sequence_parallel
@@ -94,7 +96,7 @@ def _show(console: Console, task: Task, overrides: DeepSpeedOverrides, planned: 
         lines.insert(
             2, f"{counted(facts.images, 'image')} take {facts.image_tokens:,} of the rows' {facts.tokens:,} tokens."
         )
-    lines += [*describe_forecast(planned), ""]
+    lines += [*describe_forecast(planned, on_cpu=task.on_cpu), ""]
     console.print(Text("\n".join(lines)))
     _show_memory(console, planned, size)
     if not (planned.hardware.source or task.on_cpu):
@@ -111,7 +113,8 @@ def _smaller_sizes(task: Task, overrides: DeepSpeedOverrides) -> list[int]:
         with suppress(JobError):
             planned = make_plan(task.spec.with_compute(nodes=nodes), task.facts, overrides)
             needed = device_size_for(task, planned.device_memory_bytes)
-            if not planned.doubtful and (planned.hardware.source or task.on_cpu or needed <= ASSUMED_DEVICE_BYTES):
+            is_known = planned.hardware.source or task.on_cpu
+            if not planned.doubtful and (is_known or needed <= assumed_device_bytes(task.spec)):
                 sizes.append(nodes)
     return sizes
 

@@ -7,6 +7,7 @@ from finetune_api.job_file import Holder, JobFile
 from finetune_api.plan import Hardware
 from finetune_api.quantities import GIB
 from finetune_api.spec import JobSpec
+from finetune_cli.forecast_text import describe_forecast
 from finetune_operator.planning.deepspeed_input import read_overrides
 from finetune_operator.planning.nodes import Node, hardware_of
 from finetune_operator.planning.plan import assumed_facts, make_plan
@@ -93,3 +94,28 @@ def test_early_stopping_is_forecast_with_an_evaluation_in_each_epoch():
     held_out = {"dataset": {"eval": {"rows": 1000}}}
     stopping = plan_of(facts=facts, training={"earlyStopping": {}}, **held_out)
     assert stopping.seconds == plan_of(facts=facts, reporting={"evalEverySteps": 10}, **held_out).seconds
+
+
+def test_a_card_that_the_selector_names_is_planned_for_with_its_own_memory():
+    on_a_t4 = {"spec": {"nodeSelector": {"cloud.google.com/gke-accelerator": "nvidia-tesla-t4"}}}
+    assert plan_of(Hardware(), podTemplate=on_a_t4).device_memory_bytes < 15 * GIB
+    assert plan_of(Hardware()).device_memory_bytes > 15 * GIB
+
+
+def test_a_long_run_is_forecast_to_gain_from_compiling():
+    long = {"facts": {"total_steps": 10_000}}
+    assert plan_of(**long).seconds < plan_of(compute={"compile": False}, **long).seconds
+
+
+def test_a_short_run_does_not_read_as_free_and_a_cards_range_is_called_unchecked():
+    plan = plan_of().model_copy(update={"seconds": 9, "device_seconds": 9, "cost": 0.0})
+    summary, _, doubt = describe_forecast(plan, on_cpu=False)
+    assert summary == "About 9s, or under 0.01 device-hours; a cost of under 0.01."
+    assert doubt.startswith("No run on a card has checked that range.")
+
+
+def test_the_guess_at_a_selected_cards_memory_refuses_nothing():
+    of_40_or_80 = {"spec": {"nodeSelector": {"karpenter.k8s.aws/instance-gpu-name": "a100"}}}
+    large = {"parameters": 3 * 10**9, "trainable_parameters": 3 * 10**9}
+    plan = plan_of(Hardware(), large, podTemplate=of_40_or_80, compute={"memory": "16Gi"})
+    assert 40 * GIB < plan.device_memory_bytes < 79 * GIB

@@ -10,12 +10,13 @@ from finetune_api.plan import Hardware
 from finetune_api.quantities import GIB, parse_quantity
 from finetune_operator.planning import pod, speed
 from finetune_operator.planning.choice import Choice, Task
-from finetune_operator.planning.nodes import card_in
+from finetune_operator.planning.nodes import selected_card
 
 # The share of a card's peak that large products reach, and how often a step moves the bytes that it keeps.
 _OF_A_CARDS_PEAK, _PASSES_ON_A_CARD = 0.65, 16
 _OF_A_CARDS_PEAK_IN_FP32 = 0.05
 _CARD_START_SECONDS, _COMPILING_SECONDS = 45, 60
+_COMPILED_STEP = 0.8  # of the time, as the plan assumes when it chooses to compile
 # The same on a CPU, against the probe's rates. These are fitted.
 _OF_THE_PROBES_RATE, _PASSES_ON_A_CPU = 0.68, 24
 _ROWS_TO_FETCH_A_WEIGHT = 100  # a product takes as long as if it had that many more
@@ -44,7 +45,7 @@ def forecast(task: Task, choice: Choice, hardware: Hardware, *, compiles: bool) 
     if not facts.total_steps or (task.on_cpu and not facts.cpu_rates):
         return {}
     machine = _cpu(task, choice, facts.cpu_rates) if task.on_cpu and facts.cpu_rates else _card(task, hardware)
-    step = _step_seconds(task, choice, machine)
+    step = _step_seconds(task, choice, machine) * (_COMPILED_STEP if compiles and not task.on_cpu else 1)
     steps = facts.total_steps * step + _evaluated_steps(task) * step
     seconds = machine.start_seconds + compiles * _COMPILING_SECONDS + steps + _file_seconds(task, choice, steps)
     seconds = min(seconds, _LONGEST_SECONDS / compute.devices)
@@ -74,8 +75,7 @@ def _cpu(task: Task, choice: Choice, probed: CpuRates) -> _Machine:
 
 
 def _card(task: Task, hardware: Hardware) -> _Machine:
-    selector = (task.spec.pod_template.get("spec") or {}).get("nodeSelector")
-    named = card_named(hardware.card or "") or (card_in(selector) if isinstance(selector, dict) else None)
+    named = card_named(hardware.card or "") or selected_card(task.spec)
     card = named or _likeliest_card(task, hardware.device_bytes)
     part = (hardware.device_bytes or math.inf) / (card.gigabytes * GIB)
     is_sliced = hardware.shared or "mig-" in (task.spec.compute.resource_name or "")

@@ -82,6 +82,17 @@ def card_in(labels: Json) -> Card | None:
     return next(filter(None, (card_named(str(labels.get(key, ""))) for key in _CARD_LABELS)), None)
 
 
+def selected_card(spec: JobSpec) -> Card | None:
+    selector = (spec.pod_template.get("spec") or {}).get("nodeSelector")
+    return card_in(selector) if isinstance(selector, dict) else None
+
+
+def assumed_device_bytes(spec: JobSpec) -> int:
+    """Until a label or an attempt tells. A card that is sold as 80 GB reports 79 GiB."""
+    card = selected_card(spec)
+    return (card.gigabytes if card else 80) * GIB * 79 // 80
+
+
 def pods_per_card(node: Node, resource: str) -> int:
     """Under MPS or time slicing, a node advertises each card several times, and labels it with its whole memory."""
     for label in (f"{_labelled_as(resource)}.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu"):

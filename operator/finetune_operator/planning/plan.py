@@ -14,6 +14,7 @@ from finetune_operator.planning.advice import cures
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
 from finetune_operator.planning.forecast import forecast
+from finetune_operator.planning.nodes import assumed_device_bytes
 from finetune_operator.planning.options import (
     MOST_OVERESTIMATE,
     Option,
@@ -26,7 +27,6 @@ from finetune_operator.planning.options import (
 from finetune_operator.planning.row_splits import check_row_split
 from finetune_operator.planning.trainer_limits import check_capabilities, keep_checkpoint_layout
 
-ASSUMED_DEVICE_BYTES = 79 * GIB  # what a card that is sold as 80 GB reports
 _LARGEST_DEVICE_BYTES = 288 * GIB
 _COMPILING_PAYS_AFTER_SECONDS = 300  # if it takes a minute, and saves a fifth
 _LABEL_TOLERANCE = 0.03
@@ -61,7 +61,7 @@ def make_plan(
     options = options_of(task, overrides, hardware)
     if leaner_than is not None:
         options = [option for option in options if option.device_bytes <= leaner_than] or [leanest(options)]
-    size = hardware.device_bytes if hardware.source else math.inf if task.on_cpu else ASSUMED_DEVICE_BYTES
+    size = hardware.device_bytes if hardware.source else math.inf if task.on_cpu else assumed_device_bytes(spec)
     unsharded = [each for each in options if not each.choice.layout.shards_optimizer]
     if needs_whole_weights(spec) and fitting(task, unsharded, size or 0):
         options = unsharded
@@ -177,12 +177,14 @@ def _check_fit(task: Task, overrides: DeepSpeedOverrides, plan: Plan, held_on_th
         return
     size = hardware.device_bytes or 0 if hardware.source else _LARGEST_DEVICE_BYTES
     if plan.device_memory_bytes > size * MOST_OVERESTIMATE:
-        needs = ", or ".join(cures(task, overrides, hardware, size if hardware.source else ASSUMED_DEVICE_BYTES))
+        likely_size = size if hardware.source else assumed_device_bytes(task.spec)
+        needs = ", or ".join(cures(task, overrides, hardware, likely_size))
         if task.on_cpu:
             problem = f"compute.memory is {compute.memory}, but each pod would hold {describe_bytes(held_on_the_host)}"
             raise DoesNotFitError(Reason.POD_MEMORY_TOO_SMALL, f"{problem}. It needs more, or {needs}.", plan)
         problem = f"The leanest plan holds {describe_bytes(plan.device_memory_bytes)} on each device"
-        raise DoesNotFitError(Reason.DOES_NOT_FIT, f"{problem}, {_against(hardware)}. It needs {needs}.", plan)
+        against = _against(hardware, likely_size)
+        raise DoesNotFitError(Reason.DOES_NOT_FIT, f"{problem}, {against}. It needs {needs}.", plan)
     if (
         plan.offload != "none"
         and compute.memory
@@ -197,10 +199,10 @@ def _check_fit(task: Task, overrides: DeepSpeedOverrides, plan: Plan, held_on_th
         )
 
 
-def _against(hardware: Hardware) -> str:
-    size = describe_bytes(hardware.device_bytes or 0)
+def _against(hardware: Hardware, device_bytes: int) -> str:
+    size = describe_bytes(device_bytes)
     return {
         "spec": f"and compute.deviceMemory is {size}",
         "nodes": f"and the nodes' labels give {size} (compute.deviceMemory outranks them)",
-        None: f"which is more than any has. Take them to have {describe_bytes(ASSUMED_DEVICE_BYTES)}",
+        None: f"which is more than any has. Take them to have {size}",
     }.get(hardware.source, f"and the device has {size}")
