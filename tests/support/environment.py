@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[2]
 QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -21,6 +19,8 @@ def isolate(home):
 
 def public_data(name):
     """Public data sets are not a part of the project. FINETUNE_TEST_DATA names a folder that has them."""
+    import pytest  # only here, since `make gpu-check` runs where the trainer's packages alone are installed
+
     path = Path(os.environ.get("FINETUNE_TEST_DATA", ROOT.parent / "shared" / "data")) / name
     if not path.exists():
         pytest.skip(f"{name} is not at hand; set FINETUNE_TEST_DATA to a folder that has it")
