@@ -70,6 +70,8 @@ def fault_of(case: Case, ending: Ending, gap: float | None) -> str | None:
         return ending.log.strip().rpartition("\n")[2][:200]
     if gap is not None and gap > case.tolerance:
         return f"its losses are not those of {case.like}"
+    if "Dropped:" in ending.log:
+        return "a transform was dropped"
     if case.stops_at and "Resuming from" not in ending.log:
         return "it did not resume"
     if case.runs_out_of_memory and "is leaner" not in ending.log:

@@ -20,7 +20,9 @@ class _AdaptedProduct(torch.autograd.Function):
         narrow = (inputs @ down.T) * scale
         ctx.save_for_backward(inputs, frozen, down, up, narrow)
         ctx.scale = scale
-        return torch.nn.functional.linear(inputs, frozen, bias).addmm_(narrow, up.T)
+        plain = torch.nn.functional.linear(inputs, frozen, bias)
+        # torch 2.11's compiler loses the gradient of an output that was changed in place.
+        return plain.addmm(narrow, up.T) if torch.compiler.is_compiling() else plain.addmm_(narrow, up.T)
 
     @staticmethod
     def backward(ctx: Any, of_output: Any) -> Any:
