@@ -10,7 +10,7 @@ FP32 = 4
 _QUANTIZED_BYTES = {"4bit": 0.516, "8bit": 1.0}  # with their scales
 # By a part of the optimizer's name; the first that matches. Others count as Adam: two fp32 moments.
 _STATE_BYTES = {"adafactor": 0.1, "sgd": 0, "lion_8bit": 1, "lion": 4, "ademamix": 12, "8bit": 2, "4bit": 1}
-_CPU_PROCESS_BYTES = 660 * MIB  # Python and the libraries
+_CPU_PROCESS_BYTES = 590 * MIB  # Python and the libraries
 _DEEPSPEED_PROCESS_BYTES = 60 * MIB
 _WORKSPACE_BYTES = 128 * MIB  # cuBLAS's
 # glibc's holes between the tensors that come and go, fitted to `make bench`. Gradients are born amid the activations,
