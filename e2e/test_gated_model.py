@@ -17,7 +17,7 @@ def test_a_gated_model_needs_the_secret_and_the_token_shows_nowhere(project):
     # The first attempt crashes with the token in its error's text.
     job = project.start_faulty("gated", variables={"HF_ENDPOINT": hub}, lora={})
     job.edit(model={"uri": "hf://org/gated"})
-    (job.cues / "fault").write_text("crash:0:1")
+    (job.cues / "fault").write_text("crash:0:4")  # later than any pass of the transforms' proof
 
     status = job.reaches("Failed", "AccessDenied")
     assert "secrets.huggingFace" in status["message"]

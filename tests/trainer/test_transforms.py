@@ -216,3 +216,12 @@ def test_a_gpus_micro_batch_never_waits_for_the_device():
         summed_loss(model.train(), batch, whole_logits=False)[0].backward()
     assert traffic.calls["_varlen_attn"] == 4
     assert not traffic.calls.keys() & {"_local_scalar_dense", "nonzero", "index", "masked_select", "equal"}
+
+
+def test_a_secret_in_an_error_does_not_reach_the_reason(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("refused hf_onlyTheSecretMayHoldThis")
+
+    monkeypatch.setenv("HF_TOKEN", "hf_onlyTheSecretMayHoldThis")
+    monkeypatch.setattr(fused_adapters._AdaptedProduct, "forward", fail)
+    assert transformed(adapted(small_model("mistral")))["fusedAdapters"] == "Dropped: RuntimeError: refused ***"

@@ -15,6 +15,7 @@ from finetune_api.traits import DeviceTraits
 from finetune_trainer.models import proof
 from finetune_trainer.models.loading import Gathered
 from finetune_trainer.models.specimen import specimen_of, weights_of_specimen
+from finetune_trainer.storage.redaction import blanked
 
 logger = logging.getLogger(__name__)
 
@@ -119,4 +120,4 @@ def _fault_of(change: Change, target: Target) -> str | None:
             torch.autocast(torch.device(device.name).type, device.dtype, enabled=target.autocasts),
         )
     except Exception as error:  # a compiler or a kernel that meets an unknown card may raise anything
-        return f"{type(error).__name__}: {error}"
+        return f"{type(error).__name__}: {blanked(str(error))}"  # it goes into the status
