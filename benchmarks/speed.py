@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -128,13 +128,18 @@ def _matrix_rates(accelerator: str) -> dict[str, float]:
     from finetune_trainer import one_dnn
 
     on_gpu = accelerator == "nvidia"
-    size, best = 8192 if on_gpu else 2048, 0.0
+    size = 8192 if on_gpu else 2048
     matrix = torch.randn(size, size, device="cuda" if on_gpu else "cpu", dtype=torch.bfloat16 if on_gpu else None)
-    for kernels in [nullcontext] * 30 + [one_dnn.multiplying] * (0 if on_gpu or one_dnn.why_not() else 30):
-        with kernels():
-            began = time.perf_counter()
-            (matrix @ matrix)[0, 0].item()
-            best = max(best, 2 * size**3 / (time.perf_counter() - began))
+
+    def rate() -> float:
+        began = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        return 2 * size**3 / (time.perf_counter() - began)
+
+    best = max(rate() for _ in range(30))
+    if not (on_gpu or one_dnn.why_not()):
+        with one_dnn.multiplying():
+            best = max(best, *(rate() for _ in range(30)))
     name = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
     card = card_named(name)
     print(f"{name}: {best / 1e9:,.0f} GFLOPS in a large matrix product.\n")
