@@ -114,18 +114,21 @@ def _check_depth(text: str) -> None:
             raise RecursionError
 
 
-def _as_json(value: Any, budget: Any) -> Any:
+def _as_json(value: Any, budget: Any, path: tuple[Any, ...] = ()) -> Any:
     next(budget)
     if isinstance(value, dict):
-        return {_as_key(_as_json(key, budget)): _as_json(item, budget) for key, item in value.items()}
+        return {
+            _as_key(_as_json(key, budget, path)): _as_json(item, budget, (*path, key)) for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [_as_json(item, budget) for item in value]
+        return [_as_json(item, budget, (*path, index)) for index, item in enumerate(value)]
     if isinstance(value, str):  # Go reads half of a character as the replacement character
         return re.sub(r"[\ud800-\udfff]", "\ufffd", value)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:  # and such a number as a float
         value = float(str(value))
     if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError(f"{value} is no number in JSON")
+        field = ".".join(map(str, path)) or "the document"
+        raise ValueError(f"{field} is {value}, which is no number in JSON. Write a finite one.")
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
         return int(value)
     return value if isinstance(value, int | float | None) else str(value)

@@ -71,7 +71,7 @@ def test_a_manifest_as_people_save_it_renders_like_the_clean_one(finetune, saved
         (PLAIN.replace("FineTuneJob", "FinetuneJob"), "write FineTuneJob"),
         (manifest_text("lora: {}", name="Llama_3"), "no Kubernetes name"),
         (manifest_text("lora: {}", name="a" * 64), "63 characters"),
-        (manifest_text("training: {learningRate: .nan}"), "no number"),
+        (manifest_text("training: {learningRate: .nan}"), "spec.training.learningRate is nan, which is no number"),
         ("[" * 100_000, "nested too deeply"),
         ("- " * 200_000, "nested too deeply"),
         ("a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "anchors repeat"),
