@@ -100,6 +100,14 @@ def test_every_kind_of_interruption_is_marked_with_the_steps_that_it_cost(job_fi
     assert "private" not in page.source + folder.store.read("state/attempts.json").decode()
 
 
+def test_the_page_gives_the_speed_and_its_share_of_the_peak(job_file):
+    folder = prepared(job_file(), shareOfPeak=0.4321)
+    folder.write_result(Result(steps=10, train_loss=1))
+    make_up_for_the_report(job_file())
+    texts = Page(folder).texts
+    assert [texts[texts.index(name) - 1] for name in ("Tokens/s, median", "Of the peak, median")] == ["50", "43%"]
+
+
 def test_an_earlier_releases_folder_gains_a_page_on_which_users_text_is_only_text(job_file):
     folder = prepared(job_file(), metrics={"reward": 0.5, HOSTILE: -2, "broken": float("nan")})
     folder.write_result(Result(steps=10, train_loss=1, samples=[Sample(prompt=HOSTILE, before="old", after="new")]))
@@ -107,7 +115,7 @@ def test_an_earlier_releases_folder_gains_a_page_on_which_users_text_is_only_tex
     page = Page(folder)
     assert {"Loss", "Learning rate", "Tokens per second", "reward", "old", "new", "32,000"} <= set(page.texts)
     assert page.texts.count(HOSTILE) == 2
-    assert not {"broken", "Interruptions"} & set(page.texts)
+    assert not {"broken", "Interruptions", "Of the peak, median"} & set(page.texts)
     assert not page.tags & {"script", "img", "link", "iframe"}
     assert not page.attributes & {"src", "href"}
 

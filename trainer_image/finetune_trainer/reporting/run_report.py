@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from html import escape
 from pathlib import Path
+from statistics import median_high
 
 from finetune_api.job_warnings import JobWarning
 from finetune_api.plan import Plan
@@ -112,8 +113,10 @@ def _tiles(
     if eval_losses := curves["evalLoss"]:
         delivered = result.eval_loss if result and result.eval_loss is not None else eval_losses[-1][1]
         tiles[f"Eval, from {_short(eval_losses[0][1])}"] = _short(delivered)
-    if speeds := sorted(value for _, value in curves["tokensPerSecond"]):
-        tiles["Tokens/s, median"] = f"{speeds[len(speeds) // 2]:,.0f}"
+    if speeds := curves["tokensPerSecond"]:
+        tiles["Tokens/s, median"] = f"{median_high(value for _, value in speeds):,.0f}"
+    if shares := curves["shareOfPeak"]:
+        tiles["Of the peak, median"] = f"{median_high(value for _, value in shares):.0%}"
     if attempts:  # a folder of an earlier release does not know
         tiles["Interruptions"] = str(interruptions)
         if ended := attempts[-1].ended:
