@@ -16,7 +16,8 @@ from finetune_operator.planning.nodes import selected_card
 _OF_A_CARDS_PEAK, _PASSES_ON_A_CARD = 0.65, 16
 _OF_A_CARDS_PEAK_IN_FP32 = 0.05
 _CARD_START_SECONDS, _COMPILING_SECONDS = 45, 60
-_COMPILED_STEP = 0.8  # of the time, as the plan assumes when it chooses to compile
+_COMPILED_STEP = 0.8  # of the time
+COMPILING_PAYS_AFTER_SECONDS = round(_COMPILING_SECONDS / (1 - _COMPILED_STEP))
 # The same on a CPU, against the probe's rates. These are fitted.
 _OF_THE_PROBES_RATE, _PASSES_ON_A_CPU = 0.68, 24
 _ROWS_TO_FETCH_A_WEIGHT = 100  # a product takes as long as if it had that many more

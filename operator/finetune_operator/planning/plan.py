@@ -13,7 +13,7 @@ from finetune_operator.planning import pod
 from finetune_operator.planning.advice import cures
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
-from finetune_operator.planning.forecast import forecast
+from finetune_operator.planning.forecast import COMPILING_PAYS_AFTER_SECONDS, forecast
 from finetune_operator.planning.nodes import assumed_device_bytes
 from finetune_operator.planning.options import (
     MOST_OVERESTIMATE,
@@ -28,7 +28,6 @@ from finetune_operator.planning.row_splits import check_row_split
 from finetune_operator.planning.trainer_limits import check_capabilities, keep_checkpoint_layout
 
 _LARGEST_DEVICE_BYTES = 288 * GIB
-_COMPILING_PAYS_AFTER_SECONDS = 300  # if it takes a minute, and saves a fifth
 _LABEL_TOLERANCE = 0.03
 _NO_HARDWARE = Hardware()
 
@@ -146,7 +145,7 @@ def _compiling_pays(task: Task, option: Option) -> bool:
         and task.quantization == "none"
         and "torch_compile" not in task.extra_args
     )
-    is_long = option.seconds * task.facts.total_steps >= _COMPILING_PAYS_AFTER_SECONDS
+    is_long = option.seconds * task.facts.total_steps >= COMPILING_PAYS_AFTER_SECONDS
     return spec.compute.device.runs_cuda and is_plain and is_long and not task.generates
 
 
