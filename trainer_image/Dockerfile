@@ -4,12 +4,13 @@ ARG BASE=python:3.11.13-slim-bookworm
 FROM ${BASE}
 ARG VARIANT=cpu
 
-# CUDA itself comes with torch's wheels, but Triton compiles a launcher for each kernel when it first runs, and NCCL
-# falls back to TCP where it cannot load libibverbs and the card's provider.
+# CUDA itself comes with torch's wheels, but Triton compiles a launcher for each kernel when it first runs, and
+# torch.compile writes C++ for what a layer computes on the host.
+# NCCL falls back to TCP where it cannot load libibverbs and the card's provider.
 # Debian keeps only a package's latest revision, so the pin is of the upstream version.
 RUN [ "$VARIANT" = cpu ] || { \
       . /etc/os-release; [ "$VERSION_CODENAME" != bookworm ] || rdma='=44.0-*'; \
-      apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev python3-dev \
+      apt-get update && apt-get install -y --no-install-recommends g++ python3-dev \
         "libibverbs1$rdma" "ibverbs-providers$rdma" "ibverbs-utils$rdma" && rm -rf /var/lib/apt/lists/*; \
     }
 
@@ -44,13 +45,10 @@ RUN if [ "$VARIANT" != cuda12 ]; then export PIP_CONSTRAINT=/opt/finetune/cuda.l
  && if [ "$VARIANT" != cpu ]; then /opt/venv/bin/pip install --no-cache-dir -r /opt/finetune/kernels.lock; fi \
  && if [ -n "$ANY_TORCH" ]; then sh /opt/finetune/fit-torchvision.sh /opt/venv/bin/python; fi
 
-# For an optimizer that is offloaded. The C++ compiler is gone again by the end of the layer.
+# For an optimizer that is offloaded.
 COPY trainer_image/build-cpu-adam.sh /opt/finetune/
-RUN [ "$VARIANT" = cpu ] || [ "$(uname -m)" != x86_64 ] || { \
-      apt-get update && apt-get install -y --no-install-recommends g++ \
-      && sh /opt/finetune/build-cpu-adam.sh /opt/venv/bin/python /opt/finetune/cpu-adam \
-      && apt-get purge -y --auto-remove g++ && rm -rf /var/lib/apt/lists/*; \
-    }
+RUN [ "$VARIANT" = cpu ] || [ "$(uname -m)" != x86_64 ] \
+ || sh /opt/finetune/build-cpu-adam.sh /opt/venv/bin/python /opt/finetune/cpu-adam
 
 COPY crds/finetune_api /opt/finetune/finetune_api
 COPY trainer_image/finetune_trainer /opt/finetune/finetune_trainer
