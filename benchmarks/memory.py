@@ -77,7 +77,6 @@ SETTINGS = {
         Setting("qwen3-vl", 10, 2, "lora", recompute=True, image_side=1280),
         Setting("qwen3-vl", 20, 1, stage=3, devices=2, image_side=800),
         Setting("qwen3.5", 20, 2, "lora", image_side=640),
-        # No constant of the estimate was fitted to those below.
         Setting("qwen3.5", 150, 1, "lora"),
         Setting("qwen3.5", 80, 3, recompute=True),
         Setting("granite-4", 50, 3, "lora"),
@@ -87,6 +86,15 @@ SETTINGS = {
         Setting("qwen3-vl", 30, 2, "lora", image_side=512),
         Setting("qwen3.5", 10, 1, image_side=896),
         Setting("gpt-oss", 150, 1),
+        # No constant of the estimate was fitted to those below.
+        Setting(SMOL, 150, 3, "lora", recompute=True),
+        Setting(_LLAMA, 350, 3, "lora"),
+        Setting(_QWEN, 150, 2, "lora", stage=2, devices=2),
+        Setting(_MIXTRAL, 250, 3, "lora"),
+        Setting("qwen3.5", 70, 3, "lora"),
+        Setting("granite-4", 70, 2),
+        Setting("lfm2", 180, 1),
+        Setting("qwen3-vl", 15, 3, "lora", image_side=768),
     ],
     "nvidia": [
         *(Setting(_1B, words, size, "lora") for words, size in ((250, 1), (250, 16), (1000, 4), (4000, 1))),
