@@ -29,13 +29,13 @@ def values(project):
     install_chart()
 
 
-@pytest.fixture(scope="module")
-def ask(values, tmp_path_factory):
-    """Asks a Prometheus that scrapes both replicas, as the ServiceMonitor says."""
+@pytest.fixture
+def ask(values, tmp_path):
+    """Asks a Prometheus that scrapes both replicas. Each test has its own, since an upgrade moves them."""
     if os.environ["CLUSTER_FLAVOUR"] != "native":
         pytest.skip("only the native cluster's pods can be reached from this machine")
     targets = [f"{pod['status']['podIP']}:8080" for pod in operator_pods().values()]
-    with servers.prometheus(tmp_path_factory.mktemp("prometheus"), targets) as server:
+    with servers.prometheus(tmp_path, targets) as server:
 
         def ask(query):
             with urllib.request.urlopen(
