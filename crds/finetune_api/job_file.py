@@ -55,6 +55,7 @@ class JobFile(Document):
     peers: list[str] = []  # every pod's host name by rank, if there are several
     results: dict[str, str] = {}  # what each job:// URI stands for
     follows_an_edit: bool | None = None  # the job had another run before this one
+    row_limit: Count | None = None  # the tokens of the longest row that the devices hold, if some rows have more
     preview_rows: Count | None = None  # for `finetune data`
     scratch_dir: str = SCRATCH_DIR
     claims_dir: str = CLAIMS_DIR
