@@ -3,8 +3,9 @@
     hub_stand_in.py ROOT ADDRESS PORT
 
 It serves ROOT/models/<org>/<name> and ROOT/datasets/<org>/<name>. A repository with a file `.gated` shows its
-metadata to anyone, as the Hub does, and its files only for the token in that file. A push needs a
-token that begins with hf_write, and goes through LFS, not Xet. It needs only Python itself.
+metadata to anyone, as the Hub does, and its files only for the token in that file. A repository is public unless its
+file `.visibility` says private. A push goes through LFS, and needs a token that begins with hf_write, or one of the
+server's `fine_grained` tokens with the right to write. It needs only Python itself.
 """
 
 import base64
@@ -28,8 +29,15 @@ _PUSH = rf"^/lfs/|{_REPO}(/preupload/main|/commit/main|\.git/info/lfs/objects/ba
 class Handler(BaseHTTPRequestHandler):
     def answer(self):
         url = urlsplit(self.path)
+        if self.server.rate_windows:
+            self.rfile.read(int(self.headers["Content-Length"] or 0))
+            return self.refuse(429, "", {"RateLimit": f'"api";r=0;t={self.server.rate_windows.pop(0)}'})
+        if "/xet-" in url.path:
+            return self.send_xet_token()
         if url.path in ("/api/whoami-v2", "/api/repos/create", "/api/validate-yaml") or re.search(_PUSH, url.path):
             return self.answer_a_push(url.path)
+        if checked := re.fullmatch(rf"/api/models/{_REPO}/auth-check/write", url.path):
+            return self.send_json({}) if self.may_write(checked["repo"]) else self.refuse(403, "")
         match = re.fullmatch(_API, url.path) or re.fullmatch(_FILE, url.path)
         if not match:
             return self.refuse(404, "")
@@ -49,16 +57,43 @@ class Handler(BaseHTTPRequestHandler):
         if match["verb"] == "paths-info":
             wanted = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
             return self.send_json([entry for entry in _entries(files) if entry["path"] in wanted])
-        return self.send_json({"id": match["repo"], "sha": commit, "siblings": [{"rfilename": name} for name in files]})
+        is_private = (folder / ".visibility").exists() and (folder / ".visibility").read_text() == "private"
+        siblings = [{"rfilename": name} for name in files]
+        return self.send_json({"id": match["repo"], "sha": commit, "private": is_private, "siblings": siblings})
 
     do_GET = do_HEAD = do_POST = do_PUT = answer  # noqa: N815
+
+    @property
+    def token(self):
+        return (self.headers["Authorization"] or "").removeprefix("Bearer ")
+
+    def may_write(self, repository):
+        scopes = self.server.fine_grained.get(self.token, {})
+        rights = [*scopes.get(repository, []), *scopes.get(repository.partition("/")[0], [])]
+        return self.token.startswith("hf_write") or "repo.write" in rights
+
+    def identity(self):
+        about = {"role": "write" if self.token.startswith("hf_write") else "read"}
+        if scopes := self.server.fine_grained.get(self.token):
+            scoped = [
+                {"entity": {"type": "model" if "/" in name else "org", "name": name}, "permissions": rights}
+                for name, rights in scopes.items()
+            ]
+            about = {"role": "fineGrained", "fineGrained": {"global": [], "scoped": scoped}}
+        organizations = [{"name": "org", "roleInOrg": "write"}, {"name": "readers", "roleInOrg": "read"}]
+        return {"name": "user", "orgs": organizations, "auth": {"accessToken": about}}
+
+    def send_xet_token(self):
+        url, token, expiry = self.server.xet_url, "token", 2**32
+        headers = {"X-Xet-Cas-Url": url, "X-Xet-Access-Token": token, "X-Xet-Token-Expiration": expiry}
+        self.send_json({"casUrl": url, "accessToken": token, "exp": expiry}, headers=headers)
 
     def answer_a_push(self, path):
         root, here = self.server.root, f"http://{self.headers['Host']}"
         body = self.rfile.read(int(self.headers["Content-Length"] or 0))
-        may_write = (self.headers["Authorization"] or "").startswith("Bearer hf_write")
+        may_write = any(map(self.may_write, ["", *self.server.fine_grained.get(self.token, {})]))
         if path == "/api/whoami-v2":
-            return self.send_json({"name": "org", "auth": {"accessToken": {"role": "write" if may_write else "read"}}})
+            return self.send_json(self.identity())
         if path.startswith("/lfs/"):  # a signed address, which takes no token
             (root / "lfs").mkdir(exist_ok=True)
             (root / "lfs" / hashlib.sha256(body).hexdigest()).write_bytes(body)
@@ -113,7 +148,11 @@ class Handler(BaseHTTPRequestHandler):
             return self.refuse(403 if self.headers["Authorization"] else 401, "GatedRepo")
         if file is None:
             return self.refuse(404, "EntryNotFound", {"X-Repo-Commit": commit})
-        self.begin(200, file.stat().st_size, {"X-Repo-Commit": commit, "ETag": f'"{_digest_of(file)}"'})
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{_digest_of(file)}"'}
+        if self.server.xet_url:
+            route = f"http://{self.headers['Host']}/api/models/org/any/xet-read-token/{commit}"
+            headers |= {"X-Xet-Hash": _digest_of(file).ljust(64, "0"), "X-Xet-Refresh-Route": route}
+        self.begin(200, file.stat().st_size, headers)
         if self.command == "GET":
             with file.open("rb") as source:
                 shutil.copyfileobj(source, self.wfile)
@@ -126,9 +165,9 @@ class Handler(BaseHTTPRequestHandler):
             return self.refuse(404, "EntryNotFound")
         return self.send_json([entry for entry in below if recursive or "/" not in entry["path"].removeprefix(prefix)])
 
-    def send_json(self, value, status=200):
+    def send_json(self, value, status=200, headers=None):
         body = json.dumps(value).encode()
-        self.begin(status, len(body), {"Content-Type": "application/json"})
+        self.begin(status, len(body), {"Content-Type": "application/json", **(headers or {})})
         self.wfile.write(body)
 
     def refuse(self, status, code, headers=None):
@@ -164,6 +203,9 @@ def _digest(value):
 def hub_server(root, address="127.0.0.1", port=0):
     server = ThreadingHTTPServer((address, port), Handler)
     server.root = Path(root)
+    server.fine_grained = {}  # for each such token, its rights by organization or repository
+    server.rate_windows = []  # each refuses one request, and gives the seconds until the limit ends
+    server.xet_url = None  # where it says that Xet's storage is; it serves none itself
     return server
 
 

@@ -9,7 +9,8 @@ from huggingface_hub import HfApi
 
 from finetune_api.job_file import JobFile
 from finetune_api.reasons import JobError, Reason, gist
-from finetune_trainer.storage.hub import hub_errors
+from finetune_trainer.storage.hub import falling_back_from_xet, hub_errors
+from finetune_trainer.storage.hub_access import check_privacy
 from finetune_trainer.storage.records import RunRecord
 from finetune_trainer.tracking.mlflow_run import MlflowRun
 
@@ -26,12 +27,15 @@ def push_to_hub(job: JobFile, folder: Path) -> str:
     assert hub
     with hub_errors("output.hub.repo", hub.repo, "main", Reason.ACCESS_DENIED):
         api.create_repo(hub.repo, private=hub.private, exist_ok=True)
-        commit = api.upload_folder(
-            repo_id=hub.repo,
-            folder_path=folder,
-            commit_message=f"Add the run {job.run_name}",
-            ignore_patterns=[".*"],
-            delete_patterns=_STALE.split(),
+        check_privacy(hub, api.model_info(hub.repo, timeout=60))  # it may have been made public since prepare
+        commit = falling_back_from_xet(
+            lambda: api.upload_folder(
+                repo_id=hub.repo,
+                folder_path=folder,
+                commit_message=f"Add the run {job.run_name}",
+                ignore_patterns=[".*"],
+                delete_patterns=_STALE.split(),
+            )
         )
     logger.info(f"Pushed to {hub.repo}, at {commit.oid}")
     return str(commit.oid)

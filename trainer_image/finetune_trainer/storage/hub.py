@@ -1,17 +1,31 @@
-"""The Hugging Face Hub: downloads, the right to push, and its errors in the user's terms."""
+"""The Hugging Face Hub: downloads, and its errors in the user's terms."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import logging
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx2
-from huggingface_hub import HfApi, errors, get_token, hf_hub_download
+from huggingface_hub import HfApi, constants, errors, get_token, hf_hub_download
 from huggingface_hub.utils.tqdm import tqdm
 
 from finetune_api.reasons import JobError, Reason
 from finetune_trainer.storage import activity
+from finetune_trainer.storage.hub_rate_limit import RateLimitError, wait_out_rate_limits
+from finetune_trainer.storage.stores.errors import causes
 from finetune_trainer.storage.transfers import in_parallel
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+# hf_xet has no error types of its own, so these are its words.
+_XET_FAILURE = re.compile("CAS (Client|service) Error|Request middleware error|^Network error: ", re.IGNORECASE)
+_STORAGE_HOSTS = "The Hub keeps large files on other hosts, below hf.co, such as cas-server.xethub.hf.co."
+_ROUTE_CURE = "Give the pods a route or a proxy, set the chart's hubEndpoint to a mirror, or put the files on a claim."
+
+wait_out_rate_limits()
 
 
 def download_from_hub(kind: str, repository: str, commit: str, sizes: dict[str, int], cache: Path | None) -> Path:
@@ -30,19 +44,20 @@ def download_from_hub(kind: str, repository: str, commit: str, sizes: dict[str, 
         roots.add(Path(path.removesuffix(name)))
 
     with activity.metered(f"fetching {kind}", sum(sizes.values())) as meter:
-        in_parallel(download, sizes)
+        falling_back_from_xet(lambda: in_parallel(download, sizes))
     return roots.pop()
 
 
-def check_push_access(repository: str) -> None:
-    """As far as the Hub tells without a write."""
-    cure = "Set secrets.huggingFace to a Secret with a token that may write."
-    if not get_token():
-        raise JobError(Reason.ACCESS_DENIED, f"output.hub.repo: pushing to {repository} needs a token. {cure}")
-    with hub_errors("output.hub.repo", repository, "main", Reason.ACCESS_DENIED):
-        identity = HfApi().whoami()
-    if identity.get("auth", {}).get("accessToken", {}).get("role") == "read":
-        raise JobError(Reason.ACCESS_DENIED, f"output.hub.repo: the token may only read. {cure}")
+def falling_back_from_xet(transfer: Callable[[], T]) -> T:
+    """Repeats a transfer over plain HTTPS if Xet fails, whose hosts firewalls and proxies often do not let through."""
+    try:
+        return transfer()
+    except (RuntimeError, OSError) as error:
+        if not _is_from_xet(error):
+            raise
+    logger.warning("The Hub's Xet storage cannot be reached, so files go over plain HTTPS, which is slower.")
+    constants.HF_HUB_DISABLE_XET = True
+    return transfer()
 
 
 @contextmanager
@@ -53,11 +68,9 @@ def hub_errors(field: str, uri: str, revision: str, not_found: Reason) -> Iterat
         raise
     except Exception as error:
         # huggingface_hub and datasets wrap the Hub's answer in errors of their own.
-        cause: BaseException | None = error
-        while cause:
+        for cause in causes(error):
             if translated := _translate(cause, f"{field}: {uri}", revision, not_found):
                 raise translated from error
-            cause = cause.__cause__ or cause.__context__
         raise
 
 
@@ -81,10 +94,42 @@ def _translate(error: BaseException, subject: str, revision: str, not_found: Rea
         if code == 404:
             return JobError(not_found, f"{subject} is not on the Hub; check its name.")
         return JobError(Reason.HUB_UNAVAILABLE, f"{subject}: the Hub answered {code}. Try again later.")
-    if isinstance(error, httpx2.TransportError | errors.OfflineModeIsEnabled):
-        return JobError(
-            Reason.HUB_UNAVAILABLE,
-            f"{subject}: the Hub cannot be reached ({error}). Give the pods a route or a proxy, set the chart's "
-            "hubEndpoint to a mirror, or put the files on a claim.",
-        )
+    return _unavailable(error, subject)
+
+
+def _unavailable(error: BaseException, subject: str) -> JobError | None:
+    if isinstance(error, RateLimitError):
+        cure = "Share the files through cache" if get_token() else "Set secrets.huggingFace, for a limit of your own"
+        finding = f"the Hub's rate limit is reached, and {error}. {cure}, or try again later."
+    elif _is_from_xet(error):
+        finding = f"the Hub's Xet storage cannot be reached. {_STORAGE_HOSTS} {_ROUTE_CURE}"
+    elif isinstance(error, httpx2.TransportError) and (host := _other_host(error)):
+        finding = f"{host} cannot be reached ({error}). {_STORAGE_HOSTS} {_ROUTE_CURE}"
+    elif isinstance(error, httpx2.TransportError | errors.OfflineModeIsEnabled):
+        finding = f"the Hub cannot be reached ({error}). {_ROUTE_CURE}"
+    else:
+        return None
+    return JobError(Reason.HUB_UNAVAILABLE, f"{subject}: {finding}")
+
+
+def _is_from_xet(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError | OSError) and bool(_XET_FAILURE.search(str(error)))
+
+
+def _other_host(error: httpx2.TransportError) -> str | None:
+    """The host of the failed request, unless that is the Hub's own."""
+    with suppress(RuntimeError):  # the error has no request
+        if (host := error.request.url.host) != httpx2.URL(constants.ENDPOINT).host:
+            return host
     return None
+
+
+def check_push_access(repository: str) -> None:
+    """As far as the Hub tells without a write."""
+    cure = "Set secrets.huggingFace to a Secret with a token that may write."
+    if not get_token():
+        raise JobError(Reason.ACCESS_DENIED, f"output.hub.repo: pushing to {repository} needs a token. {cure}")
+    with hub_errors("output.hub.repo", repository, "main", Reason.ACCESS_DENIED):
+        identity = HfApi().whoami()
+    if identity.get("auth", {}).get("accessToken", {}).get("role") == "read":
+        raise JobError(Reason.ACCESS_DENIED, f"output.hub.repo: the token may only read. {cure}")
