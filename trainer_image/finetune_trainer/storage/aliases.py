@@ -1,8 +1,10 @@
 """An alias: a fixed name beside the run folders that leads to one of them."""
 
+import os
 import time
 import uuid
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
@@ -11,6 +13,7 @@ from finetune_api.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.times import timestamp
 from finetune_api.uris import join_uri, parse_uri
+from finetune_trainer.storage.files import writing
 from finetune_trainer.storage.locations import local_path, open_store
 from finetune_trainer.storage.records import AliasMove, AliasPointer
 
@@ -30,8 +33,11 @@ def alias_target(job: JobFile, alias: str) -> str | None:
 
 
 def check_alias(job: JobFile, alias: str, field: str = "output.alias") -> None:
+    """Raises if the name is taken. Empty folders, which the kubelet makes for a server's subPath, do not take it."""
     store = open_store(job, "output.uri", job.spec.output.uri)
-    if alias_target(job, alias) is None and (store.info(alias) or store.entries(alias)):
+    if alias_target(job, alias) is not None or (parse_uri(job.spec.output.uri).is_mounted and store.is_empty(alias)):
+        return
+    if store.info(alias) or store.entries(alias):
         where = join_uri(job.spec.output.uri, alias)
         raise JobError(Reason.OUTPUT_CONFLICT, f"{field}: {where} exists, and is no alias. Choose another name.")
 
@@ -84,10 +90,8 @@ class Alias:
     def _link(self, move: AliasMove) -> None:
         output = self._job.spec.output.uri
         if parse_uri(output).is_mounted:
-            # Relative, so that it holds wherever the claim is mounted; renamed, so that it is never missing.
-            link = local_path(self._job, output) / f".{self._name}.{uuid.uuid4().hex[:8]}"
-            link.symlink_to(move.run)
-            link.replace(link.with_name(self._name))
+            with writing(join_uri(output, self._name), "output.alias"):
+                _replace_with_link(local_path(self._job, output) / self._name, move.run)
         else:
             self._store.write(self._name, AliasPointer(run=move.run, uri=move.uri).model_dump_json(indent=2).encode())
 
@@ -98,3 +102,21 @@ class Alias:
 
     def _file(self, number: int) -> str:
         return f"{_MOVES}/{self._name}/{number:06}.json"
+
+
+def _replace_with_link(path: Path, run: str) -> None:
+    """Relative, so that it holds wherever the claim is mounted; renamed, so that it is never missing."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    draft.symlink_to(run)
+    try:
+        draft.replace(path)
+    except IsADirectoryError:
+        # The kubelet's empty folders are root's, so they can be moved aside even where they cannot be removed.
+        aside = draft.with_name(f"{draft.name}.empty")
+        with suppress(FileNotFoundError):  # another writer has just done so
+            path.rename(aside)
+        draft.replace(path)
+        if not aside.is_symlink():
+            for folder, _, _ in os.walk(aside, topdown=False):
+                with suppress(OSError):
+                    Path(folder).rmdir()

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from typing import Literal
+from typing import Any, Literal
 
 from finetune_api.job_file import JobFile
 from finetune_api.spec.output import Mlflow
@@ -21,21 +21,27 @@ def experiment_name(settings: Mlflow, job_name: str) -> str:
     return f"/Shared/{name}" if settings.uri.startswith("databricks") and not name.startswith("/") else name
 
 
+def mlflow_client(settings: Mlflow) -> Any:
+    """Also points the whole process at the server."""
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # by default, minutes; we try again ourselves
+    import mlflow
+
+    in_unity_catalog = settings.uri.startswith("databricks") and (settings.register_as or "").count(".") == 2
+    # Artifact stores and the model API take these from the process, not from a client.
+    mlflow.set_tracking_uri(settings.uri)
+    mlflow.set_registry_uri(
+        settings.uri.replace("databricks", "databricks-uc", 1) if in_unity_catalog else settings.uri
+    )
+    return mlflow.MlflowClient()
+
+
 class MlflowRun:
     def __init__(self, job: JobFile, record: RunRecord) -> None:
-        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # by default, minutes; we try again ourselves
-        import mlflow
-
         settings = job.spec.reporting.mlflow
         assert settings
-        in_unity_catalog = settings.uri.startswith("databricks") and (settings.register_as or "").count(".") == 2
-        # Artifact stores and the model API take these from the process, not from a client.
-        mlflow.set_tracking_uri(settings.uri)
-        mlflow.set_registry_uri(
-            settings.uri.replace("databricks", "databricks-uc", 1) if in_unity_catalog else settings.uri
-        )
-        self.client = client = mlflow.MlflowClient()
+        self.client = client = mlflow_client(settings)
+        from mlflow.entities import Param
 
         name, key = experiment_name(settings, job.name), run_key(job, record)
         experiment = client.get_experiment_by_name(name)
@@ -48,7 +54,7 @@ class MlflowRun:
         if run.info.status == "FAILED":
             client.update_run(self.id, status="RUNNING")
         parameters = [
-            mlflow.entities.Param(re.sub(r"[^\w. /-]", "_", name)[:250], str(value)[:_LONGEST_PARAMETER])
+            Param(re.sub(r"[^\w. /-]", "_", name)[:250], str(value)[:_LONGEST_PARAMETER])
             for name, value in parameters_of(record).items()
         ]
         client.log_batch(self.id, params=parameters)

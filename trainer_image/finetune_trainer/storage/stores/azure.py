@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from azure.identity import ClientSecretCredential, DefaultAzureCredential
 from azure.storage.blob import ContainerClient, ContentSettings, LinearRetry
 
 from finetune_api.uris import Uri
-from finetune_trainer.storage.stores.base import FileInfo, OnBytes
+from finetune_trainer.storage.stores.base import FileInfo, OnBytes, join
 from finetune_trainer.storage.stores.buckets import (
     CONNECTIONS,
     BucketStore,
@@ -29,7 +29,7 @@ from finetune_trainer.storage.stores.buckets import (
     fsspec_options,
     is_true,
 )
-from finetune_trainer.storage.stores.errors import RefusedError, causes, error_for_status
+from finetune_trainer.storage.stores.errors import AbsentError, RefusedError, causes, error_for_status
 
 _BLOCK_BYTES = 4 * 2**20
 _BLOCKS_AT_ONCE = 6  # each lies in memory, twice over as it arrives
@@ -100,6 +100,33 @@ class AzureStore(BucketStore):
             self._client = self._new_client(max_block_size=_BLOCK_BYTES)
         except ValueError as error:  # a malformed connection string, or half of a service principal
             raise RefusedError(error) from error
+
+    def remove(self, name: str) -> None:
+        """With a hierarchical namespace (Data Lake) a folder outlives its files, and goes only once it is empty."""
+        was_a_file = self.info(name) is not None
+        super().remove(name)
+        if not was_a_file:
+            for folder in sorted(self._folders(name), reverse=True):  # each before its parent
+                with suppress(AbsentError):
+                    self._delete_folder(folder)
+
+    def _folders(self, name: str) -> list[str]:
+        """The keys of those in it, and its own."""
+        found = []
+        with suppress(AbsentError, RefusedError), _translated():  # a right to folder/* does not cover "folder"
+            blobs = self._client.list_blobs(self._prefix(name) or None, include=["metadata"])
+            found += [blob.name for blob in blobs if _info(blob) is None]
+            if (key := join(self._root, name)) and self._head(key) is None:
+                found.append(key)
+        return found
+
+    @_translated()
+    def _delete_folder(self, key: str) -> None:
+        try:
+            self._client.delete_blob(key)
+        except HttpResponseError as error:
+            if _code(error) not in ("DirectoryIsNotEmpty", "DirectoryNotEmpty"):  # another pod has just written there
+                raise
 
     @_translated()
     def _get(self, key: str) -> bytes:

@@ -40,6 +40,10 @@ class Store(ABC):
     def files(self, folder: str) -> dict[str, FileInfo]:
         """At any depth, by their names relative to it."""
 
+    def is_empty(self, name: str) -> bool:
+        """Whether it is no file and holds none, at any depth."""
+        return not (self.info(name) or self.files(name))
+
     @abstractmethod
     def remove(self, name: str) -> None:
         """A file or a folder, if it is there."""

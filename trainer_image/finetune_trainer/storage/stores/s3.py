@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import boto3
 from boto3.s3.transfer import TransferConfig
@@ -33,6 +34,8 @@ TRANSFERS = TransferConfig(
     max_io_queue=32,
     preferred_transfer_client="classic",
 )
+_AMAZONS_DOMAINS = (".amazonaws.com", ".amazonaws.com.cn")
+_CHECKSUM_SETTINGS = ("request_checksum_calculation", "response_checksum_validation")
 # The codes whose status, mostly 400, does not tell their kind.
 _KINDS: dict[str, type[StoreError]] = {
     **dict.fromkeys(("ExpiredToken", "InvalidToken", "TokenRefreshRequired", "InvalidSecurity"), RefusedError),
@@ -90,7 +93,12 @@ class S3Store(BucketStore):
             "region_name": os.environ.get("AWS_DEFAULT_REGION") or os.environ.get("AWS_REGION") or None,
         }
         session = boto3.Session(profile_name=options.get("profile"))
-        self._client = session.client("s3", config=config, **arguments | options.get("client_kwargs", {}))
+        arguments |= options.get("client_kwargs", {})
+        self._client = session.client("s3", config=config, **arguments)
+        if not (urlsplit(self._client.meta.endpoint_url).hostname or "").endswith(_AMAZONS_DOMAINS):
+            # Over TLS boto3 sends checksums as trailers, which many other servers refuse, or store as part of the file.
+            chosen = {name: os.environ.get(f"AWS_{name.upper()}") or "when_required" for name in _CHECKSUM_SETTINGS}
+            self._client = session.client("s3", config=config.merge(Config(**chosen)), **arguments)
         self._bucket = uri.container
         self._payer = {"RequestPayer": "requester"} if is_true(options.get("requester_pays")) else {}
         self._of_writes = self._payer | options.get("s3_additional_kwargs", {})
