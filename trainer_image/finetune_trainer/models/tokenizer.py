@@ -64,18 +64,6 @@ def embedded_tokens(spec: JobSpec, model_folder: Path, added_ids: list[int]) -> 
     return max(vocabulary, max(added_ids, default=0) + 1)
 
 
-def max_length_of(spec: JobSpec, model_folder: Path) -> int:
-    if not (model_folder / "config.json").exists():
-        return spec.dataset.max_length
-    config = load_config(spec, model_folder).get_text_config()
-    positions = getattr(config, "max_position_embeddings", None) or 2**31
-    completion = spec.sampled_tokens
-    if completion >= positions:
-        message = f"grpo.maxCompletionLength is {completion}, but the model takes {positions} tokens, prompt included."
-        raise JobError(Reason.INVALID_SPEC, f"{message} Lower it.")
-    return min(spec.dataset.max_length, positions - completion)
-
-
 def _template_of_the_processor(folder: Path) -> str | None:
     with suppress(OSError, ValueError, KeyError):
         return str(json.loads((folder / "chat_template.json").read_bytes())["chat_template"])

@@ -14,7 +14,8 @@ from finetune_trainer.models.classes import takes_images
 from finetune_trainer.models.first_adapter import class_for, fetch_first_adapter
 from finetune_trainer.models.loading import build_skeleton, load_config
 from finetune_trainer.models.stored_quantization import check_stored_quantization
-from finetune_trainer.models.tokenizer import embedded_tokens, max_length_of
+from finetune_trainer.models.tokenizer import embedded_tokens
+from finetune_trainer.prepare.lengths import longest_row_allowed
 from finetune_trainer.prepare.rows import RowPreparation
 from finetune_trainer.prepare.token_check import TokenCheck
 from finetune_trainer.reporting.channel import AgentChannel
@@ -39,7 +40,7 @@ class BaseModel:
 
     @cached_property
     def max_length(self) -> int:
-        return max_length_of(self.spec, self.folder)
+        return longest_row_allowed(self._job, self.folder)
 
     def skeleton(self) -> PreTrainedModel:
         check_stored_quantization(self.spec, self.config)
