@@ -13,14 +13,12 @@ from finetune_trainer.checkpoints.standing import standing_of
 from finetune_trainer.checkpoints.store import CheckpointStore
 from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
 from finetune_trainer.libraries import import_bitsandbytes, importing
+from finetune_trainer.prepare.destination_check import check_destinations
 from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer
 from finetune_trainer.reporting.channel import AgentChannel
 from finetune_trainer.scoring.scorers import Scorers
 from finetune_trainer.serving.card_scores import update_cards
-from finetune_trainer.storage.aliases import check_alias
 from finetune_trainer.storage.deliveries import damage_to
-from finetune_trainer.storage.hub import check_push_access
-from finetune_trainer.storage.locations import check_cache
 from finetune_trainer.storage.models import changed_since_the_run_began, fetch_model, resolve_model
 from finetune_trainer.storage.prepared_files import damage_to_prepared, describe_files
 from finetune_trainer.storage.questions import QUESTIONS_FILE
@@ -58,7 +56,7 @@ def prepare_folder(channel: AgentChannel) -> Outcome:
             folder.discard()
             record = None
 
-    _check_destinations(job)
+    check_destinations(job)
     scorers = Scorers.from_their_sources(job)  # before a million rows are read
     with folder.claiming() as staging:
         if record is None:
@@ -166,15 +164,6 @@ def _check_access_to_the_model(job: JobFile, record: RunRecord) -> None:
     """An edit can take the token away."""
     on_hub = parse_uri(record.model.uri).scheme == "hf"
     resolve_model(job, "model.uri", record.model.uri, record.model.fingerprint if on_hub else "main")
-
-
-def _check_destinations(job: JobFile) -> None:
-    if job.spec.output.alias:
-        check_alias(job, job.spec.output.alias)
-    if job.spec.output.hub:
-        check_push_access(job.spec.output.hub.repo)
-    if job.spec.cache:
-        check_cache(job)
 
 
 def _prepare(job: JobFile, staging: Path, channel: AgentChannel) -> RunRecord:

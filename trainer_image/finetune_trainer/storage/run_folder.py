@@ -66,8 +66,10 @@ class RunFolder:
         claim = record or self.read("state/claim.json", Claim)
         if claim is None:
             known = ("state", "lost+found", *(_WRITTEN_IN_PASSING if self._has_only_our_logs() else ()))
-            if foreign := [name for name in self.store.entries("") if not name.startswith(".") and name not in known]:
-                message = f"{self.uri} is no run folder, yet it holds {foreign[0]}. {_OTHER_FOLDER}"
+            others = (name for name in self.store.entries("") if not name.startswith(".") and name not in known)
+            # The kubelet makes empty folders for a server's subPath.
+            if foreign := next((name for name in others if not self.store.is_empty(name)), None):
+                message = f"{self.uri} is no run folder, yet it holds {foreign}. {_OTHER_FOLDER}"
                 raise JobError(Reason.OUTPUT_CONFLICT, message)
             return None
         ours, theirs = what_is_trained(self.job.spec), claim.what
