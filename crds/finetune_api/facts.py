@@ -107,7 +107,7 @@ class Facts(Document):
     eval_rows: Count = 0
     """Evaluation rows kept."""
     dropped: Count = 0
-    """Training rows left out, because none of their tokens within maxLength would be learned."""
+    """Training rows left out. The warning RowsDropped gives the causes."""
     truncated: Count = 0
     """Training rows kept, but cut to maxLength."""
     tokens: Count
@@ -124,6 +124,8 @@ class Facts(Document):
     """Tokens in a step of the global batch, on average."""
     longest_row: Annotated[int, Field(ge=1, lt=2**31)]
     """Tokens in the longest row, or packed sequence; for dpo, one side of a pair; for grpo, with its completion."""
+    lowest_row_limit: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    """The least that longestRow becomes if 1% of the rows are dropped. Absent if none may be, as after a checkpoint."""
     heaviest_batches: Annotated[list[Annotated[int, Field(ge=1, le=2**44)]], Field(max_length=9)] = []
     """Tokens in the run's heaviest micro batch of 1, 2, 4, 8 and more rows, with no padding."""
     global_batch_size: Annotated[int, Field(ge=1, le=2**20)]

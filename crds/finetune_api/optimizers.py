@@ -12,10 +12,12 @@ def needs_whole_weights(spec: JobSpec) -> bool:
 
 
 def optimizer_warnings(spec: JobSpec, plan: Plan) -> list[JobWarning]:
+    """Only a run with a ZeRO checkpoint of an earlier release is still planned this way."""
     if not (needs_whole_weights(spec) and plan.layout.shards_optimizer):
         return []
     message = (
         f"training.optimizer {spec.training.optimizer} works on whole matrices, but ZeRO stage {plan.stage} hands it "
-        "flat shards, so it learns differently than at stage 0. Use adamw, or deepspeed.stage 0 if that fits."
+        "flat shards, so it learns differently than at stage 0. The run goes on as it began. To train it rightly, use "
+        "adamw, or change trigger and remove deepspeed."
     )
     return [warning(WarningReason.OPTIMIZER_SHARDED, message)]

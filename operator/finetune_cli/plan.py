@@ -9,7 +9,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from finetune_api.optimizers import optimizer_warnings
 from finetune_api.plan import Plan
 from finetune_api.quantities import describe_bytes
 from finetune_api.reasons import JobError
@@ -50,7 +49,7 @@ def plan(file: FileArgument, claim: ClaimOption = None, output: FormatOption = F
             planned = make_plan(spec, facts, overrides)
         except DoesNotFitError as error:
             planned, refusal = error.plan, error
-    warnings = [*surveyed.warnings, *optimizer_warnings(spec, planned)]
+    warnings = surveyed.warnings
     if output == Format.JSON:
         extras = {"parameters": facts.parameters, "warnings": [each.to_json() for each in warnings]}
         smaller = {"fitsFewerNodes": _smaller_sizes(Task(spec, facts), overrides)} if spec.compute.is_elastic else {}

@@ -82,7 +82,7 @@ def llama_facts(name, spec):
         download_bytes=0,
         rows=0,
         tokens=0,
-        longest_row=spec.dataset.max_length,
+        longest_row=spec.dataset.max_length or 2048,
         global_batch_size=spec.global_batch_size,
         total_steps=spec.training.max_steps or 0,
     )

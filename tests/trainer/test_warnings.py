@@ -133,11 +133,6 @@ def test_each_command_shows_them(here, command):
     assert "FewSteps" in [each["reason"] for each in as_json["warnings"]]
 
 
-def test_adafactor_under_zero_is_told_that_it_learns_differently(ranks, job_file):
-    channel = ranks(job_file(training={"optimizer": "adafactor", "maxSteps": 2}, deepspeed={"stage": 1}))
-    assert "OptimizerSharded" in [each.reason for each in channel.warnings()]
-
-
 def test_the_manual_has_every_warning():
     page = (ROOT / "docs/warnings.md").read_text()
     assert [reason for reason in WarningReason if f"| `{reason}` |" not in page] == []

@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 
 from finetune_api.base import Json
+from finetune_api.optimizers import needs_whole_weights
 from finetune_api.plan import Hardware
 from finetune_api.quantities import describe_bytes, format_bytes
 from finetune_api.spec.tuning import Lora
@@ -46,8 +47,9 @@ def cures(task: Task, overrides: DeepSpeedOverrides, hardware: Hardware, device_
     can_quantize = spec.compute.device.runs_bitsandbytes and task.quantization == spec.model.quantization
     if can_quantize and spec.model.quantization != "4bit" and fits(_with(adapted, model={"quantization": "4bit"})):
         found.append("model.quantization 4bit" if spec.lora else "lora with model.quantization 4bit")
-    lengths = (2**power for power in range(20, 0, -1) if _SHORTEST_USEFUL_ROW <= 2**power < task.facts.longest_row)
-    if task.generates:  # a prompt is never cut
+    if needs_whole_weights(spec) and fits(_with(task, training={"optimizer": "adamw"}), on_the_devices):
+        found.append("training.optimizer adamw, which ZeRO can split")
+    if task.generates:
         batches = (
             size
             for size in range(task.facts.global_batch_size // 2, 0, -1)
@@ -55,7 +57,10 @@ def cures(task: Task, overrides: DeepSpeedOverrides, hardware: Hardware, device_
         )
         if size := next((each for each in itertools.islice(batches, 64) if fits(_with_a_batch_of(task, each))), None):
             found.append(f"training.globalBatchSize {size}")
-    elif length := next((each for each in lengths if fits(_cut_to(task, each))), None):
+    room = spec.sampled_tokens
+    longest = task.facts.longest_row - room
+    lengths = (2**power for power in range(20, 0, -1) if _SHORTEST_USEFUL_ROW <= 2**power < longest)
+    if length := next((each for each in lengths if fits(with_rows_of(task, each + room))), None):
         found.append(f"dataset.maxLength {length}")
     if not task.on_cpu and overrides.offload is None and (memory := _memory_to_offload(task, overrides, device_bytes)):
         found.append(f"compute.memory {memory} to offload to, which is slow")
@@ -100,5 +105,6 @@ def _with_a_batch_of(task: Task, size: int) -> Task:
     return Task(task.spec, task.facts.model_copy(update={"global_batch_size": size}))
 
 
-def _cut_to(task: Task, length: int) -> Task:
+def with_rows_of(task: Task, length: int) -> Task:
+    """The task if no row had more than that many tokens."""
     return Task(task.spec, task.facts.model_copy(update={"longest_row": length, "heaviest_batches": []}))

@@ -53,12 +53,18 @@ class Task:
         return self.spec.extra_args
 
     @cached_property
+    def pads_to_multiple_of(self) -> int | None:
+        """The user's own pad_to_multiple_of. TRL's "auto" counts as unset."""
+        multiple = self.extra_args.get("pad_to_multiple_of")
+        return multiple if isinstance(multiple, int) and multiple > 0 else None
+
+    @cached_property
     def padding_free(self) -> bool:
         compute, extra = self.spec.compute, self.extra_args
         # NEFTune scales its noise by the sequence's length.
         needs_rows = extra.get("neftune_noise_alpha") or compute.device.needs_fixed_shapes
         wants_padding = compute.attention in ("sdpa", "eager") or extra.get("padding_free") is False
-        is_free = not (needs_rows or wants_padding or extra.get("pad_to_multiple_of"))
+        is_free = not (needs_rows or wants_padding or self.pads_to_multiple_of)
         return is_free and not self.generates and self.shape.attention == "paddingFree"
 
     @cached_property
@@ -75,7 +81,8 @@ class Task:
     @cached_property
     def padded_row(self) -> int:
         """The tokens of the longest row, with each of its sequences padded."""
-        return self.facts.longest_row * self.spec.method_traits.sequences_per_row
+        multiple = self.pads_to_multiple_of or 1
+        return -(-self.facts.longest_row // multiple) * multiple * self.spec.method_traits.sequences_per_row
 
     @cached_property
     def gathers_to_generate(self) -> bool:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from finetune_api.optimizers import needs_whole_weights
 from finetune_api.plan import Hardware, Layout, MemoryParts
 from finetune_api.quantities import GIB, parse_quantity
 from finetune_api.spec.compute import Offload
@@ -54,10 +55,12 @@ def options_of(task: Task, overrides: DeepSpeedOverrides, hardware: Hardware) ->
 def fastest(options: list[Option]) -> Option:
     """Of those that are about as fast, the simplest."""
     best = min(option.seconds for option in options)
-    return min(
-        (option for option in options if option.seconds <= best * _AS_FAST),
-        key=lambda option: (_OFFLOADS.index(option.choice.offload), option.choice.layout.sharding, option.device_bytes),
-    )
+
+    def complexity(option: Option) -> tuple[int, ...]:
+        choice = option.choice
+        return _OFFLOADS.index(choice.offload), choice.layout.sharding, choice.recomputed_layers, option.device_bytes
+
+    return min((option for option in options if option.seconds <= best * _AS_FAST), key=complexity)
 
 
 def best_of(with_room: list[Option]) -> Option:
@@ -86,7 +89,7 @@ def _choices(task: Task, overrides: DeepSpeedOverrides) -> Iterator[Choice]:
     compute, layers = task.spec.compute, task.facts.layers
     # Quantized weights are split only on request, since each device still loads them whole.
     stays_whole = task.quantization != "none" or why_weights_stay_whole(task.facts)
-    highest = max(overrides.lowest_stage, 2 if stays_whole else 3)
+    highest = max(overrides.lowest_stage, 0 if needs_whole_weights(task.spec) else 2 if stays_whole else 3)
     stages = range(overrides.lowest_stage, highest + 1) if overrides.stage is None else [overrides.stage]
     # bitsandbytes' optimizers run on the device alone.
     may_offload = not task.on_cpu and task.spec.training.optimizer in ("adamw", "adamw_torch", "adamw_torch_fused")

@@ -9,6 +9,7 @@ from finetune_api.plan import Hardware, MemoryRange, Plan
 from finetune_api.quantities import GIB, describe_bytes, parse_quantity
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
+from finetune_api.spec.dataset import SEQUENCE_TOKENS
 from finetune_operator.planning import pod
 from finetune_operator.planning.advice import cures
 from finetune_operator.planning.choice import Task
@@ -27,7 +28,7 @@ from finetune_operator.planning.options import (
 from finetune_operator.planning.row_splits import check_row_split
 from finetune_operator.planning.trainer_limits import check_capabilities, keep_checkpoint_layout
 
-_LARGEST_DEVICE_BYTES = 288 * GIB
+LARGEST_DEVICE_BYTES = 288 * GIB
 _LABEL_TOLERANCE = 0.03
 _NO_HARDWARE = Hardware()
 
@@ -47,10 +48,8 @@ def make_plan(
     leaner_than: int | None = None,
     pod_ooms: int = 0,
 ) -> Plan:
-    task, hardware = Task(spec, facts), _as_the_spec_says(spec, hardware)
-    check_capabilities(spec, facts, overrides)
-    check_row_split(task)
-    overrides = keep_checkpoint_layout(spec, facts, overrides)
+    task, hardware = Task(spec, facts), as_the_spec_says(spec, hardware)
+    overrides = allowed_by_the_run(spec, facts, overrides)
     if task.generates and facts.global_batch_size % spec.compute.devices:
         raise JobError(
             Reason.CHECKPOINT_LAYOUT_CHANGED,
@@ -61,19 +60,32 @@ def make_plan(
     if leaner_than is not None:
         options = [option for option in options if option.device_bytes <= leaner_than] or [leanest(options)]
     size = hardware.device_bytes if hardware.source else math.inf if task.on_cpu else assumed_device_bytes(spec)
-    unsharded = [each for each in options if not each.choice.layout.shards_optimizer]
-    if needs_whole_weights(spec) and fitting(task, unsharded, size or 0):
-        options = unsharded
     with_room = fitting(task, options, size or 0)
     option = best_of(with_room) if with_room else leanest(options)
 
     plan = _plan_of(task, option, hardware, pod_ooms)
     plan.doubtful = not with_room and hardware.source is not None
     if hardware.source in (None, "nodes") and not task.on_cpu:  # the pod may land on a node that is not there yet
-        plan.valid_for = _with_the_hint(_sizes_that_lead_to(task, option, options), hardware)
+        sizes = _sizes_that_lead_to(task, option, options)
+        may_drop_rows = not with_room and facts.lowest_row_limit  # but only for a device that was measured
+        plan.valid_for = sizes if may_drop_rows else _with_the_hint(sizes, hardware)
     if leaner_than is None:  # what has run once is not refused
         _check_fit(task, overrides, plan, pod.held_host_bytes(task, option.choice))
     return plan
+
+
+def allowed_by_the_run(spec: JobSpec, facts: Facts, overrides: DeepSpeedOverrides) -> DeepSpeedOverrides:
+    """The overrides, narrowed to what the checkpoint and the optimizer allow. Raises for what cannot run at all."""
+    check_capabilities(spec, facts, overrides)
+    check_row_split(Task(spec, facts))
+    overrides = keep_checkpoint_layout(spec, facts, overrides)
+    if needs_whole_weights(spec) and facts.checkpoint_layout is None and overrides.lowest_stage > 0:
+        raise JobError(
+            Reason.INVALID_SPEC,
+            f"training.optimizer {spec.training.optimizer} works on whole matrices, but deepspeed asks for ZeRO stage "
+            f"{overrides.lowest_stage}, which would hand it flat shards. Use adamw, or remove deepspeed.",
+        )
+    return overrides
 
 
 def assumed_facts(spec: JobSpec) -> Facts:
@@ -86,7 +98,7 @@ def assumed_facts(spec: JobSpec) -> Facts:
         download_bytes=2 * 10**9 if spec.model.uri.startswith("hf://") else 0,
         rows=0,
         tokens=0,
-        longest_row=min(spec.dataset.max_length + spec.sampled_tokens, 2**31 - 1),
+        longest_row=min((spec.dataset.max_length or SEQUENCE_TOKENS) + spec.sampled_tokens, 2**31 - 1),
         global_batch_size=min(spec.global_batch_size, 2**20),
         total_steps=0,
         capabilities=list(Capability),
@@ -97,7 +109,7 @@ def assumed_facts(spec: JobSpec) -> Facts:
     return facts
 
 
-def _as_the_spec_says(spec: JobSpec, hardware: Hardware) -> Hardware:
+def as_the_spec_says(spec: JobSpec, hardware: Hardware) -> Hardware:
     compute = spec.compute
     if compute.device_memory:
         size = round(parse_quantity(compute.device_memory))
@@ -174,7 +186,7 @@ def _check_fit(task: Task, overrides: DeepSpeedOverrides, plan: Plan, held_on_th
     compute, hardware = task.spec.compute, plan.hardware
     if task.on_cpu and not compute.memory:  # the nodes that there are say little of those that may be added
         return
-    size = hardware.device_bytes or 0 if hardware.source else _LARGEST_DEVICE_BYTES
+    size = hardware.device_bytes or 0 if hardware.source else LARGEST_DEVICE_BYTES
     if plan.device_memory_bytes > size * MOST_OVERESTIMATE:
         likely_size = size if hardware.source else assumed_device_bytes(task.spec)
         needs = ", or ".join(cures(task, overrides, hardware, likely_size))

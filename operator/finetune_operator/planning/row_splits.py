@@ -50,7 +50,8 @@ def _why_rows_stay_whole(task: Task) -> str | None:
     if extra.get("label_smoothing_factor"):
         return "extraArgs.label_smoothing_factor needs each row on one device"
     if not task.padding_free:
-        causes = [name for name in ("neftune_noise_alpha", "pad_to_multiple_of") if extra.get(name)]
+        causes = ["neftune_noise_alpha"] * bool(extra.get("neftune_noise_alpha"))
+        causes += ["pad_to_multiple_of"] * bool(task.pads_to_multiple_of)
         causes += ["padding_free"] * (extra.get("padding_free") is False)
         field = f"extraArgs.{causes[0]}" if causes else f"compute.attention {spec.compute.attention}"
         return f"{field} pads the rows, and padded rows cannot be split"
