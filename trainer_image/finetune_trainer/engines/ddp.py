@@ -14,12 +14,24 @@ from finetune_trainer.models.saved_weights import SavedWeights
 from finetune_trainer.models.shape import size_of, trained_weights
 
 
+def train_in_fp32(model: Any) -> None:
+    """In 16 bits a small update is lost to rounding, and DDP keeps no master copy.
+
+    TRL casts QLoRA's adapters down, and PEFT copies the modules that it trains whole in the frozen base's type.
+    """
+    embeddings = model.get_input_embeddings()
+    loaded_in = next(embeddings.parameters()).dtype
+    for weight in trained_weights(model).values():
+        weight.data = weight.data.float()
+    if loaded_in != torch.float32 and any(weight.requires_grad for weight in embeddings.parameters()):
+        # The residual stream takes the embeddings' type, and the frozen layers expect their own.
+        embeddings.register_forward_hook(lambda _, __, output: output.to(loaded_in))
+
+
 class Ddp(Engine):
     def set_up(self, trainer: Any) -> None:
         model = trainer.model
-        for weight in model.parameters():  # the loss scaler refuses fp16 gradients, as of added tokens' embeddings
-            if weight.requires_grad and weight.dtype == torch.float16:
-                weight.data = weight.data.float()
+        train_in_fp32(model)
         if self.layout.devices == 1:  # DDP would copy every gradient, in order to send it nowhere
             trainer.accelerator.prepare_model = partial(trainer.accelerator.prepare_model, evaluation_mode=True)
         # DDP would broadcast the frozen weights, though every rank has read the same files.
