@@ -50,6 +50,10 @@ class Device:
     def peak_memory_bytes(self) -> int:
         raise NotImplementedError
 
+    def is_broken(self) -> bool:
+        """Whether a kernel's fault has left the device unusable for the rest of this process."""
+        return False
+
     def peak_operations(self, facts: Facts) -> float | None:
         """A second, if that is known."""
         return None

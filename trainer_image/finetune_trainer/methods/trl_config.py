@@ -59,9 +59,15 @@ def trl_config(spec: JobSpec, total_steps: int, scratch: Path, warmup_steps: int
             "logging_nan_inf_filter": False,
             "ddp_find_unused_parameters": False,
             **spec.extra_args,
+            **_padding(spec),
             **layout,
         }
     )
+
+
+def _padding(spec: JobSpec) -> dict[str, None]:
+    """On H100 and B200, TRL's "auto" pads rows to multiples of 128 for cuDNN's attention, which is off."""
+    return {"pad_to_multiple_of": None} if spec.extra_args.get("pad_to_multiple_of", "auto") == "auto" else {}
 
 
 def _config_class(spec: JobSpec) -> Any:

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Any
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel, varlen
+from torch.nn.attention import varlen
 from transformers import AttentionInterface, PreTrainedModel
 
 from finetune_trainer.private_api import attention_of, set_attention
@@ -21,8 +21,6 @@ IN_ONE_KERNEL = f"{OUR_PREFIX}rows_in_one_kernel"
 # torch 2.11 takes fewer heads of keys unasked.
 _GROUPED = {"enable_gqa": True} if "enable_gqa" in inspect.signature(varlen.varlen_attn).parameters else {}
 _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
-# These keep no plan for each shape, as cuDNN's kernel does, and rows come in every length.
-_ANY_LENGTH = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 # A test compares each with its rows alone. Others, such as PhiMoE, look just as fit and give other losses.
 _TESTED = """
     apertus arcee cohere cohere2 deepseek_v3 ernie4_5 ernie4_5_moe exaone4 gemma gemma3_text glm glm4 glm4_moe gpt2
@@ -30,6 +28,14 @@ _TESTED = """
     olmo olmo2 olmo3 olmoe opt phi phi3 qwen2 qwen2_moe qwen3 qwen3_moe seed_oss smollm3 starcoder2
 """
 PADDING_FREE_MODELS = frozenset(_TESTED.split())
+
+
+def turn_off_cudnn_attention() -> None:
+    """For the whole process. torch prefers that kernel on H100 and B200, where it builds a plan for each length.
+
+    It has also given corrupt answers (pytorch#193893) and gradients of NaN (pytorch#196678).
+    """
+    torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def can_go_padding_free(model: PreTrainedModel) -> bool:
@@ -88,15 +94,14 @@ def _attend_row_by_row(
     if query.is_cuda:  # there, only the flash kernel takes fewer heads of keys
         key, value = (each.repeat_interleave(query.shape[1] // each.shape[1], dim=1) for each in (key, value))
     outputs, rows = [], (each.split(row_lengths, dim=2) for each in (query, key, value))
-    with sdpa_kernel(_ANY_LENGTH):
-        for length, *row in zip(row_lengths, *rows, strict=True):
-            band = None
-            if sliding_window and length > sliding_window:
-                band = query.new_ones(length, length, dtype=torch.bool).tril().triu(1 - sliding_window)
-            output = torch.nn.functional.scaled_dot_product_attention(
-                *row, band, dropout, is_causal=band is None, scale=scaling, enable_gqa=not query.is_cuda
-            )
-            outputs.append(output.transpose(1, 2))
+    for length, *row in zip(row_lengths, *rows, strict=True):
+        band = None
+        if sliding_window and length > sliding_window:
+            band = query.new_ones(length, length, dtype=torch.bool).tril().triu(1 - sliding_window)
+        output = torch.nn.functional.scaled_dot_product_attention(
+            *row, band, dropout, is_causal=band is None, scale=scaling, enable_gqa=not query.is_cuda
+        )
+        outputs.append(output.transpose(1, 2))
     return torch.cat(outputs, dim=1), None
 
 

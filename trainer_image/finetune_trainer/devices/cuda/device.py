@@ -11,6 +11,7 @@ from finetune_api.spec import JobSpec
 from finetune_trainer.devices.cuda.driver import check_gpus
 from finetune_trainer.devices.device import Device
 from finetune_trainer.devices.transport import nccl_transport
+from finetune_trainer.models.attention import turn_off_cudnn_attention
 
 _LARGEST_CONTEXT_BYTES = 2 * GIB  # what CUDA itself may hold of a card that nobody shares; the plan allows for it
 
@@ -23,6 +24,7 @@ class Gpu(Device):
         super().__init__(spec, local_rank)
         check_gpus(spec.compute.devices_per_node)
         torch.cuda.set_device(local_rank)
+        turn_off_cudnn_attention()
         self.name = f"cuda:{local_rank}"
         if spec.training.precision == "auto" and not torch.cuda.is_bf16_supported(including_emulation=False):
             self.precision = "fp16"
@@ -34,6 +36,13 @@ class Gpu(Device):
 
     def peak_memory_bytes(self) -> int:
         return int(torch.cuda.max_memory_allocated())
+
+    def is_broken(self) -> bool:
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError:
+            return True
+        return False
 
     def peak_operations(self, facts: Facts) -> float | None:
         """Unknown for a slice of a card."""
