@@ -10,6 +10,7 @@ from finetune_api.spec.compute import Offload, Stage
 from finetune_api.traits import ENGINES, EngineTraits, Sharding
 
 TOKENS_IN_A_BLOCK_OF_LOGITS = 2048
+TOKENS_IN_A_SOFTMAX = 512  # of such a block, at a time, since a softmax works on copies in fp32
 GATHERED_PARAMETERS = 10**9  # a larger ZeRO-3 model stays split while it generates, which is slower
 
 
@@ -44,6 +45,11 @@ class Layout:
     @property
     def shards_weights(self) -> bool:
         return self.sharding >= Sharding.WEIGHTS
+
+    @property
+    def packs_weights(self) -> bool:
+        """Whether the weights that train are views into one flat tensor, as under ZeRO-1 and 2."""
+        return self.shards_optimizer and not self.shards_weights
 
 
 class MemoryParts(Document):

@@ -1,7 +1,7 @@
 """What one device holds at the peak of a step. docs/sizing.md gives the reasoning, and `make bench` checks it."""
 
 from finetune_api.facts import QUERIES_IN_A_BLOCK
-from finetune_api.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, MemoryParts
+from finetune_api.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, TOKENS_IN_A_SOFTMAX, MemoryParts
 from finetune_api.quantities import MIB
 from finetune_api.traits import Sharding
 from finetune_operator.planning.choice import Choice, Task
@@ -30,8 +30,7 @@ def device_memory(task: Task, choice: Choice) -> MemoryParts:
     # The optimizer steps once the activations are gone. With one micro batch, the gradients also take their place.
     in_their_place = gradients if task.accumulation(choice) == 1 and not choice.layout.shards_gradients else 0
     # A heap's holes cannot take the one flat tensor of stages 1 and 2, and an offload never frees its own.
-    has_flat_step = choice.layout.shards_optimizer and not choice.layout.shards_weights
-    needs_new_room = task.on_cpu and (has_flat_step or choice.offload != "none")
+    needs_new_room = task.on_cpu and (choice.layout.packs_weights or choice.offload != "none")
     if activations + loss > step + in_their_place:
         gradients, step = gradients - in_their_place, step * needs_new_room
     elif not needs_new_room:
@@ -180,9 +179,11 @@ def _loss(task: Task, choice: Choice) -> float:
     head_gradient = shape.vocabulary * facts.hidden_size * FP32 if head_trains else 0
     if task.whole_logits(choice):  # the log-probabilities, their gradient and the logits' gradient
         return tokens * _share_with_logits(task, choice) * shape.vocabulary * 3 * FP32 + head_gradient
-    if task.logits_once(choice):  # a block's logits and log-probabilities, and its share of the head's gradient
-        block = min(tokens, TOKENS_IN_A_BLOCK_OF_LOGITS) * shape.vocabulary * (task.value_bytes + FP32)
-        return block + head_gradient * (1 + task.value_bytes / FP32)
+    if task.logits_once(choice):
+        block = min(tokens, TOKENS_IN_A_BLOCK_OF_LOGITS) * shape.vocabulary * task.value_bytes
+        # A softmax's input and output, and the slope of a soft cap. Then the block's share of the head's gradient.
+        softmax = min(tokens, TOKENS_IN_A_SOFTMAX) * shape.vocabulary * (2 * FP32 + task.value_bytes)
+        return block + head_gradient + max(softmax, head_gradient * task.value_bytes / FP32)
     tile = min(tokens, _TILE_TOKENS) * min(shape.vocabulary, _TILE_VOCABULARY)
     # Triton works within the tile; plain torch makes copies of it.
     return tile * FP32 * (1 if task.spec.compute.device.runs_cuda else 9) + head_gradient

@@ -4,13 +4,13 @@ TRL's makes them again in the backward pass. The loss is a plain sum, so its gra
 logits are at hand.
 """
 
-from functools import partial, wraps
+from functools import wraps
 from types import MethodType
 from typing import Any
 
 import torch
 
-from finetune_api.plan import TOKENS_IN_A_BLOCK_OF_LOGITS
+from finetune_api.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, TOKENS_IN_A_SOFTMAX
 from finetune_trainer.models.transforms import Change, Target
 
 _SCALES = ("logit_scale", "logits_scaling", "output_multiplier", "lm_head_multiplier")  # of the logits, in a config
@@ -18,27 +18,20 @@ _SCALES = ("logit_scale", "logits_scaling", "output_multiplier", "lm_head_multip
 
 class _SummedLoss(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, states: Any, head: Any, targets: Any, soften: Any, with_gradients: bool) -> Any:
+    def forward(ctx: Any, states: Any, head: Any, targets: Any, cap: float | None, with_gradients: bool) -> Any:
         weight, loss = head.to(states.dtype), states.new_zeros((), dtype=torch.float32)
         of_states = torch.empty_like(states)
         of_head = torch.zeros_like(head, dtype=torch.float32) if with_gradients and head.requires_grad else None
         for start in range(0, len(states), TOKENS_IN_A_BLOCK_OF_LOGITS):
             block = slice(start, start + TOKENS_IN_A_BLOCK_OF_LOGITS)
-            logits, slope = soften(states[block] @ weight.T)
-            log_probs = logits.log_softmax(dim=-1, dtype=torch.float32)
-            wanted = log_probs.gather(1, targets[block, None])
-            loss -= wanted.sum()
+            logits = states[block] @ weight.T
+            for some in zip(logits.split(TOKENS_IN_A_SOFTMAX), targets[block].split(TOKENS_IN_A_SOFTMAX), strict=True):
+                loss += _loss_in_place(*some, cap, with_gradients)
             if with_gradients:
-                # The probabilities, less 1 for the target. That is subtracted before rounding, as it may be close.
-                of_logits = torch.exp(log_probs, out=logits).scatter_(
-                    1, targets[block, None], wanted.expm1().to(logits)
-                )
-                if slope is not None:
-                    of_logits *= slope
-                torch.mm(of_logits, weight, out=of_states[block])
+                torch.mm(logits, weight, out=of_states[block])
                 if of_head is not None:
-                    of_head += of_logits.T @ states[block]
-            del logits, log_probs
+                    of_head += logits.T @ states[block]
+            del logits, some  # before the next block's are made
         ctx.save_for_backward(of_states, of_head)
         return loss
 
@@ -48,21 +41,28 @@ class _SummedLoss(torch.autograd.Function):
         return of_states * of_loss, None if of_head is None else of_head.mul_(of_loss), None, None, None
 
 
-def _softened(cap: float | None, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """Gemma's cap on the logits, and its derivative."""
-    if not cap:
-        return logits, None
-    bounded = logits.div_(cap).tanh_()
-    return bounded * cap, bounded.square_().neg_().add_(1)
+def _loss_in_place(logits: Any, targets: Any, cap: float | None, with_gradients: bool) -> Any:
+    """Returns the summed loss, and leaves its gradient where the logits were. `cap` is Gemma's soft cap on them."""
+    if cap:
+        slope = logits.div_(cap).tanh_().square().neg_().add_(1)
+        logits.mul_(cap)
+    log_probs = logits.log_softmax(dim=-1, dtype=torch.float32)
+    wanted = log_probs.gather(1, targets[:, None])
+    if with_gradients:
+        # The probabilities, less 1 for the target. That is subtracted before rounding, as it may be close.
+        torch.exp(log_probs, out=logits).scatter_(1, targets[:, None], wanted.expm1().to(logits))
+        if cap:
+            logits *= slope
+    return -wanted.sum()
 
 
 def _loss_of(model: Any, learned: torch.Tensor, targets: torch.Tensor, **inputs: Any) -> torch.Tensor:
     states = model.base_model(**inputs, use_cache=False).last_hidden_state.flatten(0, 1).index_select(0, learned)
     kind, head = states.device.type, model.get_output_embeddings().weight
     states = states.to(torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else head.dtype)
-    soften = partial(_softened, getattr(model.config.get_text_config(), "final_logit_softcapping", None))
+    cap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
     with torch.autocast(kind, enabled=False):
-        return _SummedLoss.apply(states, head, targets, soften, torch.is_grad_enabled())
+        return _SummedLoss.apply(states, head, targets, cap, torch.is_grad_enabled())
 
 
 class LearnedLogits(Change):
