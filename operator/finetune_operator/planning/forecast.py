@@ -10,6 +10,7 @@ from finetune_api.plan import Hardware
 from finetune_api.quantities import GIB, parse_quantity
 from finetune_operator.planning import pod, speed
 from finetune_operator.planning.choice import Choice, Task
+from finetune_operator.planning.network import network_of
 from finetune_operator.planning.nodes import selected_card
 
 # The share of a card's peak that large products reach, and how often a step moves the bytes that it keeps.
@@ -46,18 +47,28 @@ def forecast(task: Task, choice: Choice, hardware: Hardware, *, compiles: bool) 
     if not facts.total_steps or (task.on_cpu and not facts.cpu_rates):
         return {}
     machine = _cpu(task, choice, facts.cpu_rates) if task.on_cpu and facts.cpu_rates else _card(task, hardware)
-    step = _step_seconds(task, choice, machine) * (_COMPILED_STEP if compiles and not task.on_cpu else 1)
-    steps = facts.total_steps * step + _evaluated_steps(task) * step
-    seconds = machine.start_seconds + compiles * _COMPILING_SECONDS + steps + _file_seconds(task, choice, steps)
-    seconds = min(seconds, _LONGEST_SECONDS / compute.devices)
+    seconds = quickest = slowest = _seconds(task, choice, machine, compiles=compiles)
+    basis = machine.basis
+    if compute.nodes > 1 and not task.on_cpu:
+        network = network_of(task.spec)
+        linked = (replace(machine.rates, between_nodes=rate) for rate in (network.fastest, network.slowest))
+        quickest, slowest = (_seconds(task, choice, replace(machine, rates=each), compiles=compiles) for each in linked)
+        basis += f", over {network.name}"
     spread, price = machine.spread * (_SAMPLING if task.generates else 1), compute.price_per_device_hour
     device_seconds = math.ceil(seconds) * compute.devices
     return {
         "seconds": math.ceil(seconds),
         "device_seconds": device_seconds,
         "cost": None if price is None else round(price * device_seconds / 3600, 2),
-        "forecast": {"basis": machine.basis, "least": int(seconds / spread), "most": math.ceil(seconds * spread)},
+        "forecast": {"basis": basis, "least": int(quickest / spread), "most": math.ceil(slowest * spread)},
     }
+
+
+def _seconds(task: Task, choice: Choice, machine: _Machine, *, compiles: bool) -> float:
+    step = _step_seconds(task, choice, machine) * (_COMPILED_STEP if compiles and not task.on_cpu else 1)
+    steps = (task.facts.total_steps + _evaluated_steps(task)) * step
+    seconds = machine.start_seconds + compiles * _COMPILING_SECONDS + steps + _file_seconds(task, choice, steps)
+    return min(seconds, _LONGEST_SECONDS / task.spec.compute.devices)
 
 
 def _cpu(task: Task, choice: Choice, probed: CpuRates) -> _Machine:
@@ -65,7 +76,9 @@ def _cpu(task: Task, choice: Choice, probed: CpuRates) -> _Machine:
     cores = min(probed.cores, math.ceil(parse_quantity(compute.cpu)) if compute.cpu else probed.cores)
     share = cores / compute.devices_per_node / probed.cores
     return _Machine(
-        replace(speed.CPU, operations=probed.operations * share * _OF_THE_PROBES_RATE, layer_seconds=1e-3),
+        replace(
+            speed.nominal_rates(task), operations=probed.operations * share * _OF_THE_PROBES_RATE, layer_seconds=1e-3
+        ),
         bandwidth=probed.bandwidth * share,
         passes=_PASSES_ON_A_CPU,
         start_seconds=probed.import_seconds * (_START_WITH_DEEPSPEED if choice.layout.shards_optimizer else _START),
@@ -83,7 +96,7 @@ def _card(task: Task, hardware: Hardware) -> _Machine:
     share = min(1, part) if is_sliced else 1
     reached = _OF_A_CARDS_PEAK_IN_FP32 if task.spec.expected_precision == "fp32" else _OF_A_CARDS_PEAK
     return _Machine(
-        replace(speed.DEVICE, operations=card.operations * share * reached),
+        replace(speed.nominal_rates(task), operations=card.operations * share * reached),
         bandwidth=card.bandwidth * share,
         passes=_PASSES_ON_A_CARD,
         start_seconds=_CARD_START_SECONDS,

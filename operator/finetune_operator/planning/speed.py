@@ -1,9 +1,10 @@
 """A step's time in products and exchanges. On nominal hardware it ranks choices; the forecast gives it real rates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from finetune_api.cards import operations_per_token
 from finetune_operator.planning.choice import Choice, Task
+from finetune_operator.planning.network import network_of
 
 
 @dataclass(frozen=True)
@@ -14,11 +15,17 @@ class Rates:
     layer_seconds: float  # what a micro batch costs in each layer, however small it is
 
 
-DEVICE = Rates(operations=3e14, within_a_node=1e11, between_nodes=1e10, layer_seconds=1e-3)
-CPU = Rates(operations=1e11, within_a_node=1e9, between_nodes=5e8, layer_seconds=5e-3)
+_DEVICE = Rates(operations=3e14, within_a_node=1e11, between_nodes=1e11, layer_seconds=1e-3)
+_CPU = Rates(operations=1e11, within_a_node=1e9, between_nodes=5e8, layer_seconds=5e-3)
 _HOST_LINK_BYTES = 1e10
 _HOST_ADAM_PARAMETERS = 5e8
 _ZERO_3_HOOKS = 3  # times layer_seconds
+
+
+def nominal_rates(task: Task) -> Rates:
+    if task.on_cpu:
+        return _CPU
+    return replace(_DEVICE, between_nodes=network_of(task.spec).likely) if task.spec.compute.nodes > 1 else _DEVICE
 
 
 def tokens_per_device(task: Task, choice: Choice) -> float:
@@ -31,7 +38,7 @@ def tokens_per_device(task: Task, choice: Choice) -> float:
 
 
 def step_seconds(task: Task, choice: Choice, rates: Rates | None = None, *, learned_logits_only: bool = False) -> float:
-    facts, compute, rates = task.facts, task.spec.compute, rates or (CPU if task.on_cpu else DEVICE)
+    facts, compute, rates = task.facts, task.spec.compute, rates or nominal_rates(task)
     batches, devices, tokens = task.accumulation(choice), compute.devices, tokens_per_device(task, choice)
     # Forward, backward through the activations, backward to the weights, and forward again.
     passes = 2 + (not task.spec.lora) + choice.recomputed_layers / max(1, facts.layers)
