@@ -3,6 +3,7 @@
 tests/trainer/test_private_api.py fails when an upgrade moves one.
 """
 
+import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,11 +34,13 @@ def set_experts_kernel(config: Any, name: str) -> None:
 
 def set_up_compiler() -> None:
     from torch._dynamo import config
+    from torch._inductor import config as inductor_config
     from torch.fx.experimental import _config
 
     config.specialize_float = True  # else it traces each layer twice, to find that an epsilon never changes
     # Two sizes that are equal by chance in the first batch would be taken for one, and compiled again when they part.
     _config.use_duck_shape = False
+    inductor_config.fallback_random = True  # dropout then draws what it would uncompiled, so the proof can compare it
 
 
 def compiler_error() -> type[Exception]:
@@ -57,6 +60,19 @@ def temporary_kernels(namespace: str) -> Any:
     from torch.library import _scoped_library
 
     return _scoped_library(namespace, "IMPL")
+
+
+def use_triton_head(wanted: bool) -> None:
+    """For the whole process. Without its Triton kernels, TRL's fused head takes the same tiles in plain torch."""
+    from trl.kernels import chunked_logprob
+
+    chunked_logprob._TRITON_AVAILABLE = wanted
+
+
+def calls_another_package(function: Any) -> bool:
+    """Whether transformers has put a package's kernel, such as fla's, in front of this function of a model's module."""
+    is_wrapped = inspect.isfunction(function) and hasattr(function, "__wrapped__")
+    return is_wrapped and bool(inspect.getclosurevars(function).nonlocals.get("is_new_implementation"))
 
 
 def give_deepspeed_its_op(cpu_adam: Any) -> None:

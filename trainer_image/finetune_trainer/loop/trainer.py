@@ -22,6 +22,7 @@ from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.images import WithImages
+from finetune_trainer.loop.kernel_faults import blaming
 from finetune_trainer.models.towers import still_towers
 from finetune_trainer.private_api import TrainerHooks
 from finetune_trainer.storage.models import fetch_model
@@ -116,7 +117,8 @@ class ScheduledTrainer(TrainerHooks, Trainer):
         self._listener, self._last_step = listener, resume.step
         self._steps_to_skip = 0 if resume.folder else resume.step
         self.add_callback(_Hooks(self._context, listener, resume))
-        self.train(resume_from_checkpoint=str(resume.folder) if resume.folder else None)
+        with blaming(self._context, self.transforms or []):
+            self.train(resume_from_checkpoint=str(resume.folder) if resume.folder else None)
 
     def rows(self, dataset: Dataset) -> Rows:
         return Rows(dataset, self.processing_class.pad_token_id)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ import torch
 from finetune_trainer.models.attention import row_bounds
 from finetune_trainer.models.parts import fused_experts_of
 
-_ROW_LENGTHS = (43, 18, 30)
+ROW_LENGTHS = (43, 18, 30)
 _TOKENS_IN_EVERY_VOCABULARY = 256
 # Of a tensor's error, as a share of its norm. In 16 bits, rounding alone gives a hundredth or two.
 _TOLERANCES = {torch.float32: 2e-3, torch.float16: 2e-2, torch.bfloat16: 5e-2}
@@ -27,17 +26,17 @@ class Subject:
     output: Callable[[], torch.Tensor]
 
 
-def batch_for(model: Any, device: str, *, joined: bool) -> dict[str, Any]:
+def batch_for(model: Any, device: str, row_lengths: tuple[int, ...] = ROW_LENGTHS, *, joined: bool) -> dict[str, Any]:
     """Rows of random tokens, in the form that the run's collator gives them."""
     end = min(_TOKENS_IN_EVERY_VOCABULARY, model.config.get_text_config().vocab_size)
-    shape, lengths = (len(_ROW_LENGTHS), max(_ROW_LENGTHS)), torch.tensor(_ROW_LENGTHS)
+    shape, lengths = (len(row_lengths), max(row_lengths)), torch.tensor(row_lengths)
     # Not the first few, among which the padding's embedding may be all zeros.
     tokens = torch.randint(end // 8, end, shape, generator=torch.Generator().manual_seed(0))
     positions = torch.arange(shape[1]).expand(shape)
     in_a_row = positions < lengths[:, None]
     if joined:
         batch = {"input_ids": tokens[in_a_row][None], "position_ids": positions[in_a_row][None]}
-        batch |= row_bounds(_ROW_LENGTHS)
+        batch |= row_bounds(row_lengths)
     else:
         batch = {"input_ids": tokens, "attention_mask": in_a_row.long()}
     return {name: each.to(device) if torch.is_tensor(each) else each for name, each in batch.items()}
@@ -52,15 +51,11 @@ def difference(
     stock: Subject, changed: Subject, dtype: torch.dtype, autocast: AbstractContextManager[Any]
 ) -> str | None:
     """Describes the largest difference, if it is more than rounding."""
-    stock.model.train()
-    with torch.no_grad(), autocast:
-        has_dropout = not torch.equal(stock.output(), stock.output())
-    observe = partial(_observe, autocast=autocast, training=not has_dropout)
-    wanted, usual = observe(stock), _TOLERANCES[dtype]
-    errors = _errors(wanted, observe(changed))
+    wanted, usual = _observe(stock, autocast), _TOLERANCES[dtype]
+    errors = _errors(wanted, _observe(changed, autocast))
     tolerance = usual * (_FOR_A_TOUCHY_MODEL if fused_experts_of(stock.model) else 1)
     if any(error > tolerance for error in errors.values()):
-        of_rounding = max(_errors(wanted, observe(stock, shaken_by=torch.finfo(dtype).eps)).values(), default=0)
+        of_rounding = max(_errors(wanted, _observe(stock, autocast, torch.finfo(dtype).eps)).values(), default=0)
         tolerance = max(tolerance, min(2 * of_rounding, usual * _FOR_A_TOUCHY_MODEL))
     if wrong := [name for name, error in errors.items() if not error <= tolerance]:  # so that nan is wrong too
         return f"the {wrong[0]} differs from the stock layer's by {errors[wrong[0]]:.1%}"
@@ -76,10 +71,9 @@ def _errors(wanted: dict[str, torch.Tensor], found: dict[str, torch.Tensor]) -> 
     }
 
 
-def _observe(
-    subject: Subject, autocast: AbstractContextManager[Any], *, training: bool, shaken_by: float = 0
-) -> dict[str, torch.Tensor]:
-    model, embedded = subject.model.train(training), []
+def _observe(subject: Subject, autocast: AbstractContextManager[Any], shaken_by: float = 0) -> dict[str, torch.Tensor]:
+    model, embedded = subject.model.train(), []
+    torch.manual_seed(0)  # so that dropout is the same for both models
     sources = {f"gradient of {name}": weight for name, weight in model.named_parameters() if weight.requires_grad}
 
     def keep(_: Any, __: Any, output: torch.Tensor) -> torch.Tensor:

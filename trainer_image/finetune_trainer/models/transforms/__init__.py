@@ -2,7 +2,7 @@
 
 import importlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -22,16 +22,19 @@ logger = logging.getLogger(__name__)
 # Each one's name in the status, and its module here, which offers an instance of Change as CHANGE.
 TRANSFORMS = {
     "attention": "attention",
-    "oneKernelAttention": "one_kernel_attention",
     "groupedExperts": "grouped_experts",
+    "linearAttention": "linear_attention",
+    "oneKernelAttention": "one_kernel_attention",
     "adapterCasts": "adapter_casts",
     "fusedAdapters": "fused_adapters",
     "learnedLogits": "learned_logits",
+    "tritonHead": "triton_head",
     "compile": "compiling",
     "liger": "liger",
     "sequenceParallel": "sequence_parallel",
     "recomputation": "recomputation",
 }
+_SUSPECTED = "an earlier attempt broke the device while it ran."
 
 
 class Kernels(Protocol):
@@ -46,6 +49,8 @@ class Kernels(Protocol):
     @property
     def dtype(self) -> torch.dtype: ...
 
+    def is_broken(self) -> bool: ...
+
     def fused_attention(self, model: Any) -> str | None: ...
 
     def own_compiler(self) -> Callable[[Any], None] | None: ...
@@ -57,13 +62,25 @@ class Target:
     plan: Plan
     device: Kernels
     applied: set[str] = field(default_factory=set)  # the names of the transforms that it has so far
+    aligns_weights: bool = True  # whether the engine will keep each weight at a multiple of 16 bytes
 
     @property
     def autocasts(self) -> bool:
         return self.device.precision != "fp32" and not self.plan.layout.engine.keeps_master_weights
 
 
+class BrokenDeviceError(RuntimeError):
+    """A transform's proof has left the device unusable, as an illegal memory access does."""
+
+    def __init__(self, transform: str, fault: str) -> None:
+        super().__init__(f"The proof of {transform} broke the device, so the next attempt leaves it out. {fault}")
+        self.transform = transform
+
+
 class Change:
+    is_on_by_default = False  # whether a library makes it unasked, so that it must be turned off until it is proved
+    row_lengths: tuple[int, ...] = proof.ROW_LENGTHS  # of the rows that it is proved on
+
     def why_not(self, target: Target) -> str | None:
         """Why it does not apply to this run."""
         raise NotImplementedError
@@ -76,27 +93,44 @@ class Change:
         return True
 
     def leave_out(self, target: Target) -> None:
-        """For a change that transformers makes unasked."""
+        """Turns off a change that is on by default."""
 
     def probe(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
         """The output by which it is compared."""
         return proof.hidden_states(target.model, batch)
 
 
+def changes() -> dict[str, Change]:
+    return {name: importlib.import_module(f"{__name__}.{module}").CHANGE for name, module in TRANSFORMS.items()}
+
+
 def apply_transforms(
-    target: Target, gathered: Gathered, of_all_ranks: Callable[[str | None], list[str | None]]
+    target: Target,
+    gathered: Gathered,
+    of_all_ranks: Callable[[str | None], list[str | None]],
+    *,
+    suspects: Collection[str] = (),
+    defaults_only: bool = False,
 ) -> list[Transform]:
-    """A transform is dropped on every rank if its proof fails on any."""
+    """A transform is dropped on every rank if its proof fails on any.
+
+    `suspects` have broken the device in an earlier attempt. `defaults_only` is for a model that will only answer.
+    """
+    wanted = {name: each for name, each in changes().items() if each.is_on_by_default or not defaults_only}
+    for change in wanted.values():  # else a fault of one would be blamed on those that are proved before it
+        if change.is_on_by_default and change.why_not(target) is None:
+            change.leave_out(target)
     outcomes = []
-    for name, module in TRANSFORMS.items():
-        change: Change = importlib.import_module(f"{__name__}.{module}").CHANGE
+    for name, change in wanted.items():
         why_not = change.why_not(target)
         if why_not is None and change.needs_proof(target):
             with gathered(weights_of_specimen(target.model)):
-                fault = _fault_of(change, target)
+                fault = _SUSPECTED if name in suspects else _fault_of(name, change, target)
+                if fault and target.device.is_broken():
+                    raise BrokenDeviceError(name, fault)
             if fault := next(filter(None, of_all_ranks(fault)), None):
                 why_not = f"Dropped: {gist(fault, 180)}"
-                logger.warning(f"{name} is left out, so training is slower. {why_not}")
+                logger.warning(f"{name} is left out, so the run is slower. {why_not}")
                 change.leave_out(target)
         if why_not is None:
             change.apply(target)
@@ -105,14 +139,14 @@ def apply_transforms(
     return outcomes
 
 
-def _fault_of(change: Change, target: Target) -> str | None:
+def _fault_of(name: str, change: Change, target: Target) -> str | None:
     """Compares two copies of a few layers, of which one has the change. The model itself is not touched."""
     device, cast = target.device, None if target.autocasts else target.device.dtype
     try:
-        stock, changed = (replace(target, model=specimen_of(target.model, device.name, cast)) for _ in range(2))
-        change.leave_out(stock)
+        stock = replace(target, model=specimen_of(target.model, device.name, cast))
+        changed = replace(target, model=specimen_of(target.model, device.name, cast), applied=target.applied | {name})
         change.apply(changed)
-        batch = proof.batch_for(stock.model, device.name, joined=target.plan.padding_free)
+        batch = proof.batch_for(stock.model, device.name, change.row_lengths, joined=target.plan.padding_free)
         return proof.difference(
             proof.Subject(stock.model, lambda: change.probe(stock, batch)),
             proof.Subject(changed.model, lambda: change.probe(changed, batch)),

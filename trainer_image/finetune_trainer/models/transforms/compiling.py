@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from finetune_api.reasons import gist
-from finetune_trainer.models.shape import layers_of
+from finetune_trainer.models.shape import layers_of, size_of, trained_weights
 from finetune_trainer.models.specimen import kind_of
 from finetune_trainer.models.transforms import Change, Target
 from finetune_trainer.private_api import compiler_error, set_up_compiler
@@ -18,7 +18,14 @@ logger = logging.getLogger(__name__)
 
 class Compiling(Change):
     def why_not(self, target: Target) -> str | None:
-        return None if target.plan.compile or target.device.own_compiler() else "It is not in the plan."
+        if target.device.own_compiler():
+            return None
+        if not target.plan.compile:
+            return "It is not in the plan."
+        # Compiled kernels take for granted that weights are aligned, as those of the proof are.
+        if not target.aligns_weights and any(size_of(each) % 8 for each in trained_weights(target.model).values()):
+            return "This run's checkpoints pack the weights with no alignment."
+        return None
 
     def needs_proof(self, target: Target) -> bool:
         return target.device.own_compiler() is None

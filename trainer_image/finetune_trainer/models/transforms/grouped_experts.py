@@ -1,4 +1,4 @@
-"""One grouped product for all of a layer's experts. transformers does that unasked, so this only proves it."""
+"""One grouped product for all of a layer's experts, which transformers chooses as it loads the model."""
 
 from finetune_trainer.models.parts import fused_experts_of
 from finetune_trainer.models.transforms import Change, Target
@@ -6,10 +6,12 @@ from finetune_trainer.private_api import experts_kernel_of, set_experts_kernel
 
 
 class GroupedExperts(Change):
+    is_on_by_default = True
+
     def why_not(self, target: Target) -> str | None:
         if not fused_experts_of(target.model):
             return "The model has no experts."
-        if experts_kernel_of(target.model.config.get_text_config()) in (None, "eager"):
+        if _loaded_kernel(target) in (None, "eager"):
             return "transformers has no grouped product for these experts."
         return None
 
@@ -17,10 +19,15 @@ class GroupedExperts(Change):
         return not target.device.traits.needs_fixed_shapes
 
     def apply(self, target: Target) -> None:
-        """The model was loaded with it."""
+        set_experts_kernel(target.model.config, str(_loaded_kernel(target)))
 
     def leave_out(self, target: Target) -> None:
+        target.model.loaded_experts_kernel = _loaded_kernel(target)
         set_experts_kernel(target.model.config, "eager")
+
+
+def _loaded_kernel(target: Target) -> str | None:
+    return getattr(target.model, "loaded_experts_kernel", experts_kernel_of(target.model.config.get_text_config()))
 
 
 CHANGE = GroupedExperts()
