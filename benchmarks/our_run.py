@@ -31,7 +31,8 @@ def train(work: Path, model: Path, rows: Path, /, source: Path = ROOT, **changes
     base = {"model": {"uri": str(model)}, "dataset": {"uri": str(rows)}, "output": {"uri": str(work / "runs")}}
     body = manifest(base=base | {"reporting": {"everySteps": 1}}, runName="bench", **changes)
     (work / "job.json").write_text(json.dumps(body))
-    packages = os.pathsep.join(str(source / each) for each in ("crds", "operator", "trainer_image"))
+    ours = [str(source / each) for each in ("crds", "operator", "trainer_image")]
+    packages = os.pathsep.join([*ours, *filter(None, [os.environ.get("PYTHONPATH")])])
     command = [sys.executable, "-m", "finetune_cli.app", "run", work / "job.json"]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": packages}, capture_output=True, text=True)
     if done.returncode:

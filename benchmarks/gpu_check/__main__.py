@@ -115,7 +115,7 @@ def main() -> None:
         search = os.pathsep.join([*(str(ROOT / each) for each in paths), os.environ.get("PYTHONPATH", "")])
         environment = os.environ | {"PYTHONPATH": search, "OMP_NUM_THREADS": "1"}
         together = [name for name in names if not CASES[name].runs_out_of_memory]
-        with ThreadPoolExecutor(max(2, min(10, usable_cores()))) as pool:
+        with ThreadPoolExecutor(max(2, min(16, usable_cores()))) as pool:
             endings = dict(zip(together, pool.map(lambda name: run(name, work, environment), together), strict=True))
         for name in names:
             if CASES[name].runs_out_of_memory and (roomy := endings.get(CASES[name].like)) and not roomy.failed:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.support.families import FAMILIES
+from tests.support.families import FAMILIES, Family
 from tests.support.pictures import write_colour_rows
 from tests.support.preferences import DPO, GRPO, write_inputs
 from tests.support.tiny_model import build_model, pairs, write_jsonl
@@ -39,19 +39,24 @@ _LORA, _PLAIN = {"lora": {}}, {"compute": {"attention": "sdpa"}}
 _COMPILED = {"compute": {"compile": True}}
 _LONGER = {"training": {"maxSteps": 100, "learningRate": 0.001}}
 _EXPERTS = {"model": {"uri": "./experts"}}
+_DROPOUT = {"lora": {"dropout": 0.1}}
+_ODD_SIZES = {"model": {"uri": "./odd-sizes"}}  # Apertus has weights of one value, after which no other is aligned
 _IMAGES = {"model": {"uri": "./vision"}, "dataset": {"uri": "./colours.jsonl", "eval": None, "maxLength": 2048}}
 _LARGE = {"model": {"uri": "./llama-untied"}, "dataset": {"uri": "./long.jsonl", "eval": None}} | _LORA
 _LARGE |= {"training": {"globalBatchSize": 64, "maxSteps": 3}, "compute": {"deviceMemory": "80Gi"}}
 # The slowest come first, since several run at once.
 CASES = {
+    "linear attention": Case({"model": {"uri": "./hybrid"}} | _LORA),
     "full, compiled": Case(_COMPILED, "full, fp32"),
     "LoRA, compiled, stopped and resumed": Case(_LORA | _LONGER | _COMPILED, "LoRA, 100 steps", stops_at=5),
     "LoRA, compiled and recomputed": Case(
         _LORA | {"compute": {"compile": True, "gradientCheckpointing": True}}, "LoRA, fp32"
     ),
     "experts, compiled": Case(_EXPERTS | _COMPILED, "experts, fp32", 0.05),
+    "LoRA with dropout, compiled": Case(_DROPOUT | _COMPILED, "LoRA with dropout", 0.05),
+    "odd sizes, ZeRO-2, compiled": Case(_ODD_SIZES | _zero(2) | _COMPILED, "odd sizes"),
+    "LoRA, ZeRO-3, compiled": Case(_LORA | _zero(3) | _COMPILED, "LoRA, fp32"),
     "ZeRO-3, stopped and resumed": Case(_LORA | _LONGER | _zero(3), "LoRA, 100 steps", stops_at=5),
-    "linear attention": Case({"model": {"uri": "./hybrid"}} | _LORA),
     "full, fp32": Case(_in("fp32") | _PLAIN),
     "full, bf16": Case({}, "full, fp32"),
     "full, fp16": Case(_in("fp16")),  # its loss scaler may skip the first steps
@@ -64,10 +69,16 @@ CASES = {
     "LoRA, fp32": Case(_LORA | _in("fp32") | _PLAIN),
     "LoRA, bf16, merged": Case(_LORA | {"output": {"merge": True, "samples": [{"prompt": "say red"}]}}, "LoRA, fp32"),
     "LoRA, fp16": Case(_LORA | _in("fp16")),
+    "LoRA with dropout": Case(_DROPOUT),
+    "odd sizes": Case(_ODD_SIZES),
+    "LoRA, scored": Case(
+        _LORA | {"evaluation": {"scorers": [{"type": "exactMatch"}], "maxNewTokens": 12}}, "LoRA, fp32"
+    ),
     "LoRA, 100 steps": Case(_LORA | _LONGER),
     "QLoRA, 4bit": Case(_LORA | {"model": {"quantization": "4bit"}}, "LoRA, fp32", 0.1),
     "QLoRA, 8bit": Case(_LORA | {"model": {"quantization": "8bit"}}, "LoRA, fp32", 0.05),
     "DPO": Case(_LORA | DPO),
+    "DPO with QLoRA": Case(_LORA | DPO | {"model": {"quantization": "4bit"}}),
     "GRPO": Case(_LORA | GRPO),
     "experts, fp32": Case(_EXPERTS | _in("fp32")),
     "experts, bf16": Case(_EXPERTS, "experts, fp32", 0.05),
@@ -83,6 +94,7 @@ def write_files(folder: Path) -> None:
     build_model(folder / "model")
     for name, family in {"experts": "Qwen3 MoE", "vision": "Qwen3-VL", "hybrid": "Qwen3.5"}.items():
         FAMILIES[family].build(folder / name)
+    Family("apertus", "llama3").build(folder / "odd-sizes")
     model_folder("llama-untied", folder)
     made_rows(folder / "long.jsonl", 64, 500)
     write_jsonl(folder / "train.jsonl", pairs(24))
