@@ -58,6 +58,9 @@ def test_with_a_pool_at_zero_prepare_asks_for_the_devices_in_the_jobs_queue():
     assert resources(cluster)["limits"][GPU] == "8"
     assert cluster.bodies[-1]["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "h100"
     assert "in their zone" in cluster.settle().message
+    cluster.now += 100
+    cluster.edit(suspend=True)
+    assert cluster.settle().run.device_seconds == 800
 
 
 def test_a_bound_claim_leaves_prepare_without_devices():

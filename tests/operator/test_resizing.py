@@ -45,6 +45,17 @@ def test_a_job_goes_on_with_the_nodes_that_are_left_and_grows_back():
     assert [event.warning for event in cluster.events if event.reason == "Resized"] == [False, False]
 
 
+def test_the_devices_of_a_standby_count_as_held_once_it_has_a_node():
+    cluster = shrunk(compute={"devicesPerNode": 8})
+    cluster.pass_time(20)
+    assert cluster.status.ledger.held_devices == 16
+    cluster.room = 3
+    before = cluster.settle().run.device_seconds
+    cluster.now += 100
+    cluster.edit(suspend=True)
+    assert cluster.settle().run.device_seconds - before == 24 * 100
+
+
 def test_growing_lets_the_pods_save():
     cluster = shrunk()
     cluster.room = 4

@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 
+from finetune_api.traits import ROLES
 from finetune_operator.lifecycle.decision import DeleteChild, DeletePod, Draft
 from finetune_operator.lifecycle.observation import RUNNERS
 from finetune_operator.lifecycle.pods import Pod
@@ -40,9 +41,9 @@ def remove_leftovers(draft: Draft) -> Leftovers:
 
 
 def held_devices(draft: Draft) -> int:
-    """Those of this run: an earlier run's pods may still be saving."""
-    prefix = draft.job.workload_name(draft.ledger.run_number, "train", 0).removesuffix("0")
-    placed = (pod for pod in draft.seen.pods if pod.node and pod.workload.startswith(prefix))
+    """Those of this run, with a standby's and prepare's. An earlier run's pods may still be saving."""
+    prefixes = tuple(draft.job.workload_name(draft.ledger.run_number, role, 0).removesuffix("0") for role in ROLES)
+    placed = (pod for pod in draft.seen.pods if pod.node and pod.workload.startswith(prefixes))
     return sum(pod.devices for pod in placed if not pod.gone and not _at_rest(draft, pod))
 
 

@@ -139,7 +139,7 @@ def _finish(blueprint: Blueprint, template: Json, *, tolerate_devices: bool) -> 
     template["metadata"].setdefault("labels", {}).update(blueprint.labels)
     template["metadata"].setdefault("annotations", {}).update(
         {
-            labels.DEVICES: str(compute.devices_per_node if blueprint.workload.traits.on_devices else 0),
+            labels.DEVICES: str(compute.devices_per_node if blueprint.workload.holds_devices else 0),
             labels.GROUP_SIZE: str(blueprint.workload.size),
         }
     )
