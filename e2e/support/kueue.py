@@ -31,10 +31,23 @@ def admit(job):
 
 
 def preempt(job):
+    _evict(job, "Preempted", "Preempted to accommodate a workload")
+
+
+def time_out(job):
+    """As its setting waitForPodsReady does, 30 minutes after admission unless that is changed."""
+    _evict(job, "PodsReadyTimeout", f"Exceeded the PodsReady timeout {job.project.namespace}/{job.name}")
+
+
+def _evict(job, reason, message):
     if job.manifest["spec"]["compute"].get("backend") == "PyTorchJob":
         return _patch(job, job.children("pytorchjobs")[0], {"spec": {"runPolicy": {"suspend": True}}}, "--type=merge")
-    mark = {"type": "TerminationTarget", "status": "True", "reason": "WorkloadEvictedDueToPreempted"}
-    mark["message"] = "Preempted to accommodate a workload"
+    mark = {
+        "type": "TerminationTarget",
+        "status": "True",
+        "reason": f"WorkloadEvictedDueTo{reason}",
+        "message": message,
+    }
     for pod in job.pods():
         _patch(job, pod, {"status": {"conditions": [mark]}}, "--subresource=status")
         job.project.kubectl("delete", "pod", pod["metadata"]["name"], "--wait=false")

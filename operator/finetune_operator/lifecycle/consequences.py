@@ -151,7 +151,8 @@ def _disrupted(draft: Draft, workload: Workload, disruption: Failure) -> None:
     has_a_queue = bool(draft.spec.compute.queue or (runner and runner.queue))
     if workload.traits.trains and not has_a_queue and any(text in disruption.message for text in _NODE_LACKS_DISK):
         ledger.lacked_disk = True
-    was_in_a_queue = has_a_queue and not workload.started  # which may take it back at will
+    held_devices = workload.holds_devices and any(pod.node for pod in draft.seen.pods_of(workload.name))
+    was_in_a_queue = has_a_queue and not workload.started and not held_devices  # which may take it back at will
     ledger.fruitless_disruptions = 0 if progressed else ledger.fruitless_disruptions + (not was_in_a_queue)
     if ledger.fruitless_disruptions <= FREE_FRUITLESS_DISRUPTIONS:
         draft.interrupt(Reason.DISRUPTED, f"{disruption.message} The run goes on from its last checkpoint, if any.")

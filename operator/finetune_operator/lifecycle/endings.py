@@ -8,7 +8,7 @@ from finetune_api.status import Workload
 from finetune_operator.backends import backend_of
 from finetune_operator.lifecycle.observation import Observation
 from finetune_operator.lifecycle.pods import Pod
-from finetune_operator.lifecycle.start_limits import note_placement, overdue_start
+from finetune_operator.lifecycle.start_limits import late_for_the_queue, note_placement, overdue_start
 
 # Long enough for Kubernetes to notice a lost node, which is the usual cause.
 WAIT_FOR_A_CAUSE_SECONDS = 90
@@ -41,7 +41,7 @@ def ending_of(workload: Workload, seen: Observation, now: int) -> Ending | None:
     if workload.traits.trains and (outcome := next((each for each in measured if each.device_bytes), None)):
         return Finished(outcome)
     if disruption := _disruption(workload, pods, seen):  # outranks the survivors' errors
-        return disruption
+        return late_for_the_queue(workload, pods, seen) or disruption
 
     ended = sorted(
         (pod for pod in pods if pod.exit or pod.restarted), key=lambda pod: pod.exit.time if pod.exit else now

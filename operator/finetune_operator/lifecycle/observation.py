@@ -8,7 +8,7 @@ from finetune_api.reports import AgentState
 from finetune_api.times import parse_timestamp
 from finetune_operator.backends import runners
 from finetune_operator.job import Job
-from finetune_operator.lifecycle.pods import Pod
+from finetune_operator.lifecycle.pods import Pod, is_a_pods_ready_timeout
 from finetune_operator.planning.nodes import Node
 
 RUNNERS = tuple(runners())
@@ -49,6 +49,7 @@ class Admission:
     is_known: bool  # to Kueue
     message: str = ""
     is_misconfigured: bool = False
+    was_late: bool = False  # it was admitted, and evicted since its pods were not all ready in time
 
 
 @dataclass(frozen=True)
@@ -150,11 +151,11 @@ def read_admission(workload: Json | None) -> Admission:
         return Admission(is_known=False)
     status = workload.get("status", {})
     conditions = {each["type"]: each for each in status.get("conditions") or []}
-    quota = conditions.get("QuotaReserved", {})
+    quota, was_late = conditions.get("QuotaReserved", {}), is_a_pods_ready_timeout(conditions.get("Evicted", {}))
     if quota.get("status") == "True":
         checks = [each for each in status.get("admissionChecks") or [] if each["state"] != "Ready"]
         message = "; ".join(f"admission check {each['name']} is {each['state']}: {each['message']}" for each in checks)
-        return Admission(True, message)
+        return Admission(True, message, was_late=was_late)
     # Older releases give one reason for a queue that is missing and for one that is only paused.
     is_missing = quota.get("reason") == "Inadmissible" and "doesn't exist" in quota.get("message", "")
-    return Admission(True, quota.get("message", ""), is_missing or quota.get("reason") == "Misconfigured")
+    return Admission(True, quota.get("message", ""), is_missing or quota.get("reason") == "Misconfigured", was_late)

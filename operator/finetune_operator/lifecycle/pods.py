@@ -10,6 +10,8 @@ from finetune_api.reports import Outcome
 from finetune_api.times import parse_timestamp
 from finetune_operator.backends import identify_pod
 
+_PODS_READY_REASONS = ("PodsReadyTimeout", "RequeuingLimitExceeded")  # the second, if it will not try again
+
 
 @dataclass(frozen=True)
 class Exit:
@@ -46,6 +48,7 @@ class Pod:
     disruption: str | None = None  # Kubernetes' account of an eviction or a preemption
     unschedulable: str | None = None
     gated: bool = False  # by Kueue
+    is_late_for_its_queue: bool = False  # Kueue has evicted it, since the pods were not all ready in time
     queue_group: str | None = None  # the name of its Workload there
     has_sandbox: bool = False  # so its volumes are mounted
     waiting: tuple[Waiting, ...] = ()
@@ -88,10 +91,16 @@ def read_pod(body: Json) -> Pod:
         disruption=_disruption(status, conditions),
         unschedulable=scheduling.get("message", "") if scheduling.get("reason") == "Unschedulable" else None,
         gated=any(gate["name"] == labels.QUEUE_GATE for gate in body["spec"].get("schedulingGates") or []),
+        is_late_for_its_queue=is_a_pods_ready_timeout(conditions.get("TerminationTarget", {})),
         queue_group=metadata["labels"].get(labels.POD_GROUP) or annotations.get(labels.POD_GROUP),
         has_sandbox=conditions.get("PodReadyToStartContainers", {}).get("status") == "True",
         waiting=tuple(filter(None, map(_waiting, containers))),
     )
+
+
+def is_a_pods_ready_timeout(condition: Json) -> bool:
+    """Whether Kueue's condition, on a pod or a Workload, tells of an eviction by its setting waitForPodsReady."""
+    return condition.get("status") == "True" and condition.get("reason", "").endswith(_PODS_READY_REASONS)
 
 
 def _exit(container: Json) -> Exit | None:

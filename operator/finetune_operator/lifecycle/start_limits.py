@@ -2,7 +2,7 @@
 
 from finetune_api.reasons import Reason
 from finetune_api.reports import Failure
-from finetune_api.status import Workload
+from finetune_api.status import Phase, Workload
 from finetune_operator.lifecycle.observation import Observation
 from finetune_operator.lifecycle.obstacles import obstacle_of
 from finetune_operator.lifecycle.pods import Pod
@@ -47,3 +47,31 @@ def overdue_start(workload: Workload, pods: list[Pod], seen: Observation, now: i
             f"{cause}",
         )
     return None
+
+
+def late_for_the_queue(workload: Workload, pods: list[Pod], seen: Observation) -> Failure | None:
+    """Kueue's own limit on a start, which runs from admission and so ends before ours. It is as final as ours.
+
+    Kueue marks a StatefulSet's pods. Of a runner that it suspends, only the Workload tells why.
+    """
+    first, admission = [pod for pod in pods if pod.uid in workload.pod_uids.values()], seen.surroundings.admission
+    is_late = any(pod.is_late_for_its_queue for pod in first) or (admission and admission.was_late)
+    if not is_late or workload.started or not workload.holds_devices or not workload.pod_uids:
+        return None
+    placed = len(workload.pod_uids) - sum(pod.node is None for pod in first)
+    if placed == 0:  # they held no device, and may wait for a node as long as any job's do
+        return None
+    if placed < workload.size:
+        return Failure(
+            reason=Reason.PARTLY_SCHEDULED,
+            message=f"Only {placed} of {workload.size} pods found a node within Kueue's waitForPodsReady.timeout, so "
+            "their devices are given back for a while. Free or add nodes, or lower compute.nodes.",
+        )
+    # Evicted pods no longer say what they waited for, but the job's status still does.
+    before = seen.job.status
+    obstacle = before.message[:1500] if before.phase == Phase.PENDING and before.message else None
+    return Failure(
+        reason=Reason.START_TIMED_OUT,
+        message=f"The pods of {workload.name} did not start within Kueue's waitForPodsReady.timeout, so it took the "
+        f"devices back. {obstacle or 'Check their Events, or have that timeout raised.'}",
+    )
