@@ -51,9 +51,10 @@ class RunRecord(Claim):
     resolved: Json
     model: ModelRecord
     adapter: ModelRecord | None = None  # lora.from
-    # The next two default to what the first release did, so that its runs resume with the weights that they trained.
+    # The next three default to what earlier releases did, so that their runs resume with the weights that they trained.
     auto_class: AutoClass = "AutoModelForCausalLM"
     trains_language_model_only: bool = False
+    aligns_weights: bool = False  # whether ZeRO-1 and 2 pad each weight to 16 bytes, as its checkpoints then do
     needs_own_logits: bool = False  # the model does something to its logits that TRL's loss leaves out
     tokenizer: TokenizerRecord
     data_fingerprint: str
