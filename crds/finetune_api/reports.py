@@ -108,17 +108,30 @@ class Score(Document):
     """The rows in the tuned model's mean."""
 
 
+class Ruin(Document):
+    """Why a run that reached its end is of no use."""
+
+    reason: Word
+    """NothingLearned or ModelGotWorse."""
+    message: Text
+    """The numbers, and the cure."""
+
+
 class Gate(Document):
     passed: bool
     """Whether every rule holds."""
     failures: Annotated[list[Text], Field(max_length=3 * MAX_RULES)] = []
     """What does not hold, with the numbers."""
+    unchecked: bool | None = None
+    """True while the rules have yet to be checked. Such a gate has not passed."""
+    note: Annotated[str, Field(max_length=200)] | None = None
+    """Why some rules had nothing to check, as on the first run for an alias."""
 
     @property
     def message(self) -> str:
         return (
             f"The gate failed, so nothing was published: {' '.join(self.failures)} The run folder keeps the weights, "
-            "and its report.html shows the answers. Train otherwise, or change evaluation.gate, which trains nothing."
+            "and its report.html has the details. Train otherwise, or change evaluation.gate, which trains nothing."
         )
 
 
@@ -140,7 +153,9 @@ class Result(Document):
     scores: Annotated[list[Score], Field(max_length=128)] | None = None
     """The evaluation's metrics. The status has as many as fit, the gate's among them; result.json has all."""
     gate: Gate | None = None
-    """The verdict of evaluation.gate."""
+    """The verdict of evaluation.gate. A job with no rules has one only if its run is ruined."""
+    ruin: Ruin | None = None
+    """Set if training changed no weight, or clearly made the model worse, whatever the gate makes of that."""
     mlflow_run_id: Annotated[str, Field(max_length=64)] | None = None
     """The MLflow run."""
     registered_version: Annotated[str, Field(max_length=32)] | None = None

@@ -40,5 +40,6 @@ class Reply(Document):
     runs: list[RunSummary] | None = None
     promoted: str | None = None  # the run's name
     previous: str | None = None  # the run that the alias led to
+    note: str | None = None  # what else the user should know of a promotion
     text: str | None = None  # the next piece of an answer
     is_last: bool = True

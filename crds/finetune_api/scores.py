@@ -30,7 +30,7 @@ def check_evaluation(spec: JobSpec) -> None:
                 cure = "Rename the function." if scorer.function else "Remove one."
                 raise _invalid(f"evaluation.scorers[{index}] gives {metric}, which is a metric already. {cure}")
             is_share[metric] = not scorer.function
-    for index, rule in enumerate(spec.evaluation.gate):
+    for index, rule in enumerate(spec.evaluation.rules):
         field, is_field = f"evaluation.gate[{index}]", rule.metric.startswith(JSON_FIELD) and "json/exact" in is_share
         if rule.metric not in is_share and not is_field:
             known = [*is_share, *[f"{JSON_FIELD}<key>"] * ("json/exact" in is_share)]

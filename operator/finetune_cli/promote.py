@@ -17,7 +17,7 @@ from finetune_cli.run_folders import Access, ask, place_of
 def promote(
     run: Annotated[str, typer.Argument(help="A run folder, an alias, a manifest, or ftj/NAME.")],
     alias: Annotated[str, typer.Option(metavar="NAME", help="The alias, beside that run's folder.")],
-    force: Annotated[bool, typer.Option("--force", help="Even if the run has failed its gate.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Even if the run has not passed its gate.")] = False,
     claim: ClaimOption = None,
     image: options.ImageOption = None,
     operator_namespace: options.OperatorNamespaceOption = "finetune",
@@ -33,4 +33,4 @@ def promote(
     access = Access(claim or [], options.Target("", namespace, context, kubeconfig), image, operator_namespace)
     reply = ask(place_of(run, is_a_run=True), Request(command="promote", alias=alias, force=force), access)
     before = f" It led to {reply.previous}." if reply.previous not in (None, reply.promoted) else ""
-    print(one_line(f"{alias} now leads to {reply.promoted}.{before}"))
+    print(one_line(f"{alias} now leads to {reply.promoted}.{before} {reply.note or ''}".strip()))

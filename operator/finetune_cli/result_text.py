@@ -15,7 +15,7 @@ def describe_result(result: Result) -> str:
     if result.scores:
         lines += ["", *aligned(score_table(result.scores))]
     if result.gate and result.gate.passed:
-        lines += ["", "The gate holds."]
+        lines += ["", f"The gate holds. {result.gate.note or ''}".strip()]
     for sample in result.samples:
         texts = {"Prompt": sample.prompt, "Before": sample.before, "After": sample.after}
         lines += ["", *(f"{name + ':':8}{' '.join(text.split())}" for name, text in texts.items() if text is not None)]

@@ -55,7 +55,7 @@ def _best_of(found: list[RunSummary], metric: str) -> RunSummary:
         hint = did_you_mean(metric, known) + (f" They have: {', '.join(known[:12])}." if known else "")
         raise InputError(one_line(f"--best: no finished run has {metric}.{hint}"))
     if not (passed := [each for each in scored if each.result and not each.result.failed_gate]):
-        raise InputError(f"--best: every run with {one_line(metric)} has failed its gate.")
+        raise InputError(f"--best: every run with {one_line(metric)} has failed its gate, or has yet to pass it.")
     if len({(each.eval_rows_digest, _rows_behind(each, metric)) for each in passed}) > 1:
         print("Warning: these runs were scored on different rows, so their scores may not compare.", file=sys.stderr)
     sign = 1 if lower_is_better(metric) else -1
@@ -88,6 +88,8 @@ def _table(found: list[RunSummary]) -> list[list[str]]:
 def _state(run: RunSummary) -> str:
     if run.result is None:
         return "unfinished"
+    if run.result.gate and run.result.gate.unchecked:
+        return "gate unchecked"
     return "gate failed" if run.result.failed_gate else "passed" if run.result.gate else "finished"
 
 

@@ -55,7 +55,7 @@ def answer(ranks, job, **options):
     prepared, programs = prepare(job), []
     if prepared.kind == "Prepared":
         programs = ["training"] * (not prepared.is_trained)
-        programs += ["evaluation"] * bool(prepared.is_trained or job.spec.evaluation)
+        programs += ["evaluation"] * bool(prepared.is_trained or job.spec.evaluates)
     for program in programs:
         channel = ranks(job, program=program, **options)
         assert outcome_of(channel).kind == "Succeeded", channel.log("rank-0").read_text()[-4000:]

@@ -142,7 +142,6 @@ def test_an_alias_that_cannot_answer_fails_only_a_rule_against_it(here, ranks):
     job = job_named("new", output={"alias": "latest"}, evaluation=SHORT | gate)
     outcome = complete(ranks, job)
     assert "cannot be compared with the alias. model.uri: ./other is no folder" in outcome.result.gate.failures[0]
-    assert "AliasNotCompared" in [each.reason for each in outcome.warnings]
     Path("away").rename("other")
     assert complete(ranks, job).result.gate.passed
 

@@ -1,5 +1,7 @@
 """Only a run that passes is published, and an alias moves only as docs/publishing.md says."""
 
+import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -7,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from finetune_api.reasons import JobError
+from finetune_cli.output import InputError
+from finetune_cli.runs import _best_of, _state
 from finetune_trainer.commands.runs import list_runs, promote
 from finetune_trainer.storage.aliases import Alias, alias_target
 from tests.support.evaluating import answer, complete, job_named, prepare, publish
@@ -45,7 +49,8 @@ def runs(here, trained):
 def test_a_ruined_run_is_not_published_until_its_bar_is_lowered(ranks):
     first = publish(job("good"))
     assert (first.result.gate.passed, latest()) == (True, "good")
-    assert "AliasNotCompared" in [each.reason for each in first.warnings]
+    assert first.result.gate.note == "First run for the alias latest: nothing to compare with."
+    assert "AliasNotCompared" not in [each.reason for each in first.warnings]
 
     gate = [{"metric": "evalLoss", "noWorseThan": "base"}]
     result = complete(ranks, job("ruined", gate)).result
@@ -82,10 +87,10 @@ def test_of_two_runs_that_both_saw_no_alias_the_better_ends_there(ranks, first, 
 def test_an_alias_that_moves_between_the_gate_and_the_move_is_not_taken(monkeypatch):
     from finetune_trainer.publishing.publication import Publication
 
-    monkeypatch.setattr(Publication, "_make_whole", lambda _: promote(job("good"), "latest", force=False))
+    monkeypatch.setattr(Publication, "_make_whole", lambda _: promote(job("good"), "latest", force=True))
     with pytest.raises(JobError, match="now leads to good"):
         publish(job("fair"))
-    assert latest() == "good"
+    assert (latest(), gates()["fair"].unchecked) == ("good", True)
 
 
 def test_of_writers_that_saw_the_same_alias_exactly_one_moves_it():
@@ -117,7 +122,7 @@ def test_a_job_that_is_edited_back_takes_its_alias_along_and_needs_no_device(ran
     assert not publish(back).result.failed_gate
     assert latest() == "fair"
 
-    promote(job("poor"), "latest", force=False)
+    promote(job("poor"), "latest", force=True)
     complete(ranks, back)
     assert latest() == "poor"
 
@@ -153,3 +158,56 @@ def test_runs_are_listed_with_their_settings_scores_and_aliases():
     assert {name: each.settings["training.learningRate"] for name, each in found.items()} == RATES
     assert (found["good"].aliases, found["fair"].aliases) == (["latest"], [])
     assert found["good"].scores["evalLoss"] < found["fair"].scores["evalLoss"] < found["ruined"].scores["evalLoss"]
+
+
+def gates():
+    return {each.name: each.result.gate for each in list_runs(job("good"))}
+
+
+def test_a_gate_that_was_never_checked_has_not_passed():
+    assert (gates()["good"].passed, gates()["good"].unchecked) == (False, True)
+    with pytest.raises(JobError, match="has yet to pass its gate"):
+        promote(job("good"), "latest", force=False)
+    with pytest.raises(InputError, match="has yet to pass it"):
+        _best_of(list_runs(job("good")), "evalLoss")
+    assert {_state(each) for each in list_runs(job("good"))} == {"gate unchecked"}
+    assert "Its gate has not been checked" in Path("runs/good/model/README.md").read_text()
+
+
+def test_a_pass_holds_for_its_own_gate_and_alias_alone():
+    publish(job("good"))
+    prepare(job("good"))
+    assert gates()["good"].passed
+    prepare(job("good", [{"metric": "evalLoss", "atMost": 0}]))
+    assert gates()["good"].unchecked
+
+
+def test_an_evaluation_that_an_earlier_release_left_unfinished_has_not_passed():
+    stored = json.loads(Path("runs/good/result.json").read_text())
+    del stored["gate"]
+    Path("runs/good/result.json").write_text(json.dumps(stored))
+    Path("runs/good/state/judged.json").unlink()
+    assert gates()["good"].unchecked
+    prepare(job("good", None))
+    assert gates()["good"] is None
+
+
+@pytest.mark.parametrize("lost", ["model/config.json", "result.json", "run.json", "."])
+def test_no_rule_holds_against_a_damaged_alias_until_it_is_mended(ranks, lost):
+    publish(job("fair"))
+    answer(ranks, job("good"))
+    (path := Path("runs/fair", lost)).rename("aside")
+    (failure,) = complete(ranks, job("good")).result.gate.failures
+    assert re.match(r"evalLoss cannot be compared with the alias\. In fair, \S+ is gone\. Put it back", failure)
+    assert latest() == "fair"
+    Path("aside").rename(path)
+    assert answer(ranks, job("good")) == []
+    assert (publish(job("good")).result.gate.passed, latest()) == (True, "good")
+
+
+def test_a_job_with_no_rule_against_a_damaged_alias_takes_it(ranks):
+    publish(job("good"))
+    Path("runs/good/result.json").write_text("{")
+    outcome = complete(ranks, job("fair", [{"metric": "evalLoss", "noWorseThan": "base"}]))
+    assert "AliasNotCompared" in [each.reason for each in outcome.warnings]
+    assert latest() == "fair"

@@ -91,12 +91,17 @@ class Evaluation(SpecPart):
     """An answer is cut at this many tokens. Unless set, 16 more than 1.5 times the longest expected answer."""
     scorers: Annotated[list[Scorer], Field(max_length=16)] = []
     """What scores the answers. evalLoss needs none."""
-    gate: Annotated[list[GateRule], Field(max_length=MAX_RULES)] = []
-    """Rules that must all hold, or nothing is published."""
+    gate: Annotated[list[GateRule], Field(max_length=MAX_RULES)] | None = None
+    """Rules that must all hold, or nothing is published. Unless set, a run fails only if it changed no weight or
+    clearly got worse. `gate: []` publishes even that, and needs no dataset.eval."""
+
+    @property
+    def rules(self) -> list[GateRule]:
+        return self.gate or []
 
     @property
     def compares_with_alias(self) -> bool:
-        return any(each.no_worse_than == "alias" for each in self.gate)
+        return any(each.no_worse_than == "alias" for each in self.rules)
 
     @property
     def judge(self) -> Scorer | None:

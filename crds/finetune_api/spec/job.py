@@ -153,11 +153,16 @@ class JobSpec(SpecPart):
         return "lora" if self.lora else "full"
 
     @property
+    def evaluates(self) -> bool:
+        """Whether held-out rows are answered and scored. `evaluation: {gate: []}` may come without any."""
+        return bool(self.evaluation and self.dataset.eval)
+
+    @property
     def publishes(self) -> bool:
         """Whether a pod has work to do after training."""
         output, reporting = self.output, self.reporting
         trackers = (reporting.mlflow, reporting.tensorboard, reporting.wandb)
-        return any(((output.merge and self.lora), output.alias, output.hub, self.evaluation, *trackers))
+        return any(((output.merge and self.lora), output.alias, output.hub, self.evaluates, *trackers))
 
     @property
     def delivers_the_best(self) -> bool:

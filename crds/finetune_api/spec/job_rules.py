@@ -29,7 +29,11 @@ JOB_RULES = rules(
         " || !self.checkpoints.useBest",
         "checkpoints.useBest needs an eval loss; set dataset.eval",
     ),
-    rule("has(self.dataset.eval) || !has(self.evaluation)", "evaluation needs held-out rows; set dataset.eval"),
+    rule(
+        "has(self.dataset.eval) || !has(self.evaluation) || (has(self.evaluation.gate)"
+        " && size(self.evaluation.gate) == 0 && (!has(self.evaluation.scorers) || size(self.evaluation.scorers) == 0))",
+        "evaluation needs held-out rows; set dataset.eval",
+    ),
     rule(
         "has(self.dataset.eval) || !has(self.training) || !has(self.training.earlyStopping)",
         "training.earlyStopping needs an eval loss; set dataset.eval",

@@ -104,7 +104,7 @@ def publish(pod: Pod) -> Outcome:
     folder.prepared_record()
     with pod.keeping_logs(folder, "publish"):
         outcome = pod.run("publish", "publishing")
-    if pod.job.spec.evaluation and outcome.kind == "Succeeded":
+    if pod.job.spec.evaluates and outcome.kind == "Succeeded":
         rewrite_the_report(pod.job)
     return outcome
 
@@ -116,7 +116,7 @@ def train(pod: Pod) -> Outcome:
         if damage := damage_to(folder, (result.uri or "").rpartition("/")[2]):
             raise folder.damaged(damage)
         # Every pod must decide alike, so what the evaluation still lacks is left to the first rank.
-        if not (job.spec.evaluation or unanswered_samples(job.spec, result)):
+        if not (job.spec.evaluates or unanswered_samples(job.spec, result)):
             if pod.node == 0:
                 make_up_for_the_report(job)
             warnings = folder.result_warnings()
@@ -145,7 +145,7 @@ def train(pod: Pod) -> Outcome:
                 return Outcome(kind="Stopped")
             pod.channel.provide("peers")
             outcome = _evaluate(pod, folder, ranks) if result else _train(pod, folder, ranks)
-        if not result and outcome.kind == "Succeeded" and job.spec.evaluation:
+        if not result and outcome.kind == "Succeeded" and job.spec.evaluates:
             outcome = _evaluate_after_training(pod, folder, outcome.report)
         return outcome.model_copy(update={"device_bytes": device_bytes})
 

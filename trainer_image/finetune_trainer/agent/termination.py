@@ -46,6 +46,8 @@ def _shortened(whole: Json, characters: int) -> Json:
         result["samples"] = [{key: _cut(text, characters) for key, text in sample.items()} for sample in samples]
         for score in result.get("scores", []):
             score |= {key: float(f"{value:.7g}") for key, value in score.items() if isinstance(value, float)}
+        if ruin := result.get("ruin"):  # a warning has the same words
+            ruin["message"] = _cut(ruin["message"], max(characters, len("...")))
         if len(failures := result.get("gate", {}).get("failures", [])) > _MOST_FAILURES and characters < 1200:
             failures[_MOST_FAILURES:] = [f"result.json has {len(failures) - _MOST_FAILURES} more."]
         failures[:] = [_cut_to_bytes(each, 200 + characters) for each in failures]

@@ -11,6 +11,7 @@ from finetune_api.scores import EVAL_LOSS
 from finetune_trainer.storage.aliases import Alias, alias_target, check_alias
 from finetune_trainer.storage.answers import delivered_as
 from finetune_trainer.storage.deliveries import damage_to
+from finetune_trainer.storage.gate_state import stored_gate
 from finetune_trainer.storage.locations import describe_absence, open_store
 from finetune_trainer.storage.questions import QUESTIONS_FILE
 from finetune_trainer.storage.records import RunRecord
@@ -56,14 +57,21 @@ def finished_run(job: JobFile) -> tuple[RunFolder, RunRecord]:
 def promote(job: JobFile, name: str, *, force: bool) -> Reply:
     folder, _ = finished_run(job)
     run, result = folder.job.run_name, folder.result()
-    if result and (gate := result.failed_gate) and not force:
+    assert result
+    if (gate := stored_gate(folder, result)) and not (gate.passed or force):
+        if gate.unchecked:
+            raise _refusal(f"{run} has yet to pass its gate. Run its job again. --force promotes it all the same.")
         raise _refusal(f"{run} has failed its gate: {' '.join(gate.failures)} --force promotes it all the same.")
     check_alias(folder.job, name, "--alias")
     alias = Alias(folder.job, name)
     while True:
         previous, _ = alias.look()
         if alias.move(run, folder.uri, previous, "promote"):
-            return Reply(promoted=run, previous=previous)
+            lost_model = (
+                previous and delivered_as(result) != "model" and folder.sibling(previous).store.entries("model")
+            )
+            note = f"It was never merged, so {name}/model is gone: it has only {name}/adapter." if lost_model else None
+            return Reply(promoted=run, previous=previous, note=note)
 
 
 def _folder(job: JobFile, name: str) -> RunFolder:
@@ -84,7 +92,7 @@ def _summary(folder: RunFolder) -> RunSummary | None:
                 settings=flattened({key: value for key, value in record.resolved.items() if key != "runName"}),
                 eval_rows_digest=held_out and held_out.checksum,
                 scores=scores,
-                result=result and result.model_copy(update={"samples": []}),
+                result=result and result.model_copy(update={"samples": [], "gate": stored_gate(folder, result)}),
             )
     return None
 

@@ -16,6 +16,7 @@ from finetune_trainer.evaluation.sitting import batch_limit, loaded
 from finetune_trainer.loop.context import Context, StopRequested
 from finetune_trainer.loop.joining import run_as_a_rank
 from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.scoring.gate import unscored
 from finetune_trainer.serving.asking import Asker
 from finetune_trainer.serving.samples import SAMPLE_TOKENS, sample_ids
 from finetune_trainer.storage.answers import Answer, AnswerBook, Contender
@@ -40,8 +41,7 @@ def _evaluate(context: Context) -> Outcome:
     except StopRequested:
         logger.info("Stopped, together with every other rank")
         return Outcome(kind="Stopped")
-    unscored = result.model_copy(update={"scores": None, "gate": None})  # publishing tells how those stand now
-    return Outcome(kind="Succeeded", result=unscored, warnings=context.folder.result_warnings())
+    return Outcome(kind="Succeeded", result=unscored(context.spec, result), warnings=context.folder.result_warnings())
 
 
 class Evaluation:
@@ -49,7 +49,7 @@ class Evaluation:
 
     def __init__(self, context: Context) -> None:
         self._context, self._group, folder = context, context.group, context.folder
-        questions = self._group.from_leader(lambda: read_questions(folder)) if context.spec.evaluation else None
+        questions = self._group.from_leader(lambda: read_questions(folder)) if context.spec.evaluates else None
         self._book = book = AnswerBook(folder, context.record, questions or [])
         result, rival, self._report = self._group.from_leader(
             lambda: (folder.result(), book.rival(), standing_of(folder))
@@ -118,7 +118,7 @@ class Evaluation:
         if (record := folder.read("run.json", RunRecord)) is None:
             raise folder.damaged("run.json is gone")
         model = RunModel.fetch(folder, record, base=contender.is_base)
-        has_images = context.spec.evaluation and (context.folder.prepared / IMAGE_FILE).exists()
+        has_images = context.spec.evaluates and (context.folder.prepared / IMAGE_FILE).exists()
         processor = ImageProcessor(model.spec, model.weights) if has_images else None
         images = (processor, ImageReader(context.folder.prepared)) if processor else None
         asker = Asker(model.tokenizer(), model.spec.dataset, record.tokenizer.stop_ids, images)
@@ -180,7 +180,7 @@ class Evaluation:
     def _save(self, name: str) -> None:
         self._saved_at = time.monotonic()
         self._show_progress()
-        if self._group.leads and self._context.spec.evaluation:
+        if self._group.leads and self._context.spec.evaluates:
             self._context.folder.check_hold()
             self._book.write(self._contenders[name], self._answers[name])
 

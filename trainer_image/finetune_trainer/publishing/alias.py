@@ -5,8 +5,7 @@ import logging
 from finetune_api.job_warnings import JobWarning, WarningReason, warning
 from finetune_trainer.scoring.verdict import alias_moved
 from finetune_trainer.storage.aliases import Alias
-from finetune_trainer.storage.answers import delivered_as
-from finetune_trainer.storage.deliveries import damage_to
+from finetune_trainer.storage.answers import damage_to_run
 from finetune_trainer.storage.journal import read_metrics
 from finetune_trainer.storage.run_folder import RunFolder
 from finetune_trainer.storage.turns import goes_back, has_had_its_turn
@@ -22,14 +21,15 @@ def point_alias(folder: RunFolder, name: str, compared_with: str | None = None) 
         current, last = alias.look()
         if current == job.run_name:
             return []
-        if current and not is_revert and _is_whole(other := folder.sibling(current)):
-            if is_again and last and last.run == current and last.cause != "publish":
+        if current and not is_revert:
+            is_whole = not damage_to_run(other := folder.sibling(current))
+            if is_whole and is_again and last and last.run == current and last.cause != "publish":
                 return _stays(name, current, f"a {last.cause} has moved it there")
             if must_compare and current != compared_with:
                 if is_again:
                     return _stays(name, current, "this run has been published before")
                 raise alias_moved(name, current)
-            if (is_again or not must_compare) and _finished_at(other) > _finished_at(folder):
+            if is_whole and (is_again or not must_compare) and _finished_at(other) > _finished_at(folder):
                 return _stays(name, current, "that run finished later")
         if alias.move(job.run_name, folder.uri, current, "revert" if is_revert else "publish"):
             logger.info(f"{name} now leads to {job.run_name}")
@@ -39,11 +39,6 @@ def point_alias(folder: RunFolder, name: str, compared_with: str | None = None) 
 def _stays(name: str, current: str, why: str) -> list[JobWarning]:
     message = f"{name} stays at {current}, since {why}. `finetune promote` moves it."
     return [warning(WarningReason.ALIAS_NOT_MOVED, message)]
-
-
-def _is_whole(folder: RunFolder) -> bool:
-    result = folder.result()
-    return result is not None and not damage_to(folder, delivered_as(result))
 
 
 def _finished_at(folder: RunFolder) -> str:

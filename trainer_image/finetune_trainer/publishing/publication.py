@@ -13,6 +13,7 @@ from finetune_api.uris import join_uri
 from finetune_trainer.publishing.alias import point_alias
 from finetune_trainer.publishing.destinations import push_to_hub, register_in_mlflow
 from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.scoring.gate import gate_before_scoring
 from finetune_trainer.scoring.verdict import evaluate
 from finetune_trainer.serving.card_scores import update_cards
 from finetune_trainer.storage.deliveries import damage_to, note_delivery
@@ -43,15 +44,14 @@ class Publication:
 
     def complete(self) -> Outcome:
         output, mlflow = self._job.spec.output, self._job.spec.reporting.mlflow
-        rival = self._evaluate() if self._job.spec.evaluation else None
+        self._result.gate = gate_before_scoring(self._job.spec, self._result.ruin)
+        rival = self._evaluate() if self._job.spec.evaluates else None
         if self._result.failed_gate:
             logger.warning(self._result.failed_gate.message)
             return self._outcome([name for name in trackers_of(self._job.spec) if not self._catch_up(name)])
         self._make_whole()
         if output.alias:
-            self._warnings += point_alias(self._folder, output.alias, rival)
-            self._done.turns[output.alias] = self._job.holder.owner
-            self._save()
+            self._point_alias(output.alias, rival)
         unreached = [name for name in trackers_of(self._job.spec) if not self._catch_up(name)]
         if output.hub and (push := f"{output.hub.repo} {self._delivery()}") not in self._done.pushed:
             self._done.pushed[push] = push_to_hub(self._job, self._folder.fetch(self._delivery()))
@@ -65,17 +65,36 @@ class Publication:
         return self._outcome(unreached)
 
     def _outcome(self, unreached: list[str]) -> Outcome:
-        result = self._result if self._job.spec.evaluation else self._result.model_copy(update={"scores": None})
+        result = self._result if self._job.spec.evaluates else self._result.model_copy(update={"scores": None})
         return Outcome(kind="Succeeded", result=result, unreached_trackers=unreached, warnings=self._warnings)
 
     def _evaluate(self) -> str | None:
         """Returns the name of the run that it was compared with."""
-        verdict = evaluate(self._folder, self._record, self._result, self._channel.beat)
+        with self._unchecked_if_the_alias_moves():
+            verdict = evaluate(self._folder, self._record, self._result, self._channel.beat)
         self._result.scores, self._result.gate = verdict.scores, verdict.gate
         self._warnings += verdict.warnings
         self._save()
         update_cards(self._folder, self._result)
         return verdict.rival
+
+    def _point_alias(self, name: str, compared_with: str | None) -> None:
+        with self._unchecked_if_the_alias_moves():
+            self._warnings += point_alias(self._folder, name, compared_with)
+        self._done.turns[name] = self._job.holder.owner
+        self._save()
+
+    @contextmanager
+    def _unchecked_if_the_alias_moves(self) -> Iterator[None]:
+        """A verdict against another run than the alias's must not stand while the new comparison is made."""
+        try:
+            yield
+        except JobError as error:
+            if error.reason == Reason.ALIAS_MOVED:
+                self._result.gate = gate_before_scoring(self._job.spec, self._result.ruin)
+                self._save()
+                update_cards(self._folder, self._result)
+            raise
 
     def _make_whole(self) -> None:
         """Nothing may lead to a model that cannot be loaded. One that was merged can be merged again."""

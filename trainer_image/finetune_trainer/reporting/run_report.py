@@ -89,8 +89,9 @@ def _standing(result: Result | None, attempts: list[AttemptEntry]) -> str:
         best = (
             f" The checkpoint of step {result.best_step:,} was the best, and is delivered." if result.best_step else ""
         )
-        if result.failed_gate:
-            return f"Trained, but its gate failed, so it was not published. The weights are in {result.uri}.{best}"
+        if gate := result.failed_gate:
+            verdict = "has not been checked" if gate.unchecked else "failed"
+            return f"Trained, but its gate {verdict}, so it was not published. The weights are in {result.uri}.{best}"
         return f"Finished. The result is in {result.uri}.{best}"
     if attempts and attempts[-1].ending:
         return f"Not finished. The last attempt ended as {attempts[-1].ending}."

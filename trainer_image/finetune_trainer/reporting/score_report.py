@@ -42,9 +42,13 @@ def scores_sections(folder: RunFolder, result: Result, redact: Redact) -> str:
 
 
 def _gate(result: Result) -> str:
-    if gate := result.failed_gate:
-        return f'<p class="failed"><b>The gate failed.</b> {escape(" ".join(gate.failures))}</p>'
-    return '<p class="passed"><b>The gate holds.</b></p>' if result.gate else ""
+    if (gate := result.gate) is None:
+        return ""
+    note = f"<p>{escape(gate.note)}</p>" if gate.note else ""
+    if gate.passed:
+        return f'<p class="passed"><b>The gate holds.</b></p>{note}'
+    heading = "The gate has not passed." if gate.unchecked else "The gate failed."
+    return f'<p class="failed"><b>{heading}</b> {escape(" ".join(gate.failures))}</p>{note}'
 
 
 def _confusion_tables(rows: list[Json], metrics: list[str], redact: Redact) -> Iterator[str]:

@@ -1,12 +1,38 @@
-"""Whether scores meet the gate's rules."""
+"""Whether a run passes its gate: by how training ended, and by its scores."""
 
 from collections.abc import Iterator
 
-from finetune_api.reports import Gate, Score
+from finetune_api.job_warnings import WarningReason
+from finetune_api.reports import Gate, Result, Ruin, Score
 from finetune_api.scores import lower_is_better
+from finetune_api.spec import JobSpec
 from finetune_api.spec.evaluation import GateRule
+from finetune_trainer.storage.gate_state import unchecked_gate
 
 _ROUNDING = 1e-9  # so that 0.9 is no worse than 0.91 by a tolerance of 0.01
+
+
+def gate_before_scoring(spec: JobSpec, ruin: Ruin | None) -> Gate | None:
+    """The verdict as far as training tells it. For a job with no rules, that is the whole of it."""
+    has_rules = bool(spec.evaluation and spec.evaluation.rules)
+    if failures := failures_of_training(spec, ruin, is_measured_by_rules=has_rules):
+        return Gate(passed=False, failures=failures)
+    return unchecked_gate() if has_rules else None
+
+
+def failures_of_training(spec: JobSpec, ruin: Ruin | None, *, is_measured_by_rules: bool) -> list[str]:
+    """A job's own rules say what "worse" is. Only `gate: []` lets a run pass that changed no weight."""
+    if ruin is None or (spec.evaluation and spec.evaluation.gate == []):
+        return []
+    if is_measured_by_rules and ruin.reason == WarningReason.MODEL_GOT_WORSE:
+        return []
+    return [f"{ruin.message} `evaluation: {{gate: []}}` publishes it as it is."]
+
+
+def unscored(spec: JobSpec, result: Result) -> Result:
+    """A stored result as it is reported before publishing, which tells how the scores and their gate stand now."""
+    gate = None if spec.evaluates else gate_before_scoring(spec, result.ruin)
+    return result.model_copy(update={"scores": None, "gate": gate})
 
 
 def gate_of(rules: list[GateRule], scores: list[Score], *, has_an_alias: bool, alias_problem: str) -> Gate:

@@ -20,6 +20,14 @@ def interval_of_a_mean(values: list[float]) -> Interval:
     return mean - reach, mean + reach
 
 
+def reach_of_a_difference(first_error: float, second_error: float, samples: int) -> float:
+    """Half the 95% interval of the difference of two means, from their standard errors and all their samples."""
+    freedom = max(1, samples - 2)
+    # Student's quantile, by its series in the normal one.
+    quantile = _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
+    return quantile * math.hypot(first_error, second_error)
+
+
 def loss_per_token(rows: list[tuple[float, int]]) -> float:
     return math.fsum(loss for loss, _ in rows) / sum(tokens for _, tokens in rows)
 

@@ -14,6 +14,7 @@ from finetune_api.spec.evaluation import MAX_METRIC_CHARACTERS, Evaluation
 from finetune_api.spec_errors import did_you_mean
 from finetune_trainer.data.rewards import read_code, run_file
 from finetune_trainer.scoring.built_in import BUILT_IN, NO_JSON, RowScores, json_in, last_number
+from finetune_trainer.scoring.evidence import rows_needed
 from finetune_trainer.scoring.functions import FunctionScorer, as_a_scorers_fault
 from finetune_trainer.storage.answers import FOLDER, Answer
 from finetune_trainer.storage.questions import Question
@@ -67,13 +68,14 @@ class Scorers:
         for field, scorer in self._scorers.items():
             _check_rows(f"{field}: {scorer.function or scorer.type}", scorer.type, questions)
         fields = self._fields(questions)
-        for index, rule in enumerate(self._evaluation.gate):
+        for index, rule in enumerate(self._evaluation.rules):
             if rule.metric.startswith(JSON_FIELD) and rule.metric not in fields:
                 raise JobError(
                     Reason.INVALID_SCORER,
                     f"evaluation.gate[{index}].metric: no expected answer has the key of {rule.metric}."
                     f"{did_you_mean(rule.metric, fields)} They give: {', '.join(fields[:8]) or 'none'}.",
                 )
+        self._check_rows_of_rules(questions)
         for function in self._functions:
             with as_a_scorers_fault():
                 function.try_on(questions)
@@ -97,6 +99,20 @@ class Scorers:
             for row in range(len(questions))
         ]
 
+    def _check_rows_of_rules(self, questions: list[Question]) -> None:
+        """Which rows a built-in metric applies to follows from their expected answers, whatever a model says."""
+        rules, needed = self._evaluation.rules, rows_needed(len(questions))
+        built_in = [BUILT_IN[each.type] for each in self._scorers.values() if each.type in BUILT_IN and rules]
+        counts = Counter(name for score in built_in for each in questions for name in score(each, Answer(text="")))
+        for index, rule in enumerate(rules):
+            if 0 < counts[rule.metric] < needed:
+                raise JobError(
+                    Reason.INVALID_SCORER,
+                    f"evaluation.gate[{index}].metric: {rule.metric} applies to {counts[rule.metric]} of the "
+                    f"{len(questions):,} eval rows, and a rule needs {needed}. Hold out more such rows, raise "
+                    "evaluation.rows, or remove the rule.",
+                )
+
     def _fields(self, questions: list[Question]) -> list[str]:
         """The commonest keys of the expected answers, and any other that the gate names."""
         if not any(each.type == "json" for each in self._scorers.values()):
@@ -104,7 +120,7 @@ class Scorers:
         values = (json_in(each.expected or "") for each in questions)
         names = Counter(JSON_FIELD + key for each in values if isinstance(each, dict) for key in each)
         usual = [name for name, _ in names.most_common() if len(name) <= MAX_METRIC_CHARACTERS and name.isprintable()]
-        gated = [each.metric for each in self._evaluation.gate if each.metric in names]
+        gated = [each.metric for each in self._evaluation.rules if each.metric in names]
         return list(dict.fromkeys(usual[:_MOST_FIELDS] + gated))
 
 

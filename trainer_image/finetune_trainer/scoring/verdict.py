@@ -11,7 +11,8 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Gate, Result, Score
 from finetune_api.scores import EVAL_LOSS
 from finetune_trainer.scoring.built_in import RowScores
-from finetune_trainer.scoring.gate import gate_of
+from finetune_trainer.scoring.evidence import Evidence
+from finetune_trainer.scoring.gate import failures_of_training, gate_of
 from finetune_trainer.scoring.intervals import interval_of_a_loss, interval_of_a_mean, loss_per_token
 from finetune_trainer.scoring.scorers import Scorers
 from finetune_trainer.storage.answers import AnswerBook, Answers, Contender
@@ -52,24 +53,44 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
     if rival and not of_the_rival.problem:
         models["alias"] = of_the_rival
 
-    rows = {
-        name: scorers.score(questions, [each.answers[question.rank] for question in questions], folder, beat)
-        for name, each in models.items()
-    }
-    scores = [*_means(scorers.metrics(questions), rows), *_loss(models, result, record)]
-    gated = [each.metric for each in evaluation.gate if each.metric != EVAL_LOSS]
+    answers = {name: [each.answers[question.rank] for question in questions] for name, each in models.items()}
+    rows = {name: scorers.score(questions, each, folder, beat) for name, each in answers.items()}
+    metrics = scorers.metrics(questions)
+    scores = [*_means(metrics, rows), *_loss(models, result, record)]
+    gated = [each.metric for each in evaluation.rules if each.metric != EVAL_LOSS]
     scores.sort(key=lambda each: gated.index(each.metric) if each.metric in gated else len(gated))
-    problem = of_the_rival.problem or (_OTHER_TOKENS if of_the_rival.has_other_tokens else "It scored no row.")
-    gate = gate_of(evaluation.gate, scores, has_an_alias=rival is not None, alias_problem=problem)
+    shares = [each for each in metrics if each not in {scorer.function for scorer in evaluation.scorers}]
+    evidence = Evidence(rows, answers, shares, None if evaluation.max_new_tokens else book.max_new_tokens)
+    gate = _gate(book, result, scores, evidence, rival, of_the_rival)
 
     lines = (json.dumps(blanked(each), ensure_ascii=False) + "\n" for each in _lines(questions, models, rows))
     folder.store.write(EVALUATION, "".join(lines).translate(_LINE_BREAKS).encode(errors="replace"))
     book.note_compared(rival)
     warnings = list(_warnings(book, models["tuned"], rival, of_the_rival.problem))
-    return Verdict(scores, gate if evaluation.gate else None, rival.run if rival else None, warnings)
+    return Verdict(scores, gate, rival.run if rival else None, warnings)
 
 
 _LINE_BREAKS = {each: f"\\u{each:04x}" for each in (0x85, 0x2028, 0x2029)}  # at which some readers split a line
+
+
+def _gate(
+    book: AnswerBook, result: Result, scores: list[Score], evidence: Evidence, rival: Contender | None, theirs: Answers
+) -> Gate | None:
+    spec, is_revert = book.folder.job.spec, goes_back(book.folder)
+    assert spec.evaluation
+    rules = spec.evaluation.rules
+    has_a_bar = any(each.no_worse_than != "alias" or (each.at_least, each.at_most) != (None, None) for each in rules)
+    is_measured = has_a_bar or (bool(rules) and (is_revert or rival not in (None, book.tuned)))
+    failures = failures_of_training(spec, result.ruin, is_measured_by_rules=is_measured)
+    problem = theirs.problem or (_OTHER_TOKENS if theirs.has_other_tokens else "It scored no row.")
+    for rule in rules:
+        by_means = gate_of([rule], scores, has_an_alias=rival is not None, alias_problem=problem)
+        failures += by_means.failures
+        if by_means.passed and rule.metric != EVAL_LOSS and (doubt := evidence.doubt_about(rule)):
+            failures.append(doubt)
+    is_first = spec.evaluation.compares_with_alias and not (rival or is_revert)
+    note = f"First run for the alias {spec.output.alias}: nothing to compare with." if is_first else None
+    return Gate(passed=not failures, failures=failures, note=note) if rules or failures else None
 
 
 def _answered_rival(book: AnswerBook) -> Contender | None:
@@ -123,8 +144,5 @@ def _warnings(book: AnswerBook, tuned: Answers, rival: Contender | None, problem
             f"{cut:,} of the tuned model's {count:,} answers had not ended after {book.max_new_tokens:,} tokens, and "
             "were scored as they stood. If they are sensible, raise evaluation.maxNewTokens.",
         )
-    if rival and problem:
+    if rival and problem and not (spec.evaluation and spec.evaluation.compares_with_alias):  # else its rule has failed
         yield warning(WarningReason.ALIAS_NOT_COMPARED, f"{rival.run}, the alias's run, could not answer. {problem}")
-    elif not rival and spec.evaluation and spec.evaluation.compares_with_alias and not goes_back(book.folder):
-        message = f"The alias {spec.output.alias} led to no whole run, so the gate's rules against it hold."
-        yield warning(WarningReason.ALIAS_NOT_COMPARED, message)

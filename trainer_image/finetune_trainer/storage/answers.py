@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from finetune_api.base import Count, Document, Json
 from finetune_api.identity import digest, evaluation_hash
-from finetune_api.reasons import JobError
+from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Result
 from finetune_trainer.storage.aliases import alias_target
 from finetune_trainer.storage.deliveries import damage_to
@@ -14,7 +14,7 @@ from finetune_trainer.storage.run_folder import RunFolder
 from finetune_trainer.storage.turns import goes_back, has_had_its_turn
 
 FOLDER = "evaluation"
-_COMPARED = f"{FOLDER}/compared.json"
+COMPARED = f"{FOLDER}/compared.json"
 _ROOM_BEYOND_THE_EXPECTED = 1.5, 16
 
 
@@ -39,6 +39,7 @@ class Contender(Document):
     run: str
     created: str
     is_base: bool = False
+    damage: str | None = None  # why the alias's run cannot be loaded
 
 
 class Compared(Record):
@@ -53,55 +54,73 @@ class AnswerBook:
         self.folder, self.questions, spec = folder, questions, folder.job.spec
         self.tuned = Contender(run=folder.job.run_name, created=record.created)
         self.base = self.tuned.model_copy(update={"is_base": True})
-        self.needs_losses = bool(spec.evaluation and spec.method_traits.has_own_loss)
+        self.needs_losses = spec.evaluates and spec.method_traits.has_own_loss
         factor, margin = _ROOM_BEYOND_THE_EXPECTED
         longest = max((each.expected_tokens for each in questions), default=0)
         usual = spec.sampled_tokens or int(factor * longest) + margin
         self.max_new_tokens = (spec.evaluation and spec.evaluation.max_new_tokens) or usual
 
     def read(self, contender: Contender) -> Answers:
+        if contender.damage:
+            return Answers(problem=contender.damage)
         with suppress(JobError):  # a damaged file is answered anew
             return self.folder.read(self._name(contender), Answers) or Answers()
         return Answers()
 
     def write(self, contender: Contender, answers: Answers) -> None:
-        self.folder.write(self._name(contender), answers)
+        if not contender.damage:
+            self.folder.write(self._name(contender), answers)
 
     def is_complete(self, answers: Answers) -> bool:
         has_losses = answers.losses is not None or answers.has_other_tokens or not self.needs_losses
         return bool(answers.problem) or (has_losses and all(each.rank in answers.answers for each in self.questions))
 
     def present_alias(self) -> Contender | None:
-        """None unless it leads to a whole run."""
+        """None only if there is no alias. One whose run is damaged still stands, and no rule against it holds."""
         job = self.folder.job
         if not (job.spec.output.alias and (name := alias_target(job, job.spec.output.alias))):
             return None
         other = self.folder.sibling(name)
-        record, result = other.read("run.json", RunRecord), other.result()
-        if not (record and result) or damage_to(other, delivered_as(result)):
-            return None
-        return Contender(run=name, created=record.created)
+        if not (damage := damage_to_run(other)) and (record := other.read("run.json", RunRecord)):
+            return Contender(run=name, created=record.created)
+        cure = "Put it back, or move the alias with `finetune promote`."
+        return Contender(run=name, created="", damage=f"In {name}, {damage}. {cure}")
 
     def rival(self) -> Contender | None:
         """The run to compare with. One that has been published keeps its comparison until the evaluation is edited."""
-        if not self.folder.job.spec.evaluation or goes_back(self.folder):
+        if not self.folder.job.spec.evaluates or goes_back(self.folder):
             return None
-        compared = self.last_compared()
+        compared = last_compared(self.folder)
         if has_had_its_turn(self.folder) and compared.settings == evaluation_hash(self.folder.job.spec):
-            is_kept = compared.alias is None or self.is_complete(self.read(compared.alias))
-            return compared.alias if is_kept else None
+            earlier = compared.alias
+            if earlier is None or (not earlier.damage and self.is_complete(self.read(earlier))):
+                return earlier
         return self.present_alias()
 
-    def last_compared(self) -> Compared:
-        return self.folder.read(_COMPARED, Compared) or Compared()
-
     def note_compared(self, alias: Contender | None) -> None:
-        self.folder.write(_COMPARED, Compared(settings=evaluation_hash(self.folder.job.spec), alias=alias))
+        self.folder.write(COMPARED, Compared(settings=evaluation_hash(self.folder.job.spec), alias=alias))
 
     def _name(self, contender: Contender) -> str:
         """With no run's name, since a folder may be renamed."""
         role = "base" if contender.is_base else "tuned" if contender == self.tuned else "alias"
         return f"{FOLDER}/{role}-{digest([contender.created, self.max_new_tokens])}.json"
+
+
+def last_compared(folder: RunFolder) -> Compared:
+    return folder.read(COMPARED, Compared) or Compared()
+
+
+def damage_to_run(folder: RunFolder) -> str | None:
+    """The first fault that keeps a finished run from being loaded, such as "result.json is gone"."""
+    try:
+        record, result = folder.read("run.json", RunRecord), folder.result()
+        if record and result:
+            return damage_to(folder, delivered_as(result))
+    except JobError as error:
+        if error.reason != Reason.OUTPUT_CONFLICT:  # a store that is down says nothing of the run
+            raise
+        return "one of its records cannot be read"
+    return f"{'result.json' if record else 'run.json'} is gone"
 
 
 def delivered_as(result: Result) -> str:

@@ -85,6 +85,8 @@ class Delivered(Record):
 class MetricsLine(Progress, Record):
     """A line of metrics.jsonl. It has an evalLoss only if that was measured at its step."""
 
+    eval_loss_error: float | None = None  # its standard error, for a method whose evaluation samples
+
 
 class HolderRecord(Holder, Record):
     pass
@@ -136,6 +138,10 @@ class Tally(Document):
     eval_losses: dict[int, float] = {}  # by step, in case metrics.jsonl is lost
     opening_loss: tuple[float, Count] = (0, 0)  # the sum over the run's first steps, with the steps in it
     closing_loss: tuple[float, Count] = (0, 0)  # the same of its last steps
+    # For a method that samples: the same sums of its completions' mean squared reward. Earlier releases kept none.
+    opening_squares: tuple[float, Count] = (0, 0)
+    closing_squares: tuple[float, Count] = (0, 0)
+    eval_errors: dict[int, float] = {}  # the standard errors of its eval losses
     idle_steps: Count = 0  # that changed no weight
 
 
@@ -145,6 +151,12 @@ class CommitMarker(Record):
     tally: Tally
     subfolder: str = ""
     files: dict[str, FileRecord]
+
+
+class Judged(Record):
+    """Marks a run whose result.json tells the whole state of its gate. Earlier releases wrote none."""
+
+    is_exempt: bool = False  # an earlier release finished it, so it keeps its verdict if it is delivered again
 
 
 class Published(Record):

@@ -11,9 +11,12 @@ from finetune_trainer.loop.context import Context, StopRequested
 from finetune_trainer.loop.joining import run_as_a_rank
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.scoring.gate import gate_before_scoring
+from finetune_trainer.storage.gate_state import is_exempt, note_judged
 from finetune_trainer.storage.journal import read_baseline
 from finetune_trainer.storage.models import changed_since_the_run_began
 from finetune_trainer.storage.prepared_files import check_prepared
+from finetune_trainer.storage.records import Tally
 from finetune_trainer.storage.redaction import blanked
 from finetune_trainer.training import measuring
 from finetune_trainer.training.building import build_trainer, load_early
@@ -55,9 +58,20 @@ def _train(context: Context, model: Any) -> Outcome:
             steps.finish_saving()
         raise
     result = _result(context, trainer, steps)
-    for each in judge(context.spec, result, steps.tally) if context.group.leads_pod else []:
-        context.channel.warn(each)
+    _judge(context, result, steps.tally)
     return Outcome(kind="Succeeded", result=deliver(context, trainer, result))
+
+
+def _judge(context: Context, result: Result, tally: Tally) -> None:
+    """Sets the result's ruin and gate before it is delivered, so that no result.json is ever without them."""
+    context.group.from_leader(lambda: note_judged(context.folder, is_exempt=False))
+    if finding := judge(context.spec, context.record.facts, result, tally):
+        if context.group.leads_pod:
+            context.channel.warn(finding.warning)
+        result.ruin = finding.ruin
+    if context.group.from_leader(lambda: is_exempt(context.folder)):
+        result.ruin = None
+    result.gate = gate_before_scoring(context.spec, result.ruin)
 
 
 def _check_inputs(context: Context, *, has_checkpoint: bool) -> None:

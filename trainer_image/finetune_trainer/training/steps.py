@@ -2,6 +2,7 @@
 
 import logging
 import math
+import statistics
 import time
 from concurrent.futures import Future
 
@@ -62,6 +63,9 @@ class StepController:
         lines, self._report.lost_steps = context.group.from_leader(lambda: context.journal.rewind(step))
         self._committed = context.group.from_leader(self._checkpoints.store.committed_steps)
         self.eval_losses |= {line.step: line.eval_loss for line in lines if line.eval_loss is not None}
+        self.tally.eval_errors |= {
+            each.step: each.eval_loss_error for each in lines if each.eval_loss_error is not None
+        }
         self._loss, self._metrics = (lines[-1].loss, lines[-1].metrics) if lines else (None, None)
         self._publish()
         self._trainer.before_the_steps(step)
@@ -143,11 +147,23 @@ class StepController:
     def _measure_baseline(self) -> None:
         context = self._context
         if context.record.facts.eval_rows:
-            self.eval_losses[0] = measuring.eval_loss(context, self._trainer)
+            self._evaluate()
             self._write_line()
         baseline = Baseline(eval_loss=self.eval_losses.get(0), answers=measuring.answers(context, self._trainer))
         context.group.from_leader(lambda: context.journal.write_baseline(baseline))
         self._publish()
+
+    def _evaluate(self) -> None:
+        context = self._context
+        self.eval_losses[self._step] = measuring.eval_loss(context, self._trainer)
+        if context.spec.method_traits.generates:
+            rewards = [
+                each
+                for of_a_rank in context.group.gather(getattr(self._trainer, "eval_rewards", []))
+                for each in of_a_rank
+            ]
+            if len(rewards) > 1:
+                self.tally.eval_errors[self._step] = statistics.stdev(rewards) / math.sqrt(len(rewards))
 
     def _count(self, step: int, loss: float, grad_norm: float | None, learning_rate: float) -> None:
         context, tally = self._context, self.tally
@@ -163,9 +179,10 @@ class StepController:
         tally.unreported_loss_sum += loss
         tally.unreported_steps += 1
         metrics = self._trainer.take_metrics()
-        # The loss of a method that samples says nothing of a model.
-        merit = -metrics.get("reward", 0) if context.spec.method_traits.generates else loss
-        judging.count_loss(tally, step, context.total_steps, merit)
+        if not context.spec.method_traits.generates:
+            judging.count_loss(tally, step, context.total_steps, loss)
+        elif "reward" in metrics:  # the loss of a method that samples says nothing of a model
+            judging.count_loss(tally, step, context.total_steps, -metrics["reward"], metrics.get("rewardStd", 0))
         for name, value in metrics.items():
             total, steps = tally.unreported_metrics.get(name, (0, 0))
             tally.unreported_metrics[name] = total + value, steps + 1
@@ -185,7 +202,7 @@ class StepController:
         context, step = self._context, self._step
         if self._evaluation_is_due():
             self._publish()
-            self.eval_losses[step] = measuring.eval_loss(context, self._trainer)
+            self._evaluate()
         elif step % context.spec.reporting.every_steps and step != context.total_steps:
             return
         self._write_line()
@@ -196,6 +213,7 @@ class StepController:
         self._mark_reported()
         if self._context.group.leads:
             of_this_step = {"evalLoss": self.eval_losses.get(self._step), "evalStep": None}
+            of_this_step["evalLossError"] = self.tally.eval_errors.get(self._step)
             line = MetricsLine.model_validate(progress.to_json() | of_this_step)
             self._context.journal.append(line)
             logger.info(_describe(line))
