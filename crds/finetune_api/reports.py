@@ -222,6 +222,8 @@ class Outcome(Document):
     kind: Literal["Prepared", "Succeeded", "Stopped", "Failed", "Measured"]
     facts: Facts | None = None
     device_bytes: Annotated[int, Field(ge=1, le=2**44)] | None = None  # what an attempt has measured
+    # The folder's run has other settings, so prepare is to start again in the folder whose name has this added.
+    folder_suffix: Annotated[str, Field(pattern=r"^-[0-9a-f]{4}$")] | None = None
     is_trained: bool | None = None  # prepare found the run finished, so an attempt has only to answer
     result: Result | None = None
     failure: Failure | None = None

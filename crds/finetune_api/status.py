@@ -185,6 +185,10 @@ class Ledger(Document):
     """The hash of what is trained."""
     how: str
     """The hash of how it runs."""
+    changed_defaults: dict[str, bool] = {}
+    """Whether each field whose default has changed is set: `what` does not tell a former default from none."""
+    row_limit: Count | None = None
+    """The tokens of the longest row that the devices hold, if prepare is to drop a few longer ones."""
     run_number: Count = 1
     """Runs that this object has begun."""
     prepares: Count = 0

@@ -143,9 +143,8 @@ class Evaluation:
         def prompt_of(key: int) -> Prompt:
             ids, images = asker.prompt_of(questions[key])
             self._context.channel.beat()
-            return Prompt(
-                ids if images else generator.fitted(ids[-model.spec.dataset.max_length :], new_tokens), images
-            )
+            longest = model.spec.dataset.max_length or len(ids)
+            return Prompt(ids if images else generator.fitted(ids[-longest:], new_tokens), images)
 
         lengths = {key: len(prompt_of(key).ids) for key in questions}
         may_pad = all(group.gather(generator.ignores_padding()))

@@ -92,7 +92,7 @@ def _as_it_was_trained(ours: JobSpec, record: RunRecord) -> JobSpec:
         "template": theirs["dataset"].get("template", "auto"),
         "template_args": theirs["dataset"].get("templateArgs", {}),
         "system_prompt": theirs["dataset"].get("systemPrompt"),
-        "max_length": theirs["dataset"]["maxLength"],
+        "max_length": theirs["dataset"].get("maxLength"),
     }
     # Where they are this job's own, it has any secret in them that the record lacks.
     dataset = {name: each for name, each in dataset.items() if each != blanked(getattr(ours.dataset, name))}

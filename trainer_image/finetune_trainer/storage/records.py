@@ -67,6 +67,10 @@ class RunRecord(Claim):
     warmup_steps: Count | None = None  # in place of the spec's, for a run that is too short for those
     prepared_files: dict[str, FileRecord] | None = None  # absent from an earlier release's
     took_new_inputs: bool = False  # whether it was prepared again because they had been replaced
+    # What the manifest wrote in each field whose default has changed, or null. A run from before the change has no key.
+    changed_defaults: Json = {}
+    indifferent_to: list[str] = []  # those of these fields whose former and present default give this same run
+    row_limit: Count | None = None  # the tokens of the longest row that its devices hold, if some rows had more
 
 
 class ResultRecord(Result, Record):
