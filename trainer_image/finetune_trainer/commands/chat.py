@@ -14,6 +14,7 @@ from finetune_api.uris import parse_uri
 from finetune_trainer.evaluation.generating import Generator, Prompt
 from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.libraries import import_bitsandbytes
+from finetune_trainer.models.attention import turn_off_cudnn_attention
 from finetune_trainer.serving.samples import sample_ids
 from finetune_trainer.storage.models import ADAPTER_CONFIG
 from finetune_trainer.storage.records import RunRecord
@@ -36,6 +37,7 @@ def converse(folder: RunFolder, record: RunRecord, request: Request, lines: Iter
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     import_bitsandbytes()
+    turn_off_cudnn_attention()
     _find_the_base(folder, record)
     model, has_a_gpu = RunModel.fetch(folder, record, base=request.base), torch.cuda.is_available()
     half = torch.bfloat16 if has_a_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16

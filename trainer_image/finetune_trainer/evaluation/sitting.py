@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from typing import Any
 
 import torch
 
@@ -12,6 +12,7 @@ from finetune_trainer.evaluation.batches import BatchLimit, row_bytes
 from finetune_trainer.evaluation.generating import Generator
 from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.loop.context import Context
+from finetune_trainer.loop.kernel_faults import with_proved_kernels
 
 _USABLE = 0.85  # of a device's memory
 _MOST_FOR_WEIGHTS = 0.75  # of that, before they are split
@@ -24,7 +25,10 @@ def loaded(context: Context, model: RunModel, processor: ImageProcessor | None) 
     device, engine, dtype = context.device, context.engine, context.device.dtype
     is_too_large = model.weight_bytes(dtype) > _MOST_FOR_WEIGHTS * _usable_bytes(context)
     split = context.plan.layout.shards_weights and any(context.group.gather(is_too_large))
-    load = partial(model.load, dtype, device.name, engine.gathered, split=split)
+
+    def load() -> Any:
+        return with_proved_kernels(context, model.load(dtype, device.name, engine.gathered, split=split))
+
     offload = context.plan.offload == "all"
     holding = contextmanager(engine.split_for_answering)(load, device.precision, offload=offload) if split else None
     with holding or nullcontext(load()) as module:
