@@ -7,19 +7,21 @@ from typing import Any
 from datasets import Dataset
 from transformers import AutoTokenizer
 
+from finetune_api.base import Json
 from finetune_api.reports import Transform
 from finetune_trainer.data.shares import FILLER
 from finetune_trainer.data.token_files import TRAIN_FILE
 from finetune_trainer.devices.device import BatchBounds
 from finetune_trainer.devices.group import PATIENCE
 from finetune_trainer.loop.context import Context, Rank
+from finetune_trainer.loop.kernel_faults import apply_all_but_the_faulty
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.methods import method_of
 from finetune_trainer.methods.trl_config import trl_config
 from finetune_trainer.models import first_adapter
 from finetune_trainer.models.loading import load_model
 from finetune_trainer.models.lora import lora_config
-from finetune_trainer.models.transforms import Target, apply_transforms
+from finetune_trainer.models.transforms import Target
 from finetune_trainer.storage.models import fetch_model
 from finetune_trainer.training.compiler_cache import load_compiled
 from finetune_trainer.training.cpu_adam import use_cpu_adam
@@ -53,8 +55,9 @@ def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
     )
     context.engine.set_up(trainer)
     load_compiled(context)
-    target = Target(trainer.bare_model, plan, context.device)
-    trainer.transforms = apply_transforms(target, context.engine.gathered, context.group.gather)
+    aligns_weights = context.record.aligns_weights or not plan.layout.packs_weights
+    target = Target(trainer.bare_model, plan, context.device, aligns_weights=aligns_weights)
+    trainer.transforms = apply_all_but_the_faulty(context, target)
     trainer.transforms.append(use_cpu_adam(context, trainer))
     why_not = context.device.why_not_one_dnn()
     trainer.transforms.append(Transform(name="oneDnn", applied=why_not is None, reason=why_not))
@@ -87,9 +90,17 @@ def _config(context: Context) -> Any:
         gradient_accumulation_steps=plan.gradient_accumulation,
         activation_checkpointing=plan.gradient_checkpointing,
         **method_of(spec).planned_arguments(plan, context.record.facts),
-        deepspeed=context.channel.deepspeed_config(),
+        deepspeed=_deepspeed_config(context),
         ddp_timeout=int(PATIENCE.total_seconds()),
     )
+
+
+def _deepspeed_config(context: Context) -> Json | None:
+    """A checkpoint loads only with the alignment that it was saved with, so the run's record decides, not the plan."""
+    config = context.channel.deepspeed_config()
+    if config and context.plan.layout.packs_weights and context.record.aligns_weights:
+        config["zero_optimization"]["parameter_alignment"] = True
+    return config
 
 
 def _model(rank: Rank) -> Any:
