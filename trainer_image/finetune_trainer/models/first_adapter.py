@@ -19,11 +19,13 @@ from finetune_api.spec.tuning import Lora
 from finetune_trainer.models.classes import has_a_class_for_text_alone, own_class
 from finetune_trainer.models.loading import Gathered
 from finetune_trainer.models.targets import ALL_LINEAR, EXPERTS
+from finetune_trainer.models.token_rows import ROWS_SUFFIX
 from finetune_trainer.storage.models import ADAPTER_CONFIG, ADAPTER_WEIGHTS, fetch_model, resolve_adapter
 from finetune_trainer.storage.records import AutoClass, ModelRecord
 
 KEPT_AS = "adapter"  # in the prepared folder
 _FIELD = "lora.from.uri"
+_SCALING = ("use_rslora", "rank_pattern", "alpha_pattern")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +64,8 @@ def config_of(lora: Lora, folder: Path) -> LoraConfig:
     config.task_type, config.inference_mode, config.lora_dropout = "CAUSAL_LM", False, lora.dropout
     config.revision = None  # of the model that it was trained on, which delivery names anew
     for name, value in vars(config).items():
-        if value != getattr(plain, name, value) and (problem := unusable_lora_argument(name, value)):
+        is_set = value != getattr(plain, name, value) and name != "trainable_token_indices"  # as our own runs set it
+        if is_set and (problem := unusable_lora_argument(name, value)):
             raise _unfit(lora, f"has {name} set, but {problem}. Merge it into its model, and name that in model.uri.")
     _check_agreement(lora, config)
     return config
@@ -79,7 +82,8 @@ def check_weights(lora: Lora, folder: Path, adapted: Any) -> None:
     except SafetensorError as error:
         raise _unfit(lora, f"has a damaged {ADAPTER_WEIGHTS}: {error}. Copy it again.") from error
     for name in sorted(wanted.keys() | found.keys()):
-        if wanted.get(name) != found.get(name):
+        has_room = name.endswith(ROWS_SUFFIX) and name in wanted and found.get(name, [0])[0] < wanted[name][0]
+        if wanted.get(name) != found.get(name) and not has_room:
             raise _unfit(
                 lora,
                 f"does not fit model.uri: its {name} is {found.get(name, 'absent')}, where the model takes "
@@ -89,20 +93,31 @@ def check_weights(lora: Lora, folder: Path, adapted: Any) -> None:
 
 def load_weights(adapted: Any, folder: Path, gathered: Gathered) -> None:
     with gathered([each for each in adapted.parameters() if each.requires_grad]), torch.no_grad():
-        set_peft_model_state_dict(adapted, load_file(folder / ADAPTER_WEIGHTS))
+        saved = load_file(folder / ADAPTER_WEIGHTS)
+        for name, weight in adapted.named_parameters():
+            if (key := name.removesuffix(".default")).endswith(ROWS_SUFFIX):  # this run may train further tokens
+                rows = saved.get(key, weight[:0]).to(weight)
+                saved[key] = torch.cat([rows, weight[len(rows) :]])
+        set_peft_model_state_dict(adapted, saved)
 
 
 def _check_agreement(lora: Lora, config: LoraConfig) -> None:
     written = lora.as_written()
     theirs = {"r": config.r, "alpha": config.lora_alpha}
     asked = [(name, written[name], value) for name, value in theirs.items() if name in written]
-    asked += [(f"extraArgs.{name}", value, getattr(config, name, None)) for name, value in lora.extra_args.items()]
+    extra = dict(lora.extra_args)
+    if not any(getattr(config, name) for name in _SCALING) and any(map(extra.get, _SCALING)):
+        # Delivery has worked these into r and alpha, so the manifest that made the adapter still agrees with it.
+        asked, extra = [], {name: value for name, value in extra.items() if name not in _SCALING}
+    asked += [(f"extraArgs.{name}", value, getattr(config, name, None)) for name, value in extra.items()]
+    tied = ["lm_head"] if config.ensure_weight_tying else []  # PEFT lists only the input's side of that weight
+    whole = {*(config.modules_to_save or []), *tied}
     if ALL_LINEAR not in lora.target_modules:  # which PEFT saves as the layers' names
         experts = [EXPERTS] if EXPERTS in lora.target_modules and config.target_parameters else []
         adapted = sorted(_last_parts(config.target_modules) + experts)
-        asked.append(("targetModules", _last_parts(lora.target_modules), adapted))
-    tied = ["lm_head"] if config.ensure_weight_tying else []  # PEFT lists only the input's side of that weight
-    if not set(lora.modules_to_save) <= {*(config.modules_to_save or []), *tied}:
+        named = [name for name in _last_parts(lora.target_modules) if name in adapted or name not in whole]
+        asked.append(("targetModules", named, adapted))
+    if not set(lora.modules_to_save) <= whole:
         asked.append(("modulesToSave", lora.modules_to_save, config.modules_to_save))
     for name, ours, value in asked:
         if ours != value:

@@ -1,18 +1,24 @@
 """The model: its skeleton for prepare's checks, and the real one for training."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, BitsAndBytesConfig, GenerationConfig, PreTrainedModel
+from transformers import AutoConfig, GenerationConfig, PreTrainedModel
 from transformers.utils import is_flash_attn_2_available
 
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_trainer.models.classes import AUTO_CLASSES, MODEL_MAPPINGS
+from finetune_trainer.models.quantized_layers import (
+    quantization_config,
+    set_up_quantized_layers,
+    splitting_as_they_load,
+)
 from finetune_trainer.models.stored_quantization import KEPT_QUANTIZED, dequantized
+from finetune_trainer.models.token_rows import patch_peft
 from finetune_trainer.models.towers import freeze_towers, point_to_the_body
 from finetune_trainer.models.weight_files import shapes_in, tensors_in
 from finetune_trainer.private_api import forget_unused_renamings
@@ -64,6 +70,7 @@ def load_model(
     device: str,
     gathered: Gathered,
 ) -> PreTrainedModel:
+    patch_peft()
     tokens = record.tokenizer
     options: dict[str, Any] = {
         "attn_implementation": _attention(spec, padding_free),
@@ -74,33 +81,29 @@ def load_model(
     stored_as = record.facts.stored_as
     is_quantized = stored_as in KEPT_QUANTIZED or spec.model.quantization != "none"
     if is_quantized and stored_as not in KEPT_QUANTIZED:
-        options["quantization_config"] = _quantization(spec, split, dtype)
+        options["quantization_config"] = quantization_config(spec.model.quantization, dtype)
     # ZeRO-3 takes no map, and loads to the current device.
     if not split and (is_quantized or spec.compute.device.runs_cuda):
         options["device_map"] = {"": device}
-    if stored_as and stored_as not in KEPT_QUANTIZED:
-        # Of weights that ZeRO-3 splits as they load, only the first rank's values count.
-        shapes_only = split and not is_quantized and torch.distributed.get_rank() > 0
-        del options["trust_remote_code"]
-        config, weights = _dequantized(spec, folder, record, dtype, shapes_only)
-        own = MODEL_MAPPINGS[record.auto_class][type(config)]
-        model, loading = own.from_pretrained(None, config=config, state_dict=weights, **options)
-        with suppress(OSError):  # it has none
-            model.generation_config = GenerationConfig.from_pretrained(folder)
-    else:
-        model, loading = AUTO_CLASSES[record.auto_class].from_pretrained(folder, **options)
+    with splitting_as_they_load(dtype) if split and is_quantized else nullcontext():
+        if stored_as and stored_as not in KEPT_QUANTIZED:
+            # Of weights that ZeRO-3 splits as they load, only the first rank's values count.
+            shapes_only = split and not is_quantized and torch.distributed.get_rank() > 0
+            del options["trust_remote_code"]
+            config, weights = _dequantized(spec, folder, record, dtype, shapes_only)
+            own = MODEL_MAPPINGS[record.auto_class][type(config)]
+            model, loading = own.from_pretrained(None, config=config, state_dict=weights, **options)
+            with suppress(OSError):  # it has none
+                model.generation_config = GenerationConfig.from_pretrained(folder)
+        else:
+            model, loading = AUTO_CLASSES[record.auto_class].from_pretrained(folder, **options)
     if missing := sorted(loading["missing_keys"]):
         raise JobError(
             Reason.INVALID_MODEL,
             f"model.uri: {spec.model.uri} lacks {len(missing)} of its weights, such as {missing[0]}, which would start "
             "from noise. Name a whole causal language model.",
         )
-    for module in model.modules():
-        # On some CPUs bitsandbytes repacks a layer for inference when it is first evaluated, and it cannot train again.
-        if hasattr(module, "support_avx512bf16_for_cpu"):
-            module.support_avx512bf16_for_cpu = False
-        if hasattr(module, "compute_type_is_set"):  # and one that was stored quantized brings a type of its own
-            module.compute_dtype = dtype
+    set_up_quantized_layers(model, dtype)
     if tokens.added_ids:
         grow_embeddings(model, tokens.added_ids)
         _start_from_the_mean(model, tokens.added_ids, gathered)
@@ -145,18 +148,6 @@ def make_saveable(model: PreTrainedModel) -> None:
         model.generation_config.validate(strict=True)
     except ValueError:
         model.generation_config = GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
-
-
-def _quantization(spec: JobSpec, split: bool, dtype: torch.dtype) -> BitsAndBytesConfig:
-    if spec.model.quantization == "8bit":
-        return BitsAndBytesConfig(load_in_8bit=True)
-    return BitsAndBytesConfig(
-        load_in_4bit=True,
-        bnb_4bit_quant_type="nf4",
-        bnb_4bit_use_double_quant=True,
-        bnb_4bit_compute_dtype=dtype,
-        bnb_4bit_quant_storage=dtype if split else torch.uint8,  # ZeRO-3 splits only floats
-    )
 
 
 def grow_embeddings(model: PreTrainedModel, added_ids: list[int]) -> None:

@@ -52,13 +52,27 @@ def check_targets(lora: Lora, model: PreTrainedModel) -> None:
     valid = [*sorted(_leaves(for_text)), *words]
     # A tower's layer may be named beside others, as in recipes that are written for images too.
     reaches_text = any(matches(lora.target_modules, path) for path in [*for_text, *words])
-    for target in lora.target_modules:
+    targets = [name for name in lora.target_modules if not names_only_the_head(name, model)]
+    if not targets:
+        head = lora.target_modules[0]
+        raise JobError(
+            Reason.INVALID_SPEC,
+            f"lora.targetModules: {head} is the output layer, which trains whole and takes no adapter. Name other "
+            f"layers beside it, or remove targetModules and set `modulesToSave: [{head}]`.",
+        )
+    for target in targets:
         if target not in words and not any(matches([target], path) for path in (paths if reaches_text else for_text)):
             raise JobError(
                 Reason.INVALID_SPEC,
                 f"lora.targetModules: {target} is no layer of this language model that can take an adapter."
                 f"{did_you_mean(target, valid)} Valid: {', '.join(valid)}.",
             )
+
+
+def names_only_the_head(name: str, model: PreTrainedModel) -> bool:
+    return [module for path, module in model.named_modules() if matches([name], path)] == [
+        model.get_output_embeddings()
+    ]
 
 
 def matches(names: Iterable[str], path: str) -> bool:

@@ -56,6 +56,13 @@ def build_tokenizer(
     return tokenizer, added_ids
 
 
+def own_chat_template(job: JobFile, model_folder: Path, tokenizer: PreTrainedTokenizerBase) -> str:
+    """The text of the templates that the model came with, which may be none. `tokenizer` is the run's."""
+    if job.spec.tokenizer.chat_template or job.spec.tokenizer.chat_template_from:
+        tokenizer = _load(job, "model.uri", job.spec.model.uri, model_folder)
+    return str(tokenizer.chat_template or _template_of_the_processor(model_folder) or "")
+
+
 def embedded_tokens(spec: JobSpec, model_folder: Path, added_ids: list[int]) -> int:
     """How many tokens will have an embedding. A tokenizer may know more."""
     if not (model_folder / "config.json").exists():

@@ -4,21 +4,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from peft import LoraConfig
 from transformers import PreTrainedModel
 
 from finetune_api.job_file import JobFile
 from finetune_trainer.data.images.intake import ImageIntake
 from finetune_trainer.devices import support_of
 from finetune_trainer.methods import method_of
-from finetune_trainer.models.classes import takes_images
+from finetune_trainer.models.classes import own_class, takes_images
 from finetune_trainer.models.first_adapter import class_for, fetch_first_adapter
 from finetune_trainer.models.loading import build_skeleton, load_config
+from finetune_trainer.models.lora import embedding_paths
 from finetune_trainer.models.stored_quantization import check_stored_quantization
 from finetune_trainer.models.tokenizer import embedded_tokens
 from finetune_trainer.prepare.lengths import longest_row_allowed
 from finetune_trainer.prepare.rows import RowPreparation
 from finetune_trainer.prepare.token_check import TokenCheck
 from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.serving.adapter_form import why_servers_need_it_merged
 from finetune_trainer.storage.models import fetch_model, small_files
 from finetune_trainer.storage.records import AutoClass, ModelRecord
 
@@ -47,6 +50,14 @@ class BaseModel:
         skeleton = build_skeleton(self.spec, self.folder, self.auto_class)
         support_of(self.spec.compute.device).check_model(self.spec, skeleton)
         return skeleton
+
+    def why_adapter_needs_merging(self, adapter: LoraConfig) -> str | None:
+        return why_servers_need_it_merged(
+            adapter.to_dict(),
+            embedding_paths(self.skeleton()),
+            is_quantized=self.spec.model.quantization != "none",
+            is_for_text_alone=self.auto_class != own_class(self.config),
+        )
 
     def row_preparation(
         self, tokenizer: Any, added_ids: list[int], target: Path, channel: AgentChannel

@@ -18,6 +18,7 @@ from finetune_trainer.models.loading import build_skeleton, grow_embeddings, mak
 from finetune_trainer.models.lora import lora_config
 from finetune_trainer.serving.folder import ServingFiles
 from finetune_trainer.serving.mergeable import is_plain_lora
+from finetune_trainer.storage.deliveries import whole_model_bytes
 from finetune_trainer.storage.records import RunRecord
 
 
@@ -82,7 +83,7 @@ def _check_room(job: JobFile, record: RunRecord, prepared: Path) -> None:
     if not job.spec.lora:  # the count is by config.json, so the size of the base model's files bounds it
         needed = min(needed, sum(record.model.files.values()) or needed)
     if job.spec.lora and job.spec.output.merge:
-        needed += _whole_model_bytes(job, record)
+        needed += whole_model_bytes(job.spec, record)
     disk = shutil.disk_usage(prepared)
     if disk.total and needed > disk.free:  # a mounted bucket may report no size
         raise JobError(
@@ -90,7 +91,3 @@ def _check_room(job: JobFile, record: RunRecord, prepared: Path) -> None:
             f"output.uri: {job.spec.output.uri} has {disk.free / GIB:.1f} GiB free, and the tuned weights alone take "
             f"{needed / GIB:.1f} GiB. Enlarge it, or free some room; checkpoints need more.",
         )
-
-
-def _whole_model_bytes(job: JobFile, record: RunRecord) -> int:
-    return record.facts.parameters * (4 if job.spec.expected_precision == "fp32" else 2)

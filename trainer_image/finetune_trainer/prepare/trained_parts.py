@@ -25,6 +25,9 @@ def describe_trained(model: Any) -> str:
             frozen.insert(0, "experts")
         whole = model.active_peft_config.modules_to_save
         what = f"Adapters on {', '.join(names)}" + (f"; all of {', '.join(sorted(whole))}" if whole else "")
+        if rows := model.active_peft_config.trainable_token_indices:
+            count = max(map(len, rows.values())) if isinstance(rows, dict) else len(rows)
+            what = f"The embeddings of {count} untrained token{'s' * (count > 1)}; a{what[1:]}"
     ending = f". Frozen: {', '.join(frozen[:4])}."[:100] if frozen else "."
     return textwrap.shorten(what, MAX_TRAINS_CHARACTERS - len(ending), placeholder=" and more") + ending
 

@@ -2,12 +2,14 @@
 
 import copy
 import re
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
-from peft import PeftModel
+from peft import LoraConfig, PeftModel
 from peft.tuners.lora import LoraLayer, ParamWrapper
 from transformers import PreTrainedModel
 from transformers.conversion_mapping import get_model_conversion_mapping
@@ -16,6 +18,7 @@ from transformers.modeling_utils import LoadStateDictConfig
 
 from finetune_api.reasons import JobError, Reason
 from finetune_trainer.models.dry_run import give_hollow_weights
+from finetune_trainer.models.quantized_layers import Rounding
 from finetune_trainer.models.stored_quantization import Tensors
 from finetune_trainer.private_api import forget_unused_renamings
 from finetune_trainer.serving.mergeable import converted_names, loaded_names
@@ -24,16 +27,31 @@ Weights = dict[str, torch.Tensor]
 
 
 class LayerMerger:
-    """`stored` has the names of all the tensors, and `whole` the weights that the adapter replaces."""
+    """`stored` has the names of all the tensors, and `whole` the weights that the adapter replaces.
 
-    def __init__(self, skeleton: PreTrainedModel, adapter: Path, stored: list[str], whole: Weights) -> None:
-        self._skeleton, self._whole = skeleton, whole
+    `roundings` make of a weight what it was in training, by its name in the model.
+    """
+
+    def __init__(
+        self,
+        skeleton: PreTrainedModel,
+        adapter: Path,
+        stored: list[str],
+        whole: Weights,
+        roundings: dict[str, Rounding],
+    ) -> None:
+        self._skeleton, self._whole, self._roundings = skeleton, whole, roundings
         self._names, self._converted = loaded_names(skeleton, stored), converted_names(skeleton, stored)
         self._sizes = Counter(map(_layer_of, stored))
         hollow = copy.deepcopy(skeleton)
         give_hollow_weights(hollow, torch.float32)
         self._weights = dict(hollow.named_parameters(remove_duplicate=False))
-        adapted = PeftModel.from_pretrained(hollow, adapter, low_cpu_mem_usage=True, torch_device="cpu")
+        config = LoraConfig.from_pretrained(str(adapter))
+        config.trainable_token_indices = None  # the tensors come with those rows in place
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Found unexpected adapter keys.*trainable_tokens")
+            options: Any = {"config": config, "low_cpu_mem_usage": True, "torch_device": "cpu"}
+            adapted = PeftModel.from_pretrained(hollow, adapter, **options)
         self._adapters: dict[int, list[LoraLayer]] = defaultdict(list)  # by the weight that each changes
         for each in (each for each in adapted.modules() if isinstance(each, LoraLayer)):
             self._adapters[id(each.get_param() if isinstance(each, ParamWrapper) else each.weight)].append(each)
@@ -69,6 +87,8 @@ class LayerMerger:
         return fused
 
     def _merge_into(self, weights: Weights) -> None:
+        for name in weights.keys() & self._roundings.keys():
+            weights[name] = self._roundings[name](weights[name])
         for name in weights.keys() & self._whole.keys():
             weights[name] = self._whole[name].to(weights[name].dtype)
         ours = {name: self._weights[name] for name in weights if name in self._weights}

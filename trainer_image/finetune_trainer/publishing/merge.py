@@ -16,8 +16,11 @@ from finetune_api.reports import Result
 from finetune_api.uris import parse_uri
 from finetune_trainer.libraries import import_bitsandbytes
 from finetune_trainer.models.loading import build_skeleton, grow_embeddings
-from finetune_trainer.models.stored_quantization import Tensors, dequantized, plain_names
+from finetune_trainer.models.quantized_layers import Rounding, roundings_of
+from finetune_trainer.models.stored_quantization import KEPT_QUANTIZED, Tensors, dequantized, plain_names
+from finetune_trainer.models.token_rows import ROWS_SUFFIX, token_ids_of
 from finetune_trainer.models.weight_files import names_in, tensors_in
+from finetune_trainer.serving.adapter_form import PEFT_PREFIX, scale_of
 from finetune_trainer.serving.folder import WEIGHTS, ServingFiles
 from finetune_trainer.serving.json_files import read_json
 from finetune_trainer.serving.mergeable import is_plain_lora, loaded_names
@@ -26,7 +29,6 @@ from finetune_trainer.storage.models import ADAPTER_CONFIG, ADAPTER_WEIGHTS, fet
 from finetune_trainer.storage.records import RunRecord
 
 SHARD_BYTES = 2**30
-_PEFT_PREFIX = "base_model.model."
 
 
 class _Adapter:
@@ -34,13 +36,18 @@ class _Adapter:
 
     def __init__(self, folder: Path) -> None:
         config = read_json(folder / ADAPTER_CONFIG)
-        self._scale = config["lora_alpha"] / config["r"] ** (0.5 if config.get("use_rslora") else 1)
+        self._scale = scale_of(config)
         self.is_plain = is_plain_lora(config)
         self._keeps_ties = config.get("ensure_weight_tying")
         self._transposed = config["fan_in_fan_out"]
         self.changes: dict[str, dict[str, torch.Tensor]] = {}
+        self.rows: dict[str, tuple[list[int], torch.Tensor]] = {}  # of an embedding, with their tokens' ids
         for key, tensor in load_file(folder / ADAPTER_WEIGHTS).items():
-            module, found, kind = key.removeprefix(_PEFT_PREFIX).partition(".lora_")
+            module, found, kind = key.removeprefix(PEFT_PREFIX).partition(".lora_")
+            if module.endswith(ROWS_SUFFIX):
+                path = module.removesuffix(ROWS_SUFFIX)
+                self.rows[f"{path}.weight"] = token_ids_of(config["trainable_token_indices"], path), tensor
+                continue
             self.changes.setdefault(f"{module}.weight" if found else module, {})[kind.removesuffix(".weight")] = tensor
 
     @property
@@ -52,6 +59,12 @@ class _Adapter:
 
     def unties(self, *names: str) -> bool:
         return not self._keeps_ties and any("" in self.changes.get(name, {}) for name in names)
+
+    def with_rows(self, name: str | None, weight: torch.Tensor) -> torch.Tensor:
+        if name in self.rows:
+            token_ids, rows = self.rows[name]
+            weight[token_ids] = rows.to(weight.dtype)
+        return weight
 
     def apply(self, name: str | None, weight: torch.Tensor) -> torch.Tensor:
         dtype, change = weight.dtype, self.changes.get(name or "", {})
@@ -87,17 +100,35 @@ def merge_adapter(job: JobFile, record: RunRecord, result: Result, adapter: Path
     stored = [*(name for name in stored if names.get(name) not in twins.values()), *twins.values()]
     weights = _untied(weights, names, twins, dtype)
     names |= {twin: twin for twin in twins.values()}
+    # Of two names for one weight, the files may have either, or both.
+    changes.rows |= {twin: changes.rows[source] for twin, source in ties if source in changes.rows}
+    weights = ((name, changes.with_rows(names.get(name), weight)) for name, weight in weights)
+    roundings = _roundings(job, record, files.base)
     reached = {*names.values(), *(twin for twin, source in ties if source in names.values())}
-    if changes.is_plain and changes.changes.keys() <= reached:
+    if changes.is_plain and changes.changes.keys() | roundings.keys() <= reached:
+        weights = ((name, roundings.get(names.get(name, ""), _as_it_is)(weight)) for name, weight in weights)
         weights = ((name, changes.apply(names.get(name), weight)) for name, weight in weights)
     else:
-        weights = LayerMerger(model, adapter, stored, changes.whole).merged(weights)
+        weights = LayerMerger(model, adapter, stored, changes.whole, roundings).merged(weights)
     yield from _write_shards(weights, target)
     if twins:
         model.config.tie_word_embeddings = False
     model.config.dtype = dtype
     files.write_for_model(target, result, model)
     yield from (target / name for name in files_in(target) if not re.fullmatch(WEIGHTS, name))
+
+
+def _roundings(job: JobFile, record: RunRecord, base: Path) -> dict[str, Rounding]:
+    """The adapter has learned beside the quantized weights, and was scored beside them, so it is merged into those."""
+    spec = job.spec
+    if spec.model.quantization == "none" or record.facts.stored_as in KEPT_QUANTIZED:
+        return {}
+    dtype = {"fp32": torch.float32, "fp16": torch.float16}.get(spec.expected_precision, torch.bfloat16)
+    return roundings_of(build_skeleton(spec, base, record.auto_class), spec.model.quantization, dtype)
+
+
+def _as_it_is(weight: torch.Tensor) -> torch.Tensor:
+    return weight
 
 
 def _stored_dtype(config: Any) -> torch.dtype:

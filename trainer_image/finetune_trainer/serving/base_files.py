@@ -7,6 +7,8 @@ from pathlib import Path
 
 from finetune_api.job_file import JobFile
 from finetune_api.reasons import JobError
+from finetune_api.uris import parse_uri, unsigned
+from finetune_trainer.storage.locations import local_path
 from finetune_trainer.storage.models import fetch_model, fetch_notices, small_files
 from finetune_trainer.storage.records import ModelRecord
 
@@ -36,6 +38,18 @@ def fetch_base_files(job: JobFile, model: ModelRecord) -> Path:
     except JobError as error:  # the model may have come from a cache, and training is not thrown away for this
         logger.warning(f"The base model's licence is out of reach, and is not delivered. {error.message}")
     return folder
+
+
+def base_model_name(job: JobFile, model: ModelRecord) -> str:
+    """What a loader finds the base model by, once the job is over."""
+    uri = parse_uri(model.uri)
+    if uri.scheme == "hf":
+        return uri.container
+    if not uri.is_mounted:
+        return unsigned(model.uri)
+    folder = local_path(job, model.uri)
+    # `finetune run --claim` reaches the user's folder through a temporary link.
+    return str(folder.resolve() if (Path(job.claims_dir) / uri.container).is_symlink() else folder)
 
 
 def copy_files(source: Path, target: Path, names: list[str]) -> None:

@@ -3,6 +3,7 @@
 import html
 import re
 
+from finetune_api.harmless_text import one_line
 from finetune_api.reports import Result
 from finetune_api.score_table import score_table
 from finetune_trainer.storage.run_folder import RunFolder
@@ -18,17 +19,20 @@ def update_cards(folder: RunFolder, result: Result) -> None:
 
 
 def with_scores(card: str, result: Result) -> str:
-    if not result.scores:
-        return card
-    headings, *rows = score_table(result.scores)
-    lines = [f"| {' | '.join(map(as_markdown_text, row))} |" for row in (headings, ["---"] * len(headings), *rows)]
-    paragraphs = ["\n## Scores", "On held-out rows, answered greedily.", "\n".join(lines)]
-    if gate := result.gate:
+    paragraphs = []
+    if result.scores:
+        headings, *rows = score_table(result.scores)
+        lines = [f"| {' | '.join(map(as_markdown_text, row))} |" for row in (headings, ["---"] * len(headings), *rows)]
+        paragraphs += ["On held-out rows, answered greedily.", "\n".join(lines)]
+    if (gate := result.gate) and gate.unchecked:
+        paragraphs.append("**Its gate has not been checked.**")
+    elif gate:
         paragraphs.append("It passed its gate." if gate.passed else "**It failed its gate.**")
-        paragraphs += map(as_markdown_text, gate.failures)
+        paragraphs += map(as_markdown_text, [*gate.failures, gate.note] if gate.note else gate.failures)
+    section = "\n\n".join(["\n## Scores", *paragraphs]) + "\n" if paragraphs else ""
     before, following, after = re.sub(_SECTION, "", card, count=1, flags=re.DOTALL).partition(_FOLLOWING)
-    return before + "\n\n".join(paragraphs) + "\n" + following + after
+    return before + section + following + after
 
 
 def as_markdown_text(value: str) -> str:
-    return re.sub(r"([\\`*_|\[\]])", r"\\\1", html.escape(" ".join(value.split()), quote=False))
+    return re.sub(r"([\\`*_|\[\]])", r"\\\1", html.escape(one_line(" ".join(value.split())), quote=False))

@@ -8,6 +8,7 @@ from typing import Self
 
 from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
+from finetune_api.base import Json
 from finetune_api.job_file import JobFile
 from finetune_api.reports import Result
 from finetune_trainer.serving.base_files import base_files, copy_files, fetch_base_files
@@ -18,6 +19,7 @@ from finetune_trainer.serving.modelfile import MODELFILE, modelfile
 from finetune_trainer.serving.prompting import Prompter, Prompting, kept_prompting
 from finetune_trainer.serving.tokenizer_files import TOKENIZER_CONFIG, update_tokenizer_files
 from finetune_trainer.storage.files import files_in
+from finetune_trainer.storage.models import ADAPTER_CONFIG
 from finetune_trainer.storage.records import RunRecord
 
 WEIGHTS = r".*\.safetensors(\.index\.json)?|adapter_config\.json"
@@ -50,7 +52,7 @@ class ServingFiles:
         """It gets no config.json, by which loaders would take it for a whole model."""
         self._start_from_the_base(folder, [name for name in files_in(self.base) if name != CONFIG])
         prompter, _ = self._write_shared_files(folder)
-        self._write_card(folder, result, prompter, is_adapter=True)
+        self._write_card(folder, result, prompter, read_json(folder / ADAPTER_CONFIG))
 
     def write_for_model(self, folder: Path, result: Result, model: PreTrainedModel) -> None:
         saved = read_json(folder / CONFIG)
@@ -60,7 +62,7 @@ class ServingFiles:
             token_ids.pop("pad_token_id", None)  # some models zero that token's embedding as they load
         update_config(folder, saved, model, token_ids)
         (folder / MODELFILE).write_text(modelfile(folder, prompter, self.record.facts.longest_row), encoding="utf-8")
-        self._write_card(folder, result, prompter, is_adapter=False)
+        self._write_card(folder, result, prompter, None)
 
     def _start_from_the_base(self, folder: Path, names: list[str]) -> None:
         """What transformers saved beside the weights is in the words of its own version, and goes."""
@@ -80,6 +82,6 @@ class ServingFiles:
         prompter.prompting.save_in(folder)
         return prompter, token_ids
 
-    def _write_card(self, folder: Path, result: Result, prompter: Prompter, *, is_adapter: bool) -> None:
-        card = model_card(self.job, self.record, result, prompter.prompting, is_adapter=is_adapter)
+    def _write_card(self, folder: Path, result: Result, prompter: Prompter, adapter: Json | None) -> None:
+        card = model_card(self.job, self.record, result, prompter.prompting, adapter)
         (folder / "README.md").write_text(card, encoding="utf-8")

@@ -4,10 +4,13 @@ import json
 import re
 from collections.abc import Iterator
 
+from finetune_api.base import Json
+from finetune_api.harmless_text import one_line
 from finetune_api.job_file import JobFile
 from finetune_api.reports import Result
 from finetune_api.uris import parse_uri, unsigned
 from finetune_trainer.serving.card_scores import as_markdown_text, with_scores
+from finetune_trainer.serving.card_serving import how_to_serve_a_model, how_to_serve_an_adapter
 from finetune_trainer.serving.prompting import PROMPTING_FILE, Prompting
 from finetune_trainer.storage.records import AutoClass, RunRecord
 
@@ -21,10 +24,23 @@ inputs = processor.apply_chat_template(
     return_tensors="pt",
 )
 """
+_QUANTIZATIONS = {
+    "4bit": 'load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True',
+    "8bit": "load_in_8bit=True",
+}
+_ON_A_QUANTIZED_BASE = (
+    "It was trained and measured on the base model quantized to {bits}, and scores otherwise on the unquantized one. "
+    "The base's own figures here are those of the quantized one too."
+)
+_MERGED_AS_QUANTIZED = (
+    "The adapter was merged into the base model's weights as they were quantized to {bits}, on which it was trained "
+    "and measured. They are stored as plain floats. The base's own figures here are those of the quantized one too."
+)
 
 
-def model_card(job: JobFile, record: RunRecord, result: Result, prompting: Prompting, *, is_adapter: bool) -> str:
-    spec, facts = job.spec, record.facts
+def model_card(job: JobFile, record: RunRecord, result: Result, prompting: Prompting, adapter: Json | None) -> str:
+    """`adapter` is the config of the adapter that the card is for, or None for a whole model."""
+    spec, facts, is_adapter = job.spec, record.facts, adapter is not None
     model, sources = parse_uri(record.model.uri), [each.uri for each in spec.dataset.training_sources.values()]
     metadata = {
         "library_name": "peft" if is_adapter else "transformers",
@@ -58,21 +74,30 @@ def model_card(job: JobFile, record: RunRecord, result: Result, prompting: Promp
         *(f"| {name} | {as_markdown_text(value)} |" for name, value in table.items()),
         "",
         "```python",
-        *_how_to_load(record.auto_class, is_adapter=is_adapter),
+        *_how_to_load(record.auto_class, spec.model.quantization, is_adapter=is_adapter),
         "```",
     ]
     if is_adapter and record.tokenizer.added_ids:
         lines += ["", "Tokens were added: the base model's embeddings must first be grown to this tokenizer's length."]
-    paragraphs = ["\n".join(lines), "## How to prompt it", *_how_to_prompt(prompting)]
-    if not is_adapter:
-        paragraphs.append("`ollama create NAME`, run in this folder, imports it with the Modelfile.")
+    if (bits := spec.model.quantization) != "none":
+        lines += ["", (_ON_A_QUANTIZED_BASE if is_adapter else _MERGED_AS_QUANTIZED).format(bits=bits)]
+    serving = how_to_serve_a_model() if adapter is None else how_to_serve_an_adapter(job, record, adapter)
+    paragraphs = ["\n".join(lines), "## How to prompt it", *_how_to_prompt(prompting), "## How to serve it", *serving]
     return with_scores("\n\n".join(paragraphs) + "\n", result)
 
 
-def _how_to_load(auto_class: AutoClass, *, is_adapter: bool) -> list[str]:
+def _how_to_load(auto_class: AutoClass, quantization: str, *, is_adapter: bool) -> list[str]:
     folder = '"path/to/this/folder"'
     if not is_adapter:
         return [f"from transformers import {auto_class}", f"model = {auto_class}.from_pretrained({folder})"]
+    if quantization != "none":
+        return [
+            "from peft import PeftModel",
+            f"from transformers import {auto_class}, BitsAndBytesConfig",
+            f"quantization = BitsAndBytesConfig({_QUANTIZATIONS[quantization]})",
+            f'base = {auto_class}.from_pretrained("path/to/the/base", quantization_config=quantization)',
+            f"model = PeftModel.from_pretrained(base, {folder})",
+        ]
     if auto_class == "AutoModelForCausalLM":
         loader = "AutoPeftModelForCausalLM"
         return [f"from peft import {loader}", f"model = {loader}.from_pretrained({folder})"]
@@ -116,5 +141,9 @@ def _how_to_prompt(prompting: Prompting) -> Iterator[str]:
 
 
 def _as_code(text: str) -> str:
+    """A text with control characters is spelled as a JSON string, which is exact and cannot drive a terminal."""
+    language = "text"
+    if any(one_line(line) != line for line in text.split("\n")):
+        language, text = "json", json.dumps(text).replace("\x7f", "\\u007f")
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}text\n{text}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"

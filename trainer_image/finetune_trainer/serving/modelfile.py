@@ -36,7 +36,7 @@ def _template_lines(folder: Path, prompter: Prompter) -> list[str]:
 
     def render(system: str | None, turns: list[str]) -> str | None:
         text = prompter(system, turns)
-        return None if text is None else (begin + text).removeprefix(added_by_ollama or "")
+        return None if text is None else (begin + text.removeprefix(begin)).removeprefix(added_by_ollama or "")
 
     template = go_template(render, system, is_chat=is_chat, holds_system=not _can_be_quoted(system or ""))
     if template is None:

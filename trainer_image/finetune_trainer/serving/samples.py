@@ -20,4 +20,5 @@ def sample_ids(
     system = dataset.system_prompt if prompting.redacted else prompting.system_prompt
     text = Prompter(tokenizer, dataset, prompting)(system, [*earlier, prompt]) or prompt
     begin = [] if prompting.format == "chat" else begin_ids(tokenizer)
-    return begin + list(tokenizer.encode(text, add_special_tokens=False))
+    ids = list(tokenizer.encode(text, add_special_tokens=False))
+    return ids if ids[: len(begin)] == begin else begin + ids

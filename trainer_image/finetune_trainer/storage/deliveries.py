@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterator
 
+from finetune_api.spec import JobSpec
 from finetune_trainer.storage.models import ADAPTER_CONFIG, ADAPTER_WEIGHTS
-from finetune_trainer.storage.records import Delivered
+from finetune_trainer.storage.records import Delivered, RunRecord
 from finetune_trainer.storage.run_folder import RunFolder
 
 _DELIVERED = "state/delivered.json"
@@ -36,6 +37,10 @@ def damage_to(folder: RunFolder, name: str) -> str | None:
         if not found[file] or (file.endswith(".json") and not _is_json(folder.store.read(f"{name}/{file}"))):
             return f"{name}/{file} is cut short"
     return None
+
+
+def whole_model_bytes(spec: JobSpec, record: RunRecord) -> int:
+    return record.facts.parameters * (4 if spec.expected_precision == "fp32" else 2)
 
 
 def _sizes(folder: RunFolder, name: str) -> dict[str, int]:

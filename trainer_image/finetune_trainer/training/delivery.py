@@ -9,10 +9,12 @@ from safetensors import safe_open
 from finetune_api.job_warnings import one_for_each_reason
 from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Result
-from finetune_api.uris import join_uri, parse_uri, unsigned
+from finetune_api.uris import join_uri, parse_uri
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.divergence import diverged
 from finetune_trainer.loop.trainer import ScheduledTrainer
+from finetune_trainer.serving.adapter_form import make_plain
+from finetune_trainer.serving.base_files import base_model_name
 from finetune_trainer.serving.folder import ServingFiles
 from finetune_trainer.storage.deliveries import note_delivery
 
@@ -29,6 +31,7 @@ def deliver(context: Context, trainer: ScheduledTrainer, result: Result) -> Resu
         files = ServingFiles.of_run(context.job, context.record, folder.prepared)
         if context.spec.lora:
             _name_the_base_model(context, staging / "adapter_config.json")
+            make_plain(staging)
             files.write_for_adapter(staging, result)
         else:
             files.write_for_model(staging, result, trainer.model)
@@ -63,9 +66,9 @@ def _read_back(context: Context, folder: Path) -> None:
 
 
 def _name_the_base_model(context: Context, path: Path) -> None:
-    """PEFT has noted the folder that the model was downloaded to, which is gone with the pod."""
+    """PEFT has noted the folder that the model was loaded from, which may be gone with the job."""
     model, uri = context.record.model, parse_uri(context.record.model.uri)
-    origin = {} if uri.is_mounted else {"base_model_name_or_path": unsigned(model.uri)}
+    origin = {"base_model_name_or_path": base_model_name(context.job, model)}
     if uri.scheme == "hf":
-        origin = {"base_model_name_or_path": uri.container, "revision": model.fingerprint}
+        origin["revision"] = model.fingerprint
     path.write_text(json.dumps(json.loads(path.read_bytes()) | origin, indent=2))

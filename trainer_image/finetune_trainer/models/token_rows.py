@@ -1,0 +1,70 @@
+"""Trains only some tokens' rows of the embeddings beside an adapter, with PEFT's trainable tokens.
+
+PEFT's layer reads the embedding's weight past the module that owns it, and TRL's loss does the same with the output
+layer's. `patch_peft` makes both right under ZeRO-3, and while the adapter is turned off.
+"""
+
+from functools import cache
+from typing import Any
+
+import torch
+from peft.tuners.trainable_tokens import TrainableTokensLayer
+from peft.utils.integrations import gather_params_ctx
+from peft.utils.other import TrainableTokensWrapper
+
+ROWS_SUFFIX = ".token_adapter.trainable_tokens_delta"  # of their key in an adapter's file, after the layer's path
+
+
+def can_train_rows(model: Any) -> bool:
+    """PEFT computes these two layers itself, and would leave out whatever else a model's own classes do."""
+    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+    is_lookup = type(embedding) is torch.nn.Embedding or type(embedding).__name__.endswith("ScaledWordEmbedding")
+    return is_lookup and type(head) is torch.nn.Linear
+
+
+def token_ids_of(indices: list[int] | dict[str, list[int]] | None, path: str) -> list[int]:
+    """The tokens whose rows train in the layer at `path`, by a LoraConfig's trainable_token_indices."""
+    if isinstance(indices, dict):
+        return next((ids for name, ids in indices.items() if path.endswith(name)), [])
+    return list(indices or [])
+
+
+def modules_to_gather_whole(model: Any) -> list[Any]:
+    """ZeRO-3 must gather all weights under these at once, since their children are never called."""
+    return [each for each in model.modules() if isinstance(each, TrainableTokensLayer)]
+
+
+@cache
+def patch_peft() -> None:
+    layer: Any = TrainableTokensLayer
+    wrapper: Any = TrainableTokensWrapper
+    layer._collect_token_weights, layer.forward = _first_rows, _forward
+    wrapper._getattr_wrapped = _weight_of
+    wrapper.bias = property(lambda self: self.original_module.bias)
+
+
+def _first_rows(_: Any, weight: Any, rows: list[int], __: int) -> torch.Tensor:
+    """PEFT's own assumes CUDA."""
+    with gather_params_ctx([weight], modifier_rank=None):
+        return weight[rows].clone()
+
+
+def _forward(layer: Any, x: torch.Tensor | None = None, *arguments: Any, **options: Any) -> torch.Tensor:
+    """With no input it returns the whole weight. Being called is what has ZeRO-3 gather it, in both passes."""
+    if x is not None:
+        return layer.forward_adapters(x, layer.active_adapters, *arguments, **options)
+    if layer.disable_adapters:
+        return layer.base_layer.weight.clone()
+    return layer.get_merged_weights(layer.active_adapters)
+
+
+def _weight_of(_: Any, __: str, modules: Any) -> torch.Tensor:
+    layer = modules["token_adapter"]
+    stored = layer.base_layer.weight
+    if not hasattr(stored, "ds_status"):
+        return layer.forward()
+    if not getattr(layer, "_z3_leaf", False):  # no engine runs yet, so only the type and the place are of use
+        return stored
+    weight = layer()
+    weight.ds_status = type(stored.ds_status).AVAILABLE  # TRL asks, in order to gather it
+    return weight
