@@ -100,6 +100,8 @@ class Facts(Document):
     """How the base model's weights are quantized in its files. 4bit and 8bit are bitsandbytes', and stay so."""
     download_bytes: Size
     """The size of the model's download."""
+    needs_merging: Annotated[str, Field(max_length=100)] | None = None
+    """What about the adapter servers refuse or misread. It is then also merged, where there is room."""
     merge_bytes: Size | None = None
     """The memory that merging the adapter takes, if that needs a whole layer at a time."""
     rows: Count

@@ -13,6 +13,8 @@ MAX_WARNING_CHARACTERS = 600
 
 
 class WarningReason(StrEnum):
+    """Those that this release gives. A stored status or run may have others, so JobWarning takes any word."""
+
     UNUSED_COLUMNS = "UnusedColumns"
     UNUSED_TEMPLATE_ARGS = "UnusedTemplateArgs"
     ROWS_DROPPED = "RowsDropped"
@@ -23,7 +25,6 @@ class WarningReason(StrEnum):
     FEW_STEPS = "FewSteps"
     UNUSUAL_LEARNING_RATE = "UnusualLearningRate"
     OPTIMIZER_SHARDED = "OptimizerSharded"
-    TEXT_ONLY_ADAPTER = "TextOnlyAdapter"
     EXPERTS_NOT_QUANTIZED = "ExpertsNotQuantized"
     INPUTS_CHANGED = "InputsChanged"
     MAY_NOT_FIT = "MayNotFit"
@@ -31,12 +32,20 @@ class WarningReason(StrEnum):
     MODEL_GOT_WORSE = "ModelGotWorse"
     NOTHING_LEARNED = "NothingLearned"
     ANSWERS_CUT = "AnswersCut"
+    ROWS_NOT_JUDGED = "RowsNotJudged"
     ALIAS_NOT_COMPARED = "AliasNotCompared"
     ALIAS_NOT_MOVED = "AliasNotMoved"
+    ADAPTER_NOT_MERGED = "AdapterNotMerged"
 
 
 # Each publishing finds these anew, so those of an earlier one hold no longer.
-OF_PUBLISHING = (WarningReason.ANSWERS_CUT, WarningReason.ALIAS_NOT_COMPARED, WarningReason.ALIAS_NOT_MOVED)
+OF_PUBLISHING = (
+    WarningReason.ANSWERS_CUT,
+    WarningReason.ROWS_NOT_JUDGED,
+    WarningReason.ALIAS_NOT_COMPARED,
+    WarningReason.ALIAS_NOT_MOVED,
+    WarningReason.ADAPTER_NOT_MERGED,
+)
 
 
 class JobWarning(Document):

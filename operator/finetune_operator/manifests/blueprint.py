@@ -5,6 +5,7 @@ from functools import cached_property
 
 from finetune_api import API_VERSION, KIND, labels
 from finetune_api.base import Json
+from finetune_api.facts import Facts
 from finetune_api.identity import evaluation_hash
 from finetune_api.job_file import Holder
 from finetune_api.plan import Plan
@@ -89,9 +90,13 @@ def blueprint_of(
         deepspeed=deepspeed,
         results=ledger.results,
         prepare_ooms=ledger.prepare_ooms,
-        merge_bytes=(status.facts.merge_bytes or 0) if status.facts and workload.traits.follows_training else 0,
+        merge_bytes=_merge_bytes(job.spec, status.facts) if workload.traits.follows_training else 0,
         lacked_disk=ledger.lacked_disk,
         follows_an_edit=ledger.run_number > 1,
         evaluation_is_checked=ledger.evaluation == evaluation_hash(job.spec),
         near_devices=near_devices,
     )
+
+
+def _merge_bytes(spec: JobSpec, facts: Facts | None) -> int:
+    return (facts.merge_bytes or 0) if facts and (spec.merges or facts.needs_merging) else 0

@@ -87,8 +87,7 @@ def fitting(task: Task, options: list[Option], device_bytes: float) -> list[Opti
 
 def _choices(task: Task, overrides: DeepSpeedOverrides) -> Iterator[Choice]:
     compute, layers = task.spec.compute, task.facts.layers
-    # Quantized weights are split only on request, since each device still loads them whole.
-    stays_whole = task.quantization != "none" or why_weights_stay_whole(task.facts)
+    stays_whole = task.quantization == "8bit" or why_weights_stay_whole(task.facts)
     highest = max(overrides.lowest_stage, 0 if needs_whole_weights(task.spec) else 2 if stays_whole else 3)
     stages = range(overrides.lowest_stage, highest + 1) if overrides.stage is None else [overrides.stage]
     # bitsandbytes' optimizers run on the device alone.

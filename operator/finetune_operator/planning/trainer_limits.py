@@ -12,7 +12,7 @@ NEWER_TRAINER = "Remove the field, or set image to a trainer of this release, wh
 
 
 def why_weights_stay_whole(facts: Facts) -> str | None:
-    if facts.stored_as in ("4bit", "8bit"):
+    if facts.stored_as == "8bit":
         return f"is stored as bitsandbytes' {facts.stored_as} weights"
     return "has a tower that runs once for each image" if facts.shape and facts.shape.tower_calls_vary else None
 

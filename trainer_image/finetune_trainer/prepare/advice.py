@@ -3,7 +3,6 @@
 from finetune_api.facts import Facts
 from finetune_api.job_warnings import JobWarning, WarningReason, warning
 from finetune_api.spec import JobSpec
-from finetune_trainer.models.classes import own_class
 from finetune_trainer.models.parts import fused_experts_of
 from finetune_trainer.prepare.base_model import BaseModel
 
@@ -34,10 +33,6 @@ def training_warnings(spec: JobSpec, total_steps: int | None) -> list[JobWarning
 
 
 def model_warnings(base: BaseModel, facts: Facts) -> list[JobWarning]:
-    return _class_warnings(base) + _quantization_warnings(base, facts)
-
-
-def _quantization_warnings(base: BaseModel, facts: Facts) -> list[JobWarning]:
     shape, bits = facts.shape, base.spec.model.quantization
     if bits == "none" or not shape or not fused_experts_of(base.skeleton()):
         return []
@@ -47,14 +42,3 @@ def _quantization_warnings(base: BaseModel, facts: Facts) -> list[JobWarning]:
         "ZeRO-3 split them over more devices."
     )
     return [warning(WarningReason.EXPERTS_NOT_QUANTIZED, message)]
-
-
-def _class_warnings(base: BaseModel) -> list[JobWarning]:
-    if base.auto_class == own_class(base.config):
-        return []
-    message = (
-        "The adapter in lora.from was made for the text model alone, so the tuned one has the same names. A server "
-        "that loads the whole of model.uri finds no place for them, and may answer as the base model does. Serve the "
-        "result of output.merge."
-    )
-    return [warning(WarningReason.TEXT_ONLY_ADAPTER, message)]

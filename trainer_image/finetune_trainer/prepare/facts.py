@@ -1,5 +1,6 @@
 """The two halves of the facts: the model's, and the rows'."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,9 @@ from finetune_trainer.storage.models import download_bytes
 _COPIES_IN_A_MERGE = 5  # of a layer: as stored, fused, the change in fp32, and on its way out
 
 
-def model_facts(base: BaseModel, skeleton: PreTrainedModel, added_ids: list[int]) -> Json:
+def model_facts(
+    base: BaseModel, skeleton: PreTrainedModel, added_ids: list[int], untrained_ids: Sequence[int] = ()
+) -> Json:
     spec = base.spec
     if added_ids:
         grow_embeddings(skeleton, added_ids)
@@ -42,19 +45,32 @@ def model_facts(base: BaseModel, skeleton: PreTrainedModel, added_ids: list[int]
     }
     freeze_towers(skeleton)
     if spec.lora:
-        skeleton = _adapted(spec.lora, skeleton, added_ids, base.adapter_folder)
+        skeleton = _adapted(spec.lora, skeleton, added_ids, untrained_ids, base.adapter_folder)
+        facts["needs_merging"] = base.why_adapter_needs_merging(skeleton.active_peft_config)
         shape = with_adapters(shape, skeleton, trains_embeddings=skeleton.get_output_embeddings().weight.requires_grad)
-        if facts["stored_as"] or not is_plain_lora(skeleton.active_peft_config.to_dict()):
+        if (
+            facts["stored_as"]
+            or spec.model.quantization != "none"
+            or not is_plain_lora(skeleton.active_peft_config.to_dict())
+        ):
             value_bytes = 4 if spec.expected_precision == "fp32" else 2
             facts["merge_bytes"] = _COPIES_IN_A_MERGE * shape.largest_layer * value_bytes
     trainable = sum(each.numel() for each in skeleton.parameters() if each.requires_grad)
     return facts | {"shape": shape, "trainable_parameters": trainable, "trains": describe_trained(skeleton)}
 
 
-def _adapted(lora: Lora, skeleton: PreTrainedModel, added_ids: list[int], adapter_folder: Path | None) -> Any:
+def _adapted(
+    lora: Lora,
+    skeleton: PreTrainedModel,
+    added_ids: list[int],
+    untrained_ids: Sequence[int],
+    adapter_folder: Path | None,
+) -> Any:
     check_lora(lora, skeleton)
     try:
-        config = lora_config(lora, skeleton, adapter_folder, train_embeddings=bool(added_ids))
+        config = lora_config(
+            lora, skeleton, adapter_folder, train_embeddings=bool(added_ids), untrained_ids=untrained_ids
+        )
         adapted = get_peft_model(skeleton, config, low_cpu_mem_usage=True)
     except (ValueError, TypeError, NotImplementedError) as error:
         message = f"lora: PEFT cannot put this adapter on model.uri: {gist(error)}"

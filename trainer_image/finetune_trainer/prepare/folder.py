@@ -15,15 +15,16 @@ from finetune_trainer.data.input_changes import changed_inputs, changes_are_igno
 from finetune_trainer.libraries import import_bitsandbytes, importing
 from finetune_trainer.prepare.destination_check import check_destinations
 from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer
+from finetune_trainer.prepare.gate_check import keep_verdict, reset_gate
 from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.scoring.gate import unscored
 from finetune_trainer.scoring.scorers import Scorers
-from finetune_trainer.serving.card_scores import update_cards
 from finetune_trainer.storage.deliveries import damage_to
 from finetune_trainer.storage.models import changed_since_the_run_began, fetch_model, resolve_model
 from finetune_trainer.storage.prepared_files import damage_to_prepared, describe_files
 from finetune_trainer.storage.questions import QUESTIONS_FILE
 from finetune_trainer.storage.records import RunRecord
-from finetune_trainer.storage.run_folder import REPORT, RunFolder
+from finetune_trainer.storage.run_folder import RunFolder
 from finetune_trainer.storage.samples import unanswered_samples
 
 logger = logging.getLogger(__name__)
@@ -71,12 +72,13 @@ def prepare_folder(channel: AgentChannel) -> Outcome:
 
                 check_arguments(job.spec, record.facts.total_steps, channel.folder)
 
-    if job.spec.evaluation:
+    if job.spec.evaluates:
         record = _with_questions(folder, record, channel)
         check_evaluation(folder, record, scorers, tries_the_judge=True)
     if job.spec.cache:  # so that no device waits for the download
         fetch_model(job, "model.uri", record.model)
     if result:  # only now, when nothing stands in the way of making it again
+        keep_verdict(folder, result)
         folder.store.remove("result.json")
 
     report = standing_of(folder)
@@ -97,8 +99,9 @@ def _damage_to_the_result(folder: RunFolder, result: Result) -> str | None:
 def _go_on_from_the_result(folder: RunFolder, record: RunRecord, result: Result, channel: AgentChannel) -> Outcome:
     """An attempt follows only if a model has yet to answer."""
     spec = folder.job.spec
+    reset_gate(folder, result)
     lacks_answers = bool(unanswered_samples(spec, result))
-    if spec.evaluation:
+    if spec.evaluates:
         scorers, record = Scorers.from_their_sources(folder.job), _with_questions(folder, record, channel)
         check_evaluation(folder, record, scorers, tries_the_judge=False)
         lacks_answers = has_more_to_answer(folder, record) or lacks_answers
@@ -136,17 +139,12 @@ def _with_questions(folder: RunFolder, record: RunRecord, channel: AgentChannel)
 
 def _adopt(folder: RunFolder, record: RunRecord, result: Result) -> Outcome:
     spec = folder.job.spec
-    if result.gate and not spec.evaluation:  # the job has none now
-        result.gate = None
-        update_cards(folder, result)
-        folder.store.remove(REPORT)  # the agent writes a missing one anew
-        folder.write_result(result, _warnings_of_training(folder))
     if spec.lora and not spec.publishes and (result.uri or "").endswith("/model") and damage_to(folder, "model"):
         result.uri = join_uri(folder.uri, "adapter")  # no publishing follows that would merge it again
         folder.write_result(result)
     return Outcome(
         kind="Succeeded",
-        result=result.model_copy(update={"scores": None, "gate": None}),  # publishing tells how those stand now
+        result=unscored(spec, result),
         # Nothing is left to plan, and the samples need the room.
         facts=record.facts.model_copy(update={"shape": None, "heaviest_batches": []}),
         report=standing_of(folder),

@@ -70,6 +70,7 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel) -> RunRe
         adapter=base.adapter.record if base.adapter else None,
         auto_class=base.auto_class,
         trains_language_model_only=True,
+        aligns_weights=True,
         needs_own_logits=bool(trial and trial.needs_own_logits),
         tokenizer=TokenizerRecord(added_ids=added_ids, stop_ids=sorted(stop_ids - {None}), chat=chat),
         data_fingerprint=data_fingerprint(*sources),
