@@ -37,6 +37,7 @@ def with_defaults(spec: JobSpec, defaults: Json) -> JobSpec:
     """A job cannot unset a default, so one that its own fields rule out is passed over, with two exceptions."""
     check_pod_templates(spec)  # the merge relies on their shape
     written = spec.as_written()
+    defaults = _without_deepspeed_conflict(written.get("deepspeed", {}), defaults)
     merged = _under(written, defaults)
     if _problems(merged):
         merged = written
@@ -49,6 +50,18 @@ def with_defaults(spec: JobSpec, defaults: Json) -> JobSpec:
         for default in _one_by_one(defaults):
             merged = merged if _problems(more := _under(merged, default)) else more
     return JobSpec.model_validate(merged)
+
+
+def _without_deepspeed_conflict(own: Json, defaults: Json) -> Json:
+    """Stage 0 takes no DeepSpeed settings. The schema cannot say so, since it does not see into them."""
+    theirs, settings = defaults.get("deepspeed", {}), {"config", "configMapRef"}
+    if own.get("stage") == 0:
+        ruled_out = settings
+    elif theirs.get("stage") == 0 and own.keys() & settings:
+        ruled_out = {"stage"}
+    else:
+        return defaults
+    return defaults | {"deepspeed": {name: value for name, value in theirs.items() if name not in ruled_out}}
 
 
 def _under(written: Json, defaults: Json) -> Json:

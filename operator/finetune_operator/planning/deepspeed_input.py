@@ -24,6 +24,20 @@ _SECTIONS = (
     "bf16",
     "fp16",
 )
+# The plan takes these over, or they must agree with `training`.
+_KEPT_AT_EVERY_STAGE = (
+    "train_batch_size",
+    "train_micro_batch_size_per_gpu",
+    "gradient_accumulation_steps",
+    "gradient_clipping",
+    "optimizer",
+    "scheduler",
+    "bf16.enabled",
+    "fp16.enabled",
+    "zero_optimization.stage",
+    "zero_optimization.offload_optimizer.device",
+    "zero_optimization.offload_param.device",
+)
 _SCHEDULERS = {"WarmupLR": "constant_with_warmup", "WarmupDecayLR": "linear", "WarmupCosineLR": "cosine"}
 
 
@@ -59,6 +73,13 @@ def read_overrides(spec: JobSpec, file_text: str | None, global_batch_size: int 
     )
     if (overrides.offload == "all" and overrides.lowest_stage < 3) or (overrides.offload == "optimizer" and stage == 0):
         raise _refusal("zero_optimization.stage", stage, f"offload {overrides.offload} needs a higher one")
+    if stage == 0 and (unused := _settings_for_deepspeed(config)):
+        raise _refusal(
+            unused[0],
+            _lookup(config, unused[0]),
+            "stage 0 is plain DDP, which runs without DeepSpeed and would ignore it. Remove those settings, or choose "
+            "a stage from 1 up",
+        )
     if overrides.lowest_stage == 3 and spec.model.quantization == "8bit":
         raise _refusal(
             "zero_optimization.stage", 3, "ZeRO-3 cannot split the weights of model.quantization 8bit. Use 2"
@@ -72,6 +93,15 @@ def merged(base: Json, over: Json) -> Json:
         both_mappings = isinstance(value, dict) and isinstance(result.get(key), dict)
         result[key] = merged(result[key], value) if both_mappings else copy.deepcopy(value)
     return result
+
+
+def _settings_for_deepspeed(config: Json, prefix: str = "") -> list[str]:
+    """The dotted keys that have an effect only where DeepSpeed runs."""
+    keys = []
+    for name, value in config.items():
+        if (key := prefix + name) not in _KEPT_AT_EVERY_STAGE and value != "auto":
+            keys += _settings_for_deepspeed(value, f"{key}.") if isinstance(value, dict) else [key]
+    return keys
 
 
 def _parse_file(spec: JobSpec, text: str | None) -> Json:
