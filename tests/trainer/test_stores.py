@@ -261,6 +261,14 @@ def test_images_come_over_https_beside_their_rows_or_by_their_urls(preview, here
         preview(model={"uri": "./vision"}, dataset={"uri": "./far.jsonl"})
 
 
+def test_a_vision_model_comes_over_https_with_its_processor_and_keeps_its_fingerprint(job_file, here, https):
+    without = resolve_model(job_file(), "model.uri", f"{https}/model", "main")
+    (here / "model/preprocessor_config.json").write_text("{}")
+    model = resolve_model(job_file(), "model.uri", f"{https}/model", "main")
+    assert (fetch_model(job_file(), "model.uri", model) / "preprocessor_config.json").exists()
+    assert model.fingerprint == without.fingerprint
+
+
 def test_a_model_and_rows_come_over_https(prepare, job_file, here, https):
     (here / "rows.csv").write_text("prompt,completion\nred,cat\n")
     spec = {"model": {"uri": f"{https}/model"}, "dataset": {"uri": f"{https}/rows.csv?signature=x"}}

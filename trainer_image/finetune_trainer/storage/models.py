@@ -15,6 +15,7 @@ from finetune_api.uris import parse_uri
 from finetune_trainer.storage.hub import download_from_hub, hub_errors
 from finetune_trainer.storage.locations import describe_absence, download_folder, hub_cache, local_path, open_store
 from finetune_trainer.storage.records import ModelRecord
+from finetune_trainer.storage.stores.https import PROCESSOR_FILES
 from finetune_trainer.storage.transfers import PARALLEL_FILES, download_files
 
 # In the order of transformers' preference. Repositories often hold the same weights in several formats.
@@ -72,7 +73,9 @@ def _resolve(
     if not found:
         raise JobError(Reason.MODEL_NOT_FOUND, f"{field}: {uri} is no folder.{describe_absence(job, field, uri)}")
     files = {name: found[name].size for name in needed(list(found))}
-    fingerprint = digest([(name, size, found[name].version) for name, size in files.items()])
+    # Stored runs have fingerprints of a web server's files that were made without these.
+    skipped = PROCESSOR_FILES.split() if parse_uri(uri).scheme == "https" else []
+    fingerprint = digest([(name, size, found[name].version) for name, size in files.items() if name not in skipped])
     return ModelRecord(uri=uri, fingerprint=fingerprint, files=files)
 
 

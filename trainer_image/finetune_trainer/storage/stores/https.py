@@ -14,10 +14,11 @@ from finetune_trainer.storage.stores.base import FileInfo, OnBytes, Store
 from finetune_trainer.storage.stores.errors import AbsentError, RefusedError, error_for_status
 
 _INDEX = "model.safetensors.index.json"
+PROCESSOR_FILES = "preprocessor_config.json processor_config.json video_preprocessor_config.json chat_template.json"
 _FILES_OF_A_MODEL = f"""
     config.json generation_config.json model.safetensors {_INDEX} tokenizer.json tokenizer_config.json tokenizer.model
     special_tokens_map.json added_tokens.json vocab.json merges.txt chat_template.jinja
-    adapter_config.json adapter_model.safetensors
+    adapter_config.json adapter_model.safetensors {PROCESSOR_FILES}
 """
 
 
