@@ -136,6 +136,7 @@ def conclude_if_done(draft: Draft) -> None:
         was_adopted = ledger.trained == "Adopted"
         how = "This run was already finished, so nothing was trained" if was_adopted else "Training is done"
         how += ". The gate holds" if result.gate else ""
+        how += f". {result.gate.note.rstrip('.')}" if result.gate and result.gate.note else ""
         remarks = "".join(remark for _, remark in sorted(ledger.remarks.items()))
         draft.conclude(Phase.SUCCEEDED, ledger.trained, f"{how}. The result is in {result.uri}.{remarks}")
 

@@ -64,7 +64,10 @@ def note_start(draft: Draft, workload: Workload) -> None:
 
 
 def publishing_note(draft: Draft) -> Note:
-    if draft.spec.evaluation:
+    if draft.status.result and draft.status.result.failed_gate:
+        message = "Training is done, but the gate failed. Sending the metrics to the trackers."
+        return Note(phase=Phase.PUBLISHING, reason=Reason.PUBLISHING, message=message)
+    if draft.spec.evaluates:
         message = "Scoring the answers. If the gate holds, the result is published."
         return Note(phase=Phase.PUBLISHING, reason=Reason.PUBLISHING, message=message)
     return Note(phase=Phase.PUBLISHING, reason=Reason.PUBLISHING, message="Training is done. Publishing the result.")
