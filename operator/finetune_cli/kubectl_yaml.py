@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from finetune_api.harmless_text import INVISIBLE, spelled_out
 from finetune_cli.output import InputError
 
 MAX_FILE_BYTES = 16 * 2**20
@@ -44,7 +45,8 @@ def _integer(_: object, node: yaml.ScalarNode) -> int:
 
 
 def _text(dumper: Dumper, text: str) -> yaml.ScalarNode:
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style="|" if "\n" in text else None)
+    style = '"' if INVISIBLE.search(text) else "|" if "\n" in text else None  # only double quotes take escapes
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
 
 for _kind, _pattern in _PLAIN_SCALARS.items():
@@ -58,7 +60,8 @@ Dumper.add_representer(str, _text)
 def print_documents(documents: list[Any]) -> None:
     """Where standard output is not UTF-8, with YAML's own escapes, so that a reader gets the same text."""
     is_utf8 = codecs.lookup(sys.stdout.encoding).name == "utf-8"
-    print(yaml.dump_all(documents, Dumper=Dumper, sort_keys=False, allow_unicode=is_utf8, width=120), end="")
+    text = yaml.dump_all(documents, Dumper=Dumper, sort_keys=False, allow_unicode=is_utf8, width=120)
+    print(spelled_out(text), end="")
 
 
 def read_documents(name: str) -> list[Any]:

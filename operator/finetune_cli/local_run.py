@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 
 from finetune_api.facts import Facts
 from finetune_api.job_warnings import OF_PUBLISHING, JobWarning, one_for_each_reason
@@ -11,6 +10,7 @@ from finetune_api.reasons import Reason
 from finetune_api.reports import Outcome, Result
 from finetune_api.spec import JobSpec
 from finetune_cli.local_trainer import LocalTrainer, unless_failed
+from finetune_cli.terminal_text import print_note
 from finetune_cli.warning_text import print_warnings
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.planning.deepspeed_input import read_overrides
@@ -29,24 +29,26 @@ def run_here(trainer: LocalTrainer) -> tuple[Result, list[JobWarning]]:
             print_warnings(each for each in unless_failed(published).warnings if each not in warnings)
             earlier = [each for each in warnings if each.reason not in OF_PUBLISHING]
             return published.result or result, one_for_each_reason([*earlier, *published.warnings])
-        print(published.failure.message, file=sys.stderr)
+        print_note(published.failure.message)
 
 
 def _train(trainer: LocalTrainer, spec: JobSpec, deepspeed_text: str | None) -> tuple[Result, list[JobWarning]]:
     read_overrides(spec, deepspeed_text, spec.training.global_batch_size)
+    if not spec.compute.device.is_host:
+        unless_failed(trainer.start("devices", spec))
     prepared = unless_failed(trainer.start("prepare", spec))
     print_warnings(prepared.warnings)  # now, while Ctrl-C still saves hours
     if prepared.result:
         changed = ", ".join(prepared.changed_inputs)
         advice = f" Changed since then: {changed}. Change trigger to train again." if changed else ""
-        print(f"This run was already finished, so nothing was trained.{advice}", file=sys.stderr)
+        print_note(f"This run was already finished, so nothing was trained.{advice}")
         return prepared.result, prepared.warnings
     assert prepared.facts
     if prepared.is_trained:
-        print("This run was already finished, so it is only evaluated.", file=sys.stderr)
+        print_note("This run was already finished, so it is only evaluated.")
 
     if spec.compute.nodes > 1:
-        print(f"This machine stands for all {spec.compute.nodes} nodes, with the same global batch.", file=sys.stderr)
+        print_note(f"This machine stands for all {spec.compute.nodes} nodes, with the same global batch.")
         split = spec.compute.sequence_parallel and math.gcd(
             spec.compute.sequence_parallel, spec.compute.devices_per_node
         )
@@ -76,7 +78,7 @@ def _attempts(trainer: LocalTrainer, spec: JobSpec, facts: Facts, deepspeed_text
         if outcome.failure:
             if not (changes := describe_changes(earlier, plan)):
                 return outcome
-            print(f"The device ran out of memory. The next attempt is leaner: {changes}.", file=sys.stderr)
+            print_note(f"The device ran out of memory. The next attempt is leaner: {changes}.")
 
 
 def _this_machine(spec: JobSpec) -> Hardware:

@@ -24,6 +24,7 @@ from finetune_api.reports import Outcome
 from finetune_api.spec import JobSpec
 from finetune_cli.manifest_file import ManifestFile, read_manifest_file
 from finetune_cli.output import InputError
+from finetune_cli.terminal_text import print_note
 from finetune_operator.job import Job
 from finetune_operator.manifests.workloads import config_files
 
@@ -90,12 +91,12 @@ class LocalTrainer:
             problem = f"deepspeed.configMapRef names {reference.name}/{reference.key}"
             if required:
                 raise InputError(f"{problem}. Put it in {self.manifest.name} too.")
-            print(f"{problem}, which is not in {self.manifest.name}, and so is left out.", file=sys.stderr)
+            print_note(f"{problem}, which is not in {self.manifest.name}, and so is left out.")
         return text
 
     def start(
         self,
-        role: str,  # a pod's, or preview or survey
+        role: str,  # a pod's, or preview, survey or devices
         spec: JobSpec,
         plan: Plan | None = None,
         deepspeed: Json | None = None,

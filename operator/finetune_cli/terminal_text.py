@@ -1,5 +1,7 @@
 """Text for a terminal. What comes from pods and statuses is made harmless."""
 
+import sys
+
 from finetune_api.harmless_text import one_line
 
 
@@ -9,6 +11,11 @@ def sentence(text: str) -> str:
 
 def lines_of(text: str) -> str:
     return "\n".join(map(one_line, text.split("\n")))
+
+
+def print_note(text: str) -> None:
+    """On standard error, which leaves standard output to the command's answer."""
+    print(lines_of(text), file=sys.stderr)
 
 
 def aligned(rows: list[list[str]]) -> list[str]:

@@ -1,6 +1,5 @@
 """finetune validate"""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -9,6 +8,7 @@ from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_cli.manifest_file import ManifestFile, read_manifest_file
 from finetune_cli.output import Format, FormatOption, InputError, print_json
+from finetune_cli.terminal_text import lines_of, print_note
 from finetune_cli.verdict import problems_of
 from finetune_operator.job import read_job
 from finetune_operator.planning.deepspeed_input import read_overrides
@@ -26,9 +26,9 @@ def validate(
         for verdict in verdicts:
             prefix = f"{verdict['file']}: {verdict['name']}" if verdict["name"] else verdict["file"]
             if verdict["valid"]:
-                print(f"{prefix} is valid")
+                print(lines_of(f"{prefix} is valid"))
             for problem in verdict["errors"]:
-                print(problem if problem.startswith(verdict["file"]) else f"{prefix}: {problem}", file=sys.stderr)
+                print_note(problem if problem.startswith(verdict["file"]) else f"{prefix}: {problem}")
     if not all(verdict["valid"] for verdict in verdicts):
         raise typer.Exit(1)
 

@@ -130,10 +130,12 @@ def test_an_adapter_learns_an_added_token_and_loads_with_plain_peft(here):
     assert tokenizer.decode(model.generate(**inputs, max_new_tokens=9)[0]).endswith("assistant\n<tool> cat<|end|>")
 
 
-def test_a_device_that_is_not_there_is_named(here):
+def test_a_device_that_is_not_there_is_named_before_prepare(here):
     log = finish(start(here, "gaudi", compute={"accelerator": "gaudi"}), code=1)
     assert log.splitlines()[-1].startswith("DeviceUnavailable: compute.accelerator is gaudi")
     assert "Traceback" not in log
+    assert "[prepare]" not in log
+    assert not (here / "runs").exists()
 
 
 @pytest.mark.parametrize("bits", ["4bit", "8bit"])

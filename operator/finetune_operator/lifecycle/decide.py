@@ -1,5 +1,8 @@
 """One pure step of a job's life: from what is seen to the next status and actions."""
 
+from dataclasses import replace
+
+from finetune_api.harmless_text import spelled_out
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status import FINAL_PHASES, PHASES_OF_REST, JobStatus, Ledger, Note, Phase
 from finetune_api.times import timestamp
@@ -39,6 +42,8 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
         draft.actions.clear()
         note = _next_step(draft)
     assert note
+    note = note.model_copy(update={"message": spelled_out(note.message)})  # kubectl prints U+202E as it is
+    draft.events = [replace(event, message=spelled_out(event.message)) for event in draft.events]
 
     status = draft.status
     show(status, note, seen.job.generation, now)

@@ -33,7 +33,7 @@ logger = logging.getLogger("finetune_trainer.agent")
 _ROLES = {
     role.__name__: role
     for role in (roles.prepare, roles.train, roles.standby, roles.publish, roles.preview, roles.survey)
-}
+} | {"devices": lambda pod: pod.run("devices", "prepare.device_check")}
 _STOPPED = 128 + signal.SIGTERM
 _KEPT_OUTCOME = "outcome.json"
 

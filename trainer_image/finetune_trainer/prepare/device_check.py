@@ -1,0 +1,16 @@
+"""Looks for the job's devices before `finetune run` prepares it, which may take an hour."""
+
+from finetune_api.reports import Outcome
+from finetune_trainer.prepare.measure import measure
+from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.reporting.child import run_as_child
+from finetune_trainer.storage.run_folder import RunFolder
+
+
+def check_devices(channel: AgentChannel) -> Outcome:
+    """A finished run may need none: it can be adopted and published on any machine."""
+    return Outcome(kind="Measured") if RunFolder(channel.job()).result() else measure(channel)
+
+
+if __name__ == "__main__":
+    run_as_child("devices", check_devices)
