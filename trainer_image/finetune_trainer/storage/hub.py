@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx2
-from huggingface_hub import HfApi, constants, errors, get_token, hf_hub_download
+from huggingface_hub import constants, errors, get_token, hf_hub_download
 from huggingface_hub.utils.tqdm import tqdm
 
 from finetune_api.reasons import JobError, Reason
@@ -122,14 +122,3 @@ def _other_host(error: httpx2.TransportError) -> str | None:
         if (host := error.request.url.host) != httpx2.URL(constants.ENDPOINT).host:
             return host
     return None
-
-
-def check_push_access(repository: str) -> None:
-    """As far as the Hub tells without a write."""
-    cure = "Set secrets.huggingFace to a Secret with a token that may write."
-    if not get_token():
-        raise JobError(Reason.ACCESS_DENIED, f"output.hub.repo: pushing to {repository} needs a token. {cure}")
-    with hub_errors("output.hub.repo", repository, "main", Reason.ACCESS_DENIED):
-        identity = HfApi().whoami()
-    if identity.get("auth", {}).get("accessToken", {}).get("role") == "read":
-        raise JobError(Reason.ACCESS_DENIED, f"output.hub.repo: the token may only read. {cure}")

@@ -1,6 +1,5 @@
 """From a URI to its store, and to a place on this machine."""
 
-import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -8,7 +7,6 @@ from finetune_api.identity import digest
 from finetune_api.job_file import JobFile
 from finetune_api.spec_errors import did_you_mean
 from finetune_api.uris import parse_uri
-from finetune_trainer.storage.files import writing
 from finetune_trainer.storage.stores.base import Store
 from finetune_trainer.storage.stores.local import LocalStore
 from finetune_trainer.storage.stores.retrying import RetryingStore
@@ -64,14 +62,6 @@ def download_folder(job: JobFile, *identity: object) -> Path:
     """`identity` must change when the content does."""
     root = local_path(job, job.spec.cache.uri) if job.spec.cache else Path(job.scratch_dir)
     return root / "files" / (digest(identity) + digest([identity]))
-
-
-def check_cache(job: JobFile) -> None:
-    assert job.spec.cache
-    folder = local_path(job, job.spec.cache.uri)
-    with writing(job.spec.cache.uri, "cache.uri"):
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
 
 
 def hub_cache(job: JobFile, library: str = "hub") -> Path | None:
