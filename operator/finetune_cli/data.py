@@ -7,6 +7,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from finetune_api.harmless_text import spelled_out
 from finetune_api.preview import PREVIEW_FILE, Preview
 from finetune_cli.local_trainer import ClaimOption, FileArgument, local_trainer, unless_failed
 from finetune_cli.output import Format, FormatOption, print_json
@@ -42,7 +43,7 @@ def _show(preview: Preview, console: Console) -> None:
         text = Text()
         for stretch in example.stretches:
             # A row's own escape codes would otherwise drive the terminal.
-            shown = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], stretch.text)
+            shown = spelled_out(stretch.text)
             shown = re.sub(_REPEATED_TOKEN, _counted, shown) if example.images else shown
             text.append(
                 f"[[{shown}]]" if stretch.trained and not in_colour else shown, "green" if stretch.trained else "dim"

@@ -1,6 +1,5 @@
 """finetune plan"""
 
-import sys
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ from finetune_api.reasons import JobError
 from finetune_cli.forecast_text import describe_forecast
 from finetune_cli.local_trainer import ClaimOption, FileArgument, local_trainer, unless_failed
 from finetune_cli.output import Format, FormatOption, print_json
-from finetune_cli.terminal_text import counted
+from finetune_cli.terminal_text import counted, lines_of, print_note
 from finetune_cli.warning_text import print_warnings
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides, read_overrides
@@ -58,7 +57,7 @@ def plan(file: FileArgument, claim: ClaimOption = None, output: FormatOption = F
         _show(Console(highlight=False, soft_wrap=True), Task(spec, facts), overrides, planned)
         print_warnings(warnings)
     if refusal:
-        print(f"{refusal.reason}: {refusal.message}", file=sys.stderr)
+        print_note(f"{refusal.reason}: {refusal.message}")
         raise typer.Exit(1)
 
 
@@ -96,7 +95,7 @@ def _show(console: Console, task: Task, overrides: DeepSpeedOverrides, planned: 
             2, f"{counted(facts.images, 'image')} take {facts.image_tokens:,} of the rows' {facts.tokens:,} tokens."
         )
     lines += [*describe_forecast(planned, on_cpu=task.on_cpu), ""]
-    console.print(Text("\n".join(lines)))
+    console.print(Text(lines_of("\n".join(lines))))
     _show_memory(console, planned, size)
     if not (planned.hardware.source or task.on_cpu):
         console.print("That size is assumed. Set compute.deviceMemory; a cluster finds it out by itself.")
