@@ -1,38 +1,91 @@
-"""A server with OpenAI's POST /v1/chat/completions, written from its API reference. It passes answers by a rule."""
+"""A server with OpenAI's POST /v1/chat/completions. It passes answers by a rule, and can fail as providers do.
+
+The shapes follow OpenAI's API reference, Azure's page on content filtering, Google's error model, Mistral's page on
+reasoning, and the sources of vLLM and Ollama. None of them was called.
+"""
 
 import json
+import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+AZURE_PATH = "/openai/deployments/big/chat/completions?api-version=2024-10-21"
+
+
+def openai_error(status, message, **more):
+    return status, {"error": {"message": message, "type": "invalid_request_error", "param": None, "code": None} | more}
+
+
+def gemini_error(status, name, message, detail):
+    return status, [{"error": {"code": status, "message": message, "status": name, "details": [detail]}}]
+
+
+def gemini_quota(delay):
+    detail = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}
+    return gemini_error(429, "RESOURCE_EXHAUSTED", "The quota is spent.", detail)
+
+
+def completion(content, finish_reason="stop", prompt_tokens=50):
+    choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": finish_reason}
+    return 200, {"object": "chat.completion", "choices": [choice], "usage": {"prompt_tokens": prompt_tokens}}
+
+
+def hanging(handler):
+    handler.rfile.read(1)  # until the client leaves
+
+
+def endless(chunk, pause=0):
+    def send(handler):
+        handler.send_response(200)
+        handler.end_headers()
+        while True:
+            handler.wfile.write(chunk)
+            time.sleep(pause)
+
+    return send
 
 
 def judge_server(passes, key=None):
-    """Its `script` holds replies that come first, each a status code or a text. `requests` has what it was sent."""
+    """`script` holds replies that come first, and `fault` may choose one from a request's body and its case.
+
+    A reply is a status code, a text, a code with a body and perhaps headers, or a function that writes it itself.
+    `requests` has what the server was sent.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            case = json.loads(body["messages"][-1]["content"])
             server.requests.append(body)
-            reply = server.script.pop(0) if server.script else None
-            if self.path != "/v1/chat/completions":
+            reply = server.script.pop(0) if server.script else server.fault(body, case)
+            given = self.headers["api-key"] if self.path == AZURE_PATH else self.headers.get("Authorization", "")[7:]
+            if self.path not in ("/v1/chat/completions", AZURE_PATH):
                 reply = 404
-            elif key and self.headers["Authorization"] != f"Bearer {key}":
+            elif key and given != key:
                 reply = 401
-            if isinstance(reply, int):
-                self._send(reply, {"error": {"message": "No.", "type": "invalid_request_error", "code": None}})
-                return
-            verdict = "PASS" if passes(json.loads(body["messages"][-1]["content"])) else "FAIL"
-            message = {"role": "assistant", "content": reply or f"It may pass or fail.\n\n{verdict}"}
-            self._send(200, {"object": "chat.completion", "choices": [{"message": message, "finish_reason": "stop"}]})
+            reply = reply or f"It may pass or fail.\n\n{'PASS' if passes(case) else 'FAIL'}"
+            with suppress(OSError):
+                if callable(reply):
+                    reply(self)
+                elif isinstance(reply, int):
+                    self._send(*openai_error(reply, "No."))
+                else:
+                    self._send(*completion(reply) if isinstance(reply, str) else reply)
 
-        def _send(self, code, body):
+        def _send(self, code, body, headers=None):
             data = json.dumps(body).encode()
             self.send_response(code)
-            self.send_header("Content-Length", str(len(data)))
+            for name, value in {"Content-Length": str(len(data)), **(headers or {})}.items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(data)
 
         def log_message(self, *_):
             pass
 
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.script, server.requests = [], []
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 32  # or a client with eight connections has some dropped
+
+    server = Server(("127.0.0.1", 0), Handler)
+    server.script, server.requests, server.fault = [], [], lambda body, case: None
     return server

@@ -32,7 +32,8 @@ class Scorer(SpecPart):
                 "type judge needs uri, model and rubric",
             ),
             rule(
-                "self.type != 'judge' || !has(self.uri) || self.uri.matches('^https?://[^@?# ]+$')",
+                "self.type != 'judge' || !has(self.uri)"
+                " || self.uri.matches('^https?://[^@?# ]+([?]api-version=[-0-9a-z]+)?$')",
                 "a judge's uri is an address such as http://judge:8000/v1; its key goes in secret",
             ),
             rule(

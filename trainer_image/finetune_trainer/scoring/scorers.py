@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from types import ModuleType
 from typing import Self
@@ -30,7 +31,7 @@ _NEEDS: dict[str, tuple[str, Callable[[Question], bool]]] = {
 
 
 class Scorers:
-    def __init__(self, evaluation: Evaluation, code: dict[str, bytes]) -> None:
+    def __init__(self, evaluation: Evaluation, code: dict[str, bytes], stall_seconds: int) -> None:
         self._evaluation, self._code = evaluation, code
         self._scorers = {f"evaluation.scorers[{index}]": each for index, each in enumerate(evaluation.scorers)}
         self.reads_calls = any(each.type == "toolCalls" for each in evaluation.scorers)
@@ -43,13 +44,13 @@ class Scorers:
             elif scorer.rubric:
                 from finetune_trainer.scoring.judge import Judge
 
-                self._judge = Judge(field, scorer)
+                self._judge = Judge(field, scorer, stall_seconds)
 
     @classmethod
     def from_their_sources(cls, job: JobFile) -> Self:
         evaluation = job.spec.evaluation or Evaluation()
         with as_a_scorers_fault():
-            return cls(evaluation, read_code(job, evaluation.code_uris))
+            return cls(evaluation, read_code(job, evaluation.code_uris), job.spec.stall_seconds)
 
     @classmethod
     def as_kept(cls, folder: RunFolder) -> Self:
@@ -58,7 +59,7 @@ class Scorers:
             if (text := folder.store.read(_kept_as(uri))) is None:
                 raise folder.damaged(f"{_kept_as(uri)} is gone")
             code[uri] = text
-        return cls(evaluation, code)
+        return cls(evaluation, code, folder.job.spec.stall_seconds)
 
     def keep_in(self, folder: RunFolder) -> None:
         for uri, text in self._code.items():
@@ -80,19 +81,33 @@ class Scorers:
             with as_a_scorers_fault():
                 function.try_on(questions)
         if self._judge and tries_the_judge:
-            self._judge.try_on(questions[0])
+            self._judge.try_on(questions)
+
+    @property
+    def unjudged(self) -> dict[int, str]:
+        """The rows that the judge has refused for any model, each with the cause."""
+        return self._judge.unjudged if self._judge else {}
 
     def metrics(self, questions: list[Question]) -> list[str]:
         """In the spec's order, with the fields of json last."""
         return [name for each in self._scorers.values() for name in metrics_of(each)] + self._fields(questions)
 
     def score(
+        self, questions: list[Question], answers: dict[str, list[Answer]], folder: RunFolder, beat: Callable[[], None]
+    ) -> dict[str, list[RowScores]]:
+        """For each model. A row that the judge refuses for one is left out for all, so that their means compare."""
+        scores = {name: self._score(questions, each, folder, beat) for name, each in answers.items()}
+        for row, of_a_model in product(self.unjudged, scores.values()):
+            of_a_model[row].pop("judge", None)
+        return scores
+
+    def _score(
         self, questions: list[Question], answers: list[Answer], folder: RunFolder, beat: Callable[[], None]
     ) -> list[RowScores]:
         built_in = (BUILT_IN[each.type] for each in self._scorers.values() if each.type in BUILT_IN)
         columns = [list(map(each, questions, answers)) for each in built_in]
         columns += [each.score(questions, answers, beat) for each in self._functions]
-        columns += [self._judge.score(questions, answers, folder, beat)] if self._judge else []
+        columns += [self._judge.score(questions, answers, folder)] if self._judge else []
         wanted = set(self.metrics(questions))
         return [
             {name: value for column in columns for name, value in column[row].items() if name in wanted}

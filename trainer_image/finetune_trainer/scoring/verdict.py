@@ -54,7 +54,7 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
         models["alias"] = of_the_rival
 
     answers = {name: [each.answers[question.rank] for question in questions] for name, each in models.items()}
-    rows = {name: scorers.score(questions, each, folder, beat) for name, each in answers.items()}
+    rows = scorers.score(questions, answers, folder, beat)
     metrics = scorers.metrics(questions)
     scores = [*_means(metrics, rows), *_loss(models, result, record)]
     gated = [each.metric for each in evaluation.rules if each.metric != EVAL_LOSS]
@@ -63,10 +63,14 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
     evidence = Evidence(rows, answers, shares, None if evaluation.max_new_tokens else book.max_new_tokens)
     gate = _gate(book, result, scores, evidence, rival, of_the_rival)
 
-    lines = (json.dumps(blanked(each), ensure_ascii=False) + "\n" for each in _lines(questions, models, rows))
+    written = _lines(questions, models, rows, scorers.unjudged)
+    lines = (json.dumps(blanked(each), ensure_ascii=False) + "\n" for each in written)
     folder.store.write(EVALUATION, "".join(lines).translate(_LINE_BREAKS).encode(errors="replace"))
     book.note_compared(rival)
     warnings = list(_warnings(book, models["tuned"], rival, of_the_rival.problem))
+    if unjudged := scorers.unjudged:
+        message = f"The judge refused {len(unjudged):,} of {len(questions):,} rows, which are left out for every model."
+        warnings.append(warning(WarningReason.ROWS_NOT_JUDGED, f"{message} {unjudged[min(unjudged)]}"))
     return Verdict(scores, gate, rival.run if rival else None, warnings)
 
 
@@ -121,7 +125,9 @@ def _loss(models: dict[str, Answers], result: Result, record: RunRecord) -> Iter
         yield Score(metric=EVAL_LOSS, tuned=result.eval_loss, base=result.base_eval_loss, rows=record.facts.eval_rows)
 
 
-def _lines(questions: list[Question], models: dict[str, Answers], rows: dict[str, list[RowScores]]) -> Iterator[Json]:
+def _lines(
+    questions: list[Question], models: dict[str, Answers], rows: dict[str, list[RowScores]], unjudged: dict[int, str]
+) -> Iterator[Json]:
     for index, question in enumerate(questions):
         answers = {name: each.answers[question.rank] for name, each in models.items()}
         line: Json = {"prompt": question.prompt, "expected": question.expected}
@@ -132,6 +138,7 @@ def _lines(questions: list[Question], models: dict[str, Answers], rows: dict[str
             "toolCalls": calls if any(calls.values()) else None,
             "reasoning": {name: each.reasoning for name, each in answers.items() if each.reasoning},
             "cut": [name for name, each in answers.items() if each.is_cut],
+            "unjudged": unjudged.get(index),
         }
         yield line | {key: value for key, value in more.items() if value}
 

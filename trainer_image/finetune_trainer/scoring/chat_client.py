@@ -1,0 +1,257 @@
+"""Asks a server with OpenAI's chat API many things at once: patiently, and with a bound on every wait and reply.
+
+It is built on httpx2 and not on OpenAI's SDK, which reads an error's body whatever its size, limits the time between
+two bytes and not that of a reply, and lets each request wait out a quota by itself.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import httpx2
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
+
+from finetune_api.base import Json
+from finetune_trainer.scoring import chat_protocol as protocol
+from finetune_trainer.scoring.chat_protocol import Completion, HttpReply
+from finetune_trainer.storage import activity
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Chat = list[Json]
+
+_AT_ONCE = 8
+_CONNECT_SECONDS = 10
+_MOST_BYTES = 2**21
+_MOST_REDIRECTS = 3
+_MOST_SLOW_TRIES = 2  # of those that take all of a reply's time
+_MOST_PAUSES = 10  # for a quota, with no reply between them; they add up to five minutes or more
+_LONGEST_PAUSE, _LONGEST_NAMED_PAUSE = 60, 600
+_MORE_TOKENS = 4  # times as many, for a reply that was cut
+
+
+class ChatError(Exception):
+    """`problem` completes a sentence that begins with the server's name. `chat` is the key of the one that met it."""
+
+    def __init__(self, problem: str, cure: str = "") -> None:
+        super().__init__(f"{problem}. {cure}".strip())
+        self.problem, self.cure = problem, cure
+        self.chat: str | None = None
+
+
+class MisconfiguredError(ChatError):
+    """The address, the model or the key is wrong, so no chat can succeed."""
+
+
+class QuotaError(ChatError):
+    """The quota is spent for longer than is worth waiting."""
+
+
+class RefusedError(ChatError):
+    """The server will never take this chat, and may take others."""
+
+
+class TransientError(ChatError):
+    """Another try may do better."""
+
+    def __init__(self, problem: str, cure: str = "", *, delay: float = 0, is_slow: bool = False) -> None:
+        super().__init__(problem, cure)
+        self.delay, self.is_slow = delay, is_slow
+
+
+@dataclass(frozen=True)
+class ChatServer:
+    """Where to ask, and how long to bear with it."""
+
+    uri: str
+    model: str
+    key: str
+    reply_seconds: float
+    pauses: Sequence[float]  # before each further try
+    max_tokens: int = 4096
+
+
+class ChatClient(Generic[T]):
+    """`read` makes a chat's result from its key and the reply's text, or raises TransientError to have it asked again.
+
+    `keep` gets each result as it arrives, in a thread, so that a failure or a kill loses none that was paid for.
+    """
+
+    def __init__(self, server: ChatServer, read: Callable[[str, str], T], keep: Callable[[str, T], None]) -> None:
+        self._server, self._read, self._keep = server, read, keep
+        self._url = protocol.completions_url(server.uri)
+        self._sampling, self._limit_field = {"temperature": 0}, "max_tokens"
+        self._is_context_limit: dict[int, bool] = {}  # by a prompt's tokens
+        self._resume_at, self._pauses_in_a_row = 0.0, 0
+
+    def ask(self, chats: Mapping[str, Chat], *, most_refused: int) -> dict[str, RefusedError]:
+        """Returns the chats that were refused. One that fails otherwise raises, once the others have been asked."""
+        return asyncio.run(self._ask_all(chats, most_refused))
+
+    async def _ask_all(self, chats: Mapping[str, Chat], most_refused: int) -> dict[str, RefusedError]:
+        waiting, refused, failed = iter(chats.items()), dict[str, RefusedError](), list[ChatError]()
+        failed_in_a_row, is_hopeless = 0, False
+
+        async def work(http: httpx2.AsyncClient) -> None:
+            nonlocal failed_in_a_row, is_hopeless
+            while not is_hopeless and (item := next(waiting, None)):
+                try:
+                    await asyncio.to_thread(self._keep, item[0], await self._with_retries(http, *item))
+                    failed_in_a_row = 0
+                except RefusedError as error:
+                    error.chat, refused[item[0]] = item[0], error
+                    is_hopeless |= len(refused) > most_refused
+                except TransientError as error:
+                    error.chat, failed_in_a_row = item[0], failed_in_a_row + 1
+                    failed.append(error)
+                    is_hopeless |= failed_in_a_row >= _AT_ONCE or (error.is_slow and failed_in_a_row > 1)
+                except ChatError as error:
+                    failed.insert(0, error)
+                    is_hopeless = True
+
+        headers = protocol.key_headers(self._server.uri, self._server.key) | {"Accept-Encoding": "identity"}
+        async with httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS)) as http:
+            pending = {asyncio.create_task(work(http)) for _ in range(_AT_ONCE)}
+            while pending:
+                activity.waiting()  # no stall, since every wait here ends by itself
+                done, pending = await asyncio.wait(pending, timeout=1)
+                for each in done:
+                    each.result()
+        if failed:
+            raise failed[0]
+        if len(refused) > most_refused:
+            raise next(refused[key] for key in chats if key in refused)
+        return refused
+
+    async def _with_retries(self, http: httpx2.AsyncClient, key: str, chat: Chat) -> T:
+        pauses, errors, max_tokens = self._server.pauses, list[TransientError](), self._server.max_tokens
+
+        def pause(state: RetryCallState) -> float:
+            return max(pauses[min(state.attempt_number, len(pauses)) - 1], min(errors[-1].delay, _LONGEST_PAUSE))
+
+        def is_enough(_: RetryCallState) -> bool:
+            return len(errors) > len(pauses) or sum(each.is_slow for each in errors) >= _MOST_SLOW_TRIES
+
+        async def try_once() -> T:
+            nonlocal max_tokens
+            try:
+                completion = await self._complete(http, chat, max_tokens)
+                if completion.is_cut:
+                    cut_at, max_tokens = max_tokens, _MORE_TOKENS * self._server.max_tokens
+                    problem = f"does not end its reply within {cut_at:,} tokens"
+                    raise TransientError(problem, "Use a model that reasons less.", is_slow=True)
+                return self._read(key, completion.text)
+            except TransientError as error:
+                errors.append(error)
+                raise
+
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(TransientError), wait=pause, stop=is_enough, reraise=True
+        )
+        return await retrying(try_once)
+
+    async def _complete(self, http: httpx2.AsyncClient, chat: Chat, max_tokens: int) -> Completion:
+        reply = await self._negotiate(http, chat, max_tokens)
+        if cure := reply.cure_for_the_prompt():
+            raise RefusedError(reply.summary(), cure)
+        if reply.has_a_wrong_key:
+            raise MisconfiguredError(reply.summary(), "Check its secret.")
+        if reply.is_transient:
+            raise TransientError(reply.summary(), delay=reply.named_delay())
+        if reply.is_bad_request:  # for a cause that we do not know; if it meets every chat, it is the settings
+            raise RefusedError(reply.summary(), protocol.ADDRESS_CURE)
+        if reply.code >= 300:
+            raise MisconfiguredError(reply.summary(), protocol.ADDRESS_CURE)
+        if (completion := reply.completion()) is None:
+            raise TransientError(f"{reply.summary()}, which is no chat completion", protocol.ADDRESS_CURE)
+        if completion.is_filtered:
+            raise RefusedError("withholds its reply, for its content filter", protocol.FILTER_CURE)
+        if (tokens := completion.prompt_tokens) and await self._was_cut(http, chat, tokens):
+            raise RefusedError(f"cuts the prompt to {tokens:,} tokens, and so loses its start", protocol.CONTEXT_CURE)
+        return completion
+
+    async def _was_cut(self, http: httpx2.AsyncClient, chat: Chat, tokens: int) -> bool:
+        """A prompt was cut if a longer one has as many tokens. Each suspect count costs one request for one token."""
+        if protocol.may_be_a_context_limit(tokens) and tokens not in self._is_context_limit:
+            longer = [*chat[:-1], chat[-1] | {"content": chat[-1]["content"] + " \n" * 64}]
+            reply = await self._negotiate(http, longer, max_tokens=1)
+            if reply.is_transient:
+                raise TransientError(reply.summary(), delay=reply.named_delay())
+            completion = reply.completion()
+            self._is_context_limit[tokens] = completion is not None and completion.prompt_tokens == tokens
+        return self._is_context_limit.get(tokens, False)
+
+    async def _negotiate(self, http: httpx2.AsyncClient, chat: Chat, max_tokens: int | None) -> HttpReply:
+        """Leaves out each setting that the server objects to. Reasoning models take no temperature or max_tokens."""
+        while True:
+            body: Json = {"model": self._server.model, "messages": chat} | self._sampling
+            body |= {self._limit_field: max_tokens} if max_tokens else {}
+            reply = await self._within_the_quota(http, body)
+            if not reply.is_bad_request or reply.cure_for_the_prompt() == protocol.FILTER_CURE:
+                return reply
+            is_too_long = reply.cure_for_the_prompt() == protocol.CONTEXT_CURE
+            if "temperature" in body and reply.mentions("temperature"):
+                self._sampling = {}
+            elif "max_tokens" in body and reply.mentions("max_completion_tokens") and not is_too_long:
+                self._limit_field = "max_completion_tokens"
+            elif max_tokens and (is_too_long or reply.mentions("max_(completion_|new_)?tokens")):
+                max_tokens = None  # the prompt may fit by itself, and then the context is the limit
+            else:
+                return reply
+
+    async def _within_the_quota(self, http: httpx2.AsyncClient, body: Json) -> HttpReply:
+        """All requests share one pause, and it is taken again for as long as replies come between."""
+        while True:
+            while (left := self._resume_at - time.monotonic()) > 0:
+                await asyncio.sleep(left)
+            last_pause = self._resume_at
+            reply = await self._post(http, body)
+            if reply.code != 429:
+                self._pauses_in_a_row *= reply.code != 200
+                return reply
+            delay = reply.named_delay()
+            is_spent = reply.mentions("insufficient_quota") or delay > _LONGEST_NAMED_PAUSE
+            if is_spent or self._pauses_in_a_row >= _MOST_PAUSES:
+                raise QuotaError(reply.summary(), "Raise its quota, or try again when that is renewed.")
+            if self._resume_at == last_pause:  # else another request has begun the pause
+                pause = max(delay, min(_LONGEST_PAUSE, self._server.pauses[0] * 2**self._pauses_in_a_row))
+                self._resume_at, self._pauses_in_a_row = time.monotonic() + pause, self._pauses_in_a_row + 1
+                logger.info(f"{self._server.model} is at its quota, so it is left alone for {pause:.0f} s")
+
+    async def _post(self, http: httpx2.AsyncClient, body: Json) -> HttpReply:
+        seconds = self._server.reply_seconds
+        try:
+            async with asyncio.timeout(seconds):
+                request = http.build_request("POST", self._url, json=body)
+                for _ in range(1 + _MOST_REDIRECTS):
+                    response = await http.send(request, stream=True)
+                    reply = HttpReply(response.status_code, response.headers, await _bounded_body(response))
+                    following = response.next_request
+                    if not (following and following.method == "POST" and following.url.host == request.url.host):
+                        break  # the key and the rows go to no other host
+                    request = following
+                return reply
+        except TimeoutError as error:
+            cure = "If it is only slow, raise stallSeconds, of which a reply may take a third."
+            raise TransientError(f"does not finish a reply in {seconds:.3g} s", cure, is_slow=True) from error
+        except (httpx2.InvalidURL, httpx2.LocalProtocolError, UnicodeEncodeError) as error:
+            problem = f"cannot be asked ({type(error).__name__})"  # whose own words may quote the key
+            raise MisconfiguredError(problem, "Check its uri and its secret.") from None
+        except httpx2.HTTPError as error:
+            raise TransientError(f"does not answer ({type(error).__name__})", "Check its uri.") from error
+
+
+async def _bounded_body(response: httpx2.Response) -> str:
+    body = bytearray()
+    try:
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            if len(body) > _MOST_BYTES:
+                raise TransientError(f"sends a reply of over {_MOST_BYTES >> 20} MiB", "Check its uri.", is_slow=True)
+    finally:
+        await response.aclose()
+    return body.decode(errors="replace")
