@@ -138,6 +138,8 @@ class Gate(Document):
 class Result(Document):
     uri: Text | None = None
     """The tuned model's or the adapter's folder."""
+    also_merged: bool | None = None
+    """Whether model/, beside the adapter, has it merged unasked, because servers cannot take it as it is."""
     steps: Count
     """Optimizer steps made."""
     train_loss: float

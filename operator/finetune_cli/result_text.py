@@ -9,6 +9,8 @@ from finetune_cli.terminal_text import aligned, counted
 def describe_result(result: Result) -> str:
     ending = "Failed its gate" if result.failed_gate else "Succeeded"
     lines = [f"{ending} after {counted(result.steps, 'step')}. The result is in {result.uri}"]
+    if result.also_merged:
+        lines.append("Servers cannot take this adapter as it is. Serve model/ beside it, which has it merged.")
     lines.append(f"Training loss {result.train_loss:.4f}")
     if result.eval_loss is not None and result.base_eval_loss is not None:
         lines.append(f"Eval loss {result.eval_loss:.4f}, from {result.base_eval_loss:.4f}")

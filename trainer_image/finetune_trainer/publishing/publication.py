@@ -12,15 +12,15 @@ from finetune_api.reports import Outcome
 from finetune_api.uris import join_uri
 from finetune_trainer.publishing.alias import point_alias
 from finetune_trainer.publishing.destinations import push_to_hub, register_in_mlflow
+from finetune_trainer.publishing.merged_model import merge_for_servers, store_merged
 from finetune_trainer.reporting.channel import AgentChannel
 from finetune_trainer.scoring.gate import gate_before_scoring
 from finetune_trainer.scoring.verdict import evaluate
 from finetune_trainer.serving.card_scores import update_cards
-from finetune_trainer.storage.deliveries import damage_to, note_delivery
+from finetune_trainer.storage.deliveries import damage_to
 from finetune_trainer.storage.journal import read_metrics
 from finetune_trainer.storage.records import Published
 from finetune_trainer.storage.run_folder import RunFolder
-from finetune_trainer.storage.transfers import upload_files
 from finetune_trainer.storage.turns import PUBLISHED
 from finetune_trainer.tracking.base import scores_of
 from finetune_trainer.tracking.mlflow_run import MlflowRun
@@ -105,6 +105,9 @@ class Publication:
             raise self._damaged(damage)
         if self._job.spec.output.merge or self._has_whole_model():
             self._merge()
+        elif self._job.spec.lora:
+            self._warnings += merge_for_servers(folder, self._record, self._result, self._channel.beat)
+            self._save()
 
     def _damaged(self, damage: str) -> JobError:
         return JobError(
@@ -120,28 +123,14 @@ class Publication:
         return (self._result.uri or "").endswith("/model")
 
     def _merge(self) -> None:
-        from finetune_trainer.publishing.merge import merge_adapter
-
-        folder = self._folder
-        staging = folder.staging("merged")
-        shutil.rmtree(staging, ignore_errors=True)
-        if not folder.is_shared:
-            folder.store.remove("model")
-        for path in merge_adapter(self._job, self._record, self._result, folder.fetch("adapter"), staging):
-            self._channel.beat()
-            if not folder.is_shared:  # one shard at a time, so that the scratch disk need not hold the model
-                upload_files(staging, [str(path.relative_to(staging))], folder.store, "model", "saving model")
-                path.unlink()
-        if folder.is_shared:
-            folder.put(staging, "model", as_holder=False)
-        note_delivery(folder, "model")
-        self._result.uri = join_uri(folder.uri, "model")
+        store_merged(self._folder, self._record, self._result, self._channel.beat)
+        self._result.uri, self._result.also_merged = join_uri(self._folder.uri, "model"), None
         self._save()
 
     @contextmanager
     def _whole_model(self) -> Iterator[Path]:
         """A registry serves whole models, so an adapter is merged for it even if the run folder keeps none."""
-        if self._has_whole_model():
+        if self._has_whole_model() or self._result.also_merged:
             yield self._folder.fetch("model")
             return
         from finetune_trainer.publishing.merge import merge_adapter

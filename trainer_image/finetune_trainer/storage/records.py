@@ -24,6 +24,7 @@ class ModelRecord(Document):
 
 class TokenizerRecord(Document):
     added_ids: list[int] = []
+    untrained_ids: list[int] = []  # that the base model never trained, and whose embeddings train beside an adapter
     stop_ids: list[int] = []
     chat: bool = False  # whether prompts go through the chat template
 
