@@ -48,9 +48,10 @@ def ours(rows: Path, folder: Path) -> tuple[float, int]:
     uris = {"model": f"hf://{MODEL}", "dataset": str(rows), "output": str(folder)}
     spec = JobSpec.model_validate({field: {"uri": uri} for field, uri in uris.items()})
     job = JobFile(name="bench", run_name="bench", holder=Holder(owner="bench", attempt=0), spec=spec)
+    (folder / "job.json").write_text(json.dumps(job.to_json()))
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     began = time.perf_counter()
-    encoder = Encoder(tokenizer, spec.dataset, spec.dataset.max_length)
+    encoder = Encoder(tokenizer, spec.dataset, 2048)
     prepared = RowPreparation(spec, encoder, folder, AgentChannel(folder, folder, os.getpid())).run(*open_sources(job))
     return time.perf_counter() - began, prepared.train.tokens
 

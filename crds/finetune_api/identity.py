@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import reduce
 
 from finetune_api.base import Json
 from finetune_api.spec import JobSpec
@@ -55,6 +56,9 @@ FROZEN_DEFAULTS: Json = {
         "extraArgs": {},
     },
 }
+# Fields whose default is no longer the frozen one. A hash is the same with the frozen default written out as with the
+# field unset, so run.json tells those two runs apart.
+CHANGED_DEFAULTS = ("dataset.maxLength",)
 
 
 def what_is_trained(spec: JobSpec) -> Json:
@@ -101,6 +105,18 @@ def evaluation_hash(spec: JobSpec) -> str | None:
 
 def run_name(namespace: str, name: str, spec: JobSpec) -> str:
     return spec.run_name or f"{name}-{what_hash(namespace, spec)}"
+
+
+def changed_defaults(spec: JobSpec) -> Json:
+    """What the spec has written in each field whose default has changed, or None."""
+    written = spec.as_written()
+    paths = {field: field.split(".") for field in CHANGED_DEFAULTS}
+    return {field: reduce(lambda part, key: (part or {}).get(key), path, written) for field, path in paths.items()}
+
+
+def folder_suffixes(written: Json) -> dict[str, str]:
+    """For each field of `changed_defaults`, what a run adds to its folder's name if one that differs there has it."""
+    return {field: f"-{digest([field, value])[:4]}" for field, value in written.items()}
 
 
 def digest(value: object) -> str:

@@ -23,6 +23,7 @@ class Preview(Document):
     rows: Count
     dropped: Count
     truncated: Count
+    longest_row: Count | None = None  # in tokens, if a few rows may be dropped for the devices' sake
     images: Count = 0
     image_tokens: Count = 0
     examples: list[Example]

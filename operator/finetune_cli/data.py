@@ -1,6 +1,7 @@
 """finetune data"""
 
 import re
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -9,8 +10,11 @@ from rich.text import Text
 
 from finetune_api.harmless_text import spelled_out
 from finetune_api.preview import PREVIEW_FILE, Preview
-from finetune_cli.local_trainer import ClaimOption, FileArgument, local_trainer, unless_failed
-from finetune_cli.output import Format, FormatOption, print_json
+from finetune_api.reasons import JobError
+from finetune_api.spec.dataset import SEQUENCE_TOKENS
+from finetune_cli.local_trainer import ClaimOption, FileArgument, LocalTrainer, local_trainer, unless_failed
+from finetune_cli.output import Format, FormatOption, InputError, print_json
+from finetune_cli.surveying import survey
 from finetune_cli.warning_text import print_warnings
 
 _REPEATED_TOKEN = r"(<[^<>]{1,40}>|\[[A-Z_]{1,40}\])\1{3,}"  # an image may be thousands of them
@@ -24,15 +28,32 @@ def data(
 ) -> None:
     """Show the rows as the trainer sees them, with the tokens that are learned in colour."""
     with local_trainer(file, claim, needs="inputs") as trainer:
-        unless_failed(trainer.start("preview", trainer.job.spec, preview_rows=rows))
-        preview = Preview.model_validate_json((trainer.scratch / PREVIEW_FILE).read_bytes())
+        preview = _preview(trainer, rows)
+        if _may_not_fit(trainer, preview):
+            with suppress(InputError, JobError):  # the rows can be shown for a model that cannot be planned
+                survey(trainer, trainer.deepspeed_text(required=False))
+            preview = _preview(trainer, rows) if trainer.row_limit else preview
     if output == Format.JSON:
         idle = set() if preview.images else {"images", "image_tokens"}
-        hidden: dict[str, Any] = dict.fromkeys(idle, True) | {"examples": {"__all__": {"stretches", *idle}}}
+        hidden: dict[str, Any] = dict.fromkeys({"longest_row", *idle}, True) | {
+            "examples": {"__all__": {"stretches", *idle}}
+        }
         print_json(preview.model_dump(exclude=hidden))
     else:
         _show(preview, Console(highlight=False, soft_wrap=True))
         print_warnings(preview.warnings)
+
+
+def _preview(trainer: LocalTrainer, rows: int) -> Preview:
+    unless_failed(trainer.start("preview", trainer.job.spec, preview_rows=rows))
+    return Preview.model_validate_json((trainer.scratch / PREVIEW_FILE).read_bytes())
+
+
+def _may_not_fit(trainer: LocalTrainer, preview: Preview) -> bool:
+    """Whether it is worth the seconds of a plan to see if the devices would cost some rows."""
+    compute = trainer.job.spec.compute
+    has_a_size = compute.device_memory or (compute.device.is_host and compute.memory)
+    return preview.longest_row is not None and bool(has_a_size or preview.longest_row > SEQUENCE_TOKENS)
 
 
 def _show(preview: Preview, console: Console) -> None:

@@ -12,8 +12,9 @@ from finetune_api.plan import Plan
 from finetune_api.quantities import describe_bytes
 from finetune_api.reasons import JobError
 from finetune_cli.forecast_text import describe_forecast
-from finetune_cli.local_trainer import ClaimOption, FileArgument, local_trainer, unless_failed
+from finetune_cli.local_trainer import ClaimOption, FileArgument, local_trainer
 from finetune_cli.output import Format, FormatOption, print_json
+from finetune_cli.surveying import survey
 from finetune_cli.terminal_text import counted, lines_of, print_note
 from finetune_cli.warning_text import print_warnings
 from finetune_operator.planning.choice import Task
@@ -40,7 +41,7 @@ def plan(file: FileArgument, claim: ClaimOption = None, output: FormatOption = F
     with local_trainer(file, claim, needs="model") as trainer:
         spec, text = trainer.job.spec, trainer.deepspeed_text(required=False)
         read_overrides(spec, text, spec.training.global_batch_size)
-        surveyed = unless_failed(trainer.start("survey", spec))
+        surveyed = survey(trainer, text)
         facts = surveyed.facts
         assert facts
         overrides, refusal = read_overrides(spec, text, facts.global_batch_size), None

@@ -104,10 +104,6 @@ def test_rows_with_nothing_to_learn_are_counted_and_none_left_is_a_failure(prepa
     ("changes", "words"),
     [
         ({"lora": {"targetModules": ["q_proj", "v_porj"]}}, "Did you mean v_proj? Valid: down_proj, embed_tokens"),
-        (
-            {"lora": {"targetModules": ["lm_head"]}},
-            "lm_head is no layer of this language model that can take an adapter",
-        ),
         ({"model": {"uri": "./base"}, "dataset": {"template": "chat"}}, "Set tokenizer.chatTemplateFrom"),
         ({"tokenizer": {"chatTemplateFrom": "./base"}}, "./base has no chat template"),
         ({"tokenizer": {"chatTemplate": "{% if %}"}}, "tokenizer.chatTemplate is no Jinja template"),

@@ -14,6 +14,7 @@ from tests.support.preferences import GRPO
 from tests.support.tiny_model import write_jsonl
 
 ROWS = [{"prompt": f"say {number}", "completion": f"{number} done", "id": number} for number in range(40)]
+CUTS = {"dataset": {"maxLength": 2048}}  # and so to the tiny model's 128
 ENOUGH = {"globalBatchSize": 4}
 ASKED, SAID = {"role": "user", "content": "say red"}, {"role": "assistant", "content": "red"}
 NOTE = "the parcel came back twice and nobody knows why"
@@ -44,8 +45,8 @@ def test_a_clean_job_has_none(warned):
         ([{"messages": [ASKED | {"attachments": [NOTE]}, SAID]}] * 40, {}, "UnusedColumns", "messages[].attachments"),
         ([*ROWS, ROWS[0] | {"prompt": ""}], {}, "RowsDropped", "1 with an empty prompt, first ./rows.jsonl line 41"),
         ([*ROWS, ROWS[0] | {"label": False}], {}, "RowsDropped", "1 with a false label"),
-        ([*ROWS, ROWS[0] | {"prompt": "red " * 200}], {}, "RowsDropped", "nothing to learn within the first 128"),
-        ([*ROWS, ROWS[0] | {"completion": "red " * 200}], {}, "RowsCut", "Cut 1 row to 128 tokens"),
+        ([*ROWS, ROWS[0] | {"prompt": "red " * 200}], CUTS, "RowsDropped", "nothing to learn within the first 128"),
+        ([*ROWS, ROWS[0] | {"completion": "red " * 200}], CUTS, "RowsCut", "Cut 1 row to 128 tokens"),
         (
             [*ROWS, ROWS[0] | {"completion": "red<|end|>"}],
             {},

@@ -147,16 +147,21 @@ class Dataset(_Reading):
     """Variables for the chat template: {enable_thinking: false}. A row's chat_template_kwargs outranks them."""
     system_prompt: Annotated[str, Field(min_length=1, max_length=65536)] | None = None
     """A system prompt for rows that have none, and for output.samples."""
-    max_length: Annotated[int, Field(ge=2, lt=2**31)] = 2048
-    """Rows are cut to this many tokens, or to the model's own limit if that is lower."""
+    max_length: Annotated[int, Field(ge=2, lt=2**31)] | None = None
+    """Cut rows to this many tokens, or to the model's own limit if that is lower. Unless set, no row is cut: those too
+    long for the model or the device are dropped if they are 1% at most, and otherwise fail the job."""
+    max_dropped_fraction: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The share of a source's rows that may be dropped for a fault, such as an empty answer. More fail the job. Unless
+    set, a tenth, or 5 rows if that is more."""
     max_image_pixels: Annotated[int, Field(ge=1024, lt=2**31)] | None = None
     """A larger image is scaled down to this many pixels, since some models spend tokens by an image's size."""
     loss_on: Literal["auto", "completions", "all"] = "auto"
     """Which tokens are learned. completions: the completion, or every assistant turn. auto: those where rows have
     them, else all."""
     packing: Literal["none", "whole", "wrapped"] = "none"
-    """whole fills each sequence with whole rows, which do not attend to each other. wrapped joins rows and cuts at
-    maxLength. The batch size then counts sequences. Evaluation rows are never packed."""
+    """whole fills each sequence with whole rows, which do not attend to each other. wrapped joins rows and cuts
+    them anywhere. A sequence has maxLength tokens, or else 2048, or with whole those of the longest row if that is
+    more. The batch size then counts sequences. Evaluation rows are never packed."""
 
     @property
     def training_sources(self) -> dict[str, Source]:

@@ -25,6 +25,7 @@ class Blueprint:
     plan: Plan | None = None  # an attempt's
     deepspeed: Json | None = None
     results: dict[str, str] = field(default_factory=dict)
+    row_limit: int | None = None
     prepare_ooms: int = 0
     merge_bytes: int = 0
     lacked_disk: bool = False
@@ -89,6 +90,7 @@ def blueprint_of(
         plan=status.plan if workload.traits.on_devices else None,
         deepspeed=deepspeed,
         results=ledger.results,
+        row_limit=ledger.row_limit,
         prepare_ooms=ledger.prepare_ooms,
         merge_bytes=_merge_bytes(job.spec, status.facts) if workload.traits.follows_training else 0,
         lacked_disk=ledger.lacked_disk,

@@ -52,6 +52,7 @@ def _config_map(blueprint: Blueprint) -> Json:
         spec=spec,
         results=blueprint.results,
         follows_an_edit=blueprint.follows_an_edit or None,
+        row_limit=blueprint.row_limit,
         plan=blueprint.plan,
         peers=backend_of(workload).host_names(workload.name, workload.size) if workload.size > 1 else [],
     )

@@ -37,6 +37,10 @@ class Encoded:
     image_numbers: tuple[int, ...] = field(default=(), kw_only=True)
     image_tokens: int = field(default=0, kw_only=True)
 
+    @property
+    def is_over_length(self) -> bool:
+        return self.truncated or self.dropped is Drop.PROMPT_TOO_LONG
+
 
 class Encoder:
     def __init__(
@@ -51,7 +55,7 @@ class Encoder:
         self._end_id = tokenizer.eos_token_id
 
     def encode(self, examples: Iterable[tuple[str, Example]], *, whole: bool = False) -> Iterator[list[Encoded]]:
-        """`whole` leaves rows uncut, for wrapped packing."""
+        """`whole` leaves rows uncut, for those that will go on in another sequence."""
         self._kept_tokens = None if whole else self.max_length
         self.renderer.most_characters = MAX_ROW_CHARACTERS if whole else self._characters_for_max_length
         self.renderer.most_messages = MAX_ROW_CHARACTERS if whole else self.max_length
@@ -69,6 +73,11 @@ class Encoder:
                 batch, characters = [], 0
         if batch:
             yield self._encode(batch)
+
+    @property
+    def opening_ids(self) -> list[int]:
+        """What the tokenizer puts before a plain text."""
+        return self._begin_ids
 
     def _limits(self, where: str) -> AbstractContextManager[None]:
         return template_limits(f"{where}: the chat template", CHAT_TEMPLATE_SECONDS)

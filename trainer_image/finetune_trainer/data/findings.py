@@ -8,7 +8,7 @@ from finetune_api.job_warnings import JobWarning, WarningReason, warning
 
 
 class Drop(Enum):
-    """Why a row is left out, and the cure. {} is maxLength."""
+    """Why a row is left out, and the cure. {} is the most tokens that a row may have."""
 
     MARKED_BAD = "a false label, which marks a bad answer", "If it means something else, rename that column"
     EMPTY_TEXT = "an empty text", ""
@@ -23,6 +23,12 @@ class Drop(Enum):
         "Raise dataset.maxLength, or set dataset.maxImagePixels",
     )
     PROMPT_TOO_LONG = "a prompt of over {} tokens", "Raise dataset.maxLength, or lower grpo.maxCompletionLength"
+    TOO_LONG = "more than {} tokens", ""  # where maxLength is unset. Its cure depends on whose limit that is
+
+
+# The other causes lose nothing that was meant to be learned, or follow from a maxLength that the user has set.
+_FAULTS = (Drop.EMPTY_PROMPT, Drop.EMPTY_ANSWER, Drop.NO_SHARED_PROMPT, Drop.SAME_ANSWERS, Drop.TOO_LONG)
+_NAMED_IN_A_MESSAGE, _NAMED_IN_THE_LOG = 3, 1000
 
 
 @dataclass
@@ -30,13 +36,19 @@ class RowFindings:
     """Counts, each with the first row that it is about."""
 
     max_length: int
+    cure_for_length: str = ""
     dropped: Counter[Drop] = field(default_factory=Counter)
+    too_long: list[str] = field(default_factory=list)  # where the first rows of Drop.TOO_LONG are
     cut: int = 0
+    over_length: int = 0  # rows with more than max_length tokens, whether they were cut or dropped
     with_template_tokens: int = 0
     _first: dict[object, str] = field(default_factory=dict)
 
     def note(self, where: str, dropped: Drop | None, *, is_cut: bool, template_token: str | None) -> None:
         where = where.partition("uri: ")[2] or where  # the file says enough
+        self.over_length += is_cut or dropped in (Drop.PROMPT_TOO_LONG, Drop.TOO_LONG)
+        if dropped is Drop.TOO_LONG and len(self.too_long) < _NAMED_IN_THE_LOG:
+            self.too_long.append(where)
         if dropped:
             self.dropped[dropped] += 1
             self._first.setdefault(dropped, where)
@@ -50,15 +62,31 @@ class RowFindings:
 
     def add(self, other: "RowFindings") -> None:
         self.dropped += other.dropped
+        self.too_long += other.too_long
         self.cut += other.cut
+        self.over_length += other.over_length
         self.with_template_tokens += other.with_template_tokens
         self._first = other._first | self._first
+
+    @property
+    def faulty(self) -> int:
+        """The dropped rows that were meant to be learned."""
+        return sum(self.dropped[each] for each in _FAULTS)
+
+    def named(self, drop: Drop) -> str:
+        """Where the rows of that cause are, as far as a message has room."""
+        if drop is not Drop.TOO_LONG:
+            return f"first {self._first[drop]}"
+        names = self.too_long[:_NAMED_IN_A_MESSAGE]
+        more = self.dropped[drop] - len(names)
+        return ", ".join(names) + f" and {more:,} more that the log names" * bool(more)
 
     def describe_dropped(self) -> str:
         sentences = []
         for drop, count in self.dropped.most_common():
             cause, cure = drop.value
-            sentences += [f"{count:,} with {cause.format(self.max_length)}, first {self._first[drop]}", cure]
+            cure = self.cure_for_length if drop is Drop.TOO_LONG else cure
+            sentences += [f"{count:,} with {cause.format(self.max_length)}, {self.named(drop)}", cure]
         return " ".join(f"{each}." for each in sentences if each)
 
     def warnings(self) -> list[JobWarning]:
@@ -69,7 +97,8 @@ class RowFindings:
         if first := self._first.get(WarningReason.ROWS_CUT):
             message = (
                 f"Cut {counted_rows(self.cut)} to {self.max_length:,} tokens, first {first}. A cut answer has no end "
-                "token, and so does not teach the model to stop. Raise dataset.maxLength, if the model takes more."
+                "token, and so does not teach the model to stop. Raise or remove dataset.maxLength, if the model "
+                "takes more."
             )
             found.append(warning(WarningReason.ROWS_CUT, message))
         if first := self._first.get(WarningReason.TEMPLATE_TOKENS_IN_TEXT):

@@ -81,11 +81,17 @@ def counted(batches: Iterable[Any], counts: Counts) -> Iterator[Any]:
             counts.image_tokens += int(tokens.sum())
             if tokens.max() > (counts.heaviest_row or {}).get("image_tokens", 0):
                 (counts.heaviest_row,) = batch.slice(int(tokens.argmax()), 1).to_pylist()
-        if "chosen_length" in batch.schema.names:  # a pair's sides are sequences of their own
-            chosen = batch["chosen_length"].to_numpy()
-            lengths = np.maximum(chosen, lengths - chosen)
-        counts.longest_row = max(counts.longest_row, int(lengths.max()))
+        counts.longest_row = max(counts.longest_row, int(sequence_lengths(batch).max()))
         yield batch
+
+
+def sequence_lengths(batch: Any) -> NDArray[np.int32]:
+    """Of a pair, that of its longer side, since the sides are sequences of their own."""
+    lengths: NDArray[np.int32] = batch["input_ids"].value_lengths().to_numpy()
+    if "chosen_length" in batch.schema.names:
+        chosen = batch["chosen_length"].to_numpy()
+        lengths = np.maximum(chosen, lengths - chosen)
+    return lengths
 
 
 def count_rows(path: Path) -> Counts:
@@ -113,6 +119,32 @@ def cut(batches: Iterable[Any], max_length: int) -> Iterator[Any]:
     for batch in batches:
         columns = [pa.compute.list_slice(batch[name], 0, max_length) for name in ("input_ids", "labels")]
         yield pa.record_batch([*columns, batch["truncated"]], schema=_SCHEMA)
+
+
+def continued(batches: Iterable[Any], length: int, opening_ids: list[int]) -> Iterator[Any]:
+    """Each row of more than `length` tokens goes on in further sequences, and every token is still learned once."""
+    for batch in batches:
+        if sequence_lengths(batch).max() <= length:
+            yield batch
+            continue
+        rows = zip(*(batch[name].to_numpy(zero_copy_only=False) for name in ("input_ids", "labels")), strict=True)
+        pieces = [(number, *each) for number, row in enumerate(rows) for each in _pieces(*row, length, opening_ids)]
+        numbers, ids, labels = zip(*pieces, strict=True)
+        others = batch.drop_columns(["input_ids", "labels"]).take(numbers).columns
+        yield pa.record_batch([ids, labels, *others], schema=batch.schema)
+
+
+def _pieces(
+    ids: NDArray[np.int32], labels: NDArray[np.int32], length: int, opening_ids: list[int]
+) -> Iterator[tuple[NDArray[np.int32], NDArray[np.int32]]]:
+    """Nothing predicts a sequence's first token, so a later piece begins with the token before its own."""
+    if (labels[1:length] != IGNORED).any():
+        yield ids[:length], labels[:length]
+    opening, unlearned = np.array(opening_ids, np.int32), np.full(len(opening_ids) + 1, IGNORED, np.int32)
+    step = max(1, length - len(unlearned))
+    for start in range(length, len(ids), step):
+        if ((own := labels[start : start + step]) != IGNORED).any():
+            yield np.concatenate([opening, ids[start - 1 : start + step]]), np.concatenate([unlearned, own])
 
 
 def packed(batches: Iterable[Any], max_length: int, *, whole_rows: bool) -> Iterator[Any]:

@@ -85,6 +85,7 @@ def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:
     lengths, steps = row_lengths(folder / TRAIN_FILE), schedule.total_steps(spec.training)
     rows_per_step = schedule.rows / schedule.steps_per_epoch
     room, generates = spec.sampled_tokens, spec.method_traits.generates
+    heaviest = [] if generates else heaviest_batches(schedule, steps, lengths)
     return {
         "rows": rows.train.rows,
         "eval_rows": rows.eval.rows,
@@ -95,7 +96,8 @@ def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:
         **_image_facts(rows, folder / IMAGE_FILE),
         "tokens_per_step": round((lengths.mean() + room) * (spec.global_batch_size if generates else rows_per_step)),
         "longest_row": rows.longest_sequence + room,
-        "heaviest_batches": [] if generates else heaviest_batches(schedule, steps, lengths),
+        "lowest_row_limit": rows.lowest_limit and rows.lowest_limit + room,
+        "heaviest_batches": [max(each, rows.longest_eval_sequence) for each in heaviest],
         "global_batch_size": spec.global_batch_size,
         "total_steps": steps,
     }
@@ -107,11 +109,11 @@ def _image_facts(rows: PreparedRows, file: Path) -> Json:
     return {"images": rows.train.images, "image_tokens": rows.train.image_tokens, "image_bytes": file.stat().st_size}
 
 
-def assumed_row_facts(spec: JobSpec, max_length: int) -> Json:
+def assumed_row_facts(spec: JobSpec, length: int) -> Json:
     return {
         "rows": 0,
         "tokens": 0,
-        "longest_row": max_length + spec.sampled_tokens,
+        "longest_row": length + spec.sampled_tokens,
         "global_batch_size": spec.global_batch_size,
         "total_steps": spec.training.max_steps or 0,
     }

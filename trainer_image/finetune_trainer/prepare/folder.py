@@ -4,8 +4,10 @@ import logging
 from pathlib import Path
 
 from finetune_api.capabilities import Capability
+from finetune_api.identity import FROZEN_DEFAULTS, changed_defaults
 from finetune_api.job_file import JobFile
 from finetune_api.job_warnings import OF_PUBLISHING, JobWarning
+from finetune_api.optimizers import needs_whole_weights
 from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Outcome, Result
 from finetune_api.uris import join_uri, parse_uri
@@ -21,6 +23,7 @@ from finetune_trainer.scoring.gate import unscored
 from finetune_trainer.scoring.scorers import Scorers
 from finetune_trainer.storage.deliveries import damage_to
 from finetune_trainer.storage.models import changed_since_the_run_began, fetch_model, resolve_model
+from finetune_trainer.storage.own_folder import suffix_of_own_folder
 from finetune_trainer.storage.prepared_files import damage_to_prepared, describe_files
 from finetune_trainer.storage.questions import QUESTIONS_FILE
 from finetune_trainer.storage.records import RunRecord
@@ -34,6 +37,8 @@ def prepare_folder(channel: AgentChannel) -> Outcome:
     job = channel.job()
     folder = RunFolder(job)
     record, checkpoints = folder.own_record(), CheckpointStore(folder)
+    if suffix := suffix_of_own_folder(folder, record, changed_defaults(job.spec), may_move=not job.spec.run_name):
+        return Outcome(kind="Prepared", folder_suffix=suffix)
     result, has_checkpoint = folder.result(), bool(checkpoints.committed_steps())
     if record is None and (result or has_checkpoint):
         raise _beyond_repair(folder, "run.json is gone", "nothing else says which rows its weights were trained on")
@@ -50,10 +55,9 @@ def prepare_folder(channel: AgentChannel) -> Outcome:
         changed, damage = changed_inputs(job, record), damage_to_prepared(folder, record, read_whole=True)
         if has_checkpoint and "model" in changed:
             raise changed_since_the_run_began(record.model)
-        if not has_checkpoint and (changed or damage):
-            logger.info(
-                f"{describe_changes(changed) if changed else damage}. Nothing was saved, so it is prepared anew."
-            )
+        why = describe_changes(changed) if changed else damage or _rows_too_long(job, record)
+        if why and not has_checkpoint:
+            logger.info(f"{why}. Nothing was saved, so it is prepared anew.")
             folder.discard()
             record = None
 
@@ -86,8 +90,17 @@ def prepare_folder(channel: AgentChannel) -> Outcome:
     facts = record.facts.model_copy(
         update={"checkpoint_layout": marker.layout if marker else None, "capabilities": list(Capability)}
     )
+    if has_checkpoint or job.spec.dataset.max_length:
+        facts.lowest_row_limit = None
     warnings = [*record.warnings, changes_are_ignored(changed)] if changed else record.warnings
     return Outcome(kind="Prepared", facts=facts, report=report, warnings=warnings)
+
+
+def _rows_too_long(job: JobFile, record: RunRecord) -> str | None:
+    longest = record.facts.longest_row - job.spec.sampled_tokens
+    if job.row_limit and record.facts.lowest_row_limit and longest > job.row_limit:
+        return f"The devices hold rows of {job.row_limit:,} tokens, and the longest has {longest:,}"
+    return None
 
 
 def _damage_to_the_result(folder: RunFolder, result: Result) -> str | None:
@@ -113,8 +126,11 @@ def _go_on_from_the_result(folder: RunFolder, record: RunRecord, result: Result,
     if damage := damage_to_prepared(folder, record):
         with folder.claiming() as staging:
             record = _repair(folder, record, damage, staging, channel)
-    facts = record.facts.model_copy(update={"capabilities": list(Capability)})
+    facts = record.facts.model_copy(update={"capabilities": list(Capability), "lowest_row_limit": None})
     report, warnings = standing_of(folder), _warnings_of_training(folder)
+    if needs_whole_weights(spec) and report.latest_checkpoint:  # only a checkpoint lets the plan keep its ZeRO stage
+        marker = CheckpointStore(folder).marker(report.latest_checkpoint)
+        facts.checkpoint_layout = marker.layout if marker else None
     return Outcome(kind="Prepared", is_trained=True, facts=facts, report=report, warnings=warnings)
 
 
@@ -125,7 +141,7 @@ def _with_questions(folder: RunFolder, record: RunRecord, channel: AgentChannel)
     with folder.claiming() as staging:
         if damage := damage_to_prepared(folder, record):
             return _repair(folder, record, damage, staging, channel)
-        again = _prepare(folder.job, staging, channel)
+        again = _prepare(_as_the_run_began(folder.job, record), staging, channel)
         held_out = ((each.data_fingerprint, each.facts.rows, each.facts.eval_rows) for each in (again, record))
         if len(set(held_out)) > 1:
             raise JobError(
@@ -176,10 +192,18 @@ def _prepare(job: JobFile, staging: Path, channel: AgentChannel) -> RunRecord:
     return record
 
 
+def _as_the_run_began(job: JobFile, record: RunRecord) -> JobFile:
+    """The job that gives a stored run's rows again: with the length that it had, and whatever it dropped."""
+    former = job.spec.dataset.max_length or FROZEN_DEFAULTS["dataset"]["maxLength"]
+    settings = {"max_length": record.changed_defaults.get("dataset.maxLength", former), "max_dropped_fraction": 1}
+    spec = job.spec.model_copy(update={"dataset": job.spec.dataset.model_copy(update=settings)})
+    return job.model_copy(update={"spec": spec, "row_limit": record.row_limit})
+
+
 def _repair(folder: RunFolder, record: RunRecord, damage: str, staging: Path, channel: AgentChannel) -> RunRecord:
     """A checkpoint may go on only with the very rows that it began with."""
     logger.warning(f"In {folder.uri}, {damage}, so it is made again.")
-    again = _prepare(folder.job, staging, channel)
+    again = _prepare(_as_the_run_began(folder.job, record), staging, channel)
     by_content = record.prepared_files is not None
     if _identity_of_the_rows(again, by_content) != _identity_of_the_rows(record, by_content):
         raise _beyond_repair(folder, damage, "the inputs no longer give the rows that its checkpoint began with")

@@ -8,7 +8,7 @@ from pathlib import Path
 from finetune_api import VERSION
 from finetune_api.base import Json
 from finetune_api.facts import Facts
-from finetune_api.identity import WHAT, what_is_trained
+from finetune_api.identity import WHAT, changed_defaults, what_is_trained
 from finetune_api.job_file import JobFile
 from finetune_api.spec import JobSpec
 from finetune_trainer.data.sources import data_fingerprint, open_sources
@@ -20,6 +20,7 @@ from finetune_trainer.prepare.base_model import BaseModel
 from finetune_trainer.prepare.cpu_probe import probe_again, probe_cpu
 from finetune_trainer.prepare.delivery_trial import try_delivery
 from finetune_trainer.prepare.facts import model_facts, row_facts
+from finetune_trainer.prepare.lengths import NO_LIMIT
 from finetune_trainer.prepare.measurements import with_measurements
 from finetune_trainer.prepare.step_trial import try_step
 from finetune_trainer.reporting.channel import AgentChannel
@@ -66,6 +67,9 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel) -> RunRe
     record = RunRecord(
         what=what_is_trained(spec),
         resolved=_resolved(spec, rows.format, base.max_length),
+        changed_defaults=changed_defaults(spec),
+        indifferent_to=[] if rows.has_long_rows else ["dataset.maxLength"],
+        row_limit=job.row_limit,
         model=model,
         adapter=base.adapter.record if base.adapter else None,
         auto_class=base.auto_class,
@@ -90,7 +94,9 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel) -> RunRe
 
 def _resolved(spec: JobSpec, row_format: str, max_length: int) -> Json:
     resolved = {key: value for key, value in spec.to_json().items() if key in WHAT and key != "output"}
-    resolved["dataset"] |= {"format": row_format, "maxLength": max_length}
+    resolved["dataset"] |= {"format": row_format}
+    if spec.dataset.max_length or max_length + spec.sampled_tokens < NO_LIMIT:
+        resolved["dataset"]["maxLength"] = max_length  # no row has more tokens
     if spec.dataset.sources:  # each has its own
         resolved["dataset"] = {
             key: value for key, value in resolved["dataset"].items() if key not in ("revision", "split", "columns")

@@ -34,6 +34,7 @@ def write_preview(channel: AgentChannel) -> Outcome:
         rows=prepared.train.rows,
         dropped=prepared.dropped,
         truncated=prepared.train.truncated,
+        longest_row=prepared.longest_sequence if prepared.lowest_limit else None,
         images=prepared.train.images,
         image_tokens=prepared.train.image_tokens,
         examples=[_example(tokenizer, row, scratch) for row in itertools.islice(rows, job.preview_rows)],

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,14 +17,15 @@ from finetune_api.job_warnings import JobWarning, WarningReason, warning
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_trainer.data import token_files
-from finetune_trainer.data.encoding import Encoder
-from finetune_trainer.data.findings import RowFindings, counted_rows
+from finetune_trainer.data.encoding import Encoded, Encoder
+from finetune_trainer.data.findings import Drop, RowFindings, counted_rows
 from finetune_trainer.data.images.placing import ImagePlacer
 from finetune_trainer.data.readers.files import Row
 from finetune_trainer.data.schedule import Schedule, held_out
 from finetune_trainer.data.sources import OpenSource, skipped_warnings
 from finetune_trainer.data.token_files import EVAL_FILE, TRAIN_FILE, Counts, counted, read_batches, row_digests
 from finetune_trainer.methods import method_of
+from finetune_trainer.prepare.lengths import LengthRule
 from finetune_trainer.prepare.questions import Candidates, write_questions
 from finetune_trainer.prepare.token_check import TokenCheck
 from finetune_trainer.reporting.channel import AgentChannel
@@ -31,15 +33,19 @@ from finetune_trainer.storage.records import Part
 
 logger = logging.getLogger(__name__)
 
+_FEW_ROWS, _FEW_OF_A_SOURCE = 5, 0.1  # that may be dropped for a fault, unless dataset.maxDroppedFraction is set
+
 
 @dataclass(frozen=True)
 class _Tokenized:
+    opened: OpenSource
     path: Path
     format: str
-    weight: float
     rows: int
-    dropped: int
     candidates: Candidates | None
+    findings: RowFindings
+    lengths: NDArray[np.int32]
+    is_continued: bool  # whether a long row of it goes on in another sequence
 
 
 @dataclass
@@ -50,6 +56,9 @@ class PreparedRows:
     eval: Counts = field(default_factory=Counts)
     parts: list[Part] = field(default_factory=list)
     longest_sequence: int = 0
+    longest_eval_sequence: int = 0
+    lowest_limit: int | None = None  # what longest_sequence becomes if 1% of the rows are dropped, where that is less
+    has_long_rows: bool = False  # whether some row fares otherwise with maxLength unset than at its former default
     warnings: list[JobWarning] = field(default_factory=list)
 
     @property
@@ -69,34 +78,35 @@ class RowPreparation:
         self._check = check or TokenCheck()
         self._method = method_of(spec)
         self._numbers = itertools.count()
-        self._findings = RowFindings(encoder.max_length)
+        self._rule = LengthRule(spec, encoder.max_length, is_the_devices=encoder.max_length == channel.job().row_limit)
+        self._findings = RowFindings(encoder.max_length, self._rule.cure)
         self._unused: dict[str, str] = {}  # the columns, by the field of their source
         self._doubtful_label: tuple[str, str] | None = None  # the first, after the field of its source
 
     def run(self, training: list[OpenSource], evaluation: list[OpenSource], *, pack: bool = True) -> PreparedRows:
-        is_wrapped = self._spec.dataset.packing == "wrapped"
         holds_out = self._spec.dataset.eval is not None and not evaluation
-        sources = [self._tokenize(each, whole=is_wrapped, is_asked=holds_out) for each in training]
+        sources = [self._tokenize(each, is_trained=True, is_asked=holds_out) for each in training]
+        eval_sources = [self._tokenize(each, is_trained=False, is_asked=True) for each in evaluation]
+        self._refuse_many_dropped(sources + eval_sources)
         formats = ", ".join(dict.fromkeys(source.format for source in sources))
-        prepared = PreparedRows(formats, sum(source.dropped for source in sources))
+        prepared = PreparedRows(formats, sum(source.findings.dropped.total() for source in sources))
         held = self._hold_out(sources)
 
-        asked = [self._tokenize(each, whole=False, is_asked=True) for each in evaluation] or sources
+        asked = eval_sources or sources
         chosen = [np.ones(each.rows, bool) for each in asked] if evaluation else held
-        batches = itertools.chain(*map(read_batches, (source.path for source in asked), chosen))
         if self.encoder.images:
             self.encoder.images.writer.close()
         if self._spec.dataset.eval:
-            rows = token_files.cut(batches, self.encoder.max_length) if is_wrapped else batches
-            self._write(EVAL_FILE, counted(rows, prepared.eval))
+            self._write(EVAL_FILE, self._eval_sequences(asked, chosen, prepared))
             candidates = [each.candidates for each in asked if each.candidates]
             write_questions(self._folder, candidates, chosen, self._spec.training.seed, self.encoder.images)
         self._write(TRAIN_FILE, self._sequences(sources, held, prepared, pack))
+        self._note_lengths(sources + eval_sources, prepared)
         prepared.warnings = [
             *self._unused_warnings(),
             *self._findings.warnings(),
             *skipped_warnings(training + evaluation),
-            *(self._overlap_warnings(sources, held) if self._spec.dataset.eval else ()),
+            *(self._overlap_warnings(sources, held, asked, chosen) if self._spec.dataset.eval else ()),
         ]
         for path in self._folder.glob("*.source"):
             path.unlink()
@@ -132,8 +142,15 @@ class RowPreparation:
                 "chat_template_kwargs sets. Check the spelling against the model's template, or remove it.",
             )
 
-    def _overlap_warnings(self, sources: list[_Tokenized], held: list[NDArray[np.bool_]]) -> Iterator[JobWarning]:
-        evaluated = row_digests(read_batches(self._folder / EVAL_FILE), self.encoder.max_length)
+    def _overlap_warnings(
+        self,
+        sources: list[_Tokenized],
+        held: list[NDArray[np.bool_]],
+        asked: list[_Tokenized],
+        chosen: list[NDArray[np.bool_]],
+    ) -> Iterator[JobWarning]:
+        batches = itertools.chain(*map(read_batches, (source.path for source in asked), chosen))
+        evaluated = row_digests(batches, self.encoder.max_length)
         trained = itertools.chain(*(read_batches(each.path, ~out) for each, out in zip(sources, held, strict=True)))
         if count := int(np.isin(evaluated, row_digests(trained, self.encoder.max_length)).sum()):
             yield warning(
@@ -142,19 +159,62 @@ class RowPreparation:
                 "loss will look better than the model is. Remove the repeated rows, or evaluate on others.",
             )
 
+    def _refuse_many_dropped(self, sources: list[_Tokenized]) -> None:
+        has_images = bool(self.encoder.images and len(self.encoder.images.writer))
+        self._rule.refuse_too_many(self._findings, sum(each.rows for each in sources), has_images=has_images)
+        for each in sources:
+            self._refuse_many_faults(each.opened, each.findings, each.rows)
+
+    def _note_lengths(self, sources: list[_Tokenized], prepared: PreparedRows) -> None:
+        rule, dataset = self._rule, self._spec.dataset
+        longest = max(int(each.lengths.max()) for each in sources)
+        is_all_wrapped = dataset.packing == "wrapped" and not dataset.eval
+        prepared.has_long_rows = not is_all_wrapped and (
+            self._findings.over_length > 0 or longest > rule.sequence_tokens
+        )
+        if rule.cuts:
+            return
+        # No limit shortens a packed sequence or a piece of a text.
+        pieces = [min(int(each.lengths.max()), rule.sequence_tokens) for each in sources if each.is_continued]
+        floor = rule.sequence_tokens if dataset.packing != "none" else max(pieces, default=0)
+        lengths = np.concatenate([each.lengths * (not each.is_continued) for each in sources])
+        lowest = max(floor, rule.lowest_limit(lengths, self._findings.dropped[Drop.TOO_LONG]))
+        prepared.lowest_limit = lowest if lowest < prepared.longest_sequence else None
+
+    def _in_sequences(self, source: _Tokenized, batches: Iterator[Any]) -> Iterator[Any]:
+        if not source.is_continued:
+            return batches
+        return token_files.continued(batches, self._rule.sequence_tokens, self.encoder.opening_ids)
+
+    def _eval_sequences(
+        self, sources: list[_Tokenized], chosen: list[NDArray[np.bool_]], prepared: PreparedRows
+    ) -> Iterator[Any]:
+        sequences = Counts()
+        for source, is_chosen in zip(sources, chosen, strict=True):
+            batches = read_batches(source.path, is_chosen)
+            if self._rule.cuts and self._spec.dataset.packing == "wrapped":
+                batches = token_files.cut(batches, self.encoder.max_length)
+            yield from counted(self._in_sequences(source, counted(batches, prepared.eval)), sequences)
+        prepared.longest_sequence = prepared.longest_eval_sequence = sequences.longest_row
+
     def _sequences(
         self, sources: list[_Tokenized], held: list[NDArray[np.bool_]], prepared: PreparedRows, pack: bool
     ) -> Iterator[Any]:
         packing = self._spec.dataset.packing if pack else "none"
-        for source, is_held in zip(sources, held, strict=True):
+        pairs = list(zip(sources, held, strict=True))
+        whole_rows = (int(each.lengths[~out].max(initial=0)) for each, out in pairs if not each.is_continued)
+        length = max([self._rule.sequence_tokens, *(whole_rows if packing == "whole" else ())])
+        for source, is_held in pairs:
             batches, sequences = counted(read_batches(source.path, ~is_held), prepared.train), Counts()
+            if packing != "wrapped":
+                batches = self._in_sequences(source, batches)
             if packing != "none":
-                batches = token_files.packed(batches, self.encoder.max_length, whole_rows=packing == "whole")
+                batches = token_files.packed(batches, length, whole_rows=packing == "whole")
             for batch in counted(batches, sequences):
                 self._channel.beat()
                 yield batch
-            prepared.parts.append(Part(sequences=sequences.rows, weight=source.weight))
-            prepared.longest_sequence = max(prepared.longest_sequence, sequences.longest_row, prepared.eval.longest_row)
+            prepared.parts.append(Part(sequences=sequences.rows, weight=source.opened.source.weight))
+            prepared.longest_sequence = max(prepared.longest_sequence, sequences.longest_row)
 
     def _hold_out(self, sources: list[_Tokenized]) -> list[NDArray[np.bool_]]:
         wanted, total, count = self._spec.dataset.eval, sum(source.rows for source in sources), 0
@@ -169,10 +229,11 @@ class RowPreparation:
         borders = np.cumsum([source.rows for source in sources])[:-1]
         return np.split(held_out(total, count, self._spec.training.seed), borders)
 
-    def _tokenize(self, source: OpenSource, *, whole: bool, is_asked: bool) -> _Tokenized:
+    def _tokenize(self, source: OpenSource, *, is_trained: bool, is_asked: bool) -> _Tokenized:
         placer = ImagePlacer(self.encoder.images.why_not, source.locate) if self.encoder.images else None
         reader = self._method.reader(source.field, source.source, source.derives_from, placer)
-        path, findings = self._folder / f"{next(self._numbers)}.source", RowFindings(self.encoder.max_length)
+        rule, path = self._rule, self._folder / f"{next(self._numbers)}.source"
+        findings, is_wrapped = RowFindings(self.encoder.max_length, rule.cure), self._spec.dataset.packing == "wrapped"
 
         def rows() -> Iterator[Row]:
             for row in source.rows(reader.columns):
@@ -181,7 +242,11 @@ class RowPreparation:
 
         candidates = Candidates(self._folder) if is_asked else None
         examples = candidates.reading(reader, rows()) if candidates else reader.read(rows())
-        encoded = self.encoder.encode(examples, whole=whole)
+        examples = itertools.chain(list(itertools.islice(examples, 1)), examples)  # the first row tells the format
+        is_continued = not rule.cuts and (is_wrapped or reader.format == "text")
+        encoded: Iterator[list[Encoded]] = map(
+            rule.applied_to, self.encoder.encode(examples, whole=is_continued or (is_wrapped and is_trained))
+        )
         encoded = map(candidates.keep, encoded) if candidates else encoded
         token_files.write_rows(
             path, map(self._check, encoded), self._method.columns | token_files.IMAGE_COLUMNS, findings
@@ -192,13 +257,31 @@ class RowPreparation:
         if names := reader.unused.names:
             self._unused[source.field] = ", ".join(f'"{name[:40]}"' for name in names[:8])
         counts, max_length, dropped = token_files.count_rows(path), self.encoder.max_length, findings.dropped.total()
+        for where in findings.too_long:
+            logger.info(f"{where} has more than {max_length:,} tokens.")
         if counts.rows == 0 and dropped:
             message = f"{source.subject}: all {dropped} rows were dropped: {findings.describe_dropped()}"
             raise JobError(Reason.INVALID_DATASET, message)
         if counts.rows == 0:
             raise JobError(Reason.INVALID_DATASET, f"{source.subject} has no rows in split {source.source.split}.")
+        cut = f"{counts.truncated:,} cut to {max_length} tokens, " * rule.cuts
         logger.info(
-            f"{source.subject}: {counts.rows:,} {reader.format} rows with {counts.tokens:,} tokens; "
-            f"{counts.truncated:,} cut to {max_length} tokens, {dropped:,} dropped."
+            f"{source.subject}: {counts.rows:,} {reader.format} rows with {counts.tokens:,} tokens; {cut}"
+            f"{dropped:,} dropped."
         )
-        return _Tokenized(path, reader.format, source.source.weight, counts.rows, dropped, candidates)
+        lengths = np.concatenate([token_files.sequence_lengths(batch) for batch in read_batches(path)])
+        return _Tokenized(source, path, reader.format, counts.rows, candidates, findings, lengths, is_continued)
+
+    def _refuse_many_faults(self, source: OpenSource, findings: RowFindings, kept: int) -> None:
+        """What is left of such a source is no fair sample of it, and most often a column is the wrong one."""
+        fraction, total = self._spec.dataset.max_dropped_fraction, kept + findings.faulty
+        if findings.faulty > (
+            max(_FEW_ROWS, _FEW_OF_A_SOURCE * total) if fraction is None else round(fraction * total, 6)
+        ):
+            enough = math.ceil(100 * findings.faulty / total) / 100
+            raise JobError(
+                Reason.INVALID_DATASET,
+                f"{source.subject}: {findings.faulty:,} of {total:,} rows cannot be learned: "
+                f"{findings.describe_dropped()} Mend them, check {source.field}.columns, or set "
+                f"dataset.maxDroppedFraction to {enough:g} to go on with the rest.",
+            )

@@ -31,6 +31,7 @@ def survey(channel: AgentChannel) -> Outcome:
     from finetune_trainer.prepare.base_model import BaseModel
     from finetune_trainer.prepare.cpu_probe import probe_again, probe_cpu
     from finetune_trainer.prepare.facts import assumed_row_facts, model_facts, row_facts
+    from finetune_trainer.prepare.lengths import LengthRule
     from finetune_trainer.prepare.measurements import with_measurements
     from finetune_trainer.storage.models import resolve_model
 
@@ -44,7 +45,7 @@ def survey(channel: AgentChannel) -> Outcome:
             raise
         model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision, weights=False)
     base = BaseModel(job, model)
-    skeleton, max_length, heaviest_row = base.skeleton(), base.max_length, None
+    skeleton, length, heaviest_row = base.skeleton(), LengthRule(spec, base.max_length).sequence_tokens, None
     added_ids: list[int] = []
     try:
         tokenizer, added_ids = build_tokenizer(job, base.folder, base.adapter_folder)
@@ -54,8 +55,8 @@ def survey(channel: AgentChannel) -> Outcome:
     except JobError as error:
         if error.reason not in _OUT_OF_REACH:
             raise
-        logger.warning(f"The rows cannot be measured, so each counts as {max_length} tokens long. {error.message}")
-        rows, warnings = assumed_row_facts(spec, max_length), []
+        logger.warning(f"The rows cannot be measured, so each counts as {length} tokens long. {error.message}")
+        rows, warnings = assumed_row_facts(spec, length), []
     cpu_rates = probe_again(spec, cpu_rates)
     facts = Facts(**model_facts(base, skeleton, added_ids), **rows, cpu_rates=cpu_rates, capabilities=list(Capability))
     facts = with_measurements(facts, base, heaviest_row, scratch)
