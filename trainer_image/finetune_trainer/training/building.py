@@ -58,10 +58,11 @@ def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
     aligns_weights = context.record.aligns_weights or not plan.layout.packs_weights
     target = Target(trainer.bare_model, plan, context.device, aligns_weights=aligns_weights)
     trainer.transforms = apply_all_but_the_faulty(context, target)
-    trainer.transforms.append(use_cpu_adam(context, trainer))
     why_not = context.device.why_not_one_dnn()
-    trainer.transforms.append(Transform(name="oneDnn", applied=why_not is None, reason=why_not))
+    of_the_host = [use_cpu_adam(context, trainer), Transform(name="oneDnn", applied=why_not is None, reason=why_not)]
+    trainer.transforms += of_the_host
     if context.group.leads:
+        _warn_of_dropped(of_the_host)  # the others have been warned of as their proofs failed
         _log(trainer.transforms)
     context.device.adapt_trainer(trainer, plan, _batch_bounds(context, trainer))
     if spec.first_adapter:
@@ -69,11 +70,15 @@ def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
     return trainer
 
 
-def _log(transforms: list[Transform]) -> None:
-    logger.info(f"Training with {', '.join(each.name for each in transforms if each.applied) or 'no transform'}.")
+def _warn_of_dropped(transforms: list[Transform]) -> None:
     for each in transforms:
-        if not each.applied:
-            logger.info(f"  Without {each.name}. {each.reason}")
+        if each.reason and each.reason.startswith("Dropped:"):
+            logger.warning(f"{each.name} is left out, so the run is slower. {each.reason}")
+
+
+def _log(transforms: list[Transform]) -> None:
+    """One line. status.run.transforms says why each of the others does not apply."""
+    logger.info(f"Training with {', '.join(each.name for each in transforms if each.applied) or 'no transform'}.")
 
 
 def _config(context: Context) -> Any:

@@ -129,5 +129,5 @@ def _unfit_card(name: str, capability: tuple[int, int], cuda: int) -> str:
     return (
         f"The {name}, under {find_driver()}, has compute capability {capability[0]}.{capability[1]}, but this image's "
         f"torch for CUDA {cuda} has kernels only for {', '.join(torch.cuda.get_arch_list())}. "
-        f"{cures[0] if cures else 'Use'} other cards through compute.nodeSelector."
+        f"{cures[0] if cures else 'Use'} other cards through podTemplate.spec.nodeSelector."
     )
