@@ -15,6 +15,12 @@ def test_the_defaults_of_trl_are_written_out(run):
     }
 
 
+def test_a_length_that_only_the_tools_default_gives_is_pointed_out_and_none_cuts_nothing(run):
+    assert "max_length" in run.config(TRL).named("check")
+    assert "max_length" not in run.config(TRL | {"max_length": 99}).named("check")
+    assert "maxLength" not in run.config(TRL | {"max_length": None}, "--strict").spec["dataset"]
+
+
 def test_old_names_mean_what_the_new_ones_do(run):
     old = {"max_seq_length": 99, "warmup_ratio": 0.1, "evaluation_strategy": "steps", "gradient_checkpointing": False}
     new = {"max_length": 99, "warmup_steps": 0.1, "eval_strategy": "steps", "activation_checkpointing": False}
@@ -35,7 +41,6 @@ def test_old_names_mean_what_the_new_ones_do(run):
         ({"fp16": True}, "training.precision", "fp16"),
         ({"optim": "adamw_torch_8bit"}, "training.optimizer", "adamw_bnb_8bit"),
         ({"neftune_noise_alpha": 5, "loss_type": "dft"}, "training.extraArgs.loss_type", "dft"),
-        ({"max_length": None}, "dataset.maxLength", 2**24),
         ({"assistant_only_loss": True}, "dataset.lossOn", "completions"),
         ({"packing": True}, "dataset.packing", "whole"),
         ({"packing": True, "packing_strategy": "wrapped"}, "dataset.packing", "wrapped"),

@@ -4,7 +4,14 @@ from finetune_api.base import Json
 from finetune_cli.importing.chat_formats import put_chat_format
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.locations import find
-from finetune_cli.importing.rows import load_dataset_sources, put_eval_source, put_held_out, put_sources, row_format
+from finetune_cli.importing.rows import (
+    load_dataset_sources,
+    put_eval_source,
+    put_held_out,
+    put_max_length,
+    put_sources,
+    row_format,
+)
 from finetune_cli.importing.settings import Settings, shown
 from finetune_cli.kubectl_yaml import read_text
 
@@ -28,9 +35,10 @@ def convert_data(draft: Draft, settings: Settings) -> None:
     put_eval_source(draft, "test_datasets", _sources(draft, settings, "test_datasets"))
     put_held_out(draft, settings, "val_set_size")
 
-    draft.put("dataset.maxLength", settings.count("sequence_len", default=512), "sequence_len")
+    put_max_length(draft, settings, "sequence_len", default=512)
     if settings.word("excess_length_strategy") != "truncate":
-        draft.note(Kind.DIFFERS, "sequence_len", "a longer row is cut here, where axolotl drops it")
+        text = "a longer row is cut here, where axolotl drops it. With no dataset.maxLength, it is learned whole"
+        draft.note(Kind.DIFFERS, "sequence_len", text)
     if draft.get("method") == "sft":
         draft.put("dataset.lossOn", "all" if settings.flag("train_on_inputs") else None)
         draft.put("dataset.packing", "whole" if settings.flag("sample_packing") else None)
@@ -90,7 +98,7 @@ def _sft_format(draft: Draft, entry: Settings, kind: str) -> Json | None:
         messages = entry.text("field_messages") or ("conversations" if kind == "sharegpt" else None)
         return row_format("chat", messages=messages, tools=entry.text("field_tools"))
     if kind == "completion":
-        text = "a text beyond maxLength is cut here, not split into rows; packing: wrapped keeps all of it"
+        text = "a text beyond maxLength is cut here, not split into rows; with no dataset.maxLength, all of it is kept"
         draft.note(Kind.DIFFERS, entry.path("type"), text)
         return row_format("text", text=entry.text("field"))
     if kind.partition(":")[0] != "alpaca":

@@ -8,7 +8,15 @@ from finetune_cli.importing.config_files import read_mapping
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.leftovers import NOT_TEXT
 from finetune_cli.importing.locations import find, input_uri
-from finetune_cli.importing.rows import keep_first, put_eval_source, put_held_out, put_sources, row_format, source_at
+from finetune_cli.importing.rows import (
+    keep_first,
+    put_eval_source,
+    put_held_out,
+    put_max_length,
+    put_sources,
+    row_format,
+    source_at,
+)
 from finetune_cli.importing.settings import Settings, shown
 
 _TAGS = {
@@ -35,7 +43,7 @@ def convert_data(draft: Draft, settings: Settings, stage: str) -> None:
     if (mixing := settings.word("mix_strategy")) not in (None, "concat"):
         draft.note(Kind.MISSING, "mix_strategy", f"it is {shown(mixing)}, but all rows are shuffled together here")
 
-    draft.put("dataset.maxLength", settings.count("cutoff_len", default=2048), "cutoff_len")
+    put_max_length(draft, settings, "cutoff_len", default=2048)
     draft.put("dataset.lossOn", "all" if settings.flag("train_on_prompt") else None)
     packs, isolates = settings.flag("packing"), settings.flag("neat_packing")
     if stage == "pt":

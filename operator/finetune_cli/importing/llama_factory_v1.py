@@ -18,7 +18,7 @@ from finetune_cli.importing.model import (
     put_target_modules,
 )
 from finetune_cli.importing.outputs import put_output
-from finetune_cli.importing.rows import keep_first, put_eval_source, put_sources, row_format, source_at
+from finetune_cli.importing.rows import keep_first, put_eval_source, put_max_length, put_sources, row_format, source_at
 from finetune_cli.importing.settings import Settings, shown
 from finetune_cli.importing.sharding import put_deepspeed, put_fsdp_as_zero
 from finetune_cli.importing.training import put_batch_size, put_length, put_precision, put_router_loss
@@ -38,7 +38,7 @@ def convert(draft: Draft, settings: Settings, method: str | None) -> None:
     sources = _sources(draft, settings, "train_dataset")
     put_sources(draft, "train_dataset", sources)
     put_eval_source(draft, "eval_dataset", _sources(draft, settings, "eval_dataset"))
-    draft.put("dataset.maxLength", settings.count("cutoff_len", default=2048), "cutoff_len")
+    put_max_length(draft, settings, "cutoff_len", default=2048)
     draft.put("dataset.template", "chat")
     draft.put("tokenizer.chatTemplate", settings.text("custom_chat_template"))
     if method is None and any(source.get("format") == "preference" for source in sources):

@@ -8,13 +8,12 @@ from finetune_cli.importing.rows import (
     format_of_kept_columns,
     load_dataset_sources,
     put_held_out,
+    put_max_length,
     put_sources,
     row_format,
     source_at,
 )
 from finetune_cli.importing.settings import Settings, shown
-
-_NO_LIMIT = 2**24  # the model's own limit then holds
 
 
 def convert_data(draft: Draft, settings: Settings, method: str) -> None:
@@ -70,8 +69,8 @@ def _mixture(draft: Draft, settings: Settings) -> list[Json]:
 def _put_max_length(draft: Draft, settings: Settings) -> None:
     names = ("max_length", "max_seq_length")
     unlimited = [name for name in names if settings.is_null(name)]
-    length = settings.count(*names, default=_NO_LIMIT if unlimited else 1024)
-    draft.put("dataset.maxLength", length, settings.path(*names))
+    if not unlimited or any(map(settings.has, names)):
+        put_max_length(draft, settings, *names, default=1024)
     if (mode := settings.word("truncation_mode")) not in (None, "keep_start"):
         draft.note(Kind.MISSING, "truncation_mode", f"it is {shown(mode)}, but a long row keeps its start here")
 
