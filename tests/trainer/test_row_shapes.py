@@ -147,7 +147,7 @@ def test_an_input_follows_the_prompt():
     "row", [{"prompt": "", "completion": ANSWER}, {"instruction": " ", "output": ANSWER}, {"messages": [said()]}]
 )
 def test_an_answer_to_nothing_is_left_out(row):
-    assert encoded(row, "llama3").dropped == Drop.EMPTY_PROMPT
+    assert encoded(row, "llama3", format="chat" if "messages" in row else "auto").dropped == Drop.EMPTY_PROMPT
 
 
 def test_a_system_text_may_be_all_that_is_asked():

@@ -14,6 +14,7 @@ from finetune_api.base import Json
 from finetune_trainer.data.chat_template import ChatTemplate, TemplateRefusalError
 from finetune_trainer.data.images.marks import keys_in
 from finetune_trainer.data.pieces import MarkedChat, Span, check_tools, check_turn, without_marks
+from finetune_trainer.data.split_answers import PREFILL, PREFIX, stretches_of, with_switches
 from finetune_trainer.data.template_fit import TemplateFit, stricter_forms
 from finetune_trainer.data.turn_forms import (
     TurnForm,
@@ -25,7 +26,7 @@ from finetune_trainer.data.turn_forms import (
     trailing_thought,
 )
 
-_OURS = ("reasoning_content", "weight")  # the keys of a message that no template is given
+_OURS = ("reasoning_content", "weight", PREFIX, PREFILL)  # the keys of a message that no template is given
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class ChatWriter:
 
     def write(self, messages: list[Json], tools: list[Json] | None, *, ask: bool = False) -> tuple[str, list[Span]]:
         """The text, and the turns whose weight is not 0. With `ask`, it ends where a further answer would begin."""
-        messages, tools = self._fit.fit([self.with_reasoning_apart(each) for each in messages], tools)
+        messages, tools = self._fit.fit([self.with_reasoning_apart(with_switches(each)) for each in messages], tools)
         refusals = []
         for form in stricter_forms(messages, tools):
             try:
@@ -168,6 +169,9 @@ class _Text:
         start = max(start, len(self._margins[0])) if whole.startswith(self._margins[0]) else start
         end = len(whole.removesuffix(self._margins[1]))
         check_turn(message, whole[start:end])
-        if message.get("weight", 1):
-            self.learned.append((self._length + start, self._length + end))
-        self.add(whole)
+        self.add(whole[:start])
+        for text, is_learned in stretches_of(whole[start:end]):
+            if is_learned and message.get("weight", 1):
+                self.learned.append((self._length, self._length + len(text)))
+            self.add(text)
+        self.add(whole[end:])

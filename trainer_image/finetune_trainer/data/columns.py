@@ -17,7 +17,9 @@ NEEDS = {
     "alpaca": ("instruction", "output"),
     "text": ("text",),
 }
-_OPTIONAL = ("system", "tools", "input", "history", "rejected", "label", "chat_template_kwargs")
+_OPTIONAL = ("system", "tools", "input", "history", "rejected", "label", "chat_template_kwargs", "literal_tags")
+# Of ms-swift's pairs, whose worse side may have inputs of its own.
+_OF_THE_REJECTED = ("rejected_images", "rejected_tools")
 _SYNONYMS = {
     "messages": ("conversations", "conversation"),
     "tools": ("functions",),
@@ -26,9 +28,15 @@ _SYNONYMS = {
     "completion": ("answer", "response", "output_text"),
     "output": ("response",),
     "chosen": ("preferred_output", "chosen_messages"),
-    "rejected": ("non_preferred_output", "rejected_messages"),
+    "rejected": ("non_preferred_output", "rejected_messages", "rejected_response"),
     "label": ("kto_tag",),
     "images": ("image",),
+}
+# ms-swift's names. They have other meanings too, so they count only in a row that is of no kind without them.
+_LAST_RESORTS = {
+    "prompt": {"query", "prompt", "input", "instruction", "question", "problem"},
+    "completion": {"response", "answer", "output", "completion", "solution", "content"}
+    | {"target", "targets", "answerkey", "answers"},
 }
 
 
@@ -36,7 +44,7 @@ class Columns:
     def __init__(self, source: Source, *, takes_images: bool = False) -> None:
         self._named: dict[str, str] = source.columns.as_written()
         self._format = source.format
-        ours = {column for needs in NEEDS.values() for column in needs} | set(_OPTIONAL)
+        ours = {column for needs in NEEDS.values() for column in needs} | {*_OPTIONAL, *_OF_THE_REJECTED}
         self._spellings = {column: self._spellings_of(column) for column in ours}
         # A job that takes no images only warns of such a column, unless the user has named it.
         self.takes_images = takes_images or "images" in self._named
@@ -70,11 +78,25 @@ class Columns:
         return self._format == "prompt" or self.is_known(name) or name in VENDOR_COLUMNS
 
     def is_known(self, name: str) -> bool:
-        return any(plain_name(name) in spellings for spellings in self._spellings.values())
+        last_resorts = () if self._named else _LAST_RESORTS.values()
+        return any(plain_name(name) in spellings for spellings in (*self._spellings.values(), *last_resorts))
+
+    def adopt_last_resorts(self, row: Json, *columns: str) -> None:
+        """Takes ms-swift's names for the columns, if the row has just one for each."""
+        if found := self._last_resorts_in(row, columns):
+            self._named = self._named | found
+            self._spellings = {
+                column: self._spellings_of(column) if names else names for column, names in self._spellings.items()
+            }
+            self._names_for.cache_clear()
 
     def suffice(self, names: list[str]) -> bool:
         row = dict.fromkeys(names, "")
         kind = self.format_of(row)
+        if kind in (None, "prompt") and self._last_resorts_in(row, ["prompt"] if kind else _LAST_RESORTS):
+            return True
+        if kind == "preference" and self._has(row, ["rejected"]):  # the chosen answer may be the row's own
+            return True
         if kind == "prompt":
             return any(self._has(row, [column]) for column in ("prompt", "messages", "instruction"))
         return kind is not None and self._has(row, NEEDS[kind])
@@ -93,6 +115,12 @@ class Columns:
         if "rejected" in self._named or (meant == ["promptCompletion"] and found == ["preference"]):
             return "preference"
         return next(iter([kind for kind in meant if kind in found] or meant or found), None)
+
+    def _last_resorts_in(self, row: Json, columns: Iterable[str]) -> dict[str, str]:
+        found = {column: [name for name in row if plain_name(name) in _LAST_RESORTS[column]] for column in columns}
+        is_clear = all(len(names) == 1 for names in found.values()) and "context" not in map(plain_name, row)
+        is_open = self._named.keys() <= {"system", "tools", "images"}
+        return {column: names[0] for column, names in found.items()} if is_clear and is_open else {}
 
     def _has(self, row: Json, columns: Iterable[str]) -> bool:
         return all(self.lookup(row, column) is not None for column in columns)

@@ -6,36 +6,44 @@ from typing import Any
 
 from finetune_api.base import Json
 from finetune_trainer.data.errors import bad
+from finetune_trainer.data.json_cells import decoded, decoded_list, shown
 from finetune_trainer.data.message_parts import IMAGE_PARTS, Parts, read_parts
 from finetune_trainer.data.readers.opening import check_depth, too_deep
+from finetune_trainer.data.split_answers import with_answers_joined
+from finetune_trainer.data.turn_flags import pop_flags, refuse_flags_of_parts
 
 _USUAL_ROLES = ("system", "user", "assistant", "tool")
+_CALLERS = ("function_call", "tool_call")  # whose content is a call
 _ROLES = {
     **{role: role for role in _USUAL_ROLES},
     "developer": "system",
     "human": "user",
-    "function": "tool",
-    "ipython": "tool",
-    "tool_response": "tool",
-    "observation": "tool",
-    "function_call": "assistant",
-    **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai"), "assistant"),
+    **dict.fromkeys(("function", "ipython", "tool_response", "function_response"), "tool"),
+    **dict.fromkeys(("observation", "observations"), "tool"),
+    **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai", *_CALLERS), "assistant"),
 }
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-# Each with the value that has the turn learned.
-_TURN_FLAGS = {
-    **dict.fromkeys(("weight", "loss_weight", "train", "training", "trainable", "loss", "loss_mask", "learn"), True),
-    "masked": False,
-}
 
 
 def read_messages(where: str, value: Any) -> list[Json]:
-    turns = decoded(value)
+    turns = decoded_list(value)
     if not isinstance(turns, list) or not turns:
         raise bad(f'{where} has {shown(value)} where a list of {{"role", "content"}} is needed.')
     if turns is not value:
         check_depth(where, turns)
-    return [message for number, turn in enumerate(turns, 1) for message in _messages(where, number, turn)]
+    messages = [message for number, turn in enumerate(turns, 1) for message in _messages(where, number, turn)]
+    return with_answers_joined(where, messages)
+
+
+def read_history(where: str, value: Any) -> list[Json] | None:
+    """Earlier turns, as pairs of a question and its answer or as messages. None if it is neither."""
+    if not isinstance(history := decoded_list(value), list):
+        return None
+    if all(isinstance(each, list | tuple) and len(each) == 2 for each in history):
+        history = [{"user": question, "assistant": answer} for question, answer in history]
+    elif not all(isinstance(each, dict) and each.keys() & {"role", "from"} for each in history):
+        return None
+    return read_messages(where, history) if history else []
 
 
 def read_system(where: str, name: str, value: Any) -> str:
@@ -70,32 +78,22 @@ def as_text(where: str, name: str, value: Any) -> str:
     raise bad(f"{where} has {shown(value)} for {name}, where text is needed.")
 
 
-def decoded(value: Any) -> Any:
-    """Lists are often stored as JSON text, and in a CSV file they must be."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value
-
-
-def shown(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)[:80]
-
-
 def _messages(where: str, number: int, turn: Any) -> list[Json]:
-    """More than one if the turn holds the results of tools."""
+    """More than one if the turn holds the results of tools, or a question with its answer."""
     is_bare = isinstance(turn, dict) and len(turn) == 2 and isinstance(turn.get("content"), str)
     if is_bare and turn.get("role") in _USUAL_ROLES:  # most are, and the rest would take much of prepare's time
         return [{"role": turn["role"], "content": turn["content"]}]
     # A table fills the keys that a message lacks with null, and templates test for the key alone.
     message = {key.lower(): item for key, item in turn.items() if item is not None} if isinstance(turn, dict) else {}
-    speaker = str(_pop_first(message, ("role", "from", "author"))).strip().lower()
+    speaker = str(_pop_first(message, ("role", "from", "author"))).strip().lower().replace("-", "_")
     if speaker not in _ROLES:
+        if exchange := _exchange(message):
+            return [each for half in exchange for each in _messages(where, number, half)]
         raise bad(f'{where}: message {number} is {shown(turn)}. It needs a "role": system, user, assistant or tool.')
     role, name = _ROLES[speaker], f'the "content" of message {number}'
     content = _pop_first(message, ("content", "value", "parts", "refusal"))
     calls = _pop_first(message, ("tool_calls", "function_call", "tool_call"))
-    if speaker == "function_call":
+    if speaker in _CALLERS and not calls:
         calls, content = _calls_and_reasoning(content)
     if (
         role == "tool"
@@ -115,31 +113,30 @@ def _messages(where: str, number: int, turn: Any) -> list[Json]:
         raise bad(
             f"{where}: message {number} has a tool call or reasoning, but is the {role}'s. Give it to the assistant."
         )
+    if isinstance(content, list) and role == "assistant":
+        refuse_flags_of_parts(where, number, content)
     if isinstance(content, list) or (content is None and (calls or reasoning)):
         content = "".join(parts.texts)
     found = {"tool_calls": calls, "reasoning_content": reasoning, IMAGE_PARTS: parts.images}
-    flags = {} if _pop_is_learned(where, number, message) or role != "assistant" else {"weight": 0}
+    flags = pop_flags(where, number, message)
+    flags = flags if role == "assistant" else {}
     message |= {"role": role, "content": as_text(where, name, content)} | flags | {k: v for k, v in found.items() if v}
     return [*parts.results, message] if message["content"] or calls or not parts.results else parts.results
+
+
+def _exchange(entry: Json) -> list[Json]:
+    """ms-swift's ShareGPT rows have {"human", "assistant"} for each round. Its other keys go with the answer."""
+    speakers = {_ROLES[key]: key for key in entry if key in _ROLES}
+    if not speakers.keys() >= {"user", "assistant"} or "tool" in speakers:
+        return []
+    turns = [{"role": role, "content": entry[speakers[role]]} for role in _USUAL_ROLES if role in speakers]
+    return [*turns[:-1], {key: value for key, value in entry.items() if key not in _ROLES} | turns[-1]]
 
 
 def _pop_first(message: Json, keys: tuple[str, ...]) -> Any:
     """The first that has anything in it, or else the first that is there. It removes them all."""
     values = [message.pop(key) for key in keys if key in message]
     return next(filter(None, values), values[0] if values else None)
-
-
-def _pop_is_learned(where: str, number: int, message: Json) -> bool:
-    if isinstance(message.get("mask"), bool | int):
-        raise bad(f'{where}: message {number} has "mask", which tools read either way. Rename it to masked or train.')
-    is_learned = True
-    for key in _TURN_FLAGS.keys() & message.keys():
-        value = message.pop(key)
-        flag = decoded(value.lower() or "null") if isinstance(value, str) else value
-        if not isinstance(flag, bool | int | float | None):
-            raise bad(f'{where}: message {number} has {shown(value)} for "{key}", where true, false, 1 or 0 is needed.')
-        is_learned = is_learned and (flag is None or bool(flag) == _TURN_FLAGS[key])
-    return is_learned
 
 
 def _calls_and_reasoning(content: Any) -> tuple[Any, str]:

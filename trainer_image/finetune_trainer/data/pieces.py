@@ -13,7 +13,7 @@ from typing import Any
 from finetune_api.base import Json
 from finetune_trainer.data.chat_template import TemplateRefusalError
 from finetune_trainer.data.images.marks import has_marks, texts_around, with_texts_changed
-from finetune_trainer.data.messages import shown
+from finetune_trainer.data.json_cells import shown
 
 Span = tuple[int, int]
 # Digits pass through every filter that templates use. An even number opens a piece, and the next one closes it.

@@ -3,23 +3,26 @@
 import json
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from transformers import PreTrainedTokenizerBase
 
 from finetune_api.base import Json
 from finetune_api.spec.dataset import Dataset
-from finetune_trainer.data.chat_template import TemplateRefusalError
+from finetune_trainer.data.answer_text import AnswerText, any_of, turn_tokens
+from finetune_trainer.data.chat_template import PROBE, TemplateRefusalError
 from finetune_trainer.data.chat_text import ChatWriter
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.examples import Chat, Example, Pair, Text, as_chat
 from finetune_trainer.data.findings import Drop
 from finetune_trainer.data.pieces import Span
 from finetune_trainer.data.prompt_styles import PromptStyles
+from finetune_trainer.data.split_answers import PREFIX
+from finetune_trainer.data.template_args import THINKING_SWITCHES, TemplateArgs
 from finetune_trainer.data.template_fit import with_system
+from finetune_trainer.data.turn_forms import is_closed, trailing_thought
 
-_THINKING_SWITCHES = ("enable_thinking", "thinking")
 _SET_FOR_EACH_ROW = {"messages", "tools", "add_generation_prompt"}
 
 
@@ -33,9 +36,12 @@ class Rendered:
     template_token: str | None = None  # one that the row's own text has
     image_keys: tuple[str, ...] = ()  # of the images that the template has written a placeholder for
     images: tuple[tuple[int, Span], ...] = ()  # once their tokens are in the text: each one's number and place
+    answer_start: str = ""  # what a question has of its answer: the row's prefill, or the tag that opens a thought
 
 
 class Renderer:
+    is_for_a_stored_run = False  # of an earlier release, whose repair must give the rows that it had then
+
     def __init__(self, tokenizer: PreTrainedTokenizerBase, dataset: Dataset) -> None:
         self._tokenizer = tokenizer
         self._dataset = dataset
@@ -46,7 +52,7 @@ class Renderer:
         self._cached_writer = lru_cache(maxsize=64)(self._new_writer)
         self._last_writer: ChatWriter | None = None
         self.styles = PromptStyles()
-        self._is_read: dict[str, bool] = dict.fromkeys(dataset.template_args, False)  # by a template's variable
+        self.template_args = TemplateArgs(dataset.template_args)
 
     @property
     def used_chat_template(self) -> bool:
@@ -59,7 +65,11 @@ class Renderer:
 
     @property
     def unused_template_args(self) -> list[str]:
-        return [name for name, is_read in self._is_read.items() if not is_read]
+        return self.template_args.unread
+
+    @cached_property
+    def answer_text(self) -> AnswerText:
+        return AnswerText(self._tokenizer)
 
     def render(self, where: str, example: Example) -> Rendered:
         everything = self._dataset.loss_on == "all"
@@ -80,12 +90,15 @@ class Renderer:
             text = prompt + example.completion
             return Rendered(text, [(0 if everything else len(prompt), len(text))], plain=True, needs_end_token=True)
         messages = self._within_reach(messages)
+        if token := self._template_token_in(messages):
+            messages = list(map(self._without_its_end_token, messages))
+            token = self._template_token_in(messages)
         text, learned = self._write(where, chat, messages, ask=False)
         # With no token that ends a turn, the model would never learn to stop.
         unended = self.end_of_turn_id is None and messages[-1]["role"] == "assistant"
         learned = [(0, len(text))] if everything else learned
         keys = self._last_writer.image_keys(messages) if chat.images and self._last_writer else ()
-        return Rendered(text, learned, False, unended, None, self._template_token_in(messages), keys)
+        return Rendered(text, learned, False, unended, None, token, keys)
 
     def render_question(self, where: str, question: Pair | Chat) -> Rendered:
         """Up to where the model's answer begins."""
@@ -95,9 +108,24 @@ class Renderer:
             return _dropped(Drop.EMPTY_PROMPT)
         if isinstance(question, Pair) and not self._pairs_as_chat:
             return Rendered(self._plain_prompt(question), [], plain=True, needs_end_token=False)
-        text, _ = self._write(where, chat, self._within_reach(messages), ask=True)
+        within_reach = self._within_reach(messages)
+        if within_reach[-1]["role"] == "assistant" and within_reach[-1].get(PREFIX):
+            text, start = self._with_prefill(where, chat, within_reach), within_reach[-1]["content"]
+        else:
+            text, _ = self._write(where, chat, within_reach, ask=True)
+            start = "" if is_closed(thought := trailing_thought(text)) else thought
         keys = self._last_writer.image_keys(messages) if chat.images and self._last_writer else ()
-        return Rendered(text, [], False, False, None, self._template_token_in(messages), keys)
+        return Rendered(text, [], False, False, None, self._template_token_in(messages), keys, answer_start=start)
+
+    def _with_prefill(self, where: str, chat: Chat, messages: list[Json]) -> str:
+        """The prompt of messages whose last one begins the answer. It ends where that one does."""
+        *asked, start = messages
+        if start["content"].rfind("<think>") > start["content"].rfind("</think>"):
+            reasons = replace(chat, rival_answer=(start | {"content": "", "reasoning_content": "."},))
+            text, _ = self._write(where, reasons, asked, ask=True)
+            return text.removesuffix(trailing_thought(text)) + str(start["content"])
+        text, _ = self._write(where, chat, [*asked, start | {"content": start["content"] + PROBE}], ask=False)
+        return text.rpartition(PROBE)[0]
 
     def _plain_prompt(self, pair: Pair) -> str:
         system = pair.system or self._dataset.system_prompt
@@ -118,9 +146,8 @@ class Renderer:
                 f'{where}: dataset.templateArgs or chat_template_kwargs sets "{name}", as each row does. Remove it.'
             )
         try:
-            for name in arguments:
-                if not self._is_read.get(name):
-                    self._is_read[name] = self._writer(arguments, chat.tools).template.reads(name)
+            if arguments:
+                self.template_args.note(where, arguments, self._writer(arguments, chat.tools))
             arguments = self._for_reasoning(where, [*messages[-1:], *chat.rival_answer], arguments, chat.tools)
             writer = self._last_writer = self._writer(arguments, chat.tools)
             written = writer.write(messages, chat.tools, ask=ask)
@@ -136,7 +163,7 @@ class Renderer:
             return arguments
         if not any(writer.with_reasoning_apart(each).get("reasoning_content") for each in answers):
             return arguments
-        for switch in _THINKING_SWITCHES:
+        for switch in THINKING_SWITCHES:
             if not self._writer(arguments | {switch: True}, tools).forms.prompt_closes_the_thought:
                 if switch in arguments:
                     raise bad(
@@ -162,16 +189,20 @@ class Renderer:
         return messages
 
     def _template_token_in(self, messages: list[Json]) -> str | None:
+        if self.is_for_a_stored_run:
+            return None
         return next((found[0] for each in messages if (found := self._template_tokens.search(each["content"]))), None)
+
+    def _without_its_end_token(self, message: Json) -> Json:
+        """Some exports end each answer with the token that the template adds anyway."""
+        content = message["content"].rstrip()
+        tokens = list(self._template_tokens.finditer(content)) if message["role"] == "assistant" else []
+        is_ended = len(tokens) == 1 and tokens[0].end() == len(content) and tokens[0].start()
+        return message | {"content": content[: tokens[0].start()]} if is_ended else message
 
     @cached_property
     def _template_tokens(self) -> re.Pattern[str]:
-        """The special tokens by which the template parts the turns."""
-        assert self._last_writer
-        tokenizer, source = self._tokenizer, self._last_writer.template.source
-        special = (each.content for each in tokenizer.added_tokens_decoder.values() if each.special)
-        tokens = {each for each in special if each in source and "think" not in each.lower()}
-        return re.compile("|".join(map(re.escape, filter(None, {*tokens, tokenizer.eos_token, tokenizer.bos_token}))))
+        return any_of(turn_tokens(self._tokenizer))
 
 
 def _dropped(cause: Drop) -> Rendered:

@@ -8,6 +8,7 @@ from finetune_api.base import Json
 from finetune_trainer.data.columns import Columns, plain_name
 from finetune_trainer.data.images.references import looks_like_an_image
 from finetune_trainer.data.readers.wanted import UNREAD_FILES
+from finetune_trainer.data.turn_flags import unheeded_flags
 
 _GIVEN_WITH_A_QUESTION = frozenset(
     """
@@ -19,15 +20,14 @@ _INPUT_NAMES = _GIVEN_WITH_A_QUESTION | frozenset(
     """
     input inputs question query instruction prompt problem subject body history system systemprompt
     reasoning reasoningcontent thinking thought rationale cot complexcot
-    answer response completion output solution messages conversations tools
+    answer response completion output solution messages conversations tools objects
     """.split()  # noqa: SIM905
 )
 _OPTION = re.compile(r"[a-e]|op[a-e]|(option|choice|ending)[a-e0-5]")  # of a question with several to choose from
-_MAYBE_A_VERDICT = ("0", "0.0", "-1", "no", "bad", "rejected")  # or else a class
 _ABOUT_THE_ROW = ("rejected", "source", "license", "licence", "url", "meta", "extrainfo", "note", "comment", "category")
 _PROSE_WORDS = 6
 _ALL_VALUES_UP_TO, _THEN_EVERY = 200, 101
-_MOST_COLUMNS = 1000
+_MOST_COLUMNS, _MOST_FLAGS = 1000, 8
 
 
 class UnusedColumns:
@@ -35,7 +35,8 @@ class UnusedColumns:
         self._columns, self._is_derived_from = columns, is_derived_from
         self._suspects: dict[str, None] = {}
         self._seen: dict[str, int] = {}
-        self.doubtful_label: str | None = None
+        self.flags: dict[str, None] = {}  # of turns, each as a phrase
+        self.doubtful_label = None
 
     @property
     def names(self) -> list[str]:
@@ -48,12 +49,16 @@ class UnusedColumns:
                 continue
             if name in self._columns.taken:
                 self._suspects |= dict.fromkeys(f"{name}[].{key}" for key in self._unread_keys(value))
-            elif self._is_derived_from(name):
+            elif self._is_derived_from(name) or plain_name(name) == "label":
                 continue
-            elif plain_name(name) == "label":
-                self.doubtful_label = self.doubtful_label or _doubtful_label(value)
             elif self._looks_like_input(name, value) and not self._repeats_the_row(value, row):
                 self._suspects[name] = None
+
+    def look_at_turns(self, messages: list[Json]) -> None:
+        """For every row, since a single flag may mark the one answer that must not be learned."""
+        for message in messages:
+            if len(message) > 2 and len(self.flags) < _MOST_FLAGS:
+                self.flags |= dict.fromkeys(unheeded_flags(message))
 
     def _unread_keys(self, messages: Any) -> Iterator[str]:
         read = {"images"} if self._columns.takes_images else set()
@@ -77,7 +82,8 @@ class UnusedColumns:
         if is_named_so:
             return value not in ("", [], {})
         is_prose = isinstance(value, str) and len(value.split(maxsplit=_PROSE_WORDS)) >= _PROSE_WORDS
-        return is_prose and not any(word in plain for word in _ABOUT_THE_ROW)
+        is_an_object = isinstance(value, dict) and any(value.values())
+        return (is_prose or is_an_object) and not any(word in plain for word in _ABOUT_THE_ROW)
 
     def _repeats_the_row(self, value: Any, row: Json) -> bool:
         """Many data sets have the same text twice, as messages and as a prompt or a formatted text."""
@@ -90,10 +96,6 @@ class UnusedColumns:
 
 def is_given_with_a_question(name: str) -> bool:
     return plain_name(name) in _GIVEN_WITH_A_QUESTION
-
-
-def _doubtful_label(value: Any) -> str | None:
-    return text if (text := str(value).strip()).lower() in _MAYBE_A_VERDICT else None
 
 
 def _texts_in(value: Any) -> Iterator[str]:

@@ -1,9 +1,7 @@
 """Gives each of a row's images its place in the conversation."""
 
-import ast
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +11,8 @@ from finetune_api.base import Json
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.images.marks import PLACE, mark
 from finetune_trainer.data.images.references import Numbered, Reference, reference_in
+from finetune_trainer.data.json_cells import decoded_list, shown
 from finetune_trainer.data.message_parts import IMAGE_PARTS
-from finetune_trainer.data.messages import decoded, shown
 
 MAX_IMAGES_IN_A_ROW = 256
 TAG = "<image>"
@@ -62,16 +60,9 @@ class ImagePlacer:
         return image if isinstance(image, bytes) or "://" in image else self.locate(image)
 
 
-def has_a_tag(messages: list[Json]) -> bool:
-    return any(TAG in each["content"] for each in messages if each["role"] != "assistant")
-
-
 def cells_of(cell: Any) -> list[Any]:
     """A cell holds one image or a list of them, which a CSV file has as JSON text, or from pandas as Python's."""
-    if isinstance(cell, str) and cell.lstrip().startswith("['"):
-        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            cell = ast.literal_eval(cell.strip())
-    cell = decoded(cell) if isinstance(cell, str) and cell.lstrip().startswith("[") else cell
+    cell = decoded_list(cell)
     return [each for each in (cell if isinstance(cell, list) else [cell]) if each and each == each]  # NaN is a gap
 
 
