@@ -11,7 +11,7 @@ from finetune_api.base import Json
 from finetune_api.facts import Facts, Shape
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_trainer.data.images.image_file import IMAGE_COLUMN, ImageReader
-from finetune_trainer.data.images.processing import ImageProcessor, is_floats
+from finetune_trainer.data.images.processing import ImageProcessor, is_floats, with_blank_images
 from finetune_trainer.devices.device import DTYPES
 from finetune_trainer.loop.images import WithImages
 from finetune_trainer.models.dry_run import give_hollow_weights
@@ -52,15 +52,17 @@ def _towers(base: BaseModel, hollow: Any, row: Json, folder: Path, dtype: torch.
 
     def run(images: Any, *rows: Json) -> tuple[TowerRun, int]:
         inputs = WithImages(DataCollatorForLanguageModeling(0), processor, images)(list(rows))
-        pixels = {name: each.to(dtype) for name, each in inputs.items() if is_floats(each)}
+        # Their values do not matter, and memory that is never written to takes no room.
+        pixels = {name: torch.empty(each.shape, dtype=dtype) for name, each in inputs.items() if is_floats(each)}
         del inputs["labels"]
         return run_the_towers(hollow, inputs | pixels), sum(inputs[name].nbytes for name in pixels)
 
     small = {"input_ids": processor.small_image_ids, IMAGE_COLUMN: [0]}
-    heaviest = {"input_ids": row["input_ids"][: row.get("chosen_length")], IMAGE_COLUMN: row[IMAGE_COLUMN]}
+    sizes = [ImageReader(folder)[number].size for number in row[IMAGE_COLUMN]]
+    heaviest = {"input_ids": row["input_ids"][: row.get("chosen_length")], IMAGE_COLUMN: range(len(sizes))}
     try:
         point_to_the_body(hollow)
-        largest, pixel_bytes = run(ImageReader(folder), heaviest)
+        largest, pixel_bytes = with_blank_images(sizes, lambda images: run(images, heaviest))
         two, _ = run([processor.small_image], small, small)
         if not largest.calls:
             raise ValueError("they do not reach its tower.")

@@ -1,9 +1,9 @@
 """The model's processor, which says what tokens stand for an image, and what its tower is given."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from PIL import Image
@@ -13,12 +13,29 @@ from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 
 Size = tuple[int, int]
+_Result = TypeVar("_Result")
 _SMALL = (64, 64)
 _ABOUT_THE_TEXT = ("input_ids", "attention_mask")
 
 
 def is_floats(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def with_blank_images(sizes: Sequence[Size], use: Callable[[list[Any]], _Result]) -> _Result:
+    """Calls `use` with images that have only a size, since processing a photo takes 700 MB.
+
+    They are meta tensors or, for a processor or a tower that cannot take those, views of a single pixel.
+    """
+
+    def blank(device: str) -> list[Any]:
+        pixel = torch.zeros(3, 1, 1, dtype=torch.uint8, device=device)
+        return [pixel.expand(3, height, width) for width, height in sizes]
+
+    try:
+        return use(blank("meta"))
+    except (NotImplementedError, RuntimeError, TypeError):
+        return use(blank("cpu"))
 
 
 class ImageProcessor:
@@ -50,7 +67,7 @@ class ImageProcessor:
     def _texts_for(self, sizes: Sequence[Size]) -> list[str]:
         """What takes each placeholder's place in a row. Some processors cut an image up only if it is alone."""
         tokenizer = self._processor.tokenizer
-        ids = self._process([[Image.new("RGB", size, "gray") for size in sizes]])["input_ids"][0]
+        ids = with_blank_images(sizes, lambda images: self._process([images]))["input_ids"][0]
         return list(tokenizer.decode(ids, clean_up_tokenization_spaces=False).split(tokenizer.eos_token))
 
     def _process(self, images: list[list[Image.Image]]) -> Any:
