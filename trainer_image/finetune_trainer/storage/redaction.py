@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from finetune_api.job_file import SECRET_PREFIX
+from finetune_api.job_file import JUDGE_KEY_VARIABLE, SECRET_PREFIX
 
 BLANK = "***"
+_REFERENCE = re.compile(r"\*\*\* \(sha256:[0-9a-f]{16}\)")
 _SHORTEST_SECRET = 6  # blanking out "1" or "true" would garble the log and hide nothing
 _TOKEN_VARIABLES = (
     "HF_TOKEN",
@@ -45,15 +46,37 @@ class SecretFilter:
         forms = {
             form for each in secrets for form in (each, repr(each)[1:-1], json.dumps(each)[1:-1], quote(each, safe=""))
         }
+        self._forms = {_reference_to(form): form for form in forms}
         self._pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)")
 
     def text(self, text: str) -> str:
         return self._pattern.sub(BLANK, text)
 
+    def with_references(self, text: str) -> str:
+        return self._pattern.sub(lambda found: _reference_to(found[0]), text)
+
+    def with_values(self, text: str) -> str:
+        return _REFERENCE.sub(lambda found: self._forms.get(found[0], BLANK), text)
+
 
 def blanked(value: Any) -> Any:
     """Text, or a JSON value, with this process's secrets blanked out."""
     return _each_text(value, SecretFilter(os.environ).text)
+
+
+def with_secrets_referenced(value: Any) -> Any:
+    """As `blanked`, for text that is scored later: `with_secrets_restored` gives the true text back.
+
+    A Secret may hold a plain word, such as a bucket's name, which the rows use too.
+    """
+    # The pods that answer lack the judge's key, so they could not restore a stand-in for one, such as "ollama".
+    secrets = {name: each for name, each in os.environ.items() if name != JUDGE_KEY_VARIABLE or not each.isalpha()}
+    return _each_text(value, SecretFilter(secrets).with_references)
+
+
+def with_secrets_restored(value: Any) -> Any:
+    """Undoes `with_secrets_referenced`. A secret that this process lacks, such as a revoked key, is blanked out."""
+    return _each_text(value, SecretFilter(os.environ).with_values)
 
 
 def concealed(value: Any) -> Any:
@@ -69,6 +92,10 @@ def stands_for(stored: Any, value: Any) -> bool:
     if isinstance(stored, list) and isinstance(value, list):
         return len(stored) == len(value) and all(map(stands_for, stored, value))
     return stored == value or (isinstance(stored, str) and isinstance(value, str) and stored.endswith(_seal(value)))
+
+
+def _reference_to(secret: str) -> str:
+    return BLANK + _seal(secret)
 
 
 def _seal(text: str) -> str:
