@@ -10,13 +10,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from finetune_api import KIND, job_file, run_commands
 from finetune_api.harmless_text import one_line
 from finetune_api.identity import run_name
 from finetune_api.job_file import Holder, JobFile
-from finetune_api.run_commands import Reply, Request
+from finetune_api.reasons import gist
+from finetune_api.run_commands import Reply, Request, reply_in
 from finetune_api.spec import JobSpec
 from finetune_api.uris import join_uri, parse_uri
 from finetune_cli.cluster_options import Target, names_a_job
@@ -112,19 +111,21 @@ def trainer_process(place: Place, request: Request, access: Access) -> Iterator[
 
 def read_reply(process: "subprocess.Popen[str]") -> Reply:
     assert process.stdout
-    return _checked([process.stdout.readline()])
+    return _checked(reply_in(process.stdout), [])
 
 
-def _checked(lines: list[str]) -> Reply:
-    for line in reversed(lines):
-        with suppress(ValidationError):
-            reply = Reply.model_validate_json(line)
-            if reply.error:
-                raise InputError(reply.error)
-            return reply
+def _from_a_log(lines: list[str]) -> Reply:
+    return _checked(reply_in(lines), lines)
+
+
+def _checked(reply: Reply | None, lines: list[str]) -> Reply:
+    if reply and reply.error:
+        raise InputError(reply.error)
+    if reply:
+        return reply
     if any(f"No module named {run_commands.MODULE}" in line for line in lines):
         raise InputError("The job's image is too old for this command. Name a newer trainer image with --image.")
-    raise InputError(f"The trainer ended with no answer. {one_line(''.join(lines[-1:]).strip())}".strip())
+    raise InputError(f"The trainer ended with no answer. {one_line(gist(''.join(lines[-1:])))}".strip())
 
 
 def _unmounted_claim(place: Place, access: Access) -> str | None:
@@ -149,7 +150,7 @@ def _ask_on_the_cluster(place: Place, request: Request, access: Access) -> Reply
                     request.command, run_commands.MODULE, request.to_json(), name, writes=bool(request.alias)
                 )
                 return await output_of(
-                    Session(kube, body), errand, Reader(access.image, access.operator_namespace), _checked
+                    Session(kube, body), errand, Reader(access.image, access.operator_namespace), _from_a_log
                 )
         if place.job:
             raise InputError(f"No FineTuneJob {place.job} has a run in the namespace {namespace}. See kubectl get ftj.")

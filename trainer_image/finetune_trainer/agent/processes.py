@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,6 +31,9 @@ _FIXED_ENVIRONMENT = {
     "USE_HUB_KERNELS": "0",  # on a GPU transformers would fetch unpinned code, and fail where it cannot
 }
 _PORTS = {"training": RENDEZVOUS_PORT, "evaluation": EVALUATION_PORT}
+# Each child gets a value of its own, by which its descendants are found even if they have left its session.
+_FAMILY_VARIABLE = "FINETUNE_FAMILY"
+_families: dict[int, str] = {}  # by the child's pid
 
 
 def start(
@@ -37,17 +41,20 @@ def start(
 ) -> psutil.Popen:
     """The job's own `env` outranks `defaults`, and not `fixed`."""
     environment = _DEFAULT_ENVIRONMENT | defaults | dict(os.environ) | channel.environment()
+    family = uuid.uuid4().hex
     with channel.log(process).open("ab") as log:
         # In a session of its own, so that Ctrl-C reaches the agent alone. -P keeps a stray torch.py in the
         # manifest's folder from being imported.
-        return psutil.Popen(
+        child = psutil.Popen(
             [sys.executable, "-P", *arguments],
-            env=environment | _FIXED_ENVIRONMENT | fixed,
+            env=environment | _FIXED_ENVIRONMENT | fixed | {_FAMILY_VARIABLE: family},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             start_new_session=True,
         )
+    _families[child.pid] = family
+    return child
 
 
 def ranks_of(job: JobFile, node: int, program: str) -> dict[str, Variables]:
@@ -66,9 +73,15 @@ def ranks_of(job: JobFile, node: int, program: str) -> dict[str, Variables]:
 
 
 def kill(root: psutil.Process) -> None:
+    """With all that it has started, even if it has ended and those have another parent now."""
     kill_descendants(root)
     with suppress(psutil.Error):
         root.kill()
+    if family := _families.pop(root.pid, None):
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if os.getsid(process.pid) == root.pid or process.environ().get(_FAMILY_VARIABLE) == family:
+                    process.kill()
 
 
 def kill_descendants(root: psutil.Process) -> None:

@@ -11,7 +11,7 @@ import psutil
 
 from finetune_trainer.reporting.channel import AgentChannel
 
-_BYTES_THAT_COUNT = 64 * 1024  # more than the warnings that a hung process goes on printing
+_BYTES_THAT_COUNT = 64 * 1024  # more than a hung process reads in passing
 _WAITS_FOR_OTHERS = r"torch/(distributed|autograd|nn/parallel|cuda)/|deepspeed/(comm|runtime/zero)/"
 
 
@@ -23,12 +23,16 @@ class StallClock:
         self._moved_at = self._looked_at = time.monotonic()
 
     def idle_seconds(self, roots: Iterable[psutil.Process]) -> float:
-        now = time.monotonic()
+        """What a process prints is no progress, nor is anything that a scorer's function moves."""
+        now, channel = time.monotonic(), self._channel
         if now - self._looked_at >= 1:
             self._looked_at = now
-            beat, moved = self._channel.last_beat(), sum(map(_bytes_moved, roots))
-            if beat != self._beat or abs(moved - self._bytes) >= _BYTES_THAT_COUNT:
-                self._beat, self._bytes, self._moved_at = beat, moved, now
+            logged, moved = channel.logged_bytes(), sum(map(_bytes_moved, roots))
+            least, most = moved - channel.logged_bytes(), moved - logged  # they log while they are counted
+            has_moved = least - self._bytes >= _BYTES_THAT_COUNT
+            self._bytes = min(self._bytes, most)  # a process that ends may take its count along
+            if (beat := channel.last_beat()) != self._beat or (has_moved and not channel.call()):
+                self._beat, self._bytes, self._moved_at = beat, most, now
         return self._looked_at - self._moved_at
 
 

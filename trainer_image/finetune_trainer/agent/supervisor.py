@@ -150,11 +150,14 @@ class Supervisor:
         if culprit is None and peers and now - self._all_stalled_since < _YIELD_TO_THE_CULPRIT_SECONDS:
             return None
         worker = culprit or workers[0]
+        reason, message = Reason.STALLED, f"No step was made and no byte moved for {limit} s."
+        if function := self._channel.call():
+            reason, message = Reason.SCORER_FAILED, f"{function} has not returned in {limit} s, and was stopped."
         return Failure(
             rank=_rank_of(worker),
-            reason=Reason.STALLED,
-            message=f"No step was made and no byte moved for {limit} s. The run folder's logs have every process's "
-            "Python stack. If one step can take that long, raise stallSeconds.",
+            reason=reason,
+            message=f"{message} The run folder's logs have every process's Python stack. If one "
+            f"{'call' if function else 'step'} can take that long, raise stallSeconds.",
             log_tail="\n".join(reversed(stalls.main_thread(self._stacks[worker])))[-2048:] or None,
         )
 

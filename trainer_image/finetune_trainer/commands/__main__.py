@@ -9,7 +9,7 @@ from pathlib import Path
 from finetune_api import job_file
 from finetune_api.job_file import JobFile
 from finetune_api.reasons import JobError
-from finetune_api.run_commands import Reply, Request
+from finetune_api.run_commands import Reply, Request, lines_of
 from finetune_trainer.agent.pod_environment import trust_the_ca_bundle
 from finetune_trainer.commands.runs import finished_run, list_runs, promote
 from finetune_trainer.storage.redaction import blanked
@@ -27,7 +27,7 @@ def main() -> None:
     os.dup2(2, 1)  # libraries print too
 
     def send(reply: Reply) -> None:
-        print(reply.model_dump_json(exclude_none=True), file=replies, flush=True)
+        print(*lines_of(reply), sep="\n", file=replies, flush=True)
 
     try:
         _serve(job, options.request, send)

@@ -68,7 +68,7 @@ def promote(job: JobFile, name: str, *, force: bool) -> Reply:
         previous, _ = alias.look()
         if alias.move(run, folder.uri, previous, "promote"):
             lost_model = (
-                previous and delivered_as(result) != "model" and folder.sibling(previous).store.entries("model")
+                previous and not folder.store.entries("model") and folder.sibling(previous).store.entries("model")
             )
             note = f"It was never merged, so {name}/model is gone: it has only {name}/adapter." if lost_model else None
             return Reply(promoted=run, previous=previous, note=note)

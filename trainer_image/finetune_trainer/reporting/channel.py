@@ -140,6 +140,22 @@ class AgentChannel:
     def transfer(self) -> Transfer | None:
         return self._read("transfer.json", Transfer)
 
+    def show_call(self, function: str | None) -> None:
+        self.beat()
+        if function:
+            write_atomically(self.folder / "call", function, durable=False)
+        else:
+            (self.folder / "call").unlink(missing_ok=True)
+
+    def call(self) -> str | None:
+        """The scorer's function that is being waited for."""
+        with suppress(FileNotFoundError):
+            return (self.folder / "call").read_text(encoding="utf-8")
+        return None
+
+    def logged_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.folder.glob("*.log"))
+
     def write_known_fault(self, process: str, message: str) -> None:
         """What a process leaves in place of a traceback."""
         write_atomically(self.folder / f"{process}.fault", message, durable=False)
@@ -155,7 +171,7 @@ class AgentChannel:
 
     def forget_processes(self, processes: list[str]) -> None:
         """Before others of the same names start. With no report, a request to stop waits for none of them."""
-        for name in ("report.json", *(f"{each}.{kind}" for each in processes for kind in ("pid", "outcome"))):
+        for name in ("report.json", "call", *(f"{each}.{kind}" for each in processes for kind in ("pid", "outcome"))):
             (self.folder / name).unlink(missing_ok=True)
 
     def outcome(self, process: str) -> Outcome | None:

@@ -28,6 +28,7 @@ def run_as_child(
     channel = AgentChannel.join(process)
     log_to_stdout()
     activity.watch(channel.show_transfer)
+    activity.watch_calls(channel.show_call)
     try:
         outcome = work(channel)
     except Exception as error:

@@ -1,10 +1,11 @@
 """A scorer that is the user's own function. It is called as a reward is, and also gets `expected`."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
+
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_chain, wait_fixed
 
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
@@ -12,11 +13,13 @@ from finetune_api.spec.evaluation import Scorer
 from finetune_api.spec.methods import Reward
 from finetune_trainer.data.rewards import RewardFunction
 from finetune_trainer.scoring.built_in import RowScores
+from finetune_trainer.storage import activity
 from finetune_trainer.storage.answers import Answer
 from finetune_trainer.storage.questions import Question
 
 PAUSES = (1, 4)  # seconds before each further try
 _ROWS_IN_A_CALL = 64
+_LARGEST = 1e100  # so that a sum of squares is still a float
 
 
 @contextmanager
@@ -61,30 +64,35 @@ class FunctionScorer:
 
     def _with_retries(self, questions: list[Question], answers: list[Answer]) -> list[float | None]:
         """It may call a server that is down for a moment."""
-        for pause in PAUSES:
-            try:
-                return self._call(questions, answers)
-            except JobError:
-                time.sleep(pause)
+        retrying = Retrying(
+            retry=retry_if_exception_type(JobError),
+            wait=wait_chain(*map(wait_fixed, PAUSES)),
+            stop=stop_after_attempt(1 + len(PAUSES)),
+            reraise=True,
+        )
         try:
-            return self._call(questions, answers)
+            return retrying(self._call, questions, answers)
         except JobError as error:
             raise JobError(Reason.SCORER_FAILED, f"{error.message} Nothing was scored or published.") from error
 
     def _call(self, questions: list[Question], answers: list[Answer]) -> list[float | None]:
         copies = [each.model_copy(deep=True) for each in questions]  # it may change what it is given
-        numbers = self._function(
-            prompts=[each.prompt for each in copies],
-            completions=list(map(_completion, questions, answers)),
-            completion_ids=[list(each.ids) for each in answers],
-            columns=[each.columns | {"expected": each.expected} for each in copies],
-            trainer_state=None,
-            log_extra=lambda *_, **__: None,
-            log_metric=lambda *_, **__: None,
-        )
+        with activity.calling(f"{self._field}: {self._name}"):
+            numbers = self._function(
+                prompts=[each.prompt for each in copies],
+                completions=list(map(_completion, questions, answers)),
+                completion_ids=[list(each.ids) for each in answers],
+                columns=[each.columns | {"expected": each.expected} for each in copies],
+                trainer_state=None,
+                log_extra=lambda *_, **__: None,
+                log_metric=lambda *_, **__: None,
+            )
         if any(each is not None and math.isnan(each) for each in numbers):
             message = f"{self._field}: {self._name} returned NaN. Return None for a row that it does not score."
             raise JobError(Reason.INVALID_SCORER, message)
+        if huge := next((each for each in numbers if each and abs(each) > _LARGEST), None):
+            cure = f"Return numbers between -{_LARGEST:g} and {_LARGEST:g}."
+            raise JobError(Reason.INVALID_SCORER, f"{self._field}: {self._name} returned {huge:g}. {cure}")
         return numbers
 
 

@@ -1,4 +1,4 @@
-"""Tells whoever watches this process that storage is at work, and how far it is."""
+"""Tells whoever watches this process what it waits for: storage, with how far that is, or a scorer's function."""
 
 import logging
 import threading
@@ -13,10 +13,27 @@ logger = logging.getLogger(__name__)
 _SHOW_SECONDS = 1
 _LOG_SECONDS = 15
 _watchers: list[Callable[[Transfer | None], None]] = []
+_call_watchers: list[Callable[[str | None], None]] = []
 
 
 def watch(watcher: Callable[[Transfer | None], None]) -> None:
     _watchers.append(watcher)
+
+
+def watch_calls(watcher: Callable[[str | None], None]) -> None:
+    _call_watchers.append(watcher)
+
+
+@contextmanager
+def calling(function: str) -> Iterator[None]:
+    """Whatever a user's function reads or writes meanwhile is no progress, and a stall is blamed on it by this name."""
+    for watcher in _call_watchers:
+        watcher(function)
+    try:
+        yield
+    finally:
+        for watcher in _call_watchers:
+            watcher(None)
 
 
 def waiting() -> None:
