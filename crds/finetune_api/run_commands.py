@@ -22,7 +22,7 @@ class Request(Document):
     command: Literal["runs", "promote", "chat"]
     alias: str | None = None
     force: bool = False
-    is_of_the_spec: bool = False  # the run is the one that the spec trains, whose folder may have a further suffix
+    changed_defaults: Json | None = None  # of a manifest that names the run, whose folder may have a further suffix
     base: bool = False
     max_new_tokens: Count | None = None
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from finetune_api import KIND, job_file, run_commands
 from finetune_api.harmless_text import one_line
-from finetune_api.identity import run_name
+from finetune_api.identity import changed_defaults, run_name
 from finetune_api.job_file import Holder, JobFile
 from finetune_api.reasons import gist
 from finetune_api.run_commands import Reply, Request, reply_in
@@ -96,7 +96,7 @@ def trainer_process(place: Place, request: Request, access: Access) -> Iterator[
             claims_dir=str(claims),
         )
         (folder / job_file.JOB_FILE).write_text(json.dumps(job.to_json()))
-        command = [sys.executable, "-P", "-m", run_commands.MODULE, request.model_dump_json()]
+        command = [sys.executable, "-P", "-m", run_commands.MODULE, _about(place, request).model_dump_json()]
         command += [f"--config={folder}", f"--state={folder}"]
         given = {each.name: each.value for each in job.spec.env if each.value is not None}
         pipe, environment = subprocess.PIPE, os.environ | {"PYTHONUTF8": "1"} | given
@@ -107,6 +107,13 @@ def trainer_process(place: Place, request: Request, access: Access) -> Iterator[
                 yield process
             finally:
                 process.kill()
+
+
+def _about(place: Place, request: Request) -> Request:
+    """A manifest names its run by a hash, which two runs may share."""
+    if place.spec is None or place.spec.run_name or request.command == "runs":
+        return request
+    return request.model_copy(update={"changed_defaults": changed_defaults(place.spec)})
 
 
 def read_reply(process: "subprocess.Popen[str]") -> Reply:
@@ -147,7 +154,11 @@ def _ask_on_the_cluster(place: Place, request: Request, access: Access) -> Reply
             if output and (body["metadata"]["name"] == place.job or output == place.output.rstrip("/")):
                 name = run_name(namespace, place.name, place.spec) if place.spec else place.run or None
                 errand = Errand(
-                    request.command, run_commands.MODULE, request.to_json(), name, writes=bool(request.alias)
+                    request.command,
+                    run_commands.MODULE,
+                    _about(place, request).to_json(),
+                    name,
+                    writes=bool(request.alias),
                 )
                 return await output_of(
                     Session(kube, body), errand, Reader(access.image, access.operator_namespace), _from_a_log

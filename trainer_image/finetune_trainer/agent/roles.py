@@ -76,7 +76,7 @@ def prepare(pod: Pod) -> Outcome:
         make_up_for_the_report(pod.job)
     folder = RunFolder(pod.job, patience_seconds=0)
     with suppress(JobError):
-        if outcome.kind != "Succeeded" and folder.own_record():
+        if outcome.kind != "Succeeded" and not outcome.folder_suffix and folder.own_record():
             with pod.keeping_logs(folder, "prepare"):
                 pass
     return outcome

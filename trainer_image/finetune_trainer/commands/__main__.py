@@ -12,6 +12,7 @@ from finetune_api.reasons import JobError
 from finetune_api.run_commands import Reply, Request, lines_of
 from finetune_trainer.agent.pod_environment import trust_the_ca_bundle
 from finetune_trainer.commands.runs import finished_run, list_runs, promote
+from finetune_trainer.storage.own_folder import in_own_folder
 from finetune_trainer.storage.redaction import blanked
 
 
@@ -38,6 +39,7 @@ def main() -> None:
 
 
 def _serve(job: JobFile, request: Request, send: Callable[[Reply], None]) -> None:
+    job = in_own_folder(job, request.changed_defaults) if request.changed_defaults else job
     if request.command == "promote" and request.alias:
         send(promote(job, request.alias, force=request.force))
     elif request.command == "chat":
