@@ -12,9 +12,10 @@ from finetune_api.reasons import JobError
 from finetune_api.reports import Score
 from finetune_api.spec.evaluation import GateRule
 from finetune_trainer.scoring import functions, judge
-from finetune_trainer.scoring.built_in import BUILT_IN, last_number
+from finetune_trainer.scoring.built_in import BUILT_IN
 from finetune_trainer.scoring.gate import gate_of
 from finetune_trainer.scoring.intervals import interval_of_a_loss, interval_of_a_mean
+from finetune_trainer.scoring.numbers import number_in
 from finetune_trainer.storage.answers import Answer
 from finetune_trainer.storage.questions import Question
 from tests.support.environment import ROOT
@@ -77,7 +78,9 @@ def test_calls_match_in_any_order_but_not_in_any_number():
 @pytest.mark.skipif(not GSM8K.exists(), reason="the shared data is absent")
 def test_number_reads_every_answer_of_gsm8k():
     answers = [json.loads(line)["answer"] for line in GSM8K.read_text().splitlines()]
-    assert [last_number(each) for each in answers] == [int(each.split("####")[1].replace(",", "")) for each in answers]
+    assert [number_in(each).value for each in answers] == [
+        int(each.split("####")[1].replace(",", "")) for each in answers
+    ]
 
 
 def test_the_intervals_are_the_textbooks_and_cover_the_true_mean():

@@ -48,8 +48,8 @@ class Scorer(SpecPart):
     )
 
     type: Literal["exactMatch", "json", "number", "toolCalls", "function", "judge"]
-    """exactMatch compares the texts, json the values and each field, number the last number of each, and toolCalls the
-    calls. function is your own Python, and judge another model."""
+    """exactMatch compares the texts, json the values and each field, number the number that each gives, and
+    toolCalls the calls. function is your own Python, and judge another model."""
     uri: ScorerUri | None = None
     """A function's Python file, such as configmap://name/key; a judge's OpenAI-style server, up to its /v1."""
     function: FunctionName | None = None

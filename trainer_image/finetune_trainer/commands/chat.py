@@ -11,6 +11,7 @@ import transformers
 
 from finetune_api.run_commands import Reply, Request
 from finetune_api.uris import parse_uri
+from finetune_trainer.data.answer_text import AnswerText
 from finetune_trainer.evaluation.generating import Generator, Prompt
 from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.libraries import import_bitsandbytes
@@ -24,8 +25,8 @@ Send = Callable[[Reply], None]
 
 
 class _Streamer(transformers.TextStreamer):
-    def __init__(self, tokenizer: transformers.PreTrainedTokenizerBase, send: Send) -> None:
-        super().__init__(tokenizer, skip_prompt=True, skip_special_tokens=True)
+    def __init__(self, answer_text: AnswerText, send: Send) -> None:
+        super().__init__(answer_text, skip_prompt=True)  # it needs only `decode`
         self._send = send
 
     def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
@@ -48,7 +49,9 @@ def converse(folder: RunFolder, record: RunRecord, request: Request, lines: Iter
     for line in lines:
         *earlier, prompt = json.loads(line)
         ids = generator.fitted(sample_ids(prompt, tokenizer, model.spec.dataset, prompting, tuple(earlier)), new_tokens)
-        generator.answers([Prompt(ids)], new_tokens, streamer=_Streamer(tokenizer, send))
+        generator.answers(
+            [Prompt(ids)], new_tokens, streamer=_Streamer(AnswerText(tokenizer, generator.stop_ids), send)
+        )
         send(Reply())
 
 

@@ -6,6 +6,7 @@ import time
 from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Outcome, Result, Sample
 from finetune_trainer.checkpoints.standing import standing_of
+from finetune_trainer.data.answer_text import AnswerText
 from finetune_trainer.data.images.image_file import IMAGE_FILE, ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.evaluation.batches import rounds_of
@@ -161,8 +162,7 @@ class Evaluation:
                 keys = batches[0][:1] if is_idle else batches[group.rank]
                 prompts = list(map(prompt_of, keys))
                 for key, prompt, ids in zip(keys, prompts, generator.answers(prompts, new_tokens), strict=True):
-                    answer = asker.read(questions[key], prompt.ids, ids)
-                    ours[key] = Answer.model_validate(blanked(answer.to_json()))
+                    ours[key] = asker.read(questions[key], prompt.ids, ids)
             for theirs in reversed(group.gather(ours)):
                 answers |= theirs
             self._show_progress()
@@ -174,7 +174,7 @@ class Evaluation:
         for sample in self._samples:
             ids = sample_ids(sample.prompt, asker.tokenizer, model.spec.dataset, model.prompting())
             (answer,) = generator.answers([Prompt(generator.fitted(ids, SAMPLE_TOKENS))], SAMPLE_TOKENS)
-            setattr(sample, field, str(asker.tokenizer.decode(answer, skip_special_tokens=True)).strip())
+            setattr(sample, field, AnswerText(asker.tokenizer, asker.stop_ids).decode(answer).strip())
 
     def _save(self, name: str) -> None:
         self._saved_at = time.monotonic()

@@ -14,9 +14,10 @@ from finetune_api.scores import JSON_FIELD, metrics_of
 from finetune_api.spec.evaluation import MAX_METRIC_CHARACTERS, Evaluation
 from finetune_api.spec_errors import did_you_mean
 from finetune_trainer.data.rewards import read_code, run_file
-from finetune_trainer.scoring.built_in import BUILT_IN, NO_JSON, RowScores, json_in, last_number
+from finetune_trainer.scoring.built_in import BUILT_IN, NO_JSON, RowScores, json_in
 from finetune_trainer.scoring.evidence import rows_needed
 from finetune_trainer.scoring.functions import FunctionScorer, as_a_scorers_fault
+from finetune_trainer.scoring.numbers import number_in
 from finetune_trainer.storage.answers import FOLDER, Answer
 from finetune_trainer.storage.questions import Question
 from finetune_trainer.storage.run_folder import RunFolder
@@ -25,7 +26,7 @@ _MOST_FIELDS = 64
 # What some row must expect for a scorer to tell anything.
 _NEEDS: dict[str, tuple[str, Callable[[Question], bool]]] = {
     "json": ("is JSON", lambda question: json_in(question.expected or "") is not NO_JSON),
-    "number": ("has a number", lambda question: last_number(question.expected or "") is not None),
+    "number": ("has a number", lambda question: number_in(question.expected or "") is not None),
     "toolCalls": ("calls a tool", lambda question: bool(question.expected_calls)),
 }
 

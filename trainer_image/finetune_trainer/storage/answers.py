@@ -1,6 +1,8 @@
 """What each model has answered. It is kept, so that neither an eviction nor a new gate has it answered again."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from finetune_api.base import Count, Document, Json
 from finetune_api.identity import digest, evaluation_hash
@@ -10,6 +12,7 @@ from finetune_trainer.storage.aliases import alias_target
 from finetune_trainer.storage.deliveries import damage_to
 from finetune_trainer.storage.questions import Question
 from finetune_trainer.storage.records import Record, RunRecord
+from finetune_trainer.storage.redaction import with_secrets_referenced, with_secrets_restored
 from finetune_trainer.storage.run_folder import RunFolder
 from finetune_trainer.storage.turns import goes_back, has_had_its_turn
 
@@ -64,12 +67,12 @@ class AnswerBook:
         if contender.damage:
             return Answers(problem=contender.damage)
         with suppress(JobError):  # a damaged file is answered anew
-            return self.folder.read(self._name(contender), Answers) or Answers()
+            return _with_texts(self.folder.read(self._name(contender), Answers) or Answers(), with_secrets_restored)
         return Answers()
 
     def write(self, contender: Contender, answers: Answers) -> None:
         if not contender.damage:
-            self.folder.write(self._name(contender), answers)
+            self.folder.write(self._name(contender), _with_texts(answers, with_secrets_referenced))
 
     def is_complete(self, answers: Answers) -> bool:
         has_losses = answers.losses is not None or answers.has_other_tokens or not self.needs_losses
@@ -104,6 +107,12 @@ class AnswerBook:
         """With no run's name, since a folder may be renamed."""
         role = "base" if contender.is_base else "tuned" if contender == self.tuned else "alias"
         return f"{FOLDER}/{role}-{digest([contender.created, self.max_new_tokens])}.json"
+
+
+def _with_texts(answers: Answers, change: Callable[[Any], Any]) -> Answers:
+    texts = change({rank: each.model_dump(exclude={"ids"}) for rank, each in answers.answers.items()})
+    changed = {rank: Answer(**texts[rank], ids=each.ids) for rank, each in answers.answers.items()}
+    return answers.model_copy(update={"answers": changed})
 
 
 def last_compared(folder: RunFolder) -> Compared:

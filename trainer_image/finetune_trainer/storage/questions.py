@@ -1,6 +1,9 @@
 """The held-out rows as questions. They are kept as text, since each model that answers has a template of its own."""
 
+import json
+
 from finetune_api.base import Count, Document, Json
+from finetune_trainer.storage.redaction import with_secrets_restored
 from finetune_trainer.storage.run_folder import RunFolder
 
 QUESTIONS_FILE = "questions.jsonl"  # in the prepared folder
@@ -18,6 +21,13 @@ class Question(Document):
     reasons: bool = False  # whether the expected answer has reasoning
     expected_tokens: Count = 0
     columns: Json = {}  # the row's others
+    version: Count = 2  # 1 in a file that names none, whose run is scored as it was then
+
+    @property
+    def answer_start(self) -> str:
+        """What the prompt gives of the answer, for the model to go on from."""
+        last = {} if isinstance(self.prompt, str) else self.prompt[-1]
+        return str(last["content"]) if last.get("prefix") and last["role"] == "assistant" else ""
 
     @property
     def images(self) -> list[int]:
@@ -30,5 +40,6 @@ def read_questions(folder: RunFolder) -> list[Question] | None:
     assert folder.job.spec.evaluation
     if (data := folder.store.read(f"prepared/{QUESTIONS_FILE}")) is None:
         return None
-    questions = map(Question.model_validate_json, data.splitlines())
+    lines = with_secrets_restored([json.loads(line) for line in data.splitlines()])
+    questions = (Question.model_validate({"version": 1} | each) for each in lines)
     return [each for each in questions if each.rank < folder.job.spec.evaluation.rows]

@@ -155,7 +155,10 @@ class StepController:
 
     def _evaluate(self) -> None:
         context = self._context
-        self.eval_losses[self._step] = measuring.eval_loss(context, self._trainer)
+        if (loss := measuring.eval_loss(context, self._trainer)) is None:
+            logger.warning(f"At step {self._step}, no reward scored any of the eval rows' completions.")
+            return
+        self.eval_losses[self._step] = loss
         if context.spec.method_traits.generates:
             rewards = [
                 each
