@@ -141,6 +141,17 @@ def test_a_new_zonal_claim_is_bound_in_the_zone_of_the_devices(project):
     kubectl("delete", "storageclass", "zonal")
 
 
+def test_pods_that_kueue_evicts_for_not_starting_cost_a_retry(project):
+    gated = {"spec": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}}
+    advertise("example.com/queued-card", 1)
+    compute = ON_DEVICES | {"resourceName": "example.com/queued-card", "queue": "team"}  # its image is not loaded
+    job = project.start("no-image", compute=compute, podTemplate=gated, backoffLimit=0)
+    kueue.admit(job)
+    job.reaches("Pending", "ImagePullFailed")
+    kueue.time_out(job)
+    assert "Correct the image" in job.reaches("Failed", "StartTimedOut")["message"]
+
+
 def test_a_misspelt_queue_is_named_in_kueues_words(project):
     gated = {"spec": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}}
     job = project.start("misspelt", compute={"queue": "h10"}, podTemplate=gated)
