@@ -21,8 +21,8 @@ from finetune_operator.planning.replan import History, as_measured, describe_cha
 def run_here(trainer: LocalTrainer) -> tuple[Result, list[JobWarning]]:
     spec = trainer.job.spec
     while True:
-        result, warnings = _train(trainer, spec, trainer.deepspeed_text(required=True))
-        if not spec.publishes:
+        result, warnings, facts = _train(trainer, spec, trainer.deepspeed_text(required=True))
+        if not (spec.publishes or (facts and facts.needs_merging)):
             return result, warnings
         published = trainer.start("publish", spec)
         if not (published.failure and published.failure.reason == Reason.ALIAS_MOVED):
@@ -32,7 +32,9 @@ def run_here(trainer: LocalTrainer) -> tuple[Result, list[JobWarning]]:
         print_note(published.failure.message)
 
 
-def _train(trainer: LocalTrainer, spec: JobSpec, deepspeed_text: str | None) -> tuple[Result, list[JobWarning]]:
+def _train(
+    trainer: LocalTrainer, spec: JobSpec, deepspeed_text: str | None
+) -> tuple[Result, list[JobWarning], Facts | None]:
     read_overrides(spec, deepspeed_text, spec.training.global_batch_size)
     if not spec.compute.device.is_host:
         unless_failed(trainer.start("devices", spec))
@@ -42,7 +44,7 @@ def _train(trainer: LocalTrainer, spec: JobSpec, deepspeed_text: str | None) -> 
         changed = ", ".join(prepared.changed_inputs)
         advice = f" Changed since then: {changed}. Change trigger to train again." if changed else ""
         print_note(f"This run was already finished, so nothing was trained.{advice}")
-        return prepared.result, prepared.warnings
+        return prepared.result, prepared.warnings, prepared.facts
     assert prepared.facts
     if prepared.is_trained:
         print_note("This run was already finished, so it is only evaluated.")
@@ -56,7 +58,7 @@ def _train(trainer: LocalTrainer, spec: JobSpec, deepspeed_text: str | None) -> 
     trained = unless_failed(_attempts(trainer, spec, prepared.facts, deepspeed_text))
     assert trained.result
     print_warnings(each for each in trained.warnings if each not in prepared.warnings)
-    return trained.result, one_for_each_reason([*prepared.warnings, *trained.warnings])
+    return trained.result, one_for_each_reason([*prepared.warnings, *trained.warnings]), prepared.facts
 
 
 def _attempts(trainer: LocalTrainer, spec: JobSpec, facts: Facts, deepspeed_text: str | None) -> Outcome:

@@ -105,7 +105,9 @@ def accept_a_last_moment_result(draft: Draft) -> None:
 
 
 def has_more_to_publish(draft: Draft) -> bool:
-    return draft.spec.publishes and draft.ledger.published != publishing_hash(draft.spec)
+    facts = draft.status.facts
+    has_work = draft.spec.publishes or bool(facts and facts.needs_merging)
+    return has_work and draft.ledger.published != publishing_hash(draft.spec)
 
 
 def has_a_new_evaluation(draft: Draft) -> bool:

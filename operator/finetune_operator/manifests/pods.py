@@ -67,7 +67,7 @@ def cpu_pod(blueprint: Blueprint) -> Json:
                 container["resources"] = {"claims": claims}
 
     template = strategic_merge(strategic_merge(_base(blueprint), inherited), blueprint.spec.cpu_pod_template)
-    usual, merging = _CPU_POD_MEMORY_LIMIT * 2**blueprint.prepare_ooms, blueprint.merge_bytes * blueprint.spec.merges
+    usual, merging = _CPU_POD_MEMORY_LIMIT * 2**blueprint.prepare_ooms, blueprint.merge_bytes
     limit = usual + merging * 2**blueprint.prepare_ooms
     _default_resource(template, "memory", format_bytes(usual // 4 + merging), format_bytes(limit))
     _default_resource(template, "cpu", "250m")
