@@ -16,6 +16,7 @@ from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.planning.deepspeed_input import read_overrides
 from finetune_operator.planning.pod import bytes_for_each_process
 from finetune_operator.planning.replan import History, as_measured, describe_changes, next_ceiling, replan
+from finetune_operator.planning.row_limit import row_limit
 
 
 def run_here(trainer: LocalTrainer) -> tuple[Result, list[JobWarning]]:
@@ -55,16 +56,32 @@ def _train(
             spec.compute.sequence_parallel, spec.compute.devices_per_node
         )
         spec = spec.with_compute(nodes=1, sequence_parallel=split)
-    trained = unless_failed(_attempts(trainer, spec, prepared.facts, deepspeed_text))
+    if (outcome := _attempts(trainer, spec, prepared.facts, deepspeed_text)) is None:
+        return _train(trainer, trainer.job.spec, deepspeed_text)
+    trained = unless_failed(outcome)
     assert trained.result
     print_warnings(each for each in trained.warnings if each not in prepared.warnings)
     return trained.result, one_for_each_reason([*prepared.warnings, *trained.warnings]), prepared.facts
 
 
-def _attempts(trainer: LocalTrainer, spec: JobSpec, facts: Facts, deepspeed_text: str | None) -> Outcome:
-    """A device out of memory is retried on a leaner plan. Whether to retry anything else is the user's call."""
+def _attempts(trainer: LocalTrainer, spec: JobSpec, facts: Facts, deepspeed_text: str | None) -> Outcome | None:
+    """A device out of memory is retried on a leaner plan. Whether to retry anything else is the user's call.
+
+    None if prepare must first drop a few rows that are too long for the devices.
+    """
     overrides = read_overrides(spec, deepspeed_text, facts.global_batch_size)
     history = History(_this_machine(spec))
+
+    def has_rows_to_drop() -> bool:
+        limit = None if history.saved_by else row_limit(spec, facts, overrides, history.hardware)
+        if limit in (None, trainer.row_limit):
+            return False
+        print_note(f"The devices hold rows of up to {limit:,} tokens, so the few longer ones are dropped.")
+        trainer.row_limit = limit
+        return True
+
+    if has_rows_to_drop():
+        return None
     plan = replan(spec, facts, overrides, history)
     while True:
         outcome = trainer.start("train", spec, plan, deepspeed_config(spec, plan, overrides))
@@ -76,6 +93,8 @@ def _attempts(trainer: LocalTrainer, spec: JobSpec, facts: Facts, deepspeed_text
             return outcome
         if outcome.report and outcome.report.latest_checkpoint:
             history.saved_by = plan
+        if has_rows_to_drop():
+            return None
         earlier, plan = plan, replan(spec, facts, overrides, history)
         if outcome.failure:
             if not (changes := describe_changes(earlier, plan)):

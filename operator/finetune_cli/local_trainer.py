@@ -80,6 +80,8 @@ class LocalTrainer:
         self.job = job
         self.scratch = folder / "scratch"
         self.scratch.mkdir()
+        self.row_limit: int | None = None  # the tokens of the longest row that the devices hold
+        self._folder_suffix = ""
         self._folder = folder
         self._owner = uuid.uuid4().hex
         self._mount_claims(claims, needs)
@@ -105,7 +107,8 @@ class LocalTrainer:
         pod = Path(tempfile.mkdtemp(dir=self._folder))
         job_file = JobFile(
             name=self.job.name,
-            run_name=run_name(self.job.namespace, self.job.name, spec),
+            run_name=run_name(self.job.namespace, self.job.name, spec) + self._folder_suffix,
+            row_limit=self.row_limit,
             holder=Holder(owner=self._owner, attempt=1),
             spec=spec,
             plan=plan,
@@ -126,7 +129,12 @@ class LocalTrainer:
                 return Outcome(kind="Stopped")
             raise InputError(f"The trainer exited with code {code} and left no report. Running it again resumes.")
         outcome = Outcome.model_validate_json((pod / "whole.json").read_bytes())
-        return Outcome(kind="Stopped") if was_signalled and outcome.kind == "Prepared" else outcome
+        if was_signalled and outcome.kind == "Prepared":
+            return Outcome(kind="Stopped")
+        if outcome.folder_suffix:  # the folder holds a run with the same hash and other settings
+            self._folder_suffix += outcome.folder_suffix
+            return self.start(role, spec)
+        return outcome
 
     def _mount_claims(self, claims: dict[str, Path], needs: Needs) -> None:
         (self._folder / "claims").mkdir()

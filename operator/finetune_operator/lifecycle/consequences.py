@@ -2,10 +2,10 @@
 
 import re
 
-from finetune_api.identity import evaluation_hash, publishing_hash
+from finetune_api.identity import changed_defaults, evaluation_hash, folder_suffixes, publishing_hash
 from finetune_api.job_warnings import OF_PUBLISHING
 from finetune_api.quantities import describe_bytes
-from finetune_api.reasons import NOT_WORTH_RETRYING, Reason
+from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
 from finetune_api.reports import Failure, Outcome
 from finetune_api.status import Phase, Workload
 from finetune_api.traits import ROLES, Role
@@ -71,6 +71,9 @@ def _finished(draft: Draft, role: Role, publishing: str | None, outcome: Outcome
     ledger = draft.ledger
     draft.status.facts = outcome.facts or draft.status.facts
     ledger.workload = None
+    if ROLES[role].reads_sources and outcome.folder_suffix:
+        _take_own_folder(draft, outcome.folder_suffix)
+        return
     # Prepare has looked at everything afresh, so what it does not repeat holds no longer.
     for reason in OF_PUBLISHING if ROLES[role].follows_training else ():
         drop_warning(draft, reason)
@@ -92,6 +95,18 @@ def _finished(draft: Draft, role: Role, publishing: str | None, outcome: Outcome
         ledger.trained_earlier = None
         changed = ", ".join(outcome.changed_inputs)
         ledger.remarks["inputs"] = changed and f" Changed since then: {changed}. Change trigger to train again."
+
+
+def _take_own_folder(draft: Draft, suffix: str) -> None:
+    """The folder holds a run with the same hash and other settings, so prepare starts again in another."""
+    run, suffixes = draft.run, folder_suffixes(changed_defaults(draft.spec)).values()
+    if draft.spec.run_name or suffix not in suffixes or suffix[1:] in run.name.split("-")[-len(suffixes) :]:
+        raise JobError(
+            Reason.OUTPUT_CONFLICT, f"{run.uri} holds another run. Change trigger, or move that folder away."
+        )
+    message = f"{run.uri} is that of a run with other settings, so this one takes {run.uri}{suffix}."
+    run.name, run.uri = run.name + suffix, run.uri + suffix
+    draft.interrupt(Reason.SPEC_CHANGED, message)
 
 
 def accept_a_last_moment_result(draft: Draft) -> None:

@@ -12,6 +12,7 @@ from finetune_operator.lifecycle.consequences import accept_a_last_moment_result
 from finetune_operator.lifecycle.decision import Decision, DeleteJob, Draft, Event
 from finetune_operator.lifecycle.edits import apply_edits
 from finetune_operator.lifecycle.endings import Finished, ending_of
+from finetune_operator.lifecycle.long_rows import drop_rows_too_long
 from finetune_operator.lifecycle.observation import Observation
 from finetune_operator.lifecycle.progress import absorb_reports, display_of, transfer_of
 from finetune_operator.lifecycle.queueing import count_queued_time
@@ -32,6 +33,7 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
         _follow_workload(draft)
         conclude_if_done(draft)
         _apply_when(draft)
+        drop_rows_too_long(draft)
         resize(draft)
     except JobError as error:
         draft.ledger.spec_unreadable = isinstance(seen.job.parsed_spec, str)

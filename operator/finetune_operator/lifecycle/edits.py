@@ -19,7 +19,8 @@ def apply_edits(draft: Draft) -> None:
     # An empty `lora:` comes and goes with no new generation.
     edited = draft.job.generation != draft.status.observed_generation or ledger.spec_unreadable
     ledger.spec_unreadable = False
-    if what != ledger.what:
+    are_set = {field: value is not None for field, value in identity.changed_defaults(draft.spec).items()}
+    if what != ledger.what or are_set != are_set | ledger.changed_defaults:
         _begin_run(draft, what, how)
     elif ledger.verdict:
         has_more_to_do = has_more_to_publish(draft) or has_a_new_evaluation(draft) or _has_new_samples(draft, how)
@@ -34,6 +35,7 @@ def apply_edits(draft: Draft) -> None:
         obstacle = obstacle_of(workload, draft.seen, draft.now)
         if obstacle and obstacle.reason == Reason.IMAGE_PULL_FAILED:
             draft.interrupt(Reason.SPEC_CHANGED, "The chart now names another image, which is tried instead.")
+    draft.ledger.changed_defaults = are_set
 
 
 def _works_on_old_publishing(draft: Draft) -> bool:
@@ -64,7 +66,9 @@ def _begin_run(draft: Draft, what: str, how: str) -> None:
     uri = join_uri(spec.output.uri, name)
     draft.status.run = Run(name=name, uri=uri, image=image_of(draft, "train"), tuning=spec.tuning)
     if old.run:
-        draft.interrupt(Reason.SPEC_CHANGED, f"What is trained was edited, so a new run begins in {uri}.")
+        is_new = old.ledger is None or what != old.ledger.what
+        then = f"a new run begins in {uri}" if is_new else "prepare looks whether the run is still the same"
+        draft.interrupt(Reason.SPEC_CHANGED, f"What is trained was edited, so {then}.")
 
 
 def _start_over(draft: Draft, how: str, message: str) -> None:
@@ -73,7 +77,7 @@ def _start_over(draft: Draft, how: str, message: str) -> None:
     ledger.how = how
     forget_the_size(draft)
     ledger.pod_ooms = ledger.prepare_ooms = 0
-    ledger.retry_at = ledger.waiting_since = ledger.hardware = ledger.leaner_than = None
+    ledger.retry_at = ledger.waiting_since = ledger.hardware = ledger.leaner_than = ledger.row_limit = None
     if ledger.trained_earlier or (ledger.trained and must_look_again):
         evaluate_again(draft, Reason.SPEC_CHANGED, "The spec was edited, so the result is evaluated again.")
         return

@@ -67,7 +67,7 @@ def _remember(workload: Workload, pods: list[Pod]) -> None:
 
 def _is_whole(outcome: Outcome, workload: Workload) -> bool:
     if outcome.kind == "Prepared":
-        return workload.traits.reads_sources and outcome.facts is not None
+        return workload.traits.reads_sources and bool(outcome.facts or outcome.folder_suffix)
     return outcome.kind == "Succeeded" and outcome.result is not None
 
 

@@ -29,8 +29,8 @@ def of_a_device(draft: Draft, failure: Failure) -> None:
         draft.conclude(
             Phase.FAILED,
             failure.reason,
-            f"{failure.message} No leaner plan is left. Add devices, use lora, lower dataset.maxLength, or leave "
-            "compute.microBatchSize, gradientCheckpointing, deepspeed.stage and offload unset.",
+            f"{failure.message} No leaner plan is left. Add devices, use lora, set or lower dataset.maxLength, or "
+            "leave compute.microBatchSize, gradientCheckpointing, deepspeed.stage and offload unset.",
         )
 
 
