@@ -15,9 +15,12 @@ from finetune_trainer.data.token_files import read_batches
 from finetune_trainer.prepare.folder import prepare_folder
 from finetune_trainer.reporting.channel import AgentChannel
 from finetune_trainer.storage.own_folder import in_own_folder
+from tests.support.families import FAMILIES
 from tests.support.forked_ranks import outcome_of
 from tests.support.local_runs import finish, start
+from tests.support.pictures import picture
 from tests.support.released import job_of_the_second_release
+from tests.support.run_folders import losses
 from tests.support.tiny_model import WORDS, build_tokenizer, pairs, write_jsonl
 
 POSITIONS = 4096
@@ -101,6 +104,28 @@ def test_more_than_1_percent_fail_the_job_with_a_max_length_that_lets_it_run(pre
     assert "./train.jsonl line 4 has more than" in caplog.text
     facts = prepare(**METHODS[method], dataset={"maxLength": length}).facts
     assert facts.truncated + facts.dropped == 4
+
+
+def test_dpo_learns_from_a_pair_that_parts_only_after_the_former_default(ranks, job_file, rows, here):
+    shared = words(2500)
+    write_jsonl(here / "train.jsonl", [{"prompt": "say", "chosen": f"{shared} cat", "rejected": f"{shared} dog"}])
+    training = {"globalBatchSize": 1, "maxSteps": 3, "learningRate": 1e-3, "warmupRatio": 0}
+    assert outcome_of(ranks(job_file(method="dpo", training=training, reporting={"everySteps": 1}))).kind == "Succeeded"
+    assert losses(here / "runs/run")[3] < losses(here / "runs/run")[1] - 0.001
+
+
+def test_rows_whose_images_are_too_many_for_the_model_are_not_cut_either(preview, here):
+    model = FAMILIES["Qwen3-VL"].build(here / "vision")
+    config = json.loads((model / "config.json").read_text())
+    config["text_config"]["max_position_embeddings"] = 200
+    (model / "config.json").write_text(json.dumps(config))
+    (here / "red.png").write_bytes(picture("red", (96, 64)))
+    asked, crowded = (pair("red") | {"images": ["red.png"] * count} for count in (1, 30))
+    write_jsonl(here / "train.jsonl", [asked] * 99 + [crowded])
+    shown = preview(model={"uri": str(model)})
+    assert (shown.rows, shown.images, shown.dropped, shown.truncated) == (99, 99, 1, 0)
+    write_jsonl(here / "train.jsonl", [asked, crowded])
+    assert "dataset.maxImagePixels" in refusal(preview, model={"uri": str(model)})
 
 
 def test_finetune_data_refuses_what_prepare_refuses(preview, rows):
