@@ -15,7 +15,6 @@ from transformers.integrations.deepspeed import HfDeepSpeedConfig, unset_hf_deep
 from finetune_api.base import Json
 from finetune_api.plan import Layout
 from finetune_trainer.engines import WEIGHT, Engine, SavedPieces, zeroed_state
-from finetune_trainer.models.token_rows import modules_to_gather_whole
 from finetune_trainer.storage.files import files_in
 
 
@@ -23,10 +22,6 @@ class DeepSpeed(Engine):
     def join(self, backend: str, timeout: timedelta) -> None:
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # it would be compiled on the spot
         deepspeed.init_distributed(backend, auto_mpi_discovery=False, timeout=timeout, verbose=False)
-
-    def set_up(self, trainer: Any) -> None:
-        if self.layout.shards_weights:
-            _mark_leaves(trainer.model)
 
     def gathered(self, weights: list[Any]) -> AbstractContextManager[Any]:
         split = [each for each in weights if hasattr(each, "ds_id")]
@@ -40,7 +35,7 @@ class DeepSpeed(Engine):
         config: Json = {"train_micro_batch_size_per_gpu": 1, "zero_optimization": zero}
         config |= {name: {"enabled": precision == name} for name in ("bf16", "fp16")}
         splits_as_it_loads = HfDeepSpeedConfig(config)  # for as long as this object lives
-        engine = deepspeed.initialize(model=_mark_leaves(load()), config=splits_as_it_loads.config)[0]
+        engine = deepspeed.initialize(model=load(), config=splits_as_it_loads.config)[0]
         engine.eval()
         yield engine.module
         engine.destroy()
@@ -124,12 +119,6 @@ class DeepSpeed(Engine):
     def set_loss_scale(self, trainer: Any, scale: float) -> None:
         if getattr(zero := trainer.model_wrapped.optimizer, "dynamic_loss_scale", False):
             zero.loss_scaler.cur_scale = scale
-
-
-def _mark_leaves(model: Any) -> Any:
-    for module in modules_to_gather_whole(model):
-        utils.set_z3_leaf_module(module, True)
-    return model
 
 
 def _load(folder: Path, files: list[str], ending: str) -> Any:

@@ -29,11 +29,6 @@ def token_ids_of(indices: list[int] | dict[str, list[int]] | None, path: str) ->
     return list(indices or [])
 
 
-def modules_to_gather_whole(model: Any) -> list[Any]:
-    """ZeRO-3 must gather all weights under these at once, since their children are never called."""
-    return [each for each in model.modules() if isinstance(each, TrainableTokensLayer)]
-
-
 @cache
 def patch_peft() -> None:
     layer: Any = TrainableTokensLayer
@@ -51,6 +46,8 @@ def _first_rows(_: Any, weight: Any, rows: list[int], __: int) -> torch.Tensor:
 
 def _forward(layer: Any, x: torch.Tensor | None = None, *arguments: Any, **options: Any) -> torch.Tensor:
     """With no input it returns the whole weight. Being called is what has ZeRO-3 gather it, in both passes."""
+    if _is_run_by_zero_3(layer):
+        _claim_weights(layer)
     if x is not None:
         return layer.forward_adapters(x, layer.active_adapters, *arguments, **options)
     if layer.disable_adapters:
@@ -58,12 +55,28 @@ def _forward(layer: Any, x: torch.Tensor | None = None, *arguments: Any, **optio
     return layer.get_merged_weights(layer.active_adapters)
 
 
+def _is_run_by_zero_3(layer: Any) -> bool:
+    return "ds_id" in vars(layer)
+
+
+def _claim_weights(layer: Any) -> None:
+    """Has ZeRO-3 gather its children's weights for this layer from now on, since it never calls those children."""
+    from deepspeed import zero
+
+    for weight in layer.parameters():
+        if id(weight) not in getattr(layer, "_external_params", {}):
+            zero.register_external_parameter(layer, weight)
+            weight.all_gather()
+            # No input of this layer has a gradient, so the rows would be freed before theirs arrives.
+            weight.is_external_param = weight.requires_grad
+
+
 def _weight_of(_: Any, __: str, modules: Any) -> torch.Tensor:
     layer = modules["token_adapter"]
     stored = layer.base_layer.weight
     if not hasattr(stored, "ds_status"):
         return layer.forward()
-    if not getattr(layer, "_z3_leaf", False):  # no engine runs yet, so only the type and the place are of use
+    if not _is_run_by_zero_3(layer):  # it has not started yet, so only the type and the place are of use
         return stored
     weight = layer()
     weight.ds_status = type(stored.ds_status).AVAILABLE  # TRL asks, in order to gather it
