@@ -104,7 +104,7 @@ def test_an_adapter_of_the_text_model_alone_goes_on_with_a_warning(prepare, job_
     text_model = AutoModelForCausalLM.from_pretrained(FAMILIES["Qwen3.5"].build(here / "family"))
     get_peft_model(text_model, LoraConfig(target_modules=["q_proj"])).save_pretrained(here / "adapter")
     changes = FAMILY | {"lora": {"from": {"uri": "./adapter"}}}
-    assert "TextOnlyAdapter" in [each.reason for each in prepare(**changes).warnings]
+    assert "for the text model alone" in prepare(**changes).facts.needs_merging
     assert RunFolder(job_file(**changes)).prepared_record().auto_class == "AutoModelForCausalLM"
 
 

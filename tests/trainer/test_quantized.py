@@ -105,8 +105,11 @@ def test_bitsandbytes_weights_train_as_qlora_and_merge_into_plain_ones(train, jo
     plain = AutoModelForCausalLM.from_pretrained("family", device_map={"": "cpu"}).dequantize()
     adapted = PeftModel.from_pretrained(plain, here / "runs/run/adapter")
     assert torch.allclose(logits(merged(job, here)), logits(adapted), atol=1e-2)
-    with pytest.raises(JobError, match="which ZeRO-3 cannot split"):
-        prepare_and_plan(job_file(lora={}, **RUN, **ZERO_3).model_copy(update={"run_name": "split"}))
+    if bits == "4bit":
+        assert train("split", lora={}, **ZERO_3)[1] == pytest.approx(losses, abs=2e-3)
+    else:
+        with pytest.raises(JobError, match="which ZeRO-3 cannot split"):
+            prepare_and_plan(job_file(lora={}, **RUN, **ZERO_3).model_copy(update={"run_name": "split"}))
 
 
 @pytest.mark.models
