@@ -23,6 +23,7 @@ from finetune_trainer.prepare.facts import model_facts, row_facts
 from finetune_trainer.prepare.lengths import NO_LIMIT
 from finetune_trainer.prepare.measurements import with_measurements
 from finetune_trainer.prepare.step_trial import try_step
+from finetune_trainer.prepare.untrained_tokens import find_untrained_tokens
 from finetune_trainer.reporting.channel import AgentChannel
 from finetune_trainer.serving.base_files import keep_base_files
 from finetune_trainer.serving.prompting import prompting_of_the_rows
@@ -58,6 +59,8 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel) -> RunRe
     chat = encoder.renderer.used_chat_template
     stop_ids = {tokenizer.eos_token_id, encoder.renderer.end_of_turn_id if chat else None}
 
+    if untrained_ids := find_untrained_tokens(job, base, tokenizer, added_ids, staging):
+        about_the_model = model_facts(base, base.skeleton(), added_ids, untrained_ids)
     facts = Facts(**about_the_model, **row_facts(spec, rows, staging), cpu_rates=probe_again(spec, cpu_rates))
     facts = with_measurements(facts, base, rows.heaviest_row, staging)
     logger.info(
@@ -76,7 +79,9 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel) -> RunRe
         trains_language_model_only=True,
         aligns_weights=True,
         needs_own_logits=bool(trial and trial.needs_own_logits),
-        tokenizer=TokenizerRecord(added_ids=added_ids, stop_ids=sorted(stop_ids - {None}), chat=chat),
+        tokenizer=TokenizerRecord(
+            added_ids=added_ids, untrained_ids=untrained_ids, stop_ids=sorted(stop_ids - {None}), chat=chat
+        ),
         data_fingerprint=data_fingerprint(*sources),
         rewards_fingerprint=rewards_fingerprint,
         reward_columns=columns,

@@ -33,6 +33,7 @@ def survey(channel: AgentChannel) -> Outcome:
     from finetune_trainer.prepare.facts import assumed_row_facts, model_facts, row_facts
     from finetune_trainer.prepare.lengths import LengthRule
     from finetune_trainer.prepare.measurements import with_measurements
+    from finetune_trainer.prepare.untrained_tokens import find_untrained_tokens
     from finetune_trainer.storage.models import resolve_model
 
     job = channel.job()
@@ -47,9 +48,11 @@ def survey(channel: AgentChannel) -> Outcome:
     base = BaseModel(job, model)
     skeleton, length, heaviest_row = base.skeleton(), LengthRule(spec, base.max_length).sequence_tokens, None
     added_ids: list[int] = []
+    untrained_ids: list[int] = []
     try:
         tokenizer, added_ids = build_tokenizer(job, base.folder, base.adapter_folder)
         prepared = base.row_preparation(tokenizer, added_ids, scratch, channel).run(*open_sources(job))
+        untrained_ids = find_untrained_tokens(job, base, tokenizer, added_ids, scratch)
         heaviest_row = prepared.heaviest_row
         rows, warnings = row_facts(spec, prepared, scratch), prepared.warnings
     except JobError as error:
@@ -58,7 +61,12 @@ def survey(channel: AgentChannel) -> Outcome:
         logger.warning(f"The rows cannot be measured, so each counts as {length} tokens long. {error.message}")
         rows, warnings = assumed_row_facts(spec, length), []
     cpu_rates = probe_again(spec, cpu_rates)
-    facts = Facts(**model_facts(base, skeleton, added_ids), **rows, cpu_rates=cpu_rates, capabilities=list(Capability))
+    facts = Facts(
+        **model_facts(base, skeleton, added_ids, untrained_ids),
+        **rows,
+        cpu_rates=cpu_rates,
+        capabilities=list(Capability),
+    )
     facts = with_measurements(facts, base, heaviest_row, scratch)
     warnings += training_warnings(spec, facts.total_steps) + model_warnings(base, facts)
     return Outcome(kind="Prepared", facts=facts, warnings=warnings)
