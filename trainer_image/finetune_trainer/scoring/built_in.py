@@ -9,6 +9,7 @@ from typing import Any
 
 from finetune_api.base import Json
 from finetune_api.scores import JSON_FIELD
+from finetune_trainer.scoring.numbers import are_the_same, number_in
 from finetune_trainer.storage.answers import Answer
 from finetune_trainer.storage.questions import Question
 
@@ -35,8 +36,11 @@ def json_values(question: Question, answer: Answer) -> RowScores:
 
 
 def number(question: Question, answer: Answer) -> RowScores:
-    expected = last_number(question.expected or "")
-    return {} if expected is None else {"number": float(last_number(answer.text) == expected)}
+    if question.version == 1:  # its run was scored so, and keeps its verdict
+        last = _last_run_of_digits(question.expected or "")
+        return {} if last is None else {"number": float(_last_run_of_digits(answer.text) == last)}
+    expected, given = number_in(question.expected or ""), number_in(answer.text)
+    return {} if expected is None else {"number": float(given is not None and are_the_same(expected, given))}
 
 
 def tool_calls(question: Question, answer: Answer) -> RowScores:
@@ -57,7 +61,7 @@ BUILT_IN: dict[str, Callable[[Question, Answer], RowScores]] = {
 }
 
 
-def last_number(text: str) -> Decimal | None:
+def _last_run_of_digits(text: str) -> Decimal | None:
     numbers = _NUMBER.findall(text.replace(",", "").replace("$", "").replace("\N{MINUS SIGN}", "-"))
     return Decimal(numbers[-1]) if numbers else None
 

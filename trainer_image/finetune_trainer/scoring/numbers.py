@@ -12,6 +12,9 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
+from finetune_api.job_warnings import JobWarning, WarningReason, warning
+from finetune_api.spec.evaluation import Evaluation
+
 _SPELLINGS = {
     **dict.fromkeys(("\N{MINUS SIGN}", "\N{EN DASH}", "\N{FULLWIDTH HYPHEN-MINUS}", "\N{NON-BREAKING HYPHEN}"), "-"),
     **dict.fromkeys(("\N{NO-BREAK SPACE}", "\N{NARROW NO-BREAK SPACE}", "\N{THIN SPACE}", r"\,"), " "),
@@ -75,6 +78,17 @@ def are_the_same(expected: Number, given: Number) -> bool:
 
     gold, answer = (Rational(each) if isinstance(each, Fraction) else each for each in values)
     return bool(verify(gold, answer, float_rounding=12))
+
+
+def number_warnings(evaluation: Evaluation | None, expected: list[str]) -> list[JobWarning]:
+    is_scored = evaluation and any(each.type == "number" for each in evaluation.scorers)
+    if not (is_scored and (doubts := list(doubts_about(expected)))):
+        return []
+    message = (
+        f"The scorer number may misread {len(doubts):,} of the expected answers. If it does, write each as one number "
+        f"with a decimal point, or score them with a function. {'; '.join(doubts[:20])}."
+    )
+    return [warning(WarningReason.UNCLEAR_NUMBERS, message)]
 
 
 def doubts_about(expected: list[str]) -> Iterator[str]:
