@@ -38,6 +38,11 @@ class Rendered:
     images: tuple[tuple[int, Span], ...] = ()  # once their tokens are in the text: each one's number and place
     answer_start: str = ""  # what a question has of its answer: the row's prefill, or the tag that opens a thought
 
+    @property
+    def why_dropped(self) -> Drop | None:
+        """A template's token in a row's own text would begin or end a turn there."""
+        return self.dropped or (Drop.TEMPLATE_TOKENS if self.template_token else None)
+
 
 class Renderer:
     is_for_a_stored_run = False  # of an earlier release, whose repair must give the rows that it had then

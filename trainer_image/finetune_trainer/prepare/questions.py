@@ -23,8 +23,10 @@ from finetune_trainer.data.pairs import Preference
 from finetune_trainer.data.prompts import Prompt
 from finetune_trainer.data.readers.files import Row
 from finetune_trainer.data.readers.wanted import UNREAD_FILES
+from finetune_trainer.data.rendering import Renderer
+from finetune_trainer.data.split_answers import PREFILL, PREFIX
 from finetune_trainer.storage.questions import QUESTIONS_FILE, Question
-from finetune_trainer.storage.redaction import blanked
+from finetune_trainer.storage.redaction import with_secrets_referenced
 
 _CHARACTERS_IN_A_TOKEN = 3
 
@@ -67,17 +69,28 @@ class Candidates:
 
 
 def write_questions(
-    folder: Path, sources: list[Candidates], chosen: list[NDArray[np.bool_]], seed: int, images: ImageIntake | None
-) -> None:
+    folder: Path,
+    sources: list[Candidates],
+    chosen: list[NDArray[np.bool_]],
+    seed: int,
+    images: ImageIntake | None,
+    renderer: Renderer | None = None,
+) -> list[str]:
+    """Returns the expected answers."""
+    expected, is_stored = [], bool(renderer and renderer.is_for_a_stored_run)
     ranks = np.random.default_rng(seed).permutation(sum(int(each.sum()) for each in chosen))
     questions = (each for pair in zip(sources, chosen, strict=True) for each in pair[0].questions(pair[1], images))
     with (folder / QUESTIONS_FILE).open("w", encoding="ascii") as file:
         for question, rank in zip(questions, ranks, strict=False):
             if rank < MAX_EVALUATED_ROWS:
                 question.rank = int(rank)
-                fields = question.model_dump(exclude_defaults=True)
+                if renderer and question.expected and not is_stored:  # as the answers are, which it is compared with
+                    question.expected = renderer.answer_text.cleaned(question.expected).strip()
+                expected.append(question.expected or "")
+                fields = question.model_dump(exclude_defaults=True) | {"version": 1 if is_stored else question.version}
                 plain = to_jsonable_python(fields, bytes_mode="base64", inf_nan_mode="null", fallback=str)
-                file.write(json.dumps(_whole_characters(blanked(plain))) + "\n")
+                file.write(json.dumps(_whole_characters(with_secrets_referenced(plain))) + "\n")
+    return expected
 
 
 def _whole_characters(value: Any) -> Any:
@@ -97,6 +110,8 @@ def _question(example: Any, columns: Json, learned: bytes, is_cut: bool, images:
         if not (last := max((index for index, each in enumerate(turns) if _is_an_answer(each)), default=0)):
             return None
         turns, answer = turns[:last], turns[last]
+        if start := answer.get(PREFILL):
+            turns = [*turns, {"role": "assistant", "content": start, PREFIX: True}]
     question = Question(
         prompt=example.prompt if isinstance(example, Pair) else [_with_numbered_images(each, images) for each in turns],
         plain_prompt=getattr(example, "plain_prompt", None),

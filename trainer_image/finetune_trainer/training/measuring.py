@@ -8,6 +8,7 @@ from datasets import Dataset
 from trl.models import unwrap_model_for_generation
 
 from finetune_api.plan import GATHERED_PARAMETERS
+from finetune_trainer.data.answer_text import AnswerText
 from finetune_trainer.data.token_files import EVAL_FILE, row_lengths
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.divergence import diverged
@@ -18,8 +19,8 @@ from finetune_trainer.serving.prompting import kept_prompting
 from finetune_trainer.serving.samples import SAMPLE_TOKENS, sample_ids
 
 
-def eval_loss(context: Context, trainer: ScheduledTrainer) -> float:
-    """Over all rows, and so the same on any layout. A request to stop does not wait for it."""
+def eval_loss(context: Context, trainer: ScheduledTrainer) -> float | None:
+    """Over all rows, and so the same on any layout; None if no reward scored any. A stop does not wait for it."""
     path = context.folder.prepared / EVAL_FILE
     rows = trainer.rows(Dataset.from_file(str(path)))
     loss_sum, tokens = 0.0, 0
@@ -29,6 +30,8 @@ def eval_loss(context: Context, trainer: ScheduledTrainer) -> float:
         loss_sum, tokens = loss_sum + batch_loss, tokens + batch_tokens
         context.channel.beat()
     losses, counts = context.group.gather_numbers(loss_sum, tokens)
+    if not sum(counts):
+        return None
     loss = sum(losses) / sum(counts)
     if not math.isfinite(loss):
         raise diverged(f"The eval loss is {loss}", trainer.state.global_step)
@@ -78,4 +81,4 @@ def _answer(context: Context, trainer: ScheduledTrainer, model: Any, ids: list[i
             synced_gpus=together,
             stopping_criteria=[Heartbeat(context.channel.beat)],
         )
-    return str(tokenizer.decode(output[0, len(ids) :], skip_special_tokens=True)).strip()
+    return AnswerText(tokenizer, context.record.tokenizer.stop_ids).decode(output[0, len(ids) :].tolist()).strip()
