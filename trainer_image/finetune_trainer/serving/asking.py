@@ -12,6 +12,7 @@ from trl.chat_template_utils import add_response_schema, parse_response
 
 from finetune_api.base import Json
 from finetune_api.spec.dataset import Dataset
+from finetune_trainer.data.answer_text import AnswerText
 from finetune_trainer.data.encoding import begin_ids
 from finetune_trainer.data.examples import Chat, Pair, as_chat
 from finetune_trainer.data.images.image_file import ImageReader
@@ -37,7 +38,7 @@ class Asker:
     ) -> None:
         self.tokenizer, self.stop_ids, self._images = tokenizer, stop_ids, images
         self._renderer = Renderer(tokenizer, dataset.model_copy(update={"loss_on": "auto"}))
-        self._begin_ids = begin_ids(tokenizer)
+        self._begin_ids, self._text = begin_ids(tokenizer), AnswerText(tokenizer, stop_ids)
         if not _has_a_parser(tokenizer):
             with suppress(ValueError):  # TRL knows the templates of the large families
                 add_response_schema(tokenizer)
@@ -56,16 +57,16 @@ class Asker:
 
     def read(self, question: Question, prompt: list[int], ids: list[int]) -> Answer:
         """`ids` end with the token that stopped the answer, if one did."""
-        whole, calls, reasoning = self._decode(ids, skip_special_tokens=False), None, None
-        text = self._decode(ids)
+        whole, calls, reasoning = question.answer_start + str(self.tokenizer.decode(ids)), None, None
+        text = self._text.continued(question.answer_start, ids)
         if _has_a_parser(self.tokenizer) and self._renderer.used_chat_template:
             message = parse_response(self.tokenizer, ids, prefix=prompt, tools=question.tools)
             calls = [each["function"] for each in message.get("tool_calls") or []] or None
             reasoning = message.get("reasoning_content") or message.get("thinking")
-            text = text if calls else self._without_special_tokens(message["content"])
+            text = text if calls else self._text.cleaned(message["content"])
         if not reasoning and (ends := list(re.finditer(_THOUGHT_ENDS, whole))):
             reasoning = re.sub(_THOUGHT_BEGINS, "", whole[: ends[-1].start()], count=1)
-            text = self._without_special_tokens(whole[ends[-1].end() :])
+            text = self._text.cleaned(whole[ends[-1].end() :])
         # A row with no tools may still get a call, unless its own answer is JSON that looks like one.
         if calls is None and (question.tools or question.expected_calls or not any(_calls_in(question.expected or ""))):
             calls = list(_calls_in(whole))
@@ -90,12 +91,6 @@ class Asker:
         )
         found = self.read(question, prompt, ids).calls
         return [each["name"] for each in found] == [each["name"] for each in question.expected_calls]
-
-    def _without_special_tokens(self, text: str) -> str:
-        return self._decode(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
-
-    def _decode(self, ids: list[int], *, skip_special_tokens: bool = True) -> str:
-        return str(self.tokenizer.decode(ids, skip_special_tokens=skip_special_tokens))
 
 
 def _has_a_parser(tokenizer: PreTrainedTokenizerBase) -> bool:
