@@ -156,6 +156,13 @@ class GrpoHooks(Mixin):
             unused.clear()
         return scores
 
+    def completion_for_rewards(self, row: Any, completion: Any, ids: list[int]) -> Any:
+        """`completion` is TRL's reading of `ids`: a text, or a list of one message."""
+        return completion
+
+    def after_scoring(self, scores: Any) -> None:
+        """Gets every rank's rewards, with a column for each function and NaN for None. It may change them in place."""
+
     def take_trl_metrics(self) -> Any:
         """Lists of the values since the last call, by TRL's names."""
         theirs = self._metrics.pop("train")
@@ -163,11 +170,17 @@ class GrpoHooks(Mixin):
         return theirs
 
     def _take(self, rows: list[Any]) -> list[Any]:
-        self._prompt_ids = [row["input_ids"] for row in rows]
+        self._sampled_rows = rows
         return [{"prompt": row["prompt"], "columns": row["columns"]} for row in rows]
 
     def _tokenize_prompts(self, prompts: list[Any]) -> tuple[list[list[int]], None, dict[str, Any]]:
-        return self._prompt_ids, None, {}
+        return [row["input_ids"] for row in self._sampled_rows], None, {}
+
+    def _calculate_rewards(self, inputs: list[Any], prompts: list[Any], completions: list[Any], ids: list[Any]) -> Any:
+        completions = list(map(self.completion_for_rewards, self._sampled_rows, completions, ids))
+        scores = super()._calculate_rewards(inputs, prompts, completions, ids)
+        self.after_scoring(scores)
+        return scores
 
     def _generate_single_turn(self, *arguments: Any, **options: Any) -> Any:
         """PEFT generates past the forward pass that accelerate has put under autocast, and its adapters need it."""
