@@ -8,6 +8,7 @@ from finetune_operator.planning.choice import Choice, Task
 
 FP32 = 4
 _QUANTIZED_BYTES = {"4bit": 0.516, "8bit": 1.0}  # with their scales
+_SCALE_BYTES = 0.016  # of those 4 bits
 # By a part of the optimizer's name; the first that matches. Others count as Adam: two fp32 moments.
 _STATE_BYTES = {"adafactor": 0.1, "sgd": 0, "lion_8bit": 1, "lion": 4, "ademamix": 12, "8bit": 2, "4bit": 1}
 _CPU_PROCESS_BYTES = 590 * MIB  # Python and the libraries
@@ -26,7 +27,10 @@ def device_memory(task: Task, choice: Choice) -> MemoryParts:
     slack = _HEAP_SLACK if task.on_cpu else 1
     gradients = _gradients(task, choice) * (_GRADIENTS_HEAP_SLACK[choice.layout.sharding] if task.on_cpu else 1)
     step = _optimizer_step(task, choice)
-    activations, loss = _activations(task, choice) * slack, _loss(task, choice) * slack
+    activations, loss = (
+        _activations(task, choice) * slack,
+        (_loss(task, choice) + _head_with_trained_rows(task)) * slack,
+    )
     # The optimizer steps once the activations are gone. With one micro batch, the gradients also take their place.
     in_their_place = gradients if task.accumulation(choice) == 1 and not choice.layout.shards_gradients else 0
     # A heap's holes cannot take the one flat tensor of stages 1 and 2, and an offload never frees its own.
@@ -40,8 +44,6 @@ def device_memory(task: Task, choice: Choice) -> MemoryParts:
     if (sampling := _sampling(task, choice) * slack) > activations + loss + step + gradients * (not holds_on):
         activations, loss, step, gradients = sampling, 0, 0, gradients * holds_on
     weights = _weights(task, choice) + _reference_weights(task, choice)
-    if choice.layout.shards_weights and task.quantization != "none":  # they are loaded whole, and then split
-        weights = max(weights, whole_weights(task, choice) - activations - loss)
     return MemoryParts(
         weights=round(weights),
         gradients=round(gradients),
@@ -89,8 +91,10 @@ def _trained_bytes(task: Task, choice: Choice) -> int:
 
 
 def _weights(task: Task, choice: Choice) -> float:
-    return (
-        0 if _leaves_the_device(task, choice, "all") else whole_weights(task, choice) * _share(choice, Sharding.WEIGHTS)
+    whole = whole_weights(task, choice)
+    scales = task.shape.quantizable * _SCALE_BYTES * (task.quantization == "4bit")  # every device keeps them all
+    return scales + (
+        0 if _leaves_the_device(task, choice, "all") else (whole - scales) * _share(choice, Sharding.WEIGHTS)
     )
 
 
@@ -187,6 +191,12 @@ def _loss(task: Task, choice: Choice) -> float:
     tile = min(tokens, _TILE_TOKENS) * min(shape.vocabulary, _TILE_VOCABULARY)
     # Triton works within the tile; plain torch makes copies of it.
     return tile * FP32 * (1 if task.spec.compute.device.runs_cuda else 9) + head_gradient
+
+
+def _head_with_trained_rows(task: Task) -> float:
+    """Where only some tokens' rows train, the loss gets a copy of the output layer that has them."""
+    size = task.shape.vocabulary * task.facts.hidden_size
+    return size * task.value_bytes if task.shape.trains_embeddings and task.facts.trainable_parameters < size else 0
 
 
 def _share_with_logits(task: Task, choice: Choice) -> float:

@@ -129,6 +129,7 @@ def _adapter_config(context: Context, model: Any) -> Any:
         model,
         context.folder.prepared / first_adapter.KEPT_AS,
         train_embeddings=bool(record.tokenizer.added_ids),
+        untrained_ids=record.tokenizer.untrained_ids,
         language_model_only=record.trains_language_model_only,
     )
 

@@ -9,6 +9,7 @@ from types import MethodType
 from typing import Any
 
 import torch
+from peft.utils.other import TrainableTokensWrapper
 
 from finetune_api.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, TOKENS_IN_A_SOFTMAX
 from finetune_trainer.models.transforms import Change, Target
@@ -73,6 +74,8 @@ class LearnedLogits(Change):
         if target.device.precision == "fp16":
             return "In fp16 a gradient must be taken from the scaled loss."
         scales = {getattr(target.model.config.get_text_config(), name, None) for name in _SCALES} - {None, 1}
+        if isinstance(head, TrainableTokensWrapper):  # its weight has the rows that train, and passes gradients on
+            head = head.original_module
         is_plain = type(head) is torch.nn.Linear and head.bias is None and not scales
         return None if is_plain else "The output layer is more than a product."
 
