@@ -255,7 +255,7 @@ def test_data_plan_and_run_agree_on_a_row_that_is_too_long_for_the_device(here, 
     config = json.loads((here / "model/config.json").read_text())
     (here / "model/config.json").write_text(json.dumps(config | {"max_position_embeddings": 10**6}))
     rows(400_000)
-    changes = {"compute": {"memory": "1Gi"}, "training": {"maxSteps": 2}}
+    changes = {"compute": {"memory": "2Gi"}, "training": {"maxSteps": 2, "globalBatchSize": 100}}
     told = [finish(start(here, "a", [command, "-o", "json"], **changes)) for command in ("data", "plan", "run")]
     (message,) = {each["message"] for one in told for each in one["warnings"] if each["reason"] == "RowsDropped"}
     assert "./train.jsonl line 1. That is all that the devices hold" in message
