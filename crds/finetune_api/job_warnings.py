@@ -19,7 +19,7 @@ class WarningReason(StrEnum):
     UNUSED_TEMPLATE_ARGS = "UnusedTemplateArgs"
     ROWS_DROPPED = "RowsDropped"
     ROWS_CUT = "RowsCut"
-    TEMPLATE_TOKENS_IN_TEXT = "TemplateTokensInText"
+    UNCLEAR_NUMBERS = "UnclearNumbers"
     FILES_SKIPPED = "FilesSkipped"
     EVAL_ROWS_IN_TRAINING = "EvalRowsInTraining"
     FEW_STEPS = "FewSteps"

@@ -22,9 +22,9 @@ NOTE = "the parcel came back twice and nobody knows why"
 
 @pytest.fixture
 def warned(preview, here):
-    def find(rows=ROWS, dataset=None, training=None):
+    def find(rows=ROWS, dataset=None, training=None, **more):
         write_jsonl(here / "rows.jsonl", rows)
-        shown = preview(dataset={"uri": "./rows.jsonl", **(dataset or {})}, training=ENOUGH | (training or {}))
+        shown = preview(dataset={"uri": "./rows.jsonl", **(dataset or {})}, training=ENOUGH | (training or {}), **more)
         return {each.reason: each.message for each in shown.warnings}
 
     return find
@@ -40,7 +40,13 @@ def test_a_clean_job_has_none(warned):
         ([row | {"context": "the sea"} for row in ROWS], {}, "UnusedColumns", 'never sees "context"'),
         ([row | {"details": NOTE} for row in ROWS], {}, "UnusedColumns", 'never sees "details"'),
         ([row | {"A": "3", "option_b": "4"} for row in ROWS], {}, "UnusedColumns", '"A", "option_b"'),
-        ([row | {"label": row["id"] % 2} for row in ROWS], {}, "UnusedColumns", 'If 0 in "label" marks a bad answer'),
+        (
+            [{"messages": [{"role": "user", "content": "red"}, {"role": "assistant", "content": "red", "ok": False}]}]
+            * 40,
+            {},
+            "UnusedColumns",
+            'a flag that changes nothing: "ok"',
+        ),
         ([*ROWS * 6, ROWS[0] | {"details": NOTE}], {}, "UnusedColumns", 'never sees "details"'),
         ([{"messages": [ASKED | {"attachments": [NOTE]}, SAID]}] * 40, {}, "UnusedColumns", "messages[].attachments"),
         ([*ROWS, ROWS[0] | {"prompt": ""}], {}, "RowsDropped", "1 with an empty prompt, first ./rows.jsonl line 41"),
@@ -48,13 +54,19 @@ def test_a_clean_job_has_none(warned):
         ([*ROWS, ROWS[0] | {"prompt": "red " * 200}], CUTS, "RowsDropped", "nothing to learn within the first 128"),
         ([*ROWS, ROWS[0] | {"completion": "red " * 200}], CUTS, "RowsCut", "Cut 1 row to 128 tokens"),
         (
-            [*ROWS, ROWS[0] | {"completion": "red<|end|>"}],
+            [*ROWS, ROWS[0] | {"completion": "red<|end|>red"}],
             {},
-            "TemplateTokensInText",
+            "RowsDropped",
             "<|end|> in ./rows.jsonl line 41",
         ),
         (ROWS, {"dataset": {"eval": {"split": "train[:3]"}}}, "EvalRowsInTraining", "3 of the 3 rows"),
-        (ROWS, {"dataset": {"templateArgs": {"enable_thinkng": False}}}, "UnusedTemplateArgs", "enable_thinkng"),
+        (ROWS, {"dataset": {"templateArgs": {"enable_thinking": False}}}, "UnusedTemplateArgs", "enable_thinking"),
+        (
+            [row | {"completion": "4,2"} for row in ROWS],
+            {"dataset": {"eval": {"rows": 1}}, "evaluation": {"scorers": [{"type": "number"}]}},
+            "UnclearNumbers",
+            '"4,2" is read as 4.2',
+        ),
         (ROWS[:8], {}, "FewSteps", "only 2 steps"),
         (ROWS, {"training": {"learningRate": 0.02}}, "UnusualLearningRate", "is 0.02, where sft without lora"),
         (ROWS, {"training": {"learningRate": 2e-8}}, "UnusualLearningRate", "may learn nothing"),
@@ -69,6 +81,18 @@ def test_each_finding_is_one_warning(warned, rows, changes, reason, words):
 def test_a_column_that_is_derived_from_or_only_repeats_the_row_is_not_unused(warned):
     rows = [row | {"details": NOTE, "question": row["prompt"]} for row in ROWS]
     assert warned(rows, {"derive": {"prompt": "{{ prompt }} {{ details }}"}}) == {}
+
+
+@pytest.mark.parametrize(
+    ("rows", "dataset", "words"),
+    [
+        (ROWS, {"templateArgs": {"enable_thinkng": False}}, "dataset.templateArgs sets enable_thinkng to false"),
+        ([row | {"prompt": "<|end|>red"} for row in ROWS], {}, "set dataset.template to plain"),
+    ],
+)
+def test_what_would_give_a_wrong_result_is_refused(warned, rows, dataset, words):
+    with pytest.raises(JobError, match=words):
+        warned(rows, dataset)
 
 
 def test_a_label_of_0_drops_its_row_once_the_user_says_that_it_is_a_verdict(warned):

@@ -125,7 +125,7 @@ class Encoder:
             mask = np.concatenate([np.zeros(len(begin), bool), learned, np.full(len(end_ids), bool(rendered.learned))])
         labels = np.where(mask, whole, np.int32(IGNORED))
         kept = self._kept_tokens or len(whole)
-        is_cut, dropped = len(whole) > kept, rendered.dropped
+        is_cut, dropped = len(whole) > kept, rendered.why_dropped
         kept = min([kept, *(tokens.start for _, tokens in images if tokens.stop > kept)])  # never within an image
         images = [(number, tokens) for number, tokens in images if tokens.start < kept]
         if not dropped and not mask[1:kept].any():  # nothing predicts the first token

@@ -23,11 +23,22 @@ class Drop(Enum):
         "Raise dataset.maxLength, or set dataset.maxImagePixels",
     )
     PROMPT_TOO_LONG = "a prompt of over {} tokens", "Raise dataset.maxLength, or lower grpo.maxCompletionLength"
+    TEMPLATE_TOKENS = (
+        "a token of the chat template in its text",
+        "Remove it, or for prompts and completions that are formatted already, set dataset.template to plain",
+    )
     TOO_LONG = "more than {} tokens", ""  # where maxLength is unset. Its cure depends on whose limit that is
 
 
 # The other causes lose nothing that was meant to be learned, or follow from a maxLength that the user has set.
-_FAULTS = (Drop.EMPTY_PROMPT, Drop.EMPTY_ANSWER, Drop.NO_SHARED_PROMPT, Drop.SAME_ANSWERS, Drop.TOO_LONG)
+_FAULTS = (
+    Drop.EMPTY_PROMPT,
+    Drop.EMPTY_ANSWER,
+    Drop.NO_SHARED_PROMPT,
+    Drop.SAME_ANSWERS,
+    Drop.TOO_LONG,
+    Drop.TEMPLATE_TOKENS,
+)
 _NAMED_IN_A_MESSAGE, _NAMED_IN_THE_LOG = 3, 1000
 
 
@@ -41,7 +52,6 @@ class RowFindings:
     too_long: list[str] = field(default_factory=list)  # where the first rows of Drop.TOO_LONG are
     cut: int = 0
     over_length: int = 0  # rows with more than max_length tokens, whether they were cut or dropped
-    with_template_tokens: int = 0
     _first: dict[object, str] = field(default_factory=dict)
 
     def note(self, where: str, dropped: Drop | None, *, is_cut: bool, template_token: str | None) -> None:
@@ -51,21 +61,19 @@ class RowFindings:
             self.too_long.append(where)
         if dropped:
             self.dropped[dropped] += 1
-            self._first.setdefault(dropped, where)
+            self._first.setdefault(
+                dropped, f"{template_token} in {where}" if dropped is Drop.TEMPLATE_TOKENS else where
+            )
             return
         if is_cut:
             self.cut += 1
             self._first.setdefault(WarningReason.ROWS_CUT, where)
-        if template_token:
-            self.with_template_tokens += 1
-            self._first.setdefault(WarningReason.TEMPLATE_TOKENS_IN_TEXT, f"{template_token} in {where}")
 
     def add(self, other: "RowFindings") -> None:
         self.dropped += other.dropped
         self.too_long += other.too_long
         self.cut += other.cut
         self.over_length += other.over_length
-        self.with_template_tokens += other.with_template_tokens
         self._first = other._first | self._first
 
     @property
@@ -101,13 +109,6 @@ class RowFindings:
                 "takes more."
             )
             found.append(warning(WarningReason.ROWS_CUT, message))
-        if first := self._first.get(WarningReason.TEMPLATE_TOKENS_IN_TEXT):
-            message = (
-                f"The chat template's own tokens are in the text of {counted_rows(self.with_template_tokens)}, first "
-                f"{first}, and the template is put around them again. Remove them, or for prompts and completions "
-                "that are formatted already, set dataset.template to plain."
-            )
-            found.append(warning(WarningReason.TEMPLATE_TOKENS_IN_TEXT, message))
         return found
 
 

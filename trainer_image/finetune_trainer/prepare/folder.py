@@ -141,7 +141,7 @@ def _with_questions(folder: RunFolder, record: RunRecord, channel: AgentChannel)
     with folder.claiming() as staging:
         if damage := damage_to_prepared(folder, record):
             return _repair(folder, record, damage, staging, channel)
-        again = _prepare(_as_the_run_began(folder.job, record), staging, channel)
+        again = _prepare_again(folder.job, record, staging, channel)
         held_out = ((each.data_fingerprint, each.facts.rows, each.facts.eval_rows) for each in (again, record))
         if len(set(held_out)) > 1:
             raise JobError(
@@ -180,30 +180,32 @@ def _check_access_to_the_model(job: JobFile, record: RunRecord) -> None:
     resolve_model(job, "model.uri", record.model.uri, record.model.fingerprint if on_hub else "main")
 
 
-def _prepare(job: JobFile, staging: Path, channel: AgentChannel) -> RunRecord:
+def _prepare(job: JobFile, staging: Path, channel: AgentChannel, *, as_released: bool = False) -> RunRecord:
     with importing():  # only now, since torch takes seconds to load
         import_bitsandbytes()
         from finetune_trainer.methods.trl_config import warmup_of_a_short_run
         from finetune_trainer.prepare.new_run import prepare_new_run
 
-    record = prepare_new_run(job, staging, channel)
+    record = prepare_new_run(job, staging, channel, as_released=as_released)
     record.warmup_steps = warmup_of_a_short_run(job.spec, record.facts.total_steps)
     record.prepared_files = describe_files(staging)
     return record
 
 
-def _as_the_run_began(job: JobFile, record: RunRecord) -> JobFile:
-    """The job that gives a stored run's rows again: with the length that it had, and whatever it dropped."""
+def _prepare_again(job: JobFile, record: RunRecord, staging: Path, channel: AgentChannel) -> RunRecord:
+    """Makes a stored run's rows again: with the length and the batch that it had, and whatever it dropped."""
     former = job.spec.dataset.max_length or FROZEN_DEFAULTS["dataset"]["maxLength"]
     settings = {"max_length": record.changed_defaults.get("dataset.maxLength", former), "max_dropped_fraction": 1}
-    spec = job.spec.model_copy(update={"dataset": job.spec.dataset.model_copy(update=settings)})
-    return job.model_copy(update={"spec": spec, "row_limit": record.row_limit})
+    training = job.spec.training.model_copy(update={"global_batch_size": record.facts.global_batch_size})
+    spec = job.spec.model_copy(update={"dataset": job.spec.dataset.model_copy(update=settings), "training": training})
+    as_it_began = job.model_copy(update={"spec": spec, "row_limit": record.row_limit})
+    return _prepare(as_it_began, staging, channel, as_released=not record.changed_defaults)
 
 
 def _repair(folder: RunFolder, record: RunRecord, damage: str, staging: Path, channel: AgentChannel) -> RunRecord:
     """A checkpoint may go on only with the very rows that it began with."""
     logger.warning(f"In {folder.uri}, {damage}, so it is made again.")
-    again = _prepare(_as_the_run_began(folder.job, record), staging, channel)
+    again = _prepare_again(folder.job, record, staging, channel)
     by_content = record.prepared_files is not None
     if _identity_of_the_rows(again, by_content) != _identity_of_the_rows(record, by_content):
         raise _beyond_repair(folder, damage, "the inputs no longer give the rows that its checkpoint began with")

@@ -35,7 +35,8 @@ logger = logging.getLogger(__name__)
 _LIBRARIES = ("torch", "transformers", "trl", "peft", "deepspeed", "accelerate", "datasets")
 
 
-def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel) -> RunRecord:
+def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_released: bool = False) -> RunRecord:
+    """`as_released` reads the rows by the rules of an earlier release, to repair one of its runs."""
     spec, method = job.spec, method_of(job.spec)
     cpu_rates = probe_cpu(spec)
     # The quick checks come first, so that a typo does not wait for a million rows.
@@ -53,6 +54,7 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel) -> RunRe
     method.try_settings(tokenizer, added_ids, channel.folder)
 
     preparation = base.row_preparation(tokenizer, added_ids, staging, channel)
+    preparation.encoder.renderer.is_for_a_stored_run = as_released
     rows, encoder = preparation.run(*sources), preparation.encoder
     columns = method.try_rows(encoder, staging, tokenizer)
     tokenizer.save_pretrained(staging / "tokenizer")

@@ -29,6 +29,7 @@ from finetune_trainer.prepare.lengths import LengthRule
 from finetune_trainer.prepare.questions import Candidates, write_questions
 from finetune_trainer.prepare.token_check import TokenCheck
 from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.scoring.numbers import number_warnings
 from finetune_trainer.storage.records import Part
 
 logger = logging.getLogger(__name__)
@@ -81,13 +82,15 @@ class RowPreparation:
         self._rule = LengthRule(spec, encoder.max_length, is_the_devices=encoder.max_length == channel.job().row_limit)
         self._findings = RowFindings(encoder.max_length, self._rule.cure)
         self._unused: dict[str, str] = {}  # the columns, by the field of their source
-        self._doubtful_label: tuple[str, str] | None = None  # the first, after the field of its source
+        self._unheeded_flags: dict[str, None] = {}  # of turns, each as a phrase
 
     def run(self, training: list[OpenSource], evaluation: list[OpenSource], *, pack: bool = True) -> PreparedRows:
         holds_out = self._spec.dataset.eval is not None and not evaluation
         sources = [self._tokenize(each, is_trained=True, is_asked=holds_out) for each in training]
         eval_sources = [self._tokenize(each, is_trained=False, is_asked=True) for each in evaluation]
         self._refuse_many_dropped(sources + eval_sources)
+        if not self.encoder.renderer.is_for_a_stored_run:
+            self.encoder.renderer.template_args.refuse_those_without_effect()
         formats = ", ".join(dict.fromkeys(source.format for source in sources))
         prepared = PreparedRows(formats, sum(source.findings.dropped.total() for source in sources))
         held = self._hold_out(sources)
@@ -96,15 +99,19 @@ class RowPreparation:
         chosen = [np.ones(each.rows, bool) for each in asked] if evaluation else held
         if self.encoder.images:
             self.encoder.images.writer.close()
+        expected: list[str] = []
         if self._spec.dataset.eval:
             self._write(EVAL_FILE, self._eval_sequences(asked, chosen, prepared))
             candidates = [each.candidates for each in asked if each.candidates]
-            write_questions(self._folder, candidates, chosen, self._spec.training.seed, self.encoder.images)
+            expected = write_questions(
+                self._folder, candidates, chosen, self._spec.training.seed, self.encoder.images, self.encoder.renderer
+            )
         self._write(TRAIN_FILE, self._sequences(sources, held, prepared, pack))
         self._note_lengths(sources + eval_sources, prepared)
         prepared.warnings = [
             *self._unused_warnings(),
             *self._findings.warnings(),
+            *number_warnings(self._spec.evaluation, expected),
             *skipped_warnings(training + evaluation),
             *(self._overlap_warnings(sources, held, asked, chosen) if self._spec.dataset.eval else ()),
         ]
@@ -119,12 +126,10 @@ class RowPreparation:
 
     def _unused_warnings(self) -> Iterator[JobWarning]:
         sentences = []
-        if self._doubtful_label:
-            name, label = self._doubtful_label
-            test = "| int > 0" if label[-1].isdigit() else f'!= "{label}"'
+        if flags := "; ".join(self._unheeded_flags):
             sentences.append(
-                f'Rows with the label {label} are learned too. If {label} in "label" marks a bad answer, set '
-                f"{name}.derive to {{kto_tag: '{{{{ label {test} }}}}'}}, which drops those rows."
+                f"Some turns have a flag that changes nothing: {flags}. To keep an answer from being learned, give it "
+                "train: false."
             )
         if listed := "; ".join(f"{columns} of {name}.uri" for name, columns in self._unused.items()):
             sentences.append(
@@ -139,7 +144,7 @@ class RowPreparation:
             yield warning(
                 WarningReason.UNUSED_TEMPLATE_ARGS,
                 f"No chat template reads {', '.join(unknown)}, which dataset.templateArgs or a row's "
-                "chat_template_kwargs sets. Check the spelling against the model's template, or remove it.",
+                "chat_template_kwargs sets. The rows are as it asks all the same, so it can be removed.",
             )
 
     def _overlap_warnings(
@@ -232,6 +237,7 @@ class RowPreparation:
     def _tokenize(self, source: OpenSource, *, is_trained: bool, is_asked: bool) -> _Tokenized:
         placer = ImagePlacer(self.encoder.images.why_not, source.locate) if self.encoder.images else None
         reader = self._method.reader(source.field, source.source, source.derives_from, placer)
+        reader.is_for_a_stored_run = self.encoder.renderer.is_for_a_stored_run
         rule, path = self._rule, self._folder / f"{next(self._numbers)}.source"
         findings, is_wrapped = RowFindings(self.encoder.max_length, rule.cure), self._spec.dataset.packing == "wrapped"
 
@@ -252,8 +258,7 @@ class RowPreparation:
             path, map(self._check, encoded), self._method.columns | token_files.IMAGE_COLUMNS, findings
         )
         self._findings.add(findings)
-        if label := reader.unused.doubtful_label:
-            self._doubtful_label = self._doubtful_label or (source.field, label)
+        self._unheeded_flags |= reader.unused.flags
         if names := reader.unused.names:
             self._unused[source.field] = ", ".join(f'"{name[:40]}"' for name in names[:8])
         counts, max_length, dropped = token_files.count_rows(path), self.encoder.max_length, findings.dropped.total()
