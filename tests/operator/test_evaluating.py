@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from finetune_api.reports import Gate, Outcome, Progress, Report, Result, Sample, Score
+from finetune_api.reports import Gate, Outcome, Progress, Report, Result, Ruin, Sample, Score
 from finetune_operator.lifecycle.inputs import result_of
 from finetune_trainer.agent.termination import termination_message
 from tests.operator.model_cluster import FACTS, SUCCEEDED, ModelCluster, failure
@@ -156,3 +156,25 @@ def test_the_largest_verdict_fits_a_termination_message_with_its_first_scores():
     assert len(message.encode()) <= 2048
     told = Outcome.model_validate_json(message).result
     assert (told.gate.passed, told.scores[0].metric) == (False, scores[0].metric)
+
+
+RUIN = Ruin(reason="ModelGotWorse", message="The model ended worse than it began.")
+RUINED = Outcome(
+    kind="Succeeded", result=Result(steps=10, train_loss=9, ruin=RUIN, gate=Gate(passed=False, failures=[RUIN.message]))
+)
+
+
+@pytest.mark.parametrize("role", ["train", "prepare"], ids=["trained", "adopted"])
+def test_a_ruined_run_fails_with_no_evaluation_until_the_gate_is_emptied(role):
+    cluster = ModelCluster()
+    if role == "train":
+        cluster.train()
+    status = end(cluster, role, RUINED)
+    assert (status.phase, status.reason, RUIN.message in status.message) == ("Failed", "GateFailed", True)
+    assert result_of(cluster.observe().job) is None
+    cluster.edit(backoffLimit=9)
+    assert cluster.settle().reason == "GateFailed"
+    cluster.edit(evaluation={"gate": []})
+    assert cluster.settle().phase != "Failed"
+    assert job_file_of(cluster)["spec"]["evaluation"] == {"gate": []}
+    assert end(cluster, "prepare", SUCCEEDED).phase == "Succeeded"

@@ -26,6 +26,9 @@ ACCEPTED = [
     "compute: {cpu: 0.5, memory: 1.5Gi, scratch: 5000000000}",
     "compute: {cpu: 500m, accelerator: gaudi, devicesPerNode: 8}",
     "dataset: {uri: ./rows.jsonl, split: 'train[:10%]+train[-5:]', eval: {rows: 5}}",
+    "evaluation: {gate: []}",
+    "dataset: {uri: /d, eval: {rows: 5}}\n  evaluation: {scorers: [{type: judge, model: m, rubric: r,"
+    " uri: 'https://h/openai/deployments/d?api-version=2025-01-01-preview'}]}",
     "env: [{name: A, value: '1'}, {name: B, valueFrom: {secretKeyRef: {name: s, key: k}}}]",
 ]
 # Each with words that the command's message must have.
@@ -68,5 +71,10 @@ REFUSED = {
     "compute: {accelerator: cpu, attention: flash}": "does not run on accelerator cpu",
     "deepspeed: {stage: 2, offload: all}": "needs stage 3, not 2",
     "checkpoints: {useBest: true}": "set dataset.eval",
+    "evaluation: {}": "set dataset.eval",
+    "evaluation: {gate: [{metric: evalLoss, atMost: 1}]}": "set dataset.eval",
+    "evaluation: {gate: [], scorers: [{type: number}]}": "set dataset.eval",
+    "dataset: {uri: /d, eval: {rows: 5}}\n  evaluation: {scorers: [{type: judge, model: m, rubric: r,"
+    " uri: 'https://h/v1?key=k'}]}": "its key goes in secret",
     "env: [{name: A, value: 1}]": "spec.env[0].value",
 }

@@ -198,7 +198,7 @@ def test_no_rule_holds_against_a_damaged_alias_until_it_is_mended(ranks, lost):
     answer(ranks, job("good"))
     (path := Path("runs/fair", lost)).rename("aside")
     (failure,) = complete(ranks, job("good")).result.gate.failures
-    assert re.match(r"evalLoss cannot be compared with the alias\. In fair, \S+ is gone\. Put it back", failure)
+    assert re.match(r"evalLoss cannot be compared with the alias\. In fair, \S+ is gone.*\. Put it back", failure)
     assert latest() == "fair"
     Path("aside").rename(path)
     assert answer(ranks, job("good")) == []

@@ -171,7 +171,7 @@ def test_a_prompt_that_fits_only_without_room_for_the_longest_reply_is_judged(se
 @pytest.mark.parametrize("cut_to", [4096, 2050, None])
 def test_a_prompt_that_the_server_cuts_silently_gives_no_verdict(server, cut_to):
     def count(body, _):
-        added = len(body["messages"][-1]["content"]) - len(server.requests[0]["messages"][-1]["content"])
+        added = len(str(body["messages"]).split()) - len(str(server.requests[0]["messages"]).split())
         return completion("PASS", prompt_tokens=cut_to or 4096 + added)
 
     server.fault = count

@@ -5,7 +5,7 @@ import logging
 from finetune_api.job_warnings import JobWarning, WarningReason, warning
 from finetune_trainer.scoring.verdict import alias_moved
 from finetune_trainer.storage.aliases import Alias
-from finetune_trainer.storage.answers import damage_to_run
+from finetune_trainer.storage.answers import damage_to_result
 from finetune_trainer.storage.journal import read_metrics
 from finetune_trainer.storage.run_folder import RunFolder
 from finetune_trainer.storage.turns import goes_back, has_had_its_turn
@@ -22,7 +22,7 @@ def point_alias(folder: RunFolder, name: str, compared_with: str | None = None) 
         if current == job.run_name:
             return []
         if current and not is_revert:
-            is_whole = not damage_to_run(other := folder.sibling(current))
+            is_whole = not damage_to_result(other := folder.sibling(current))
             if is_whole and is_again and last and last.run == current and last.cause != "publish":
                 return _stays(name, current, f"a {last.cause} has moved it there")
             if must_compare and current != compared_with:

@@ -177,7 +177,7 @@ class ChatClient(Generic[T]):
     async def _was_cut(self, http: httpx2.AsyncClient, chat: Chat, tokens: int) -> bool:
         """A prompt was cut if a longer one has as many tokens. Each suspect count costs one request for one token."""
         if protocol.may_be_a_context_limit(tokens) and tokens not in self._is_context_limit:
-            longer = [*chat[:-1], chat[-1] | {"content": chat[-1]["content"] + " \n" * 64}]
+            longer = [chat[0] | {"content": "Go on. " * 16 + chat[0]["content"]}, *chat[1:]]
             reply = await self._negotiate(http, longer, max_tokens=1)
             if reply.is_transient:
                 raise TransientError(reply.summary(), delay=reply.named_delay())

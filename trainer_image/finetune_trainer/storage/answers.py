@@ -11,9 +11,9 @@ from finetune_api.reports import Result
 from finetune_trainer.storage.aliases import alias_target
 from finetune_trainer.storage.deliveries import damage_to
 from finetune_trainer.storage.questions import Question
-from finetune_trainer.storage.records import Record, RunRecord
+from finetune_trainer.storage.records import Record, ResultRecord, RunRecord
 from finetune_trainer.storage.redaction import with_secrets_referenced, with_secrets_restored
-from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.storage.run_folder import R, RunFolder
 from finetune_trainer.storage.turns import goes_back, has_had_its_turn
 
 FOLDER = "evaluation"
@@ -84,10 +84,13 @@ class AnswerBook:
         if not (job.spec.output.alias and (name := alias_target(job, job.spec.output.alias))):
             return None
         other = self.folder.sibling(name)
-        if not (damage := damage_to_run(other)) and (record := other.read("run.json", RunRecord)):
+        damage, record = damage_to_result(other), _readable(other, "run.json", RunRecord)
+        if record and not damage:
             return Contender(run=name, created=record.created)
         cure = "Put it back, or move the alias with `finetune promote`."
-        return Contender(run=name, created="", damage=f"In {name}, {damage}. {cure}")
+        return Contender(
+            run=name, created="", damage=f"In {name}, {damage or 'run.json is gone or unreadable'}. {cure}"
+        )
 
     def rival(self) -> Contender | None:
         """The run to compare with. One that has been published keeps its comparison until the evaluation is edited."""
@@ -119,17 +122,20 @@ def last_compared(folder: RunFolder) -> Compared:
     return folder.read(COMPARED, Compared) or Compared()
 
 
-def damage_to_run(folder: RunFolder) -> str | None:
-    """The first fault that keeps a finished run from being loaded, such as "result.json is gone"."""
+def damage_to_result(folder: RunFolder) -> str | None:
+    """The first fault that keeps a finished run from being served, such as "result.json is gone"."""
+    if _readable(folder, "result.json", ResultRecord) and (result := folder.result()):
+        return damage_to(folder, delivered_as(result))
+    return "result.json is gone or unreadable"
+
+
+def _readable(folder: RunFolder, name: str, kind: type[R]) -> R | None:
     try:
-        record, result = folder.read("run.json", RunRecord), folder.result()
-        if record and result:
-            return damage_to(folder, delivered_as(result))
+        return folder.read(name, kind)
     except JobError as error:
         if error.reason != Reason.OUTPUT_CONFLICT:  # a store that is down says nothing of the run
             raise
-        return "one of its records cannot be read"
-    return f"{'result.json' if record else 'run.json'} is gone"
+        return None
 
 
 def delivered_as(result: Result) -> str:
