@@ -28,9 +28,11 @@ spec:
     spec:
       containers:
         - name: vllm
-          image: vllm/vllm-openai:v0.11.0
+          image: vllm/vllm-openai:v0.36.0
           # It fails and is restarted until the first run has passed.
           command: [vllm, serve, /models/support/latest/model, --served-model-name, support]
+          # It then answers greedily, as the gate's answers were made. Otherwise it samples.
+          args: [--override-generation-config, '{"temperature": 0}']
           ports: [{name: http, containerPort: 8000}]
           readinessProbe: {httpGet: {path: /health, port: http}}
           resources: {limits: {nvidia.com/gpu: 1}}

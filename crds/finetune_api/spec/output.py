@@ -27,7 +27,8 @@ class Output(SpecPart):
     """The folder in which each run gets a folder of its own: on a claim, in a bucket, on YTsaurus, or at a path on
     a volume of the pod."""
     merge: bool = False
-    """With lora, also write the base model with the adapter merged in."""
+    """With lora, write the base model with the adapter merged in, and make that the result. An adapter that servers
+    cannot take is merged even without it, where there is room, but stays the result."""
     alias: FileName | None = None
     """<uri>/<alias> leads to the newest whole run: a link on a claim, a pointer file in a bucket."""
     hub: HubRepository | None = None

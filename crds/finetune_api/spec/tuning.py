@@ -41,7 +41,7 @@ class Lora(SpecPart):
     """Dropout on the adapter's input."""
     target_modules: Annotated[list[Name], Field(min_length=1, max_length=256)] = ["all-linear"]
     """The layers that get an adapter, such as q_proj. all-linear is the language model's linear layers, less the
-    output and the routers. experts is those of a mixture of experts."""
+    output and the routers. experts is those of a mixture of experts. The output layer, if it is named, trains whole."""
     modules_to_save: Annotated[list[Name], Field(max_length=256)] = []
     """Modules that train whole and are saved in the adapter, such as lm_head."""
     extra_args: FreeForm = {}

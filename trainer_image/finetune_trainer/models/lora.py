@@ -35,6 +35,12 @@ def lora_config(
     paths, tied = embedding_paths(model), _is_tied(model)
     if lora.from_ and first_adapter:
         config = config_of(lora, first_adapter)
+        if any(names_only_the_head(name, model) for name in config.target_modules or []):
+            raise JobError(
+                Reason.INVALID_MODEL,
+                f"lora.from.uri: {lora.from_.uri} has an adapter on the output layer, which the loss would not see. "
+                "Merge it into its model, and name that in model.uri.",
+            )
         if untrained_ids and not _try_to_train_rows(config, model, untrained_ids):
             raise JobError(
                 Reason.INVALID_SPEC,

@@ -62,7 +62,10 @@ def try_step(spec: JobSpec, config: Any, auto_class: AutoClass, adapter_folder: 
         cure = "Name other lora.targetModules. If none work, remove lora or name another model."
         fault = Reason.INVALID_SPEC, "lora: this adapter fails in a trial step", cure
         with _trying(*fault):
-            model = get_peft_model(model, lora_config(spec.lora, model, adapter_folder, train_embeddings=False))
+            adapter = lora_config(spec.lora, model, adapter_folder, train_embeddings=False)
+            if rows := adapter.trainable_token_indices:  # of lora.from, whose tokens the small vocabulary may lack
+                adapter.trainable_token_indices = dict.fromkeys(rows, _ROW[:2]) if isinstance(rows, dict) else _ROW[:2]
+            model = get_peft_model(model, adapter)
             model.enable_input_require_grads()  # as recomputing activations does
     with _trying(*fault):
         _step(model, whole_logits=needs_own_logits)

@@ -21,6 +21,7 @@ from finetune_trainer.models.dry_run import give_hollow_weights
 from finetune_trainer.models.quantized_layers import Rounding
 from finetune_trainer.models.stored_quantization import Tensors
 from finetune_trainer.private_api import forget_unused_renamings
+from finetune_trainer.publishing.rounding import rounded_at_random
 from finetune_trainer.serving.mergeable import converted_names, loaded_names
 
 Weights = dict[str, torch.Tensor]
@@ -94,8 +95,11 @@ class LayerMerger:
         ours = {name: self._weights[name] for name in weights if name in self._weights}
         for name, weight in ours.items():
             weight.data = weights[name]
-        for adapter in (each for weight in ours.values() for each in self._adapters.pop(id(weight), ())):
-            adapter.merge()
+        for weight in (each for each in ours.values() if id(each) in self._adapters):
+            dtype, weight.data = weight.dtype, weight.data.float()
+            for adapter in self._adapters.pop(id(weight)):
+                adapter.merge()
+            weight.data = rounded_at_random(weight.data, dtype)
         for name, weight in ours.items():
             weights[name], weight.data = weight.data, torch.empty(0)
 

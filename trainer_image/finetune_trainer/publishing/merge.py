@@ -20,6 +20,7 @@ from finetune_trainer.models.quantized_layers import Rounding, roundings_of
 from finetune_trainer.models.stored_quantization import KEPT_QUANTIZED, Tensors, dequantized, plain_names
 from finetune_trainer.models.token_rows import ROWS_SUFFIX, token_ids_of
 from finetune_trainer.models.weight_files import names_in, tensors_in
+from finetune_trainer.publishing.rounding import rounded_at_random
 from finetune_trainer.serving.adapter_form import PEFT_PREFIX, scale_of
 from finetune_trainer.serving.folder import WEIGHTS, ServingFiles
 from finetune_trainer.serving.json_files import read_json
@@ -75,7 +76,7 @@ class _Adapter:
         kind = "" if "A" in change else "embedding_"
         down, up = change[f"{kind}A"].float(), change[f"{kind}B"].float()
         left, right = (down.T, up.T) if kind or self._transposed else (up, down)
-        return weight.to(torch.float32, copy=True).addmm_(left, right, alpha=self._scale).to(dtype)
+        return rounded_at_random(weight.to(torch.float32, copy=True).addmm_(left, right, alpha=self._scale), dtype)
 
 
 def merge_adapter(job: JobFile, record: RunRecord, result: Result, adapter: Path, target: Path) -> Iterator[Path]:

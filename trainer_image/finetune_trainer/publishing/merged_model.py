@@ -62,8 +62,8 @@ def merge_for_servers(
     sweep_unfinished_merges(folder)
     if not (cause := record.facts.needs_merging):
         return []
-    obstacle = None
-    if damage_to(folder, "model") and not (obstacle := _lack_of_room(folder, record)):
+    obstacle, is_done = None, result.also_merged and not damage_to(folder, "model")
+    if not is_done and not (obstacle := _lack_of_room(folder, record)):
         logger.info(f"The adapter {cause}, so it is also merged into the base model.")
         try:
             store_merged(folder, record, result, beat)
