@@ -1,6 +1,7 @@
-"""Against Kueue itself, which the other scenarios only imitate. docs/testing.md says how to install it.
+"""Against Kueue itself, which the other scenarios only imitate: `cluster.sh in pytest e2e/real_kueue.py`.
 
-Its waitForPodsReady.timeout must be about a minute, not the 30 of its default.
+First install the PyTorchJob CRD and Kueue on the test cluster, with the integrations pod, statefulset and
+kubeflow.org/pytorchjob, and with waitForPodsReady.timeout at 40s, in place of its default of 30 minutes.
 """
 
 import pytest

@@ -142,10 +142,9 @@ def test_a_new_zonal_claim_is_bound_in_the_zone_of_the_devices(project):
 
 
 def test_pods_that_kueue_evicts_for_not_starting_cost_a_retry(project):
-    gated = {"spec": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}}
     advertise("example.com/queued-card", 1)
     compute = ON_DEVICES | {"resourceName": "example.com/queued-card", "queue": "team"}  # its image is not loaded
-    job = project.start("no-image", compute=compute, podTemplate=gated, backoffLimit=0)
+    job = project.start("no-image", compute=compute, podTemplate={"spec": kueue.GATES}, backoffLimit=0)
     kueue.admit(job)
     job.reaches("Pending", "ImagePullFailed")
     kueue.time_out(job)
@@ -153,10 +152,9 @@ def test_pods_that_kueue_evicts_for_not_starting_cost_a_retry(project):
 
 
 def test_a_misspelt_queue_is_named_in_kueues_words(project):
-    gated = {"spec": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}}
-    job = project.start("misspelt", compute={"queue": "h10"}, podTemplate=gated)
+    job = project.start("misspelt", compute={"queue": "h10"}, podTemplate={"spec": kueue.GATES})
     job.reaches("Queued")
-    kueue.refuse(job, "Misconfigured", "LocalQueue h10 doesn't exist")
+    kueue.refuse(job, "Inadmissible", "LocalQueue h10 doesn't exist")
     assert "Kueue says: LocalQueue h10 doesn't exist." in job.reaches("Pending", "QueueUnavailable", 60)["message"]
     kueue.refuse(job, "WaitingForQuota", "insufficient unused quota for cpu")
     assert "Kueue says: insufficient unused quota for cpu." in job.reaches("Queued", seconds=60)["message"]

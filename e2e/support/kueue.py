@@ -5,11 +5,12 @@ import json
 from e2e.support.kubectl import eventually
 
 _FINALIZER = "kueue.x-k8s.io/managed"
-# Its webhook gives a StatefulSet's pods the gate, and in some releases the finalizer.
+# Its webhook gives a StatefulSet's pods these gates. Some releases add the finalizer; 0.19.2 does not.
+GATES = {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}, {"name": "kueue.x-k8s.io/topology"}]}
 GATED = {
     "podTemplate": {
         "metadata": {"finalizers": [_FINALIZER]},
-        "spec": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]},
+        "spec": GATES,
     },
     "cpuPodTemplate": {"metadata": {"finalizers": []}},
 }
