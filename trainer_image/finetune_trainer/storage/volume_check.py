@@ -14,6 +14,7 @@ from pathlib import Path
 from finetune_api.reasons import JobError, Reason
 from finetune_trainer.storage.files import reading, writing
 
+_Steps = dict[str, tuple[Callable[[Path], None], str]]  # by what it does: the operation, and the cure if it fails
 _USE_THE_BUCKET = (
     "If it is a mounted bucket, name the bucket itself, as gs://, s3:// or az://. If not, use another volume."
 )
@@ -21,7 +22,7 @@ _USE_THE_BUCKET = (
 
 def check_output_volume(run_folder: Path, uri: str, *, has_alias: bool) -> None:
     """Raises OutputNotWritable unless a run can be kept in `run_folder`, which lies in the output `uri`."""
-    steps = {
+    steps: _Steps = {
         "append to a file": (_append, _USE_THE_BUCKET),
         "rename a file": (_replace_file, _USE_THE_BUCKET),
         "rename a folder": (_rename_folder, _USE_THE_BUCKET),
@@ -42,7 +43,7 @@ def check_cache_volume(cache: Path, uri: str) -> None:
     _try_each({"rename a file": (_replace_file, cure), "lock a file": (_lock, cure)}, cache, "cache.uri", uri)
 
 
-def _try_each(steps: dict[str, tuple[Callable[[Path], None], str]], parent: Path, field: str, uri: str) -> None:
+def _try_each(steps: _Steps, parent: Path, field: str, uri: str) -> None:
     folder = parent / f".staging-probe-{uuid.uuid4().hex[:8]}"
     try:
         with writing(uri, field):
