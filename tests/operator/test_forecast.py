@@ -119,3 +119,21 @@ def test_the_guess_at_a_selected_cards_memory_refuses_nothing():
     large = {"parameters": 3 * 10**9, "trainable_parameters": 3 * 10**9}
     plan = plan_of(Hardware(), large, podTemplate=of_40_or_80, compute={"memory": "16Gi"})
     assert 40 * GIB < plan.device_memory_bytes < 79 * GIB
+
+
+def test_the_forecast_between_nodes_goes_by_the_network_that_the_pods_ask_for():
+    def on_two_nodes(**pod):
+        facts = {"parameters": 7 * 10**10, "trainable_parameters": 2 * 10**8, "layers": 80, "hidden_size": 8192}
+        compute = {"nodes": 2, "devicesPerNode": 8, "microBatchSize": 1}
+        return plan_of(facts=facts, lora={}, compute=compute, podTemplate={"spec": pod})
+
+    trainer = {"name": "trainer", "resources": {"limits": {"rdma/hca_shared_devices_a": 1}}}
+    tcp, unknown, rdma = on_two_nodes(), on_two_nodes(hostNetwork=True), on_two_nodes(containers=[trainer])
+    assert [each.forecast.basis.rpartition("over ")[2] for each in (tcp, unknown, rdma)] == [
+        "TCP",
+        "an unknown network",
+        "RDMA",
+    ]
+    assert 5 * rdma.seconds < unknown.seconds < tcp.seconds
+    assert unknown.forecast.least < rdma.seconds
+    assert unknown.forecast.most > tcp.seconds

@@ -2,6 +2,9 @@
 
 The ranks are the trainer's own, under the CUDA stand-in. There is no agent, and the libraries' loading
 would take ten times as long as a tiny model's training.
+
+Two faults that a tiny model on CPUs would hide are made to show. The ranks compare each collective before they make it,
+and ZeRO-3 releases every weight after its use, as it does those of a large model.
 """
 
 import json
@@ -29,12 +32,16 @@ ON_THE_STAND_IN = {
         str(ROOT / each) for each in ("tests/support/cuda_stand_in", "crds", "operator", "trainer_image", ".")
     )
 }
+_RELEASES_WEIGHTS = dict.fromkeys(
+    ("stage3_max_reuse_distance", "stage3_max_live_parameters", "stage3_param_persistence_threshold"), 0
+)
 
 
 @contextmanager
 def forked_ranks():
     """Gives a function that prepares and trains a job, and returns its ranks' AgentChannel."""
     environment = os.environ | ON_THE_STAND_IN | {"USE_HUB_KERNELS": "0", "OMP_NUM_THREADS": "1"}
+    environment["TORCH_DISTRIBUTED_DEBUG"] = "DETAIL"
     command = [sys.executable, "-m", "tests.support.forked_ranks"]
     with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as parent:
 
@@ -64,7 +71,10 @@ def prepare_and_plan(job, hardware=None):
     job.plan.hardware = hardware or job.plan.hardware
     RunFolder(job).take_hold()
     pod = Path(tempfile.mkdtemp(dir=".")).absolute()
-    for name, text in config_files(job, deepspeed_config(job.spec, job.plan, overrides)).items():
+    config = deepspeed_config(job.spec, job.plan, overrides)
+    if job.plan.layout.shards_weights:
+        config["zero_optimization"] |= _RELEASES_WEIGHTS
+    for name, text in config_files(job, config).items():
         (pod / name).write_text(text)
     return AgentChannel(pod, pod, os.getpid())
 
@@ -89,6 +99,9 @@ def _serve():
     for name in ("training.attempt", "methods.sft.trainer", "methods.dpo.trainer", "methods.grpo.trainer"):
         __import__(f"finetune_trainer.{name}")
     __import__("finetune_trainer.evaluation.attempt")
+    from tests.support import in_a_rank
+
+    in_a_rank.mend_ddp_under_debugging()
     for line in sys.stdin:
         program, folder, variables = json.loads(line)
         ranks = set()
@@ -100,6 +113,8 @@ def _serve():
                 for progress in ("answers", "step"):
                     if count := variables.get(f"STOP_AFTER_{progress.upper()}"):
                         _stop_after(int(count), progress)
+                for name in variables.get("IN_A_RANK", "").split():
+                    getattr(in_a_rank, name)()
                 runpy.run_module(f"finetune_trainer.{program}", run_name="__main__")
             ranks.add(pid)
         while ranks:

@@ -7,10 +7,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 from torch.distributed import distributed_c10d
+from transformers import TrainingArguments
 
 from finetune_api.plan import Layout
 from finetune_api.quantities import GIB
 from finetune_api.reasons import JobError
+from finetune_operator.planning.deepspeed_input import merged
 from finetune_trainer.devices import transport
 from finetune_trainer.devices.cuda import driver as nvidia
 from finetune_trainer.devices.cuda.driver import Driver
@@ -18,6 +20,8 @@ from finetune_trainer.devices.device import open_device
 from finetune_trainer.devices.group import PATIENCE, Group
 from finetune_trainer.devices.transport import NcclLog, nccl_transport, slow_network
 from finetune_trainer.engines import engine_of
+from finetune_trainer.methods.trl_config import config_on_a_cpu
+from tests.support.preferences import DPO, GRPO
 
 KERNELS = {"13.0": ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"], "12.6": ["sm_50", "sm_60", "sm_70", "sm_90"]}
 CURRENT = Driver("580.65.06", 13000)
@@ -138,3 +142,21 @@ def test_a_group_that_deepspeed_makes_with_no_timeout_has_ours(monkeypatch, job_
         assert distributed_c10d._get_default_timeout("nccl") == PATIENCE
     finally:
         torch.distributed.destroy_process_group()
+
+
+def test_a_gpus_process_never_uses_cudnns_attention(node, job_file):
+    node(gpus=1)
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    open_device(job_file(compute={"accelerator": "nvidia"}).spec, 0)
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.parametrize("method", [{}, DPO, GRPO], ids=["sft", "dpo", "grpo"])
+@pytest.mark.parametrize(("asked", "multiple"), [({}, None), ({"pad_to_multiple_of": 8}, 8)])
+def test_rows_are_padded_on_an_h100_only_as_the_job_asks(node, job_file, here, monkeypatch, method, asked, multiple):
+    node()
+    monkeypatch.setattr(TrainingArguments, "device", torch.device("cuda"))
+    monkeypatch.setattr(TrainingArguments, "world_size", 1)
+    config = config_on_a_cpu(job_file(**merged(method, {"training": {"extraArgs": asked}})).spec, 1, here)
+    assert type(config)(use_cpu=True, bf16=False).pad_to_multiple_of == "auto"  # which TRL's trainer takes as 128
+    assert config.pad_to_multiple_of == multiple

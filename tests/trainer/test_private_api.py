@@ -3,8 +3,10 @@
 import inspect
 
 import pytest
+import torch
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, core_model_loading
 from trl import DPOTrainer, GRPOTrainer
+from trl.kernels import chunked_logprob
 
 from finetune_trainer import private_api
 
@@ -71,3 +73,10 @@ def test_only_a_weight_that_is_not_tied_is_called_missing(monkeypatch):
     saved = {name: weight for name, weight in model.named_parameters() if name != "model.norm.weight"}
     trainer._issue_warnings_after_load(model.load_state_dict(saved, strict=False))
     assert warnings == ["There were missing keys in the checkpoint model loaded: ['model.norm.weight']."]
+
+
+def test_trls_head_asks_one_switch_whether_to_use_triton(monkeypatch):
+    monkeypatch.setattr(chunked_logprob, "_TRITON_AVAILABLE", None)
+    for wanted in (True, False):
+        private_api.use_triton_head(wanted)
+        assert chunked_logprob._use_triton(torch.device("cuda")) == wanted

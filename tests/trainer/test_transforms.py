@@ -1,9 +1,13 @@
 """Each transform is compared with the stock model before it is used, and a wrong one is dropped."""
 
 import copy
+import importlib.util
+import inspect
 import sys
 from collections import Counter
-from functools import partial
+from functools import cache, partial
+from itertools import accumulate
+from types import ModuleType
 
 import pytest
 import torch
@@ -11,14 +15,18 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+from transformers.integrations import hub_kernels
+from transformers.models.qwen3_5 import modeling_qwen3_5
+from trl.kernels import chunked_logprob
 
+from finetune_api.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, TOKENS_IN_A_SOFTMAX
 from finetune_trainer.data.encoding import IGNORED
 from finetune_trainer.libraries import import_bitsandbytes
 from finetune_trainer.loop.losses import summed_loss, with_learned_tokens
 from finetune_trainer.models import attention, proof
 from finetune_trainer.models.shape import layers_of
 from finetune_trainer.models.specimen import kind_of
-from finetune_trainer.models.transforms import compiling, fused_adapters, learned_logits
+from finetune_trainer.models.transforms import compiling, fused_adapters, learned_logits, linear_attention
 from tests.support.families import FAMILIES
 from tests.support.transforms import adapted, batch_of, transformed
 from tests.trainer.test_fast_path import small_model
@@ -154,6 +162,67 @@ def test_experts_whose_grouped_product_is_wrong_go_one_by_one(monkeypatch):
     model = small_model("mixtral")
     assert "differs" in transformed(model, "fp32", "cpu")["groupedExperts"]
     assert model.config._experts_implementation == "eager"
+
+
+def test_a_grouped_product_that_fails_takes_no_other_transform_with_it(monkeypatch):
+    moe = sys.modules["transformers.integrations.moe"]
+    _doubled(moe, "grouped_mm_experts_forward", monkeypatch, pick=lambda _: 1 / 0)
+    reasons = transformed(small_model("mixtral"))
+    assert "ZeroDivisionError" in reasons["groupedExperts"]
+    assert reasons["oneKernelAttention"] is None
+
+
+def test_a_transform_is_proved_with_the_dropout_that_it_will_train_with(monkeypatch):
+    assert transformed(adapted(small_model("llama"), lora_dropout=0.3))["fusedAdapters"] is None
+    fused = fused_adapters._Fused.forward
+    monkeypatch.setattr(fused_adapters._Fused, "forward", lambda layer, inputs: fused(layer.eval(), inputs))
+    assert "differs" in transformed(adapted(small_model("llama"), lora_dropout=0.3))["fusedAdapters"]
+
+
+def test_a_triton_head_that_fails_leaves_its_work_to_plain_torch(monkeypatch):
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name == "triton" or find_spec(name))
+    monkeypatch.setattr(chunked_logprob, "_TRITON_AVAILABLE", True)
+    monkeypatch.setattr(chunked_logprob, "_use_triton", lambda _: chunked_logprob._TRITON_AVAILABLE)
+    monkeypatch.setattr(chunked_logprob, "_forward_kernel", {})
+    model = adapted(small_model("llama"))
+    assert transformed(model)["tritonHead"].startswith("Dropped: KeyError")
+    assert loss_and_gradients(model)[0].isfinite()
+
+
+@pytest.mark.parametrize("wrong", [None, "chunk_gated_delta_rule", "fused_recurrent_gated_delta_rule"])
+def test_a_packages_kernels_for_linear_attention_are_used_only_if_all_are_right(wrong, monkeypatch):
+    package, plain = ModuleType("other_kernels"), {}
+    monkeypatch.setitem(sys.modules, package.__name__, package)
+    monkeypatch.setattr(hub_kernels, "use_kernel_forward_from_hub", lambda _: lambda function: function)
+    monkeypatch.setattr(hub_kernels, "_KERNELS_INTERNAL_PATH_MAPPINGS", {})
+    for name in ("chunk_gated_delta_rule", "fused_recurrent_gated_delta_rule"):
+        theirs = f"torch_{name.removeprefix('fused_')}"
+        plain[theirs] = function = inspect.unwrap(getattr(modeling_qwen3_5, theirs))
+
+        def kernel(*arguments, g, beta, use_qk_l2norm_in_kernel, function=function, scale=1 + (name == wrong) / 2):
+            output, state = function(*arguments, g=g, beta=beta, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel)
+            return output * scale + (scale - 1) * output.roll(1, -1), state
+
+        setattr(package, name, kernel)
+        wrapped = hub_kernels.use_kernel_func_from_hub_with_fallback(name, package.__name__)(function)
+        monkeypatch.setattr(modeling_qwen3_5, theirs, wrapped)
+    monkeypatch.setattr(linear_attention, "_kernels_of", cache(linear_attention._kernels_of.__wrapped__))
+    reason = transformed(small_model("qwen3_5_text"), "fp32")["linearAttention"]
+    assert "differs" in reason if wrong else reason is None
+    assert {getattr(modeling_qwen3_5, name) is function for name, function in plain.items()} == {bool(wrong)}
+
+
+@pytest.mark.parametrize("cap", [None, 30.0])
+def test_the_loss_holds_no_more_bytes_for_its_logits_than_the_plan_counts(cap):
+    tokens, words = 2 * TOKENS_IN_A_BLOCK_OF_LOGITS, 2000
+    states, head = torch.randn(tokens, 8).bfloat16(), torch.randn(words, 8).bfloat16()
+    with torch.profiler.profile(profile_memory=True) as profile:
+        learned_logits._SummedLoss.apply(states, head, torch.zeros(tokens, dtype=torch.long), cap, True)
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda each: each.start_ns())
+    peak = max(accumulate(each.nbytes() for each in events if each.name() == "[memory]"))
+    counted = words * (TOKENS_IN_A_BLOCK_OF_LOGITS * 2 + TOKENS_IN_A_SOFTMAX * 10)
+    assert 0.85 * counted < peak < 1.01 * counted
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,7 @@ def _device(module):
         mem_get_info=lambda device=None: (CARD.total_memory, CARD.total_memory),
         max_memory_allocated=lambda device=None: 2**20,
         set_device=lambda device: None,
+        synchronize=lambda device=None: None,
     )
     init_process_group = torch.distributed.init_process_group
     torch.distributed.init_process_group = lambda backend, **options: init_process_group("gloo", **options)
@@ -77,7 +78,7 @@ def _gpu(module):
             patch.object(torch.version, "cuda", "13.0"),
         ):
             plain(self, spec, local_rank)
-        self.name = "cpu"
+        self.name = os.environ["ACCELERATE_TORCH_DEVICE"]
 
     module.Gpu.__init__ = init
 

@@ -1,0 +1,103 @@
+"""Checks and faults that a test puts into forked ranks, by naming them in IN_A_RANK. Each runs as its rank starts."""
+
+import os
+from functools import partial
+
+import peft
+import torch
+from transformers import Trainer
+from transformers.models.llama.modeling_llama import LlamaModel
+
+
+def mend_ddp_under_debugging():
+    """With TORCH_DISTRIBUTED_DEBUG=DETAIL, torch 2.13 crashes as DDP notes its own settings for a log."""
+    torch.distributed.Logger.set_construction_data_and_log = lambda *_: None
+
+
+def second_device():
+    """In place of the stand-in's CPU. The log then has each micro batch's waits for it."""
+    from tests.support.cuda_stand_in.second_device import DEVICE, waits
+
+    os.environ["ACCELERATE_TORCH_DEVICE"], micro_batch = str(DEVICE), Trainer.training_step
+
+    peft.peft_model.infer_device = lambda: "cpu"  # safetensors reads onto no device that it does not know
+
+    def noting_waits(*arguments, **options):
+        waits.clear()
+        loss = micro_batch(*arguments, **options)
+        print(f"Waits of a micro batch: {waits}")
+        return loss
+
+    Trainer.training_step = noting_waits
+
+
+def compiler_that_needs_alignment():
+    """Generates no code, but assumes what Inductor's CUDA kernels do: a weight that was aligned stays so."""
+
+    def backend(graph, examples):
+        is_weight = [isinstance(each, torch.nn.Parameter) and each.data_ptr() % 16 == 0 for each in examples]
+        compiled = torch._dynamo.lookup_backend("aot_eager")(graph, examples)
+
+        def run(*inputs):
+            if any(was_aligned and each.data_ptr() % 16 for was_aligned, each in zip(is_weight, inputs, strict=True)):
+                raise RuntimeError("CUDA error: misaligned address")
+            return compiled(*inputs)
+
+        return run
+
+    torch.compile = partial(torch.compile, backend=backend)
+
+
+def _after_llamas_forward(fault):
+    forward = LlamaModel.forward
+
+    def faulty(self, *arguments, **options):
+        output = forward(self, *arguments, **options)
+        if self.training and len(self.layers) > 1:  # not in the proof, whose copy has one layer
+            fault(self)
+        return output
+
+    LlamaModel.forward = faulty
+
+
+def tensor_left_on_the_host():
+    _after_llamas_forward(lambda model: model.norm.weight * torch.ones(len(model.norm.weight)))
+
+
+def value_read_back():
+    _after_llamas_forward(lambda model: model.norm.weight.sum().item())
+
+
+def ranks_that_exchange_different_things():
+    """The bytes are as many, so gloo alone would sum them without a word."""
+    dtype = torch.int32 if os.environ["RANK"] == "0" else torch.float32
+    _after_llamas_forward(lambda _: torch.distributed.all_reduce(torch.ones(4, dtype=dtype)))
+
+
+def weight_used_outside_its_module():
+    """Not by its name, since DeepSpeed would notice that and gather it."""
+    _after_llamas_forward(lambda model: next(model.layers[0].mlp.parameters())[5])
+
+
+def weights_packed_with_no_alignment():
+    from finetune_trainer.training import building
+
+    building._deepspeed_config = lambda context: context.channel.deepspeed_config()
+
+
+def _illegal_access(*_):
+    def fail(*_):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    torch.cuda.synchronize = fail  # as does every later call to CUDA
+    fail()
+
+
+def illegal_access_of_fused_adapters():
+    from finetune_trainer.models.transforms import fused_adapters
+
+    fused_adapters._AdaptedProduct.forward = _illegal_access
+
+
+def illegal_access_of_fused_adapters_in_a_step():
+    _after_llamas_forward(lambda _: illegal_access_of_fused_adapters())
