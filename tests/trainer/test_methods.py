@@ -83,12 +83,12 @@ def test_every_form_of_a_prompt_ends_where_the_answer_begins(preview, here, row)
 def test_a_table_gives_the_rewards_its_other_columns_and_loses_its_long_prompts(prepare, here):
     import pyarrow.parquet
 
-    rows = [{"task": task, "letter": "e", "image": 7} for task in ("say red", "red " * 200)]
+    rows = [{"task": task, "letter": "e", "image": 7} for task in (*["say red"] * 99, "red " * 200)]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), here / "rows.parquet")
     facts = prepare(**GRPO | {"dataset": {"uri": "./rows.parquet", "columns": {"prompt": "task"}}}).facts
     (batch,) = read_batches(here / "runs/run/prepared/train.arrow")
     assert json.loads(batch["for_rewards"][0].as_py()) == {"prompt": "say red", "columns": {"letter": "e", "image": 7}}
-    assert (facts.rows, facts.dropped, facts.longest_row) == (1, 1, len(batch["input_ids"][0]) + 6)
+    assert (facts.rows, facts.dropped, facts.longest_row) == (99, 1, len(batch["input_ids"][0]) + 6)
 
 
 def test_the_rewards_text_is_kept_and_fingerprinted(prepare, job_file, here):
@@ -131,7 +131,7 @@ def test_prepare_refuses_a_reward_that_cannot_work(prepare, here, code, words):
         (DPO | {"training": {"extraArgs": {"packing_stratgy": 1}}}, None, "no field of TRL's DPOConfig"),
         (GRPO, [{"text": "a"}], 'line 1 has no "prompt"'),
         (GRPO, [{"prompt": "a"}, {"prompt": [USER]}], "line 2: some prompts are text and some are messages"),
-        (GRPO, [{"prompt": "red " * 200}], "1 with a prompt of over 122 tokens"),
+        (GRPO, [{"prompt": "red " * 200}], "1 with more than 122 tokens"),
         (merged(GRPO, {"grpo": {"maxCompletionLength": 256}}), None, "is 256, but the model takes 128 tokens"),
         (merged(GRPO, {"training": {"extraArgs": {"loss_type": "dappo"}}}), None, "Unknown loss type: dappo"),
     ],

@@ -86,6 +86,8 @@ def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:
     rows_per_step = schedule.rows / schedule.steps_per_epoch
     room, generates = spec.sampled_tokens, spec.method_traits.generates
     heaviest = [] if generates else heaviest_batches(schedule, steps, lengths)
+    # Those steps may miss an eval row, or one that a source with a low weight gives in a late epoch.
+    least = rows.longest_sequence if schedule.mix else rows.longest_eval_sequence
     return {
         "rows": rows.train.rows,
         "eval_rows": rows.eval.rows,
@@ -97,7 +99,7 @@ def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:
         "tokens_per_step": round((lengths.mean() + room) * (spec.global_batch_size if generates else rows_per_step)),
         "longest_row": rows.longest_sequence + room,
         "lowest_row_limit": rows.lowest_limit and rows.lowest_limit + room,
-        "heaviest_batches": [max(each, rows.longest_eval_sequence) for each in heaviest],
+        "heaviest_batches": [max(each, least) for each in heaviest],
         "global_batch_size": spec.global_batch_size,
         "total_steps": steps,
     }
