@@ -4,13 +4,17 @@ import itertools
 import json
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import torch
 from datasets import Dataset
 from trl import GRPOTrainer
 
+from finetune_api.base import Json
+from finetune_trainer.data.answer_text import AnswerText
 from finetune_trainer.data.rewards import load_rewards
 from finetune_trainer.data.shares import FILLER, Share
 from finetune_trainer.loop.batches import MicroBatches, Rows
@@ -22,12 +26,12 @@ from finetune_trainer.private_api import GrpoHooks
 _METRICS = {
     "reward": "reward",
     "rewardStd": "reward_std",
-    "tiedGroups": "frac_reward_zero_std",
     "completionLength": "completions/mean_length",
     "cutCompletions": "completions/clipped_ratio",
     "entropy": "entropy",
     "kl": "kl",
 }
+_TIED_WITHIN = 1e-8
 
 
 class _Prompts(Rows):
@@ -66,13 +70,41 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
             reward.columns = context.record.reward_columns or []
         super().__init__(context, reward_funcs=rewards, **arguments)
         self._rows_per_device = context.record.facts.global_batch_size // context.group.size
+        self._answer_text = AnswerText(self.processing_class, context.record.tokenizer.stop_ids)
+        self._shares: defaultdict[str, list[float]] = defaultdict(list)  # each step's, since the metrics were taken
+        self.eval_rewards: list[float] = []  # of this rank's completions that the latest evaluation scored
         for layer in layers_of(self.model)[:1]:  # sampling a step's completions may outlast stallSeconds
             layer.register_forward_pre_hook(lambda *_: context.channel.beat())
 
     def rows(self, dataset: Dataset) -> Rows:
         return _Prompts(dataset, self.processing_class.pad_token_id)
 
+    def completion_for_rewards(self, row: Json, completion: Any, ids: list[int]) -> Any:
+        """The whole answer: with the start that the prompt gave it, and with special tokens of its own."""
+        if (start := row.get("answer_start")) is None:  # an earlier release prepared the run, whose rewards must stay
+            return completion
+        text = self._answer_text.continued(start, ids)
+        if isinstance(completion, str):
+            return text
+        is_parsed = completion[0].keys() - {"role", "content"}  # into its reasoning, its calls and the rest
+        return completion if is_parsed else [{"role": "assistant", "content": text}]
+
+    def after_scoring(self, scores: torch.Tensor) -> None:
+        if not (
+            counts := self.reward_weights != 0
+        ).all():  # a function of weight 0 is only watched, and gives no reward
+            scores[scores.cpu()[:, counts].isnan().all(dim=1).to(scores.device)] = math.nan
+        if self.model.training:
+            for name, share in _shares_of(self._summed(scores).view(-1, self.num_generations)).items():
+                self._shares[name].append(share)
+
+    def _summed(self, scores: torch.Tensor) -> torch.Tensor:
+        """Each completion's reward, or NaN if no function gave it one."""
+        scores = scores.cpu()
+        return (scores * self.reward_weights).nansum(dim=1).masked_fill(scores.isnan().all(dim=1), math.nan)
+
     def begin_evaluation(self) -> Share:
+        self.eval_rewards = []
         seed_torch(self.args.seed, self._context.group.rank)
         return replace(self._context.share, micro_batch_size=self._rows_per_device, padded=True)
 
@@ -81,8 +113,10 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
         self.model_to_evaluate()
         size, count = self._rows_per_device, sum(not row["is_filler"] for row in rows)
         equal_share = list(itertools.islice(itertools.cycle(rows), size))  # TRL gathers every rank's
-        scores = self.sample_and_score(equal_share).cpu()
-        return -(scores[self._context.group.rank * size :][:count] * self.reward_weights).nansum().item(), count
+        rewards = self._summed(self.sample_and_score(equal_share))[self._context.group.rank * size :][:count]
+        scored = rewards[~rewards.isnan()]
+        self.eval_rewards += scored.tolist()
+        return -scored.sum().item(), len(scored)
 
     def tokens_of(self, step: int) -> int:
         return int(self.state.num_input_tokens_seen - self.tokens_before_sampling)
@@ -90,8 +124,19 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
     def take_metrics(self) -> dict[str, float]:
         theirs = self.take_trl_metrics()
         keys = _METRICS | {f"rewards/{name}": f"rewards/{name}/mean" for name in self.reward_func_names}
-        means = {name: statistics.fmean(theirs[key]) for name, key in keys.items() if theirs[key]}
-        return {name: mean for name, mean in means.items() if math.isfinite(mean)}  # a reward may be None for all
+        values = {name: theirs[key] for name, key in keys.items()} | self._shares
+        self._shares = defaultdict(list)
+        # A step in which a reward was None for every completion has no figure for it.
+        finite = {name: list(filter(math.isfinite, each)) for name, each in values.items()}
+        return {name: statistics.fmean(each) for name, each in finite.items() if each}
+
+
+def _shares_of(rewards: torch.Tensor) -> dict[str, float]:
+    """`rewards` has a row for each prompt. A group with fewer than two rewards teaches nothing, as a tied one."""
+    scored = ~rewards.isnan()
+    highest, lowest = rewards.where(scored, -math.inf).amax(dim=1), rewards.where(scored, math.inf).amin(dim=1)
+    is_tied = highest - lowest <= _TIED_WITHIN
+    return {"tiedGroups": is_tied.float().mean().item(), "unscoredCompletions": (~scored).float().mean().item()}
 
 
 TRAINER = GrpoTrainer
