@@ -17,6 +17,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.reports import Result
 from finetune_trainer.data.images import decoding, fetching
 from finetune_trainer.data.images.image_file import ImageReader
+from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.serving.folder import ServingFiles
 from finetune_trainer.storage.run_folder import RunFolder
 from tests.support.families import FAMILIES
@@ -182,9 +183,10 @@ STRAY = {"prompt": "<|image_pad|>", "completion": "a"}
         (PAIR | {"image": "pvc://other/a.png"}, {}, "is on a volume that the job does not name"),
         (PAIR | {"images": ["photos/red.png"] * 257}, {}, "line 2 has 257 images, and a row may have 256"),
         (PAIR | {"prompt": "<image><image>", "image": "photos/red.png"}, {}, "line 2 has 2 places for an image"),
-        (PAIR | {"prompt": "<image>", "image": None}, {}, "line 2 has 1 place for an image"),
+        (PAIR | {"prompt": "<image>", "image": None}, {}, "line 2 has <image>, and no image for it"),
         (ANSWER_WITH_AN_IMAGE, {}, "line 2 has an image in an answer"),
-        (STRAY, {}, "line 2 has <|image_pad|>, the model's token for an image, but no image"),
+        (STRAY, {}, "line 2 has <|image_pad|>, and no image for it"),
+        (STRAY | {"literal_tags": True}, {}, "line 2 has <|image_pad|>, the model's token for an image, but no image"),
         (STRAY | {"image": "photos/red.png"}, {}, "line 2 has 1 images, and the chat template writes <|image_pad|> 2"),
         (PAIR, {"dataset": {"packing": "wrapped"}}, "line 1 has an image, and dataset.packing is wrapped"),
         (PAIR, {"dataset": {"columns": {"images": "imgae"}}}, 'columns.images is "imgae", and no row has an image'),
@@ -243,3 +245,26 @@ def test_a_token_with_no_embedding_is_refused(preview, here):
     (here / "model/config.json").write_text(json.dumps(config | {"vocab_size": 100}))
     with pytest.raises(JobError, match=r"line 1 has the token .* the model has no embedding for"):
         preview()
+
+
+@pytest.mark.parametrize("family", [name for name, each in FAMILIES.items() if each.processor and "MoE" not in name])
+def test_blank_images_take_the_tokens_of_real_ones(family, job_file, tmp_path):
+    processor = ImageProcessor(job_file().spec, FAMILIES[family].build(tmp_path / "vision"))
+    sizes = ((640, 480), (3, 112), (100, 100))
+    real = processor._process([[Image.new("RGB", size, "red") for size in sizes]])["input_ids"][0]
+    tokenizer = processor._processor.tokenizer
+    assert tokenizer.eos_token.join(processor.texts_for(sizes)) == tokenizer.decode(real)
+
+
+def test_prepare_processes_no_pixel_of_a_rows_images(prepare, settings, monkeypatch):
+    made, process = [], ImageProcessor._process
+
+    def watched(self, images):
+        result = process(self, images)
+        if max(map(len, images)) == 8:
+            made.append(result["pixel_values"].device.type)
+        return result
+
+    monkeypatch.setattr(ImageProcessor, "_process", watched)
+    facts = prepare(**settings(PAIR | {"images": ["photos/red.png"] * 8})).facts
+    assert (facts.images, made) == (8, ["meta", "meta"])  # for its tokens, and for the tower's memory

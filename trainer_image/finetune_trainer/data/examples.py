@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from finetune_api.base import Json
+from finetune_api.reasons import JobError
 from finetune_api.spec.dataset import Source
 from finetune_api.spec_errors import did_you_mean
 from finetune_trainer.data.columns import Columns, plain_name
@@ -91,6 +92,7 @@ class ExampleReader:
         self.unused = UnusedColumns(self.columns, is_derived_from)
         self._labels = Labels(field, self.columns, is_derived_from)
         self._has_texts_as_messages = False
+        self._odd_history: tuple[str, Any] | None = None  # the first that is no list of turns, after its row's place
         self._lacks_answers: bool | None = None  # of all conversations so far
 
     def read(self, rows: Iterable[tuple[str, Json]]) -> Iterator[tuple[str, Any]]:
@@ -106,6 +108,8 @@ class ExampleReader:
             yield where, example
         if not self.is_for_a_stored_run:
             self._labels.refuse_doubtful()
+        if self._odd_history and self.columns.names_in(dict.fromkeys(self.columns.taken), "history"):
+            raise _no_history(*self._odd_history)  # other rows have turns there, so this one's would be lost
         if self._lacks_answers:
             self._refuse_other_tasks(where, row)
         if (
@@ -190,9 +194,10 @@ class ExampleReader:
 
     def _with_history(self, where: str, row: Json, example: Any) -> Any:
         """A column of that name with anything but earlier turns, such as a patient's history, is left alone."""
-        if isinstance(example, Text) or (value := self.columns.lookup(row, "history")) is None:
+        if isinstance(example, Text) or _is_gap(value := self.columns.lookup(row, "history")) or value == "":
             return example
         if (history := read_history(where, value)) is None:
+            self._odd_history = self._odd_history or (where, value)
             return example
         self.columns.take(row, "history")
         chat = as_chat(example)
@@ -296,7 +301,7 @@ class ExampleReader:
         prompt = f"{instruction}\n\n{context}" if context else instruction
         history = decoded_list(self.columns.take(row, "history"))
         if history and not _is_gap(history) and read_history(where, history) is None:
-            raise bad(f'{where} has {shown(history)} for "history", where a list of [question, answer] is needed.')
+            raise _no_history(where, history)
         example: Pair | Chat = Pair(prompt, answer, system, plain_prompt=alpaca_prompt(instruction, context))
         if tools := self._tools(where, row):
             example = replace(as_chat(example), tools=tools)
@@ -350,6 +355,10 @@ class ExampleReader:
 
     def _optional(self, where: str, row: Json, column: str) -> str | None:
         return None if _is_gap(self.columns.take(row, column)) else self._text(where, row, column)
+
+
+def _no_history(where: str, value: Any) -> JobError:
+    return bad(f'{where} has {shown(value)} for "history", where a list of [question, answer] is needed.')
 
 
 def _is_gap(value: Any) -> bool:

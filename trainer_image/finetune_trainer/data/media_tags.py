@@ -47,10 +47,12 @@ def _tags_in(text: str, messages: list[Json]) -> Iterator[re.Match[str]]:
 
 def _column_for(kind: str, row: Json) -> str | None:
     """The one that seems to hold what the tag stands for."""
+    if kind in _OF_GROUNDING:  # by its name alone, since a table's unused columns are not decoded
+        return next((name for name in row if plain_name(name) == "objects"), None)
     for name, cell in row.items():
         if not cell or cell == "[]":
             continue
-        if ("objects" if kind in _OF_GROUNDING else kind) in plain_name(name):
+        if kind in plain_name(name):
             return name
         first = next(iter(values), None) if isinstance(values := decoded_list(cell), list) else cell
         if kind == "image" and isinstance(first, str) and looks_like_an_image(first):

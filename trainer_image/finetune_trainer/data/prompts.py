@@ -144,7 +144,7 @@ class PromptEncoder(Encoder):
             np.array(ids, dtype=np.int32),
             np.full(len(ids), IGNORED, dtype=np.int32),
             truncated=False,
-            dropped=rendered.dropped or (Drop.PROMPT_TOO_LONG if is_too_long else None),
+            dropped=rendered.why_dropped or (Drop.PROMPT_TOO_LONG if is_too_long else None),
             template_token=rendered.template_token,
             for_rewards=json.dumps(for_rewards, default=str),
         )

@@ -36,7 +36,6 @@ class UnusedColumns:
         self._suspects: dict[str, None] = {}
         self._seen: dict[str, int] = {}
         self.flags: dict[str, None] = {}  # of turns, each as a phrase
-        self.doubtful_label = None
 
     @property
     def names(self) -> list[str]:

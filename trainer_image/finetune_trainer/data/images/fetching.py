@@ -18,7 +18,7 @@ from finetune_trainer.storage.locations import hub_cache, local_path, open_store
 MAX_IMAGE_BYTES = 32 * MIB
 _IF_ABSENT = (
     "A path counts from the row's own file; dataset.derive can put a folder before it, as in "
-    "{images: 'photos/{{ image }}'}, or leave the images out, as in {images: ''}."
+    "{images: 'photos/{{ image }}'}, or leave the images out, as in {images: '[]'}."
 )
 
 
