@@ -559,12 +559,19 @@ spec:
                     type: string
                     description: A system prompt for rows that have none, and for output.samples.
                   maxLength:
-                    description: 'Rows are cut to this many tokens, or to the model''s own limit if that is lower. Default:
-                      2048.'
                     exclusiveMaximum: true
                     minimum: 2
                     type: integer
+                    description: 'Cut rows to this many tokens, or to the model''s own limit if that is lower. Unless set,
+                      no row is cut: those too long for the model or the device are dropped if they are 1% at most, and otherwise
+                      fail the job.'
                     maximum: 2147483648
+                  maxDroppedFraction:
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                    description: The share of a source's rows that may be dropped for a fault, such as an empty answer. More
+                      fail the job. Unless set, a tenth, or 5 rows if that is more.
                   maxImagePixels:
                     exclusiveMaximum: true
                     minimum: 1024
@@ -582,7 +589,8 @@ spec:
                     type: string
                   packing:
                     description: 'whole fills each sequence with whole rows, which do not attend to each other. wrapped joins
-                      rows and cuts at maxLength. The batch size then counts sequences. Evaluation rows are never packed.
+                      rows and cuts them anywhere. A sequence has maxLength tokens, or else 2048, or with whole those of the
+                      longest row if that is more. The batch size then counts sequences. Evaluation rows are never packed.
                       Default: none.'
                     enum:
                     - none
@@ -708,7 +716,8 @@ spec:
                     maximum: 1
                   targetModules:
                     description: 'The layers that get an adapter, such as q_proj. all-linear is the language model''s linear
-                      layers, less the output and the routers. experts is those of a mixture of experts. Default: ["all-linear"].'
+                      layers, less the output and the routers. experts is those of a mixture of experts. The output layer,
+                      if it is named, trains whole. Default: ["all-linear"].'
                     items:
                       maxLength: 256
                       minLength: 1
@@ -892,7 +901,9 @@ spec:
                     - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                       rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
                   merge:
-                    description: 'With lora, also write the base model with the adapter merged in. Default: false.'
+                    description: 'With lora, write the base model with the adapter merged in, and make that the result. An
+                      adapter that servers cannot take is merged even without it, where there is room, but stays the result.
+                      Default: false.'
                     type: boolean
                   alias:
                     maxLength: 128
@@ -1224,8 +1235,8 @@ spec:
                     items:
                       properties:
                         type:
-                          description: exactMatch compares the texts, json the values and each field, number the last number
-                            of each, and toolCalls the calls. function is your own Python, and judge another model.
+                          description: exactMatch compares the texts, json the values and each field, number the number that
+                            each gives, and toolCalls the calls. function is your own Python, and judge another model.
                           enum:
                           - exactMatch
                           - json
@@ -1286,7 +1297,7 @@ spec:
                       - message: type judge needs uri, model and rubric
                         rule: self.type != 'judge' || (has(self.uri) && has(self.model) && has(self.rubric))
                       - message: a judge's uri is an address such as http://judge:8000/v1; its key goes in secret
-                        rule: self.type != 'judge' || !has(self.uri) || self.uri.matches('^https?://[^@?# ]+$')
+                        rule: self.type != 'judge' || !has(self.uri) || self.uri.matches('^https?://[^@?# ]+([?]api-version=[-0-9a-z]+)?$')
                       - message: a function's uri is a file, such as configmap://name/key or https://host/path
                         rule: self.type != 'function' || !has(self.uri) || !self.uri.startsWith('http') || self.uri.matches('^https://[^/
                           ]+/.*$')
@@ -1303,7 +1314,6 @@ spec:
                     maxItems: 16
                     type: array
                   gate:
-                    description: Rules that must all hold, or nothing is published.
                     items:
                       properties:
                         metric:
@@ -1337,6 +1347,8 @@ spec:
                         rule: '!has(self.tolerance) || has(self.noWorseThan)'
                     maxItems: 16
                     type: array
+                    description: 'Rules that must all hold, or nothing is published. Unless set, a run fails only if it changed
+                      no weight or clearly got worse. `gate: []` publishes even that, and needs no dataset.eval.'
                 type: object
                 description: Answer held-out rows with the base and the tuned model, score them, and publish only what passes.
                   An edit restarts no training, and a finished run is evaluated again.
@@ -1549,7 +1561,8 @@ spec:
             - message: checkpoints.useBest needs an eval loss; set dataset.eval
               rule: has(self.dataset.eval) || !has(self.checkpoints) || !has(self.checkpoints.useBest) || !self.checkpoints.useBest
             - message: evaluation needs held-out rows; set dataset.eval
-              rule: has(self.dataset.eval) || !has(self.evaluation)
+              rule: has(self.dataset.eval) || !has(self.evaluation) || (has(self.evaluation.gate) && size(self.evaluation.gate)
+                == 0 && (!has(self.evaluation.scorers) || size(self.evaluation.scorers) == 0))
             - message: training.earlyStopping needs an eval loss; set dataset.eval
               rule: has(self.dataset.eval) || !has(self.training) || !has(self.training.earlyStopping)
             - message: 'model.quantization freezes the weights, so it needs an adapter; add `lora: {}`'
@@ -1931,6 +1944,11 @@ spec:
                     maximum: 17592186044416
                     minimum: 0
                     type: integer
+                  needsMerging:
+                    maxLength: 100
+                    type: string
+                    description: What about the adapter servers refuse or misread. It is then also merged, where there is
+                      room.
                   mergeBytes:
                     maximum: 17592186044416
                     minimum: 0
@@ -1945,7 +1963,7 @@ spec:
                     minimum: 0
                     type: integer
                   dropped:
-                    description: Training rows left out, because none of their tokens within maxLength would be learned.
+                    description: Training rows left out. The warning RowsDropped gives the causes.
                     minimum: 0
                     type: integer
                   truncated:
@@ -1984,6 +2002,13 @@ spec:
                     exclusiveMaximum: true
                     minimum: 1
                     type: integer
+                    maximum: 2147483648
+                  lowestRowLimit:
+                    exclusiveMaximum: true
+                    minimum: 1
+                    type: integer
+                    description: The least that longestRow becomes if 1% of the rows are dropped. Absent if none may be, as
+                      after a checkpoint.
                     maximum: 2147483648
                   heaviestBatches:
                     description: Tokens in the run's heaviest micro batch of 1, 2, 4, 8 and more rows, with no padding.
@@ -2447,6 +2472,10 @@ spec:
                     maxLength: 2048
                     type: string
                     description: The tuned model's or the adapter's folder.
+                  alsoMerged:
+                    type: boolean
+                    description: Whether model/, beside the adapter, has it merged unasked, because servers cannot take it
+                      as it is.
                   steps:
                     description: Optimizer steps made.
                     minimum: 0
@@ -2529,10 +2558,34 @@ spec:
                           type: string
                         maxItems: 48
                         type: array
+                      unchecked:
+                        type: boolean
+                        description: True while the rules have yet to be checked. Such a gate has not passed.
+                      note:
+                        maxLength: 200
+                        type: string
+                        description: Why some rules had nothing to check, as on the first run for an alias.
                     required:
                     - passed
                     type: object
-                    description: The verdict of evaluation.gate.
+                    description: The verdict of evaluation.gate. A job with no rules has one only if its run is ruined.
+                  ruin:
+                    description: Set if training changed no weight, or clearly made the model worse, whatever the gate makes
+                      of that.
+                    properties:
+                      reason:
+                        description: NothingLearned or ModelGotWorse.
+                        maxLength: 64
+                        pattern: ^[A-Za-z]+$
+                        type: string
+                      message:
+                        description: The numbers, and the cure.
+                        maxLength: 2048
+                        type: string
+                    required:
+                    - reason
+                    - message
+                    type: object
                   mlflowRunId:
                     maxLength: 64
                     type: string
@@ -2578,6 +2631,16 @@ spec:
                   how:
                     description: The hash of how it runs.
                     type: string
+                  changedDefaults:
+                    description: 'Whether each field whose default has changed is set: `what` does not tell a former default
+                      from none.'
+                    type: object
+                    additionalProperties:
+                      type: boolean
+                  rowLimit:
+                    minimum: 0
+                    type: integer
+                    description: The tokens of the longest row that the devices hold, if prepare is to drop a few longer ones.
                   runNumber:
                     description: Runs that this object has begun.
                     minimum: 0
