@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from functools import reduce
 
 from finetune_api.base import Json
 from finetune_api.spec import JobSpec
@@ -110,8 +109,7 @@ def run_name(namespace: str, name: str, spec: JobSpec) -> str:
 def changed_defaults(spec: JobSpec) -> Json:
     """What the spec has written in each field whose default has changed, or None."""
     written = spec.as_written()
-    paths = {field: field.split(".") for field in CHANGED_DEFAULTS}
-    return {field: reduce(lambda part, key: (part or {}).get(key), path, written) for field, path in paths.items()}
+    return {field: _at(written, field) for field in CHANGED_DEFAULTS}
 
 
 def folder_suffixes(written: Json) -> dict[str, str]:
@@ -121,6 +119,11 @@ def folder_suffixes(written: Json) -> dict[str, str]:
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def _at(values: Json, path: str) -> object:
+    key, _, rest = path.partition(".")
+    return _at(values.get(key) or {}, rest) if rest else values.get(key)
 
 
 def _without_defaults(values: Json, defaults: Json) -> Json:

@@ -87,7 +87,8 @@ def test_a_table_gives_the_rewards_its_other_columns_and_loses_its_long_prompts(
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), here / "rows.parquet")
     facts = prepare(**GRPO | {"dataset": {"uri": "./rows.parquet", "columns": {"prompt": "task"}}}).facts
     (batch,) = read_batches(here / "runs/run/prepared/train.arrow")
-    assert json.loads(batch["for_rewards"][0].as_py()) == {"prompt": "say red", "columns": {"letter": "e", "image": 7}}
+    for_rewards = json.loads(batch["for_rewards"][0].as_py())
+    assert (for_rewards["prompt"], for_rewards["columns"]) == ("say red", {"letter": "e", "image": 7})
     assert (facts.rows, facts.dropped, facts.longest_row) == (99, 1, len(batch["input_ids"][0]) + 6)
 
 

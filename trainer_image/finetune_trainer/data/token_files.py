@@ -128,7 +128,11 @@ def continued(batches: Iterable[Any], length: int, opening_ids: list[int]) -> It
             yield batch
             continue
         rows = zip(*(batch[name].to_numpy(zero_copy_only=False) for name in ("input_ids", "labels")), strict=True)
-        pieces = [(number, *each) for number, row in enumerate(rows) for each in _pieces(*row, length, opening_ids)]
+        pieces = [
+            (number, *each)
+            for number, (ids, labels) in enumerate(rows)
+            for each in _pieces(ids, labels, length, opening_ids)
+        ]
         numbers, ids, labels = zip(*pieces, strict=True)
         others = batch.drop_columns(["input_ids", "labels"]).take(numbers).columns
         yield pa.record_batch([ids, labels, *others], schema=batch.schema)
