@@ -33,9 +33,10 @@ def test_a_job_succeeds_only_once_it_has_published(publishing):
     assert status.result.uri.endswith("/model")
 
 
-def test_the_publish_pod_has_room_for_the_merge():
-    cluster = ModelCluster(lora={}, output={"merge": True})
-    cluster.facts = cluster.facts.model_copy(update={"merge_bytes": 10 * GIB})
+@pytest.mark.parametrize(("merge", "cause"), [(True, None), (False, "uses DoRA")], ids=["on request", "for servers"])
+def test_the_publish_pod_has_room_for_the_merge(merge, cause):
+    cluster = ModelCluster(lora={}, output={"merge": merge})
+    cluster.facts = cluster.facts.model_copy(update={"merge_bytes": 10 * GIB, "needs_merging": cause})
     cluster.end(cluster.train()[0], SUCCEEDED)
     assert cluster.settle().phase == "Publishing"
     resources = cluster.bodies[-1]["spec"]["template"]["spec"]["containers"][0]["resources"]

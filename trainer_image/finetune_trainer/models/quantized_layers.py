@@ -48,7 +48,8 @@ def _rounded(empty: Any, is_transposed: bool, dtype: torch.dtype, weight: torch.
         settings = {name: getattr(empty, name) for name in ("blocksize", "compress_statistics", "quant_type")}
         values = functional.dequantize_4bit(*functional.quantize_4bit(values, **settings)).view(values.shape)
     else:
-        values = _from_8_bits(*functional.int8_vectorwise_quant(values.half())[:2], dtype)
+        steps, largest, _ = functional.int8_vectorwise_quant(values.half())
+        values = _from_8_bits(steps, largest, dtype)
     return (values.T if is_transposed else values).to(weight.dtype)
 
 

@@ -5,6 +5,7 @@ vLLM and llama.cpp read only `r` and `lora_alpha` of an adapter's config, and of
 
 import math
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft.utils.other import get_pattern_key
@@ -26,8 +27,8 @@ def largest_rank(config: Json) -> int:
 def scale_of(config: Json, path: str = "") -> float:
     """What the adapter's product is multiplied by, in the layer at `path`."""
     ranks, alphas = config.get("rank_pattern") or {}, config.get("alpha_pattern") or {}
-    rank = ranks.get(get_pattern_key(ranks, path), config["r"])
-    alpha = alphas.get(get_pattern_key(alphas, path), config["lora_alpha"])
+    rank: Any = ranks.get(get_pattern_key(ranks, path), config["r"])
+    alpha: Any = alphas.get(get_pattern_key(alphas, path), config["lora_alpha"])
     return float(alpha / (math.sqrt(rank) if config.get("use_rslora") else rank))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 from huggingface_hub import hf_hub_url
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff  # type: ignore[attr-defined]
 
 from finetune_api.base import Json
 from finetune_api.job_file import JobFile
