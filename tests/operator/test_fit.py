@@ -21,7 +21,7 @@ def spec_of(**changes):
     return JobSpec.model_validate(manifest(**changes)["spec"])
 
 
-def planned(model, hardware=None, leaner_than=None, facts=None, shape=None, **changes):
+def planned(model, /, hardware=None, leaner_than=None, facts=None, shape=None, **changes):
     spec = spec_of(**changes)
     usual = llama_facts(model, spec)
     facts = usual.model_copy(update=(facts or {}) | {"shape": usual.shape.model_copy(update=shape)})
@@ -56,13 +56,20 @@ def test_a_model_that_cannot_recompute_is_not_planned_to_and_refuses_if_asked():
         planned("Llama-3.1-8B", compute={"gradientCheckpointing": True}, **job)
 
 
-@pytest.mark.parametrize("whole", [{"shape": {"tower_calls_vary": True}}, {"facts": {"stored_as": "4bit"}}], ids=str)
+@pytest.mark.parametrize("whole", [{"shape": {"tower_calls_vary": True}}, {"facts": {"stored_as": "8bit"}}], ids=str)
 def test_weights_that_must_stay_whole_are_not_split_and_refuse_if_asked(whole):
     job = {"lora": {}, "compute": {"devicesPerNode": 8}}
     assert planned("Llama-2-70b", **job).stage == 3
     assert planned("Llama-2-70b", **job, **whole).stage < 3
     with pytest.raises(JobError, match=r"Use deepspeed\.stage 2"):
         planned("Llama-2-70b", deepspeed={"stage": 3}, **job, **whole)
+
+
+@pytest.mark.parametrize("bits", [{"model": {"quantization": "4bit"}}, {"facts": {"stored_as": "4bit"}}], ids=str)
+def test_4bit_weights_that_outgrow_one_device_are_split_unasked(bits):
+    plan = planned("Llama-3.1-70B", lora={}, compute={"devicesPerNode": 8, "deviceMemory": "24Gi"}, **bits)
+    assert (plan.stage, plan.offload) == (3, "none")
+    assert 5 * GIB < plan.memory.weights < 6.5 * GIB  # an eighth of 37, and all the scales
 
 
 def test_4bit_weights_are_split_on_request_by_a_trainer_that_can():

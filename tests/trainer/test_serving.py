@@ -20,7 +20,7 @@ from finetune_trainer.serving.json_files import edited, read_json
 from finetune_trainer.storage.run_folder import RunFolder
 from tests.support import greedy_answers, model_servers
 from tests.support.local_runs import finish, start
-from tests.support.tiny_model import load_weights, pairs, write_jsonl
+from tests.support.tiny_model import CHAT_TEMPLATE, load_weights, pairs, write_jsonl
 
 TAKES_ONLY_PARTS = (
     "{% for m in messages %}<|turn|>{{ m.role }} {% for part in m.content if part.text %}{{ part.text }}{% endfor %}"
@@ -171,7 +171,10 @@ def with_systems(*systems):
     [
         (
             pairs(3),
-            {"dataset": {"systemPrompt": "Be ```brief```.", "templateArgs": {"brief": True}}},
+            {
+                "dataset": {"systemPrompt": "Be ```brief```.", "templateArgs": {"brief": True}},
+                "tokenizer": {"chatTemplate": "{% if not brief %}At length: {% endif %}" + CHAT_TEMPLATE},
+            },
             {
                 "format": "chat",
                 "systemPrompt": "Be ```brief```.",

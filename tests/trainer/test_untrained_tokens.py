@@ -4,10 +4,12 @@ import shutil
 
 import pytest
 import torch
+from datasets import Dataset
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from finetune_api.plan import Hardware
 from finetune_api.reasons import JobError
 from finetune_api.spec.tuning import Lora
 from finetune_trainer.models.classes import AUTO_CLASSES, own_class
@@ -16,6 +18,7 @@ from finetune_trainer.prepare.untrained_tokens import untrained_among
 from finetune_trainer.publishing.merge import merge_adapter
 from finetune_trainer.storage.journal import read_metrics
 from finetune_trainer.storage.run_folder import RunFolder
+from tests.support.evaluating import complete, job_named, scores_of
 from tests.support.families import FAMILIES
 from tests.support.forked_ranks import outcome_of
 from tests.support.run_folders import cut_back_to
@@ -109,6 +112,23 @@ def test_the_losses_are_the_same_under_zero_3_and_after_a_resume_on_it(train, he
     ours, theirs = (merged(each).get_output_embeddings().weight for each in (folder, whole_folder))
     assert torch.allclose(ours, theirs, atol=2e-3)
     assert train("whole", 2, model=model, **zero_3)[1] == pytest.approx(whole, abs=2e-3)
+
+
+@pytest.mark.long
+def test_qlora_in_bf16_with_offloaded_weights_is_scored_split_as_the_merged_model_scores(ranks, here):
+    build_raw_model(here / "raw")
+    changes = {"model": {"uri": "./raw", "quantization": "4bit"}, "lora": {}, "evaluation": {"maxNewTokens": 2}}
+    changes |= {"training": {"precision": "bf16", "maxSteps": 4}, "deepspeed": {"stage": 3, "offload": "all"}}
+    job = job_named("run", compute=ZERO_3["compute"], **changes)
+    outcome = complete(ranks, job, hardware=Hardware(device_bytes=1))  # so that the weights stay split
+    assert outcome.result.also_merged
+    model = AutoModelForCausalLM.from_pretrained("runs/run/model", dtype=torch.float32)
+    total = count = 0
+    for row in Dataset.from_file("runs/run/prepared/eval.arrow"):
+        ids, labels = torch.tensor([row["input_ids"]]), torch.tensor([row["labels"]])
+        learned = int((labels[0, 1:] >= 0).sum())
+        total, count = total + model(ids, labels=labels).loss.item() * learned, count + learned
+    assert scores_of(outcome)["evalLoss"].tuned == pytest.approx(total / count, abs=0.02)
 
 
 @pytest.mark.long
