@@ -173,7 +173,7 @@ def test_what_cannot_be_learned_as_it_is_marked_is_refused(row, method, words):
 
 
 def test_a_flag_that_changes_nothing_is_told_of_in_whichever_row_it_is():
-    odd = {"messages": json.dumps([ASKED | {"id": 7}, said(approved=False, loss_scale=2)])}
+    odd = {"messages": json.dumps([ASKED | {"id": 7}, said(approved=False, loss_scale=2, learner_id=3)])}
     reader, _ = read(*[{"messages": [ASKED, said()]}] * 250, odd)
     assert list(reader.unused.flags) == ['"approved"', "a weight of 2, which counts as 1"]
 

@@ -192,9 +192,9 @@ class ExampleReader:
         is_lone = not rest and first.keys() == {"role", "content"} and not self._system(where, row)
         return first["content"] if is_lone and first["role"] == "assistant" else None
 
-    def _with_history(self, where: str, row: Json, example: Any) -> Any:
+    def _with_history(self, where: str, row: Json, example: Pair | Chat) -> Pair | Chat:
         """A column of that name with anything but earlier turns, such as a patient's history, is left alone."""
-        if isinstance(example, Text) or _is_gap(value := self.columns.lookup(row, "history")) or value == "":
+        if _is_gap(value := self.columns.lookup(row, "history")) or value == "":
             return example
         if (history := read_history(where, value)) is None:
             self._odd_history = self._odd_history or (where, value)
@@ -265,7 +265,7 @@ class ExampleReader:
 
     def _answered(
         self, where: str, prompt: Any, row: Json, column: str, system: str | None, tools: list[Json] | None
-    ) -> Example:
+    ) -> Pair | Chat:
         completion = self._required(where, row, column)
         if isinstance(completion, list) and completion and not any(isinstance(each, dict) for each in completion):
             name = self.columns.find(row, column)
@@ -305,8 +305,7 @@ class ExampleReader:
         example: Pair | Chat = Pair(prompt, answer, system, plain_prompt=alpaca_prompt(instruction, context))
         if tools := self._tools(where, row):
             example = replace(as_chat(example), tools=tools)
-        with_history: Pair | Chat = self._with_history(where, row, example)
-        return with_history
+        return self._with_history(where, row, example)
 
     def _preference(self, where: str, row: Json, side: str, system: str | None, tools: list[Json] | None) -> Example:
         """The row with its chosen or its rejected answer."""

@@ -118,8 +118,7 @@ def _messages(where: str, number: int, turn: Any) -> list[Json]:
     if isinstance(content, list) or (content is None and (calls or reasoning)):
         content = "".join(parts.texts)
     found = {"tool_calls": calls, "reasoning_content": reasoning, IMAGE_PARTS: parts.images}
-    flags = pop_flags(where, number, message)
-    flags = flags if role == "assistant" else {}
+    flags = pop_flags(where, number, message, is_an_answer=role == "assistant")
     message |= {"role": role, "content": as_text(where, name, content)} | flags | {k: v for k, v in found.items() if v}
     return [*parts.results, message] if message["content"] or calls or not parts.results else parts.results
 

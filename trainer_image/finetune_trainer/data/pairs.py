@@ -72,10 +72,11 @@ class PairReader(ExampleReader):
                 self.columns.adopt_last_resorts(row, "prompt", "completion")
                 sides[0] = next((each for each in ("completion", "output") if lookup(row, each) is not None), "chosen")
         better, worse = (turns_in_text(lookup(row, each)) for each in sides)
-        has_no_prompt = not lookup(row, "prompt") and (
-            not lookup(row, "messages") or self.columns.find(row, "messages") == self.columns.find(row, sides[0])
+        is_named_twice = self.columns.find(row, "messages") == self.columns.find(row, sides[0])
+        has_a_prompt = lookup(row, "prompt") or (lookup(row, "messages") and not is_named_twice)
+        is_a_conversation = sides[0] == "messages" or (
+            not has_a_prompt and isinstance(better, list) and len(better) > 1
         )
-        is_a_conversation = sides[0] == "messages" or (has_no_prompt and isinstance(better, list) and len(better) > 1)
         if not is_a_conversation or worse is None:
             chosen, rejected = (self._preference(where, row, each, system, tools) for each in sides)
             return chosen, rejected

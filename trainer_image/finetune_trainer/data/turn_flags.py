@@ -13,13 +13,13 @@ _OF_MS_SWIFT = ("loss", "loss_scale")
 _OF_OTHERS = ("weight", "loss_weight", "train", "training", "trainable", "loss_mask", "learn")
 # Each with the value that has the turn learned.
 _FLAGS = {**dict.fromkeys(_OF_MS_SWIFT + _OF_OTHERS, True), "masked": False}
-_ABOUT_LEARNING = re.compile(r"loss|weight|mask|train|learn|ignore|skip|exclude")
+_ABOUT_LEARNING = re.compile(r"loss|weights?|mask(ed)?|(train|learn)(ed|ing|able)?|ignored?|skip(ped)?|excluded?")
 _NO_FLAG = re.compile(r"(.*_)?(id|idx|index|identifier|time|timestamp|created|at|turn|tokens)")
 _SPELLED_FLAGS = ("true", "false", "True", "False")
 
 
-def pop_flags(where: str, number: int, message: Json) -> Json:
-    """Takes a message's flags out, and returns them as a weight unless that is 1."""
+def pop_flags(where: str, number: int, message: Json, *, is_an_answer: bool) -> Json:
+    """Takes a message's flags out, and returns an answer's as a weight unless that is 1."""
     if isinstance(message.get("mask"), bool | int):
         raise bad(f'{where}: message {number} has "mask", which tools read either way. Rename it to masked or train.')
     flags: Json = {GOES_ON: True} if message.keys() & _OF_MS_SWIFT else {}
@@ -31,6 +31,8 @@ def pop_flags(where: str, number: int, message: Json) -> Json:
             raise bad(f'{where}: message {number} has {shown(value)} for "{key}", where true, false, 1 or 0 is needed.')
         if flag is not None and flag == flag:  # pandas writes a gap as NaN
             weight *= flag if _FLAGS[key] else not flag
+    if not is_an_answer:
+        return {}
     for key, value in message.items():
         if (_is_a_flag(value) or isinstance(value, list)) and _is_about_learning(key):
             raise bad(
@@ -61,7 +63,9 @@ def unheeded_flags(message: Json) -> Iterator[str]:
 
 
 def _is_about_learning(key: str) -> bool:
-    return any(_ABOUT_LEARNING.match(word) for word in re.split(r"[\W_]+|(?<=^is)|(?<=^do)|(?<=^no)", key))
+    return not _NO_FLAG.fullmatch(key) and any(
+        _ABOUT_LEARNING.fullmatch(word) for word in re.split(r"[\W_]+|(?<=^is)|(?<=^do)|(?<=^no)", key)
+    )
 
 
 def _is_a_flag(value: Any) -> bool:

@@ -74,7 +74,7 @@ def are_the_same(expected: Number, given: Number) -> bool:
     if all(isinstance(each, Fraction) for each in values) or any(isinstance(each, str) for each in values):
         return type(expected.value) is type(given.value) and bool(expected.value == given.value)
     from math_verify import verify
-    from sympy import Rational
+    from sympy import Rational  # type: ignore[import-untyped]
 
     gold, answer = (Rational(each) if isinstance(each, Fraction) else each for each in values)
     return bool(verify(gold, answer, float_rounding=12))
@@ -189,7 +189,7 @@ def _value_of(digits: str) -> Fraction | None:
 def _doubt(text: str, numbers: list[re.Match[str]]) -> str | None:
     last = numbers[-1]
     words = re.findall(r"[^\W\d]+", text)
-    if not words and re.fullmatch(r"\d+,\d{1,2}", last["digits"]):
+    if not words and re.fullmatch(r"\d{1,3},\d{1,2}", last["digits"]):
         return "may be two numbers"
     if len(numbers) > 1 and "=" not in text and len(words) <= _WORDS_AROUND_A_RESULT:
         return "has several numbers"
