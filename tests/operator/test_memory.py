@@ -37,7 +37,7 @@ def card(mebibytes, taints=(), resource="nvidia.com/gpu", **labels):
 
 @pytest.mark.parametrize(("measured", "phase"), [(15, "Failed"), (141, "Running")])
 def test_nodes_that_are_too_small_give_a_warning_and_only_a_measured_device_refuses(measured, phase):
-    cluster = cluster_with("Llama-2-70b", lora={}, model={"quantization": "4bit"})
+    cluster = cluster_with("Llama-2-70b", lora={}, model={"quantization": "8bit"})
     cluster.nodes = [card(15360)]
     pod = cluster.train()[0]
     (warning,) = cluster.status.warnings
