@@ -82,7 +82,7 @@ def chances_after_an_answer(model):
 @pytest.mark.parametrize(("tied", "extra"), [(True, {}), (False, {"use_dora": True})])
 def test_the_end_token_is_told_from_its_twins_and_no_other_row_changes(train, here, tied, extra):
     build_raw_model(here / "raw", tied)
-    training = {"globalBatchSize": 4, "maxSteps": 40, "learningRate": 0.02}
+    training = {"globalBatchSize": 4, "maxSteps": 40, "learningRate": 0.003}
     folder, _ = train(training=training, lora={"extraArgs": extra}, checkpoints={})
     facts, base = folder.prepared_record().facts, AutoModelForCausalLM.from_pretrained("raw")
     assert facts.trains.startswith("The embeddings of 2 untrained tokens; adapters on")
@@ -138,7 +138,7 @@ def test_dpo_goes_on_from_an_adapters_tokens_and_adds_its_own(train, job_file, h
     assert first.prepared_record().tokenizer.untrained_ids == [END]
     rows = [{"prompt": row["prompt"], "chosen": row["completion"], "rejected": "no"} for row in pairs(8)]
     write_jsonl(here / "pairs.jsonl", rows)
-    lora, gently = {"from": {"uri": "./runs/first/adapter"}}, RUN["training"] | {"learningRate": 1e-4}
+    lora, gently = {"from": {"uri": "./runs/first/adapter"}}, RUN["training"] | {"learningRate": 1e-5}
     second, _ = train("second", method="dpo", dataset={"uri": "./pairs.jsonl"}, lora=lora, training=gently)
     start, end = (merged(each).get_input_embeddings().weight[[END, TURN]] for each in (first, second))
     assert all(0 < each < 1e-3 for each in (end - start).abs().amax(dim=1))

@@ -13,6 +13,7 @@ from peft.utils.integrations import gather_params_ctx
 from peft.utils.other import TrainableTokensWrapper
 
 ROWS_SUFFIX = ".token_adapter.trainable_tokens_delta"  # of their key in an adapter's file, after the layer's path
+_WIDTH_FOR_THE_PLAIN_RATE, _LARGEST_RATE_FACTOR = 4096, 8
 
 
 def can_train_rows(model: Any) -> bool:
@@ -27,6 +28,22 @@ def token_ids_of(indices: list[int] | dict[str, list[int]] | None, path: str) ->
     if isinstance(indices, dict):
         return next((ids for name, ids in indices.items() if path.endswith(name)), [])
     return list(indices or [])
+
+
+def give_rows_their_rate(optimizer: Any, model: Any) -> None:
+    """Moves the rows to a last group of their own, with a higher rate in a narrow model.
+
+    Adam moves each value by about the rate, so a step moves a token's logit in proportion to the model's width. In a
+    narrow model, a short run would end before the token had left its twins behind.
+    """
+    rows = [weight for name, weight in model.named_parameters() if ROWS_SUFFIX in name]
+    if not rows:
+        return
+    for group in optimizer.param_groups:
+        group["params"] = [weight for weight in group["params"] if all(weight is not each for each in rows)]
+    width = getattr(rows[0], "ds_shape", rows[0].shape)[1]
+    factor = min(max(1, _WIDTH_FOR_THE_PLAIN_RATE / width), _LARGEST_RATE_FACTOR)
+    optimizer.add_param_group({"params": rows, "lr": optimizer.param_groups[0]["lr"] * factor, "weight_decay": 0.0})
 
 
 @cache

@@ -80,12 +80,13 @@ class Resharding:
         return whole[:size]
 
     def _load_position(self, trainer: ScheduledTrainer) -> None:
-        """The engines' optimizers differ in their number of groups, which all have one learning rate."""
+        """The engines' optimizers differ in their number of groups, whose learning rates keep their proportions."""
         saved, scheduler = torch.load(self._folder / SCHEDULER_NAME, weights_only=True), trainer.lr_scheduler
         rate, groups = saved["_last_lr"][0], scheduler.optimizer.param_groups
-        position = {name: saved[name] for name in ("last_epoch", "_step_count")} | {"_last_lr": [rate] * len(groups)}
+        rates = [rate * (each / scheduler.base_lrs[0]) for each in scheduler.base_lrs]
+        position = {name: saved[name] for name in ("last_epoch", "_step_count")} | {"_last_lr": rates}
         scheduler.load_state_dict(scheduler.state_dict() | position)
-        for group in groups:
-            group["lr"] = rate
+        for group, its_rate in zip(groups, rates, strict=True):
+            group["lr"] = its_rate
         state = TrainerState.load_from_json(str(self._folder / TRAINER_STATE_NAME))
         trainer.state.global_step, trainer.state.num_input_tokens_seen = state.global_step, state.num_input_tokens_seen
