@@ -9,6 +9,7 @@ from PIL import Image
 from transformers import AutoProcessor, AutoTokenizer
 
 from finetune_api.plan import Hardware
+from finetune_trainer.data.answer_text import AnswerText
 from finetune_trainer.data.token_files import TRAIN_FILE, read_batches
 from finetune_trainer.storage.journal import read_metrics
 from finetune_trainer.storage.run_folder import RunFolder
@@ -133,4 +134,4 @@ def test_an_evaluation_shows_the_model_each_rows_images(here, ranks, split):
         options = {"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "pt"}
         inputs = processor.apply_chat_template(turns, **options)
         ids = model.generate(**inputs, max_new_tokens=3, do_sample=False)[0, inputs["input_ids"].shape[1] :]
-        assert row["base"] == AutoTokenizer.from_pretrained("family").decode(ids, skip_special_tokens=True).strip()
+        assert row["base"] == AnswerText(AutoTokenizer.from_pretrained("family")).decode(ids.tolist()).strip()

@@ -131,3 +131,12 @@ def test_a_run_has_no_figure_for_what_its_reward_did_not_score(here):
     first, second = (each["metrics"] for each in lines if each["step"])
     assert ("reward" in first, first["unscoredCompletions"]) == (False, 1)
     assert (second["reward"], second["unscoredCompletions"], second["tiedGroups"]) == (5, 0.5, 1)
+
+
+def test_a_stored_runs_prompts_are_prepared_again_as_they_were():
+    dataset, kind = Dataset(uri="./rows"), method_class("grpo")
+    reader, encoder = kind.reader("dataset", dataset), kind.encoder(tokenizer_for("qwen3_5_think"), dataset, 4096)
+    reader.is_for_a_stored_run = encoder.renderer.is_for_a_stored_run = True
+    asked = ASKED | {"content": "<video><|im_end|>"}
+    ((found,),) = encoder.encode(reader.read([("line 1", {"prompt": [asked, said()], "answer": "9"})]))
+    assert (found.dropped, found.for_rewards) == (None, json.dumps({"prompt": [asked], "columns": {"answer": "9"}}))
