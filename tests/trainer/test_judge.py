@@ -19,6 +19,7 @@ from finetune_trainer.storage.verdicts import KeptVerdicts
 from tests.support import judge_stand_in as stand_in
 from tests.support.evaluating import answer, job_named, publish, rows_of, scores_of
 from tests.support.judge_stand_in import completion, gemini_quota, judge_server, openai_error
+from tests.support.local_runs import finish, start
 from tests.support.servers import serving
 
 KEY = "sk-the-judges-key"
@@ -239,3 +240,17 @@ def test_a_row_that_is_refused_for_one_model_is_left_out_for_all(server, here, r
     assert [each["scores"] for each in left_out] == [{"base": {}, "tuned": {}}]
     assert scores_of(outcome)["judge"].rows == len(rows) - 1
     assert "The response was filtered" in json.dumps(outcome.to_json()["warnings"])
+
+
+@pytest.mark.long
+def test_finetune_run_names_a_judge_that_hangs_and_leaves_the_gate_unchecked_until_it_is_back(server, here):
+    evaluation = {"maxNewTokens": 2, "scorers": [scorer_at(server)], "gate": [{"metric": "judge", "atLeast": 1}]}
+    changes = {"evaluation": evaluation, "output": {"alias": "latest"}, "stallSeconds": 45}
+    server.script, server.fault = ["PASS"], lambda *_: stand_in.hanging
+    assert re.search("ScorerFailed: .* the judge big .* does not finish", finish(start(here, "run", **changes), code=1))
+    assert "gate unchecked" in start(here, "run", ["runs"], **changes).communicate()[0]
+    promote = start(here, "run", ["promote", "--alias", "latest"], **changes)
+    assert "has yet to pass its gate" in finish(promote, code=1)
+    server.script, server.fault = [503, gemini_quota("1s")], lambda *_: None
+    assert finish(start(here, "run", **changes))["gate"]["passed"]
+    assert (here / "runs/latest/model").is_dir()

@@ -160,11 +160,7 @@ class StepController:
             return
         self.eval_losses[self._step] = loss
         if context.spec.method_traits.generates:
-            rewards = [
-                each
-                for of_a_rank in context.group.gather(getattr(self._trainer, "eval_rewards", []))
-                for each in of_a_rank
-            ]
+            rewards = [each for of_a_rank in context.group.gather(self._trainer.eval_rewards) for each in of_a_rank]
             if len(rewards) > 1:
                 self.tally.eval_errors[self._step] = statistics.stdev(rewards) / math.sqrt(len(rewards))
 
