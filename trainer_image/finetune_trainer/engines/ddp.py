@@ -12,6 +12,7 @@ from finetune_api.plan import Layout
 from finetune_trainer.engines import WEIGHT, Engine, SavedPieces, zeroed_state
 from finetune_trainer.models.saved_weights import SavedWeights
 from finetune_trainer.models.shape import size_of, trained_weights
+from finetune_trainer.models.token_rows import ROWS_SUFFIX
 
 
 def train_in_fp32(model: Any) -> None:
@@ -61,9 +62,9 @@ class Ddp(Engine):
         weights, saved = trained_weights(trainer.model), SavedWeights(trainer.model, folder)
         for name, weight in weights.items():
             found.pieces[name, WEIGHT, 0], found.sizes[name, WEIGHT, 0] = partial(saved.read, name), size_of(weight)
-        # The optimizer knows its weights by number: first those with weight decay, then the others.
+        # The optimizer knows its weights by number: first those with weight decay, then the others, then tokens' rows.
         decayed = set(trainer.get_decay_parameter_names(trainer.model))
-        names = sorted(weights, key=lambda name: name not in decayed)
+        names = sorted(weights, key=lambda name: (ROWS_SUFFIX in name, name not in decayed))
         for number, state in torch.load(folder / OPTIMIZER_NAME, "cpu", weights_only=True, mmap=True)["state"].items():
             found.add_optimizer_state(names[number], 0, state, slice(None))
         if (folder / SCALER_NAME).exists():

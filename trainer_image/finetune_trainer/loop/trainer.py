@@ -23,6 +23,7 @@ from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.images import WithImages
 from finetune_trainer.loop.kernel_faults import blaming
+from finetune_trainer.models.token_rows import give_rows_their_rate
 from finetune_trainer.models.towers import still_towers
 from finetune_trainer.private_api import TrainerHooks
 from finetune_trainer.storage.models import fetch_model
@@ -98,6 +99,11 @@ class ScheduledTrainer(TrainerHooks, Trainer):
             ImageReader(prepared),
             always_an_image=context.group.size > 1 and context.plan.layout.shards_weights,
         )
+
+    def create_optimizer(self, model: Any = None) -> Any:
+        if self.optimizer is None:
+            give_rows_their_rate(super().create_optimizer(model), self.model)
+        return self.optimizer
 
     def before_the_steps(self, steps_done: int) -> None:
         """The model is on its devices, with the weights of that step."""
