@@ -115,6 +115,26 @@ def test_the_losses_are_the_same_under_zero_3_and_after_a_resume_on_it(train, he
 
 
 @pytest.mark.long
+def test_the_rows_keep_their_own_rate_from_zero_2_to_one_device(train, here):
+    build_raw_model(here / "raw")
+    _, whole = train("whole")
+    assert train(**ZERO_3 | {"deepspeed": {"stage": 2}})[1] == pytest.approx(whole, abs=1e-3)
+    assert train("run", 2)[1] == pytest.approx(whole, abs=1e-3)
+
+
+@pytest.mark.long
+def test_grpo_trains_the_token_that_must_end_its_samples(train, here):
+    build_raw_model(here / "raw")
+    (here / "reward.py").write_text(
+        "def letters(completions, **_):\n    return [len(set(str(each))) for each in completions]\n"
+    )
+    grpo = {"rewards": [{"uri": "./reward.py", "function": "letters"}], "numGenerations": 2, "maxCompletionLength": 4}
+    folder, _ = train(method="grpo", grpo=grpo, training=RUN["training"] | {"extraArgs": {"beta": 0.1}})
+    moved = merged(folder).lm_head.weight != AutoModelForCausalLM.from_pretrained("raw").lm_head.weight
+    assert moved.any(dim=1).nonzero().flatten().tolist() == [END, TURN]
+
+
+@pytest.mark.long
 def test_qlora_in_bf16_with_offloaded_weights_is_scored_split_as_the_merged_model_scores(ranks, here):
     build_raw_model(here / "raw")
     changes = {"model": {"uri": "./raw", "quantization": "4bit"}, "lora": {}, "evaluation": {"maxNewTokens": 2}}
