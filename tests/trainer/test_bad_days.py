@@ -141,6 +141,7 @@ def test_a_run_folder_that_is_removed_under_a_pod_is_named_and_blocks_no_retry(p
 
 def test_another_tools_logs_are_no_leftovers(prepare, run):
     (run / "logs/monday").mkdir(parents=True)
+    (run / "logs/monday/out.log").write_text("step 1")
     with pytest.raises(JobError, match="is no run folder"):
         prepare()
 
