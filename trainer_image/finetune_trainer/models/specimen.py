@@ -38,6 +38,8 @@ def specimen_of(model: Any, device: str, cast: torch.dtype | None) -> Any:
                 values = torch.randn(values.shape, generator=generator).to(values.dtype) * _ADAPTER_SPREAD
             values = values.to(device, cast if weight.requires_grad else None)
             copies[id(weight)] = torch.nn.Parameter(values, weight.requires_grad)
+            if hasattr(weight, "ds_status"):  # under ZeRO-3, TRL's head asks whether its weight is gathered
+                copies[id(weight)].ds_status = weight.ds_status
     # A quantized layer is shared whole: bitsandbytes moves a weight's scales to the first layer that computes with it.
     copies |= {id(each): each for each in model.modules() if any(map(_is_quantized, each.parameters(recurse=False)))}
     copies[id(layers)] = torch.nn.ModuleList(copy.deepcopy(layers[place], copies) for place in places)
