@@ -15,7 +15,8 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 LISTS = {"base": PROJECT["project"]["dependencies"]} | PROJECT["project"]["optional-dependencies"]
 LISTS |= PROJECT["dependency-groups"]
 OURS = ("finetune", "tests", "e2e", "benchmarks", "scripts", "flash_on_a_cpu")
-FROM_ELSEWHERE = {"habana_frameworks", "unsloth"}  # the Gaudi image, and a peer's own environment
+# The Gaudi image, a peer's own environment, and scripts/install-triton.sh.
+FROM_ELSEWHERE = {"habana_frameworks", "unsloth", "triton"}
 
 
 @pytest.fixture(scope="module")
