@@ -54,6 +54,7 @@ def tally_of(first, last, spread=None):
         (Tally(idle_steps=100), None, None, ("NothingLearned", True)),
         (tally_of(2, 3.2), None, None, None),
         (tally_of(2, 3.3), None, None, ("ModelGotWorse", True)),
+        (Tally(first_loss=2, opening_loss=(90, 10), closing_loss=(70, 10)), None, None, ("ModelGotWorse", True)),
         (Tally(), None, None, None),
     ],
 )

@@ -141,6 +141,7 @@ class Tally(Document):
     grad_norm: float | None = None
     unreported_metrics: dict[str, tuple[float, Count]] = {}  # each sum, with the steps in it
     eval_losses: dict[int, float] = {}  # by step, in case metrics.jsonl is lost
+    first_loss: float | None = None  # of the first step, which is still the base model's
     opening_loss: tuple[float, Count] = (0, 0)  # the sum over the run's first steps, with the steps in it
     closing_loss: tuple[float, Count] = (0, 0)  # the same of its last steps
     # For a method that samples: the same sums of its completions' mean squared reward. Earlier releases kept none.

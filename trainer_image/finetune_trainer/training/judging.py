@@ -15,6 +15,7 @@ _RUINOUS_RISE = 0.05  # of the eval loss
 # The first and the last steps see other rows, so only a large rise of the training loss tells.
 _RISE_FACTOR, _RISE_MARGIN = 1.5, 0.25
 _MOST_STEPS_COMPARED = 20
+_ROWS_FOR_A_STEADY_LOSS = 8
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ def count_loss(tally: Tally, step: int, total_steps: int, loss: float, spread: f
     """Sums the losses of the run's first and last tenth. `spread` is the standard deviation within the step."""
     window = min(_MOST_STEPS_COMPARED, max(1, total_steps // 10))
     square = None if spread is None else loss**2 + spread**2
+    if step == 1:
+        tally.first_loss = loss
     if step <= window:
         tally.opening_loss = _plus(tally.opening_loss, loss)
         tally.opening_squares = _plus(tally.opening_squares, square)
@@ -50,7 +53,9 @@ def judge(spec: JobSpec, facts: Facts, result: Result, tally: Tally) -> Finding 
     if how := _how_it_learned_nothing(spec, result, tally):
         return Finding(warning(WarningReason.NOTHING_LEARNED, how), is_clear=True)
     worse = (
-        _fall_of_reward(spec, facts, result, tally) if spec.method_traits.generates else _rise_of_loss(result, tally)
+        _fall_of_reward(spec, facts, result, tally)
+        if spec.method_traits.generates
+        else _rise_of_loss(facts, result, tally)
     )
     if worse is None:
         return None
@@ -59,7 +64,7 @@ def judge(spec: JobSpec, facts: Facts, result: Result, tally: Tally) -> Finding 
     if result.eval_loss is None:
         cure += ". dataset.eval would measure it better"
     elif not spec.delivers_the_best:
-        cure += ", or set checkpoints.useBest"
+        cure += ", or set checkpoints.useBest and change trigger"
     message = f"The model ended worse than it began: {how}. {cure}."
     return Finding(warning(WarningReason.MODEL_GOT_WORSE, message), is_clear)
 
@@ -81,11 +86,14 @@ def _how_it_learned_nothing(spec: JobSpec, result: Result, tally: Tally) -> str 
     return None
 
 
-def _rise_of_loss(result: Result, tally: Tally) -> tuple[str, bool] | None:
+def _rise_of_loss(facts: Facts, result: Result, tally: Tally) -> tuple[str, bool] | None:
     """In words, and whether it is clear."""
     before, after = result.base_eval_loss, result.eval_loss
     if before is None or after is None:
         first, last = _mean(tally.opening_loss), _mean(tally.closing_loss)
+        # A rate that is far too high ruins the model within the first steps, and so raises their mean too.
+        if tally.first_loss is not None and facts.global_batch_size >= _ROWS_FOR_A_STEADY_LOSS:
+            first = min(first, tally.first_loss)
         if last > _RISE_FACTOR * first + _RISE_MARGIN:
             return f"its training loss rose from {first:.4g} in the first steps to {last:.4g} in the last", True
     elif _is_beyond_rounding(before, after):
