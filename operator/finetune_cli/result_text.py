@@ -11,7 +11,7 @@ def describe_result(result: Result) -> str:
     lines = [f"{ending} after {counted(result.steps, 'step')}. The result is in {result.uri}"]
     if result.also_merged:
         lines.append("Servers cannot take this adapter as it is. Serve model/ beside it, which has it merged.")
-    lines.append(f"Training loss {result.train_loss:.4f}")
+    lines.append(f"Training loss {result.train_loss:.4f}, as a mean over all steps")
     if result.eval_loss is not None and result.base_eval_loss is not None:
         lines.append(f"Eval loss {result.eval_loss:.4f}, from {result.base_eval_loss:.4f}")
     if result.scores:

@@ -216,10 +216,19 @@ def test_the_cards_code_loads_a_qlora_adapter_as_it_was_scored(delivered):
     code = (folder.local / "adapter/README.md").read_text().partition("```python\n")[2].partition("```")[0]
     names = {}
     exec(code.replace("path/to/the/base", "model").replace("path/to/this/folder", "runs/run/adapter"), names)
-    for module in names["model"].modules():
+    for module in names["tuned"].modules():
         module.support_avx512bf16_for_cpu = False  # so that it computes in fp32 on any CPU
     scored = RunModel.fetch(folder, folder.prepared_record()).load(torch.float32, "cpu", lambda _: nullcontext())
-    assert torch.allclose(logits(names["model"]), logits(scored), atol=1e-4)
+    assert torch.allclose(logits(names["tuned"]), logits(scored), atol=1e-4)
+
+
+def test_the_cards_code_stops_an_adapter_at_its_own_end_tokens(delivered):
+    folder, _ = delivered(lora={})
+    settings = folder.local / "adapter/generation_config.json"
+    settings.write_text(json.dumps(read_json(settings) | {"eos_token_id": list(range(340))}))  # any token ends it
+    code = (folder.local / "adapter/README.md").read_text().partition("```python\n")[2].partition("```")[0]
+    exec(code.replace("path/to/this/folder", "runs/run/adapter"), names := {})
+    assert names["tuned"].generate(input_ids=torch.tensor([[5, 6]]), max_new_tokens=9).shape == (1, 3)
 
 
 @pytest.mark.long

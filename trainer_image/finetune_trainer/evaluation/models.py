@@ -67,6 +67,7 @@ class RunModel:
         if self.adapter:
             config = LoraConfig.from_pretrained(str(self.adapter))
             config.inference_mode = False  # which would hide the adapter's weights among the frozen ones
+            config.base_model_name_or_path = None  # or PEFT warns that the base is now in another folder
             model = get_peft_model(model, config)
             first_adapter.load_weights(model, self.adapter, gathered)
         is_placed = split or getattr(model, "is_quantized", False)

@@ -8,6 +8,7 @@ from finetune_api.base import Json
 from finetune_api.harmless_text import one_line
 from finetune_api.job_file import JobFile
 from finetune_api.reports import Result
+from finetune_api.spec import JobSpec
 from finetune_api.uris import parse_uri, unsigned
 from finetune_trainer.serving.card_scores import as_markdown_text, with_scores
 from finetune_trainer.serving.card_serving import how_to_serve_a_model, how_to_serve_an_adapter
@@ -28,6 +29,7 @@ _QUANTIZATIONS = {
     "4bit": 'load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True',
     "8bit": "load_in_8bit=True",
 }
+_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _ON_A_QUANTIZED_BASE = (
     "It was trained and measured on the base model quantized to {bits}, and scores otherwise on the unquantized one. "
     "The base's own figures here are those of the quantized one too."
@@ -53,9 +55,9 @@ def model_card(job: JobFile, record: RunRecord, result: Result, prompting: Promp
         "Base model": f"{unsigned(record.model.uri)} ({record.model.fingerprint})",
         "Data": f"{', '.join(map(unsigned, sources))}: {facts.rows:,} rows, {facts.tokens:,} tokens",
         "Trained parameters": f"{facts.trainable_parameters:,} of {facts.parameters:,}",
-        "Steps": f"{result.steps:,} of {facts.global_batch_size} sequences",
+        "Steps": f"{result.steps:,}, each on {facts.global_batch_size} sequences",
         "Learning rate": f"{spec.learning_rate:g}, {spec.training.scheduler}",
-        "Training loss": f"{result.train_loss:.4f}",
+        "Training loss": f"{result.train_loss:.4f}, as a mean over all steps",
     }
     if result.best_step not in (None, result.steps):
         table["Steps"] += f"; these are the weights of step {result.best_step:,}, whose eval loss was lowest"
@@ -74,7 +76,7 @@ def model_card(job: JobFile, record: RunRecord, result: Result, prompting: Promp
         *(f"| {name} | {as_markdown_text(value)} |" for name, value in table.items()),
         "",
         "```python",
-        *_how_to_load(record.auto_class, spec.model.quantization, is_adapter=is_adapter),
+        *_how_to_load(record.auto_class, spec, is_adapter=is_adapter),
         "```",
     ]
     if is_adapter and record.tokenizer.added_ids:
@@ -86,25 +88,26 @@ def model_card(job: JobFile, record: RunRecord, result: Result, prompting: Promp
     return with_scores("\n\n".join(paragraphs) + "\n", result)
 
 
-def _how_to_load(auto_class: AutoClass, quantization: str, *, is_adapter: bool) -> list[str]:
-    folder = '"path/to/this/folder"'
+def _how_to_load(auto_class: AutoClass, spec: JobSpec, *, is_adapter: bool) -> list[str]:
+    """In the precision that it was measured in."""
+    folder, dtype = '"path/to/this/folder"', f'dtype="{_DTYPES[spec.expected_precision]}"'
     if not is_adapter:
-        return [f"from transformers import {auto_class}", f"model = {auto_class}.from_pretrained({folder})"]
-    if quantization != "none":
-        return [
-            "from peft import PeftModel",
-            f"from transformers import {auto_class}, BitsAndBytesConfig",
-            f"quantization = BitsAndBytesConfig({_QUANTIZATIONS[quantization]})",
-            f'base = {auto_class}.from_pretrained("path/to/the/base", quantization_config=quantization)',
-            f"model = PeftModel.from_pretrained(base, {folder})",
-        ]
-    if auto_class == "AutoModelForCausalLM":
+        return [f"from transformers import {auto_class}", f"tuned = {auto_class}.from_pretrained({folder}, {dtype})"]
+    # PEFT keeps the base model's end tokens, which may not be those that the adapter has learned.
+    stops = f"tuned.generation_config = GenerationConfig.from_pretrained({folder})"
+    if spec.model.quantization == "none" and auto_class == "AutoModelForCausalLM":
         loader = "AutoPeftModelForCausalLM"
-        return [f"from peft import {loader}", f"model = {loader}.from_pretrained({folder})"]
+        imports = [f"from peft import {loader}", "from transformers import GenerationConfig"]
+        return [*imports, f"tuned = {loader}.from_pretrained({folder}, {dtype})", stops]
+    names, options = f"{auto_class}, GenerationConfig", dtype
+    if bits := _QUANTIZATIONS.get(spec.model.quantization):
+        names, options = f"{names}, BitsAndBytesConfig", f"{dtype}, quantization_config=BitsAndBytesConfig({bits})"
     return [
         "from peft import PeftModel",
-        f"from transformers import {auto_class}",
-        f'model = PeftModel.from_pretrained({auto_class}.from_pretrained("path/to/the/base"), {folder})',
+        f"from transformers import {names}",
+        f'base = {auto_class}.from_pretrained("path/to/the/base", {options})',
+        f"tuned = PeftModel.from_pretrained(base, {folder})",
+        stops,
     ]
 
 
