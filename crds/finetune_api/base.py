@@ -33,7 +33,11 @@ class SpecPart(Document):
     @model_validator(mode="before")
     @classmethod
     def _null_is_unset(cls, value: Any) -> Any:
-        return {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+        """An unknown key stays, to be refused: in YAML's braces, a comma turns the rest of a text into one."""
+        if not isinstance(value, dict):
+            return value
+        known = {field.alias for field in cls.model_fields.values()}
+        return {key: each for key, each in value.items() if each is not None or key not in known}
 
     def as_written(self) -> Json:
         return self.model_dump(mode="json", exclude_unset=True)

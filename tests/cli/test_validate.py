@@ -30,6 +30,7 @@ def test_it_refuses_what_the_api_server_refuses_and_names_the_field(finetune, li
 @pytest.mark.parametrize(
     ("line", "words"),
     [
+        ("dataset: {uri: hf://a/b, systemPrompt: Be brief, politely.}", "politely."),
         ("lora:", "Write `lora: {}`"),
         ("training: {extraArgs: {learning_rate: 1}}", "set training.learningRate instead"),
         ("compute: {extraArgs: {adam_beta1: 0.8}}", "move it to training.extraArgs"),
