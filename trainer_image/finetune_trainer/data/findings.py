@@ -17,12 +17,18 @@ class Drop(Enum):
     NO_TURN_WANTED = "a weight of 0 on every answer", ""
     NO_SHARED_PROMPT = "no prompt, and two texts that differ from the start", "Name the prompt in dataset.columns"
     SAME_ANSWERS = "the same tokens for chosen and rejected", "If they part only after the cut, raise dataset.maxLength"
-    ANSWER_CUT_OFF = "nothing to learn within the first {} tokens", "Raise dataset.maxLength"
+    ANSWER_CUT_OFF = (
+        "nothing to learn within the first {} tokens",
+        "Shorten the prompt, or raise dataset.maxLength if the model takes more",
+    )
     IMAGES_TOO_LONG = (
         "images and a prompt that fill the first {} tokens",
-        "Raise dataset.maxLength, or set dataset.maxImagePixels",
+        "Set dataset.maxImagePixels, or raise dataset.maxLength if the model takes more",
     )
-    PROMPT_TOO_LONG = "a prompt of over {} tokens", "Raise dataset.maxLength, or lower grpo.maxCompletionLength"
+    PROMPT_TOO_LONG = (
+        "a prompt of over {} tokens",
+        "Lower grpo.maxCompletionLength, or raise dataset.maxLength if the model takes more",
+    )
     TEMPLATE_TOKENS = (
         "a token of the chat template in its text",
         "Remove it, or for prompts and completions that are formatted already, set dataset.template to plain",

@@ -62,6 +62,7 @@ class LengthRule:
             )
         return (
             f"That is all that {holder}. Shorten them, or set dataset.maxLength to {self.longest_allowed} to cut them"
+            ", which drops a row whose answer begins later"
         )
 
     def applied_to(self, batch: list[Encoded]) -> list[Encoded]:
