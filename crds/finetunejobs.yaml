@@ -2537,6 +2537,11 @@ spec:
                           description: The rows in the tuned model's mean.
                           minimum: 0
                           type: integer
+                        scorerDigest:
+                          maxLength: 16
+                          type: string
+                          description: A digest of the judge's rubric and model, or of the function's file. Scores compare
+                            only if it is the same.
                       required:
                       - metric
                       - tuned
@@ -2564,7 +2569,8 @@ spec:
                       note:
                         maxLength: 200
                         type: string
-                        description: Why some rules had nothing to check, as on the first run for an alias.
+                        description: Why some rules had nothing to check, as on an alias's first run; or that a failed run
+                          still has its alias.
                     required:
                     - passed
                     type: object

@@ -106,6 +106,8 @@ class Score(Document):
     """Its high end."""
     rows: Count
     """The rows in the tuned model's mean."""
+    scorer_digest: Annotated[str, Field(max_length=16)] | None = None
+    """A digest of the judge's rubric and model, or of the function's file. Scores compare only if it is the same."""
 
 
 class Ruin(Document):
@@ -125,12 +127,13 @@ class Gate(Document):
     unchecked: bool | None = None
     """True while the rules have yet to be checked. Such a gate has not passed."""
     note: Annotated[str, Field(max_length=200)] | None = None
-    """Why some rules had nothing to check, as on the first run for an alias."""
+    """Why some rules had nothing to check, as on an alias's first run; or that a failed run still has its alias."""
 
     @property
     def message(self) -> str:
+        findings = " ".join([*self.failures, self.note] if self.note else self.failures)
         return (
-            f"The gate failed, so nothing was published: {' '.join(self.failures)} The run folder keeps the weights, "
+            f"The gate failed, so nothing was published: {findings} The run folder keeps the weights, "
             "and its report.html has the details. Train otherwise, or change evaluation.gate, which trains nothing."
         )
 

@@ -43,6 +43,9 @@ def runs(
         print(one_line(winner.uri))
     else:
         print("\n".join(aligned(_table(found))) if found else f"{one_line(uri)} has no runs.")
+        for metric in _metrics_of(found)[:_MOST_METRICS]:
+            if len({_scorer_behind(each, metric) for each in found} - {None}) > 1:
+                print(f"Warning: {one_line(metric)} is not by one rubric or function for all runs.", file=sys.stderr)
         if left_out := _metrics_of(found)[_MOST_METRICS:]:
             print(f"-o json has {counted(len(left_out), 'more metric')}.", file=sys.stderr)
 
@@ -56,10 +59,23 @@ def _best_of(found: list[RunSummary], metric: str) -> RunSummary:
         raise InputError(one_line(f"--best: no finished run has {metric}.{hint}"))
     if not (passed := [each for each in scored if each.result and not each.result.failed_gate]):
         raise InputError(f"--best: every run with {one_line(metric)} has failed its gate, or has yet to pass it.")
+    newest = next(filter(None, (_scorer_behind(each, metric) for each in reversed(scored))), None)
+    if others := [each for each in passed if _scorer_behind(each, metric) not in (None, newest)]:
+        problem = f"{counted(len(others), 'run')} scored by another rubric or function than the newest run"
+        if not (passed := [each for each in passed if each not in others]):
+            raise InputError(f"--best: only {problem} passed the gate. Run its job again with today's evaluation.")
+        print(f"Left out: {problem}.", file=sys.stderr)
     if len({(each.eval_rows_digest, _rows_behind(each, metric)) for each in passed}) > 1:
         print("Warning: these runs were scored on different rows, so their scores may not compare.", file=sys.stderr)
     sign = 1 if lower_is_better(metric) else -1
     return min(passed, key=lambda each: (sign * each.scores[metric], each.scores.get(EVAL_LOSS, 0)))
+
+
+def _scorer_behind(run: RunSummary, metric: str) -> str | None:
+    """None for a built-in metric, and for a run that an earlier release scored."""
+    return next(
+        (each.scorer_digest for each in (run.result and run.result.scores) or [] if each.metric == metric), None
+    )
 
 
 def _rows_behind(run: RunSummary, metric: str) -> int | None:

@@ -12,7 +12,9 @@ from finetune_api.reasons import JobError
 from finetune_cli.output import InputError
 from finetune_cli.runs import _best_of, _state
 from finetune_trainer.commands.runs import list_runs, promote
+from finetune_trainer.reporting.run_report import run_report
 from finetune_trainer.storage.aliases import Alias, alias_target
+from finetune_trainer.storage.run_folder import RunFolder
 from tests.support.evaluating import answer, complete, job_named, prepare, publish
 
 RATES = {"poor": 0.0005, "fair": 0.003, "good": 0.01, "ruined": 5.0}
@@ -211,3 +213,28 @@ def test_a_job_with_no_rule_against_a_damaged_alias_takes_it(ranks):
     outcome = complete(ranks, job("fair", [{"metric": "evalLoss", "noWorseThan": "base"}]))
     assert "AliasNotCompared" in [each.reason for each in outcome.warnings]
     assert latest() == "fair"
+
+
+def test_a_published_run_that_later_fails_its_gate_says_that_its_alias_stays():
+    publish(job("good"))
+    stricter = job("good", gate=[{"metric": "evalLoss", "atMost": 0.0}])
+    prepare(stricter)
+    assert "its alias still leads to it" in publish(stricter).result.failed_gate.message
+    assert latest() == "good"
+    assert b"its alias still leads to it" in run_report(RunFolder(stricter), str)
+
+
+def test_the_best_run_is_chosen_among_those_of_the_newest_rubric_or_function(here):
+    def scored(run, value):
+        (here / "score.py").write_text(f"def mine(completions): return [{value}] * len(completions)")
+        evaluation = {"maxNewTokens": 2, "scorers": [{"type": "function", "uri": "./score.py", "function": "mine"}]}
+        changed = job_named(run, training={"learningRate": RATES[run]}, evaluation=evaluation)
+        prepare(changed)
+        publish(changed)
+
+    scored("poor", 0.9)
+    scored("good", 0.1)
+    assert _best_of(list_runs(job("good")), "mine").name == "good"
+    scored("good", 0.9)
+    scored("fair", 0.9)
+    assert len({run.result.scores[0].scorer_digest for run in list_runs(job("good")) if "mine" in run.scores}) == 1

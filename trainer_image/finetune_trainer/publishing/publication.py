@@ -18,6 +18,7 @@ from finetune_trainer.scoring.gate import gate_before_scoring
 from finetune_trainer.scoring.verdict import evaluate
 from finetune_trainer.serving.card_scores import update_cards
 from finetune_trainer.storage.deliveries import damage_to
+from finetune_trainer.storage.gate_state import note_on_the_alias
 from finetune_trainer.storage.journal import read_metrics
 from finetune_trainer.storage.records import Published
 from finetune_trainer.storage.run_folder import RunFolder
@@ -46,8 +47,11 @@ class Publication:
         output, mlflow = self._job.spec.output, self._job.spec.reporting.mlflow
         self._result.gate = gate_before_scoring(self._job.spec, self._result.ruin)
         rival = self._evaluate() if self._job.spec.evaluates else None
-        if self._result.failed_gate:
-            logger.warning(self._result.failed_gate.message)
+        if gate := self._result.failed_gate:
+            if note := note_on_the_alias(self._folder):
+                gate.note = note
+                self._save()
+            logger.warning(gate.message)
             return self._outcome([name for name in trackers_of(self._job.spec) if not self._catch_up(name)])
         self._make_whole()
         if output.alias:

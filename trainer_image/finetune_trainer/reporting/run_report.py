@@ -20,6 +20,7 @@ from finetune_trainer.reporting.charts import Mark, Point, Series, line_chart, n
 from finetune_trainer.reporting.score_report import scores_sections
 from finetune_trainer.reporting.tables import html_table
 from finetune_trainer.storage.attempts import read_attempts
+from finetune_trainer.storage.gate_state import EARLIER_SCORES, note_on_the_alias
 from finetune_trainer.storage.journal import METRICS, read_baseline
 from finetune_trainer.storage.records import AttemptEntry, PlanRecord, RunRecord
 from finetune_trainer.storage.run_folder import RunFolder
@@ -54,7 +55,7 @@ def run_report(folder: RunFolder, redact: Callable[[str], str]) -> bytes:
         _NO_REQUESTS,
         _FINAL if result else "",
         f"<title>{name}</title><style>{Path(__file__).with_name('report.css').read_text()}</style></head><body>",
-        f'<h1>{name}</h1><p class="note">{escape(_standing(result, attempts))}</p>',
+        f'<h1>{name}</h1><p class="note">{escape(_standing(folder, result, attempts))}</p>',
         _tiles(record, result, curves, attempts, len(interruptions)),
         _warnings(folder.result_warnings() if result else record.warnings, redact),
         scores_sections(folder, result, redact) if result else "",
@@ -84,14 +85,16 @@ def _read_curves(folder: RunFolder) -> tuple[Curves, Curves]:
     return curves, extra_curves
 
 
-def _standing(result: Result | None, attempts: list[AttemptEntry]) -> str:
+def _standing(folder: RunFolder, result: Result | None, attempts: list[AttemptEntry]) -> str:
     if result:
         best = (
             f" The checkpoint of step {result.best_step:,} was the best, and is delivered." if result.best_step else ""
         )
         if gate := result.failed_gate:
             verdict = "has not been checked" if gate.unchecked else "failed"
-            return f"Trained, but its gate {verdict}, so it was not published. The weights are in {result.uri}.{best}"
+            stale = f" {EARLIER_SCORES}" if gate.unchecked and result.scores else ""
+            held_back = f". {note}" if (note := note_on_the_alias(folder)) else ", so it is held back."
+            return f"Trained, but its gate {verdict}{held_back}{stale} The weights are in {result.uri}.{best}"
         return f"Finished. The result is in {result.uri}.{best}"
     if attempts and attempts[-1].ending:
         return f"Not finished. The last attempt ended as {attempts[-1].ending}."
@@ -110,7 +113,9 @@ def _tiles(
     reached = [step for step, _ in curves["step"][-1:]] + [each.last_step or 0 for each in attempts[-1:]]
     tiles = {"Steps": f"{result.steps:,}" if result else f"{max(reached, default=0):,} of {total:,}"}
     if losses := curves["loss"]:
-        tiles[f"Loss, from {_short(losses[0][1])}"] = _short(losses[-1][1])
+        # Each line has the mean since the line before, so only one of step 1 tells where the model began.
+        name = f"Loss, from {_short(losses[0][1])}" if losses[0][0] == 1 else "Loss, last steps"
+        tiles[name] = _short(losses[-1][1])
     if eval_losses := curves["evalLoss"]:
         delivered = result.eval_loss if result and result.eval_loss is not None else eval_losses[-1][1]
         tiles[f"Eval, from {_short(eval_losses[0][1])}"] = _short(delivered)

@@ -47,6 +47,16 @@ class Scorers:
 
                 self._judge = Judge(field, scorer, stall_seconds)
 
+    def digests(self) -> dict[str, str]:
+        """For each metric whose meaning is the user's own, a digest of what defines it."""
+        found = {}
+        for scorer in self._evaluation.scorers:
+            if scorer.function and scorer.uri:
+                found[scorer.function] = digest(self._code[scorer.uri].hex())
+            elif scorer.rubric:
+                found |= dict.fromkeys(metrics_of(scorer), digest([scorer.rubric, scorer.model]))
+        return found
+
     @classmethod
     def from_their_sources(cls, job: JobFile) -> Self:
         evaluation = job.spec.evaluation or Evaluation()

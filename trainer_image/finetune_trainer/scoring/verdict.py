@@ -57,6 +57,8 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
     rows = scorers.score(questions, answers, folder, beat)
     metrics = scorers.metrics(questions)
     scores = [*_means(metrics, rows), *_loss(models, result, record)]
+    for each in scores:
+        each.scorer_digest = scorers.digests().get(each.metric)
     gated = [each.metric for each in evaluation.rules if each.metric != EVAL_LOSS]
     scores.sort(key=lambda each: gated.index(each.metric) if each.metric in gated else len(gated))
     shares = [each for each in metrics if each not in {scorer.function for scorer in evaluation.scorers}]

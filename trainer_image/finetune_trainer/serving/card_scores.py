@@ -6,6 +6,7 @@ import re
 from finetune_api.harmless_text import one_line
 from finetune_api.reports import Result
 from finetune_api.score_table import score_table
+from finetune_trainer.storage.gate_state import EARLIER_SCORES
 from finetune_trainer.storage.run_folder import RunFolder
 
 _SECTION = r"\n## Scores\n.*?(?=\n## |\Z)"
@@ -25,7 +26,7 @@ def with_scores(card: str, result: Result) -> str:
         lines = [f"| {' | '.join(map(as_markdown_text, row))} |" for row in (headings, ["---"] * len(headings), *rows)]
         paragraphs += ["On held-out rows, answered greedily.", "\n".join(lines)]
     if (gate := result.gate) and gate.unchecked:
-        paragraphs.append("**Its gate has not been checked.**")
+        paragraphs.append("**Its gate has not been checked.**" + f" {EARLIER_SCORES}" * bool(result.scores))
     elif gate:
         paragraphs.append("It passed its gate." if gate.passed else "**It failed its gate.**")
         paragraphs += map(as_markdown_text, [*gate.failures, gate.note] if gate.note else gate.failures)

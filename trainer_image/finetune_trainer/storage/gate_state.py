@@ -1,15 +1,25 @@
 """How a finished run's gate stands, also for a run that an earlier release finished."""
 
 from finetune_api.reports import Gate, Result
+from finetune_trainer.storage.aliases import alias_target
 from finetune_trainer.storage.answers import COMPARED, FOLDER
 from finetune_trainer.storage.records import Judged
 from finetune_trainer.storage.run_folder import RunFolder
 
 _JUDGED = "state/judged.json"
+EARLIER_SCORES = "Its scores are those of an earlier evaluation."
 
 
 def unchecked_gate() -> Gate:
     return Gate(passed=False, unchecked=True, failures=["Its gate has not been checked."])
+
+
+def note_on_the_alias(folder: RunFolder) -> str | None:
+    """A run that was published may fail its gate later, after an edit of the evaluation. Its alias does not move."""
+    job = folder.job
+    if job.spec.output.alias and alias_target(job, job.spec.output.alias) == job.run_name:
+        return "It was published before, and its alias still leads to it. `finetune promote` moves that to another run."
+    return None
 
 
 def stored_gate(folder: RunFolder, result: Result) -> Gate | None:

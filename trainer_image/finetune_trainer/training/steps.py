@@ -269,7 +269,8 @@ class StepController:
         if not (rate and (peak := context.device.peak_operations(facts))) or context.spec.method_traits.generates:
             return None
         needed = operations_per_token(facts, adapted=context.spec.lora is not None)
-        return round(rate * needed / (peak * context.group.size), 4)
+        share = round(rate * needed / (peak * context.group.size), 4)
+        return share if share <= 1 else None  # a CPU's peak is from a probe, which a busy machine slows
 
     def _publish(self) -> None:
         if self._context.group.leads_pod:
