@@ -36,6 +36,8 @@ def train(ranks, here, job_file):
             fields = RUN | {"compute": {"devicesPerNode": devices}, "deepspeed": {"stage": stage}}
             for each in (*changes, {"deepspeed": {"offload": offload[0] if offload else "none"}}):
                 fields = merged(fields, each)
+            if stage == 0:  # which refuses DeepSpeed's settings
+                fields["deepspeed"].pop("config", None)
             job = job_file(pod=f"pod-{next(pods)}", **fields).model_copy(update={"run_name": name})
             folder, step = RunFolder(job), number * STEPS // len(layouts)
             if number:
