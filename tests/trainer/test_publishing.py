@@ -101,7 +101,7 @@ def test_a_token_that_cannot_push_is_refused_before_training(prepare, hub, monke
 
 
 @pytest.mark.long
-def test_a_tracker_that_is_down_costs_no_training_and_publishing_is_made_up_for_once(here, hub, monkeypatch):
+def test_a_tracker_that_is_down_costs_no_training_and_publishing_is_made_up_for_once(here, hub):
     from huggingface_hub import constants
 
     (here / "mlflow").mkdir()
@@ -145,7 +145,7 @@ def test_a_tracker_that_is_down_costs_no_training_and_publishing_is_made_up_for_
         assert len((pushed / ".commits").read_text().split()) == 1
         assert (folder / "logs/attempt-1/rank-0.log").read_text().count("step 12/12") == 1
 
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_settings["uri"])
+        mlflow.set_tracking_uri(mlflow_settings["uri"])  # a prepare of another test may have set its own
         client = mlflow.MlflowClient()
         run = client.get_run(result["mlflowRunId"])
         assert (run.info.status, run.data.params["lora.r"]) == ("FINISHED", "16")
