@@ -36,10 +36,10 @@ def write_shrunken(model_type: str, folder: Path, *, few_layers: bool):
     import torch
     from transformers import AutoConfig
 
-    from finetune_trainer.models.classes import AUTO_CLASSES, own_class
-    from finetune_trainer.models.loading import make_saveable
-    from finetune_trainer.models.shape import count_parameters
-    from finetune_trainer.models.shrinking import shrunken
+    from finetune_trainer.models.loading.classes import AUTO_CLASSES, own_class
+    from finetune_trainer.models.loading.model import make_saveable
+    from finetune_trainer.models.probing.shape import count_parameters
+    from finetune_trainer.models.probing.shrinking import shrunken
     from tests.support.tiny_model import build_tokenizer
 
     config = shrunken(AutoConfig.for_model(model_type))
@@ -71,11 +71,11 @@ def try_architecture(model_type: str, train) -> tuple[str, str]:
     """In the working folder. Returns the outcome and its cause."""
     from peft import PeftModel
 
-    from finetune_api.job_file import Holder, JobFile
+    from finetune_api.protocol.job_file import Holder, JobFile
     from finetune_api.reasons import JobError, gist
     from finetune_api.spec import JobSpec
     from finetune_trainer.publishing.merge import merge_adapter
-    from finetune_trainer.storage.run_folder import RunFolder
+    from finetune_trainer.run.folder import RunFolder
     from tests.support.forked_ranks import outcome_of
     from tests.support.tiny_model import pairs, write_jsonl
 

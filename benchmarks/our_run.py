@@ -9,8 +9,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from finetune_api.facts import Facts
-from finetune_api.plan import Plan
+from finetune_api.status.facts import Facts
+from finetune_api.status.plan import Plan
 from tests.support.environment import ROOT
 from tests.support.specs import manifest
 
@@ -41,7 +41,7 @@ def train(work: Path, model: Path, rows: Path, /, source: Path = ROOT, **changes
 
 
 def run_ours(work: Path, model: Path, rows: Path, /, **changes: object) -> Run:
-    from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
+    from finetune_trainer.data.tokens.token_files import TRAIN_FILE, row_lengths
 
     try:
         began = time.time()

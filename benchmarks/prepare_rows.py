@@ -38,12 +38,12 @@ def write_rows(path: Path, count: int) -> None:
 def ours(rows: Path, folder: Path) -> tuple[float, int]:
     from transformers import AutoTokenizer
 
-    from finetune_api.job_file import Holder, JobFile
+    from finetune_api.protocol.job_file import Holder, JobFile
     from finetune_api.spec import JobSpec
-    from finetune_trainer.data.encoding import Encoder
-    from finetune_trainer.data.sources import open_sources
+    from finetune_trainer.data.readers.sources import open_sources
+    from finetune_trainer.data.tokens.encoding import Encoder
     from finetune_trainer.prepare.rows import RowPreparation
-    from finetune_trainer.reporting.channel import AgentChannel
+    from finetune_trainer.runtime.channel import AgentChannel
 
     uris = {"model": f"hf://{MODEL}", "dataset": str(rows), "output": str(folder)}
     spec = JobSpec.model_validate({field: {"uri": uri} for field, uri in uris.items()})

@@ -6,9 +6,9 @@ import time
 
 from aiohttp import web
 
-from finetune_api import labels
-from finetune_api.job_file import AGENT_PORT
-from finetune_api.reports import AgentState, Progress, Report
+from finetune_api.protocol import labels
+from finetune_api.protocol.job_file import AGENT_PORT
+from finetune_api.status.reports import AgentState, Progress, Report
 from finetune_api.times import timestamp
 from finetune_operator.kube.client import Kube
 from tests.operator.model_cluster import PREPARED

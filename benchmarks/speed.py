@@ -21,9 +21,9 @@ import psutil
 from benchmarks.inputs import SMOL, gsm8k_rows, made_rows, model_folder
 from benchmarks.our_run import Run, run_ours
 from benchmarks.peers import Peer, Timing, run_peer
-from finetune_api.cards import card_named, operations_per_token
+from finetune_api.catalog.cards import card_named, operations_per_token
 from finetune_api.quantities import GIB
-from finetune_trainer.data.schedule import Schedule
+from finetune_trainer.data.tokens.schedule import Schedule
 from tests.support.tiny_model import write_jsonl
 
 _KEPT = ("--activation_checkpointing", "false")
@@ -125,7 +125,7 @@ def _matrix_rates(accelerator: str) -> dict[str, float]:
     """The best of several large products, and the maker's figure where it is known."""
     import torch
 
-    from finetune_trainer import one_dnn
+    from finetune_trainer.patches import one_dnn
 
     on_gpu = accelerator == "nvidia"
     size = 8192 if on_gpu else 2048

@@ -15,8 +15,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from finetune_trainer.storage.locations import connect
-from finetune_trainer.storage.transfers import download_files, in_parallel, upload_files
+from finetune_trainer.stores.locations import connect
+from finetune_trainer.stores.transfers import download_files, in_parallel, upload_files
 
 BUCKET = "bucket"
 NAMES = [f"shard-{number}" for number in range(8)]

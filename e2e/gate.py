@@ -4,7 +4,7 @@ import os
 import shutil
 
 from e2e.support.kubectl import kubectl
-from finetune_cli.kubectl_yaml import read_documents
+from finetune_cli.manifest.kubectl_yaml import read_documents
 from tests.support.environment import ROOT
 
 WALKTHROUGH = ROOT / "examples/walkthrough"

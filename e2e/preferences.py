@@ -8,7 +8,7 @@ import pytest
 
 from e2e.support.faults import Scene, evict_pod
 from e2e.support.project import FAULTY_MODEL, TINY, Job
-from finetune_api.job_file import CLAIMS_DIR
+from finetune_api.protocol.job_file import CLAIMS_DIR
 from tests.support.preferences import REWARDS, write_inputs
 from tests.support.run_folders import assert_same_run, losses, method_metric
 from tests.support.specs import env, manifest

@@ -19,11 +19,11 @@ import pytest
 from e2e.support.faults import Scene, evict_pod
 from e2e.support.kubectl import kubectl, nodes
 from e2e.support.project import TINY, Job
-from finetune_api.uris import parse_uri
-from finetune_cli.kubectl_yaml import read_documents
-from finetune_trainer.storage.files import files_in
-from finetune_trainer.storage.locations import connect
-from finetune_trainer.storage.transfers import download_files, upload_files
+from finetune_api.spec.uris import parse_uri
+from finetune_cli.manifest.kubectl_yaml import read_documents
+from finetune_trainer.runtime.files import files_in
+from finetune_trainer.stores.locations import connect
+from finetune_trainer.stores.transfers import download_files, upload_files
 from tests.support import servers, ytsaurus_stand_in
 from tests.support.environment import QUIET, ROOT
 from tests.support.families import FAMILIES

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from e2e.support.kubectl import OPERATOR_NAMESPACE, kubectl
-from finetune_cli.kubectl_yaml import read_documents
+from finetune_cli.manifest.kubectl_yaml import read_documents
 from tests.support.verdicts import ACCEPTED, REFUSED, manifest_text
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-FILE = Path(__file__).parents[1] / "operator/finetune_cli/config_fields.json"
+FILE = Path(__file__).parents[1] / "operator/finetune_cli/manifest/config_fields.json"
 
 
 def config_fields() -> dict[str, list[str]]:

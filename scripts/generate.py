@@ -7,8 +7,8 @@ from pathlib import Path
 import yaml
 
 from finetune_api.base import Json
-from finetune_api.crd import custom_resource_definition, object_schema
-from finetune_api.json_schema import manifest_schema
+from finetune_api.validation.crd import custom_resource_definition, object_schema
+from finetune_api.validation.json_schema import manifest_schema
 from scripts.values_schema import values_schema
 
 ROOT = Path(__file__).parents[1]

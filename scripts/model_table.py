@@ -7,9 +7,9 @@ from pathlib import Path
 from peft import get_peft_model
 
 from finetune_api.spec.tuning import Lora
-from finetune_trainer.libraries import import_bitsandbytes
+from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.attention import can_go_padding_free
-from finetune_trainer.models.lora import lora_config
+from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 from finetune_trainer.prepare.trained_parts import describe_trained
 from tests.support.environment import ROOT
 from tests.support.families import FAMILIES, Family

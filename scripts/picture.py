@@ -11,10 +11,10 @@ from pathlib import Path
 
 from rich.console import Console
 
-from finetune_cli.cluster.dashboard import Dashboard
+from finetune_cli.cluster.options import Target
 from finetune_cli.cluster.session import Session, on_cluster
-from finetune_cli.cluster.story import Story
-from finetune_cli.cluster_options import Target
+from finetune_cli.display.dashboard import Dashboard
+from finetune_cli.display.job_history import Story
 
 PICTURE = Path(__file__).parents[1] / "docs/watch.svg"
 AT_PERCENT = 80

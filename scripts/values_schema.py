@@ -1,9 +1,9 @@
 """The schema of the chart's values, which values.yaml explains."""
 
 from finetune_api.base import Json
-from finetune_api.cuda_builds import CUDA_BUILDS
-from finetune_api.json_schema import DRAFT, manifest_schema
-from finetune_api.traits import DEVICES
+from finetune_api.catalog.cuda_builds import CUDA_BUILDS
+from finetune_api.catalog.traits import DEVICES
+from finetune_api.validation.json_schema import DRAFT, manifest_schema
 from finetune_operator.job_defaults import FIELDS
 
 _TEXT, _FLAG, _MAPPING = {"type": "string"}, {"type": "boolean"}, {"type": "object"}

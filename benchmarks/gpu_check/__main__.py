@@ -19,7 +19,7 @@ import torch
 
 from benchmarks.gpu_check.cases import BASE, CASES, Case, write_files
 from finetune_api.quantities import GIB
-from finetune_trainer.cores import usable_cores
+from finetune_trainer.runtime.cores import usable_cores
 from tests.support.environment import ROOT, isolate
 from tests.support.run_folders import metrics
 from tests.support.specs import manifest

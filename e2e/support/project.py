@@ -7,7 +7,7 @@ import uuid
 from pathlib import Path
 
 from e2e.support.kubectl import create_namespace, eventually, get, kubectl, nodes, on_node, plain_pod
-from finetune_api.job_file import CLAIMS_DIR
+from finetune_api.protocol.job_file import CLAIMS_DIR
 from tests.support.environment import ROOT
 from tests.support.invariants import check_status
 from tests.support.specs import env, manifest

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from finetune_api import API_VERSION, KIND
 from finetune_api.base import Json
+from finetune_api.protocol.run_commands import Request, RunSummary
 from finetune_api.reasons import Reason
-from finetune_api.reports import Result
-from finetune_api.run_commands import Request, RunSummary
 from finetune_api.spec import JobSpec
-from finetune_api.status import JobStatus, Phase
-from finetune_cli.cluster_options import Target
-from finetune_cli.local_run import run_here
-from finetune_cli.local_trainer import local_trainer
-from finetune_cli.manifest_file import ManifestFile, manifest_of, read_manifest_file
-from finetune_cli.output import InputError
+from finetune_api.status.job import JobStatus, Phase
+from finetune_api.status.reports import Result
+from finetune_cli.cluster.options import Target
+from finetune_cli.display.output import InputError
+from finetune_cli.local.run import run_here
+from finetune_cli.local.trainer import local_trainer
+from finetune_cli.manifest.files import ManifestFile, manifest_of, read_manifest_file
 from finetune_cli.run_folders import Access, ask, place_of
 
 if TYPE_CHECKING:

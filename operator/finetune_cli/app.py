@@ -6,23 +6,23 @@ import sys
 import typer
 
 from finetune_api import VERSION
-from finetune_cli.chat import chat
-from finetune_cli.cluster_options import ContextOption, KubeconfigOption, NamespaceOption
-from finetune_cli.data import data
-from finetune_cli.doctor import doctor
-from finetune_cli.import_config import import_config
-from finetune_cli.logs import logs
-from finetune_cli.output import InputError
-from finetune_cli.plan import plan
-from finetune_cli.promote import promote
-from finetune_cli.render import render
-from finetune_cli.run import run
-from finetune_cli.runs import runs
-from finetune_cli.suspend import resume, suspend
-from finetune_cli.sweep import sweep
-from finetune_cli.terminal_text import lines_of
-from finetune_cli.validate import validate
-from finetune_cli.watch import watch
+from finetune_cli.cluster.options import ContextOption, KubeconfigOption, NamespaceOption
+from finetune_cli.commands.chat import chat
+from finetune_cli.commands.data import data
+from finetune_cli.commands.doctor import doctor
+from finetune_cli.commands.import_config import import_config
+from finetune_cli.commands.logs import logs
+from finetune_cli.commands.plan import plan
+from finetune_cli.commands.promote import promote
+from finetune_cli.commands.render import render
+from finetune_cli.commands.run import run
+from finetune_cli.commands.runs import runs
+from finetune_cli.commands.suspend import resume, suspend
+from finetune_cli.commands.sweep import sweep
+from finetune_cli.commands.validate import validate
+from finetune_cli.commands.watch import watch
+from finetune_cli.display.output import InputError
+from finetune_cli.display.text import lines_of
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (validate, render, data, plan, run, chat, sweep):

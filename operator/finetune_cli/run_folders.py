@@ -10,18 +10,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from finetune_api import KIND, job_file, run_commands
+from finetune_api import KIND
 from finetune_api.harmless_text import one_line
 from finetune_api.identity import changed_defaults, run_name
-from finetune_api.job_file import Holder, JobFile
+from finetune_api.protocol import job_file, run_commands
+from finetune_api.protocol.job_file import Holder, JobFile
+from finetune_api.protocol.run_commands import Reply, Request, reply_in
 from finetune_api.reasons import gist
-from finetune_api.run_commands import Reply, Request, reply_in
 from finetune_api.spec import JobSpec
-from finetune_api.uris import join_uri, parse_uri
-from finetune_cli.cluster_options import Target, names_a_job
-from finetune_cli.local_trainer import check_the_trainer_is_installed, parse_claim
-from finetune_cli.manifest_file import read_manifest_file
-from finetune_cli.output import InputError
+from finetune_api.spec.uris import join_uri, parse_uri
+from finetune_cli.cluster.options import Target, names_a_job
+from finetune_cli.display.output import InputError
+from finetune_cli.local.trainer import check_the_trainer_is_installed, parse_claim
+from finetune_cli.manifest.files import read_manifest_file
 
 _MANIFESTS = (".yaml", ".yml", ".json")
 _WRITABLE = ("path", "pvc", "s3", "gs", "az", "yt")
@@ -142,7 +143,10 @@ def _unmounted_claim(place: Place, access: Access) -> str | None:
 
 
 def _ask_on_the_cluster(place: Place, request: Request, access: Access) -> Reply:
-    from finetune_cli.cluster.errands import Reader, output_of  # the Kubernetes client takes a second to load
+    from finetune_cli.cluster.output_pod import (
+        Reader,
+        output_of,  # the Kubernetes client takes a second to load
+    )
     from finetune_cli.cluster.session import Session, in_a_namespace
     from finetune_operator.kube.user_client import UserKube
     from finetune_operator.manifests.helper_pod import Errand

@@ -7,13 +7,13 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from finetune_api.base import Json
-from finetune_api.free_form import depth_problem
+from finetune_api.catalog.traits import ROLES, Role
 from finetune_api.identity import digest
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
-from finetune_api.spec_errors import EMPTY_LORA, describe_errors
-from finetune_api.status import JobStatus
-from finetune_api.traits import ROLES, Role
+from finetune_api.spec.free_form import depth_problem
+from finetune_api.status.job import JobStatus
+from finetune_api.validation.spec_errors import EMPTY_LORA, describe_errors
 from finetune_operator.job_defaults import with_defaults
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

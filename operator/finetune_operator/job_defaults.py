@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pydantic import ValidationError
 
 from finetune_api.base import Json
-from finetune_api.crd import object_schema
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
-from finetune_api.spec_errors import describe_errors
-from finetune_operator.merge import strategic_merge
+from finetune_api.validation.crd import object_schema
+from finetune_api.validation.spec_errors import describe_errors
+from finetune_operator.cel_rules import broken_rules
 from finetune_operator.pod_templates import check_pod_templates
-from finetune_operator.rules import broken_rules
+from finetune_operator.strategic_merge import strategic_merge
 
 _SECTIONS = ("compute", "deepspeed", "checkpoints", "reporting", "secrets")
 FIELDS = (*_SECTIONS, "cache", "image", "env", "envFrom", "podTemplate", "cpuPodTemplate")

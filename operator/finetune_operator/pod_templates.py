@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
-from finetune_api import labels
 from finetune_api.base import Json
+from finetune_api.catalog.traits import ROLES, Role
+from finetune_api.protocol import labels
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
-from finetune_api.traits import ROLES, Role
-from finetune_operator.merge import strategic_merge
+from finetune_operator.strategic_merge import strategic_merge
 
 _CONTAINER = {
     "name": str,

@@ -8,8 +8,8 @@ from pydantic import field_validator
 
 from finetune_api import VERSION
 from finetune_api.base import Document, Json
-from finetune_api.cuda_builds import CUDA_BUILDS, CudaVersion
-from finetune_api.traits import DEVICES, DeviceName
+from finetune_api.catalog.cuda_builds import CUDA_BUILDS, CudaVersion
+from finetune_api.catalog.traits import DEVICES, DeviceName
 from finetune_operator.job_defaults import check_defaults
 
 

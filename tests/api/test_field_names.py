@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from finetune_api.crd import object_schema
+from finetune_api.validation.crd import object_schema
 from tests.support.environment import ROOT
 
 SPEC = object_schema()["properties"]["spec"]

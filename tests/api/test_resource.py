@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from finetune_api import VERSION
-from finetune_api.crd import object_schema
 from finetune_api.reasons import Reason, gist
+from finetune_api.validation.crd import object_schema
 from tests.support.environment import ROOT
 
 

@@ -7,10 +7,10 @@ stays until its grace period ends, and one on a lost node stays, and runs, for e
 import itertools
 from dataclasses import replace
 
-from finetune_api import labels
-from finetune_api.facts import Facts
-from finetune_api.reports import Failure, Outcome, Progress, Report, Result
-from finetune_api.status import JobStatus
+from finetune_api.protocol import labels
+from finetune_api.status.facts import Facts
+from finetune_api.status.job import JobStatus
+from finetune_api.status.reports import Failure, Outcome, Progress, Report, Result
 from finetune_api.times import timestamp
 from finetune_operator.job import read_job
 from finetune_operator.lifecycle import decision

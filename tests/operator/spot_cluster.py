@@ -1,8 +1,8 @@
 """A model of a cluster that has room for only so many pods, around a job with compute.minNodes."""
 
 from finetune_api.capabilities import Capability
-from finetune_api.job_file import Holder
-from finetune_api.reports import AgentState, Progress, Report
+from finetune_api.protocol.job_file import Holder
+from finetune_api.status.reports import AgentState, Progress, Report
 from tests.operator.model_cluster import FACTS, ModelCluster
 
 

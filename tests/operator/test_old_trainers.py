@@ -5,13 +5,13 @@ import json
 import pytest
 
 from finetune_api.capabilities import Capability
-from finetune_api.facts import CheckpointLayout
 from finetune_api.identity import WHAT
-from finetune_api.job_file import Holder, JobFile
-from finetune_api.plan import Plan
-from finetune_api.reports import Failure, Outcome
+from finetune_api.protocol.job_file import Holder, JobFile
 from finetune_api.spec import JobSpec
 from finetune_api.spec.compute import Compute
+from finetune_api.status.facts import CheckpointLayout
+from finetune_api.status.plan import Plan
+from finetune_api.status.reports import Failure, Outcome
 from tests.operator.model_cluster import FACTS, ModelCluster
 from tests.support.released import RELEASED, field_paths
 from tests.support.specs import manifest

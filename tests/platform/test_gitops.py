@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from finetune_api.status import JobStatus, Phase
+from finetune_api.status.job import JobStatus, Phase
 from tests.support.environment import ROOT
 from tests.support.servers import run_program
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from finetune_api import VERSION
-from finetune_api.cuda_builds import CUDA_BUILDS
+from finetune_api.catalog.cuda_builds import CUDA_BUILDS
 from tests.support.environment import ROOT
 
 DOCKERFILE = (ROOT / "trainer_image/Dockerfile").read_text().replace("\\\n", "")

@@ -5,7 +5,7 @@ import importlib.util
 
 import pytest
 
-from finetune_api.traits import BACKENDS, DEVICES, ENGINES, METHODS, ROLES
+from finetune_api.catalog.traits import BACKENDS, DEVICES, ENGINES, METHODS, ROLES
 from tests.support.environment import ROOT
 
 SOURCES = [path for folder in ("crds", "operator", "trainer_image") for path in (ROOT / folder).rglob("*.py")]

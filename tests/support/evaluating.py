@@ -5,9 +5,9 @@ import os
 import tempfile
 from pathlib import Path
 
-from finetune_api.job_file import Holder, JobFile
+from finetune_api.protocol.job_file import Holder, JobFile
 from finetune_api.spec import JobSpec
-from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.runtime.channel import AgentChannel
 from tests.support.forked_ranks import outcome_of
 from tests.support.specs import manifest
 

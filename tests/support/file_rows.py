@@ -3,10 +3,10 @@
 import io
 import zipfile
 
-from finetune_api.job_file import Holder, JobFile
+from finetune_api.protocol.job_file import Holder, JobFile
 from finetune_api.spec import JobSpec
-from finetune_trainer.data.columns import Columns
-from finetune_trainer.data.sources import open_sources, skipped_warnings
+from finetune_trainer.data.formats.columns import Columns
+from finetune_trainer.data.readers.sources import open_sources, skipped_warnings
 
 
 class Reading:

@@ -16,15 +16,15 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from finetune_api.plan import Hardware
+from finetune_api.status.plan import Hardware
 from finetune_operator.manifests.workloads import config_files
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.planning.deepspeed_input import read_overrides
 from finetune_operator.planning.plan import make_plan
 from finetune_trainer.agent import processes
 from finetune_trainer.agent.rank_environment import rank_environment
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.runtime.channel import AgentChannel
 from tests.support.environment import ROOT
 
 ON_THE_STAND_IN = {

@@ -7,13 +7,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from finetune_api.plan import Hardware
-from finetune_api.reports import Outcome
+from finetune_api.status.plan import Hardware
+from finetune_api.status.reports import Outcome
 from finetune_operator.manifests.workloads import config_files
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.planning.deepspeed_input import merged, read_overrides
 from finetune_operator.planning.plan import make_plan
-from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.runtime.channel import AgentChannel
 from tests.support.environment import ROOT
 
 SHORT = {

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from finetune_cli.app import main
-from finetune_cli.manifest_file import read_manifest_file
+from finetune_cli.manifest.files import read_manifest_file
 
 TRL = {"model_name_or_path": "acme/base", "dataset_name": "acme/tickets"}
 AXOLOTL = {"base_model": "acme/base", "datasets": [{"path": "acme/tickets", "type": "alpaca"}], "learning_rate": 1e-4}

@@ -2,7 +2,7 @@
 
 import json
 
-from finetune_api.facts import Facts, Shape
+from finetune_api.status.facts import Facts, Shape
 
 
 def _llama(hidden, inner, layers, heads, key_heads, vocabulary, positions, **more):

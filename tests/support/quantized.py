@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-from finetune_trainer.libraries import import_bitsandbytes
+from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 
 
 def _rewrite(folder, change, settings):

@@ -7,7 +7,7 @@ from typing import get_args
 from pydantic import BaseModel
 
 from finetune_api.identity import run_name
-from finetune_api.job_file import Holder, JobFile
+from finetune_api.protocol.job_file import Holder, JobFile
 from finetune_api.spec import JobSpec
 from tests.support.environment import ROOT
 

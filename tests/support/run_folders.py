@@ -2,9 +2,9 @@
 
 import json
 
-from finetune_api.reports import Result
-from finetune_trainer.checkpoints.store import CheckpointStore
-from finetune_trainer.storage.deliveries import note_delivery
+from finetune_api.status.reports import Result
+from finetune_trainer.run.checkpoints import CheckpointStore
+from finetune_trainer.run.deliveries import note_delivery
 from tests.support.tiny_model import largest_difference
 
 

@@ -8,14 +8,14 @@ from peft import get_peft_model
 from trl.trainer.utils import add_fused_lm_head
 
 import tests.support.cuda_stand_in.flash_on_a_cpu  # noqa: F401
-from finetune_api.plan import Plan
+from finetune_api.catalog.traits import DEVICES
 from finetune_api.spec.tuning import Lora
-from finetune_api.traits import DEVICES
+from finetune_api.status.plan import Plan
 from finetune_trainer.devices.device import DTYPES
+from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.attention import can_go_padding_free, row_bounds
-from finetune_trainer.models.lora import lora_config
+from finetune_trainer.models.loading.towers import freeze_towers, point_to_the_body
 from finetune_trainer.models.sink_attention import can_attend_in_blocks
-from finetune_trainer.models.towers import freeze_towers, point_to_the_body
 from finetune_trainer.models.transforms import Target, apply_transforms
 
 _SIZES = dict.fromkeys(("device_memory_bytes", "host_memory_bytes", "scratch_bytes", "grace_seconds"), 0)

@@ -2,7 +2,7 @@
 
 import json
 
-from finetune_api import labels
+from finetune_api.protocol import labels
 from finetune_operator.backends.pytorch_job import REPLICA_INDEX, REPLICA_TYPE
 from tests.support.specs import manifest
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from finetune_api.job_file import Holder, JobFile
-from finetune_api.preview import PREVIEW_FILE, Preview
+from finetune_api.protocol.job_file import Holder, JobFile
+from finetune_api.protocol.preview import PREVIEW_FILE, Preview
 from finetune_api.spec import JobSpec
-from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.runtime.channel import AgentChannel
 from tests.support.hub_stand_in import hub_server
 from tests.support.servers import serving
 from tests.support.specs import manifest

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from finetune_api.base import SpecPart, at_most_one_of, rule, rules
+from finetune_api.catalog.traits import DEFAULT_BACKEND, DEVICES, BackendName, DeviceName, DeviceTraits
 from finetune_api.spec.fields import Bytes, Cores, FreeForm, ObjectKey, ObjectName, Positive
-from finetune_api.traits import DEFAULT_BACKEND, DEVICES, BackendName, DeviceName, DeviceTraits
 
 Stage = Annotated[int, Field(ge=0, le=3)]
 Offload = Literal["none", "optimizer", "all"]

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, JsonValue
 from finetune_api.base import SpecPart, rule, rules
 from finetune_api.spec.fields import FunctionName, Name, ScorerUri
 from finetune_api.spec.secrets import TokenSecret
-from finetune_api.uris import HTTPS
+from finetune_api.spec.uris import HTTPS
 
 MAX_EVALUATED_ROWS = 100_000
 MAX_RULES = 16

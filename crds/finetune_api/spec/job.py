@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from finetune_api.base import Json, SpecPart, at_most_one_of, rules
+from finetune_api.catalog.traits import METHODS, MethodName, MethodTraits
 from finetune_api.spec.compute import Compute, DeepSpeed
 from finetune_api.spec.dataset import Dataset
 from finetune_api.spec.evaluation import Evaluation
@@ -16,8 +17,7 @@ from finetune_api.spec.model import Model, Tokenizer
 from finetune_api.spec.output import Cache, Checkpoints, Output, Reporting
 from finetune_api.spec.secrets import Secrets
 from finetune_api.spec.tuning import Adapter, Lora, Training
-from finetune_api.traits import METHODS, MethodName, MethodTraits
-from finetune_api.uris import Uri, parse_uri
+from finetune_api.spec.uris import Uri, parse_uri
 
 _USUAL_EVALUATIONS = 10  # of a run that may stop early
 

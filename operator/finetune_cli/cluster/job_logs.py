@@ -3,15 +3,15 @@
 import asyncio
 from contextlib import aclosing
 
+from finetune_api.protocol.stored_logs import LogChoice, LogLine
 from finetune_api.reasons import Reason
-from finetune_api.status import Phase
-from finetune_api.stored_logs import LogChoice, LogLine
-from finetune_cli.cluster.errands import Reader
-from finetune_cli.cluster.log_output import Show
+from finetune_api.status.job import Phase
+from finetune_cli.cluster.output_pod import Reader
 from finetune_cli.cluster.pod_logs import LoggingPod, follow_log, logging_pods, read_log, selector_of
 from finetune_cli.cluster.session import Session, has_ended, is_in, remark
 from finetune_cli.cluster.stored_logs import read_stored_logs
-from finetune_cli.output import InputError
+from finetune_cli.display.log_output import Show
+from finetune_cli.display.output import InputError
 from finetune_operator.job import Job
 
 _LAST_LINES_SECONDS = 5

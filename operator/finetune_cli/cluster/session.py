@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 
 from finetune_api import KIND
 from finetune_api.base import Json
-from finetune_api.spec_errors import did_you_mean
-from finetune_api.status import FINAL_PHASES, Phase
-from finetune_cli.cluster_options import Target
-from finetune_cli.output import InputError
-from finetune_cli.terminal_text import lines_of
+from finetune_api.status.job import FINAL_PHASES, Phase
+from finetune_api.validation.spec_errors import did_you_mean
+from finetune_cli.cluster.options import Target
+from finetune_cli.display.output import InputError
+from finetune_cli.display.text import lines_of
 from finetune_operator.job import Job, read_job
 from finetune_operator.kube.client import ApiError
 from finetune_operator.kube.kubeconfig import Login, LoginError

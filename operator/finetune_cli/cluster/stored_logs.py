@@ -2,11 +2,11 @@
 
 from pydantic import TypeAdapter, ValidationError
 
-from finetune_api import stored_logs
-from finetune_api.stored_logs import LogChoice, LogLine, LogsEnd
-from finetune_cli.cluster.errands import Reader, output_of
+from finetune_api.protocol import stored_logs
+from finetune_api.protocol.stored_logs import LogChoice, LogLine, LogsEnd
+from finetune_cli.cluster.output_pod import Reader, output_of
 from finetune_cli.cluster.session import Session, remark
-from finetune_cli.output import InputError
+from finetune_cli.display.output import InputError
 from finetune_operator.manifests.helper_pod import Errand
 
 _RECORD: TypeAdapter[LogLine | LogsEnd] = TypeAdapter(LogLine | LogsEnd)

@@ -3,9 +3,9 @@
 from contextlib import aclosing
 
 from finetune_api import KIND
-from finetune_api.status import Phase
+from finetune_api.status.job import Phase
 from finetune_cli.cluster.session import Session, has_ended, is_in, remark
-from finetune_cli.output import InputError
+from finetune_cli.display.output import InputError
 from finetune_operator.job import Job
 
 

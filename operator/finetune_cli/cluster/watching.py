@@ -7,13 +7,13 @@ from typing import TextIO
 
 from rich.console import Console
 
-from finetune_api.status import JobStatus
-from finetune_cli.cluster.dashboard import Dashboard
-from finetune_cli.cluster.plain_view import PlainView
+from finetune_api.status.job import JobStatus
 from finetune_cli.cluster.pod_logs import logging_pods, read_log, selector_of
 from finetune_cli.cluster.session import Session, has_ended
-from finetune_cli.cluster.story import Story
-from finetune_cli.cluster.wording import outcome_lines
+from finetune_cli.display.dashboard import Dashboard
+from finetune_cli.display.job_history import Story
+from finetune_cli.display.plain_view import PlainView
+from finetune_cli.display.status import outcome_lines
 from finetune_operator.kube.client import ApiError
 
 _LOG_LINES = 20_000

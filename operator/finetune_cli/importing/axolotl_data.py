@@ -13,7 +13,7 @@ from finetune_cli.importing.rows import (
     row_format,
 )
 from finetune_cli.importing.settings import Settings, shown
-from finetune_cli.kubectl_yaml import read_text
+from finetune_cli.manifest.kubectl_yaml import read_text
 
 _SPEAKERS = {
     "system": {"system", "developer"},

@@ -1,8 +1,8 @@
 """Reads the YAML and JSON files that an import needs."""
 
 from finetune_api.base import Json
-from finetune_cli.kubectl_yaml import parse_documents, read_text
-from finetune_cli.output import InputError
+from finetune_cli.display.output import InputError
+from finetune_cli.manifest.kubectl_yaml import parse_documents, read_text
 
 
 def read_mapping(name: str) -> Json:

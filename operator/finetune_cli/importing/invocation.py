@@ -6,12 +6,12 @@ from enum import StrEnum
 from pathlib import Path
 
 from finetune_api.base import Json
+from finetune_cli.display.output import InputError
 from finetune_cli.importing.config_files import parse_mapping, read_mapping
 from finetune_cli.importing.locations import find
 from finetune_cli.importing.settings import Unexpanded, shown
 from finetune_cli.importing.shell import ASSIGNMENT, Script
-from finetune_cli.kubectl_yaml import read_text
-from finetune_cli.output import InputError
+from finetune_cli.manifest.kubectl_yaml import read_text
 
 _PROGRAM = r"trl|axolotl|llamafactory-cli|lmf|accelerate|torchrun|deepspeed|python[\d.]*"
 _HAS_A_COMMAND = re.compile(rf"(^|[\s/])({_PROGRAM})[ \t]+[-\w./\\$\"]", re.MULTILINE)

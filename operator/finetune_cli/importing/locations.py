@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from finetune_api import uris
+from finetune_api.spec import uris
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.settings import shown
 

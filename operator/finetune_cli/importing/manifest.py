@@ -2,9 +2,9 @@
 
 from finetune_api import API_VERSION, KIND
 from finetune_api.base import Json
-from finetune_api.crd import object_schema
+from finetune_api.validation.crd import object_schema
 from finetune_cli.importing.draft import Draft, Kind
-from finetune_cli.verdict import problems_of
+from finetune_cli.manifest.validation import problems_of
 
 
 def manifest_for(draft: Draft, name: str) -> Json | None:

@@ -2,7 +2,7 @@
 
 import re
 
-from finetune_api import uris
+from finetune_api.spec import uris
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.leftovers import SECRET
 from finetune_cli.importing.locations import path_uri

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from finetune_api.base import Json
-from finetune_api.uris import unsigned
-from finetune_cli.output import InputError
+from finetune_api.spec.uris import unsigned
+from finetune_cli.display.output import InputError
 
 _SECRET = re.compile(
     r"(^|_)(api_?key|access_key|secret|password|passwd|credentials?|webhook)(_|$)"

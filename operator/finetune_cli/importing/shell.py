@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from finetune_cli.display.output import InputError
 from finetune_cli.importing.settings import Unexpanded, is_secret
-from finetune_cli.output import InputError
 
 _SUBSTITUTION = r"\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`|\$\{[^}]*\}|\$\w+|\$[@*]"
 _PIECE = rf"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|{_SUBSTITUTION}|[^\s'"\\;&|<>]"""

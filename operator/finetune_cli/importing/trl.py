@@ -21,7 +21,7 @@ from finetune_cli.importing.settings import Settings, shown
 from finetune_cli.importing.sharding import put_deepspeed, put_fsdp
 from finetune_cli.importing.training import convert_trainer_arguments, put_extra_args, put_precision
 from finetune_cli.importing.trl_data import convert_data
-from finetune_cli.kubectl_yaml import read_text
+from finetune_cli.manifest.kubectl_yaml import read_text
 
 LEFTOVERS = (
     leftovers.lacking("limit on the prompt or the completion alone", "max_prompt_length max_completion_length"),

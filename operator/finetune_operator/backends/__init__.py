@@ -4,11 +4,11 @@ import importlib
 from dataclasses import dataclass
 from functools import cache
 
-from finetune_api import labels
 from finetune_api.base import Json
+from finetune_api.catalog.traits import BACKENDS, DEFAULT_BACKEND
+from finetune_api.protocol import labels
 from finetune_api.spec.compute import Compute
-from finetune_api.status import Workload
-from finetune_api.traits import BACKENDS, DEFAULT_BACKEND
+from finetune_api.status.job import Workload
 
 
 @dataclass(frozen=True)

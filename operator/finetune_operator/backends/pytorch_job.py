@@ -3,8 +3,8 @@
 import copy
 from typing import Any
 
-from finetune_api import job_file, labels
 from finetune_api.base import Json
+from finetune_api.protocol import job_file, labels
 from finetune_operator.backends import Backend, PodGroup
 
 _CONTAINER = "pytorch"

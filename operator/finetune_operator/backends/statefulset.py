@@ -1,7 +1,7 @@
 """An attempt as a StatefulSet, with a headless Service that gives its pods their names."""
 
-from finetune_api import job_file, labels
 from finetune_api.base import Json
+from finetune_api.protocol import job_file, labels
 from finetune_operator.backends import Backend, PodGroup
 
 _POD_INDEX = "apps.kubernetes.io/pod-index"

@@ -4,8 +4,9 @@ import logging
 import time
 from typing import assert_never
 
-from finetune_api import API_VERSION, KIND, job_file, labels
-from finetune_api.status import JobStatus
+from finetune_api import API_VERSION, KIND
+from finetune_api.protocol import job_file, labels
+from finetune_api.status.job import JobStatus
 from finetune_api.times import timestamp
 from finetune_operator.controller.cache import Entry
 from finetune_operator.job import Job

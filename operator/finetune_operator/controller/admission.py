@@ -1,7 +1,7 @@
 """Asks Kueue why a workload is held back."""
 
-from finetune_api import labels
 from finetune_api.base import Json
+from finetune_api.protocol import labels
 from finetune_operator.kube.client import ApiError, Kube
 from finetune_operator.lifecycle.observation import Admission, Child, Observation, read_admission
 

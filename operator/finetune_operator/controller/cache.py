@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from finetune_api.base import Json
-from finetune_api.reports import AgentState
+from finetune_api.status.reports import AgentState
 from finetune_api.times import parse_timestamp
 from finetune_operator.job import essentials
 from finetune_operator.lifecycle.observation import Child, Refusal, read_child

@@ -5,10 +5,10 @@ The names are known: whatever exists is the workload that the status announces, 
 
 import asyncio
 
-from finetune_api import labels
 from finetune_api.base import Json
+from finetune_api.protocol import labels
 from finetune_api.spec import JobSpec
-from finetune_api.status import Workload
+from finetune_api.status.job import Workload
 from finetune_operator.backends import backend_of
 from finetune_operator.controller.cache import Entry
 from finetune_operator.job import Job

@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from finetune_api.spec import JobSpec
-from finetune_api.status import Phase
+from finetune_api.status.job import Phase
 from finetune_operator.controller.cache import Cache, StoredJob
 from finetune_operator.job import Job
 from finetune_operator.lifecycle.decision import Decision

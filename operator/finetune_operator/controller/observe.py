@@ -11,7 +11,7 @@ from finetune_api import KIND
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_api.spec import JobSpec
-from finetune_api.status import Phase
+from finetune_api.status.job import Phase
 from finetune_operator.controller.admission import admission_of
 from finetune_operator.controller.cache import Entry, Key, StoredJob
 from finetune_operator.controller.events import is_scaling_up, warnings_about

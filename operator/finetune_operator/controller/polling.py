@@ -6,8 +6,8 @@ import time
 import aiohttp
 from pydantic import ValidationError
 
-from finetune_api.job_file import AGENT_PORT
-from finetune_api.reports import MAX_REPORT_BYTES, AgentState
+from finetune_api.protocol.job_file import AGENT_PORT
+from finetune_api.status.reports import MAX_REPORT_BYTES, AgentState
 from finetune_operator.controller.cache import Cache, Entry, Key
 from finetune_operator.controller.queue import WorkQueue
 

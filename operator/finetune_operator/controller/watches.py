@@ -8,8 +8,9 @@ from typing import Any
 
 import kopf
 
-from finetune_api import API_VERSION, KIND, PLURAL, labels
+from finetune_api import API_VERSION, KIND, PLURAL
 from finetune_api.base import Json
+from finetune_api.protocol import labels
 from finetune_operator.backends import runners
 from finetune_operator.controller.cache import Cache, Key, StoredJob
 from finetune_operator.kube.client import ApiError, Kube

@@ -1,6 +1,6 @@
 """The conditions follow from the phase alone, so no wrong combination can be written."""
 
-from finetune_api.status import PHASES_OF_REST, Condition, JobStatus, Note, Phase
+from finetune_api.status.job import PHASES_OF_REST, Condition, JobStatus, Note, Phase
 from finetune_api.times import timestamp
 
 _HOLDS_IN = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from finetune_api.base import Json
 from finetune_api.reasons import Reason
 from finetune_api.spec import JobSpec
-from finetune_api.status import JobStatus, Ledger, Note, Phase, Run
+from finetune_api.status.job import JobStatus, Ledger, Note, Phase, Run
 from finetune_operator.job import Job
 from finetune_operator.lifecycle.observation import Child, Observation
 from finetune_operator.lifecycle.pods import Pod

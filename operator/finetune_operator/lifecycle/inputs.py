@@ -2,19 +2,19 @@
 
 from pydantic import ValidationError
 
-from finetune_api.extra_args import check_extra_args
-from finetune_api.hub_addresses import check_hub_addresses
-from finetune_api.job_warnings import WarningReason, warning
-from finetune_api.plan import Hardware, Plan
+from finetune_api.catalog.traits import ROLES, Role
 from finetune_api.reasons import JobError, Reason
-from finetune_api.scores import check_evaluation
 from finetune_api.spec import JobSpec
-from finetune_api.status import Phase
-from finetune_api.traits import ROLES, Role
+from finetune_api.spec.extra_args import check_extra_args
+from finetune_api.spec.hub_addresses import check_hub_addresses
+from finetune_api.spec.metrics import check_evaluation
+from finetune_api.status.job import Phase
+from finetune_api.status.plan import Hardware, Plan
+from finetune_api.status.warnings import WarningReason, warning
 from finetune_operator.job import Job
 from finetune_operator.lifecycle.decision import Draft
-from finetune_operator.lifecycle.job_warnings import add_warnings
 from finetune_operator.lifecycle.observation import Claim, Surroundings
+from finetune_operator.lifecycle.warnings import add_warnings
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides, read_overrides
 from finetune_operator.planning.nodes import hardware_of

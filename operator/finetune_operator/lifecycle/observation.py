@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from finetune_api import job_file, labels
 from finetune_api.base import Json
-from finetune_api.reports import AgentState
+from finetune_api.protocol import job_file, labels
+from finetune_api.status.reports import AgentState
 from finetune_api.times import parse_timestamp
 from finetune_operator.backends import runners
 from finetune_operator.job import Job

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from finetune_api import labels
 from finetune_api.base import Json
-from finetune_api.reports import Outcome
+from finetune_api.protocol import labels
+from finetune_api.status.reports import Outcome
 from finetune_api.times import parse_timestamp
 from finetune_operator.backends import identify_pod
 

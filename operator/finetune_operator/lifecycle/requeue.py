@@ -1,18 +1,18 @@
 """When a job must be looked at again, though none of its objects has changed."""
 
 from finetune_api.spec import JobSpec
-from finetune_api.status import Phase
+from finetune_api.status.job import Phase
 from finetune_api.times import parse_timestamp
 from finetune_operator.lifecycle.decision import Draft
-from finetune_operator.lifecycle.endings import WAIT_FOR_A_CAUSE_SECONDS
-from finetune_operator.lifecycle.resizing import (
+from finetune_operator.lifecycle.failures.endings import WAIT_FOR_A_CAUSE_SECONDS
+from finetune_operator.lifecycle.scheduling.resizing import (
     ALL_STEADY_SECONDS,
     LONGEST_STANDBY_SECONDS,
     SOME_STEADY_SECONDS,
     shrink_seconds,
 )
-from finetune_operator.lifecycle.start_limits import PLACED_SECONDS, partly_placed_seconds
-from finetune_operator.lifecycle.starting import lacks_objects
+from finetune_operator.lifecycle.scheduling.start_limits import PLACED_SECONDS, partly_placed_seconds
+from finetune_operator.lifecycle.stages.starting import lacks_objects
 
 
 def expiry(draft: Draft) -> int | None:

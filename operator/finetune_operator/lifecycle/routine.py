@@ -1,6 +1,6 @@
 """Which decisions may be made on a cache, which lags, and lacks what is read on demand."""
 
-from finetune_api.status import PHASES_OF_REST, JobStatus, Phase
+from finetune_api.status.job import PHASES_OF_REST, JobStatus, Phase
 from finetune_operator.lifecycle.decision import AnnounceStart, CreateWorkload, Decision, Nudge, SetStallSeconds
 
 _HARMLESS = (Nudge, SetStallSeconds, AnnounceStart)

@@ -3,14 +3,15 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from finetune_api import API_VERSION, KIND, labels
+from finetune_api import API_VERSION, KIND
 from finetune_api.base import Json
-from finetune_api.facts import Facts
 from finetune_api.identity import evaluation_hash
-from finetune_api.job_file import Holder
-from finetune_api.plan import Plan
+from finetune_api.protocol import labels
+from finetune_api.protocol.job_file import Holder
 from finetune_api.spec import JobSpec
-from finetune_api.status import JobStatus, Workload
+from finetune_api.status.facts import Facts
+from finetune_api.status.job import JobStatus, Workload
+from finetune_api.status.plan import Plan
 from finetune_operator.job import Job
 from finetune_operator.settings import Settings
 

@@ -2,8 +2,8 @@
 
 import copy
 
-from finetune_api import job_file
 from finetune_api.base import Json
+from finetune_api.protocol import job_file
 from finetune_operator.backends import backend_of
 from finetune_operator.manifests.blueprint import Blueprint
 

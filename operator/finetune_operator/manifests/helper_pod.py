@@ -3,12 +3,13 @@
 import json
 from dataclasses import dataclass, replace
 
-from finetune_api import GROUP, job_file, labels
+from finetune_api import GROUP
 from finetune_api.base import Json
-from finetune_api.job_file import Holder, JobFile
+from finetune_api.protocol import job_file, labels
+from finetune_api.protocol.job_file import Holder, JobFile
 from finetune_api.spec import JobSpec
-from finetune_api.status import Workload
-from finetune_api.uris import parse_uri
+from finetune_api.spec.uris import parse_uri
+from finetune_api.status.job import Workload
 from finetune_operator.job import Job
 from finetune_operator.manifests.blueprint import Blueprint
 from finetune_operator.manifests.pods import cpu_pod

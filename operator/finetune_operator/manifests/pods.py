@@ -2,15 +2,15 @@
 
 import copy
 
-from finetune_api import job_file, labels
 from finetune_api.base import Json
+from finetune_api.protocol import job_file, labels
 from finetune_api.quantities import GIB, format_bytes
 from finetune_operator.manifests.blueprint import Blueprint
 from finetune_operator.manifests.devices import claim_devices, device_requests, stay_near_devices
 from finetune_operator.manifests.environment import environment, environment_sources, mark_secrets
 from finetune_operator.manifests.volumes import add_volumes
-from finetune_operator.merge import strategic_merge
 from finetune_operator.planning.nodes import device_tolerations
+from finetune_operator.strategic_merge import strategic_merge
 
 _AGENT = ["python", "-m", "finetune_trainer.agent"]
 _CPU_POD_MEMORY_LIMIT = 4 * GIB

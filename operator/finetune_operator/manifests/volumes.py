@@ -1,9 +1,9 @@
 """What a pod mounts."""
 
-from finetune_api import job_file
 from finetune_api.base import Json
+from finetune_api.catalog.traits import ROLES
+from finetune_api.protocol import job_file
 from finetune_api.quantities import format_bytes
-from finetune_api.traits import ROLES
 from finetune_operator.manifests.blueprint import Blueprint
 from finetune_operator.planning.pod import shared_memory_bytes
 from finetune_operator.pod_templates import claims_of

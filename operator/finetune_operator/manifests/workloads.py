@@ -2,9 +2,9 @@
 
 import json
 
-from finetune_api import job_file
 from finetune_api.base import Json
-from finetune_api.job_file import JobFile
+from finetune_api.protocol import job_file
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
 from finetune_operator.backends import PodGroup, backend_of
 from finetune_operator.manifests.blueprint import Blueprint

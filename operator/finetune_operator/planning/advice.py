@@ -5,10 +5,10 @@ import math
 from dataclasses import replace
 
 from finetune_api.base import Json
-from finetune_api.optimizers import needs_whole_weights
-from finetune_api.plan import Hardware
 from finetune_api.quantities import describe_bytes, format_bytes
 from finetune_api.spec.tuning import Lora
+from finetune_api.status.plan import Hardware
+from finetune_api.validation.optimizers import needs_whole_weights
 from finetune_operator.planning import pod
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides

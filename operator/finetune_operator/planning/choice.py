@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from finetune_api.facts import Facts, Shape
-from finetune_api.plan import GATHERED_PARAMETERS, Layout
 from finetune_api.spec import JobSpec
 from finetune_api.spec.compute import Offload
+from finetune_api.status.facts import Facts, Shape
+from finetune_api.status.plan import GATHERED_PARAMETERS, Layout
 
 
 @dataclass(frozen=True)

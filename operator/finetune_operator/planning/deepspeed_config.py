@@ -1,8 +1,8 @@
 """The DeepSpeed JSON of a plan."""
 
 from finetune_api.base import Json
-from finetune_api.plan import Plan
 from finetune_api.spec import JobSpec
+from finetune_api.status.plan import Plan
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides, merged
 
 

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic_core import from_json
 
 from finetune_api.base import Json
-from finetune_api.free_form import MAX_DEPTH, too_deep
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.spec.compute import Offload
+from finetune_api.spec.free_form import MAX_DEPTH, too_deep
 
 _SECTIONS = (
     "zero_optimization",

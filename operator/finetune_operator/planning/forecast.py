@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 
 from finetune_api.base import Json
-from finetune_api.cards import CARDS, Card, card_named
-from finetune_api.facts import CpuRates
-from finetune_api.plan import Hardware
+from finetune_api.catalog.cards import CARDS, Card, card_named
 from finetune_api.quantities import GIB, parse_quantity
+from finetune_api.status.facts import CpuRates
+from finetune_api.status.plan import Hardware
 from finetune_operator.planning import pod, speed
 from finetune_operator.planning.choice import Choice, Task
 from finetune_operator.planning.network import network_of

@@ -1,9 +1,9 @@
 """What one device holds at the peak of a step. docs/sizing.md gives the reasoning, and `make bench` checks it."""
 
-from finetune_api.facts import QUERIES_IN_A_BLOCK
-from finetune_api.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, TOKENS_IN_A_SOFTMAX, MemoryParts
+from finetune_api.catalog.traits import Sharding
 from finetune_api.quantities import MIB
-from finetune_api.traits import Sharding
+from finetune_api.status.facts import QUERIES_IN_A_BLOCK
+from finetune_api.status.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, TOKENS_IN_A_SOFTMAX, MemoryParts
 from finetune_operator.planning.choice import Choice, Task
 
 FP32 = 4

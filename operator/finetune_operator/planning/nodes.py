@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 
 from finetune_api.base import Json
-from finetune_api.cards import Card, card_named
-from finetune_api.plan import Hardware
+from finetune_api.catalog.cards import Card, card_named
 from finetune_api.quantities import GIB, MIB, parse_quantity
 from finetune_api.spec import JobSpec
+from finetune_api.status.plan import Hardware
 from finetune_operator.planning.pod import bytes_for_each_process
 
 HOST_LABEL = "kubernetes.io/hostname"

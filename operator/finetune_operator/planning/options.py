@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from finetune_api.optimizers import needs_whole_weights
-from finetune_api.plan import Hardware, Layout, MemoryParts
 from finetune_api.quantities import GIB, parse_quantity
 from finetune_api.spec.compute import Offload
+from finetune_api.status.plan import Hardware, Layout, MemoryParts
+from finetune_api.validation.optimizers import needs_whole_weights
 from finetune_operator.planning import pod
 from finetune_operator.planning.choice import Choice, Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides

@@ -3,13 +3,13 @@
 import math
 
 from finetune_api.capabilities import Capability
-from finetune_api.facts import Facts
-from finetune_api.optimizers import needs_whole_weights
-from finetune_api.plan import Hardware, MemoryRange, Plan
 from finetune_api.quantities import GIB, describe_bytes, parse_quantity
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.spec.dataset import SEQUENCE_TOKENS
+from finetune_api.status.facts import Facts
+from finetune_api.status.plan import Hardware, MemoryRange, Plan
+from finetune_api.validation.optimizers import needs_whole_weights
 from finetune_operator.planning import pod
 from finetune_operator.planning.advice import cures
 from finetune_operator.planning.choice import Task

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from finetune_api.facts import CheckpointLayout, Facts
-from finetune_api.plan import Hardware, Plan
 from finetune_api.spec import JobSpec
+from finetune_api.status.facts import CheckpointLayout, Facts
+from finetune_api.status.plan import Hardware, Plan
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
 from finetune_operator.planning.plan import make_plan
 

@@ -2,9 +2,9 @@
 
 from bisect import bisect_left
 
-from finetune_api.facts import Facts
-from finetune_api.plan import Hardware
 from finetune_api.spec import JobSpec
+from finetune_api.status.facts import Facts
+from finetune_api.status.plan import Hardware
 from finetune_operator.planning.advice import with_rows_of
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from finetune_api.capabilities import PORTABLE_OPTIMIZERS, Capability
-from finetune_api.facts import Facts
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
+from finetune_api.status.facts import Facts
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
 
 NEWER_TRAINER = "Remove the field, or set image to a trainer of this release, which goes on from the same checkpoint."

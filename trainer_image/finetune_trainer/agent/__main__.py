@@ -12,9 +12,9 @@ from pathlib import Path
 
 import psutil
 
-from finetune_api import job_file
+from finetune_api.protocol import job_file
 from finetune_api.reasons import JobError
-from finetune_api.reports import Failure, Outcome
+from finetune_api.status.reports import Failure, Outcome
 from finetune_trainer.agent import roles
 from finetune_trainer.agent.logs import Logs
 from finetune_trainer.agent.pod_environment import take_node_rank, trust_the_ca_bundle
@@ -22,11 +22,11 @@ from finetune_trainer.agent.processes import kill_descendants
 from finetune_trainer.agent.redaction import Redactor
 from finetune_trainer.agent.supervisor import Supervisor
 from finetune_trainer.agent.termination import termination_message
-from finetune_trainer.log_setup import log_to_stdout
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.reporting.diagnosis import failure_of
-from finetune_trainer.storage import activity
-from finetune_trainer.storage.files import write_atomically
+from finetune_trainer.process.diagnosis import failure_of
+from finetune_trainer.runtime import activity
+from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.runtime.files import write_atomically
+from finetune_trainer.runtime.log_setup import log_to_stdout
 
 logger = logging.getLogger("finetune_trainer.agent")
 

@@ -1,13 +1,13 @@
 """Downloads the model and the rows once for a pod's ranks. A process of its own, so that it can be stopped."""
 
-from finetune_api.reports import Outcome
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.reporting.child import run_as_child
+from finetune_api.status.reports import Outcome
+from finetune_trainer.process.child import run_as_child
+from finetune_trainer.runtime.channel import AgentChannel
 
 
 def _fetch(channel: AgentChannel) -> Outcome:
-    from finetune_trainer.storage.models import fetch_model
-    from finetune_trainer.storage.run_folder import RunFolder
+    from finetune_trainer.run.folder import RunFolder
+    from finetune_trainer.run.model_files import fetch_model
 
     job = channel.job()
     folder = RunFolder(job)

@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import Failure
-from finetune_trainer.storage.prepared_files import check_prepared
-from finetune_trainer.storage.run_folder import RunFolder
+from finetune_api.status.reports import Failure
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.prepared_files import check_prepared
 
 _MAY_BE_THE_FOLDER = (Reason.CRASHED, Reason.OUTPUT_NOT_WRITABLE)
 _OF_THE_FOLDER = (Reason.RUN_FOLDER_DAMAGED, Reason.OUTPUT_NOT_WRITABLE, Reason.STORE_UNAVAILABLE)

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from finetune_api.job_file import RENDEZVOUS_PORT
+from finetune_api.protocol.job_file import RENDEZVOUS_PORT
 
 
 def interface_variables(peers: list[str]) -> dict[str, str]:

@@ -3,9 +3,9 @@
 import threading
 from contextlib import suppress
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError
-from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.run.folder import RunFolder
 
 _INTERVAL_SECONDS = 30
 _LAST_UPLOAD_SECONDS = 2  # a pod that is being replaced gets little more

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from finetune_api.harmless_text import one_line
 from finetune_trainer.agent.redaction import Redactor
-from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.runtime.channel import AgentChannel
 
 _TAIL_LINES = 40
 _LONGEST_LINE = 2**20

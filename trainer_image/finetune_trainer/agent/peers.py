@@ -12,9 +12,9 @@ from urllib.error import URLError
 
 from pydantic import ValidationError
 
-from finetune_api.job_file import AGENT_PORT, STARTED_FILE, JobFile
+from finetune_api.protocol.job_file import AGENT_PORT, STARTED_FILE, JobFile
 from finetune_api.reasons import JobError, Reason, gist
-from finetune_api.reports import MAX_REPORT_BYTES, AgentState
+from finetune_api.status.reports import MAX_REPORT_BYTES, AgentState
 
 logger = logging.getLogger(__name__)
 

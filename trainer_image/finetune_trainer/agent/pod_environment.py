@@ -5,7 +5,7 @@ from pathlib import Path
 
 import certifi
 
-from finetune_api import job_file
+from finetune_api.protocol import job_file
 
 # The agent sets these for each rank. Any other process would take itself for one, and wait for its peers.
 _FROM_THE_TRAINING_OPERATOR = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")

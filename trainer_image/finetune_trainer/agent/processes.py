@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from finetune_api.job_file import EVALUATION_PORT, RENDEZVOUS_PORT, JobFile
-from finetune_trainer.reporting.channel import AgentChannel
+from finetune_api.protocol.job_file import EVALUATION_PORT, RENDEZVOUS_PORT, JobFile
+from finetune_trainer.runtime.channel import AgentChannel
 
 Variables = dict[str, str]
 

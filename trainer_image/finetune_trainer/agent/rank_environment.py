@@ -3,11 +3,11 @@
 import math
 import sys
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.quantities import parse_quantity
 from finetune_trainer.agent.interfaces import interface_variables
-from finetune_trainer.cores import usable_cores
 from finetune_trainer.devices import support_of
+from finetune_trainer.runtime.cores import usable_cores
 
 _THREADS_BESIDE_A_DEVICE = 4
 

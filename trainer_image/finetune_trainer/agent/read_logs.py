@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from finetune_api import job_file
-from finetune_api.job_file import JobFile
+from finetune_api.protocol import job_file
+from finetune_api.protocol.job_file import JobFile
+from finetune_api.protocol.stored_logs import LogChoice, LogLine, LogsEnd
 from finetune_api.reasons import JobError
-from finetune_api.stored_logs import LogChoice, LogLine, LogsEnd
 from finetune_trainer.agent.pod_environment import trust_the_ca_bundle
 from finetune_trainer.agent.redaction import Redactor
-from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.run.folder import RunFolder
 
 
 def main() -> None:

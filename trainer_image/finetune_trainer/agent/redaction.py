@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from finetune_trainer.storage.redaction import SecretFilter
+from finetune_trainer.runtime.redaction import SecretFilter
 
 
 class Redactor(SecretFilter):

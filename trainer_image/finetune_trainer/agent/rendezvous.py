@@ -5,11 +5,11 @@ torch would wait for a day, since a peer may still be downloading, and its retri
 
 import time
 
-from finetune_api.job_file import RENDEZVOUS_PORT
+from finetune_api.protocol.job_file import RENDEZVOUS_PORT
 from finetune_api.reasons import Reason
-from finetune_api.reports import Failure
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.reporting.diagnosis import OPEN_EVERY_PORT
+from finetune_api.status.reports import Failure
+from finetune_trainer.process.diagnosis import OPEN_EVERY_PORT
+from finetune_trainer.runtime.channel import AgentChannel
 
 _LIMIT_SECONDS = 300  # NCCL takes a minute or two to join a thousand GPUs
 

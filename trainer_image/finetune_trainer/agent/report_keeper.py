@@ -7,16 +7,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import Outcome, Report
+from finetune_api.status.reports import Outcome, Report
 from finetune_api.times import timestamp
 from finetune_trainer.agent.redaction import Redactor
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.reporting.run_report import is_final, run_report
-from finetune_trainer.storage.attempts import with_a_new_attempt, write_attempts
-from finetune_trainer.storage.records import AttemptEntry
-from finetune_trainer.storage.run_folder import REPORT, RunFolder
+from finetune_trainer.report.run_report import is_final, run_report
+from finetune_trainer.run.attempts import with_a_new_attempt, write_attempts
+from finetune_trainer.run.folder import REPORT, RunFolder
+from finetune_trainer.run.records import AttemptEntry
+from finetune_trainer.runtime.channel import AgentChannel
 
 logger = logging.getLogger(__name__)
 

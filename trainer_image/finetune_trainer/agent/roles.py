@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import psutil
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError
-from finetune_api.reports import AgentState, Outcome, Report
+from finetune_api.status.reports import AgentState, Outcome, Report
 from finetune_trainer.agent import processes
 from finetune_trainer.agent.folder_faults import with_its_true_cause
 from finetune_trainer.agent.log_upload import LogUpload
@@ -18,13 +18,13 @@ from finetune_trainer.agent.rank_environment import rank_environment
 from finetune_trainer.agent.report_keeper import ReportKeeper, make_up_for_the_report, rewrite_the_report
 from finetune_trainer.agent.server import serve
 from finetune_trainer.agent.supervisor import Children, Supervisor
-from finetune_trainer.checkpoints.standing import standing_of
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.storage.deliveries import damage_to
-from finetune_trainer.storage.prepared_files import check_prepared
-from finetune_trainer.storage.records import PlanRecord
-from finetune_trainer.storage.run_folder import RunFolder
-from finetune_trainer.storage.samples import unanswered_samples
+from finetune_trainer.run.deliveries import damage_to
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.prepared_files import check_prepared
+from finetune_trainer.run.records import PlanRecord
+from finetune_trainer.run.samples import unanswered_samples
+from finetune_trainer.run.stored_progress import standing_of
+from finetune_trainer.runtime.channel import AgentChannel
 
 _TRACKERS_LAST_WORD_SECONDS = 3
 

@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import AgentState
+from finetune_api.status.reports import AgentState
 
 _GAUGES = {
     "step": "Optimizer steps made",

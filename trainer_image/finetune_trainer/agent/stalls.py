@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.runtime.channel import AgentChannel
 
 _BYTES_THAT_COUNT = 64 * 1024  # more than a hung process reads in passing
 _WAITS_FOR_OTHERS = r"torch/(distributed|autograd|nn/parallel|cuda)/|deepspeed/(comm|runtime/zero)/"

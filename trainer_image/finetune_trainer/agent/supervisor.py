@@ -8,16 +8,16 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import Reason
-from finetune_api.reports import Failure, Outcome
+from finetune_api.status.reports import Failure, Outcome
 from finetune_trainer.agent import processes, stalls
 from finetune_trainer.agent.logs import Logs
 from finetune_trainer.agent.peers import ask_peers, wait_for_peers
 from finetune_trainer.agent.rendezvous import Rendezvous
 from finetune_trainer.agent.watchdog import Watchdog
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.reporting.diagnosis import diagnose
+from finetune_trainer.process.diagnosis import diagnose
+from finetune_trainer.runtime.channel import AgentChannel
 
 _TICK_SECONDS = 0.1
 _PEER_CHECK_SECONDS = 2

@@ -4,7 +4,7 @@ import copy
 import json
 
 from finetune_api.base import Json
-from finetune_api.reports import MAX_OUTCOME_BYTES
+from finetune_api.status.reports import MAX_OUTCOME_BYTES
 
 _MOST_FAILURES = 4
 

@@ -10,8 +10,8 @@ import traceback
 from collections.abc import Callable
 
 from finetune_api.reasons import Reason
-from finetune_api.reports import Failure
-from finetune_trainer.reporting.channel import AgentChannel
+from finetune_api.status.reports import Failure
+from finetune_trainer.runtime.channel import AgentChannel
 
 _GRACE_SECONDS = 20  # longer than any wait that the agent makes on purpose
 

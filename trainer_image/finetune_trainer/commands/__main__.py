@@ -6,14 +6,14 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from finetune_api import job_file
-from finetune_api.job_file import JobFile
+from finetune_api.protocol import job_file
+from finetune_api.protocol.job_file import JobFile
+from finetune_api.protocol.run_commands import Reply, Request, lines_of
 from finetune_api.reasons import JobError
-from finetune_api.run_commands import Reply, Request, lines_of
 from finetune_trainer.agent.pod_environment import trust_the_ca_bundle
 from finetune_trainer.commands.runs import finished_run, list_runs, promote
-from finetune_trainer.storage.own_folder import in_own_folder
-from finetune_trainer.storage.redaction import blanked
+from finetune_trainer.run.own_folder import in_own_folder
+from finetune_trainer.runtime.redaction import blanked
 
 
 def main() -> None:

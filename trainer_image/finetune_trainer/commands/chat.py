@@ -9,17 +9,17 @@ from pathlib import Path
 import torch
 import transformers
 
-from finetune_api.run_commands import Reply, Request
-from finetune_api.uris import parse_uri
-from finetune_trainer.data.answer_text import AnswerText
-from finetune_trainer.evaluation.generating import Generator, Prompt
+from finetune_api.protocol.run_commands import Reply, Request
+from finetune_api.spec.uris import parse_uri
+from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.evaluation.models import RunModel
-from finetune_trainer.libraries import import_bitsandbytes
+from finetune_trainer.generation.generator import Generator, Prompt
+from finetune_trainer.generation.samples import sample_ids
 from finetune_trainer.models.attention import turn_off_cudnn_attention
-from finetune_trainer.serving.samples import sample_ids
-from finetune_trainer.storage.models import ADAPTER_CONFIG
-from finetune_trainer.storage.records import RunRecord
-from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.patches.lazy_imports import import_bitsandbytes
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.model_files import ADAPTER_CONFIG
+from finetune_trainer.run.records import RunRecord
 
 Send = Callable[[Reply], None]
 

@@ -4,19 +4,19 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
+from finetune_api.protocol.run_commands import Reply, RunSummary
 from finetune_api.reasons import JobError, Reason
-from finetune_api.run_commands import Reply, RunSummary
-from finetune_api.scores import EVAL_LOSS
-from finetune_trainer.storage.aliases import Alias, alias_target, check_alias
-from finetune_trainer.storage.answers import delivered_as
-from finetune_trainer.storage.deliveries import damage_to
-from finetune_trainer.storage.gate_state import stored_gate
-from finetune_trainer.storage.locations import describe_absence, open_store
-from finetune_trainer.storage.questions import QUESTIONS_FILE
-from finetune_trainer.storage.records import RunRecord
-from finetune_trainer.storage.run_folder import RunFolder
-from finetune_trainer.storage.transfers import PARALLEL_FILES
+from finetune_api.spec.metrics import EVAL_LOSS
+from finetune_trainer.run.aliases import Alias, alias_target, check_alias
+from finetune_trainer.run.answers import delivered_as
+from finetune_trainer.run.deliveries import damage_to
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.gate_state import stored_gate
+from finetune_trainer.run.questions import QUESTIONS_FILE
+from finetune_trainer.run.records import RunRecord
+from finetune_trainer.stores.locations import describe_absence, open_store
+from finetune_trainer.stores.transfers import PARALLEL_FILES
 from finetune_trainer.tracking.base import flattened
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum
 
-from finetune_api.job_warnings import JobWarning, WarningReason, warning
+from finetune_api.status.warnings import JobWarning, WarningReason, warning
 
 
 class Drop(Enum):

@@ -12,12 +12,12 @@ from types import ModuleType
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec.methods import Grpo, Reward
-from finetune_api.spec_errors import did_you_mean
-from finetune_api.uris import unsigned
-from finetune_trainer.storage.locations import describe_absence, open_store
+from finetune_api.spec.uris import unsigned
+from finetune_api.validation.spec_errors import did_you_mean
+from finetune_trainer.stores.locations import describe_absence, open_store
 
 _MAX_FILE_BYTES = 2**20
 _KEPT_IN = "rewards"  # in the prepared folder

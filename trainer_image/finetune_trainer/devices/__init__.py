@@ -3,10 +3,10 @@
 import importlib
 from typing import Any
 
-from finetune_api.job_file import JobFile
+from finetune_api.catalog.traits import DeviceTraits
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import Reason
 from finetune_api.spec import JobSpec
-from finetune_api.traits import DeviceTraits
 
 ErrorText = tuple[Reason, str, str]  # with the pattern that tells it, and its cure
 

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import torch
 
-from finetune_api.facts import Facts
-from finetune_api.plan import Plan
+from finetune_api.catalog.traits import DeviceTraits
 from finetune_api.spec import JobSpec
-from finetune_api.traits import DeviceTraits
+from finetune_api.status.facts import Facts
+from finetune_api.status.plan import Plan
 
 Precision = Literal["bf16", "fp16", "fp32"]
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}

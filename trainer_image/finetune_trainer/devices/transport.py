@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from finetune_api.job_warnings import JobWarning, WarningReason, warning
+from finetune_api.status.warnings import JobWarning, WarningReason, warning
 
 # Such as "Channel 00/0 : 0[0] -> 8[0] [send] via NET/IB/2/GDRDMA", from NCCL's src/transport/.
 _LINK = re.compile(r"NCCL INFO .* via (?:(?:COLL)?NET/(?P<network>[^/\n]+)/\d|(?P<local>P2P|SHM)/)")

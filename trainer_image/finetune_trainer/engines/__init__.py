@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from finetune_api.plan import Layout
+from finetune_api.status.plan import Layout
 
 WEIGHT = "weight"  # a weight's own part of the state. The others have the optimizer's names, such as exp_avg
 

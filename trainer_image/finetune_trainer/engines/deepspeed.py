@@ -13,9 +13,9 @@ from deepspeed import utils
 from transformers.integrations.deepspeed import HfDeepSpeedConfig, unset_hf_deepspeed_config
 
 from finetune_api.base import Json
-from finetune_api.plan import Layout
+from finetune_api.status.plan import Layout
 from finetune_trainer.engines import WEIGHT, Engine, SavedPieces, zeroed_state
-from finetune_trainer.storage.files import files_in
+from finetune_trainer.runtime.files import files_in
 
 
 class DeepSpeed(Engine):

@@ -4,27 +4,27 @@ import logging
 import time
 
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import Outcome, Result, Sample
-from finetune_trainer.checkpoints.standing import standing_of
-from finetune_trainer.data.answer_text import AnswerText
+from finetune_api.status.reports import Outcome, Result, Sample
+from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.data.images.image_file import IMAGE_FILE, ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
-from finetune_trainer.evaluation.batches import rounds_of
-from finetune_trainer.evaluation.generating import Generator, Prompt
 from finetune_trainer.evaluation.losses import row_losses
 from finetune_trainer.evaluation.models import RunModel
-from finetune_trainer.evaluation.sitting import batch_limit, loaded
+from finetune_trainer.evaluation.placement import batch_limit, loaded
+from finetune_trainer.generation.asking import Asker
+from finetune_trainer.generation.batches import rounds_of
+from finetune_trainer.generation.generator import Generator, Prompt
+from finetune_trainer.generation.samples import SAMPLE_TOKENS, sample_ids
 from finetune_trainer.loop.context import Context, StopRequested
 from finetune_trainer.loop.joining import run_as_a_rank
-from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.run.answers import Answer, AnswerBook, Contender
+from finetune_trainer.run.questions import read_questions
+from finetune_trainer.run.records import RunRecord
+from finetune_trainer.run.samples import unanswered_samples
+from finetune_trainer.run.stored_progress import standing_of
+from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.runtime.redaction import blanked
 from finetune_trainer.scoring.gate import unscored
-from finetune_trainer.serving.asking import Asker
-from finetune_trainer.serving.samples import SAMPLE_TOKENS, sample_ids
-from finetune_trainer.storage.answers import Answer, AnswerBook, Contender
-from finetune_trainer.storage.questions import read_questions
-from finetune_trainer.storage.records import RunRecord
-from finetune_trainer.storage.redaction import blanked
-from finetune_trainer.storage.samples import unanswered_samples
 
 logger = logging.getLogger(__name__)
 

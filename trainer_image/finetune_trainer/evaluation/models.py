@@ -10,15 +10,15 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from finetune_api.base import Json
 from finetune_api.spec import JobSpec
-from finetune_trainer.models import first_adapter
-from finetune_trainer.models.loading import Gathered, load_model
-from finetune_trainer.serving.prompting import Prompting, kept_prompting
-from finetune_trainer.storage.answers import delivered_as
-from finetune_trainer.storage.deliveries import damage_to
-from finetune_trainer.storage.models import changed_since_the_run_began, fetch_model, is_weights, resolve_model
-from finetune_trainer.storage.records import RunRecord
-from finetune_trainer.storage.redaction import blanked
-from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.generation.prompting import Prompting, kept_prompting
+from finetune_trainer.models.adapters import first_adapter
+from finetune_trainer.models.loading.model import Gathered, load_model
+from finetune_trainer.run.answers import delivered_as
+from finetune_trainer.run.deliveries import damage_to
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.model_files import changed_since_the_run_began, fetch_model, is_weights, resolve_model
+from finetune_trainer.run.records import RunRecord
+from finetune_trainer.runtime.redaction import blanked
 
 _BYTES_IN_A_WEIGHT = {"4bit": 0.6, "8bit": 1.1}  # with the layers that stay as they are
 

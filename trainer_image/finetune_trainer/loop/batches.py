@@ -5,9 +5,9 @@ from typing import Any
 
 from datasets import Dataset
 
-from finetune_trainer.data.encoding import IGNORED
-from finetune_trainer.data.shares import FILLER
-from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
+from finetune_trainer.data.tokens.encoding import IGNORED
+from finetune_trainer.data.tokens.shares import FILLER
+from finetune_trainer.data.tokens.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.loop.context import Context
 from finetune_trainer.models.attention import row_bounds
 

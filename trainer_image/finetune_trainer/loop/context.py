@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
-from finetune_api.job_file import JobFile
-from finetune_api.plan import Plan
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
-from finetune_trainer.data.schedule import Schedule
-from finetune_trainer.data.shares import Share
+from finetune_api.status.plan import Plan
+from finetune_trainer.data.tokens.schedule import Schedule
+from finetune_trainer.data.tokens.shares import Share
 from finetune_trainer.devices.device import Device
 from finetune_trainer.devices.group import Group
 from finetune_trainer.engines import Engine
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.storage.journal import Journal
-from finetune_trainer.storage.records import RunRecord
-from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.journal import Journal
+from finetune_trainer.run.records import RunRecord
+from finetune_trainer.runtime.channel import AgentChannel
 
 
 class StopRequested(Exception):  # noqa: N818

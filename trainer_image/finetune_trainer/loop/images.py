@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from finetune_trainer.data.encoding import IGNORED
 from finetune_trainer.data.images.image_file import IMAGE_COLUMN, ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
+from finetune_trainer.data.tokens.encoding import IGNORED
 
 
 @dataclass(frozen=True)

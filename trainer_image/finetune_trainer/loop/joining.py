@@ -5,17 +5,17 @@ import os
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from finetune_api.reports import Outcome
-from finetune_trainer import one_dnn
+from finetune_api.status.reports import Outcome
 from finetune_trainer.devices.device import Device, open_device
 from finetune_trainer.devices.group import Group, Meeting
 from finetune_trainer.devices.transport import NcclLog, slow_network
 from finetune_trainer.engines import engine_of
-from finetune_trainer.libraries import importing
 from finetune_trainer.loop.context import Context, Rank
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.storage.journal import Journal
-from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.patches import one_dnn
+from finetune_trainer.patches.lazy_imports import importing
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.journal import Journal
+from finetune_trainer.runtime.channel import AgentChannel
 
 logger = logging.getLogger(__name__)
 

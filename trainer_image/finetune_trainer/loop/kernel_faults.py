@@ -10,7 +10,7 @@ from typing import Any
 
 from trl.trainer.utils import add_fused_lm_head
 
-from finetune_api.reports import Transform
+from finetune_api.status.reports import Transform
 from finetune_trainer.loop.context import Context
 from finetune_trainer.models.transforms import BrokenDeviceError, Target, apply_transforms
 

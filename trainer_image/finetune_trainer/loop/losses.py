@@ -7,7 +7,7 @@ import torch
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
-from finetune_trainer.data.encoding import IGNORED
+from finetune_trainer.data.tokens.encoding import IGNORED
 
 
 def can_keep_logits(model: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from finetune_trainer.data.encoding import IGNORED
+from finetune_trainer.data.tokens.encoding import IGNORED
 
 
 @dataclass(frozen=True)

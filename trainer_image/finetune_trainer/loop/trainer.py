@@ -14,19 +14,19 @@ from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer, TrainerCallback
 from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 
-from finetune_api.reports import Transform
+from finetune_api.status.reports import Transform
 from finetune_trainer.data.images.image_file import ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
-from finetune_trainer.data.shares import Share
-from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
+from finetune_trainer.data.tokens.shares import Share
+from finetune_trainer.data.tokens.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.images import WithImages
 from finetune_trainer.loop.kernel_faults import blaming
-from finetune_trainer.models.token_rows import give_rows_their_rate
-from finetune_trainer.models.towers import still_towers
-from finetune_trainer.private_api import TrainerHooks
-from finetune_trainer.storage.models import fetch_model
+from finetune_trainer.models.adapters.token_rows import give_rows_their_rate
+from finetune_trainer.models.loading.towers import still_towers
+from finetune_trainer.patches.private_api import TrainerHooks
+from finetune_trainer.run.model_files import fetch_model
 
 
 class StepListener(Protocol):

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_api.facts import Facts
-from finetune_api.job_file import JobFile
-from finetune_api.plan import Plan
+from finetune_api.catalog.traits import METHODS, MethodName
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
-from finetune_api.traits import METHODS, MethodName
-from finetune_trainer.data.encoding import Encoder
-from finetune_trainer.data.examples import ExampleReader
+from finetune_api.status.facts import Facts
+from finetune_api.status.plan import Plan
+from finetune_trainer.data.formats.examples import ExampleReader
+from finetune_trainer.data.tokens.encoding import Encoder
 
 
 class Method:

@@ -1,9 +1,9 @@
 """Warnings about settings that would run, but are unlikely to give a better model."""
 
-from finetune_api.facts import Facts
-from finetune_api.job_warnings import JobWarning, WarningReason, warning
 from finetune_api.spec import JobSpec
-from finetune_trainer.models.parts import fused_experts_of
+from finetune_api.status.facts import Facts
+from finetune_api.status.warnings import JobWarning, WarningReason, warning
+from finetune_trainer.models.loading.parts import fused_experts_of
 from finetune_trainer.prepare.base_model import BaseModel
 
 FEWEST_STEPS = 10

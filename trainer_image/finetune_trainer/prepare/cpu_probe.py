@@ -7,11 +7,11 @@ from functools import cache, partial
 
 import torch
 
-from finetune_api.facts import CpuRates
 from finetune_api.spec import JobSpec
-from finetune_trainer import one_dnn
-from finetune_trainer.cores import usable_cores
+from finetune_api.status.facts import CpuRates
 from finetune_trainer.devices.device import DTYPES
+from finetune_trainer.patches import one_dnn
+from finetune_trainer.runtime.cores import usable_cores
 
 _TOKENS, _WIDTH = 480, 960  # at a power of two, rows collide in the cache
 _VALUES = 2**25  # more than a cache holds

@@ -8,18 +8,18 @@ from pathlib import Path
 from peft import get_peft_model
 from transformers import GenerationConfig, PreTrainedModel
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.quantities import GIB
 from finetune_api.reasons import JobError, Reason, gist
-from finetune_api.reports import Result
-from finetune_api.uris import parse_uri
-from finetune_trainer.models import first_adapter
-from finetune_trainer.models.loading import build_skeleton, grow_embeddings, make_saveable
-from finetune_trainer.models.lora import lora_config
-from finetune_trainer.serving.folder import ServingFiles
-from finetune_trainer.serving.mergeable import is_plain_lora
-from finetune_trainer.storage.deliveries import whole_model_bytes
-from finetune_trainer.storage.records import RunRecord
+from finetune_api.spec.uris import parse_uri
+from finetune_api.status.reports import Result
+from finetune_trainer.export.folder import ServingFiles
+from finetune_trainer.export.mergeable import is_plain_lora
+from finetune_trainer.models.adapters import first_adapter
+from finetune_trainer.models.adapters.lora import lora_config
+from finetune_trainer.models.loading.model import build_skeleton, grow_embeddings, make_saveable
+from finetune_trainer.run.deliveries import whole_model_bytes
+from finetune_trainer.run.records import RunRecord
 
 
 def try_delivery(job: JobFile, record: RunRecord, prepared: Path) -> None:

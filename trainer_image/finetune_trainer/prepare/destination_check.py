@@ -1,11 +1,11 @@
 """Checks every place that a job will write to, so that none refuses it only after training."""
 
-from finetune_api.job_file import JobFile
-from finetune_api.uris import parse_uri
-from finetune_trainer.storage.aliases import check_alias
-from finetune_trainer.storage.hub_access import check_push_access
-from finetune_trainer.storage.locations import local_path
-from finetune_trainer.storage.volume_check import check_cache_volume, check_output_volume
+from finetune_api.protocol.job_file import JobFile
+from finetune_api.spec.uris import parse_uri
+from finetune_trainer.run.aliases import check_alias
+from finetune_trainer.stores.hub_access import check_push_access
+from finetune_trainer.stores.locations import local_path
+from finetune_trainer.stores.volume_check import check_cache_volume, check_output_volume
 from finetune_trainer.tracking.mlflow_check import check_mlflow
 
 

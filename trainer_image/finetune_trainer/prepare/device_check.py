@@ -1,10 +1,10 @@
 """Looks for the job's devices before `finetune run` prepares it, which may take an hour."""
 
-from finetune_api.reports import Outcome
+from finetune_api.status.reports import Outcome
 from finetune_trainer.prepare.measure import measure
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.reporting.child import run_as_child
-from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.process.child import run_as_child
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.runtime.channel import AgentChannel
 
 
 def check_devices(channel: AgentChannel) -> Outcome:

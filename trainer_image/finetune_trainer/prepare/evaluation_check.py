@@ -1,12 +1,12 @@
 """Tries a job's evaluation on its held-out rows, so that a mistake in it shows before hours of training."""
 
 from finetune_api.reasons import JobError, Reason
+from finetune_trainer.run.alias_history import has_had_its_turn
+from finetune_trainer.run.answers import AnswerBook, Answers, delivered_as
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.questions import Question, read_questions
+from finetune_trainer.run.records import RunRecord
 from finetune_trainer.scoring.scorers import Scorers
-from finetune_trainer.storage.answers import AnswerBook, Answers, delivered_as
-from finetune_trainer.storage.questions import Question, read_questions
-from finetune_trainer.storage.records import RunRecord
-from finetune_trainer.storage.run_folder import RunFolder
-from finetune_trainer.storage.turns import has_had_its_turn
 
 
 def check_evaluation(folder: RunFolder, record: RunRecord, scorers: Scorers, *, tries_the_judge: bool) -> None:
@@ -29,7 +29,7 @@ def _check_calls(folder: RunFolder, record: RunRecord, question: Question) -> No
     """A model whose calls cannot be read would score 0, however right it is."""
     from transformers import AutoTokenizer
 
-    from finetune_trainer.serving.asking import Asker
+    from finetune_trainer.generation.asking import Asker
 
     spec, result = folder.job.spec, folder.result()
     is_prepared = result is None or folder.store.entries("prepared/tokenizer")

@@ -12,19 +12,19 @@ from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_api.spec.tuning import Lora
 from finetune_trainer.data.images.image_file import IMAGE_FILE
-from finetune_trainer.data.shares import heaviest_batches
-from finetune_trainer.data.token_files import TRAIN_FILE, row_lengths
-from finetune_trainer.models import first_adapter
-from finetune_trainer.models.loading import grow_embeddings
-from finetune_trainer.models.lora import check_lora, lora_config
-from finetune_trainer.models.shape import count_parameters, layers_of, shape_of, with_adapters
-from finetune_trainer.models.stored_quantization import stored_quantization
-from finetune_trainer.models.towers import freeze_towers
+from finetune_trainer.data.tokens.shares import heaviest_batches
+from finetune_trainer.data.tokens.token_files import TRAIN_FILE, row_lengths
+from finetune_trainer.export.mergeable import is_plain_lora
+from finetune_trainer.models.adapters import first_adapter
+from finetune_trainer.models.adapters.lora import check_lora, lora_config
+from finetune_trainer.models.loading.model import grow_embeddings
+from finetune_trainer.models.loading.stored_quantization import stored_quantization
+from finetune_trainer.models.loading.towers import freeze_towers
+from finetune_trainer.models.probing.shape import count_parameters, layers_of, shape_of, with_adapters
 from finetune_trainer.prepare.base_model import BaseModel
 from finetune_trainer.prepare.rows import PreparedRows
 from finetune_trainer.prepare.trained_parts import describe_trained
-from finetune_trainer.serving.mergeable import is_plain_lora
-from finetune_trainer.storage.models import download_bytes
+from finetune_trainer.run.model_files import download_bytes
 
 _COPIES_IN_A_MERGE = 5  # of a layer: as stored, fused, the change in fp32, and on its way out
 

@@ -5,30 +5,30 @@ from pathlib import Path
 
 from finetune_api.capabilities import Capability
 from finetune_api.identity import FROZEN_DEFAULTS, changed_defaults
-from finetune_api.job_file import JobFile
-from finetune_api.job_warnings import OF_PUBLISHING, JobWarning
-from finetune_api.optimizers import needs_whole_weights
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import Outcome, Result
-from finetune_api.uris import join_uri, parse_uri
-from finetune_trainer.checkpoints.standing import standing_of
-from finetune_trainer.checkpoints.store import CheckpointStore
-from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
-from finetune_trainer.libraries import import_bitsandbytes, importing
+from finetune_api.spec.uris import join_uri, parse_uri
+from finetune_api.status.reports import Outcome, Result
+from finetune_api.status.warnings import OF_PUBLISHING, JobWarning
+from finetune_api.validation.optimizers import needs_whole_weights
+from finetune_trainer.data.readers.input_changes import changed_inputs, changes_are_ignored, describe_changes
+from finetune_trainer.patches.lazy_imports import import_bitsandbytes, importing
 from finetune_trainer.prepare.destination_check import check_destinations
 from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer
 from finetune_trainer.prepare.gate_check import keep_verdict, reset_gate
-from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.run.checkpoints import CheckpointStore
+from finetune_trainer.run.deliveries import damage_to
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.model_files import changed_since_the_run_began, fetch_model, resolve_model
+from finetune_trainer.run.own_folder import suffix_of_own_folder
+from finetune_trainer.run.prepared_files import damage_to_prepared, describe_files
+from finetune_trainer.run.questions import QUESTIONS_FILE
+from finetune_trainer.run.records import RunRecord
+from finetune_trainer.run.samples import unanswered_samples
+from finetune_trainer.run.stored_progress import standing_of
+from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.gate import unscored
 from finetune_trainer.scoring.scorers import Scorers
-from finetune_trainer.storage.deliveries import damage_to
-from finetune_trainer.storage.models import changed_since_the_run_began, fetch_model, resolve_model
-from finetune_trainer.storage.own_folder import suffix_of_own_folder
-from finetune_trainer.storage.prepared_files import damage_to_prepared, describe_files
-from finetune_trainer.storage.questions import QUESTIONS_FILE
-from finetune_trainer.storage.records import RunRecord
-from finetune_trainer.storage.run_folder import RunFolder
-from finetune_trainer.storage.samples import unanswered_samples
 
 logger = logging.getLogger(__name__)
 

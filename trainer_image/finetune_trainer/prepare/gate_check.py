@@ -1,13 +1,13 @@
 """Brings a finished run's stored gate into line with the job that now names it."""
 
 from finetune_api.identity import evaluation_hash
-from finetune_api.job_warnings import OF_PUBLISHING
-from finetune_api.reports import Result
+from finetune_api.status.reports import Result
+from finetune_api.status.warnings import OF_PUBLISHING
+from finetune_trainer.export.card_scores import update_cards
+from finetune_trainer.run.answers import last_compared
+from finetune_trainer.run.folder import REPORT, RunFolder
+from finetune_trainer.run.gate_state import note_judged, stored_gate
 from finetune_trainer.scoring.gate import gate_before_scoring
-from finetune_trainer.serving.card_scores import update_cards
-from finetune_trainer.storage.answers import last_compared
-from finetune_trainer.storage.gate_state import note_judged, stored_gate
-from finetune_trainer.storage.run_folder import REPORT, RunFolder
 
 
 def reset_gate(folder: RunFolder, result: Result) -> None:

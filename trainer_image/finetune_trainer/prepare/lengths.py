@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.spec.dataset import SEQUENCE_TOKENS
-from finetune_trainer.data.encoding import Encoded
 from finetune_trainer.data.findings import Drop, RowFindings
-from finetune_trainer.models.loading import load_config
+from finetune_trainer.data.tokens.encoding import Encoded
+from finetune_trainer.models.loading.model import load_config
 
 NO_LIMIT = 2**31 - 1
 _ROWS_FOR_EACH_TOO_LONG = 100

@@ -1,8 +1,8 @@
 """Measures this pod's smallest device, for a plan that was made without knowing it."""
 
-from finetune_api.reports import Outcome
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.reporting.child import run_as_child
+from finetune_api.status.reports import Outcome
+from finetune_trainer.process.child import run_as_child
+from finetune_trainer.runtime.channel import AgentChannel
 
 
 def measure(channel: AgentChannel) -> Outcome:

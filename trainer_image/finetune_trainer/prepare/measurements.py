@@ -8,15 +8,15 @@ import torch
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
 from finetune_api.base import Json
-from finetune_api.facts import Facts, Shape
 from finetune_api.reasons import JobError, Reason, gist
+from finetune_api.status.facts import Facts, Shape
 from finetune_trainer.data.images.image_file import IMAGE_COLUMN, ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor, is_floats, with_blank_images
 from finetune_trainer.devices.device import DTYPES
 from finetune_trainer.loop.images import WithImages
-from finetune_trainer.models.dry_run import give_hollow_weights
-from finetune_trainer.models.measuring import TowerRun, kept_by_the_layers, run_the_towers
-from finetune_trainer.models.towers import point_to_the_body
+from finetune_trainer.models.loading.towers import point_to_the_body
+from finetune_trainer.models.probing.dry_run import give_hollow_weights
+from finetune_trainer.models.probing.measuring import TowerRun, kept_by_the_layers, run_the_towers
 from finetune_trainer.prepare.base_model import BaseModel
 
 logger = logging.getLogger(__name__)

@@ -7,14 +7,16 @@ from pathlib import Path
 
 from finetune_api import VERSION
 from finetune_api.base import Json
-from finetune_api.facts import Facts
 from finetune_api.identity import WHAT, changed_defaults, what_is_trained
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
-from finetune_trainer.data.sources import data_fingerprint, open_sources
+from finetune_api.status.facts import Facts
+from finetune_trainer.data.readers.sources import data_fingerprint, open_sources
+from finetune_trainer.export.base_files import keep_base_files
+from finetune_trainer.generation.prompting import prompting_of_the_rows
 from finetune_trainer.methods import method_of
 from finetune_trainer.methods.trl_config import check_arguments
-from finetune_trainer.models.tokenizer import build_tokenizer
+from finetune_trainer.models.loading.tokenizer import build_tokenizer
 from finetune_trainer.prepare.advice import model_warnings, training_warnings
 from finetune_trainer.prepare.base_model import BaseModel
 from finetune_trainer.prepare.cpu_probe import probe_again, probe_cpu
@@ -24,11 +26,9 @@ from finetune_trainer.prepare.lengths import NO_LIMIT
 from finetune_trainer.prepare.measurements import with_measurements
 from finetune_trainer.prepare.step_trial import try_step
 from finetune_trainer.prepare.untrained_tokens import find_untrained_tokens
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.serving.base_files import keep_base_files
-from finetune_trainer.serving.prompting import prompting_of_the_rows
-from finetune_trainer.storage.models import resolve_model
-from finetune_trainer.storage.records import RunRecord, TokenizerRecord
+from finetune_trainer.run.model_files import resolve_model
+from finetune_trainer.run.records import RunRecord, TokenizerRecord
+from finetune_trainer.runtime.channel import AgentChannel
 
 logger = logging.getLogger(__name__)
 

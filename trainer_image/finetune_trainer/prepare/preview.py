@@ -5,19 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_api.preview import PREVIEW_FILE, Example, Preview, Stretch
-from finetune_api.reports import Outcome
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.reporting.child import run_as_child
+from finetune_api.protocol.preview import PREVIEW_FILE, Example, Preview, Stretch
+from finetune_api.status.reports import Outcome
+from finetune_trainer.process.child import run_as_child
+from finetune_trainer.runtime.channel import AgentChannel
 
 
 def write_preview(channel: AgentChannel) -> Outcome:
-    from finetune_trainer.data.sources import open_sources
-    from finetune_trainer.data.token_files import TRAIN_FILE, read_batches
-    from finetune_trainer.models.tokenizer import build_tokenizer
+    from finetune_trainer.data.readers.sources import open_sources
+    from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
+    from finetune_trainer.models.loading.tokenizer import build_tokenizer
     from finetune_trainer.prepare.advice import training_warnings
     from finetune_trainer.prepare.base_model import BaseModel
-    from finetune_trainer.storage.models import resolve_model
+    from finetune_trainer.run.model_files import resolve_model
 
     job = channel.job()
     spec, scratch = job.spec, Path(job.scratch_dir)

@@ -15,18 +15,18 @@ from pydantic_core import to_jsonable_python
 
 from finetune_api.base import Json
 from finetune_api.spec.evaluation import MAX_EVALUATED_ROWS
-from finetune_trainer.data.encoding import IGNORED, Encoded
-from finetune_trainer.data.examples import Chat, ExampleReader, Pair, Text, as_chat
+from finetune_trainer.data.chat.rendering import Renderer
+from finetune_trainer.data.formats.examples import Chat, ExampleReader, Pair, Text, as_chat
+from finetune_trainer.data.formats.split_answers import PREFILL, PREFIX
 from finetune_trainer.data.images.intake import ImageIntake
 from finetune_trainer.data.images.marks import as_parts, has_marks, keys_in
-from finetune_trainer.data.pairs import Preference
-from finetune_trainer.data.prompts import Prompt
 from finetune_trainer.data.readers.files import Row
 from finetune_trainer.data.readers.wanted import UNREAD_FILES
-from finetune_trainer.data.rendering import Renderer
-from finetune_trainer.data.split_answers import PREFILL, PREFIX
-from finetune_trainer.storage.questions import QUESTIONS_FILE, Question
-from finetune_trainer.storage.redaction import with_secrets_referenced
+from finetune_trainer.data.tokens.encoding import IGNORED, Encoded
+from finetune_trainer.data.tokens.pairs import Preference
+from finetune_trainer.data.tokens.prompts import Prompt
+from finetune_trainer.run.questions import QUESTIONS_FILE, Question
+from finetune_trainer.runtime.redaction import with_secrets_referenced
 
 _CHARACTERS_IN_A_TOKEN = 3
 

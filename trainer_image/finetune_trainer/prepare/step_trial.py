@@ -18,13 +18,13 @@ from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_trainer.loop.losses import can_keep_logits, summed_loss, unlike_trl
 from finetune_trainer.methods import method_of
-from finetune_trainer.models.classes import AUTO_CLASSES
-from finetune_trainer.models.loading import make_saveable
-from finetune_trainer.models.lora import lora_config
-from finetune_trainer.models.shape import count_parameters
-from finetune_trainer.models.shrinking import shrunken
-from finetune_trainer.models.towers import freeze_towers, point_to_the_body
-from finetune_trainer.storage.records import AutoClass
+from finetune_trainer.models.adapters.lora import lora_config
+from finetune_trainer.models.loading.classes import AUTO_CLASSES
+from finetune_trainer.models.loading.model import make_saveable
+from finetune_trainer.models.loading.towers import freeze_towers, point_to_the_body
+from finetune_trainer.models.probing.shape import count_parameters
+from finetune_trainer.models.probing.shrinking import shrunken
+from finetune_trainer.run.records import AutoClass
 
 logger = logging.getLogger(__name__)
 

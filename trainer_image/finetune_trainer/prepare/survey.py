@@ -4,12 +4,12 @@ import logging
 from pathlib import Path
 
 from finetune_api.capabilities import Capability
-from finetune_api.facts import Facts
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import Outcome
-from finetune_trainer.libraries import import_bitsandbytes
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.reporting.child import run_as_child
+from finetune_api.status.facts import Facts
+from finetune_api.status.reports import Outcome
+from finetune_trainer.patches.lazy_imports import import_bitsandbytes
+from finetune_trainer.process.child import run_as_child
+from finetune_trainer.runtime.channel import AgentChannel
 
 logger = logging.getLogger("finetune_trainer.prepare.survey")
 
@@ -25,8 +25,8 @@ _OUT_OF_REACH = (
 
 def survey(channel: AgentChannel) -> Outcome:
     import_bitsandbytes()
-    from finetune_trainer.data.sources import open_sources
-    from finetune_trainer.models.tokenizer import build_tokenizer
+    from finetune_trainer.data.readers.sources import open_sources
+    from finetune_trainer.models.loading.tokenizer import build_tokenizer
     from finetune_trainer.prepare.advice import model_warnings, training_warnings
     from finetune_trainer.prepare.base_model import BaseModel
     from finetune_trainer.prepare.cpu_probe import probe_again, probe_cpu
@@ -34,7 +34,7 @@ def survey(channel: AgentChannel) -> Outcome:
     from finetune_trainer.prepare.lengths import LengthRule
     from finetune_trainer.prepare.measurements import with_measurements
     from finetune_trainer.prepare.untrained_tokens import find_untrained_tokens
-    from finetune_trainer.storage.models import resolve_model
+    from finetune_trainer.run.model_files import resolve_model
 
     job = channel.job()
     spec, scratch = job.spec, Path(job.scratch_dir)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from finetune_trainer.data.encoding import Encoded
 from finetune_trainer.data.errors import bad
+from finetune_trainer.data.tokens.encoding import Encoded
 
 
 class TokenCheck:

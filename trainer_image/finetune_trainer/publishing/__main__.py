@@ -1,6 +1,6 @@
-from finetune_api.reports import Outcome
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.reporting.child import run_as_child
+from finetune_api.status.reports import Outcome
+from finetune_trainer.process.child import run_as_child
+from finetune_trainer.runtime.channel import AgentChannel
 
 
 def _work(channel: AgentChannel) -> Outcome:

@@ -2,13 +2,13 @@
 
 import logging
 
-from finetune_api.job_warnings import JobWarning, WarningReason, warning
+from finetune_api.status.warnings import JobWarning, WarningReason, warning
+from finetune_trainer.run.alias_history import goes_back, has_had_its_turn
+from finetune_trainer.run.aliases import Alias
+from finetune_trainer.run.answers import damage_to_result
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.journal import read_metrics
 from finetune_trainer.scoring.verdict import alias_moved
-from finetune_trainer.storage.aliases import Alias
-from finetune_trainer.storage.answers import damage_to_result
-from finetune_trainer.storage.journal import read_metrics
-from finetune_trainer.storage.run_folder import RunFolder
-from finetune_trainer.storage.turns import goes_back, has_had_its_turn
 
 logger = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from huggingface_hub import HfApi
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason, gist
-from finetune_trainer.storage.hub import falling_back_from_xet, hub_errors
-from finetune_trainer.storage.hub_access import check_privacy
-from finetune_trainer.storage.records import RunRecord
+from finetune_trainer.run.records import RunRecord
+from finetune_trainer.stores.hub import falling_back_from_xet, hub_errors
+from finetune_trainer.stores.hub_access import check_privacy
 from finetune_trainer.tracking.mlflow_run import MlflowRun
 
 logger = logging.getLogger(__name__)

@@ -10,24 +10,24 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import Result
-from finetune_api.uris import parse_uri
-from finetune_trainer.libraries import import_bitsandbytes
-from finetune_trainer.models.loading import build_skeleton, grow_embeddings
-from finetune_trainer.models.quantized_layers import Rounding, roundings_of
-from finetune_trainer.models.stored_quantization import KEPT_QUANTIZED, Tensors, dequantized, plain_names
-from finetune_trainer.models.token_rows import ROWS_SUFFIX, token_ids_of
-from finetune_trainer.models.weight_files import names_in, tensors_in
+from finetune_api.spec.uris import parse_uri
+from finetune_api.status.reports import Result
+from finetune_trainer.export.adapter_form import PEFT_PREFIX, scale_of
+from finetune_trainer.export.folder import WEIGHTS, ServingFiles
+from finetune_trainer.export.json_files import read_json
+from finetune_trainer.export.mergeable import is_plain_lora, loaded_names
+from finetune_trainer.models.adapters.token_rows import ROWS_SUFFIX, token_ids_of
+from finetune_trainer.models.loading.model import build_skeleton, grow_embeddings
+from finetune_trainer.models.loading.quantized_layers import Rounding, roundings_of
+from finetune_trainer.models.loading.stored_quantization import KEPT_QUANTIZED, Tensors, dequantized, plain_names
+from finetune_trainer.models.loading.weight_files import names_in, tensors_in
+from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 from finetune_trainer.publishing.rounding import rounded_at_random
-from finetune_trainer.serving.adapter_form import PEFT_PREFIX, scale_of
-from finetune_trainer.serving.folder import WEIGHTS, ServingFiles
-from finetune_trainer.serving.json_files import read_json
-from finetune_trainer.serving.mergeable import is_plain_lora, loaded_names
-from finetune_trainer.storage.files import files_in
-from finetune_trainer.storage.models import ADAPTER_CONFIG, ADAPTER_WEIGHTS, fetch_model, is_weights
-from finetune_trainer.storage.records import RunRecord
+from finetune_trainer.run.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, fetch_model, is_weights
+from finetune_trainer.run.records import RunRecord
+from finetune_trainer.runtime.files import files_in
 
 SHARD_BYTES = 2**30
 

@@ -4,14 +4,14 @@ import logging
 import shutil
 from collections.abc import Callable
 
-from finetune_api.job_warnings import JobWarning, WarningReason, warning
 from finetune_api.quantities import GIB
 from finetune_api.reasons import JobError, Reason, gist
-from finetune_api.reports import Result
-from finetune_trainer.storage.deliveries import damage_to, note_delivery, whole_model_bytes
-from finetune_trainer.storage.records import RunRecord
-from finetune_trainer.storage.run_folder import RunFolder
-from finetune_trainer.storage.transfers import upload_files
+from finetune_api.status.reports import Result
+from finetune_api.status.warnings import JobWarning, WarningReason, warning
+from finetune_trainer.run.deliveries import damage_to, note_delivery, whole_model_bytes
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.records import RunRecord
+from finetune_trainer.stores.transfers import upload_files
 
 logger = logging.getLogger(__name__)
 

@@ -6,23 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from finetune_api.job_warnings import OF_PUBLISHING, JobWarning, one_for_each_reason
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import Outcome
-from finetune_api.uris import join_uri
+from finetune_api.spec.uris import join_uri
+from finetune_api.status.reports import Outcome
+from finetune_api.status.warnings import OF_PUBLISHING, JobWarning, one_for_each_reason
+from finetune_trainer.export.card_scores import update_cards
 from finetune_trainer.publishing.alias import point_alias
 from finetune_trainer.publishing.destinations import push_to_hub, register_in_mlflow
 from finetune_trainer.publishing.merged_model import merge_for_servers, store_merged
-from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.run.alias_history import PUBLISHED
+from finetune_trainer.run.deliveries import damage_to
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.gate_state import note_on_the_alias
+from finetune_trainer.run.journal import read_metrics
+from finetune_trainer.run.records import Published
+from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.gate import gate_before_scoring
 from finetune_trainer.scoring.verdict import evaluate
-from finetune_trainer.serving.card_scores import update_cards
-from finetune_trainer.storage.deliveries import damage_to
-from finetune_trainer.storage.gate_state import note_on_the_alias
-from finetune_trainer.storage.journal import read_metrics
-from finetune_trainer.storage.records import Published
-from finetune_trainer.storage.run_folder import RunFolder
-from finetune_trainer.storage.turns import PUBLISHED
 from finetune_trainer.tracking.base import scores_of
 from finetune_trainer.tracking.mlflow_run import MlflowRun
 from finetune_trainer.tracking.trackers import trackers_of

@@ -8,10 +8,10 @@ from decimal import Decimal
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_api.scores import JSON_FIELD
+from finetune_api.spec.metrics import JSON_FIELD
+from finetune_trainer.run.answers import Answer
+from finetune_trainer.run.questions import Question
 from finetune_trainer.scoring.numbers import are_the_same, number_in
-from finetune_trainer.storage.answers import Answer
-from finetune_trainer.storage.questions import Question
 
 RowScores = dict[str, float]
 NO_JSON = object()

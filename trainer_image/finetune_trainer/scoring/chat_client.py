@@ -15,9 +15,9 @@ import httpx2
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
 from finetune_api.base import Json
+from finetune_trainer.runtime import activity
 from finetune_trainer.scoring import chat_protocol as protocol
 from finetune_trainer.scoring.chat_protocol import Completion, HttpReply
-from finetune_trainer.storage import activity
 
 logger = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 import statistics
 from dataclasses import dataclass
 
-from finetune_api.reports import Score
 from finetune_api.spec.evaluation import GateRule
+from finetune_api.status.reports import Score
+from finetune_trainer.run.answers import Answer
 from finetune_trainer.scoring.built_in import RowScores
 from finetune_trainer.scoring.gate import gate_of
-from finetune_trainer.storage.answers import Answer
 
 _FEWEST_ROWS = 10
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from finetune_api.job_warnings import WarningReason
-from finetune_api.reports import Gate, Result, Ruin, Score
-from finetune_api.scores import lower_is_better
 from finetune_api.spec import JobSpec
 from finetune_api.spec.evaluation import GateRule
-from finetune_trainer.storage.gate_state import unchecked_gate
+from finetune_api.spec.metrics import lower_is_better
+from finetune_api.status.reports import Gate, Result, Ruin, Score
+from finetune_api.status.warnings import WarningReason
+from finetune_trainer.run.gate_state import unchecked_gate
 
 _ROUNDING = 1e-9  # so that 0.9 is no worse than 0.91 by a tolerance of 0.01
 

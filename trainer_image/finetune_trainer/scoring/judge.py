@@ -8,9 +8,13 @@ from dataclasses import dataclass
 import xxhash
 
 from finetune_api.identity import digest
-from finetune_api.job_file import JUDGE_KEY_VARIABLE
+from finetune_api.protocol.job_file import JUDGE_KEY_VARIABLE
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec.evaluation import Scorer
+from finetune_trainer.run.answers import Answer
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.questions import Question
+from finetune_trainer.run.verdicts import KeptVerdicts
 from finetune_trainer.scoring.built_in import RowScores
 from finetune_trainer.scoring.chat_client import (
     Chat,
@@ -23,10 +27,6 @@ from finetune_trainer.scoring.chat_client import (
 )
 from finetune_trainer.scoring.chat_protocol import completions_url
 from finetune_trainer.scoring.judge_reply import could_vote, verdict_in
-from finetune_trainer.storage.answers import Answer
-from finetune_trainer.storage.questions import Question
-from finetune_trainer.storage.run_folder import RunFolder
-from finetune_trainer.storage.verdicts import KeptVerdicts
 
 PAUSES = (1, 2, 4, 8)  # seconds before each further try, unless the server names more
 _MOST_UNJUDGED = 0.05  # of the rows, and at least one

@@ -12,8 +12,8 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
-from finetune_api.job_warnings import JobWarning, WarningReason, warning
 from finetune_api.spec.evaluation import Evaluation
+from finetune_api.status.warnings import JobWarning, WarningReason, warning
 
 _SPELLINGS = {
     **dict.fromkeys(("\N{MINUS SIGN}", "\N{EN DASH}", "\N{FULLWIDTH HYPHEN-MINUS}", "\N{NON-BREAKING HYPHEN}"), "-"),

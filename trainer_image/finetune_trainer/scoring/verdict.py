@@ -6,21 +6,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from finetune_api.base import Json
-from finetune_api.job_warnings import JobWarning, WarningReason, warning
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import Gate, Result, Score
-from finetune_api.scores import EVAL_LOSS
+from finetune_api.spec.metrics import EVAL_LOSS
+from finetune_api.status.reports import Gate, Result, Score
+from finetune_api.status.warnings import JobWarning, WarningReason, warning
+from finetune_trainer.run.alias_history import goes_back
+from finetune_trainer.run.answers import AnswerBook, Answers, Contender
+from finetune_trainer.run.folder import EVALUATION, RunFolder
+from finetune_trainer.run.questions import QUESTIONS_FILE, Question, read_questions
+from finetune_trainer.run.records import RunRecord
+from finetune_trainer.runtime.redaction import blanked
 from finetune_trainer.scoring.built_in import RowScores
 from finetune_trainer.scoring.evidence import Evidence
 from finetune_trainer.scoring.gate import failures_of_training, gate_of
 from finetune_trainer.scoring.intervals import interval_of_a_loss, interval_of_a_mean, loss_per_token
 from finetune_trainer.scoring.scorers import Scorers
-from finetune_trainer.storage.answers import AnswerBook, Answers, Contender
-from finetune_trainer.storage.questions import QUESTIONS_FILE, Question, read_questions
-from finetune_trainer.storage.records import RunRecord
-from finetune_trainer.storage.redaction import blanked
-from finetune_trainer.storage.run_folder import EVALUATION, RunFolder
-from finetune_trainer.storage.turns import goes_back
 
 _MOST_CUT = 0.1  # of the tuned model's answers, before it is warned of
 _OTHER_TOKENS = "Its tokenizer is another, so its loss is per other tokens. Compare a scorer's metric instead."

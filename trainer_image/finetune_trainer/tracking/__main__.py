@@ -5,9 +5,9 @@ import threading
 import time
 from contextlib import suppress
 
-from finetune_trainer.reporting.channel import AgentChannel
-from finetune_trainer.storage.journal import METRICS, parse_metrics
-from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.journal import METRICS, parse_metrics
+from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.tracking.base import Tracker
 from finetune_trainer.tracking.trackers import Connect, trackers_of
 

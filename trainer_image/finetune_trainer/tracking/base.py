@@ -5,10 +5,10 @@ from typing import Literal, Protocol
 
 from finetune_api.base import Json
 from finetune_api.identity import digest
-from finetune_api.job_file import JobFile
-from finetune_api.reports import Result
-from finetune_api.uris import unsigned
-from finetune_trainer.storage.records import MetricsLine, RunRecord
+from finetune_api.protocol.job_file import JobFile
+from finetune_api.spec.uris import unsigned
+from finetune_api.status.reports import Result
+from finetune_trainer.run.records import MetricsLine, RunRecord
 
 _METRICS = ("loss", "evalLoss", "learningRate", "gradNorm", "epoch", "tokensPerSecond", "peakMemoryBytes")
 

@@ -5,10 +5,10 @@ import re
 import time
 from typing import Any, Literal
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec.output import Mlflow
 from finetune_api.times import parse_timestamp
-from finetune_trainer.storage.records import MetricsLine, RunRecord
+from finetune_trainer.run.records import MetricsLine, RunRecord
 from finetune_trainer.tracking.base import metrics_of, parameters_of, run_key
 
 _KEY_TAG = "finetune_run"

@@ -4,10 +4,10 @@ import shutil
 import time
 from typing import Literal
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.times import parse_timestamp
-from finetune_trainer.storage.records import MetricsLine, RunRecord
-from finetune_trainer.storage.run_folder import RunFolder
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.records import MetricsLine, RunRecord
 from finetune_trainer.tracking.base import metrics_of
 
 _FOLDER = "tensorboard"

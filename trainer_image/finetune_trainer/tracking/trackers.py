@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
-from finetune_trainer.storage.records import RunRecord
+from finetune_trainer.run.records import RunRecord
 from finetune_trainer.tracking.base import Tracker
 from finetune_trainer.tracking.mlflow_run import MlflowRun
 from finetune_trainer.tracking.tensorboard_files import TensorBoardFiles

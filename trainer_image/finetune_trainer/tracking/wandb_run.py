@@ -3,8 +3,8 @@
 import os
 from typing import Literal
 
-from finetune_api.job_file import JobFile
-from finetune_trainer.storage.records import MetricsLine, RunRecord
+from finetune_api.protocol.job_file import JobFile
+from finetune_trainer.run.records import MetricsLine, RunRecord
 from finetune_trainer.tracking.base import metrics_of, parameters_of, run_key
 
 

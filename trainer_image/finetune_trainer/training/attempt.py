@@ -3,26 +3,26 @@
 import logging
 from typing import Any
 
-from finetune_api.optimizers import optimizer_warnings
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import Outcome, Result, Sample
-from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
+from finetune_api.status.reports import Outcome, Result, Sample
+from finetune_api.validation.optimizers import optimizer_warnings
+from finetune_trainer.data.readers.input_changes import changed_inputs, changes_are_ignored, describe_changes
 from finetune_trainer.loop.context import Context, StopRequested
 from finetune_trainer.loop.joining import run_as_a_rank
 from finetune_trainer.loop.trainer import ScheduledTrainer
-from finetune_trainer.reporting.channel import AgentChannel
+from finetune_trainer.run.gate_state import is_exempt, note_judged
+from finetune_trainer.run.journal import read_baseline
+from finetune_trainer.run.model_files import changed_since_the_run_began
+from finetune_trainer.run.prepared_files import check_prepared
+from finetune_trainer.run.records import Tally
+from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.runtime.redaction import blanked
 from finetune_trainer.scoring.gate import gate_before_scoring
-from finetune_trainer.storage.gate_state import is_exempt, note_judged
-from finetune_trainer.storage.journal import read_baseline
-from finetune_trainer.storage.models import changed_since_the_run_began
-from finetune_trainer.storage.prepared_files import check_prepared
-from finetune_trainer.storage.records import Tally
-from finetune_trainer.storage.redaction import blanked
 from finetune_trainer.training import measuring
 from finetune_trainer.training.building import build_trainer, load_early
 from finetune_trainer.training.delivery import deliver
 from finetune_trainer.training.early_stopping import StoppedEarly
-from finetune_trainer.training.judging import judge
+from finetune_trainer.training.ruin import judge
 from finetune_trainer.training.saving import Checkpoints
 from finetune_trainer.training.steps import StepController
 

@@ -8,9 +8,9 @@ from datasets import Dataset
 from transformers import AutoTokenizer
 
 from finetune_api.base import Json
-from finetune_api.reports import Transform
-from finetune_trainer.data.shares import FILLER
-from finetune_trainer.data.token_files import TRAIN_FILE
+from finetune_api.status.reports import Transform
+from finetune_trainer.data.tokens.shares import FILLER
+from finetune_trainer.data.tokens.token_files import TRAIN_FILE
 from finetune_trainer.devices.device import BatchBounds
 from finetune_trainer.devices.group import PATIENCE
 from finetune_trainer.loop.context import Context, Rank
@@ -18,11 +18,11 @@ from finetune_trainer.loop.kernel_faults import apply_all_but_the_faulty
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.methods import method_of
 from finetune_trainer.methods.trl_config import trl_config
-from finetune_trainer.models import first_adapter
-from finetune_trainer.models.loading import load_model
-from finetune_trainer.models.lora import lora_config
+from finetune_trainer.models.adapters import first_adapter
+from finetune_trainer.models.adapters.lora import lora_config
+from finetune_trainer.models.loading.model import load_model
 from finetune_trainer.models.transforms import Target
-from finetune_trainer.storage.models import fetch_model
+from finetune_trainer.run.model_files import fetch_model
 from finetune_trainer.training.compiler_cache import load_compiled
 from finetune_trainer.training.cpu_adam import use_cpu_adam
 

@@ -6,17 +6,17 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
-from finetune_api.job_warnings import one_for_each_reason
 from finetune_api.reasons import JobError, Reason
-from finetune_api.reports import Result
-from finetune_api.uris import join_uri, parse_uri
+from finetune_api.spec.uris import join_uri, parse_uri
+from finetune_api.status.reports import Result
+from finetune_api.status.warnings import one_for_each_reason
+from finetune_trainer.export.adapter_form import make_plain
+from finetune_trainer.export.base_files import base_model_name
+from finetune_trainer.export.folder import ServingFiles
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.divergence import diverged
 from finetune_trainer.loop.trainer import ScheduledTrainer
-from finetune_trainer.serving.adapter_form import make_plain
-from finetune_trainer.serving.base_files import base_model_name
-from finetune_trainer.serving.folder import ServingFiles
-from finetune_trainer.storage.deliveries import note_delivery
+from finetune_trainer.run.deliveries import note_delivery
 
 
 def deliver(context: Context, trainer: ScheduledTrainer, result: Result) -> Result:

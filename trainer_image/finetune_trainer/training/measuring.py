@@ -7,16 +7,16 @@ import torch
 from datasets import Dataset
 from trl.models import unwrap_model_for_generation
 
-from finetune_api.plan import GATHERED_PARAMETERS
-from finetune_trainer.data.answer_text import AnswerText
-from finetune_trainer.data.token_files import EVAL_FILE, row_lengths
+from finetune_api.status.plan import GATHERED_PARAMETERS
+from finetune_trainer.data.chat.answer_text import AnswerText
+from finetune_trainer.data.tokens.token_files import EVAL_FILE, row_lengths
+from finetune_trainer.generation.prompting import kept_prompting
+from finetune_trainer.generation.samples import SAMPLE_TOKENS, sample_ids
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.divergence import diverged
 from finetune_trainer.loop.heartbeat import Heartbeat
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.models.attention import with_stock_attention
-from finetune_trainer.serving.prompting import kept_prompting
-from finetune_trainer.serving.samples import SAMPLE_TOKENS, sample_ids
 
 
 def eval_loss(context: Context, trainer: ScheduledTrainer) -> float | None:

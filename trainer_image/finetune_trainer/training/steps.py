@@ -6,15 +6,15 @@ import statistics
 import time
 from concurrent.futures import Future
 
-from finetune_api.cards import operations_per_token
-from finetune_api.reports import Progress, Report
+from finetune_api.catalog.cards import operations_per_token
+from finetune_api.status.reports import Progress, Report
 from finetune_api.times import format_duration, timestamp
-from finetune_trainer.checkpoints.store import best_step
 from finetune_trainer.loop.context import Context, StopRequested
 from finetune_trainer.loop.divergence import diverged
 from finetune_trainer.loop.trainer import ScheduledTrainer
-from finetune_trainer.storage.records import Baseline, CommitMarker, MetricsLine, Tally
-from finetune_trainer.training import judging, measuring
+from finetune_trainer.run.checkpoints import best_step
+from finetune_trainer.run.records import Baseline, CommitMarker, MetricsLine, Tally
+from finetune_trainer.training import measuring, ruin
 from finetune_trainer.training.compiler_cache import keep_compiled
 from finetune_trainer.training.early_stopping import StoppedEarly, has_stopped_improving
 from finetune_trainer.training.pace import Pace
@@ -179,9 +179,9 @@ class StepController:
         tally.unreported_steps += 1
         metrics = self._trainer.take_metrics()
         if not context.spec.method_traits.generates:
-            judging.count_loss(tally, step, context.total_steps, loss)
+            ruin.count_loss(tally, step, context.total_steps, loss)
         elif "reward" in metrics:  # the loss of a method that samples says nothing of a model
-            judging.count_loss(tally, step, context.total_steps, -metrics["reward"], metrics.get("rewardStd", 0))
+            ruin.count_loss(tally, step, context.total_steps, -metrics["reward"], metrics.get("rewardStd", 0))
         for name, value in metrics.items():
             total, steps = tally.unreported_metrics.get(name, (0, 0))
             tally.unreported_metrics[name] = total + value, steps + 1

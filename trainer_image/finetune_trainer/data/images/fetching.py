@@ -6,14 +6,14 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.quantities import MIB
 from finetune_api.reasons import JobError, Reason
-from finetune_api.uris import Uri, parse_uri, unsigned
+from finetune_api.spec.uris import Uri, parse_uri, unsigned
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.images.references import Reference
-from finetune_trainer.storage.hub import hub_errors
-from finetune_trainer.storage.locations import hub_cache, local_path, open_store
+from finetune_trainer.stores.hub import hub_errors
+from finetune_trainer.stores.locations import hub_cache, local_path, open_store
 
 MAX_IMAGE_BYTES = 32 * MIB
 _IF_ABSENT = (

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason, gist
+from finetune_trainer.data.chat.rendering import Rendered
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.examples import Chat, Example
+from finetune_trainer.data.formats.examples import Chat, Example
 from finetune_trainer.data.images.decoding import checked
 from finetune_trainer.data.images.fetching import ImageFetcher, subject_of
 from finetune_trainer.data.images.image_file import ImageWriter
 from finetune_trainer.data.images.processing import ImageProcessor, Size
 from finetune_trainer.data.images.references import Reference
-from finetune_trainer.data.rendering import Rendered
-from finetune_trainer.storage.transfers import PARALLEL_FILES
+from finetune_trainer.stores.transfers import PARALLEL_FILES
 
 _MOST_ROWS_WAITING = 32
 

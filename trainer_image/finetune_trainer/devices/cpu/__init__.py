@@ -1,6 +1,6 @@
 """The host's own processors."""
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.quantities import GIB
 from finetune_trainer.devices import DeviceSupport
 

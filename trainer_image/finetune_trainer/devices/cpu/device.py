@@ -5,9 +5,9 @@ import sys
 
 import torch
 
-from finetune_api.facts import Facts
-from finetune_trainer import one_dnn
+from finetune_api.status.facts import Facts
 from finetune_trainer.devices.device import Device
+from finetune_trainer.patches import one_dnn
 
 
 class Cpu(Device):

@@ -1,6 +1,6 @@
 """NVIDIA's GPUs."""
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import Reason
 from finetune_trainer.devices import DeviceSupport
 

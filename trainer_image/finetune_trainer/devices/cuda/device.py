@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import torch
 
-from finetune_api.cards import card_named
-from finetune_api.facts import Facts
+from finetune_api.catalog.cards import card_named
 from finetune_api.quantities import GIB
 from finetune_api.spec import JobSpec
+from finetune_api.status.facts import Facts
 from finetune_trainer.devices.cuda.driver import check_gpus
 from finetune_trainer.devices.device import Device
 from finetune_trainer.devices.transport import nccl_transport

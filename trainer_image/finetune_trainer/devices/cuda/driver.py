@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from finetune_api.cuda_builds import CUDA_BUILDS
+from finetune_api.catalog.cuda_builds import CUDA_BUILDS
 from finetune_api.reasons import JobError, Reason
 
 _KERNEL_MODULE = Path("/proc/driver/nvidia/version")

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from finetune_api.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_trainer.devices import DeviceSupport

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from finetune_api.plan import Plan
 from finetune_api.spec import JobSpec
+from finetune_api.status.plan import Plan
 from finetune_trainer.devices.device import BatchBounds, Device
 from finetune_trainer.devices.gaudi import bridge
 from finetune_trainer.devices.gaudi.model import FUSED_ATTENTION, FewShapes, compile_layers, uses_fused_attention
-from finetune_trainer.private_api import attention_of
+from finetune_trainer.patches.private_api import attention_of
 
 
 class Gaudi(Device):

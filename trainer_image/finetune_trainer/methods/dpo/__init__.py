@@ -6,10 +6,10 @@ from typing import Any
 import pyarrow as pa
 
 from finetune_api.base import Json
-from finetune_api.facts import Facts
-from finetune_api.plan import Plan
 from finetune_api.spec import methods
-from finetune_trainer.data.pairs import PairEncoder, PairReader
+from finetune_api.status.facts import Facts
+from finetune_api.status.plan import Plan
+from finetune_trainer.data.tokens.pairs import PairEncoder, PairReader
 from finetune_trainer.methods import Method
 
 

@@ -12,17 +12,17 @@ from trl import DPOTrainer
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 from trl.trainer.utils import add_fused_lm_head
 
-from finetune_trainer.data.encoding import IGNORED
-from finetune_trainer.data.pairs import sides_of
-from finetune_trainer.data.shares import FILLER
-from finetune_trainer.data.token_files import EVAL_FILE
+from finetune_trainer.data.tokens.encoding import IGNORED
+from finetune_trainer.data.tokens.pairs import sides_of
+from finetune_trainer.data.tokens.shares import FILLER
+from finetune_trainer.data.tokens.token_files import EVAL_FILE
 from finetune_trainer.loop.batches import Rows, with_row_lengths
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.losses import can_keep_logits, learned_log_probs
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.methods.dpo.losses import Pairs, pair_losses
 from finetune_trainer.methods.dpo.reference import Table, reference_of
-from finetune_trainer.private_api import DpoHooks
+from finetune_trainer.patches.private_api import DpoHooks
 
 _METRICS = ("reward", "rejectedReward", "margin", "accuracy")
 

@@ -7,14 +7,14 @@ from typing import Any
 import pyarrow as pa
 
 from finetune_api.base import Json
-from finetune_api.facts import Facts
-from finetune_api.job_file import JobFile
-from finetune_api.plan import GATHERED_PARAMETERS, Plan
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
-from finetune_trainer.data.prompts import PromptEncoder, PromptReader
+from finetune_api.status.facts import Facts
+from finetune_api.status.plan import GATHERED_PARAMETERS, Plan
 from finetune_trainer.data.rewards import RewardFunction, keep_rewards, load_rewards, read_rewards, rewards_fingerprint
-from finetune_trainer.data.token_files import TRAIN_FILE, read_batches
+from finetune_trainer.data.tokens.prompts import PromptEncoder, PromptReader
+from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
 from finetune_trainer.methods import Method
 
 _COMPLETION = "This is a test."

@@ -14,14 +14,14 @@ from datasets import Dataset
 from trl import GRPOTrainer
 
 from finetune_api.base import Json
-from finetune_trainer.data.answer_text import AnswerText
+from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.data.rewards import load_rewards
-from finetune_trainer.data.shares import FILLER, Share
+from finetune_trainer.data.tokens.shares import FILLER, Share
 from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer, seed_torch
-from finetune_trainer.models.shape import layers_of
-from finetune_trainer.private_api import GrpoHooks
+from finetune_trainer.models.probing.shape import layers_of
+from finetune_trainer.patches.private_api import GrpoHooks
 
 _METRICS = {
     "reward": "reward",

@@ -1,10 +1,10 @@
 """Supervised fine-tuning, which learns given answers."""
 
 from finetune_api.base import Json
-from finetune_api.facts import Facts
-from finetune_api.plan import Plan
-from finetune_trainer.data.encoding import Encoder
-from finetune_trainer.data.examples import ExampleReader
+from finetune_api.status.facts import Facts
+from finetune_api.status.plan import Plan
+from finetune_trainer.data.formats.examples import ExampleReader
+from finetune_trainer.data.tokens.encoding import Encoder
 from finetune_trainer.methods import Method
 
 

@@ -8,14 +8,14 @@ from typing import Any, Protocol
 
 import torch
 
-from finetune_api.plan import Plan
+from finetune_api.catalog.traits import DeviceTraits
 from finetune_api.reasons import gist
-from finetune_api.reports import Transform
-from finetune_api.traits import DeviceTraits
-from finetune_trainer.models import proof
-from finetune_trainer.models.loading import Gathered
-from finetune_trainer.models.specimen import specimen_of, weights_of_specimen
-from finetune_trainer.storage.redaction import blanked
+from finetune_api.status.plan import Plan
+from finetune_api.status.reports import Transform
+from finetune_trainer.models.loading.model import Gathered
+from finetune_trainer.models.probing import proof
+from finetune_trainer.models.probing.specimen import specimen_of, weights_of_specimen
+from finetune_trainer.runtime.redaction import blanked
 
 logger = logging.getLogger(__name__)
 

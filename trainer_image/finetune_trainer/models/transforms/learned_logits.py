@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from peft.utils.other import TrainableTokensWrapper
 
-from finetune_api.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, TOKENS_IN_A_SOFTMAX
+from finetune_api.status.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, TOKENS_IN_A_SOFTMAX
 from finetune_trainer.models.transforms import Change, Target
 
 _SCALES = ("logit_scale", "logits_scaling", "output_multiplier", "lm_head_multiplier")  # of the logits, in a config

@@ -1,0 +1,68 @@
+"""The contract between whoever starts the trainer and the trainer: a folder of files, and a few names."""
+
+from typing import Literal
+
+from finetune_api.base import Count, Document, Json
+from finetune_api.spec import JobSpec
+from finetune_api.status.plan import Plan
+
+JOB_FILE = "job.json"
+DEEPSPEED_FILE = "deepspeed.json"
+STALL_FILE = "stall-seconds"  # apart from job.json, because it is edited while the pods run
+STARTED_FILE = "all-started"  # added once every pod of the attempt runs
+CA_FILE = "ca.crt"
+
+CONFIG_DIR = "/etc/finetune"
+CLAIMS_DIR = "/mnt/finetune/claims"
+CONFIG_MAPS_DIR = "/mnt/finetune/configmaps"
+GCS_KEY_DIR = "/var/run/secrets/finetune/gcs"
+SCRATCH_DIR = "/scratch"
+STATE_DIR = "/var/run/finetune"
+
+AGENT_PORT = 8790
+RENDEZVOUS_PORT = 29500
+EVALUATION_PORT = 29501  # a pod that is ahead must not meet the ranks that its peer still trains with
+NODE_RANK_VARIABLE = "FINETUNE_NODE_RANK"
+# The agent blanks out the value of every variable with this prefix, wherever it passes text on.
+SECRET_PREFIX = "FINETUNE_SECRET_"
+JUDGE_KEY_VARIABLE = f"{SECRET_PREFIX}JUDGE"
+
+# The pods are made from these, so the trainer has no use for them, and they may hold literal credentials.
+_POD_FIELDS = ("env", "envFrom", "podTemplate", "cpuPodTemplate", "secrets", "image")
+# Of compute. The trainer finds what follows from them in the plan.
+_OPERATOR_FIELDS = ("backend", "queue", "deviceClass", "minNodes", "sequenceParallel", "pricePerDeviceHour")
+
+
+class Holder(Document):
+    """Who may write to a run folder."""
+
+    owner: str
+    attempt: Count
+
+    def __str__(self) -> str:
+        return f"{self.owner}-{self.attempt}"
+
+
+class JobFile(Document):
+    """A run keeps its image when the operator is upgraded, so older trainers must go on reading this."""
+
+    format_version: Literal[1] = 1
+    name: str
+    run_name: str
+    holder: Holder
+    spec: JobSpec
+    plan: Plan | None = None
+    peers: list[str] = []  # every pod's host name by rank, if there are several
+    results: dict[str, str] = {}  # what each job:// URI stands for
+    follows_an_edit: bool | None = None  # the job had another run before this one
+    row_limit: Count | None = None  # the tokens of the longest row that the devices hold, if some rows have more
+    preview_rows: Count | None = None  # for `finetune data`
+    scratch_dir: str = SCRATCH_DIR
+    claims_dir: str = CLAIMS_DIR
+    config_maps_dir: str = CONFIG_MAPS_DIR
+
+    def to_json(self) -> Json:
+        spec = {key: value for key, value in self.spec.as_written().items() if key not in _POD_FIELDS}
+        for field in _OPERATOR_FIELDS:
+            spec.get("compute", {}).pop(field, None)
+        return super().to_json() | {"spec": spec}

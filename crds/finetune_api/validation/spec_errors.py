@@ -1,0 +1,58 @@
+"""pydantic's complaints about a spec, in the user's terms."""
+
+import difflib
+import json
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from finetune_api.base import Json
+from finetune_api.validation.crd import object_schema
+
+EMPTY_LORA = (
+    "spec.lora: nothing follows it, so every weight would train. "
+    "Write `lora: {}` for an adapter with the defaults, or remove the line."
+)
+
+
+def describe_errors(error: ValidationError) -> list[str]:
+    """One line a field: a union type complains once for each of its members."""
+    by_field: dict[str, str] = {}
+    for detail in error.errors():
+        field, problem = _describe(detail)
+        by_field.setdefault(field, problem)
+    return [f"{field}: {problem}" for field, problem in by_field.items()]
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest choice, or nothing."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+def _describe(detail: ErrorDetails) -> tuple[str, str]:
+    field = "spec"
+    schema: Json = object_schema()["properties"]["spec"]
+    for part in detail["loc"]:
+        if isinstance(part, int):
+            field, schema = f"{field}[{part}]", schema["items"]
+        elif part in schema.get("properties", {}):
+            field, schema = f"{field}.{part}", schema["properties"][part]
+        elif detail["type"] == "extra_forbidden":
+            known = schema["properties"]
+            return f"{field}.{part}", "unknown field." + (did_you_mean(part, known) or f" Known: {', '.join(known)}.")
+
+    meaning = schema.get("description", "")
+    if detail["type"] == "missing":
+        return field, f"required. {meaning}"
+    value = json.dumps(detail["input"], default=str, ensure_ascii=False)[:100]
+    if "pattern" in schema and "type" not in schema:
+        return field, f"{value} is no quantity; write it like {'4 or 500m' if field.endswith('cpu') else '80Gi'}."
+    if detail["type"] == "string_type" and not isinstance(detail["input"], dict | list):
+        return field, f"{value} is no text; put it in quotes."
+    if detail["type"] in ("model_type", "dict_type"):
+        fields = f" of {', '.join(schema['properties'])}" if "properties" in schema else ""
+        return field, f"{value} should be a mapping{fields}."
+    return field, f"{value} is refused. {detail['msg']}."

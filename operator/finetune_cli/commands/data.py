@@ -1,0 +1,82 @@
+"""finetune data"""
+
+import re
+from contextlib import suppress
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from finetune_api.harmless_text import spelled_out
+from finetune_api.protocol.preview import PREVIEW_FILE, Preview
+from finetune_api.reasons import JobError
+from finetune_api.spec.dataset import SEQUENCE_TOKENS
+from finetune_cli.display.output import Format, FormatOption, InputError, print_json
+from finetune_cli.display.warnings import print_warnings
+from finetune_cli.local.survey import survey
+from finetune_cli.local.trainer import ClaimOption, FileArgument, LocalTrainer, local_trainer, unless_failed
+
+_REPEATED_TOKEN = r"(<[^<>]{1,40}>|\[[A-Z_]{1,40}\])\1{3,}"  # an image may be thousands of them
+
+
+def data(
+    file: FileArgument,
+    rows: Annotated[int, typer.Option("--rows", "-n", min=0, help="How many rows to show.")] = 3,
+    claim: ClaimOption = None,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Show the rows as the trainer sees them, with the tokens that are learned in colour."""
+    with local_trainer(file, claim, needs="inputs") as trainer:
+        preview = _preview(trainer, rows)
+        if _may_not_fit(trainer, preview):
+            with suppress(InputError, JobError):  # the rows can be shown for a model that cannot be planned
+                survey(trainer, trainer.deepspeed_text(required=False))
+            preview = _preview(trainer, rows) if trainer.row_limit else preview
+    if output == Format.JSON:
+        idle = set() if preview.images else {"images", "image_tokens"}
+        hidden: dict[str, Any] = dict.fromkeys({"longest_row", *idle}, True) | {
+            "examples": {"__all__": {"stretches", *idle}}
+        }
+        print_json(preview.model_dump(exclude=hidden))
+    else:
+        _show(preview, Console(highlight=False, soft_wrap=True))
+        print_warnings(preview.warnings)
+
+
+def _preview(trainer: LocalTrainer, rows: int) -> Preview:
+    unless_failed(trainer.start("preview", trainer.job.spec, preview_rows=rows))
+    return Preview.model_validate_json((trainer.scratch / PREVIEW_FILE).read_bytes())
+
+
+def _may_not_fit(trainer: LocalTrainer, preview: Preview) -> bool:
+    """Whether it is worth the seconds of a plan to see if the devices would cost some rows."""
+    compute = trainer.job.spec.compute
+    has_a_size = compute.device_memory or (compute.device.is_host and compute.memory)
+    return preview.longest_row is not None and bool(has_a_size or preview.longest_row > SEQUENCE_TOKENS)
+
+
+def _show(preview: Preview, console: Console) -> None:
+    in_colour = console.color_system is not None and not console.no_color
+    for number, example in enumerate(preview.examples, 1):
+        images = "".join(f", an image of {width} x {height}" for width, height in example.images)
+        console.print(Text(f"--- row {number}{images}", style="bold"))
+        text = Text()
+        for stretch in example.stretches:
+            # A row's own escape codes would otherwise drive the terminal.
+            shown = spelled_out(stretch.text)
+            shown = re.sub(_REPEATED_TOKEN, _counted, shown) if example.images else shown
+            text.append(
+                f"[[{shown}]]" if stretch.trained and not in_colour else shown, "green" if stretch.trained else "dim"
+            )
+        console.print(text)
+    key = "green" if in_colour else "[[double brackets]]"
+    summary = (
+        f"{preview.rows:,} {preview.format} rows; {preview.truncated:,} cut to maxLength, {preview.dropped:,} dropped"
+    )
+    images = f"; {preview.images:,} images in {preview.image_tokens:,} tokens" if preview.images else ""
+    console.print(Text(f"\n{summary}{images}. What is learned is in {key}."))
+
+
+def _counted(run: re.Match[str]) -> str:
+    return f"{run[1]}(x{len(run[0]) // len(run[1])})"

@@ -1,0 +1,27 @@
+"""finetune run"""
+
+import sys
+
+import typer
+
+from finetune_api.harmless_text import one_line
+from finetune_api.reasons import Reason
+from finetune_cli.display.output import Format, FormatOption, print_json
+from finetune_cli.display.result import describe_result
+from finetune_cli.local.run import run_here
+from finetune_cli.local.trainer import ClaimOption, FileArgument, local_trainer
+
+
+def run(file: FileArgument, claim: ClaimOption = None, output: FormatOption = Format.TEXT) -> None:
+    """Train on this machine, with no cluster. Ctrl-C saves a checkpoint; running it again resumes."""
+    with local_trainer(file, claim, needs="everything") as trainer:
+        result, warnings = run_here(trainer)
+    if output == Format.JSON:
+        print_json(result.to_json() | {"formatVersion": 1, "warnings": [each.to_json() for each in warnings]})
+    else:
+        print(describe_result(result))
+        if warnings:
+            print(f"Warnings: {', '.join(each.reason for each in warnings)}. They are above, and in result.json.")
+    if gate := result.failed_gate:
+        print(one_line(f"{Reason.GATE_FAILED}: {gate.message}"), file=sys.stderr)
+        raise typer.Exit(1)

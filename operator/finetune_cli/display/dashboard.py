@@ -1,0 +1,90 @@
+"""`watch` on a terminal. Everything is drawn as Text, so that nothing from the cluster is taken for markup."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from datetime import datetime
+
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from finetune_api.status.job import Phase
+from finetune_cli.display import status as wording
+from finetune_cli.display.job_history import Story
+from finetune_cli.display.loss_plot import loss_plot
+from finetune_cli.display.text import sentence
+from finetune_cli.display.warnings import describe_warning
+
+_EVENTS = 5
+_WIDEST = 120
+_PLOT_LINES = range(3, 13)
+_COLOURS = {Phase.SUCCEEDED: "green", Phase.FAILED: "red", Phase.RUNNING: "cyan"}
+
+
+class Dashboard(AbstractContextManager["Dashboard"]):
+    def __init__(self, console: Console, story: Story) -> None:
+        self._story = story
+        self._live = Live(self, console=console, auto_refresh=False)
+
+    def __enter__(self) -> "Dashboard":
+        self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def update(self) -> None:
+        self._live.refresh()
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        options = options.update(width=min(options.max_width, _WIDEST), height=None)
+        above, below = Group(*self._above()), Group(*self._below())
+        room = console.height - 3 - sum(len(console.render_lines(part, options)) for part in (above, below))
+        parts: list[RenderableType] = [above, below]
+        if len(losses := self._story.losses) > 1 and room >= _PLOT_LINES[0]:
+            height = min(room, _PLOT_LINES[-1])
+            parts[1:1] = [Text(), loss_plot(losses, options.max_width, height, ascii_only=options.ascii_only)]
+        yield from console.render(Group(*parts), options)
+
+    def _above(self) -> Iterator[RenderableType]:
+        job, status = self._story.job, self._story.job.status
+        colour = _COLOURS.get(status.phase or Phase.PENDING, "yellow")
+        yield Text.assemble((f"{job.namespace}/{job.name}  ", "bold"), (wording.describe_phase(status), colour))
+        if self._story.outage:
+            yield Text("The cluster does not answer. Trying again.", "red")
+        if status.message:
+            yield Text(sentence(status.message))
+        if progress := status.progress:
+            yield Text()
+            label = f"{progress.percent}%  step {progress.step:,}/{progress.total_steps:,}"
+            yield _bar(progress.step, progress.total_steps, label, colour)
+            yield Text(wording.describe_numbers(status))
+        if transfer := status.transfer:
+            yield _bar(transfer.bytes, transfer.total_bytes, wording.describe_transfer(status), "blue")
+
+    def _below(self) -> Iterator[RenderableType]:
+        status = self._story.job.status
+        facts = Table.grid("", "", padding=(0, 2))
+        facts.columns[1].overflow = "fold"
+        for name, text in (("Plan", wording.describe_plan(status)), ("Run", wording.describe_run(status))):
+            if text:
+                facts.add_row(Text(name, "bold"), Text(text))
+        yield Text()
+        yield facts
+        for warning in status.warnings or []:
+            yield Text(describe_warning(warning), "yellow")
+        for event in self._story.events[-_EVENTS:]:
+            time = datetime.fromisoformat(event.time).astimezone().strftime("%H:%M:%S")
+            reason = sentence(event.reason), "yellow" if event.warning else "green"
+            message = sentence(event.message)
+            yield Text.assemble((time, "dim"), "  ", reason, "  ", message, no_wrap=True, overflow="crop")
+
+
+def _bar(done: int, total: int, label: str, colour: str) -> Table:
+    row = Table.grid(padding=(0, 2), expand=True)
+    row.add_column(ratio=1)
+    row.add_column(no_wrap=True)
+    row.add_row(ProgressBar(max(1, total), done, complete_style=colour, finished_style=colour), Text(label))
+    return row

@@ -1,0 +1,88 @@
+"""A status in words, for both of `watch`'s views. What these return is safe for a terminal."""
+
+from collections.abc import Sequence
+
+from finetune_api.harmless_text import one_line
+from finetune_api.quantities import describe_bytes
+from finetune_api.reasons import Reason
+from finetune_api.status.job import JobStatus, Phase
+from finetune_api.times import format_duration
+from finetune_cli.display.result import describe_result
+from finetune_cli.display.text import counted
+from finetune_operator.job import Job
+
+
+def describe_phase(status: JobStatus) -> str:
+    if status.phase is None:
+        return "Waiting for the operator"
+    return status.phase + (f" ({one_line(status.reason)})" if status.reason and status.reason != status.phase else "")
+
+
+def describe_numbers(status: JobStatus) -> str:
+    if not (progress := status.progress):
+        return ""
+    running, extra = status.phase == Phase.RUNNING, progress.to_json().get("metrics") or {}
+    dated = "" if progress.eval_step in (None, progress.step) else f" at step {progress.eval_step}"
+    parts = [
+        progress.loss is not None and f"loss {progress.loss:.4f}",
+        progress.eval_loss is not None and f"eval loss {progress.eval_loss:.4f}{dated}",
+        *(f"{one_line(name)} {value:.4g}" for name, value in extra.items()),
+        progress.learning_rate is not None and f"lr {progress.learning_rate:.2e}",
+        running and progress.tokens_per_second and f"{progress.tokens_per_second:,.0f} tokens/s",
+        running and progress.share_of_peak and f"{progress.share_of_peak:.0%} of the peak",
+        running and progress.remaining_seconds and f"{format_duration(progress.remaining_seconds)} left",
+    ]
+    return _joined(parts, "  ")
+
+
+def describe_transfer(status: JobStatus) -> str:
+    if not (transfer := status.transfer):
+        return ""
+    return f"{one_line(transfer.action)}: {describe_bytes(transfer.bytes)} of {describe_bytes(transfer.total_bytes)}"
+
+
+def describe_plan(status: JobStatus) -> str:
+    if not (plan := status.plan):
+        return ""
+    size = plan.hardware.device_bytes
+    parts = [
+        plan.devices and counted(plan.devices, "device"),
+        f"ZeRO stage {plan.stage}",
+        plan.offload != "none" and f"offload {plan.offload}",
+        plan.layout.sequence_parallel > 1 and f"rows split over {plan.sequence_parallel}",
+        f"micro batch {plan.micro_batch_size} x {plan.gradient_accumulation}",
+        plan.gradient_checkpointing and "gradient checkpointing",
+        f"{describe_bytes(plan.device_memory_bytes)}{f' of {describe_bytes(size)}' if size else ''} a device",
+    ]
+    return _joined(parts, ", ")
+
+
+def describe_run(status: JobStatus) -> str:
+    if not (run := status.run):
+        return ""
+    latest = status.checkpoints and status.checkpoints.latest
+    parts = [
+        one_line(run.uri),
+        run.attempt and f"attempt {run.attempt}",
+        latest and f"checkpoint of step {latest.step}",
+        run.disruptions and counted(run.disruptions, "disruption"),
+        run.failures and counted(run.failures, "failure"),
+        run.lost_steps and counted(run.lost_steps, "lost step"),
+    ]
+    return _joined(parts, ", ")
+
+
+def outcome_lines(job: Job) -> list[str]:
+    status = job.status
+    if status.phase == Phase.SUCCEEDED and status.result:
+        return describe_result(status.result).split("\n")
+    if status.result and status.reason == Reason.GATE_FAILED:
+        return describe_result(status.result).split("\n")
+    failure = status.last_failure
+    tail = failure.log_tail if failure and failure.reason == status.reason else None
+    lines = [f"  {one_line(line)}" for line in (tail or "").splitlines()]
+    return [*lines, f"{job.name} has {status.phase}. Its logs: finetune logs {job.name} -n {job.namespace}"]
+
+
+def _joined(parts: Sequence[object], separator: str) -> str:
+    return separator.join(part for part in parts if isinstance(part, str))

@@ -1,0 +1,89 @@
+"""Edits of the spec: WHAT starts a new run, HOW resumes this one, and WHEN restarts nothing."""
+
+from finetune_api import identity
+from finetune_api.reasons import Reason
+from finetune_api.spec.uris import join_uri
+from finetune_api.status.job import JobStatus, Ledger, Phase, Run
+from finetune_api.times import timestamp
+from finetune_operator.lifecycle.decision import Draft
+from finetune_operator.lifecycle.failures.consequences import evaluate_again, has_a_new_evaluation, has_more_to_publish
+from finetune_operator.lifecycle.scheduling.obstacles import obstacle_of
+from finetune_operator.lifecycle.scheduling.resizing import forget_the_size
+from finetune_operator.lifecycle.stages.starting import image_of
+
+
+def apply_edits(draft: Draft) -> None:
+    what = identity.what_hash(draft.job.namespace, draft.spec)
+    how = identity.how_hash(draft.job.own_spec or draft.spec)  # new jobDefaults restart nothing
+    ledger = draft.ledger
+    # An empty `lora:` comes and goes with no new generation.
+    edited = draft.job.generation != draft.status.observed_generation or ledger.spec_unreadable
+    ledger.spec_unreadable = False
+    are_set = {field: value is not None for field, value in identity.changed_defaults(draft.spec).items()}
+    if what != ledger.what or are_set != are_set | ledger.changed_defaults:
+        _begin_run(draft, what, how)
+    elif ledger.verdict:
+        has_more_to_do = has_more_to_publish(draft) or has_a_new_evaluation(draft) or _has_new_samples(draft, how)
+        if edited and (ledger.verdict.phase == Phase.FAILED or has_more_to_do):
+            ledger.verdict = draft.status.completion_time = None
+            ledger.publish_failures = ledger.fruitless_disruptions = ledger.alias_moves = 0
+            draft.run.failures = draft.run.failures if ledger.trained else 0
+            _start_over(draft, how, "The spec was edited, so the job is tried again.")
+    elif how != ledger.how or _works_on_old_publishing(draft) or _works_on_an_old_evaluation(draft):
+        _start_over(draft, how, "The spec was edited. The run saves a checkpoint, and goes on as the edit says.")
+    elif (workload := ledger.workload) and not workload.started and workload.image != image_of(draft, workload.role):
+        obstacle = obstacle_of(workload, draft.seen, draft.now)
+        if obstacle and obstacle.reason == Reason.IMAGE_PULL_FAILED:
+            draft.interrupt(Reason.SPEC_CHANGED, "The chart now names another image, which is tried instead.")
+    draft.ledger.changed_defaults = are_set
+
+
+def _works_on_old_publishing(draft: Draft) -> bool:
+    workload = draft.ledger.workload
+    return workload is not None and workload.publishing not in (None, identity.publishing_hash(draft.spec))
+
+
+def _works_on_an_old_evaluation(draft: Draft) -> bool:
+    """Once an attempt may be training, the edit waits for its end."""
+    ledger = draft.ledger
+    is_checking = ledger.workload is not None and ledger.workload.traits.reads_sources
+    is_training = draft.run.attempt > 0 and not (ledger.trained or ledger.trained_earlier)
+    has_been_checked = is_checking or draft.status.facts is not None
+    return has_a_new_evaluation(draft) and has_been_checked and (is_checking or not is_training)
+
+
+def _has_new_samples(draft: Draft, how: str) -> bool:
+    """The status may have only the beginning of a prompt, and then prepare is asked."""
+    answered = {each.prompt for each in draft.status.result.samples} if draft.status.result else set()
+    return how != draft.ledger.how and any(each.prompt not in answered for each in draft.spec.output.samples)
+
+
+def _begin_run(draft: Draft, what: str, how: str) -> None:
+    job, spec, old = draft.job, draft.spec, draft.status
+    name = identity.run_name(job.namespace, job.name, spec)
+    ledger = Ledger(what=what, how=how, run_number=draft.ledger.run_number + 1)
+    draft.status = JobStatus(conditions=old.conditions, ledger=ledger, start_time=timestamp(draft.now))
+    uri = join_uri(spec.output.uri, name)
+    draft.status.run = Run(name=name, uri=uri, image=image_of(draft, "train"), tuning=spec.tuning)
+    if old.run:
+        is_new = old.ledger is None or what != old.ledger.what
+        then = f"a new run begins in {uri}" if is_new else "prepare looks whether the run is still the same"
+        draft.interrupt(Reason.SPEC_CHANGED, f"What is trained was edited, so {then}.")
+
+
+def _start_over(draft: Draft, how: str, message: str) -> None:
+    ledger = draft.ledger
+    must_look_again = draft.spec.evaluation or has_a_new_evaluation(draft) or _has_new_samples(draft, how)
+    ledger.how = how
+    forget_the_size(draft)
+    ledger.pod_ooms = ledger.prepare_ooms = 0
+    ledger.retry_at = ledger.waiting_since = ledger.hardware = ledger.leaner_than = ledger.row_limit = None
+    if ledger.trained_earlier or (ledger.trained and must_look_again):
+        evaluate_again(draft, Reason.SPEC_CHANGED, "The spec was edited, so the result is evaluated again.")
+        return
+    if ledger.trained:
+        ledger.published, message = None, "The spec was edited, so the result is published again."
+    else:
+        draft.status.facts = draft.status.plan = None  # prepare looks again, and skips what is done
+        ledger.results = ledger.results if draft.run.attempt else {}
+    draft.interrupt(Reason.SPEC_CHANGED, message)

@@ -1,0 +1,233 @@
+"""What each scorer makes of an answer, and what happens when one fails."""
+
+import json
+import random
+import re
+import statistics
+from pathlib import Path
+
+import pytest
+
+from finetune_api.reasons import JobError
+from finetune_api.spec.evaluation import GateRule
+from finetune_api.status.reports import Score
+from finetune_trainer.run.answers import Answer
+from finetune_trainer.run.questions import Question
+from finetune_trainer.scoring import functions, judge
+from finetune_trainer.scoring.built_in import BUILT_IN
+from finetune_trainer.scoring.gate import gate_of
+from finetune_trainer.scoring.intervals import interval_of_a_loss, interval_of_a_mean
+from finetune_trainer.scoring.numbers import number_in
+from tests.support.environment import ROOT
+from tests.support.evaluating import answer, complete, job_named, prepare, publish, rows_of, scores_of
+from tests.support.judge_stand_in import judge_server
+from tests.support.servers import serving
+from tests.support.tiny_model import WORDS, write_jsonl
+
+GSM8K = ROOT.parent / "shared/data/gsm8k-test-200.jsonl"
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(judge, "PAUSES", (0, 0))
+    monkeypatch.setattr(functions, "PAUSES", (0, 0))
+
+
+@pytest.mark.parametrize(
+    ("scorer", "expected", "given", "scores"),
+    [
+        ("exactMatch", "yes", " yes\n", {"exactMatch": 1}),
+        ("exactMatch", "yes", "Yes", {"exactMatch": 0}),
+        ("number", "#### 1200", "It is $1,200.00.", {"number": 1}),
+        ("number", "-5", "a loss of -$5", {"number": 1}),
+        ("number", "12", "pages 10-12", {"number": 1}),
+        ("number", "0.5", "about .5", {"number": 1}),
+        ("number", "5", "No.5", {"number": 1}),
+        ("number", "5", "5, or 6", {"number": 0}),
+        ("number", "0", "", {"number": 0}),
+        ("number", "1000", "1e3", {"number": 1}),
+        ("number", "none", "3", {}),
+        ("json", "Sorry, no.", "Sorry, no.", {}),
+        ("json", '{"a": 1, "b": [2]}', '{"b":[2.0],"a":1}', {"valid": 1, "exact": 1, "fields/a": 1, "fields/b": 1}),
+        ("json", '{"a": 1}', '{"a": true}', {"valid": 1, "exact": 0, "fields/a": 0}),
+        ("json", '{"a": null}', "{}", {"valid": 1, "exact": 0, "fields/a": 0}),
+        ("json", '{"a": 1}', '{"a": 1, "b": 2}', {"valid": 1, "exact": 0, "fields/a": 1}),
+        ("json", '{"a": 1}', '```json\n{"a": 1}\n```', {"valid": 0, "exact": 0, "fields/a": 0}),
+        ("json", "[1]", "[NaN]", {"valid": 0, "exact": 0}),
+        ("json", "null", "[" * 100_000, {"valid": 0, "exact": 0}),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_built_in_scorer(scorer, expected, given, scores):
+    found = BUILT_IN[scorer](Question(prompt="", expected=expected), Answer(text=given))
+    assert {name.removeprefix("json/"): value for name, value in found.items()} == scores
+
+
+def test_calls_match_in_any_order_but_not_in_any_number():
+    def scores(expected, given):
+        calls = [[{"name": name, "arguments": {"x": x}} for name, x in each] for each in (expected, given)]
+        question = Question(prompt="", expected="", expected_calls=calls[0])
+        return tuple(BUILT_IN["toolCalls"](question, Answer(text="", calls=calls[1])).values())
+
+    assert scores([("a", 1), ("b", 2)], [("b", 2), ("a", 1)]) == (1, 1)
+    assert scores([("a", 1), ("a", 2)], [("a", 1), ("a", 1)]) == (1, 0)
+    assert scores([("a", 1)], [("a", 1), ("a", 1)]) == (0, 0)
+    assert (scores([], []), scores([], [("a", 1)])) == ((1, 1), (0, 0))
+
+
+@pytest.mark.skipif(not GSM8K.exists(), reason="the shared data is absent")
+def test_number_reads_every_answer_of_gsm8k():
+    answers = [json.loads(line)["answer"] for line in GSM8K.read_text().splitlines()]
+    assert [number_in(each).value for each in answers] == [
+        int(each.split("####")[1].replace(",", "")) for each in answers
+    ]
+
+
+def test_the_intervals_are_the_textbooks_and_cover_the_true_mean():
+    assert interval_of_a_mean([1] * 81 + [0] * 182) == pytest.approx((0.2553, 0.3662), abs=1e-4)  # Newcombe, 1998
+    assert interval_of_a_mean([0] * 20) == pytest.approx((0, 0.1611), abs=1e-4)
+    choose, covered = random.Random(0), []
+    for _ in range(400):
+        low, high = interval_of_a_loss([((n := choose.randint(1, 50)) * choose.gauss(2, 0.5), n) for _ in range(100)])
+        covered.append(low < 2 < high)
+    assert 0.91 < statistics.fmean(covered) < 0.98
+
+
+@pytest.mark.parametrize(
+    ("rule", "failure"),
+    [
+        ({"metric": "m", "atLeast": 0.9}, None),
+        ({"metric": "m", "atLeast": 0.90001}, "m is 0.9, and must be at least 0.90001."),
+        ({"metric": "m", "noWorseThan": "alias", "tolerance": 0.01}, None),
+        ({"metric": "m", "noWorseThan": "alias"}, "m is 0.9, worse than the alias's 0.91."),
+        ({"metric": "evalLoss", "noWorseThan": "base"}, None),
+        ({"metric": "evalLoss", "noWorseThan": "alias"}, "evalLoss cannot be compared with the alias. Why."),
+        ({"metric": "unscored", "atMost": 1}, "unscored scored no row."),
+    ],
+)
+def test_a_rule(rule, failure):
+    scores = [Score(metric="m", tuned=0.9, alias=0.91, rows=9), Score(metric="evalLoss", tuned=1, base=2, rows=9)]
+    gate = gate_of([GateRule.model_validate(rule)], scores, has_an_alias=True, alias_problem="Why.")
+    assert (gate.passed, gate.failures) == (failure is None, [failure] if failure else [])
+
+
+def test_the_scores_agree_with_a_computation_over_the_written_rows(here, ranks):
+    choose = random.Random(0)
+    rows = [{"word": choose.choice(WORDS[:3]), "n": choose.choice([1, 1, 1, 2])} for _ in range(60)]
+    write_jsonl(Path("rows.jsonl"), rows)
+    Path("score.py").write_text(
+        "def has_word(completions, word): return list(map(str.__contains__, completions, word))"
+    )
+    derive = {"prompt": "say {{ word }}", "completion": '{{ {"a": word, "n": n} | tojson }}'}
+    scorers = [{"type": each} for each in ("exactMatch", "json", "number")]
+    scorers.append({"type": "function", "uri": "./score.py", "function": "has_word"})
+    dataset = {"uri": "./rows.jsonl", "derive": derive, "eval": {"uri": None, "rows": 20}}
+    job = job_named("run", dataset=dataset, training={"maxSteps": 80}, evaluation={"scorers": scorers})
+    scores = scores_of(complete(ranks, job))
+
+    def by_hand(row, model):
+        text, expected = row[model], json.loads(row["expected"])
+        try:
+            value, is_valid = json.loads(text), True
+        except ValueError:
+            value, is_valid = {}, False
+        fields = {f"json/fields/{key}": isinstance(value, dict) and value.get(key) == expected[key] for key in expected}
+        return fields | {
+            "exactMatch": text == row["expected"],
+            "json/valid": is_valid,
+            "json/exact": value == expected,
+            "number": re.findall(r"\d+", text)[-1:] == [str(expected["n"])],
+            "has_word": expected["a"] in text,
+        }
+
+    for model in ("base", "tuned"):
+        ours = [by_hand(row, model) for row in rows_of("run")]
+        assert [row["scores"][model] for row in rows_of("run")] == ours
+        for metric in ours[0]:
+            assert getattr(scores[metric], model) == pytest.approx(statistics.fmean(row[metric] for row in ours))
+    assert scores["exactMatch"].base < scores["exactMatch"].tuned < 1
+
+
+@pytest.mark.parametrize(
+    ("evaluation", "complaint"),
+    [
+        ({"scorers": [{"type": "json"}]}, "no expected answer is JSON"),
+        ({"scorers": [{"type": "number"}]}, "no expected answer has a number"),
+        ({"scorers": [{"type": "toolCalls"}]}, "no expected answer calls a tool"),
+        ({"scorers": [{"type": "function", "uri": "./score.py", "function": "gut"}]}, "no function gut"),
+        ({"scorers": [{"type": "function", "uri": "./none.py", "function": "good"}]}, "none.py is no file"),
+        ({"scorers": [{"type": "function", "uri": "./score.py", "function": "odd"}]}, "takes expectd"),
+        ({"scorers": [{"type": "function", "uri": "./score.py", "function": "nan"}]}, "returned NaN"),
+    ],
+)
+def test_prepare_refuses_a_scorer_that_could_not_work(here, evaluation, complaint):
+    Path("score.py").write_text("def odd(expectd): pass\ndef nan(prompts): return [float('nan')]")
+    with pytest.raises(JobError, match=complaint) as refusal:
+        prepare(job_named("run", evaluation=evaluation))
+    assert refusal.value.reason == "InvalidScorer"
+
+
+def test_a_judge_is_retried_named_never_counted_and_asked_once_for_each_answer(here, ranks, monkeypatch):
+    monkeypatch.setenv("FINETUNE_SECRET_JUDGE", "sk-the-judges-key")
+    with serving(judge_server(lambda case: "done" in case["answer"], key="sk-the-judges-key")) as server:
+        scorer = {
+            "type": "judge",
+            "uri": f"http://127.0.0.1:{server.server_port}/v1",
+            "model": "big",
+            "rubric": "Ends.",
+        }
+        with pytest.raises(JobError, match=r"answers 404.*usually ends in /v1"):
+            prepare(job_named("run", evaluation={"scorers": [scorer | {"uri": scorer["uri"][:-3]}]}))
+        job = job_named("run", evaluation={"scorers": [scorer]}, output={"alias": "latest"})
+        answer(ranks, job)
+
+        server.script = ["It does not pass."] * 100
+        with pytest.raises(JobError, match=r"the judge big at .* neither PASS nor FAIL") as failure:
+            publish(job)
+        assert failure.value.reason == "ScorerFailed"
+        assert not Path("runs/latest").exists()
+        assert "scores" not in json.loads(Path("runs/run/result.json").read_text())
+
+        server.script = [429, 503]
+        score = scores_of(publish(job))["judge"]
+        assert score.tuned == pytest.approx(statistics.fmean("done" in row["tuned"] for row in rows_of("run")))
+        assert score.base < score.tuned
+    assert scores_of(complete(ranks, job))["judge"] == score
+    assert not any(b"sk-the-judges" in path.read_bytes() for path in Path("runs").rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict"),
+    [
+        ("PASS", True),
+        ("It would pass, but is rude.\n**Verdict:** Fail.", False),
+        ("It is polite. PASS", True),
+        ("It does not PASS", None),
+        ("PASS or FAIL", None),
+        ("", None),
+    ],
+)
+def test_only_a_clear_verdict_counts(reply, verdict):
+    assert judge.verdict_in(reply) is verdict
+
+
+def test_a_function_that_fails_is_retried_and_then_named(here, ranks):
+    Path("score.py").write_text(
+        "import os\n"
+        "def flaky(completions, expected):\n"
+        "    if os.listdir('faults'):\n"
+        "        os.remove('faults/' + os.listdir('faults')[0])\n"
+        "        raise ConnectionError('down')\n"
+        "    return [None if 'red' in each else len(each) for each in expected]\n"
+    )
+    Path("faults").mkdir()
+    job = job_named("run", evaluation={"scorers": [{"type": "function", "uri": "./score.py", "function": "flaky"}]})
+    answer(ranks, job)
+    for number in range(5):
+        Path(f"faults/{number}").touch()
+    with pytest.raises(JobError, match=r"flaky in \./score\.py raised ConnectionError at line 5: down"):
+        publish(job)
+    score = scores_of(publish(job))["flaky"]
+    lengths = [len(row["expected"]) for row in rows_of("run") if "red" not in row["expected"]]
+    assert (score.rows, score.tuned) == (len(lengths), pytest.approx(statistics.fmean(lengths)))
+    assert score.rows < 7

@@ -1,0 +1,57 @@
+"""Finds the variables that a job or its rows set for the chat template, and that no template reads."""
+
+import re
+
+from finetune_api.base import Json
+from finetune_api.validation.spec_errors import did_you_mean
+from finetune_trainer.data.chat.text import ChatWriter
+from finetune_trainer.data.errors import bad
+from finetune_trainer.data.json_cells import shown
+
+THINKING_SWITCHES = ("enable_thinking", "thinking")
+
+
+class TemplateArgs:
+    def __init__(self, of_the_job: Json) -> None:
+        self._of_the_job = of_the_job
+        self._is_read: dict[str, bool] = dict.fromkeys(of_the_job, False)
+        self._refusals: dict[str, str] = {}
+
+    @property
+    def unread(self) -> list[str]:
+        return [name for name, is_read in self._is_read.items() if not is_read]
+
+    def note(self, where: str, arguments: Json, writer: ChatWriter) -> None:
+        """For each row that goes through the template."""
+        for name, value in arguments.items():
+            if not self._is_read.get(name):
+                self._is_read[name] = writer.template.reads(name)
+                if not self._is_read[name] and name not in self._refusals and _is_missed(name, value, writer):
+                    self._refusals[name] = self._refusal(where, name, value, writer.template.source)
+
+    def refuse_those_without_effect(self) -> None:
+        """Once all rows are written, since rows with tools may have a template of their own."""
+        for name in (each for each in self.unread if each in self._refusals):
+            raise bad(self._refusals[name])
+
+    def _refusal(self, where: str, name: str, value: object, template: str) -> str:
+        words = sorted(set(re.findall(r"[a-z_]{4,}", template)))
+        hint = did_you_mean(
+            name, [each for each in THINKING_SWITCHES if each in words and name in THINKING_SWITCHES] or words
+        )
+        hint = " To scale images down, set dataset.maxImagePixels." if name.endswith("_pixels") else hint
+        if name in self._of_the_job:
+            subject, cure = "dataset.templateArgs", "Correct or remove it."
+        else:
+            subject = f'{where}: "chat_template_kwargs"'
+            cure = "Correct it, or leave that column out with derive: {chat_template_kwargs: '{}'}."
+        return f"{subject} sets {name[:40]} to {shown(value)}, and the chat template has no such variable.{hint} {cure}"
+
+
+def _is_missed(name: str, value: object, writer: ChatWriter) -> bool:
+    """Whether the rows would be other than the user wants. A switch may ask for what the template does anyway."""
+    if name not in THINKING_SWITCHES:
+        return value not in ("", [], {})
+    if value:
+        return writer.forms.prompt_closes_the_thought
+    return bool(writer.forms.prompts_thought) and not writer.forms.prompt_closes_the_thought

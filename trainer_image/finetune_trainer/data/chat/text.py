@@ -1,0 +1,177 @@
+"""A conversation's text, under the one rule: every piece is in it, and every piece that should be learned is.
+
+The text is the prompt that a server would send for the last answer, then that answer. Templates drop the reasoning of
+earlier turns, so they are given none, and each turn's is put in afterwards.
+"""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+
+from transformers import PreTrainedTokenizerBase
+
+from finetune_api.base import Json
+from finetune_trainer.data.chat.pieces import MarkedChat, Span, check_tools, check_turn, without_marks
+from finetune_trainer.data.chat.template import ChatTemplate, TemplateRefusalError
+from finetune_trainer.data.chat.template_fit import TemplateFit, stricter_forms
+from finetune_trainer.data.chat.turn_forms import (
+    TurnForm,
+    TurnForms,
+    is_closed,
+    shared_end,
+    shared_start,
+    tag_at,
+    trailing_thought,
+)
+from finetune_trainer.data.formats.split_answers import PREFILL, PREFIX, stretches_of, with_switches
+from finetune_trainer.data.images.marks import keys_in
+
+_OURS = ("reasoning_content", "weight", PREFIX, PREFILL)  # the keys of a message that no template is given
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """An assistant's turn, split into what the template writes and what goes before that."""
+
+    message: Json
+    for_the_template: Json
+    reasoning: str | None
+    preface: str  # what it says beside its calls, if the template has no place for that
+
+
+class ChatWriter:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, arguments: Json, *, with_tools: bool) -> None:
+        self._added_tokens = tokenizer.get_added_vocab()
+        self.template = ChatTemplate(tokenizer, arguments, with_tools=with_tools)
+        self.forms = TurnForms(self.template)
+        self._fit = TemplateFit(tokenizer, arguments)
+
+    @cached_property
+    def end_of_turn_id(self) -> int | None:
+        """The token that the template ends an answer with."""
+        endings = [token for token in self._added_tokens if self.forms.plain.ending.rstrip().endswith(token)]
+        return self._added_tokens[max(endings, key=len)] if endings else None
+
+    def write(self, messages: list[Json], tools: list[Json] | None, *, ask: bool = False) -> tuple[str, list[Span]]:
+        """The text, and the turns whose weight is not 0. With `ask`, it ends where a further answer would begin."""
+        messages, tools = self._fit.fit([self.with_reasoning_apart(with_switches(each)) for each in messages], tools)
+        refusals = []
+        for form in stricter_forms(messages, tools):
+            try:
+                return self._write(*form, ask)
+            except TemplateRefusalError as refusal:
+                refusals.append(refusal)
+        raise refusals[-1]
+
+    def image_keys(self, messages: list[Json]) -> tuple[str, ...]:
+        """In the order of the text, in which the results of tools may have moved."""
+        return tuple(keys_in(self._fit.fit(messages, None)[0]))
+
+    def with_reasoning_apart(self, message: Json) -> Json:
+        """A <think> block stays as it is written only for a model that has no form for it."""
+        if message["role"] != "assistant" or "</think>" not in message["content"] or not self.forms.has_thoughts:
+            return message
+        thought, _, answer = message["content"].partition("</think>")
+        if not thought.lstrip().startswith("<think>") and "</think>" not in self.template.source:
+            return message
+        thoughts = (message.get("reasoning_content"), thought.strip().removeprefix("<think>").strip())
+        return message | {"content": answer.lstrip(), "reasoning_content": "\n\n".join(filter(None, thoughts))}
+
+    def _write(self, messages: list[Json], tools: list[Json] | None, ask: bool) -> tuple[str, list[Span]]:
+        turns = {index: self._split(each) for index, each in enumerate(messages) if each["role"] == "assistant"}
+        answer = turns.pop(len(messages) - 1, None) if len(messages) > 1 and not ask else None
+        history = messages[:-1] if answer else messages
+        chat = MarkedChat([turns[i].for_the_template if i in turns else each for i, each in enumerate(history)])
+        ask = ask or answer is not None
+        text, places = chat.locate(self.template.render(chat.marked, tools, ask=ask))
+        if text != without_marks(self.template.render(chat.unmarked, tools, ask=ask)):
+            raise TemplateRefusalError("is rewritten by the chat template, so that its turns cannot be told apart")
+        check_tools(tools or [], text)
+
+        written, cursor = _Text(self.forms.unlearned_margins), 0
+        groups = [
+            (key, [place for place, _ in each]) for key, each in itertools.groupby(places, lambda p: p[1].message)
+        ]
+        for number, (index, own) in enumerate(groups):
+            if turn := turns.get(index):
+                floor = max(cursor, groups[number - 1][1][-1][1] if number else 0)
+                ceiling = groups[number + 1][1][0][0] if number + 1 < len(groups) else len(text)
+                start, end, thought, rest = self._earlier_turn(turn, text, (own[0][0], own[-1][1]), (floor, ceiling))
+                written.add(text[cursor:start])
+                is_own = turn.reasoning and self.forms.prompt_closes_the_thought
+                written.add_turn(turn.message, "" if is_own else self.forms.prompts_thought, thought, rest)
+                cursor = end
+        prompts_thought = trailing_thought(text[max(cursor, places[-1][0][1] if places else 0) :]) if answer else ""
+        written.add(text[cursor : len(text) - len(prompts_thought)])
+        if answer:
+            form = self.forms.of(answer.for_the_template)
+            thought = self._last_thought(answer, form, prompts_thought)
+            rest = answer.preface + form.lead + form.body + form.ending
+            written.add_turn(answer.message, prompts_thought, thought, rest)
+        return "".join(written.parts), written.learned
+
+    def _split(self, message: Json) -> _Turn:
+        reasoning, preface = message.get("reasoning_content"), ""
+        given = {key: value for key, value in message.items() if key not in _OURS}
+        if "tool_calls" in message:
+            said = "" if self._fit.shows_text_beside_calls else message["content"].strip()
+            if said and self.forms.plain.lead.strip():  # all that it writes is in some channel, as with gpt-oss
+                reasoning = "\n\n".join(filter(None, (reasoning, said)))
+            elif said:
+                preface = f"{said}\n\n"
+            given = self._fit.as_calls_are_taken(given | {"content": ""} if said else given)
+        return _Turn(message, given, reasoning, preface)
+
+    def _earlier_turn(self, turn: _Turn, text: str, pieces: Span, bounds: Span) -> tuple[int, int, str, str]:
+        """Where it starts and ends in the template's text, and the thought and the rest that take its place."""
+        form, (first, last), (floor, ceiling) = self.forms.of(turn.for_the_template), pieces, bounds
+        start = first - shared_end(form.lead, text[floor:first])
+        before = text[floor:start]
+        empty = form.empty_thought if form.empty_thought and before.endswith(form.empty_thought) else None
+        empty = empty or trailing_thought(before)
+        end = last + self._length_of_ending(form.ending, text[last:ceiling])
+        thought = self.forms.thought(turn.reasoning) if turn.reasoning else empty
+        return start - len(empty), end, thought, turn.preface + text[start:end]
+
+    def _length_of_ending(self, as_last: str, following: str) -> int:
+        """Some templates end a turn with another token when more follow, and some only with the next one's header."""
+        length = shared_start(as_last, following)
+        next_tag, usual = tag_at(following, length), self.forms.plain.ending.strip()
+        if usual:
+            is_another_end = as_last[length:].strip() == usual and tag_at(usual, 0) == usual
+            return length + len(next_tag) * is_another_end
+        return length + len(next_tag) * (next_tag in self._added_tokens)
+
+    def _last_thought(self, turn: _Turn, form: TurnForm, in_the_prompt: str) -> str:
+        if turn.reasoning:
+            return self.forms.thought(turn.reasoning)
+        if in_the_prompt == self.forms.prompts_thought and form.empty_thought.startswith(in_the_prompt):
+            return form.empty_thought or (self.forms.thought("") if turn.reasoning == "" else "")
+        if not in_the_prompt or is_closed(in_the_prompt):
+            return in_the_prompt
+        return in_the_prompt + self.forms.thought_tags[1]
+
+
+class _Text:
+    def __init__(self, unlearned_margins: tuple[str, str]) -> None:
+        self.parts: list[str] = []
+        self.learned: list[Span] = []
+        self._length, self._margins = 0, unlearned_margins
+
+    def add(self, text: str) -> None:
+        self.parts.append(text)
+        self._length += len(text)
+
+    def add_turn(self, message: Json, prompts_thought: str, thought: str, rest: str) -> None:
+        """What the generation prompt has of the thought is never the model's to write."""
+        whole = thought + rest
+        start = shared_start(prompts_thought, thought)
+        start = max(start, len(self._margins[0])) if whole.startswith(self._margins[0]) else start
+        end = len(whole.removesuffix(self._margins[1]))
+        check_turn(message, whole[start:end])
+        self.add(whole[:start])
+        for text, is_learned in stretches_of(whole[start:end]):
+            if is_learned and message.get("weight", 1):
+                self.learned.append((self._length, self._length + len(text)))
+            self.add(text)
+        self.add(whole[end:])

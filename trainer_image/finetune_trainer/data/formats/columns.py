@@ -1,0 +1,141 @@
+"""The user's columns under our names, and the kind of row that they make."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from finetune_api.base import Json
+from finetune_api.spec.dataset import Source
+from finetune_trainer.data.formats.vendor_rows import VENDOR_COLUMNS
+
+# In the order in which they are tried: Alpaca sets also carry a text, and pairs a conversation.
+NEEDS = {
+    "preference": ("chosen",),
+    "chat": ("messages",),
+    "promptCompletion": ("prompt", "completion"),
+    "alpaca": ("instruction", "output"),
+    "text": ("text",),
+}
+_OPTIONAL = ("system", "tools", "input", "history", "rejected", "label", "chat_template_kwargs", "literal_tags")
+# Of ms-swift's pairs, whose worse side may have inputs of its own.
+_OF_THE_REJECTED = ("rejected_images", "rejected_tools")
+_SYNONYMS = {
+    "messages": ("conversations", "conversation"),
+    "tools": ("functions",),
+    "system": ("system_instruction", "system_prompt", "system_message"),
+    "prompt": ("question", "input_text", "prompt_messages"),
+    "completion": ("answer", "response", "output_text"),
+    "output": ("response",),
+    "chosen": ("preferred_output", "chosen_messages"),
+    "rejected": ("non_preferred_output", "rejected_messages", "rejected_response"),
+    "label": ("kto_tag",),
+    "images": ("image",),
+}
+# ms-swift's names. They have other meanings too, so they count only in a row that is of no kind without them.
+_LAST_RESORTS = {
+    "prompt": {"query", "prompt", "input", "instruction", "question", "problem"},
+    "completion": {"response", "answer", "output", "completion", "solution", "content"}
+    | {"target", "targets", "answerkey", "answers"},
+}
+
+
+class Columns:
+    def __init__(self, source: Source, *, takes_images: bool = False) -> None:
+        self._named: dict[str, str] = source.columns.as_written()
+        self._format = source.format
+        ours = {column for needs in NEEDS.values() for column in needs} | {*_OPTIONAL, *_OF_THE_REJECTED}
+        self._spellings = {column: self._spellings_of(column) for column in ours}
+        # A job that takes no images only warns of such a column, unless the user has named it.
+        self.takes_images = takes_images or "images" in self._named
+        self._spellings["images"] = self._spellings_of("images") if self.takes_images else set()
+        self.taken: set[str] = set()  # the user's columns that have gone into some row
+        self._names_for = lru_cache(maxsize=256)(self._names_among)
+
+    def name_of(self, column: str) -> str:
+        return self._named.get(column, column)
+
+    def lookup(self, row: Json, column: str) -> Any:
+        name = self.find(row, column)
+        return None if name is None else row[name]
+
+    def take(self, row: Json, column: str) -> Any:
+        """A lookup whose value goes into the row."""
+        if (name := self.find(row, column)) is None:
+            return None
+        self.taken.add(name)
+        return row[name]
+
+    def find(self, row: Json, column: str) -> str | None:
+        """The first of the row's names for the column that has a value."""
+        return next((name for name in self.names_in(row, column) if row[name] is not None), None)
+
+    def names_in(self, row: Json, column: str) -> list[str]:
+        return self._names_for(tuple(row), column)
+
+    def is_used(self, name: str) -> bool:
+        """Beside a prompt, every column goes to the rewards."""
+        return self._format == "prompt" or self.is_known(name) or name in VENDOR_COLUMNS
+
+    def is_known(self, name: str) -> bool:
+        last_resorts = () if self._named else _LAST_RESORTS.values()
+        return any(plain_name(name) in spellings for spellings in (*self._spellings.values(), *last_resorts))
+
+    def adopt_last_resorts(self, row: Json, *columns: str) -> None:
+        """Takes ms-swift's names for the columns, if the row has just one for each."""
+        if found := self._last_resorts_in(row, columns):
+            self._named = self._named | found
+            self._spellings = {
+                column: self._spellings_of(column) if names else names for column, names in self._spellings.items()
+            }
+            self._names_for.cache_clear()
+
+    def suffice(self, names: list[str]) -> bool:
+        row = dict.fromkeys(names, "")
+        kind = self.format_of(row)
+        if kind in (None, "prompt") and self._last_resorts_in(row, ["prompt"] if kind else _LAST_RESORTS):
+            return True
+        if kind == "preference" and self._has(row, ["rejected"]):  # the chosen answer may be the row's own
+            return True
+        if kind == "prompt":
+            return any(self._has(row, [column]) for column in ("prompt", "messages", "instruction"))
+        return kind is not None and self._has(row, NEEDS[kind])
+
+    def format_of(self, row: Json) -> str | None:
+        if self._format != "auto":
+            return self._format
+        # What the user has mapped says what they mean, even if the row lacks it.
+        meant = [kind for kind, needs in NEEDS.items() if any(column in self._named for column in needs)]
+        found = [kind for kind, needs in NEEDS.items() if self._has(row, needs)]
+        names = set(map(plain_name, row))
+        if "context" in names and "prompt" not in names:  # its question alone is no prompt
+            found = [kind for kind in found if kind != "promptCompletion"]
+        if "text" in found and "output" not in names and "output" not in self._named:  # a response yields to a text
+            found = [kind for kind in found if kind != "alpaca"]
+        if "rejected" in self._named or (meant == ["promptCompletion"] and found == ["preference"]):
+            return "preference"
+        return next(iter([kind for kind in meant if kind in found] or meant or found), None)
+
+    def _last_resorts_in(self, row: Json, columns: Iterable[str]) -> dict[str, str]:
+        found = {column: [name for name in row if plain_name(name) in _LAST_RESORTS[column]] for column in columns}
+        is_clear = all(len(names) == 1 for names in found.values()) and "context" not in map(plain_name, row)
+        is_open = self._named.keys() <= {"system", "tools", "images"}
+        return {column: names[0] for column, names in found.items()} if is_clear and is_open else {}
+
+    def _has(self, row: Json, columns: Iterable[str]) -> bool:
+        return all(self.lookup(row, column) is not None for column in columns)
+
+    def _names_among(self, names: tuple[str, ...], column: str) -> list[str]:
+        spelled = [name for name in names if plain_name(name) in self._spellings[column]]
+        return sorted(spelled, key=lambda name: name != self.name_of(column))
+
+    def _spellings_of(self, column: str) -> set[str]:
+        if column in self._named:
+            return {plain_name(self._named[column])}
+        # A column that the user has given another meaning does not keep its own too.
+        return set(map(plain_name, (column, *_SYNONYMS.get(column, ())))) - set(map(plain_name, self._named.values()))
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()

@@ -1,0 +1,44 @@
+"""A row's label, which marks a bad answer in the rows for KTO, and is a class in others."""
+
+from collections.abc import Callable
+
+from finetune_api.base import Json
+from finetune_trainer.data.errors import bad
+from finetune_trainer.data.formats.columns import Columns, plain_name
+
+_BAD = ("false", "undesirable")
+_BAD_TAGS = (*_BAD, "0", "0.0")
+_BAD_OR_A_CLASS = ("0", "0.0", "-1", "-1.0", "no", "bad", "rejected")
+_VERDICTS = frozenset((*_BAD, *_BAD_OR_A_CLASS, "true", "desirable", "1", "1.0", "yes", "good", "chosen", "none", ""))
+
+
+class Labels:
+    """Those of one source's answers."""
+
+    def __init__(self, field: str, columns: Columns, is_derived_from: Callable[[str], bool]) -> None:
+        self._field, self._columns, self._is_derived_from = field, columns, is_derived_from
+        self._doubtful: tuple[str, str, str] | None = None  # the first: its row, column and value
+        self._are_classes = False
+
+    def marks_as_bad(self, where: str, row: Json, answer: str) -> bool:
+        """A label that an answer is derived from is a class, and no verdict."""
+        names = [name for name in self._columns.names_in(row, "label") if not self._is_derived_from(name)]
+        values = {name: str(row[name]).strip().lower() for name in names}
+        if tags := [value for name, value in values.items() if plain_name(name) != "label" and value != "none"]:
+            return any(each in _BAD_TAGS for each in tags) or any(each in _BAD for each in values.values())
+        for name, value in values.items():
+            self._are_classes = self._are_classes or value not in _VERDICTS
+            if value in _BAD_OR_A_CLASS and value != answer.strip().lower():
+                self._doubtful = self._doubtful or (where, name, str(row[name]).strip())
+        return any(each in _BAD for each in values.values())
+
+    def refuse_doubtful(self) -> None:
+        """Once all rows are read, since a label of 2 shows that 0 is a class."""
+        if self._doubtful and not self._are_classes:
+            where, name, value = self._doubtful
+            test = "| float > 0" if value[-1].isdigit() else f'!= "{value}"'
+            raise bad(
+                f'{where} has {value} for "{name}", which may mark a bad answer or be a class. To drop such rows, set '
+                f"{self._field}.derive to {{kto_tag: '{{{{ {name} {test} }}}}'}}; to learn them, to "
+                "{kto_tag: 'true'}."
+            )

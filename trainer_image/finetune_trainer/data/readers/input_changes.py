@@ -1,0 +1,53 @@
+"""Which of a run's inputs have been replaced since it was prepared."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from finetune_api.protocol.job_file import JobFile
+from finetune_api.reasons import JobError
+from finetune_api.spec.uris import parse_uri
+from finetune_api.status.warnings import JobWarning, WarningReason, warning
+from finetune_trainer.data.readers.sources import data_fingerprint, open_sources
+from finetune_trainer.data.rewards import read_rewards, rewards_fingerprint
+from finetune_trainer.run.model_files import resolve_adapter, resolve_model
+from finetune_trainer.run.records import RunRecord
+
+_FIELDS = {"model": "model.uri", "dataset": "dataset", "adapter": "lora.from", "rewards": "grpo.rewards"}
+
+
+def changed_inputs(job: JobFile, record: RunRecord, *, follow_the_hub: bool = False) -> list[str]:
+    """The run has its own copy of all but the model, so an input that is out of reach is no fault.
+
+    A model on the Hub is pinned to its commit, and so counts only with `follow_the_hub`.
+    """
+    model = job.spec.model
+
+    def model_changed() -> bool:
+        if parse_uri(record.model.uri).scheme == "hf" and not follow_the_hub:
+            return False
+        return resolve_model(job, "model.uri", model.uri, model.revision).fingerprint != record.model.fingerprint
+
+    checks: dict[str, Callable[[], bool]] = {
+        "model": model_changed,
+        "dataset": lambda: data_fingerprint(*open_sources(job)) != record.data_fingerprint,
+        "adapter": lambda: resolve_adapter(job) != record.adapter,
+        "rewards": lambda: rewards_fingerprint(read_rewards(job)) != record.rewards_fingerprint,
+    }
+    changed = []
+    for name, has_changed in checks.items():
+        with suppress(JobError):
+            if has_changed():
+                changed.append(name)
+    return changed
+
+
+def describe_changes(changed: list[str]) -> str:
+    return f"The files behind {' and '.join(_FIELDS[name] for name in changed)} have changed since the run was prepared"
+
+
+def changes_are_ignored(changed: list[str]) -> JobWarning:
+    return warning(
+        WarningReason.INPUTS_CHANGED,
+        f"{describe_changes(changed)}. The run goes on with its copy of the earlier ones, and ignores the new. Change "
+        "trigger to train on those from the start.",
+    )

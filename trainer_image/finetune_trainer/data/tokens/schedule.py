@@ -1,0 +1,68 @@
+"""Which rows each step sees: a pure function of the seed, the row count and the global batch, never of the hardware."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from finetune_api.spec.tuning import Training
+from finetune_trainer.run.records import Part
+
+Mix = tuple[tuple[int, int], ...]  # for each source: its rows, and how many of them an epoch takes
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rows: int  # of an epoch
+    global_batch_size: int
+    seed: int
+    mix: Mix = ()  # empty if an epoch is simply every row once
+
+    @classmethod
+    def of(cls, parts: list[Part], global_batch_size: int, seed: int) -> "Schedule":
+        mix = tuple((part.sequences, part.sequences and max(1, round(part.sequences * part.weight))) for part in parts)
+        is_weighted = any(size != taken for size, taken in mix)
+        return cls(sum(taken for _, taken in mix), global_batch_size, seed, mix if is_weighted else ())
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-self.rows // self.global_batch_size)
+
+    def total_steps(self, training: Training) -> int:
+        return training.max_steps or max(1, math.ceil(round(training.epochs * self.steps_per_epoch, 6)))
+
+    def rows_of(self, step: int) -> list[int]:
+        """Steps count from 1. An epoch's last step may be short."""
+        epoch, position = divmod(step - 1, self.steps_per_epoch)
+        start = position * self.global_batch_size
+        rows: list[int] = _order(self.seed, self.rows, epoch, self.mix)[start : start + self.global_batch_size].tolist()
+        return rows
+
+
+def held_out(rows: int, count: int, seed: int) -> NDArray[np.bool_]:
+    chosen = np.zeros(rows, dtype=bool)
+    chosen[np.random.RandomState([seed, 0, 0]).permutation(rows)[:count]] = True
+    return chosen
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, rows: int, epoch: int, mix: Mix) -> NDArray[np.int64]:
+    # NumPy has frozen RandomState's stream, so a run resumes the same under a newer release.
+    order = np.random.RandomState([seed, epoch + 1]).permutation(rows)
+    return np.concatenate(list(_taken(seed, epoch, mix)))[order] if mix else order
+
+
+def _taken(seed: int, epoch: int, mix: Mix) -> Iterator[NDArray[np.int64]]:
+    """Each source goes on where the last epoch left it, so no row comes twice before every other has come once."""
+    offset = 0
+    for source, (size, count) in enumerate(mix):
+        if size:
+            first, last = epoch * count // size, ((epoch + 1) * count - 1) // size
+            rounds = [
+                np.random.RandomState([seed, each, source + 1]).permutation(size) for each in range(first, last + 1)
+            ]
+            yield offset + np.concatenate(rounds)[epoch * count % size :][:count]
+        offset += size

@@ -1,0 +1,39 @@
+"""The model card's section of scores. It is replaced by itself, since a run may be evaluated long after delivery."""
+
+import html
+import re
+
+from finetune_api.harmless_text import one_line
+from finetune_api.status.reports import Result
+from finetune_api.status.score_table import score_table
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.gate_state import EARLIER_SCORES
+
+_SECTION = r"\n## Scores\n.*?(?=\n## |\Z)"
+_FOLLOWING = "\n## How to prompt it\n"
+
+
+def update_cards(folder: RunFolder, result: Result) -> None:
+    for name in ("adapter/README.md", "model/README.md"):
+        if card := folder.store.read(name):
+            folder.store.write(name, with_scores(card.decode(errors="replace"), result).encode())
+
+
+def with_scores(card: str, result: Result) -> str:
+    paragraphs = []
+    if result.scores:
+        headings, *rows = score_table(result.scores)
+        lines = [f"| {' | '.join(map(as_markdown_text, row))} |" for row in (headings, ["---"] * len(headings), *rows)]
+        paragraphs += ["On held-out rows, answered greedily.", "\n".join(lines)]
+    if (gate := result.gate) and gate.unchecked:
+        paragraphs.append("**Its gate has not been checked.**" + f" {EARLIER_SCORES}" * bool(result.scores))
+    elif gate:
+        paragraphs.append("It passed its gate." if gate.passed else "**It failed its gate.**")
+        paragraphs += map(as_markdown_text, [*gate.failures, gate.note] if gate.note else gate.failures)
+    section = "\n\n".join(["\n## Scores", *paragraphs]) + "\n" if paragraphs else ""
+    before, following, after = re.sub(_SECTION, "", card, count=1, flags=re.DOTALL).partition(_FOLLOWING)
+    return before + section + following + after
+
+
+def as_markdown_text(value: str) -> str:
+    return re.sub(r"([\\`*_|\[\]])", r"\\\1", html.escape(one_line(" ".join(value.split())), quote=False))

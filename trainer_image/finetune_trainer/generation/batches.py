@@ -1,0 +1,49 @@
+"""Which prompts are answered together: those of like length, as many as the memory beside the weights holds."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from finetune_api.status.facts import Facts
+
+_WORKING_WIDTHS = 24  # a Llama layer's values for one token, in widths
+_LOGIT_BYTES = 16  # generate keeps a few fp32 copies of each row's last logits
+
+
+@dataclass(frozen=True)
+class BatchLimit:
+    free_bytes: float
+    most_rows: int
+    bytes_of: Callable[[int], float]  # a row, by the length of the batch's longest prompt
+
+    def rows(self, length: int) -> int:
+        return max(1, min(self.most_rows, int(self.free_bytes / self.bytes_of(length))))
+
+
+def row_bytes(config: Any, facts: Facts, value_bytes: int, new_tokens: int) -> Callable[[int], float]:
+    """The cache of keys and values, twice since it is copied as it grows, beside one layer's work on the prompt."""
+    heads = getattr(config, "num_attention_heads", None) or 1
+    shared, head = getattr(config, "num_key_value_heads", None), getattr(config, "head_dim", None)
+    width = (shared if isinstance(shared, int) else heads) * (head or facts.hidden_size // heads)
+    cached = 2 * (facts.layers + 2) * width * value_bytes
+    shape = facts.shape
+    working = ((shape and shape.working) or _WORKING_WIDTHS * facts.hidden_size) * value_bytes / 2  # no gradients
+    # A padded batch has a mask, and an eager attention every score.
+    squared = 12 * heads if shape and shape.attention == "eager" else 2 * value_bytes
+    fixed = config.vocab_size * _LOGIT_BYTES + ((shape.tower_bytes or 0) + (shape.pixel_bytes or 0) if shape else 0)
+    return lambda length: (length + new_tokens) * cached + length * working + length**2 * squared + fixed
+
+
+def rounds_of(
+    lengths: dict[int, int], kind_of: Callable[[int], Any], limit: BatchLimit, ranks: int
+) -> Iterator[list[list[int]]]:
+    """Each round has a batch of keys for each rank, or fewer at the end. Keys of different kinds share no round."""
+    ordered = sorted(lengths, key=lambda key: (kind_of(key), -lengths[key]))
+    for _, of_a_kind in itertools.groupby(ordered, kind_of):
+        left = list(of_a_kind)
+        while left:
+            count = limit.rows(lengths[left[0]]) * ranks
+            count = -(-len(left) // -(-len(left) // count))  # evenly, so that the last round is no handful
+            taken, left = left[:count], left[count:]
+            yield [taken[rank::ranks] for rank in range(min(ranks, len(taken)))]

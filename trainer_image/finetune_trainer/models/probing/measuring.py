@@ -1,0 +1,92 @@
+"""What a model's layers keep for the backward pass, and what its tower holds, found by a dry run."""
+
+import weakref
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from finetune_trainer.models.loading.parts import towers_of
+from finetune_trainer.models.probing.dry_run import DryRun
+from finetune_trainer.models.probing.shape import layers_of
+
+_SHORTEST, _LONGEST = 31, 1021
+
+
+@dataclass(frozen=True)
+class Kept:
+    """Bytes for each token, with every weight frozen."""
+
+    kept: float  # by a layer until its backward pass, on average
+    working: float  # at the peak of any one layer's
+
+
+@dataclass(frozen=True)
+class TowerRun:
+    peak_bytes: int
+    calls: int  # of modules that have weights
+
+
+class _TowerHasRun(Exception):  # noqa: N818
+    pass
+
+
+def kept_by_the_layers(hollow: Any, longest_row: int, *, padded: bool) -> Kept:
+    """Masks and scores, which grow with the square of a row's length, are left to the plan. It spoils the model."""
+    length = min(max(longest_row, _SHORTEST), _LONGEST) | 1  # odd, and so no other dimension's size
+    layers, weights = layers_of(hollow), {id(each.untyped_storage()) for each in hollow.state_dict().values()}
+    scores = (length, length), (length, length + 1)  # a sink is one more column
+    run = DryRun(hollow, uncounted=scores)
+    kept = weakref.WeakSet[torch.UntypedStorage]()  # what leads to no gradient, as in some routers, is soon freed
+    by_kind: dict[str, tuple[Any, Kept]] = {}  # with the layer's output
+    found: list[Kept] = []
+
+    def keep(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.shape[-2:] not in scores and id(storage := tensor.untyped_storage()) not in weights:
+            kept.add(storage)
+        return tensor.detach()
+
+    def run_once(kind: str, forward: Any, hidden: torch.Tensor, *arguments: Any, **options: Any) -> Any:
+        if kind not in by_kind:
+            kept.clear()
+            hidden, before = hidden.detach().requires_grad_(), run.held
+            run.peak = before
+            output = forward(hidden.clone(), *arguments, **options)
+            size = sum(storage.nbytes() for storage in kept)
+            result = output if isinstance(output, torch.Tensor) else output[0]
+            torch.autograd.grad(result, hidden, result.detach().clone())
+            by_kind[kind] = output, Kept(size / length, (run.peak - before) / length)
+        found.append(by_kind[kind][1])
+        return by_kind[kind][0]
+
+    for layer in layers:
+        layer.forward = partial(run_once, _kind_of(layer), layer.forward)
+    ids = torch.ones(1, length, dtype=torch.long)
+    mask = ids.clone()
+    mask[0, -1] = not padded  # with a mask, attention keeps its shared keys and values once for each head
+    with torch.enable_grad(), run, torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        hollow.train()(input_ids=ids, attention_mask=mask, use_cache=False)
+    return Kept(sum(each.kept for each in found) / len(layers), max(each.working for each in found))
+
+
+def _kind_of(layer: torch.nn.Module) -> str:
+    switches = [value for each in layer.modules() for value in vars(each).values() if isinstance(value, bool | str)]
+    return repr((layer, switches, [each.shape for each in layer.parameters()]))
+
+
+def run_the_towers(hollow: Any, inputs: dict[str, Any]) -> TowerRun:
+    """As TRL's loss calls the model, and until the language model's first layer begins."""
+    run, calls = DryRun(hollow), []
+
+    def stop(*_: object) -> None:
+        raise _TowerHasRun
+
+    with ExitStack() as stack, torch.no_grad(), run, suppress(_TowerHasRun):
+        stack.enter_context(layers_of(hollow)[0].register_forward_pre_hook(stop))
+        for module in (each for tower in towers_of(hollow) for each in hollow.get_submodule(tower).modules()):
+            if any(True for _ in module.parameters(recurse=False)):
+                stack.enter_context(module.register_forward_pre_hook(lambda called, _: calls.append(called)))
+        hollow.eval().base_model(**inputs, use_cache=False)
+    return TowerRun(run.peak, len(calls))

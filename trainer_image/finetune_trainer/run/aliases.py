@@ -1,0 +1,122 @@
+"""An alias: a fixed name beside the run folders that leads to one of them."""
+
+import os
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from finetune_api.protocol.job_file import JobFile
+from finetune_api.reasons import JobError, Reason
+from finetune_api.spec.uris import join_uri, parse_uri
+from finetune_api.times import timestamp
+from finetune_trainer.run.records import AliasMove, AliasPointer
+from finetune_trainer.runtime.files import writing
+from finetune_trainer.stores.locations import local_path, open_store
+
+_MOVES = ".aliases"
+
+
+def alias_target(job: JobFile, alias: str) -> str | None:
+    """The name of the run that it leads to."""
+    output = job.spec.output.uri
+    if parse_uri(output).is_mounted:
+        link = local_path(job, output) / alias
+        return link.readlink().name if link.is_symlink() else None
+    store = open_store(job, "output.uri", output)
+    with suppress(ValidationError):
+        return AliasPointer.model_validate_json(store.read(alias) or b"").run if store.info(alias) else None
+    return None
+
+
+def check_alias(job: JobFile, alias: str, field: str = "output.alias") -> None:
+    """Raises if the name is taken. Empty folders, which the kubelet makes for a server's subPath, do not take it."""
+    store = open_store(job, "output.uri", job.spec.output.uri)
+    if alias_target(job, alias) is not None or (parse_uri(job.spec.output.uri).is_mounted and store.is_empty(alias)):
+        return
+    if store.info(alias) or store.entries(alias):
+        where = join_uri(job.spec.output.uri, alias)
+        raise JobError(Reason.OUTPUT_CONFLICT, f"{field}: {where} exists, and is no alias. Choose another name.")
+
+
+class Alias:
+    """A link cannot be replaced on a condition, but on every store a file can be created only if it is new.
+
+    So each move is first a numbered file, which only one of two writers gets. Whoever sees it makes the link follow.
+    """
+
+    def __init__(self, job: JobFile, name: str) -> None:
+        self._job, self._name = job, name
+        self._store = open_store(job, "output.uri", job.spec.output.uri)
+        self._number = 0
+
+    def last_move(self) -> AliasMove | None:
+        numbers = (name.removesuffix(".json") for name in self._store.entries(f"{_MOVES}/{self._name}"))
+        self._number = max((int(each) for each in numbers if each.isdecimal()), default=0)
+        return self._read(self._number)
+
+    def look(self) -> tuple[str | None, AliasMove | None]:
+        """The run that it leads to, and its last move. `move` succeeds only if there has been no other since."""
+        check_alias(self._job, self._name)
+        move = self.last_move()
+        if move and not move.is_done:
+            move = self._follow(move)
+        return alias_target(self._job, self._name), move
+
+    def move(self, run: str, uri: str, previous: str | None, cause: Literal["publish", "revert", "promote"]) -> bool:
+        when, token = timestamp(time.time()), uuid.uuid4().hex
+        move = AliasMove(run=run, uri=uri, previous=previous, cause=cause, time=when, token=token)
+        self._number += 1
+        self._store.create(self._file(self._number), move.model_dump_json(indent=2).encode())
+        if not (stored := self._read(self._number)) or stored.token != token:
+            return False
+        self._follow(move)
+        return True
+
+    def _follow(self, move: AliasMove) -> AliasMove:
+        """A slow writer may put back an older link, so each looks again after writing."""
+        while True:
+            number, move.is_done = self._number, True
+            self._link(move)
+            self._store.write(self._file(number), move.model_dump_json(indent=2).encode())
+            newest = self.last_move()
+            if newest is None or self._number == number:
+                return move
+            move = newest
+
+    def _link(self, move: AliasMove) -> None:
+        output = self._job.spec.output.uri
+        if parse_uri(output).is_mounted:
+            with writing(join_uri(output, self._name), "output.alias"):
+                _replace_with_link(local_path(self._job, output) / self._name, move.run)
+        else:
+            self._store.write(self._name, AliasPointer(run=move.run, uri=move.uri).model_dump_json(indent=2).encode())
+
+    def _read(self, number: int) -> AliasMove | None:
+        with suppress(ValidationError):
+            return AliasMove.model_validate_json(self._store.read(self._file(number)) or b"")
+        return None
+
+    def _file(self, number: int) -> str:
+        return f"{_MOVES}/{self._name}/{number:06}.json"
+
+
+def _replace_with_link(path: Path, run: str) -> None:
+    """Relative, so that it holds wherever the claim is mounted; renamed, so that it is never missing."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    draft.symlink_to(run)
+    try:
+        draft.replace(path)
+    except IsADirectoryError:
+        # The kubelet's empty folders are root's, so they can be moved aside even where they cannot be removed.
+        aside = draft.with_name(f"{draft.name}.empty")
+        with suppress(FileNotFoundError):  # another writer has just done so
+            path.rename(aside)
+        draft.replace(path)
+        if not aside.is_symlink():
+            for folder, _, _ in os.walk(aside, topdown=False):
+                with suppress(OSError):
+                    Path(folder).rmdir()

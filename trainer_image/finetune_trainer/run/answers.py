@@ -1,0 +1,142 @@
+"""What each model has answered. It is kept, so that neither an eviction nor a new gate has it answered again."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from finetune_api.base import Count, Document, Json
+from finetune_api.identity import digest, evaluation_hash
+from finetune_api.reasons import JobError, Reason
+from finetune_api.status.reports import Result
+from finetune_trainer.run.alias_history import goes_back, has_had_its_turn
+from finetune_trainer.run.aliases import alias_target
+from finetune_trainer.run.deliveries import damage_to
+from finetune_trainer.run.folder import R, RunFolder
+from finetune_trainer.run.questions import Question
+from finetune_trainer.run.records import Record, ResultRecord, RunRecord
+from finetune_trainer.runtime.redaction import with_secrets_referenced, with_secrets_restored
+
+FOLDER = "evaluation"
+COMPARED = f"{FOLDER}/compared.json"
+_ROOM_BEYOND_THE_EXPECTED = 1.5, 16
+
+
+class Answer(Document):
+    text: str
+    reasoning: str | None = None
+    calls: list[Json] = []
+    ids: list[int] = []
+    is_cut: bool = False
+
+
+class Answers(Record):
+    answers: dict[int, Answer] = {}  # by the question's rank
+    losses: list[tuple[float, Count]] | None = None  # each eval row's sum, and the tokens in it
+    has_other_tokens: bool = False  # so its loss on this run's tokens means nothing
+    problem: str | None = None  # why it cannot answer
+
+
+class Contender(Document):
+    """A model that answers: a run's result, or the model that the run began with."""
+
+    run: str
+    created: str
+    is_base: bool = False
+    damage: str | None = None  # why the alias's run cannot be loaded
+
+
+class Compared(Record):
+    """What the last evaluation was of."""
+
+    settings: str | None = None
+    alias: Contender | None = None
+
+
+class AnswerBook:
+    def __init__(self, folder: RunFolder, record: RunRecord, questions: list[Question]) -> None:
+        self.folder, self.questions, spec = folder, questions, folder.job.spec
+        self.tuned = Contender(run=folder.job.run_name, created=record.created)
+        self.base = self.tuned.model_copy(update={"is_base": True})
+        self.needs_losses = spec.evaluates and spec.method_traits.has_own_loss
+        factor, margin = _ROOM_BEYOND_THE_EXPECTED
+        longest = max((each.expected_tokens for each in questions), default=0)
+        usual = spec.sampled_tokens or int(factor * longest) + margin
+        self.max_new_tokens = (spec.evaluation and spec.evaluation.max_new_tokens) or usual
+
+    def read(self, contender: Contender) -> Answers:
+        if contender.damage:
+            return Answers(problem=contender.damage)
+        with suppress(JobError):  # a damaged file is answered anew
+            return _with_texts(self.folder.read(self._name(contender), Answers) or Answers(), with_secrets_restored)
+        return Answers()
+
+    def write(self, contender: Contender, answers: Answers) -> None:
+        if not contender.damage:
+            self.folder.write(self._name(contender), _with_texts(answers, with_secrets_referenced))
+
+    def is_complete(self, answers: Answers) -> bool:
+        has_losses = answers.losses is not None or answers.has_other_tokens or not self.needs_losses
+        return bool(answers.problem) or (has_losses and all(each.rank in answers.answers for each in self.questions))
+
+    def present_alias(self) -> Contender | None:
+        """None only if there is no alias. One whose run is damaged still stands, and no rule against it holds."""
+        job = self.folder.job
+        if not (job.spec.output.alias and (name := alias_target(job, job.spec.output.alias))):
+            return None
+        other = self.folder.sibling(name)
+        damage, record = damage_to_result(other), _readable(other, "run.json", RunRecord)
+        if record and not damage:
+            return Contender(run=name, created=record.created)
+        cure = "Put it back, or move the alias with `finetune promote`."
+        return Contender(
+            run=name, created="", damage=f"In {name}, {damage or 'run.json is gone or unreadable'}. {cure}"
+        )
+
+    def rival(self) -> Contender | None:
+        """The run to compare with. One that has been published keeps its comparison until the evaluation is edited."""
+        if not self.folder.job.spec.evaluates or goes_back(self.folder):
+            return None
+        compared = last_compared(self.folder)
+        if has_had_its_turn(self.folder) and compared.settings == evaluation_hash(self.folder.job.spec):
+            earlier = compared.alias
+            if earlier is None or (not earlier.damage and self.is_complete(self.read(earlier))):
+                return earlier
+        return self.present_alias()
+
+    def note_compared(self, alias: Contender | None) -> None:
+        self.folder.write(COMPARED, Compared(settings=evaluation_hash(self.folder.job.spec), alias=alias))
+
+    def _name(self, contender: Contender) -> str:
+        """With no run's name, since a folder may be renamed."""
+        role = "base" if contender.is_base else "tuned" if contender == self.tuned else "alias"
+        return f"{FOLDER}/{role}-{digest([contender.created, self.max_new_tokens])}.json"
+
+
+def _with_texts(answers: Answers, change: Callable[[Any], Any]) -> Answers:
+    texts = change({rank: each.model_dump(exclude={"ids"}) for rank, each in answers.answers.items()})
+    changed = {rank: Answer(**texts[rank], ids=each.ids) for rank, each in answers.answers.items()}
+    return answers.model_copy(update={"answers": changed})
+
+
+def last_compared(folder: RunFolder) -> Compared:
+    return folder.read(COMPARED, Compared) or Compared()
+
+
+def damage_to_result(folder: RunFolder) -> str | None:
+    """The first fault that keeps a finished run from being served, such as "result.json is gone"."""
+    if _readable(folder, "result.json", ResultRecord) and (result := folder.result()):
+        return damage_to(folder, delivered_as(result))
+    return "result.json is gone or unreadable"
+
+
+def _readable(folder: RunFolder, name: str, kind: type[R]) -> R | None:
+    try:
+        return folder.read(name, kind)
+    except JobError as error:
+        if error.reason != Reason.OUTPUT_CONFLICT:  # a store that is down says nothing of the run
+            raise
+        return None
+
+
+def delivered_as(result: Result) -> str:
+    return "model" if (result.uri or "").endswith("/model") else "adapter"

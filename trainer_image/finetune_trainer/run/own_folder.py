@@ -1,0 +1,43 @@
+"""Keeps apart two runs that have one hash: one with a field's former default, and one with the field unset."""
+
+from contextlib import suppress
+
+from finetune_api.base import Json
+from finetune_api.identity import folder_suffixes
+from finetune_api.protocol.job_file import JobFile
+from finetune_api.reasons import JobError, Reason
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.records import RunRecord
+
+
+def suffix_of_own_folder(folder: RunFolder, record: RunRecord | None, written: Json, *, may_move: bool) -> str | None:
+    """What a run must add to the name of this folder, whose run.json is `record`. None if the folder is its own.
+
+    `written` is the run's `changed_defaults`. A run whose folder runName has named may not move.
+    """
+    name = folder.job.run_name
+    taken = [f"-{part}" for part in name.split("-")[-len(written) :]]
+    free = {field: suffix for field, suffix in folder_suffixes(written).items() if may_move and suffix not in taken}
+    if record is None:  # the folder that it once made way for may have been deleted
+        return next((suffix for suffix in free.values() if _has_a_run(folder.sibling(name + suffix))), None)
+    for field, ours in written.items():
+        theirs = record.changed_defaults.get(field, ours)  # a run from before the change keeps its settings
+        if theirs != ours and field not in record.indifferent_to:
+            if field in free:
+                return free[field]
+            message = f"{folder.uri} holds another run, whose {field} is {'unset' if theirs is None else theirs}."
+            raise JobError(Reason.OUTPUT_CONFLICT, f"{message} Change runName or output.uri, or move that folder away.")
+    return None
+
+
+def in_own_folder(job: JobFile, written: Json) -> JobFile:
+    """The job, with the name of the folder that prepare takes for a run with those `changed_defaults`."""
+    folder = RunFolder(job)
+    suffix = suffix_of_own_folder(folder, folder.read("run.json", RunRecord), written, may_move=True)
+    return in_own_folder(job.model_copy(update={"run_name": job.run_name + suffix}), written) if suffix else job
+
+
+def _has_a_run(folder: RunFolder) -> bool:
+    with suppress(JobError, OSError):  # the job's rights may end at its own folder
+        return folder.store.info("run.json") is not None
+    return False

@@ -1,0 +1,83 @@
+"""From a URI to its store, and to a place on this machine."""
+
+from functools import partial
+from pathlib import Path
+
+from finetune_api.identity import digest
+from finetune_api.protocol.job_file import JobFile
+from finetune_api.spec.uris import parse_uri
+from finetune_api.validation.spec_errors import did_you_mean
+from finetune_trainer.stores.base import Store
+from finetune_trainer.stores.local import LocalStore
+from finetune_trainer.stores.retrying import RetryingStore
+
+# An attempt that gave up would lose steps. Before one begins, a wrong endpoint should show soon.
+TRAINING_PATIENCE_SECONDS = 600
+OTHER_PATIENCE_SECONDS = 30
+_RETRIES_OF_A_REQUEST = 2
+
+
+def open_store(job: JobFile, field: str, text: str, patience_seconds: float | None = None) -> Store:
+    if parse_uri(text).is_mounted:
+        return LocalStore(local_path(job, text), field)
+    if patience_seconds is None:
+        patience_seconds = TRAINING_PATIENCE_SECONDS if job.plan else OTHER_PATIENCE_SECONDS
+    retries = _RETRIES_OF_A_REQUEST if patience_seconds else 0
+    return RetryingStore(partial(connect, text, retries), field, text, patience_seconds)
+
+
+def connect(text: str, retries: int = _RETRIES_OF_A_REQUEST) -> Store:
+    """A remote URI's store. Its client is imported late, since each takes a while to load."""
+    uri = parse_uri(text)
+    if uri.scheme == "s3":
+        from finetune_trainer.stores.s3 import S3Store
+
+        return S3Store(uri, retries)
+    if uri.scheme == "gs":
+        from finetune_trainer.stores.gcs import GcsStore
+
+        return GcsStore(uri, retries)
+    if uri.scheme == "az":
+        from finetune_trainer.stores.azure import AzureStore
+
+        return AzureStore(uri, retries)
+    if uri.scheme == "yt":
+        from finetune_trainer.stores.ytsaurus import YtsaurusStore
+
+        return YtsaurusStore(uri, retries)
+    from finetune_trainer.stores.https import HttpsStore
+
+    return HttpsStore(text)
+
+
+def local_path(job: JobFile, text: str) -> Path:
+    uri = parse_uri(text)
+    roots = {"pvc": Path(job.claims_dir), "configmap": Path(job.config_maps_dir)}
+    if uri.scheme in roots:
+        return roots[uri.scheme] / uri.container / uri.path
+    return Path(uri.path).absolute()
+
+
+def download_folder(job: JobFile, *identity: object) -> Path:
+    """`identity` must change when the content does."""
+    root = local_path(job, job.spec.cache.uri) if job.spec.cache else Path(job.scratch_dir)
+    return root / "files" / (digest(identity) + digest([identity]))
+
+
+def hub_cache(job: JobFile, library: str = "hub") -> Path | None:
+    """None is the library's own default, under HF_HOME."""
+    return local_path(job, job.spec.cache.uri) / library if job.spec.cache else None
+
+
+def describe_absence(job: JobFile, field: str, text: str) -> str:
+    """What is there in place of something that does not exist."""
+    parent, _, name = text.rstrip("/").rpartition("/")
+    for _ in range(3):
+        try:
+            names = [each for each in open_store(job, field, f"{parent}/", 0).entries("") if not each.startswith(".")]
+        except Exception:  # it was the root, or may not be listed
+            return ""
+        if names and name not in names:
+            return did_you_mean(name, names[:1000]) or f" In place of {name} there is: {', '.join(names[:8])}."
+        parent, _, name = parent.rpartition("/")
+    return ""

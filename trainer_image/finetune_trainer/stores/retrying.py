@@ -1,0 +1,108 @@
+"""Rides out a remote store's absence, and puts what it will not get over into the user's terms.
+
+Each client repeats a single request by itself, so that one failed part does not restart a file. This repeats the whole
+call for as long as an outage may last, and tells the agent that the wait is no stall.
+"""
+
+import errno
+import logging
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from finetune_api.reasons import JobError, Reason
+from finetune_api.spec.uris import parse_uri, unsigned
+from finetune_trainer.runtime import activity
+from finetune_trainer.stores import errors
+from finetune_trainer.stores.base import FileInfo, OnBytes, Store
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_SECRETS = {"s3": "secrets.s3", "gs": "secrets.gcs", "az": "secrets.azure", "yt": "secrets.ytsaurus"}
+_IF_ABSENT = {"output": Reason.OUTPUT_NOT_WRITABLE, "dataset": Reason.DATASET_NOT_FOUND, "grpo": Reason.INVALID_REWARD}
+_LONGEST_PAUSE_SECONDS = 10
+
+
+class RetryingStore(Store):
+    def __init__(self, connect: Callable[[], Store], field: str, uri: str, patience_seconds: float) -> None:
+        self._connect, self._field, self._uri = connect, field, uri
+        self._patience_seconds = patience_seconds
+        self._connected: Store | None = None
+        self._connecting = threading.Lock()
+
+    def read(self, name: str) -> bytes | None:
+        return self._try(lambda store: store.read(name))
+
+    def write(self, name: str, data: bytes) -> None:
+        self._try(lambda store: store.write(name, data))
+
+    def create(self, name: str, data: bytes) -> None:
+        self._try(lambda store: store.create(name, data))
+
+    def info(self, name: str) -> FileInfo | None:
+        return self._try(lambda store: store.info(name))
+
+    def entries(self, folder: str) -> list[str]:
+        return self._try(lambda store: store.entries(folder))
+
+    def files(self, folder: str) -> dict[str, FileInfo]:
+        return self._try(lambda store: store.files(folder))
+
+    def remove(self, name: str) -> None:
+        self._try(lambda store: store.remove(name))
+
+    def upload(self, local: Path, name: str, on_bytes: OnBytes) -> None:
+        self._try(lambda store: store.upload(local, name, on_bytes))
+
+    def download(self, name: str, local: Path, on_bytes: OnBytes) -> None:
+        self._try(lambda store: store.download(name, local, on_bytes))
+
+    def _try(self, call: Callable[[Store], T]) -> T:
+        first_failure, pause = None, 1
+        while True:
+            try:
+                with self._connecting:
+                    self._connected = self._connected or self._connect()
+                return call(self._connected)
+            except errors.StoreError as error:
+                failure = error
+            except Exception as error:
+                if isinstance(error, JobError) or _is_about_a_local_file(error):
+                    raise
+                failure = errors.error_for_connection(error)
+            first_failure = first_failure or time.monotonic()
+            may_pass = isinstance(failure, errors.UnreachableError | errors.FailingError)
+            if not may_pass or time.monotonic() - first_failure >= self._patience_seconds:
+                raise self._job_error(failure)  # with no cause, since a traceback would show the client's signed URL
+            logger.warning(f"{unsigned(self._uri)} is unavailable ({failure}); trying again in {pause} s.")
+            activity.waiting()
+            time.sleep(pause)
+            pause = min(_LONGEST_PAUSE_SECONDS, pause * 2)
+
+    def _job_error(self, failure: errors.StoreError) -> JobError:
+        secret = _SECRETS.get(parse_uri(self._uri).scheme)
+        reason = Reason.STORE_UNAVAILABLE
+        match failure:
+            case errors.RefusedError():
+                reason, finding = Reason.ACCESS_DENIED, "is refused"
+                cure = f"Set {secret}, or give its identity access." if secret else "Use a public or a signed URL."
+            case errors.AbsentError():
+                reason = _IF_ABSENT.get(self._field.partition(".")[0], Reason.MODEL_NOT_FOUND)
+                finding, cure = "is not there", "Check its name, and that the bucket exists."
+            case errors.FullError():
+                reason, finding, cure = Reason.DISK_FULL, "is full", "Free some room, or raise its quota."
+            case errors.UntrustedError():
+                finding, cure = "is not trusted", "Check its host name, or add its authority to the chart's caBundle."
+            case errors.FailingError():
+                finding, cure = "answers with an error", "Check the store's health and its endpoint, then try again."
+            case _:
+                finding, cure = "does not answer", "Check its endpoint, and that the pods have a route to it."
+        return JobError(reason, f"{self._field}: {unsigned(self._uri)} {finding} ({failure}). {cure}")
+
+
+def _is_about_a_local_file(error: Exception) -> bool:
+    """A socket's errors are OSErrors too, but name no file."""
+    return isinstance(error, OSError) and (bool(error.filename) or error.errno in (errno.ENOSPC, errno.EDQUOT))
