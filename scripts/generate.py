@@ -29,7 +29,7 @@ def generated_files() -> dict[Path, str]:
         ROOT / "charts/finetune-operator/templates/crd.yaml": _as_helm_text(_yaml(kept)),
         ROOT / "crds/finetunejob.schema.json": _json(manifest_schema()),
         ROOT / "charts/finetune-operator/values.schema.json": _json(values_schema()),
-        ROOT / "docs/fields.md": _reference(),
+        ROOT / "docs/reference/fields.md": _reference(),
     }
 
 

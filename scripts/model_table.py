@@ -1,4 +1,4 @@
-"""Writes the table of families in docs/models.md, from what prepare says of a tiny copy of each."""
+"""Writes the table of families in docs/reference/models.md, from what prepare says of a tiny copy of each."""
 
 import re
 import tempfile
@@ -27,5 +27,5 @@ def row_of(name: str, family: Family) -> str:
 
 if __name__ == "__main__":
     import_bitsandbytes()
-    manual, table = ROOT / "docs/models.md", HEADING + "".join(row_of(*each) for each in FAMILIES.items())
+    manual, table = ROOT / "docs/reference/models.md", HEADING + "".join(row_of(*each) for each in FAMILIES.items())
     manual.write_text(re.sub(r"\| Family \|.*\n(\|.*\n)*", lambda _: table, manual.read_text()))

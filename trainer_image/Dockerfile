@@ -36,7 +36,7 @@ RUN case "$VARIANT" in \
  && python3 -m venv /opt/venv \
  && /opt/venv/bin/pip install --no-cache-dir --no-deps --timeout 180 \
       ${build:+${TORCH_INDEX:+--index-url "${TORCH_INDEX%/}/$build"}} "$vision" "$torch" \
- || { echo "pip could not install $vision and $torch. Set TORCH_INDEX to PyTorch's index of wheels: see docs/install.md." >&2; exit 1; }
+ || { echo "pip could not install $vision and $torch. Set TORCH_INDEX to PyTorch's index of wheels: see docs/start/install.md." >&2; exit 1; }
 
 # cuda.lock pins what the build for CUDA 13 brings along. The one for CUDA 12 names its own libraries.
 COPY trainer_image/cpu.lock trainer_image/cuda.lock trainer_image/kernels.lock trainer_image/fit-torchvision.sh /opt/finetune/

@@ -1,4 +1,4 @@
-"""The words of status.reason. docs/reasons.md gives each one's cure."""
+"""The words of status.reason. docs/reference/troubleshooting.md gives each one's cure."""
 
 from enum import StrEnum
 

@@ -1,4 +1,4 @@
-# Trains whatever is committed under examples/sweep, and shows each job's health. See docs/gitops.md.
+# Trains whatever is committed under examples/sweep, and shows each job's health. See docs/guides/operations.md.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata: {name: sweep, namespace: argocd}

@@ -1,4 +1,4 @@
-"""Fine-tuning from a notebook or a pipeline. docs/python.md shows its use."""
+"""Fine-tuning from a notebook or a pipeline. docs/reference/command.md shows its use."""
 
 from finetune.jobs import FineTuneError, Manifest, run, runs, submit, wait
 from finetune_api.protocol.run_commands import RunSummary

@@ -55,6 +55,6 @@ def test_messages_name_only_fields_that_exist(folder):
 
 def test_the_manual_names_only_fields_that_exist():
     pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
-    pages.remove(ROOT / "docs/fields.md")  # it is generated, and has the status's fields too
+    pages.remove(ROOT / "docs/reference/fields.md")  # it is generated, and has the status's fields too
     unknown = [f"{page.name} {name}" for page in pages for name in unknown_fields(page.read_text())]
     assert not unknown, "\n".join(unknown)

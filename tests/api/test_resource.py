@@ -34,7 +34,8 @@ def test_the_spec_has_no_default_that_would_show_as_drift():
 
 
 def test_the_manual_lists_every_reason_and_no_other():
-    listed = re.findall(r"^\| `(\w+)`", (ROOT / "docs/reasons.md").read_text(), re.MULTILINE)
+    reasons, _warnings = (ROOT / "docs/reference/troubleshooting.md").read_text().split("\n## Warnings\n")
+    listed = re.findall(r"^\| `(\w+)`", reasons, re.MULTILINE)
     assert sorted(listed) == sorted(Reason)
 
 

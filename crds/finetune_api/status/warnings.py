@@ -1,4 +1,4 @@
-"""What the user should know, though the job goes on. docs/warnings.md gives each one's cure."""
+"""What the user should know, though the job goes on. docs/reference/troubleshooting.md gives each one's cure."""
 
 from collections.abc import Iterable
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""What Prometheus scrapes. docs/monitoring.md lists it."""
+"""What Prometheus scrapes. docs/guides/operations.md lists it."""
 
 import time
 from collections import Counter as Tally

@@ -1,4 +1,4 @@
-"""What one device holds at the peak of a step. docs/sizing.md gives the reasoning, and `make bench` checks it."""
+"""What one device holds at the peak of a step. docs/guides/sizing.md explains it, and `make bench` checks it."""
 
 from finetune_api.catalog.traits import Sharding
 from finetune_api.quantities import MIB

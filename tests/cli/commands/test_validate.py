@@ -8,7 +8,7 @@ from tests.support.specs import manifest
 from tests.support.verdicts import ACCEPTED, REFUSED, manifest_text
 
 PLAIN = manifest_text("trigger: café")
-MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SHOWN = [
     text for page in MANUAL for text in re.findall(r"```yaml\n(apiVersion: finetune.*?)```", page.read_text(), re.S)
 ]

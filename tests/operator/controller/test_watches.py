@@ -122,6 +122,6 @@ def test_the_metrics_follow_a_job_keep_its_text_as_text_and_are_all_in_the_manua
     text = generate_latest(metrics.registry).decode()
     assert 'reason="a\\"\\n"' in text
     names = {name for name in re.findall(r"# TYPE (finetune_\w+)", text) if not name.endswith("_created")}
-    assert names == set(re.findall(r"`(finetune_(?!trainer)\w+)`", (ROOT / "docs/monitoring.md").read_text()))
+    assert names == set(re.findall(r"`(finetune_(?!trainer)\w+)`", (ROOT / "docs/guides/operations.md").read_text()))
     cache[KEY].job = None
     assert b'name="job"' not in generate_latest(metrics.registry)

@@ -159,5 +159,5 @@ def test_each_command_shows_them(here, command):
 
 
 def test_the_manual_has_every_warning():
-    page = (ROOT / "docs/warnings.md").read_text()
+    _reasons, page = (ROOT / "docs/reference/troubleshooting.md").read_text().split("\n## Warnings\n")
     assert [reason for reason in WarningReason if f"| `{reason}` |" not in page] == []

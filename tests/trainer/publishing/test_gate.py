@@ -1,4 +1,4 @@
-"""Only a run that passes is published, and an alias moves only as docs/publishing.md says."""
+"""Only a run that passes is published, and an alias moves only as docs/guides/publishing.md says."""
 
 import json
 import re

@@ -59,7 +59,7 @@ def slow_network(transport: str | None, nodes: int) -> JobWarning | None:
     return warning(
         WarningReason.SLOW_NETWORK,
         f"NCCL joins the {nodes} nodes over TCP, so the GPUs may spend much of each step waiting. {cure} "
-        "See docs/clusters.md.",
+        "See docs/guides/clusters.md.",
     )
 
 

@@ -20,7 +20,7 @@ _QUESTION = "zqquestion"
 
 
 class Prompting(Record):
-    """docs/serving.md describes each field."""
+    """docs/guides/publishing.md describes each field."""
 
     format: Layout
     system_prompt: str | None = None

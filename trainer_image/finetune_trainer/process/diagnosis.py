@@ -27,7 +27,7 @@ _KNOWN: list[ErrorText] = [
         Reason.COMMUNICATION_ERROR,
         r"(ibv_|mlx5dv_|NET/OFI ).*Cannot allocate memory|RLIMIT_MEMLOCK",
         "RDMA has reached the limit on locked memory. Set LimitMEMLOCK=infinity for the nodes' container runtime: see "
-        "docs/clusters.md.",
+        "docs/guides/clusters.md.",
     ),
     (
         Reason.COMMUNICATION_ERROR,

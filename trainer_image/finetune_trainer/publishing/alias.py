@@ -1,4 +1,4 @@
-"""Whether a run that is published takes output.alias. docs/publishing.md has the same as a table."""
+"""Whether a run that is published takes output.alias. docs/guides/publishing.md has the same as a table."""
 
 import logging
 

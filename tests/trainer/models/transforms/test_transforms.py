@@ -34,7 +34,7 @@ from tests.trainer.training.test_fast_path import small_model
 
 IN_BF16 = partial(torch.autocast, "cpu", torch.bfloat16)
 LENGTHS = [(5 + 3 * number, 32, 7)[: 1 + number % 3] for number in range(20)]
-# After the proof, and after all lengths. docs/speed.md has the reasons.
+# After the proof, and after all lengths. docs/how-it-works/performance.md has the reasons.
 MORE_GRAPHS = {"gpt-oss": (7, 7), "Granite 4": (2, 4), "Nemotron-H": (3, 5)}
 
 
