@@ -39,7 +39,7 @@ def write_shrunken(model_type: str, folder: Path, *, few_layers: bool):
     from finetune_trainer.models.loading.classes import AUTO_CLASSES, own_class
     from finetune_trainer.models.loading.model import make_saveable
     from finetune_trainer.models.probing.shape import count_parameters
-    from finetune_trainer.models.probing.shrinking import shrunken
+    from finetune_trainer.models.probing.tiny_config import shrunken
     from tests.support.tiny_model import build_tokenizer
 
     config = shrunken(AutoConfig.for_model(model_type))

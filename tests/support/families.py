@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
-from finetune_trainer.models.loading.parts import is_within, towers_of
+from finetune_trainer.models.structure import is_within, towers_of
 from tests.support import processors
 from tests.support.chat_templates import tokenizer_for
 

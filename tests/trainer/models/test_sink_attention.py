@@ -5,9 +5,9 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from finetune_trainer.models import sink_attention
+from finetune_trainer.models.probing.activations import kept_by_the_layers
 from finetune_trainer.models.probing.dry_run import give_hollow_weights
-from finetune_trainer.models.probing.measuring import kept_by_the_layers
-from finetune_trainer.patches.private_api import set_attention
+from finetune_trainer.patches.transformers import set_attention
 from tests.support.families import FAMILIES
 
 

@@ -8,7 +8,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, Trainer, core_model_load
 from trl import DPOTrainer, GRPOTrainer
 from trl.kernels import chunked_logprob
 
-from finetune_trainer.patches import private_api
+from finetune_trainer.patches import transformers
 
 PARAMETERS = {
     (Trainer, "_prepare_inputs"): "inputs",
@@ -27,7 +27,7 @@ PARAMETERS = {
     (GRPOTrainer, "_generate_single_turn"): "",
     (GRPOTrainer, "_generate_and_score_completions"): "inputs",
 }
-HOOKS = {Trainer: private_api.TrainerHooks, DPOTrainer: private_api.DpoHooks, GRPOTrainer: private_api.GrpoHooks}
+HOOKS = {Trainer: transformers.TrainerHooks, DPOTrainer: transformers.DpoHooks, GRPOTrainer: transformers.GrpoHooks}
 
 
 @pytest.mark.parametrize(("owner", "name"), PARAMETERS, ids=[name for _, name in PARAMETERS])
@@ -49,9 +49,9 @@ def test_grpo_keeps_its_metrics_where_they_are_read(name):
 
 def test_a_config_holds_its_attention():
     config = LlamaConfig(attn_implementation="eager")
-    assert private_api.attention_of(config) == "eager"
-    private_api.set_attention(config, "another")
-    assert private_api.attention_of(config) == "another"
+    assert transformers.attention_of(config) == "eager"
+    transformers.set_attention(config, "another")
+    assert transformers.attention_of(config) == "another"
 
 
 def test_a_loaded_model_holds_the_renamings_that_saving_undoes():
@@ -61,14 +61,14 @@ def test_a_loaded_model_holds_the_renamings_that_saving_undoes():
 
 
 def test_a_template_compiles_with_transformers_filters():
-    assert private_api.compile_chat_template("{{ x | tojson }}").render(x="<é>") == '"<é>"'
+    assert transformers.compile_chat_template("{{ x | tojson }}").render(x="<é>") == '"<é>"'
 
 
 def test_only_a_weight_that_is_not_tied_is_called_missing(monkeypatch):
     warnings = []
     monkeypatch.setattr(inspect.getmodule(Trainer).logger, "warning", warnings.append)
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-    trainer = object.__new__(type("Ours", (private_api.TrainerHooks, Trainer), {}))
+    trainer = object.__new__(type("Ours", (transformers.TrainerHooks, Trainer), {}))
     trainer.model = model = LlamaForCausalLM(LlamaConfig(tie_word_embeddings=True, **sizes))
     saved = {name: weight for name, weight in model.named_parameters() if name != "model.norm.weight"}
     trainer._issue_warnings_after_load(model.load_state_dict(saved, strict=False))
@@ -78,5 +78,5 @@ def test_only_a_weight_that_is_not_tied_is_called_missing(monkeypatch):
 def test_trls_head_asks_one_switch_whether_to_use_triton(monkeypatch):
     monkeypatch.setattr(chunked_logprob, "_TRITON_AVAILABLE", None)
     for wanted in (True, False):
-        private_api.use_triton_head(wanted)
+        transformers.use_triton_head(wanted)
         assert chunked_logprob._use_triton(torch.device("cuda")) == wanted

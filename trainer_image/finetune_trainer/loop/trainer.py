@@ -25,7 +25,7 @@ from finetune_trainer.loop.images import WithImages
 from finetune_trainer.loop.kernel_faults import blaming
 from finetune_trainer.models.adapters.token_rows import give_rows_their_rate
 from finetune_trainer.models.loading.towers import still_towers
-from finetune_trainer.patches.private_api import TrainerHooks
+from finetune_trainer.patches.transformers import TrainerHooks
 from finetune_trainer.run.model_files import fetch_model
 
 

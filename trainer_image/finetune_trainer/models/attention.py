@@ -13,7 +13,7 @@ import torch
 from torch.nn.attention import varlen
 from transformers import AttentionInterface, PreTrainedModel
 
-from finetune_trainer.patches.private_api import attention_of, set_attention
+from finetune_trainer.patches.transformers import attention_of, set_attention
 
 OUR_PREFIX = "finetune_"  # of every attention function that this project registers
 PADDING_FREE = f"{OUR_PREFIX}rows"

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
 from finetune_api.status.facts import QUERIES_IN_A_BLOCK
-from finetune_trainer.patches.private_api import attention_of
+from finetune_trainer.patches.transformers import attention_of
 
 WITH_SINKS = "blocks_with_sinks"
 _TESTED = ("gpt_oss",)

@@ -3,7 +3,7 @@
 from finetune_api.spec import JobSpec
 from finetune_api.status.facts import Facts
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
-from finetune_trainer.models.loading.parts import fused_experts_of
+from finetune_trainer.models.structure import fused_experts_of
 from finetune_trainer.prepare.base_model import BaseModel
 
 FEWEST_STEPS = 10

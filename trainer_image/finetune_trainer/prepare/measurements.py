@@ -15,8 +15,8 @@ from finetune_trainer.data.images.processing import ImageProcessor, is_floats, w
 from finetune_trainer.devices.device import DTYPES
 from finetune_trainer.loop.images import WithImages
 from finetune_trainer.models.loading.towers import point_to_the_body
+from finetune_trainer.models.probing.activations import TowerRun, kept_by_the_layers, run_the_towers
 from finetune_trainer.models.probing.dry_run import give_hollow_weights
-from finetune_trainer.models.probing.measuring import TowerRun, kept_by_the_layers, run_the_towers
 from finetune_trainer.prepare.base_model import BaseModel
 
 logger = logging.getLogger(__name__)

@@ -23,7 +23,7 @@ from finetune_trainer.models.loading.classes import AUTO_CLASSES
 from finetune_trainer.models.loading.model import make_saveable
 from finetune_trainer.models.loading.towers import freeze_towers, point_to_the_body
 from finetune_trainer.models.probing.shape import count_parameters
-from finetune_trainer.models.probing.shrinking import shrunken
+from finetune_trainer.models.probing.tiny_config import shrunken
 from finetune_trainer.run.records import AutoClass
 
 logger = logging.getLogger(__name__)

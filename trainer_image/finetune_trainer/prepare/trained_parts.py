@@ -8,7 +8,7 @@ from peft import PeftModel
 from peft.tuners.lora import LoraLayer, ParamWrapper
 
 from finetune_api.status.facts import MAX_TRAINS_CHARACTERS
-from finetune_trainer.models.loading.parts import fused_experts_of, is_within, towers_of
+from finetune_trainer.models.structure import fused_experts_of, is_within, towers_of
 
 
 def describe_trained(model: Any) -> str:

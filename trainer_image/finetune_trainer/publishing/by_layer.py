@@ -21,7 +21,7 @@ from finetune_trainer.export.mergeable import converted_names, loaded_names
 from finetune_trainer.models.loading.quantized_layers import Rounding
 from finetune_trainer.models.loading.stored_quantization import Tensors
 from finetune_trainer.models.probing.dry_run import give_hollow_weights
-from finetune_trainer.patches.private_api import forget_unused_renamings
+from finetune_trainer.patches.transformers import forget_unused_renamings
 from finetune_trainer.publishing.rounding import rounded_at_random
 
 Weights = dict[str, torch.Tensor]

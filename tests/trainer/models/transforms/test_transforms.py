@@ -23,9 +23,9 @@ from finetune_api.status.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, TOKENS_IN_A_SO
 from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.loop.losses import summed_loss, with_learned_tokens
 from finetune_trainer.models import attention
-from finetune_trainer.models.probing import proof
+from finetune_trainer.models.probing import equivalence
+from finetune_trainer.models.probing.reduced_model import kind_of
 from finetune_trainer.models.probing.shape import layers_of
-from finetune_trainer.models.probing.specimen import kind_of
 from finetune_trainer.models.transforms import compiling, fused_adapters, learned_logits, linear_attention
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 from tests.support.families import FAMILIES
@@ -96,7 +96,7 @@ def test_the_proof_leaves_a_quantized_model_as_it_was(bits, tmp_path):
     tried, untouched = (AutoModelForCausalLM.from_pretrained(tmp_path, **options) for _ in range(2))
     assert "oneKernelAttention" in applied(transformed(tried))
     batch = batch_of((11,))
-    ours, theirs = (proof.hidden_states(each.train(), batch).float() for each in (tried, untouched))
+    ours, theirs = (equivalence.hidden_states(each.train(), batch).float() for each in (tried, untouched))
     assert (ours - theirs).norm() < 0.05 * theirs.norm()
 
 
@@ -238,7 +238,7 @@ def test_each_kind_of_layer_is_one_graph_for_any_lengths(name, compilations, tmp
     of_the_proof = compilations.frame_count
     for lengths in LENGTHS if joined else [(4, *each) for each in LENGTHS]:
         with IN_BF16():
-            proof.hidden_states(model.train(), batch_of(lengths, joined=joined)).float().sum().backward()
+            equivalence.hidden_states(model.train(), batch_of(lengths, joined=joined)).float().sum().backward()
     assert (of_the_proof, compilations.frame_count) == MORE_GRAPHS.get(name, (len(kinds), len(kinds)))
 
 

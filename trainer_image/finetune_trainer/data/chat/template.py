@@ -11,7 +11,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 from finetune_api.base import Json
 from finetune_api.reasons import gist
 from finetune_trainer.data.images.marks import as_parts, has_marks
-from finetune_trainer.patches.private_api import compile_chat_template
+from finetune_trainer.patches.transformers import compile_chat_template
 
 PROBE = "zqprobe"
 QUESTION, ANSWER = {"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}

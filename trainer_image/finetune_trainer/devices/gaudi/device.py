@@ -11,7 +11,7 @@ from finetune_api.status.plan import Plan
 from finetune_trainer.devices.device import BatchBounds, Device
 from finetune_trainer.devices.gaudi import bridge
 from finetune_trainer.devices.gaudi.model import FUSED_ATTENTION, FewShapes, compile_layers, uses_fused_attention
-from finetune_trainer.patches.private_api import attention_of
+from finetune_trainer.patches.transformers import attention_of
 
 
 class Gaudi(Device):

@@ -21,7 +21,7 @@ from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer, seed_torch
 from finetune_trainer.models.probing.shape import layers_of
-from finetune_trainer.patches.private_api import GrpoHooks
+from finetune_trainer.patches.transformers import GrpoHooks
 
 _METRICS = {
     "reward": "reward",

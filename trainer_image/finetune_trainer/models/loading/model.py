@@ -21,7 +21,7 @@ from finetune_trainer.models.loading.quantized_layers import (
 from finetune_trainer.models.loading.stored_quantization import KEPT_QUANTIZED, dequantized
 from finetune_trainer.models.loading.towers import freeze_towers, point_to_the_body
 from finetune_trainer.models.loading.weight_files import shapes_in, tensors_in
-from finetune_trainer.patches.private_api import forget_unused_renamings
+from finetune_trainer.patches.transformers import forget_unused_renamings
 from finetune_trainer.run.model_files import is_weights
 from finetune_trainer.run.records import AutoClass, RunRecord
 

@@ -12,7 +12,7 @@ from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_trainer.data.limits import template_limits
 from finetune_trainer.models.loading.model import load_config
-from finetune_trainer.patches.private_api import compile_chat_template
+from finetune_trainer.patches.transformers import compile_chat_template
 from finetune_trainer.run.model_files import fetch_model, resolve_model
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from finetune_trainer.models.loading.parts import towers_of
+from finetune_trainer.models.structure import towers_of
 
 
 def freeze_towers(model: PreTrainedModel) -> None:

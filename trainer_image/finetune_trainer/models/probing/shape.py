@@ -10,9 +10,9 @@ from transformers.pytorch_utils import Conv1D
 
 from finetune_api.status.facts import Shape
 from finetune_trainer.models.attention import can_go_padding_free
-from finetune_trainer.models.loading.parts import language_model_of
 from finetune_trainer.models.sink_attention import can_attend_in_blocks
-from finetune_trainer.patches.private_api import attention_of
+from finetune_trainer.models.structure import language_model_of
+from finetune_trainer.patches.transformers import attention_of
 
 _TOP_K = ("num_experts_per_tok", "moe_topk", "moe_k", "top_k_experts")
 _ATTENTION_DROPOUT = ("attention_dropout", "attn_pdrop", "attention_probs_dropout_prob")

@@ -13,8 +13,8 @@ from finetune_api.reasons import gist
 from finetune_api.status.plan import Plan
 from finetune_api.status.reports import Transform
 from finetune_trainer.models.loading.model import Gathered
-from finetune_trainer.models.probing import proof
-from finetune_trainer.models.probing.specimen import specimen_of, weights_of_specimen
+from finetune_trainer.models.probing import equivalence
+from finetune_trainer.models.probing.reduced_model import specimen_of, weights_of_specimen
 from finetune_trainer.runtime.redaction import blanked
 
 logger = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class BrokenDeviceError(RuntimeError):
 
 class Change:
     is_on_by_default = False  # whether a library makes it unasked, so that it must be turned off until it is proved
-    row_lengths: tuple[int, ...] = proof.ROW_LENGTHS  # of the rows that it is proved on
+    row_lengths: tuple[int, ...] = equivalence.ROW_LENGTHS  # of the rows that it is proved on
 
     def why_not(self, target: Target) -> str | None:
         """Why it does not apply to this run."""
@@ -97,7 +97,7 @@ class Change:
 
     def probe(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
         """The output by which it is compared."""
-        return proof.hidden_states(target.model, batch)
+        return equivalence.hidden_states(target.model, batch)
 
 
 def changes() -> dict[str, Change]:
@@ -146,10 +146,10 @@ def _fault_of(name: str, change: Change, target: Target) -> str | None:
         stock = replace(target, model=specimen_of(target.model, device.name, cast))
         changed = replace(target, model=specimen_of(target.model, device.name, cast), applied=target.applied | {name})
         change.apply(changed)
-        batch = proof.batch_for(stock.model, device.name, change.row_lengths, joined=target.plan.padding_free)
-        return proof.difference(
-            proof.Subject(stock.model, lambda: change.probe(stock, batch)),
-            proof.Subject(changed.model, lambda: change.probe(changed, batch)),
+        batch = equivalence.batch_for(stock.model, device.name, change.row_lengths, joined=target.plan.padding_free)
+        return equivalence.difference(
+            equivalence.Subject(stock.model, lambda: change.probe(stock, batch)),
+            equivalence.Subject(changed.model, lambda: change.probe(changed, batch)),
             device.dtype,
             torch.autocast(torch.device(device.name).type, device.dtype, enabled=target.autocasts),
         )

@@ -3,7 +3,7 @@
 from finetune_trainer.models.attention import PADDING_FREE
 from finetune_trainer.models.sink_attention import WITH_SINKS
 from finetune_trainer.models.transforms import Change, Target
-from finetune_trainer.patches.private_api import attention_of, set_attention
+from finetune_trainer.patches.transformers import attention_of, set_attention
 
 
 class Attention(Change):

@@ -1,8 +1,8 @@
 """One grouped product for all of a layer's experts, which transformers chooses as it loads the model."""
 
-from finetune_trainer.models.loading.parts import fused_experts_of
+from finetune_trainer.models.structure import fused_experts_of
 from finetune_trainer.models.transforms import Change, Target
-from finetune_trainer.patches.private_api import experts_kernel_of, set_experts_kernel
+from finetune_trainer.patches.transformers import experts_kernel_of, set_experts_kernel
 
 
 class GroupedExperts(Change):

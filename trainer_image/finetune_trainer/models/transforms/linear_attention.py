@@ -10,7 +10,7 @@ import torch
 
 from finetune_trainer.models.probing.shape import layers_of
 from finetune_trainer.models.transforms import Change, Target
-from finetune_trainer.patches.private_api import calls_another_package
+from finetune_trainer.patches.transformers import calls_another_package
 
 
 class LinearAttention(Change):

@@ -6,7 +6,7 @@ import torch
 
 from finetune_trainer.models.attention import IN_ONE_KERNEL
 from finetune_trainer.models.transforms import Change, Target
-from finetune_trainer.patches.private_api import set_attention
+from finetune_trainer.patches.transformers import set_attention
 
 _WINDOW_WITHIN_THE_PROOFS_ROWS = 12
 

@@ -12,7 +12,7 @@ from transformers import AttentionInterface
 
 from finetune_trainer.models.attention import OUR_PREFIX
 from finetune_trainer.models.transforms import Change, Target
-from finetune_trainer.patches.private_api import attention_of, set_attention
+from finetune_trainer.patches.transformers import attention_of, set_attention
 
 _NAME = f"{OUR_PREFIX}split_rows"
 _TOKENS, _HEADS = 1, 2  # the dimensions that Ulysses gathers and scatters

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from finetune_trainer.models.loading.parts import language_model_of
 from finetune_trainer.models.probing.shape import layer_list_of
+from finetune_trainer.models.structure import language_model_of
 
 _MOST_KINDS = 6  # where a constant depends on the depth, every layer is a kind of its own
 _ADAPTER_SPREAD = 0.05  # with which an adapter adds about as much as its layer does

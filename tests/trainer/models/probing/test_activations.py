@@ -2,8 +2,8 @@
 
 import torch
 
+from finetune_trainer.models.probing.activations import kept_by_the_layers
 from finetune_trainer.models.probing.dry_run import give_hollow_weights
-from finetune_trainer.models.probing.measuring import kept_by_the_layers
 from finetune_trainer.models.probing.shape import layers_of
 from tests.trainer.training.test_fast_path import small_model
 

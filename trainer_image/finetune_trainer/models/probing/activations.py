@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from finetune_trainer.models.loading.parts import towers_of
 from finetune_trainer.models.probing.dry_run import DryRun
 from finetune_trainer.models.probing.shape import layers_of
+from finetune_trainer.models.structure import towers_of
 
 _SHORTEST, _LONGEST = 31, 1021
 

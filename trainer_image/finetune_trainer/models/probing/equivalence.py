@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from finetune_trainer.models.attention import row_bounds
-from finetune_trainer.models.loading.parts import fused_experts_of
+from finetune_trainer.models.structure import fused_experts_of
 
 ROW_LENGTHS = (43, 18, 30)
 _TOKENS_IN_EVERY_VOCABULARY = 256
