@@ -31,18 +31,18 @@ def with_few_layers(fields: dict) -> dict:
     return fields
 
 
-def write_shrunken(model_type: str, folder: Path, *, few_layers: bool):
+def write_tiny_config(model_type: str, folder: Path, *, few_layers: bool):
     """From the config's defaults, some of which do not hold together. Returns the class that loads it."""
     import torch
     from transformers import AutoConfig
 
     from finetune_trainer.models.loading.classes import AUTO_CLASSES, own_class
-    from finetune_trainer.models.loading.model import make_saveable
-    from finetune_trainer.models.probing.shape import count_parameters
-    from finetune_trainer.models.probing.tiny_config import shrunken
+    from finetune_trainer.models.loading.model import make_generation_config_saveable
+    from finetune_trainer.models.probing.tiny_config import tiny_config
+    from finetune_trainer.models.structure import count_parameters
     from tests.support.tiny_model import build_tokenizer
 
-    config = shrunken(AutoConfig.for_model(model_type))
+    config = tiny_config(AutoConfig.for_model(model_type))
     config = type(config).from_dict(with_few_layers(config.to_dict())) if few_layers else config
     auto_class = AUTO_CLASSES[own_class(config)]
     with torch.device("meta"):
@@ -51,7 +51,7 @@ def write_shrunken(model_type: str, folder: Path, *, few_layers: bool):
     torch.manual_seed(0)
     model = auto_class.from_config(config, dtype=torch.float32)
     torch.nn.init.normal_(model.get_input_embeddings().weight, std=0.02)  # the padding's row of zeros is a word here
-    make_saveable(model)
+    make_generation_config_saveable(model)
     model.save_pretrained(folder)
     if not logits_of(auto_class.from_pretrained(folder)).isfinite().all():
         raise ValueError("its logits are not finite")
@@ -80,11 +80,11 @@ def try_architecture(model_type: str, train) -> tuple[str, str]:
     from tests.support.tiny_model import pairs, write_jsonl
 
     try:
-        auto_class = write_shrunken(model_type, Path("model"), few_layers=True)
+        auto_class = write_tiny_config(model_type, Path("model"), few_layers=True)
     except Exception:
         try:
             shutil.rmtree("model", ignore_errors=True)
-            auto_class = write_shrunken(model_type, Path("model"), few_layers=False)
+            auto_class = write_tiny_config(model_type, Path("model"), few_layers=False)
         except Exception as error:
             return NOT_SHRUNK, gist(error, 200)
     write_jsonl(Path("rows.jsonl"), pairs(4))

@@ -14,7 +14,7 @@ from finetune_api.status.plan import Plan
 from finetune_trainer.devices.device import DTYPES
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.attention import can_go_padding_free, row_bounds
-from finetune_trainer.models.loading.towers import freeze_towers, point_to_the_body
+from finetune_trainer.models.loading.towers import expose_base_model, freeze_towers
 from finetune_trainer.models.sink_attention import can_attend_in_blocks
 from finetune_trainer.models.transforms import Target, apply_transforms
 
@@ -35,7 +35,7 @@ def adapted(model, precision="bf16", **lora):
 
 def transformed(model, precision="bf16", accelerator="nvidia", **plan):
     """Returns why each transform was not applied, or None where it was."""
-    point_to_the_body(model)
+    expose_base_model(model)
     freeze_towers(model)
     add_fused_lm_head(model)
     device = SimpleNamespace(name="cpu", precision=precision, dtype=DTYPES[precision], traits=DEVICES[accelerator])

@@ -17,7 +17,7 @@ from finetune_trainer.devices import transport
 from finetune_trainer.devices.cuda import driver as nvidia
 from finetune_trainer.devices.cuda.driver import Driver
 from finetune_trainer.devices.device import open_device
-from finetune_trainer.devices.group import PATIENCE, Group
+from finetune_trainer.devices.group import DISTRIBUTED_TIMEOUT, Group
 from finetune_trainer.devices.transport import NcclLog, nccl_transport, slow_network
 from finetune_trainer.engines import engine_of
 from finetune_trainer.methods.trl_config import config_on_a_cpu
@@ -138,8 +138,8 @@ def test_a_group_that_deepspeed_makes_with_no_timeout_has_ours(monkeypatch, job_
     Group(open_device(job_file().spec, 0), engine_of(Layout.of(0, 1)).join)
     try:
         clone = torch.distributed.new_group(ranks=[0])
-        assert clone._get_backend(torch.device("cpu")).options._timeout == PATIENCE
-        assert distributed_c10d._get_default_timeout("nccl") == PATIENCE
+        assert clone._get_backend(torch.device("cpu")).options._timeout == DISTRIBUTED_TIMEOUT
+        assert distributed_c10d._get_default_timeout("nccl") == DISTRIBUTED_TIMEOUT
     finally:
         torch.distributed.destroy_process_group()
 

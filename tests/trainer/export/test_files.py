@@ -15,7 +15,7 @@ from finetune_trainer.export.folder import ServingFiles
 from finetune_trainer.export.json_files import edited, read_json
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.classes import AUTO_CLASSES
-from finetune_trainer.models.loading.model import grow_embeddings, make_saveable
+from finetune_trainer.models.loading.model import grow_embeddings, make_generation_config_saveable
 from finetune_trainer.publishing.merge import merge_adapter
 from finetune_trainer.run.folder import RunFolder
 from tests.support import greedy_answers, model_servers
@@ -44,7 +44,7 @@ def deliver(prepare, job_file, here):
         record = folder.prepared_record()
         model = AUTO_CLASSES[record.auto_class].from_pretrained(job.spec.model.uri)
         files = ServingFiles.of_run(job, record, folder.prepared)
-        make_saveable(model)
+        make_generation_config_saveable(model)
         if added := record.tokenizer.added_ids:
             grow_embeddings(model, added)
         if job.spec.lora:

@@ -5,8 +5,8 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from finetune_trainer.models import sink_attention
-from finetune_trainer.models.probing.activations import kept_by_the_layers
-from finetune_trainer.models.probing.dry_run import give_hollow_weights
+from finetune_trainer.models.probing.activations import measure_layer_activations
+from finetune_trainer.models.probing.dry_run import give_placeholder_weights
 from finetune_trainer.patches.transformers import set_attention
 from tests.support.families import FAMILIES
 
@@ -55,7 +55,7 @@ def test_what_a_token_keeps_does_not_grow_with_its_row(tmp_path):
     def kept(length):
         with torch.device("meta"):
             hollow = AutoModelForCausalLM.from_config(config)
-        give_hollow_weights(hollow, torch.float32)
-        return kept_by_the_layers(hollow, length, padded=True).kept
+        give_placeholder_weights(hollow, torch.float32)
+        return measure_layer_activations(hollow, length, padded=True).kept
 
     assert kept(1001) == pytest.approx(kept(101), rel=0.02)

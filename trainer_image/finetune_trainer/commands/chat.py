@@ -15,8 +15,8 @@ from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.generation.generator import Generator, Prompt
 from finetune_trainer.generation.samples import sample_ids
-from finetune_trainer.models.attention import turn_off_cudnn_attention
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
+from finetune_trainer.patches.torch import turn_off_cudnn_attention
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.model_files import ADAPTER_CONFIG
 from finetune_trainer.run.records import RunRecord

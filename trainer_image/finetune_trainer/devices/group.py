@@ -13,10 +13,10 @@ from torch.distributed import distributed_c10d
 from finetune_trainer.devices.device import Device
 
 T = TypeVar("T")
-PATIENCE = timedelta(days=1)  # the agent's stall clock decides, since it can tell slow from stuck
+DISTRIBUTED_TIMEOUT = timedelta(days=1)  # the agent's stall clock decides, since it can tell slow from stuck
 
 
-class Meeting:
+class Rendezvous:
     """The first rank's store of keys, which torch.distributed goes on to use."""
 
     def __init__(self) -> None:
@@ -28,21 +28,21 @@ class Meeting:
         store = distributed.PrefixStore(attempt, self._hosted or self._open(hosts=False))
         if store.add("arrived", 1) == int(os.environ["WORLD_SIZE"]):
             store.set("all", "")
-        store.wait(["all"], PATIENCE)
+        store.wait(["all"], DISTRIBUTED_TIMEOUT)
 
     def _open(self, *, hosts: bool) -> distributed.TCPStore:
         address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-        return distributed.TCPStore(address, port, is_master=hosts, timeout=PATIENCE, multi_tenant=True)
+        return distributed.TCPStore(address, port, is_master=hosts, timeout=DISTRIBUTED_TIMEOUT, multi_tenant=True)
 
 
 class Group:
     def __init__(self, device: Device, join: Callable[[str, timedelta], None]) -> None:
         """`join` is the engine's way to start torch.distributed."""
         # A group that is made with no timeout, as DeepSpeed's are, gets these defaults and not the first group's.
-        distributed_c10d.default_pg_timeout = distributed_c10d.default_pg_nccl_timeout = PATIENCE
-        join(device.backend, PATIENCE)
+        distributed_c10d.default_pg_timeout = distributed_c10d.default_pg_nccl_timeout = DISTRIBUTED_TIMEOUT
+        join(device.backend, DISTRIBUTED_TIMEOUT)
         # Agreeing goes through the host, so that it works on any device and takes none of its memory.
-        self._host = distributed.new_group(backend="gloo", timeout=PATIENCE)
+        self._host = distributed.new_group(backend="gloo", timeout=DISTRIBUTED_TIMEOUT)
         self.rank: int = distributed.get_rank()
         self.size: int = distributed.get_world_size()
         self.leads = self.rank == 0
@@ -51,7 +51,7 @@ class Group:
     def for_another_thread(self) -> "Group":
         """The same ranks over connections of their own, since two threads' exchanges come in no fixed order."""
         other = copy.copy(self)
-        other._host = distributed.new_group(backend="gloo", timeout=PATIENCE)
+        other._host = distributed.new_group(backend="gloo", timeout=DISTRIBUTED_TIMEOUT)
         return other
 
     def gather(self, value: T) -> list[T]:

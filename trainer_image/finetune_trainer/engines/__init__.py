@@ -61,7 +61,7 @@ class Engine:
     def model_to_evaluate(self, trainer: Any) -> Any:
         return trainer.model
 
-    def split_for_answering(self, load: Callable[[], Any], precision: str, *, offload: bool) -> Iterator[Any]:
+    def shard_for_inference(self, load: Callable[[], Any], precision: str, *, offload: bool) -> Iterator[Any]:
         """Yields the model that `load` makes, with its weights split over the ranks, and then frees it."""
         raise NotImplementedError
 

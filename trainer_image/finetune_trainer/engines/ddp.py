@@ -12,7 +12,7 @@ from finetune_api.status.plan import Layout
 from finetune_trainer.engines import WEIGHT, Engine, SavedPieces, zeroed_state
 from finetune_trainer.models.adapters.token_rows import ROWS_SUFFIX
 from finetune_trainer.models.loading.saved_weights import SavedWeights
-from finetune_trainer.models.probing.shape import size_of, trained_weights
+from finetune_trainer.models.structure import size_of, trained_weights
 
 
 def train_in_fp32(model: Any) -> None:

@@ -30,7 +30,7 @@ class DeepSpeed(Engine):
     def model_to_evaluate(self, trainer: Any) -> Any:
         return trainer.model_wrapped
 
-    def split_for_answering(self, load: Callable[[], Any], precision: str, *, offload: bool) -> Iterator[Any]:
+    def shard_for_inference(self, load: Callable[[], Any], precision: str, *, offload: bool) -> Iterator[Any]:
         zero: Json = {"stage": 3} | ({"offload_param": {"device": "cpu"}} if offload else {})
         config: Json = {"train_micro_batch_size_per_gpu": 1, "zero_optimization": zero}
         config |= {name: {"enabled": precision == name} for name in ("bf16", "fp16")}

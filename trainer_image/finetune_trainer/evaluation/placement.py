@@ -30,7 +30,7 @@ def loaded(context: Context, model: RunModel, processor: ImageProcessor | None) 
         return with_proved_kernels(context, model.load(dtype, device.name, engine.gathered, split=split))
 
     offload = context.plan.offload == "all"
-    holding = contextmanager(engine.split_for_answering)(load, device.precision, offload=offload) if split else None
+    holding = contextmanager(engine.shard_for_inference)(load, device.precision, offload=offload) if split else None
     with holding or nullcontext(load()) as module:
         generator = Generator(module, device.name, context.channel.beat, processor, split)
         del holding, module

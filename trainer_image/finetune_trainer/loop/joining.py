@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 from finetune_api.status.reports import Outcome
 from finetune_trainer.devices.device import Device, open_device
-from finetune_trainer.devices.group import Group, Meeting
+from finetune_trainer.devices.group import Group, Rendezvous
 from finetune_trainer.devices.transport import NcclLog, slow_network
 from finetune_trainer.engines import engine_of
 from finetune_trainer.loop.context import Context, Rank
@@ -27,7 +27,7 @@ def run_as_a_rank(
     process = f"rank-{os.environ['RANK']}"
     nccl_log = NcclLog(channel.folder / f"{process}.nccl", channel.log(process))
     try:
-        meeting = Meeting()
+        meeting = Rendezvous()
         rank = _settle(channel)
         if rank.job.peers:
             meanwhile(rank)

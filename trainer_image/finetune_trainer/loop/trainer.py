@@ -23,8 +23,8 @@ from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.images import WithImages
 from finetune_trainer.loop.kernel_faults import blaming
-from finetune_trainer.models.adapters.token_rows import give_rows_their_rate
-from finetune_trainer.models.loading.towers import still_towers
+from finetune_trainer.models.adapters.token_rows import add_token_row_param_group
+from finetune_trainer.models.loading.towers import set_frozen_towers_to_eval
 from finetune_trainer.patches.transformers import TrainerHooks
 from finetune_trainer.run.model_files import fetch_model
 
@@ -92,7 +92,7 @@ class ScheduledTrainer(TrainerHooks, Trainer):
         if context.record.facts.images is None:
             return collate
         processor = ImageProcessor(context.spec, fetch_model(context.job, "model.uri", context.record.model))
-        still_towers(self.bare_model)
+        set_frozen_towers_to_eval(self.bare_model)
         return WithImages(
             collate,
             processor,
@@ -102,7 +102,7 @@ class ScheduledTrainer(TrainerHooks, Trainer):
 
     def create_optimizer(self, model: Any = None) -> Any:
         if self.optimizer is None:
-            give_rows_their_rate(super().create_optimizer(model), self.model)
+            add_token_row_param_group(super().create_optimizer(model), self.model)
         return self.optimizer
 
     def before_the_steps(self, steps_done: int) -> None:

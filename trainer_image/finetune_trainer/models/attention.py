@@ -30,14 +30,6 @@ _TESTED = """
 PADDING_FREE_MODELS = frozenset(_TESTED.split())
 
 
-def turn_off_cudnn_attention() -> None:
-    """For the whole process. torch prefers that kernel on H100 and B200, where it builds a plan for each length.
-
-    It has also given corrupt answers (pytorch#193893) and gradients of NaN (pytorch#196678).
-    """
-    torch.backends.cuda.enable_cudnn_sdp(False)
-
-
 def can_go_padding_free(model: PreTrainedModel) -> bool:
     config = model.config
     return bool(

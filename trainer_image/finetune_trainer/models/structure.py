@@ -63,3 +63,26 @@ def is_within(path: str, parents: list[str]) -> bool:
 
 def _rank_of(weight: Any) -> int:
     return len(getattr(weight, "ds_shape", weight.shape))  # ZeRO-3 holds a flat slice
+
+
+def layer_list_of(model: torch.nn.Module) -> torch.nn.ModuleList:
+    """The decoder's repeated blocks: the list of modules that holds the most parameters."""
+    lists = [module for module in language_model_of(model).modules() if isinstance(module, torch.nn.ModuleList)]
+    return max(lists, key=count_parameters, default=torch.nn.ModuleList())
+
+
+def layers_of(model: torch.nn.Module) -> list[torch.nn.Module]:
+    return list(layer_list_of(model))
+
+
+def count_parameters(module: torch.nn.Module) -> int:
+    return sum(map(size_of, module.parameters()))
+
+
+def size_of(weight: Any) -> int:
+    """Of the whole weight, of which ZeRO-3 holds a slice."""
+    return int(getattr(weight, "ds_numel", weight.numel()))
+
+
+def trained_weights(model: torch.nn.Module) -> dict[str, Any]:
+    return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}

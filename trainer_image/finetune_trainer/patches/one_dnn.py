@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from finetune_api.reasons import gist
-from finetune_trainer.patches.transformers import one_dnn_linear, temporary_kernels
+from finetune_trainer.patches.torch import one_dnn_linear, temporary_kernels
 
 _SHORTEST_SIDE = 64  # below it, rearranging the operands costs more than it saves
 _MOST_VALUES = 2**22  # of a block, since oneDNN copies its operands

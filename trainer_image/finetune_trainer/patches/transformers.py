@@ -32,54 +32,10 @@ def set_experts_kernel(config: Any, name: str) -> None:
     config._experts_implementation = name
 
 
-def set_up_compiler() -> None:
-    from torch._dynamo import config
-    from torch._inductor import config as inductor_config
-    from torch.fx.experimental import _config
-
-    config.specialize_float = True  # else it traces each layer twice, to find that an epsilon never changes
-    # Two sizes that are equal by chance in the first batch would be taken for one, and compiled again when they part.
-    _config.use_duck_shape = False
-    inductor_config.fallback_random = True  # dropout then draws what it would uncompiled, so the proof can compare it
-
-
-def compiler_error() -> type[Exception]:
-    from torch._dynamo.exc import TorchDynamoException
-
-    return TorchDynamoException  # type: ignore[no-any-return]
-
-
-def one_dnn_linear(inputs: Any, weight: Any) -> Any:
-    import torch
-
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], "")
-
-
-def temporary_kernels(namespace: str) -> Any:
-    """A context with a library of kernels, which are taken back at its end."""
-    from torch.library import _scoped_library
-
-    return _scoped_library(namespace, "IMPL")
-
-
-def use_triton_head(wanted: bool) -> None:
-    """For the whole process. Without its Triton kernels, TRL's fused head takes the same tiles in plain torch."""
-    from trl.kernels import chunked_logprob
-
-    chunked_logprob._TRITON_AVAILABLE = wanted
-
-
 def calls_another_package(function: Any) -> bool:
     """Whether transformers has put a package's kernel, such as fla's, in front of this function of a model's module."""
     is_wrapped = inspect.isfunction(function) and hasattr(function, "__wrapped__")
     return is_wrapped and bool(inspect.getclosurevars(function).nonlocals.get("is_new_implementation"))
-
-
-def give_deepspeed_its_op(cpu_adam: Any) -> None:
-    """It would compile one on the spot."""
-    from deepspeed.ops.op_builder import CPUAdamBuilder
-
-    CPUAdamBuilder._loaded_ops["cpu_adam"] = cpu_adam
 
 
 def forget_unused_renamings(model: Any) -> None:
@@ -129,64 +85,3 @@ class TrainerHooks(Mixin):
         self, tr_loss: Any, grad_norm: Any, *_: Any, learning_rate: float | None = None, **__: Any
     ) -> None:
         self.after_optimizer_step(tr_loss, grad_norm, learning_rate)
-
-
-class DpoHooks(Mixin):
-    """For TRL's DPOTrainer, whose rows prepare has tokenized, and whose reference is kept with the run."""
-
-    def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
-        return dataset
-
-    def _precompute_ref_logps(self, dataset: Any, *_: Any) -> Any:
-        return dataset
-
-
-class GrpoHooks(Mixin):
-    """For TRL's GRPOTrainer, whose prompts prepare has tokenized."""
-
-    tokens_before_sampling = 0
-
-    def sample_and_score(self, rows: list[Any]) -> Any:
-        """One completion for each row. Returns every rank's rewards, with a column for each function."""
-        inputs = self._take(rows)
-        prompts = [row["prompt"] for row in inputs]
-        _, completion_ids, _, completions, *_ = self._generate(prompts)
-        scores = self._calculate_rewards(inputs, prompts, completions, completion_ids)
-        for unused in (self._metrics["eval"], self._pending_metrics, self._pending_extra_logs):
-            unused.clear()
-        return scores
-
-    def completion_for_rewards(self, row: Any, completion: Any, ids: list[int]) -> Any:
-        """`completion` is TRL's reading of `ids`: a text, or a list of one message."""
-        return completion
-
-    def after_scoring(self, scores: Any) -> None:
-        """Gets every rank's rewards, with a column for each function and NaN for None. It may change them in place."""
-
-    def take_trl_metrics(self) -> Any:
-        """Lists of the values since the last call, by TRL's names."""
-        theirs = self._metrics.pop("train")
-        self._metrics["train"] = type(theirs)(list)
-        return theirs
-
-    def _take(self, rows: list[Any]) -> list[Any]:
-        self._sampled_rows = rows
-        return [{"prompt": row["prompt"], "columns": row["columns"]} for row in rows]
-
-    def _tokenize_prompts(self, prompts: list[Any]) -> tuple[list[list[int]], None, dict[str, Any]]:
-        return [row["input_ids"] for row in self._sampled_rows], None, {}
-
-    def _calculate_rewards(self, inputs: list[Any], prompts: list[Any], completions: list[Any], ids: list[Any]) -> Any:
-        completions = list(map(self.completion_for_rewards, self._sampled_rows, completions, ids))
-        scores = super()._calculate_rewards(inputs, prompts, completions, ids)
-        self.after_scoring(scores)
-        return scores
-
-    def _generate_single_turn(self, *arguments: Any, **options: Any) -> Any:
-        """PEFT generates past the forward pass that accelerate has put under autocast, and its adapters need it."""
-        with self.accelerator.autocast():
-            return super()._generate_single_turn(*arguments, **options)
-
-    def _generate_and_score_completions(self, inputs: list[Any]) -> Any:
-        self.tokens_before_sampling = self.state.num_input_tokens_seen
-        return super()._generate_and_score_completions(self._take(inputs))

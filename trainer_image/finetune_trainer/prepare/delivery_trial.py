@@ -17,7 +17,7 @@ from finetune_trainer.export.folder import ServingFiles
 from finetune_trainer.export.mergeable import is_plain_lora
 from finetune_trainer.models.adapters import first_adapter
 from finetune_trainer.models.adapters.lora import lora_config
-from finetune_trainer.models.loading.model import build_skeleton, grow_embeddings, make_saveable
+from finetune_trainer.models.loading.model import build_skeleton, grow_embeddings, make_generation_config_saveable
 from finetune_trainer.run.deliveries import whole_model_bytes
 from finetune_trainer.run.records import RunRecord
 
@@ -41,7 +41,7 @@ def _try_files(files: ServingFiles, skeleton: PreTrainedModel) -> None:
         try:
             with suppress(OSError):  # it has none
                 skeleton.generation_config = GenerationConfig.from_pretrained(files.base)
-            make_saveable(skeleton)
+            make_generation_config_saveable(skeleton)
             if files.job.spec.lora:
                 files.write_for_adapter(folder, result)
             else:

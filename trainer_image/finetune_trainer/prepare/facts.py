@@ -20,7 +20,8 @@ from finetune_trainer.models.adapters.lora import check_lora, lora_config
 from finetune_trainer.models.loading.model import grow_embeddings
 from finetune_trainer.models.loading.stored_quantization import stored_quantization
 from finetune_trainer.models.loading.towers import freeze_towers
-from finetune_trainer.models.probing.shape import count_parameters, layers_of, shape_of, with_adapters
+from finetune_trainer.models.probing.shape import shape_of, with_adapters
+from finetune_trainer.models.structure import count_parameters, layers_of
 from finetune_trainer.prepare.base_model import BaseModel
 from finetune_trainer.prepare.rows import PreparedRows
 from finetune_trainer.prepare.trained_parts import describe_trained

@@ -14,9 +14,9 @@ from finetune_trainer.data.images.image_file import IMAGE_COLUMN, ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor, is_floats, with_blank_images
 from finetune_trainer.devices.device import DTYPES
 from finetune_trainer.loop.images import WithImages
-from finetune_trainer.models.loading.towers import point_to_the_body
-from finetune_trainer.models.probing.activations import TowerRun, kept_by_the_layers, run_the_towers
-from finetune_trainer.models.probing.dry_run import give_hollow_weights
+from finetune_trainer.models.loading.towers import expose_base_model
+from finetune_trainer.models.probing.activations import TowerCost, measure_layer_activations, measure_towers
+from finetune_trainer.models.probing.dry_run import give_placeholder_weights
 from finetune_trainer.prepare.base_model import BaseModel
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def with_measurements(facts: Facts, base: BaseModel, heaviest_row: Json | None, 
     """`heaviest_row` is the one with the most tokens of images, and `folder` has the prepared files."""
     assert facts.shape
     dtype, hollow = DTYPES[base.spec.expected_precision], base.skeleton()
-    give_hollow_weights(hollow, dtype)
+    give_placeholder_weights(hollow, dtype)
     of_the_tower = _towers(base, hollow, heaviest_row, folder, dtype) if heaviest_row else {}
     of_the_layers = _layers(facts, facts.shape, hollow, dtype)
     return facts.model_copy(update={"shape": facts.shape.model_copy(update=of_the_tower | of_the_layers)})
@@ -38,7 +38,7 @@ def with_measurements(facts: Facts, base: BaseModel, heaviest_row: Json | None, 
 def _layers(facts: Facts, shape: Shape, hollow: Any, dtype: torch.dtype) -> Json:
     padded = shape.attention != "paddingFree" or facts.images is not None
     try:
-        kept = kept_by_the_layers(hollow, facts.longest_row, padded=padded)
+        kept = measure_layer_activations(hollow, facts.longest_row, padded=padded)
     except Exception as error:  # each architecture fails in ways of its own
         logger.warning(f"The layers' memory cannot be measured, so they are planned as a Llama's: {gist(error, 200)}")
         return {"activations_per_token": shape.activations_per_token + _KEPT_BY_A_LLAMA * facts.hidden_size}
@@ -50,18 +50,18 @@ def _layers(facts: Facts, shape: Shape, hollow: Any, dtype: torch.dtype) -> Json
 def _towers(base: BaseModel, hollow: Any, row: Json, folder: Path, dtype: torch.dtype) -> Json:
     processor = ImageProcessor(base.spec, base.folder)
 
-    def run(images: Any, *rows: Json) -> tuple[TowerRun, int]:
+    def run(images: Any, *rows: Json) -> tuple[TowerCost, int]:
         inputs = WithImages(DataCollatorForLanguageModeling(0), processor, images)(list(rows))
         # Their values do not matter, and memory that is never written to takes no room.
         pixels = {name: torch.empty(each.shape, dtype=dtype) for name, each in inputs.items() if is_floats(each)}
         del inputs["labels"]
-        return run_the_towers(hollow, inputs | pixels), sum(inputs[name].nbytes for name in pixels)
+        return measure_towers(hollow, inputs | pixels), sum(inputs[name].nbytes for name in pixels)
 
     small = {"input_ids": processor.small_image_ids, IMAGE_COLUMN: [0]}
     sizes = [ImageReader(folder)[number].size for number in row[IMAGE_COLUMN]]
     heaviest = {"input_ids": row["input_ids"][: row.get("chosen_length")], IMAGE_COLUMN: range(len(sizes))}
     try:
-        point_to_the_body(hollow)
+        expose_base_model(hollow)
         largest, pixel_bytes = with_blank_images(sizes, lambda images: run(images, heaviest))
         two, _ = run([processor.small_image], small, small)
         if not largest.calls:

@@ -20,10 +20,10 @@ from finetune_trainer.loop.losses import can_keep_logits, summed_loss, unlike_tr
 from finetune_trainer.methods import method_of
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.classes import AUTO_CLASSES
-from finetune_trainer.models.loading.model import make_saveable
-from finetune_trainer.models.loading.towers import freeze_towers, point_to_the_body
-from finetune_trainer.models.probing.shape import count_parameters
-from finetune_trainer.models.probing.tiny_config import shrunken
+from finetune_trainer.models.loading.model import make_generation_config_saveable
+from finetune_trainer.models.loading.towers import expose_base_model, freeze_towers
+from finetune_trainer.models.probing.tiny_config import tiny_config
+from finetune_trainer.models.structure import count_parameters
 from finetune_trainer.run.records import AutoClass
 
 logger = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ def _working_copy(config: Any, auto_class: AutoClass) -> Any:
         logger.info("No step is tried, since the model has code of its own.")
         return None
     try:
-        small, build = shrunken(config), AUTO_CLASSES[auto_class].from_config
+        small, build = tiny_config(config), AUTO_CLASSES[auto_class].from_config
         with torch.device("meta"):
             if count_parameters(build(small, attn_implementation=None)) > _MOST_PARAMETERS:
                 raise ValueError("it stays too large")
@@ -92,8 +92,8 @@ def _working_copy(config: Any, auto_class: AutoClass) -> Any:
         logger.info(f"No step is tried, since the model cannot be shrunk: {gist(error, 200)}")
         return None
     freeze_towers(model)
-    point_to_the_body(model)
-    make_saveable(model)
+    expose_base_model(model)
+    make_generation_config_saveable(model)
     return model
 
 

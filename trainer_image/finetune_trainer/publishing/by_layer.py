@@ -20,7 +20,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_trainer.export.mergeable import converted_names, loaded_names
 from finetune_trainer.models.loading.quantized_layers import Rounding
 from finetune_trainer.models.loading.stored_quantization import Tensors
-from finetune_trainer.models.probing.dry_run import give_hollow_weights
+from finetune_trainer.models.probing.dry_run import give_placeholder_weights
 from finetune_trainer.patches.transformers import forget_unused_renamings
 from finetune_trainer.publishing.rounding import rounded_at_random
 
@@ -45,7 +45,7 @@ class LayerMerger:
         self._names, self._converted = loaded_names(skeleton, stored), converted_names(skeleton, stored)
         self._sizes = Counter(map(_layer_of, stored))
         hollow = copy.deepcopy(skeleton)
-        give_hollow_weights(hollow, torch.float32)
+        give_placeholder_weights(hollow, torch.float32)
         self._weights = dict(hollow.named_parameters(remove_duplicate=False))
         config = LoraConfig.from_pretrained(str(adapter))
         config.trainable_token_indices = None  # the tensors come with those rows in place

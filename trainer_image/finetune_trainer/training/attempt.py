@@ -84,8 +84,8 @@ def _check_inputs(context: Context, *, has_checkpoint: bool) -> None:
     if has_checkpoint and "model" in changed:
         raise changed_since_the_run_began(record.model)
     # A web server that makes its file anew for each request would send the job back to prepare for ever.
-    is_restless = record.took_new_inputs and any(uri.scheme == "https" for uri in spec.uris().values())
-    if not has_checkpoint and ("model" in changed or not is_restless):
+    may_change_on_every_read = record.took_new_inputs and any(uri.scheme == "https" for uri in spec.uris().values())
+    if not has_checkpoint and ("model" in changed or not may_change_on_every_read):
         raise JobError(Reason.INPUTS_CHANGED, f"{describe_changes(changed)}, so it must be prepared again.")
     context.channel.warn(changes_are_ignored(changed))
 

@@ -12,7 +12,7 @@ from finetune_api.status.reports import Transform
 from finetune_trainer.data.tokens.shares import FILLER
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE
 from finetune_trainer.devices.device import BatchBounds
-from finetune_trainer.devices.group import PATIENCE
+from finetune_trainer.devices.group import DISTRIBUTED_TIMEOUT
 from finetune_trainer.loop.context import Context, Rank
 from finetune_trainer.loop.kernel_faults import apply_all_but_the_faulty
 from finetune_trainer.loop.trainer import ScheduledTrainer
@@ -96,7 +96,7 @@ def _config(context: Context) -> Any:
         activation_checkpointing=plan.gradient_checkpointing,
         **method_of(spec).planned_arguments(plan, context.record.facts),
         deepspeed=_deepspeed_config(context),
-        ddp_timeout=int(PATIENCE.total_seconds()),
+        ddp_timeout=int(DISTRIBUTED_TIMEOUT.total_seconds()),
     )
 
 

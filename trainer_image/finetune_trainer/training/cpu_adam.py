@@ -11,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from finetune_api.reasons import gist
 from finetune_api.status.reports import Transform
 from finetune_trainer.loop.context import Context
-from finetune_trainer.patches.transformers import give_deepspeed_its_op
+from finetune_trainer.patches.deepspeed import give_deepspeed_its_op
 
 _BUILDS = "/opt/finetune/cpu-adam"  # trainer_image/build-cpu-adam.sh makes them
 

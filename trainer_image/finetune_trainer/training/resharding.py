@@ -15,7 +15,7 @@ from finetune_api.status.plan import Layout
 from finetune_trainer.engines import WEIGHT, SavedPieces, engine_of
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer
-from finetune_trainer.models.probing.shape import size_of, trained_weights
+from finetune_trainer.models.structure import size_of, trained_weights
 from finetune_trainer.run.records import CommitMarker
 
 _Place = tuple[int, int]  # a piece's shard and size

@@ -2,9 +2,9 @@
 
 import torch
 
-from finetune_trainer.models.probing.activations import kept_by_the_layers
-from finetune_trainer.models.probing.dry_run import give_hollow_weights
-from finetune_trainer.models.probing.shape import layers_of
+from finetune_trainer.models.probing.activations import measure_layer_activations
+from finetune_trainer.models.probing.dry_run import give_placeholder_weights
+from finetune_trainer.models.structure import layers_of
 from tests.trainer.training.test_fast_path import small_model
 
 
@@ -16,5 +16,8 @@ def test_what_leads_to_no_gradient_is_not_counted():
     for layer in layers_of(wasteful):
         layer.mlp.register_forward_pre_hook(discard)
     for model in (plain, wasteful):
-        give_hollow_weights(model, torch.float32)
-    assert kept_by_the_layers(wasteful, 40, padded=False).kept == kept_by_the_layers(plain, 40, padded=False).kept
+        give_placeholder_weights(model, torch.float32)
+    assert (
+        measure_layer_activations(wasteful, 40, padded=False).kept
+        == measure_layer_activations(plain, 40, padded=False).kept
+    )

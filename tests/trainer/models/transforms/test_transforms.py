@@ -25,7 +25,7 @@ from finetune_trainer.loop.losses import summed_loss, with_learned_tokens
 from finetune_trainer.models import attention
 from finetune_trainer.models.probing import equivalence
 from finetune_trainer.models.probing.reduced_model import kind_of
-from finetune_trainer.models.probing.shape import layers_of
+from finetune_trainer.models.structure import layers_of
 from finetune_trainer.models.transforms import compiling, fused_adapters, learned_logits, linear_attention
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 from tests.support.families import FAMILIES

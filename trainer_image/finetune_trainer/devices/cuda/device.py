@@ -11,7 +11,7 @@ from finetune_api.status.facts import Facts
 from finetune_trainer.devices.cuda.driver import check_gpus
 from finetune_trainer.devices.device import Device
 from finetune_trainer.devices.transport import nccl_transport
-from finetune_trainer.models.attention import turn_off_cudnn_attention
+from finetune_trainer.patches.torch import turn_off_cudnn_attention
 
 _LARGEST_CONTEXT_BYTES = 2 * GIB  # what CUDA itself may hold of a card that nobody shares; the plan allows for it
 

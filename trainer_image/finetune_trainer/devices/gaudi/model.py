@@ -10,7 +10,7 @@ from transformers.masking_utils import sdpa_mask
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_trainer.models.attention import OUR_PREFIX, can_go_padding_free
-from finetune_trainer.models.probing.shape import layers_of
+from finetune_trainer.models.structure import layers_of
 
 FUSED_ATTENTION = f"{OUR_PREFIX}gaudi"
 _SHORTEST_BUCKET = 128

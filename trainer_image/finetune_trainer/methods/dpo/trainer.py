@@ -22,7 +22,7 @@ from finetune_trainer.loop.losses import can_keep_logits, learned_log_probs
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.methods.dpo.losses import Pairs, pair_losses
 from finetune_trainer.methods.dpo.reference import Table, reference_of
-from finetune_trainer.patches.transformers import DpoHooks
+from finetune_trainer.patches.trl import DpoHooks
 
 _METRICS = ("reward", "rejectedReward", "margin", "accuracy")
 

@@ -20,8 +20,8 @@ from finetune_trainer.data.tokens.shares import FILLER, Share
 from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer, seed_torch
-from finetune_trainer.models.probing.shape import layers_of
-from finetune_trainer.patches.transformers import GrpoHooks
+from finetune_trainer.models.structure import layers_of
+from finetune_trainer.patches.trl import GrpoHooks
 
 _METRICS = {
     "reward": "reward",

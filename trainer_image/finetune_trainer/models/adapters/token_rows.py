@@ -30,7 +30,7 @@ def token_ids_of(indices: list[int] | dict[str, list[int]] | None, path: str) ->
     return list(indices or [])
 
 
-def give_rows_their_rate(optimizer: Any, model: Any) -> None:
+def add_token_row_param_group(optimizer: Any, model: Any) -> None:
     """Moves the rows to a last group of their own, with a higher rate in a narrow model.
 
     Adam moves each value by about the rate, so a step moves a token's logit in proportion to the model's width. In a

@@ -19,7 +19,7 @@ from finetune_trainer.models.loading.quantized_layers import (
     splitting_as_they_load,
 )
 from finetune_trainer.models.loading.stored_quantization import KEPT_QUANTIZED, dequantized
-from finetune_trainer.models.loading.towers import freeze_towers, point_to_the_body
+from finetune_trainer.models.loading.towers import expose_base_model, freeze_towers
 from finetune_trainer.models.loading.weight_files import shapes_in, tensors_in
 from finetune_trainer.patches.transformers import forget_unused_renamings
 from finetune_trainer.run.model_files import is_weights
@@ -108,10 +108,10 @@ def load_model(
         grow_embeddings(model, tokens.added_ids)
         _start_from_the_mean(model, tokens.added_ids, gathered)
     forget_unused_renamings(model)
-    point_to_the_body(model)
+    expose_base_model(model)
     if record.trains_language_model_only:
         freeze_towers(model)
-    make_saveable(model)
+    make_generation_config_saveable(model)
     ends = model.generation_config.eos_token_id
     ends = [ends] if isinstance(ends, int) else list(ends or [])
     model.generation_config.eos_token_id = list(dict.fromkeys(tokens.stop_ids + ends))
@@ -139,7 +139,7 @@ def _attention(spec: JobSpec, padding_free: bool) -> str | None:
     return None if wanted == "auto" else wanted
 
 
-def make_saveable(model: PreTrainedModel) -> None:
+def make_generation_config_saveable(model: PreTrainedModel) -> None:
     """transformers loads settings that it refuses to save, such as a temperature without do_sample.
 
     The delivered generation_config.json is the base model's own file, so nothing is lost with them.

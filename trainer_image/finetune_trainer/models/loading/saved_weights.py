@@ -14,7 +14,7 @@ from peft import PeftModel, get_peft_model_state_dict
 from safetensors import safe_open
 from transformers.core_model_loading import revert_weight_conversion
 
-from finetune_trainer.models.probing.shape import size_of, trained_weights
+from finetune_trainer.models.structure import size_of, trained_weights
 
 
 class SavedWeights:

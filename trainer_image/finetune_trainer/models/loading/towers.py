@@ -15,7 +15,7 @@ def freeze_towers(model: PreTrainedModel) -> None:
         model.get_submodule(path).requires_grad_(False)
 
 
-def still_towers(model: PreTrainedModel) -> None:
+def set_frozen_towers_to_eval(model: PreTrainedModel) -> None:
     """Towers that do not train run as they would in a server, and keep nothing for the backward pass."""
     towers = [model.get_submodule(path) for path in towers_of(model)]
     if any(weight.requires_grad for tower in towers for weight in tower.parameters()):
@@ -25,7 +25,7 @@ def still_towers(model: PreTrainedModel) -> None:
         tower.eval().train = lambda mode=True, tower=tower: tower
 
 
-def point_to_the_body(model: PreTrainedModel) -> None:
+def expose_base_model(model: PreTrainedModel) -> None:
     """TRL's loss runs `base_model`, the model less its output layer. Llama 4's names a module that it does not have."""
     if model.base_model is model:
         embedding = model.get_input_embeddings()

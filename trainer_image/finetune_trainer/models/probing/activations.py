@@ -9,8 +9,7 @@ from typing import Any
 import torch
 
 from finetune_trainer.models.probing.dry_run import DryRun
-from finetune_trainer.models.probing.shape import layers_of
-from finetune_trainer.models.structure import towers_of
+from finetune_trainer.models.structure import layers_of, towers_of
 
 _SHORTEST, _LONGEST = 31, 1021
 
@@ -24,7 +23,7 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class TowerRun:
+class TowerCost:
     peak_bytes: int
     calls: int  # of modules that have weights
 
@@ -33,7 +32,7 @@ class _TowerHasRun(Exception):  # noqa: N818
     pass
 
 
-def kept_by_the_layers(hollow: Any, longest_row: int, *, padded: bool) -> Kept:
+def measure_layer_activations(hollow: Any, longest_row: int, *, padded: bool) -> Kept:
     """Masks and scores, which grow with the square of a row's length, are left to the plan. It spoils the model."""
     length = min(max(longest_row, _SHORTEST), _LONGEST) | 1  # odd, and so no other dimension's size
     layers, weights = layers_of(hollow), {id(each.untyped_storage()) for each in hollow.state_dict().values()}
@@ -76,7 +75,7 @@ def _kind_of(layer: torch.nn.Module) -> str:
     return repr((layer, switches, [each.shape for each in layer.parameters()]))
 
 
-def run_the_towers(hollow: Any, inputs: dict[str, Any]) -> TowerRun:
+def measure_towers(hollow: Any, inputs: dict[str, Any]) -> TowerCost:
     """As TRL's loss calls the model, and until the language model's first layer begins."""
     run, calls = DryRun(hollow), []
 
@@ -89,4 +88,4 @@ def run_the_towers(hollow: Any, inputs: dict[str, Any]) -> TowerRun:
             if any(True for _ in module.parameters(recurse=False)):
                 stack.enter_context(module.register_forward_pre_hook(lambda called, _: calls.append(called)))
         hollow.eval().base_model(**inputs, use_cache=False)
-    return TowerRun(run.peak, len(calls))
+    return TowerCost(run.peak, len(calls))

@@ -16,7 +16,7 @@ _SMALL = 4096  # values in a tensor that is never hollow
 _HUGE = 2**25  # and in one that always is
 
 
-def give_hollow_weights(skeleton: torch.nn.Module, dtype: torch.dtype) -> None:
+def give_placeholder_weights(skeleton: torch.nn.Module, dtype: torch.dtype) -> None:
     """A large one is a single zero, in the weight's shape."""
 
     def hollow(tensor: torch.Tensor) -> torch.Tensor:

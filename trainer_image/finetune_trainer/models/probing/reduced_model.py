@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from finetune_trainer.models.probing.shape import layer_list_of
-from finetune_trainer.models.structure import language_model_of
+from finetune_trainer.models.structure import language_model_of, layer_list_of
 
 _MOST_KINDS = 6  # where a constant depends on the depth, every layer is a kind of its own
 _ADAPTER_SPREAD = 0.05  # with which an adapter adds about as much as its layer does
@@ -17,7 +16,7 @@ def kind_of(layer: torch.nn.Module) -> str:
     return repr([(type(module).__name__, _settings_of(module)) for module in layer.modules()])
 
 
-def weights_of_specimen(model: Any) -> list[Any]:
+def weights_of_reduced_copy(model: Any) -> list[Any]:
     """Those that must be whole while a specimen is made and run."""
     layers, text = layer_list_of(model), language_model_of(model)
     unused = set(layers.parameters()) - {weight for place in _places(layers) for weight in layers[place].parameters()}
@@ -25,10 +24,10 @@ def weights_of_specimen(model: Any) -> list[Any]:
     return [weight for weight in weights if weight not in unused]
 
 
-def specimen_of(model: Any, device: str, cast: torch.dtype | None) -> Any:
+def reduced_copy(model: Any, device: str, cast: torch.dtype | None) -> Any:
     """`cast` is for the weights that train, where the engine will hold them in the precision that it computes in."""
     layers, generator = layer_list_of(model), torch.Generator().manual_seed(0)
-    used, places = set(weights_of_specimen(model)), _places(layers)
+    used, places = set(weights_of_reduced_copy(model)), _places(layers)
     copies: dict[int, Any] = {id(each): each.to(device, copy=True) for each in model.buffers()}
     for name, weight in model.named_parameters():
         copies[id(weight)] = weight

@@ -11,36 +11,13 @@ from transformers.pytorch_utils import Conv1D
 from finetune_api.status.facts import Shape
 from finetune_trainer.models.attention import can_go_padding_free
 from finetune_trainer.models.sink_attention import can_attend_in_blocks
-from finetune_trainer.models.structure import language_model_of
+from finetune_trainer.models.structure import count_parameters, layers_of
 from finetune_trainer.patches.transformers import attention_of
 
 _TOP_K = ("num_experts_per_tok", "moe_topk", "moe_k", "top_k_experts")
 _ATTENTION_DROPOUT = ("attention_dropout", "attn_pdrop", "attention_probs_dropout_prob")
 # Maps of one module that read the same input.
 _SIBLINGS = ({"q_proj", "k_proj", "v_proj"}, {"gate_proj", "up_proj"}, {"w1", "w3"})
-
-
-def layer_list_of(model: torch.nn.Module) -> torch.nn.ModuleList:
-    """The decoder's repeated blocks: the list of modules that holds the most parameters."""
-    lists = [module for module in language_model_of(model).modules() if isinstance(module, torch.nn.ModuleList)]
-    return max(lists, key=count_parameters, default=torch.nn.ModuleList())
-
-
-def layers_of(model: torch.nn.Module) -> list[torch.nn.Module]:
-    return list(layer_list_of(model))
-
-
-def count_parameters(module: torch.nn.Module) -> int:
-    return sum(map(size_of, module.parameters()))
-
-
-def size_of(weight: Any) -> int:
-    """Of the whole weight, of which ZeRO-3 holds a slice."""
-    return int(getattr(weight, "ds_numel", weight.numel()))
-
-
-def trained_weights(model: torch.nn.Module) -> dict[str, Any]:
-    return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
 
 
 def shape_of(skeleton: PreTrainedModel, *, generates: bool = False) -> Shape:

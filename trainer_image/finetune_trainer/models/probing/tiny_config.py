@@ -23,7 +23,7 @@ _AT_MOST = {
 }
 
 
-def shrunken(config: Any) -> Any:
+def tiny_config(config: Any) -> Any:
     """It goes by the names that configs usually have, so the result may be too large still, or not hold together."""
     fields = config.to_dict()
     for level in (fields, fields.get("text_config") or {}):

@@ -14,7 +14,7 @@ from finetune_api.status.plan import Plan
 from finetune_api.status.reports import Transform
 from finetune_trainer.models.loading.model import Gathered
 from finetune_trainer.models.probing import equivalence
-from finetune_trainer.models.probing.reduced_model import specimen_of, weights_of_specimen
+from finetune_trainer.models.probing.reduced_model import reduced_copy, weights_of_reduced_copy
 from finetune_trainer.runtime.redaction import blanked
 
 logger = logging.getLogger(__name__)
@@ -124,7 +124,7 @@ def apply_transforms(
     for name, change in wanted.items():
         why_not = change.why_not(target)
         if why_not is None and change.needs_proof(target):
-            with gathered(weights_of_specimen(target.model)):
+            with gathered(weights_of_reduced_copy(target.model)):
                 fault = _SUSPECTED if name in suspects else _fault_of(name, change, target)
                 if fault and target.device.is_broken():
                     raise BrokenDeviceError(name, fault)
@@ -143,8 +143,8 @@ def _fault_of(name: str, change: Change, target: Target) -> str | None:
     """Compares two copies of a few layers, of which one has the change. The model itself is not touched."""
     device, cast = target.device, None if target.autocasts else target.device.dtype
     try:
-        stock = replace(target, model=specimen_of(target.model, device.name, cast))
-        changed = replace(target, model=specimen_of(target.model, device.name, cast), applied=target.applied | {name})
+        stock = replace(target, model=reduced_copy(target.model, device.name, cast))
+        changed = replace(target, model=reduced_copy(target.model, device.name, cast), applied=target.applied | {name})
         change.apply(changed)
         batch = equivalence.batch_for(stock.model, device.name, change.row_lengths, joined=target.plan.padding_free)
         return equivalence.difference(

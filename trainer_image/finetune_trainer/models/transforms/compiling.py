@@ -9,9 +9,9 @@ import torch
 
 from finetune_api.reasons import gist
 from finetune_trainer.models.probing.reduced_model import kind_of
-from finetune_trainer.models.probing.shape import layers_of, size_of, trained_weights
+from finetune_trainer.models.structure import layers_of, size_of, trained_weights
 from finetune_trainer.models.transforms import Change, Target
-from finetune_trainer.patches.transformers import compiler_error, set_up_compiler
+from finetune_trainer.patches.torch import compiler_error, set_up_compiler
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from finetune_trainer.models.mixins import mix_in
-from finetune_trainer.models.probing.shape import layers_of, size_of
+from finetune_trainer.models.structure import layers_of, size_of
 from finetune_trainer.models.transforms import Change, Target
 
 _GATED_PARTS = {"gate_proj", "up_proj", "down_proj", "act_fn"}

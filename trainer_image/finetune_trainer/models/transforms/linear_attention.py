@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from finetune_trainer.models.probing.shape import layers_of
+from finetune_trainer.models.structure import layers_of
 from finetune_trainer.models.transforms import Change, Target
 from finetune_trainer.patches.transformers import calls_another_package
 

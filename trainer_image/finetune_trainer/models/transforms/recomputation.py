@@ -2,7 +2,7 @@
 
 import torch
 
-from finetune_trainer.models.probing.shape import layers_of
+from finetune_trainer.models.structure import layers_of
 from finetune_trainer.models.transforms import Change, Target
 
 

@@ -7,7 +7,7 @@ import torch
 
 from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.models.transforms import Change, Target
-from finetune_trainer.patches.transformers import use_triton_head
+from finetune_trainer.patches.trl import use_triton_head
 
 _OUTPUTS = ("log_probs", "entropy", "log_sum_sq_probs")  # the run's method has asked for some of them
 
