@@ -4,16 +4,18 @@ import dataclasses
 import json
 from pathlib import Path
 
+from finetune_api.catalog.traits import METHODS
+
 FILE = Path(__file__).parents[1] / "operator/finetune_cli/manifest/config_fields.json"
 
 
 def config_fields() -> dict[str, list[str]]:
+    import trl
     from peft import LoraConfig
-    from trl import DPOConfig, GRPOConfig, SFTConfig
 
     return {
         config.__name__: sorted(field.name for field in dataclasses.fields(config) if field.init)
-        for config in (SFTConfig, DPOConfig, GRPOConfig, LoraConfig)
+        for config in (*(getattr(trl, each.trl_config) for each in METHODS.values()), LoraConfig)
     }
 
 

@@ -4,9 +4,22 @@ import hashlib
 import json
 
 from finetune_api.base import Json
+from finetune_api.catalog.traits import METHODS
 from finetune_api.spec import JobSpec
 
-WHAT = ("model", "tokenizer", "dataset", "method", "dpo", "grpo", "lora", "training", "trigger", "runName", "output")
+_METHOD_DEFAULTS = {name: each.frozen_defaults for name, each in METHODS.items() if each.frozen_defaults is not None}
+WHAT = (
+    "model",
+    "tokenizer",
+    "dataset",
+    "method",
+    *_METHOD_DEFAULTS,
+    "lora",
+    "training",
+    "trigger",
+    "runName",
+    "output",
+)
 WHEN = ("suspend", "backoffLimit", "maxRunSeconds", "startDeadlineSeconds", "stallSeconds", "ttlSecondsAfterFinished")
 
 # Run folders are named by a hash that leaves these out. Add a new field's default; never change one.
@@ -31,8 +44,7 @@ FROZEN_DEFAULTS: Json = {
         "lossOn": "auto",
     },
     "method": "sft",
-    "dpo": {"beta": 0.1, "lossType": ["sigmoid"]},
-    "grpo": {"numGenerations": 8, "maxCompletionLength": 256},
+    **_METHOD_DEFAULTS,
     "lora": {
         "r": 16,
         "alpha": 32,

@@ -6,6 +6,7 @@ import importlib.util
 import pytest
 
 from finetune_api.catalog.traits import BACKENDS, DEVICES, ENGINES, METHODS, ROLES
+from finetune_api.spec import JobSpec
 from tests.support.environment import ROOT
 
 SOURCES = [path for folder in ("crds", "operator", "trainer_image") for path in (ROOT / folder).rglob("*.py")]
@@ -22,12 +23,18 @@ def _name_of(node):
     [
         *(f"finetune_trainer.methods.{each.module}.trainer" for each in METHODS.values()),
         *(f"finetune_trainer.devices.{each.module}.device" for each in DEVICES.values()),
-        *(f"finetune_trainer.engines.{each.module}" for each in ENGINES),
+        *(f"finetune_trainer.engines.{each.module}" for each in dict.fromkeys(ENGINES.values())),
         *(f"finetune_operator.backends.{each}" for each in BACKENDS.values()),
     ],
 )
 def test_each_line_of_a_table_has_its_module(module):
     assert importlib.util.find_spec(module)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_methods_section_of_the_spec_has_frozen_defaults(name):
+    """Without them the section would be no part of the run's hash, and an edit of it would resume the old run."""
+    assert (name in JobSpec.model_fields) == (METHODS[name].frozen_defaults is not None)
 
 
 def test_no_code_compares_a_name_from_a_table():

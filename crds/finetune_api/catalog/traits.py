@@ -4,28 +4,73 @@ An entry holds what planning must know without torch, and names the module that 
 trait, and never compares a name.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 
 @dataclass(frozen=True)
 class MethodTraits:
+    """What the spec's rules, the run's hash and the plan know of a tuning method."""
+
     module: str  # in finetune_trainer.methods
     trl_config: str  # the class whose fields extraArgs sets
     learning_rate: float  # the default
     lora_learning_rate: float
+    # Those of its section of the spec, which has its name; None if it has none. Run folders are named by a hash that
+    # leaves these out, so add a new field's default, and never change one.
+    frozen_defaults: dict[str, Any] | None = None
+    refused_args: dict[str, str] = field(default_factory=dict)  # patterns of extraArgs' names, by their cure
+    row_format: str | None = None  # the only dataset.format that it takes
     sequences_per_row: int = 1
     generates: bool = False  # it samples completions, in equal numbers on every device
+    scores_reference: bool = False  # it passes over its rows once before the first step
     splits_rows: bool = False  # its loss is a sum over tokens, so that several devices can share a row
     takes_images: bool = False
     has_own_loss: bool = False  # a model's eval loss needs no reference and no reward, so any model has one
 
 
+_FIXED_REFERENCE = {
+    "the reference is the model as it starts, so remove it": "sync_ref_model ref_model_* precompute_ref_*",
+    "this method's loss has no use for it, so remove it": "label_smoothing_factor",
+}
 METHODS = {
     "sft": MethodTraits("sft", "SFTConfig", 2e-5, 2e-4, splits_rows=True, takes_images=True, has_own_loss=True),
-    "dpo": MethodTraits("dpo", "DPOConfig", 1e-6, 1e-5, sequences_per_row=2, takes_images=True),
-    "grpo": MethodTraits("grpo", "GRPOConfig", 1e-6, 1e-5, generates=True),
+    "dpo": MethodTraits(
+        "dpo",
+        "DPOConfig",
+        1e-6,
+        1e-5,
+        frozen_defaults={"beta": 0.1, "lossType": ["sigmoid"]},
+        refused_args={"set dpo.beta instead": "beta", "set dpo.lossType instead": "loss_type", **_FIXED_REFERENCE},
+        row_format="preference",
+        sequences_per_row=2,
+        scores_reference=True,
+        takes_images=True,
+    ),
+    "grpo": MethodTraits(
+        "grpo",
+        "GRPOConfig",
+        1e-6,
+        1e-5,
+        frozen_defaults={"numGenerations": 8, "maxCompletionLength": 256},
+        refused_args={
+            "set grpo.numGenerations instead": "num_generations",
+            "set grpo.maxCompletionLength instead": "max_completion_length",
+            "set each reward's weight instead": "reward_weights",
+            "set tokenizer.chatTemplate instead": "chat_template_kwargs",
+            "each step samples its own completions, so that a resume is exact; remove it": "num_iterations "
+            "steps_per_generation generation_batch_size",
+            "no checkpoint would hold its state, so remove it": "use_adaptive_entropy entropy_coef_* entropy_target",
+            "the model that trains also generates, with no tools, so remove it": "use_vllm vllm_* use_transformers_* "
+            "transformers_continuous_batching_config max_tool_calling_iterations",
+            "the trainer logs and evaluates by itself, so remove it": "log_completions* log_multimodal "
+            "log_unique_prompts num_completions_to_print num_generations_eval",
+            **_FIXED_REFERENCE,
+        },
+        row_format="prompt",
+        generates=True,
+    ),
 }
 
 
@@ -40,20 +85,27 @@ class Sharding(IntEnum):
 
 @dataclass(frozen=True)
 class EngineTraits:
+    """What the plan knows of an engine, which spreads training over the devices."""
+
     module: str  # in finetune_trainer.engines
-    shardings: tuple[Sharding, ...]
     keeps_master_weights: bool  # an fp32 copy of its own. Otherwise the model's weights are that copy, under autocast
     reads_deepspeed_config: bool = False
 
 
-ENGINES = (
-    EngineTraits("ddp", (Sharding.NONE,), keeps_master_weights=False),
-    EngineTraits("deepspeed", tuple(Sharding)[1:], keeps_master_weights=True, reads_deepspeed_config=True),
-)
+_DEEPSPEED = EngineTraits("deepspeed", keeps_master_weights=True, reads_deepspeed_config=True)
+# A plan and a checkpoint record only the stage, so each stage has one engine, for good.
+ENGINES = {
+    Sharding.NONE: EngineTraits("ddp", keeps_master_weights=False),
+    Sharding.OPTIMIZER: _DEEPSPEED,
+    Sharding.GRADIENTS: _DEEPSPEED,
+    Sharding.WEIGHTS: _DEEPSPEED,
+}
 
 
 @dataclass(frozen=True)
 class DeviceTraits:
+    """What the plan and the manifests know of a kind of device."""
+
     module: str  # in finetune_trainer.devices
     resource_name: str | None
     image_variant: str
@@ -80,6 +132,8 @@ DEFAULT_BACKEND = "StatefulSet"
 
 @dataclass(frozen=True)
 class RoleTraits:
+    """What the operator knows of a pod's part in a job."""
+
     name_suffix: str  # of its objects, before their number
     trains: bool = False  # an attempt, run by compute.backend. Any other is a batch Job
     on_devices: bool = False

@@ -64,29 +64,6 @@ _CHANGE_THE_RESULT = """
 """
 CHANGE_THE_RESULT = frozenset(_CHANGE_THE_RESULT.split())
 
-_FIXED_REFERENCE = {
-    "the reference is the model as it starts, so remove it": "sync_ref_model ref_model_* precompute_ref_*",
-    "this method's loss has no use for it, so remove it": "label_smoothing_factor",
-}
-# Patterns of names, by their cure.
-_REFUSED_FOR_METHOD: dict[str, dict[str, str]] = {
-    "dpo": {"set dpo.beta instead": "beta", "set dpo.lossType instead": "loss_type", **_FIXED_REFERENCE},
-    "grpo": {
-        "set grpo.numGenerations instead": "num_generations",
-        "set grpo.maxCompletionLength instead": "max_completion_length",
-        "set each reward's weight instead": "reward_weights",
-        "set tokenizer.chatTemplate instead": "chat_template_kwargs",
-        "each step samples its own completions, so that a resume is exact; remove it": "num_iterations "
-        "steps_per_generation generation_batch_size",
-        "no checkpoint would hold its state, so remove it": "use_adaptive_entropy entropy_coef_* entropy_target",
-        "the model that trains also generates, with no tools, so remove it": "use_vllm vllm_* use_transformers_* "
-        "transformers_continuous_batching_config max_tool_calling_iterations",
-        "the trainer logs and evaluates by itself, so remove it": "log_completions* log_multimodal log_unique_prompts "
-        "num_completions_to_print num_generations_eval",
-        **_FIXED_REFERENCE,
-    },
-}
-
 _LORA_OWNERS = {
     "r": "lora.r",
     "lora_alpha": "lora.alpha",
@@ -117,7 +94,7 @@ def unusable_lora_argument(name: str, value: object) -> str | None:
 def _cure_for_the_method(spec: JobSpec, name: str, value: object) -> str | None:
     if spec.grpo and spec.first_adapter and name == "beta" and value:
         return "the penalty would lead away from the adapter in lora.from; merge that, and name the result in model.uri"
-    refused = _REFUSED_FOR_METHOD.get(spec.method, {}).items()
+    refused = spec.method_traits.refused_args.items()
     return next((cure for cure, names in refused if any(fnmatchcase(name, each) for each in names.split())), None)
 
 

@@ -25,9 +25,7 @@ class Layout:
 
     @classmethod
     def of(cls, stage: int, devices: int, sequence_parallel: int = 1) -> "Layout":
-        """With the first engine that offers that ZeRO stage."""
-        engine = next(each for each in ENGINES if stage in each.shardings)
-        return cls(engine, Sharding(stage), devices, sequence_parallel)
+        return cls(ENGINES[Sharding(stage)], Sharding(stage), devices, sequence_parallel)
 
     @property
     def data_parallel(self) -> int:

@@ -130,7 +130,7 @@ def _evaluated_steps(task: Task) -> float:
     every = spec.steps_between_evaluations(facts.total_steps, math.ceil(facts.rows / facts.global_batch_size))
     evaluations = 2 + ((facts.total_steps - 1) // every if every else 0)
     rows = evaluations * facts.eval_rows
-    if spec.method_traits.sequences_per_row > 1:
+    if spec.method_traits.scores_reference:
         rows += min(facts.rows, facts.total_steps * facts.global_batch_size) + facts.eval_rows
     return rows / facts.global_batch_size / (2 if spec.lora else 3)
 
