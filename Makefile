@@ -48,34 +48,34 @@ models: .venv/installed
 	$(BIN)/python -m scripts.model_table
 
 gate: .venv/installed
-	$(WITH_SMOL) $(CLUSTER) with $(BIN)/pytest -q -s e2e/gate.py
+	$(WITH_SMOL) $(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_gate.py
 
 walkthrough: .venv/installed
-	$(WITH_SMOL) $(BIN)/pytest -q -s tests/cli/walkthrough_check.py
+	$(WITH_SMOL) $(BIN)/pytest -q -s tests/cli/test_walkthrough.py
 
 vision: .venv/installed
-	$(CLUSTER) with $(BIN)/pytest -q -s e2e/images.py
+	$(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_vision.py
 
 architectures: .venv/installed
 	$(BIN)/python -m benchmarks.architectures
 
 admin: .venv/installed
 	@scripts/install-servers.sh >/dev/null
-	$(CLUSTER) with $(BIN)/pytest -q -s e2e/admin.py
+	$(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_admin.py
 
 chaos: .venv/installed
-	$(CLUSTER) with $(BIN)/pytest -q -s e2e/chaos.py
+	$(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_chaos.py
 
 gsm8k: .venv/installed
-	$(WITH_SMOL) $(CLUSTER) with $(BIN)/pytest -q -s e2e/gsm8k.py
+	$(WITH_SMOL) $(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_gsm8k.py
 
 preferences: .venv/installed
-	$(BIN)/pytest -q tests/trainer/methods_check.py
-	$(CLUSTER) with $(BIN)/pytest -q -s e2e/preferences.py
+	$(BIN)/pytest -q tests/trainer/methods/test_long_runs.py
+	$(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_preferences.py
 
 recipes: .venv/installed
 	@scripts/install-servers.sh >/dev/null
-	$(CLUSTER) with $(BIN)/pytest -q -s e2e/recipes.py
+	$(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_recipes.py
 
 bench: .venv/installed
 	@[ $(ACCELERATOR) = cpu ] || $(BIN)/pip install -qq --disable-pip-version-check -r trainer_image/cuda.lock -r trainer_image/kernels.lock
@@ -90,16 +90,16 @@ bench-forecast: .venv/installed
 	$(BIN)/python -m benchmarks.forecast
 
 bench-operator: .venv/installed
-	CLUSTER_IMAGES= $(CLUSTER) with $(BIN)/python -m benchmarks.operator_scale
+	CLUSTER_IMAGES= $(CLUSTER) with $(BIN)/python -m benchmarks.operator
 
 gaudi-check: .venv/installed
-	PATH="$(abspath $(BIN)):$$PATH" scripts/check-gaudi.sh
+	PATH="$(abspath $(BIN)):$$PATH" scripts/install-gaudi-python.sh
 
 bench-data: .venv/installed
-	$(BIN)/python benchmarks/prepare_rows.py
+	$(BIN)/python benchmarks/data.py
 
 bench-stores: .venv/installed
-	$(BIN)/python -m benchmarks.transfers
+	$(BIN)/python -m benchmarks.stores
 
 bench-evaluation: .venv/installed
 	$(BIN)/python -m benchmarks.evaluation

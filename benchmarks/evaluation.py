@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.inputs import SMOL, model_folder
-from benchmarks.our_run import train
+from benchmarks.support.inputs import SMOL, model_folder
+from benchmarks.support.our_run import train
 from tests.support.environment import public_data
 from tests.support.tiny_model import write_jsonl
 

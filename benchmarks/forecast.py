@@ -6,8 +6,8 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.inputs import SMOL, made_rows, model_folder
-from benchmarks.our_run import run_ours
+from benchmarks.support.inputs import SMOL, made_rows, model_folder
+from benchmarks.support.our_run import run_ours
 
 MOST_ERROR = 0.25
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.inputs import made_rows, model_folder
-from benchmarks.our_run import run_ours, train
+from benchmarks.support.inputs import made_rows, model_folder
+from benchmarks.support.our_run import run_ours, train
 from finetune_api.quantities import GIB
 from tests.support.environment import ROOT
 from tests.support.run_folders import checkpoint_steps

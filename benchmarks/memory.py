@@ -6,8 +6,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.inputs import SMOL, made_rows, model_folder
-from benchmarks.our_run import Run, run_ours
+from benchmarks.support.inputs import SMOL, made_rows, model_folder
+from benchmarks.support.our_run import Run, run_ours
 from finetune_api.quantities import GIB
 
 LOWEST, HIGHEST = 0.95, {"cpu": 1.15, "nvidia": 1.10}  # times the peak

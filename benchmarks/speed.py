@@ -18,9 +18,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.inputs import SMOL, gsm8k_rows, made_rows, model_folder
-from benchmarks.our_run import Run, run_ours
-from benchmarks.peers import Peer, Timing, run_peer
+from benchmarks.support.inputs import SMOL, gsm8k_rows, made_rows, model_folder
+from benchmarks.support.our_run import Run, run_ours
+from benchmarks.support.peers import Peer, Timing, run_peer
 from finetune_api.catalog.cards import card_named, operations_per_token
 from finetune_api.quantities import GIB
 from finetune_trainer.data.tokens.schedule import Schedule

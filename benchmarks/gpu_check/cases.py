@@ -89,7 +89,7 @@ CASES = {
 
 
 def write_files(folder: Path) -> None:
-    from benchmarks.inputs import made_rows, model_folder
+    from benchmarks.support.inputs import made_rows, model_folder
 
     build_model(folder / "model")
     for name, family in {"experts": "Qwen3 MoE", "vision": "Qwen3-VL", "hybrid": "Qwen3.5"}.items():

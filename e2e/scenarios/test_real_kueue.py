@@ -1,4 +1,4 @@
-"""Against Kueue itself, which the other scenarios only imitate: `cluster.sh in pytest e2e/real_kueue.py`.
+"""Against Kueue itself, which the other scenarios only imitate: `cluster.sh in pytest e2e/scenarios/test_real_kueue.py`.
 
 First install the PyTorchJob CRD and Kueue on the test cluster, with the integrations pod, statefulset and
 kubeflow.org/pytorchjob, and with waitForPodsReady.timeout at 40s, in place of its default of 30 minutes.

@@ -73,7 +73,7 @@ def round_trip(who: str, scheme: str, sent: Path) -> list[tuple[float, int]]:
     with tempfile.TemporaryDirectory() as scratch, start(Path(scratch)) as server:
         (received := Path(scratch, "received")).mkdir()
         for direction, folder in (("up", sent), ("down", received)):
-            command = [sys.executable, "-m", "benchmarks.transfers", who, scheme, direction, str(folder)]
+            command = [sys.executable, "-m", "benchmarks.stores", who, scheme, direction, str(folder)]
             began = time.perf_counter()
             output = subprocess.run(command, env=os.environ | server.variables, check=True, stdout=subprocess.PIPE)
             figures.append((time.perf_counter() - began, int(output.stdout.split()[-1])))

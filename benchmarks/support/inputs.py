@@ -62,7 +62,7 @@ def _write_random_model(name: str, folder: str) -> None:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    from benchmarks.families import ENLARGED
+    from benchmarks.support.families import ENLARGED
 
     if name in ENLARGED:
         ENLARGED[name].build(Path(folder))

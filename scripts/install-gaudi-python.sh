@@ -18,4 +18,4 @@ if ! cmp -s "$lock" "$venv/installed.lock"; then
 fi
 unset PYTHONDONTWRITEBYTECODE  # uv compiles nothing, so every rank would compile torch anew
 cd "$root"
-FINETUNE_GAUDI_PYTHON=$venv/bin/python pytest -q tests/trainer/gaudi_check.py "$@"
+FINETUNE_GAUDI_PYTHON=$venv/bin/python pytest -q tests/trainer/devices/test_gaudi_lock.py "$@"

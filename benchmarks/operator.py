@@ -19,8 +19,8 @@ import aiohttp
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks import bare_controller
-from benchmarks.pretend_pods import PretendPods
+from benchmarks.support import bare_controller
+from benchmarks.support.pretend_pods import PretendPods
 from e2e.support.kubectl import eventually, kubectl
 from finetune_api import KIND
 from finetune_api.times import parse_timestamp
