@@ -6,25 +6,30 @@ ACCELERATOR ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo nvidia || echo cpu)
 BIN := .venv/bin
 LOCKS := requirements-dev.lock trainer_image/cpu.lock
 CLUSTER := e2e/cluster/cluster.sh
-WITH_SMOL := FINETUNE_TEST_MODEL=$$($(BIN)/python e2e/demo/download_model.py) && export FINETUNE_TEST_MODEL &&
+QUICK := not (long or models or scenario)
 
-.PHONY: demo serve-check test cluster-images lint unit e2e long admin chaos gsm8k preferences recipes gaudi-check
-.PHONY: gate walkthrough gpu-check bench-evaluation bench-forecast
-.PHONY: models vision architectures bench bench-operator bench-data bench-stores bench-layouts generate lock images push
+CLUSTER_SCENARIOS := $(sort $(patsubst e2e/scenarios/test_%.py,%,$(wildcard e2e/scenarios/test_*.py)))
+SCENARIOS := $(CLUSTER_SCENARIOS) gaudi walkthrough
+BENCHMARKS := $(sort $(basename $(notdir $(wildcard benchmarks/[a-z]*.py))))
+# Stops make unless NAME is one of the given names.
+check_name = $(if $(filter $(NAME),$(1)),,$(error NAME is "$(NAME)". Set it to one of: $(1)))
 
-demo: .venv/installed
+.PHONY: help demo serve-check test lint unit e2e long models scenario bench gpu-check generate lock images push
+.PHONY: cluster-images servers bench-data bench-stores architectures gaudi-check
+
+help:
+	@awk -F ':.*## ' '/^[a-z0-9 -]+:.*## / {printf "  %-13s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@printf '\nScenarios:  %s\nBenchmarks: %s\n' '$(SCENARIOS)' '$(BENCHMARKS)'
+
+demo: .venv/installed ## Tune examples/quickstart.yaml on a throwaway cluster
 	@e2e/demo/demo.sh
 
-# Of the demo's model, or of the one in MODEL.
-serve-check: .venv/installed
+serve-check: .venv/installed ## Ask the demo's model, or the one in MODEL, under transformers and Ollama
 	@$(BIN)/python -m e2e.demo.serve_check $(MODEL)
 
 # Two lanes, since each leaves a core idle: the images and then e2e; the packages, lint and then unit.
-test:
+test: ## What a pull request must pass: lint, unit and e2e, each a target too
 	@$(MAKE) --no-print-directory --jobs=2 lint unit e2e
-
-cluster-images:
-	$(CLUSTER) build
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -32,93 +37,65 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-unit: .venv/installed
-	@scripts/install-servers.sh >/dev/null
-	$(BIN)/pytest -q -m "not long and not models" tests
+unit: servers
+	$(BIN)/pytest -q -m "$(QUICK)" tests
 
 e2e: cluster-images .venv/installed
-	$(CLUSTER) with $(BIN)/pytest -q -m "not long" e2e
+	$(CLUSTER) with $(BIN)/pytest -q -m "$(QUICK)" e2e
 
-long: .venv/installed
+long: servers ## The tests marked long, first without a cluster and then on one
 	$(BIN)/pytest -q -m long tests
 	$(CLUSTER) with $(BIN)/pytest -q -m long e2e
 
-models: .venv/installed
-	$(BIN)/pytest -q $(addprefix tests/trainer/test_,families.py model_parts.py image_training.py quantized.py odd_architectures.py transforms.py)
+models: .venv/installed ## Train a tiny copy of each family of models, and write their table in the manual
+	$(BIN)/pytest -q -m models tests
 	$(BIN)/python -m scripts.model_table
 
-gate: .venv/installed
-	$(WITH_SMOL) $(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_gate.py
+scenario: servers ## Run the scenario NAME, on a cluster if it needs one
+	$(call check_name,$(SCENARIOS))
+	$(if $(filter $(NAME),$(CLUSTER_SCENARIOS)),$(CLUSTER) with $(BIN)/pytest e2e,$(BIN)/pytest tests) -q -s -m "scenario(name='$(NAME)')"
 
-walkthrough: .venv/installed
-	$(WITH_SMOL) $(BIN)/pytest -q -s tests/cli/test_walkthrough.py
-
-vision: .venv/installed
-	$(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_vision.py
-
-architectures: .venv/installed
-	$(BIN)/python -m benchmarks.architectures
-
-admin: .venv/installed
-	@scripts/install-servers.sh >/dev/null
-	$(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_admin.py
-
-chaos: .venv/installed
-	$(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_chaos.py
-
-gsm8k: .venv/installed
-	$(WITH_SMOL) $(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_gsm8k.py
-
-preferences: .venv/installed
-	$(BIN)/pytest -q tests/trainer/methods/test_long_runs.py
-	$(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_preferences.py
-
-recipes: .venv/installed
-	@scripts/install-servers.sh >/dev/null
-	$(CLUSTER) with $(BIN)/pytest -q -s e2e/scenarios/test_recipes.py
-
-bench: .venv/installed
+bench: .venv/installed ## Run the benchmark NAME with ARGS; with no NAME, speed and then memory
+ifeq ($(NAME),)
+	@$(MAKE) --no-print-directory bench NAME=speed
+	@$(MAKE) --no-print-directory bench NAME=memory
+else ifneq ($(filter $(NAME),speed memory),)
 	@[ $(ACCELERATOR) = cpu ] || $(BIN)/pip install -qq --disable-pip-version-check -r trainer_image/cuda.lock -r trainer_image/kernels.lock
-	$(BIN)/python -m benchmarks.speed $(ACCELERATOR)
-	$(BIN)/python -m benchmarks.memory $(ACCELERATOR)
+	$(BIN)/python -m benchmarks.$(NAME) $(ACCELERATOR) $(ARGS)
+else
+	$(call check_name,$(BENCHMARKS))
+	$(if $(filter operator,$(NAME)),CLUSTER_IMAGES= $(CLUSTER) with) $(BIN)/python -m benchmarks.$(NAME) $(ARGS)
+endif
 
 # A machine with a GPU may have no network, and then its own Python must have the packages.
-gpu-check:
+gpu-check: ## Run every path of the trainer on one GPU; ARGS=--stand-in needs none
 	PYTHONPATH=crds:operator:trainer_image:$$PYTHONPATH $(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
 
-bench-forecast: .venv/installed
-	$(BIN)/python -m benchmarks.forecast
-
-bench-operator: .venv/installed
-	CLUSTER_IMAGES= $(CLUSTER) with $(BIN)/python -m benchmarks.operator
-
-gaudi-check: .venv/installed
-	PATH="$(abspath $(BIN)):$$PATH" scripts/install-gaudi-python.sh
-
-bench-data: .venv/installed
-	$(BIN)/python benchmarks/data.py
-
-bench-stores: .venv/installed
-	$(BIN)/python -m benchmarks.stores
-
-bench-evaluation: .venv/installed
-	$(BIN)/python -m benchmarks.evaluation
-
-bench-layouts: .venv/installed
-	$(BIN)/python -m benchmarks.layouts
-
-generate: .venv/installed
+generate: .venv/installed ## Write the CRD, the schemas and the reference of fields from the API's models
 	$(BIN)/python -m scripts.generate
 	$(BIN)/python -m scripts.config_fields
 
-lock: .venv/installed
+lock: .venv/installed ## Write the lock files from pyproject.toml
 	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/lock.sh
 
-images:
+images: ## Build IMAGES for REGISTRY
 	scripts/build-images.sh build $(REGISTRY) $(IMAGES)
 
-push:
+push: ## Build them and push them
 	scripts/build-images.sh push $(REGISTRY) $(IMAGES)
+
+# Short forms for what users run to check their own data, storage, model or Gaudi image.
+bench-data bench-stores architectures:
+	@$(MAKE) --no-print-directory bench NAME=$(@:bench-%=%)
+
+gaudi-check:
+	@$(MAKE) --no-print-directory scenario NAME=gaudi
+
+cluster-images:
+	$(CLUSTER) build
+
+servers: .venv/installed
+	@scripts/install-servers.sh >/dev/null
 
 # The constraint pins what torch brings along where pip finds only its CUDA build.
 .venv/installed: $(LOCKS) pyproject.toml

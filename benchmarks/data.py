@@ -1,4 +1,4 @@
-"""`make bench-data`: prepare's time and memory by the number of rows, beside TRL's own preparation of the same rows.
+"""Prepare's time and memory by the number of rows, beside TRL's own preparation of the same rows.
 
 Each runs in a process of its own, from the JSON Lines file to tokenized rows on disk. Loading the libraries and the
 tokenizer is not timed.
@@ -76,7 +76,7 @@ def main() -> None:
     for who, count in RUNS:
         with tempfile.TemporaryDirectory() as folder:
             write_rows(Path(folder, "rows.jsonl"), count)
-            output = subprocess.run([sys.executable, __file__, who, folder], check=True, stdout=subprocess.PIPE).stdout
+            output = subprocess.check_output([sys.executable, "-m", __spec__.name, who, folder])
         seconds, tokens, peak = json.loads(output.splitlines()[-1])
         print(
             f"| {who} | {count:,} | {tokens:,} | {seconds:.1f} | {count / seconds:,.0f} | {peak / 1e9:.2f} GB |",

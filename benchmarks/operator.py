@@ -262,7 +262,7 @@ async def reporting(ours: Ours, arena: Arena) -> None:
 
 async def main() -> None:
     if "CLUSTER_VOLUMES" not in os.environ:  # never a developer's own cluster
-        sys.exit("This runs in the project's own cluster: make bench-operator")
+        sys.exit("This runs in the project's own cluster: make bench NAME=operator")
     kubectl("apply", "--server-side", "-f", ROOT / "crds/finetunejobs.yaml")
     eventually(lambda: kubectl("get", "ftj", check=False).returncode == 0)
     kube = await Kube.connect()

@@ -1,4 +1,4 @@
-"""`make bench-stores`: the peak memory and the time of moving eight files of 1 GiB to a bucket, and back.
+"""The peak memory and the time of moving eight files of 1 GiB to a bucket, and back.
 
 Each direction runs in a process of its own, against MinIO and Azurite on this machine. The peer moves the same files
 with the cloud's own client at its defaults, eight at a time. It needs 24 GiB of disk.

@@ -14,7 +14,7 @@ from e2e.support.training_operator import TrainingOperator, install_crd
 @pytest.fixture(scope="session", autouse=True)
 def operator():
     if "CLUSTER_VOLUMES" not in os.environ:  # never a developer's own cluster
-        pytest.exit("These tests run in the project's own cluster: make e2e", returncode=1)
+        pytest.skip("needs the project's own cluster: e2e/cluster/cluster.sh with pytest ...")
     create_namespace(OPERATOR_NAMESPACE)
     install_chart()
     folder = os.environ.get("FINETUNE_CAPTURE")

@@ -1,4 +1,4 @@
-"""An eviction, on both back ends. `make chaos` has every other fault."""
+"""An eviction, on both back ends. The chaos scenario has every other fault."""
 
 from random import Random
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains on this machine's CPU under the Gaudi image's Python and lock file. Needs uv and pytest on PATH.
+# Installs the Gaudi image's Python and lock file for this machine's CPU, and prints that Python's path.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 python=$cache/python-3.12/bin/python3.12 venv=$cache/gaudi-check lock=$root/trainer_image/gaudi.lock
@@ -12,10 +12,8 @@ if ! cmp -s "$lock" "$venv/installed.lock"; then
     "$client" create --quiet --yes --prefix "$cache/python-3.12" --channel conda-forge python=3.12 >/dev/null
   fi
   say "Installing gaudi.lock into $venv, with the public build of its torch (several gigabytes)"
-  uv venv --quiet --clear --no-python-downloads --python "$python" "$venv"
-  uv pip install --quiet --no-cache --python "$venv" --requirement "$lock"
+  "$root/.venv/bin/uv" venv --quiet --clear --no-python-downloads --python "$python" "$venv"
+  "$root/.venv/bin/uv" pip install --quiet --no-cache --compile-bytecode --python "$venv" --requirement "$lock"
   cp "$lock" "$venv/installed.lock"
 fi
-unset PYTHONDONTWRITEBYTECODE  # uv compiles nothing, so every rank would compile torch anew
-cd "$root"
-FINETUNE_GAUDI_PYTHON=$venv/bin/python pytest -q tests/trainer/devices/test_gaudi_lock.py "$@"
+echo "$venv/bin/python"

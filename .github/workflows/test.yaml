@@ -23,12 +23,5 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
-      - name: Make room for torch, in .venv and on each node of the cluster
-        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
-      - name: Take torch's CPU build for .venv too
-        if: env.TORCH_INDEX != ''
-        run: echo "PIP_FIND_LINKS=${TORCH_INDEX%/}/cpu/torch/" >>"$GITHUB_ENV"
+      - uses: ./.github/actions/set-up
       - run: make ${{ matrix.target }}

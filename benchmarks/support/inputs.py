@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.environment import QUIET, ROOT
+from tests.support.environment import QUIET, ROOT, real_model
 from tests.support.pictures import picture
 from tests.support.published_shapes import SHAPES
 from tests.support.tiny_model import WORDS, build_tokenizer, write_jsonl
@@ -27,8 +27,7 @@ _CONFIGS = {name: config for name, (config, _) in SHAPES.items()} | {
 
 def model_folder(name: str, work: Path) -> Path:
     if name == SMOL:
-        script = ROOT / "e2e/demo/download_model.py"
-        return Path(subprocess.check_output([sys.executable, script], text=True, stderr=subprocess.DEVNULL).strip())
+        return real_model()
     if not (work / name).exists():  # in a process of its own, which takes the device's memory along
         subprocess.run([sys.executable, "-m", __name__, name, work / name], check=True, capture_output=True)
     return work / name

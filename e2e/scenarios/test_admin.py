@@ -1,4 +1,4 @@
-"""`make admin`: one slow job, and around it a queue, Prometheus, a lost leader, an upgrade and an uninstall."""
+"""One slow job, and around it a queue, Prometheus, a lost leader, an upgrade and an uninstall."""
 
 import json
 import os
@@ -16,6 +16,8 @@ from e2e.support.kubectl import CHART, OPERATOR_NAMESPACE, eventually, get, inst
 from tests.support import servers
 from tests.support.environment import ROOT
 from tests.support.run_folders import losses
+
+pytestmark = pytest.mark.scenario(name="admin")
 
 DEADLINE = 15
 STEPS = 300

@@ -1,4 +1,4 @@
-"""`make chaos`: every kind of fault, on ZeRO-3 and DDP and on both back ends, in an order that CHAOS_SEED decides."""
+"""Every kind of fault, on ZeRO-3 and DDP and on both back ends, in an order that CHAOS_SEED decides."""
 
 import os
 import statistics
@@ -10,6 +10,8 @@ from e2e.support import kueue
 from e2e.support.faults import SLOT, available_faults, endure, start_victim, the_second_node_cut_off
 from e2e.support.kubectl import advertise, eventually
 from tests.support.run_folders import assert_same_run, checkpoint_steps, losses
+
+pytestmark = pytest.mark.scenario(name="chaos")
 
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
 STEPS = 100

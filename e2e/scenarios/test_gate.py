@@ -1,17 +1,20 @@
-"""`make gate`: a real model passes its gate, a ruined one is held back, and reverting the manifest rolls back."""
+"""A real model passes its gate, a ruined one is held back, and reverting the manifest rolls back."""
 
-import os
 import shutil
+
+import pytest
 
 from e2e.support.kubectl import kubectl
 from finetune_cli.manifest.kubectl_yaml import read_documents
-from tests.support.environment import ROOT
+from tests.support.environment import ROOT, real_model
+
+pytestmark = pytest.mark.scenario(name="gate")
 
 WALKTHROUGH = ROOT / "examples/walkthrough"
 
 
 def test_only_a_good_run_takes_the_alias_and_a_revert_takes_it_back(project):
-    shutil.copytree(os.environ["FINETUNE_TEST_MODEL"], project.disk / "smol")
+    shutil.copytree(real_model(), project.disk / "smol")
     shutil.copy(WALKTHROUGH / "tickets.csv", project.disk)
     (body,) = read_documents(str(WALKTHROUGH / "job.yaml"))
     spec, latest = body["spec"], project.disk / "runs/latest"

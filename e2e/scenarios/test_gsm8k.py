@@ -1,12 +1,15 @@
-"""`make gsm8k`: a real model and real rows, on two nodes under ZeRO-3."""
+"""A real model and real rows, on two nodes under ZeRO-3."""
 
-import os
 import shutil
 import subprocess
 
+import pytest
+
 from e2e.support.kubectl import plain_pod
-from tests.support.environment import public_data
+from tests.support.environment import public_data, real_model
 from tests.support.specs import env
+
+pytestmark = pytest.mark.scenario(name="gsm8k")
 
 LOAD = """
 import sys
@@ -19,7 +22,7 @@ print(sum(bool(weight.any()) for name, weight in model.named_parameters() if "lo
 def test_smollm2_learns_gsm8k_and_another_user_loads_the_adapter(project):
     for name in ("gsm8k-train-1000.jsonl", "gsm8k-test-200.jsonl"):
         shutil.copy(public_data(name), project.disk)
-    shutil.copytree(os.environ["FINETUNE_TEST_MODEL"], project.disk / "hub/models/HuggingFaceTB/SmolLM2-135M-Instruct")
+    shutil.copytree(real_model(), project.disk / "hub/models/HuggingFaceTB/SmolLM2-135M-Instruct")
     hub = env(HF_ENDPOINT=project.start_hub())
     job = project.start(
         "gsm8k",

@@ -1,4 +1,4 @@
-"""`make preferences`: SFT then DPO from one apply, through an eviction; and GRPO with a reward from a ConfigMap."""
+"""SFT then DPO from one apply, through an eviction; and GRPO with a reward from a ConfigMap."""
 
 import math
 from random import Random
@@ -12,6 +12,8 @@ from finetune_api.protocol.job_file import CLAIMS_DIR
 from tests.support.preferences import REWARDS, write_inputs
 from tests.support.run_folders import assert_same_run, losses, method_metric
 from tests.support.specs import env, manifest
+
+pytestmark = pytest.mark.scenario(name="preferences")
 
 DPO = {
     "model": FAULTY_MODEL,

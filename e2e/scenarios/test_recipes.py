@@ -1,4 +1,4 @@
-"""`make recipes`: each recipe's twin trains to the end, and a job with no shared disk survives on a bucket.
+"""Each recipe's twin trains to the end, and a job with no shared disk survives on a bucket.
 
 A twin has a tiny model, local servers for its stores and CPU ranks. Every option that a CPU allows is the recipe's.
 """
@@ -32,6 +32,8 @@ from tests.support.pictures import write_colour_rows
 from tests.support.run_folders import assert_same_run
 from tests.support.specs import env
 from tests.support.tiny_model import pairs, write_jsonl
+
+pytestmark = pytest.mark.scenario(name="recipes")
 
 RECIPES = {path.stem: path for path in sorted(ROOT.glob("examples/recipes/*.yaml"))}
 HUB_TOKEN = "hf_write_for_the_twins"

@@ -1,8 +1,9 @@
-"""`make vision`: on two pods under ZeRO-3, and through an eviction, a model learns what only the images can tell."""
+"""On two pods under ZeRO-3, and through an eviction, a model learns what only the images can tell."""
 
 import json
 from random import Random
 
+import pytest
 import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -11,6 +12,8 @@ from e2e.support.faults import Scene, evict_pod
 from tests.support.families import FAMILIES
 from tests.support.pictures import QUESTION, write_colour_rows
 from tests.support.run_folders import assert_same_run
+
+pytestmark = pytest.mark.scenario(name="vision")
 
 COLOURS = {
     "model": {"uri": "pvc://disk/vision"},

@@ -1,4 +1,4 @@
-"""`make walkthrough`: follows docs/start/walkthrough.md, with the real model and a real Ollama."""
+"""Follows docs/start/walkthrough.md, with the real model and a real Ollama."""
 
 import os
 import re
@@ -7,15 +7,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.environment import ROOT
+import pytest
+
+from tests.support.environment import ROOT, real_model
 from tests.support.model_servers import INSTALLER, ollama
 from tests.support.servers import search_path
+
+pytestmark = pytest.mark.scenario(name="walkthrough")
 
 
 def test_the_walkthrough_ends_with_a_served_model_that_a_ruined_run_has_not_replaced(tmp_path):
     _installing, *steps = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/start/walkthrough.md").read_text(), re.DOTALL)
     job = shutil.copytree(ROOT / "examples/walkthrough", tmp_path / "examples/walkthrough") / "job.yaml"
-    job.write_text(re.sub(r"hf://[^}]+", os.environ["FINETUNE_TEST_MODEL"], job.read_text()))  # tests reach no Hub
+    job.write_text(re.sub(r"hf://[^}]+", str(real_model()), job.read_text()))  # tests reach no Hub
     (home := tmp_path / "home").mkdir()
     folder, endings = tmp_path, []
     with ollama(home) as server:

@@ -1,6 +1,7 @@
 """GitHub's workflows."""
 
 import re
+import subprocess
 
 import yaml
 
@@ -20,10 +21,20 @@ def test_actionlint_passes_the_workflows():
 
 
 def test_a_pull_request_runs_every_part_of_make_test():
-    parts = re.search(r"^test:\n.*--jobs=\d+ (.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)[1].split()
+    parts = re.search(r"^test:.*\n.*--jobs=\d+ (.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)[1].split()
     tests = workflow("test.yaml")
     assert "pull_request" in tests["on"]
     assert tests["jobs"]["test"]["strategy"]["matrix"]["target"] == parts
+
+
+def test_every_scenario_runs_each_night():
+    listed = subprocess.check_output(["make", "help"], cwd=ROOT, text=True)
+    scenarios = re.search("Scenarios: (.*)", listed)[1].split()
+    sources = [*ROOT.glob("tests/**/test_*.py"), *ROOT.glob("e2e/**/test_*.py")]
+    marked = {name for each in sources for name in re.findall(r'mark\.scenario\(name="(\w+)"', each.read_text())}
+    assert set(scenarios) == marked - {"kueue"}
+    nightly = workflow("nightly.yaml")["jobs"]["suite"]["strategy"]["matrix"]["target"]
+    assert {"long", "models", *(f"scenario NAME={name}" for name in scenarios)} <= set(nightly)
 
 
 def test_nothing_is_published_before_the_tests_have_passed():

@@ -1,6 +1,8 @@
-"""Keeps every library that a test loads away from the network and from the developer's own credentials."""
+"""Keeps tests away from the network and from the developer's credentials, and finds their public inputs."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -10,11 +12,18 @@ QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "HF_HUB_DISABLE_XET": "1",
 }
+_BEFORE_ISOLATION = dict(os.environ)
 
 
 def isolate(home):
     os.environ.update(QUIET, HF_HOME=str(home), HF_ENDPOINT="http://127.0.0.1:9", HF_HUB_DISABLE_PROGRESS_BARS="1")
     os.environ.pop("HF_TOKEN", None)
+
+
+def real_model():
+    """The folder of SmolLM2-135M-Instruct. Its download is the one request that leaves this machine."""
+    command = [sys.executable, ROOT / "e2e/demo/download_model.py"]
+    return Path(subprocess.check_output(command, env=_BEFORE_ISOLATION | QUIET, text=True).strip())
 
 
 def public_data(name):

@@ -1,4 +1,4 @@
-"""Gaudi, with no card. gaudi_check.py has the longer runs."""
+"""Gaudi, with no card. test_gaudi_lock.py has the longer runs."""
 
 from types import SimpleNamespace
 

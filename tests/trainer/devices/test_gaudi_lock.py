@@ -1,16 +1,18 @@
-"""`make gaudi-check`: prepare under the cpu lock, then training under the Gaudi lock, with a stand-in bridge."""
+"""Prepare under the cpu lock, then training under the Gaudi lock, with a stand-in bridge."""
 
-import os
 import shutil
-from functools import partial
+import subprocess
+from functools import cache
 
 import pytest
 
 from tests.support import gaudi_runs
+from tests.support.environment import ROOT
 from tests.support.run_folders import losses, metrics, weights_of
 from tests.support.tiny_model import load_weights
 
-train = partial(gaudi_runs.train, python=os.environ["FINETUNE_GAUDI_PYTHON"])
+pytestmark = pytest.mark.scenario(name="gaudi")
+
 CPU = {"compute": {"accelerator": "cpu", "deviceMemory": None}}
 SAMPLES = {"output": {"samples": [{"prompt": "say red"}]}}
 # The tutorials' settings, on a tiny model.
@@ -20,6 +22,15 @@ RECIPE = {
     "training": {"precision": "bf16"},
     "compute": {"gaudiMode": "lazy", "devicesPerNode": 2, "gradientCheckpointing": True},
 }
+
+
+@cache
+def gaudi_python():
+    return subprocess.check_output([ROOT / "scripts/install-gaudi-python.sh"], text=True).strip()
+
+
+def train(*arguments):
+    return gaudi_runs.train(*arguments, python=gaudi_python())
 
 
 @pytest.fixture(scope="module")

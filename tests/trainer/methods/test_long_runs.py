@@ -1,4 +1,4 @@
-"""`make preferences`: the longer runs of adapters, DPO and GRPO on a tiny model, through `finetune run`."""
+"""The longer runs of adapters, DPO and GRPO on a tiny model, through `finetune run`."""
 
 import math
 import signal
@@ -12,6 +12,8 @@ from tests.support.preferences import DPO, GRPO, dpo_with_plain_trl, grpo_with_p
 from tests.support.run_folders import assert_same_run, losses, method_metric, metrics
 from tests.support.specs import env
 from tests.support.tiny_model import write_jsonl
+
+pytestmark = pytest.mark.long
 
 FAULTY = {"uri": "./faulty", "trustRemoteCode": True}
 SHORT = {"globalBatchSize": 7, "maxSteps": 6, "learningRate": 0.002}

@@ -1,4 +1,4 @@
-"""DPO and GRPO: their rows, their refusals and one real run of each. methods_check.py has the longer runs."""
+"""DPO and GRPO: their rows, their refusals and one real run of each. test_long_runs.py has the longer runs."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""lora.from, modulesToSave and extraArgs, as far as prepare and the merge go. methods_check.py trains them."""
+"""lora.from, modulesToSave and extraArgs, as far as prepare and the merge go. test_long_runs.py trains them."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""Against Kueue itself, which the other scenarios only imitate: `cluster.sh in pytest e2e/scenarios/test_real_kueue.py`.
+"""Against Kueue itself, which the other scenarios only imitate: `cluster.sh in pytest` on this file.
 
 First install the PyTorchJob CRD and Kueue on the test cluster, with the integrations pod, statefulset and
 kubeflow.org/pytorchjob, and with waitForPodsReady.timeout at 40s, in place of its default of 30 minutes.
@@ -7,6 +7,8 @@ kubeflow.org/pytorchjob, and with waitForPodsReady.timeout at 40s, in place of i
 import pytest
 
 from e2e.support.kubectl import advertise, eventually, kubectl
+
+pytestmark = pytest.mark.scenario(name="kueue")
 
 API, DEVICE = "kueue.x-k8s.io/v1beta2", "example.com/queued-card"
 # The test cluster has no image for this accelerator, so prepare runs and no attempt does.
