@@ -6,13 +6,13 @@ from pathlib import Path
 
 from finetune_api.base import Json
 from finetune_cli.display.output import InputError
-from finetune_cli.importing import axolotl, llama_factory, llama_factory_v1, trl
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.invocation import Invocation, Tool, tool_of
 from finetune_cli.importing.launcher import LAUNCHER_NAMES, convert_launcher, count_devices, read_launcher
 from finetune_cli.importing.leftovers import SECRET, Rule, name_leftovers
 from finetune_cli.importing.manifest import manifest_for
 from finetune_cli.importing.settings import Settings, is_secret
+from finetune_cli.importing.tools import axolotl, llama_factory, llama_factory_v1, trl
 
 
 @dataclass(frozen=True)

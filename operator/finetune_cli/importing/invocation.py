@@ -7,8 +7,7 @@ from pathlib import Path
 
 from finetune_api.base import Json
 from finetune_cli.display.output import InputError
-from finetune_cli.importing.config_files import parse_mapping, read_mapping
-from finetune_cli.importing.locations import find
+from finetune_cli.importing.locations import find, parse_mapping, read_mapping
 from finetune_cli.importing.settings import Unexpanded, shown
 from finetune_cli.importing.shell import ASSIGNMENT, Script
 from finetune_cli.manifest.kubectl_yaml import read_text

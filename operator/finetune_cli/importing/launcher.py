@@ -3,12 +3,11 @@
 import re
 
 from finetune_api.base import Json
-from finetune_cli.importing.config_files import read_mapping
 from finetune_cli.importing.draft import Draft, Kind
-from finetune_cli.importing.locations import find
+from finetune_cli.importing.locations import find, read_mapping
+from finetune_cli.importing.sections.sharding import put_deepspeed, put_fsdp_as_zero, put_stage
+from finetune_cli.importing.sections.training import put_precision
 from finetune_cli.importing.settings import Settings, is_on, shown
-from finetune_cli.importing.sharding import put_deepspeed, put_fsdp_as_zero, put_stage
-from finetune_cli.importing.training import put_precision
 
 # `trl sft` and `axolotl train` take these among their own arguments.
 LAUNCHER_NAMES = ("accelerate_config", "config_file", "num_processes", "num_machines", "mixed_precision", "launcher")

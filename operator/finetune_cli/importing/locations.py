@@ -4,9 +4,12 @@ import os
 import re
 from pathlib import Path
 
+from finetune_api.base import Json
 from finetune_api.spec import uris
+from finetune_cli.display.output import InputError
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.settings import shown
+from finetune_cli.manifest.kubectl_yaml import parse_documents, read_text
 
 _DATA_FILE = re.compile(r"\.(jsonl?|csv|tsv|parquet|arrow|txt)(\.gz|\.zst)?$|\*", re.IGNORECASE)
 
@@ -21,6 +24,17 @@ def find(folder: Path, written: str) -> Path | None:
         except (OSError, RuntimeError, ValueError):
             continue
     return None
+
+
+def read_mapping(name: str) -> Json:
+    return parse_mapping(name, read_text(name))
+
+
+def parse_mapping(name: str, text: str) -> Json:
+    documents = parse_documents(name, text)
+    if len(documents) != 1 or not isinstance(documents[0], dict):
+        raise InputError(f"{name} must hold one mapping of settings, such as `learning_rate: 2e-5`.")
+    return documents[0]
 
 
 def path_uri(draft: Draft, setting: str, written: str) -> str:

@@ -3,10 +3,9 @@
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_cli.importing.config_files import read_mapping
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.leftovers import SECRET
-from finetune_cli.importing.locations import find
+from finetune_cli.importing.locations import find, read_mapping
 from finetune_cli.importing.settings import Settings, is_on, is_secret, shown
 
 _SCHEDULERS = {"WarmupLR": "constant_with_warmup", "WarmupDecayLR": "linear", "WarmupCosineLR": "cosine"}

@@ -2,12 +2,18 @@
 
 from finetune_api.base import Json
 from finetune_cli.importing import leftovers
-from finetune_cli.importing.config_files import read_mapping
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.leftovers import lacking
-from finetune_cli.importing.llama_factory import convert_dpo
-from finetune_cli.importing.locations import find, hub_or_path_uri, input_uri
-from finetune_cli.importing.model import (
+from finetune_cli.importing.locations import find, hub_or_path_uri, input_uri, read_mapping
+from finetune_cli.importing.sections.dataset import (
+    keep_first,
+    put_eval_source,
+    put_max_length,
+    put_sources,
+    row_format,
+    source_at,
+)
+from finetune_cli.importing.sections.model import (
     ALL_LINEAR,
     put_attention,
     put_first_adapter,
@@ -17,11 +23,11 @@ from finetune_cli.importing.model import (
     put_quantization,
     put_target_modules,
 )
-from finetune_cli.importing.outputs import put_output
-from finetune_cli.importing.rows import keep_first, put_eval_source, put_max_length, put_sources, row_format, source_at
+from finetune_cli.importing.sections.outputs import put_output
+from finetune_cli.importing.sections.sharding import put_deepspeed, put_fsdp_as_zero
+from finetune_cli.importing.sections.training import put_batch_size, put_length, put_precision, put_router_loss
 from finetune_cli.importing.settings import Settings, shown
-from finetune_cli.importing.sharding import put_deepspeed, put_fsdp_as_zero
-from finetune_cli.importing.training import put_batch_size, put_length, put_precision, put_router_loss
+from finetune_cli.importing.tools.llama_factory import convert_dpo
 
 LEFTOVERS = (
     lacking("such optimizer or schedule", "optim_config lr_scheduler_config"),

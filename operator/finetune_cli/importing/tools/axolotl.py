@@ -1,10 +1,8 @@
 """An axolotl config."""
 
-from finetune_cli.importing.axolotl_data import convert_data
-from finetune_cli.importing.axolotl_leftovers import LEFTOVERS, name_plugins
 from finetune_cli.importing.draft import Draft, Kind
-from finetune_cli.importing.grpo import convert_grpo
-from finetune_cli.importing.model import (
+from finetune_cli.importing.sections.grpo import convert_grpo
+from finetune_cli.importing.sections.model import (
     ALL_LINEAR,
     put_attention,
     put_first_adapter,
@@ -14,10 +12,9 @@ from finetune_cli.importing.model import (
     put_quantization,
     put_target_modules,
 )
-from finetune_cli.importing.outputs import put_hub, put_mlflow, put_output, put_wandb
-from finetune_cli.importing.settings import Settings, is_on, shown
-from finetune_cli.importing.sharding import put_deepspeed, put_fsdp
-from finetune_cli.importing.training import (
+from finetune_cli.importing.sections.outputs import put_hub, put_mlflow, put_output, put_wandb
+from finetune_cli.importing.sections.sharding import put_deepspeed, put_fsdp
+from finetune_cli.importing.sections.training import (
     put_batch_size,
     put_length,
     put_optimizer,
@@ -27,6 +24,9 @@ from finetune_cli.importing.training import (
     put_scheduler,
     put_warmup,
 )
+from finetune_cli.importing.settings import Settings, is_on, shown
+from finetune_cli.importing.tools.axolotl_data import convert_data
+from finetune_cli.importing.tools.axolotl_leftovers import LEFTOVERS, name_plugins
 
 __all__ = ["LEFTOVERS", "convert"]
 

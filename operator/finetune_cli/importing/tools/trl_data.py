@@ -2,9 +2,8 @@
 
 from finetune_api.base import Json
 from finetune_cli.importing.draft import Draft, Kind
-from finetune_cli.importing.handbook import put_mixture
 from finetune_cli.importing.locations import hub_or_path_uri
-from finetune_cli.importing.rows import (
+from finetune_cli.importing.sections.dataset import (
     format_of_kept_columns,
     load_dataset_sources,
     put_held_out,
@@ -14,6 +13,7 @@ from finetune_cli.importing.rows import (
     source_at,
 )
 from finetune_cli.importing.settings import Settings, shown
+from finetune_cli.importing.tools.alignment_handbook import put_mixture
 
 
 def convert_data(draft: Draft, settings: Settings, method: str) -> None:

@@ -4,11 +4,10 @@ import re
 
 from finetune_cli.importing import leftovers
 from finetune_cli.importing.draft import Draft, Kind
-from finetune_cli.importing.grpo import convert_grpo
-from finetune_cli.importing.handbook import put_chat_template
 from finetune_cli.importing.leftovers import Rule
 from finetune_cli.importing.locations import find, hub_or_path_uri
-from finetune_cli.importing.model import (
+from finetune_cli.importing.sections.grpo import convert_grpo
+from finetune_cli.importing.sections.model import (
     put_attention,
     put_lora,
     put_lora_variants,
@@ -16,11 +15,12 @@ from finetune_cli.importing.model import (
     put_quantization,
     put_target_modules,
 )
-from finetune_cli.importing.outputs import convert_trainer_outputs
+from finetune_cli.importing.sections.outputs import convert_trainer_outputs
+from finetune_cli.importing.sections.sharding import put_deepspeed, put_fsdp
+from finetune_cli.importing.sections.training import convert_trainer_arguments, put_extra_args, put_precision
 from finetune_cli.importing.settings import Settings, shown
-from finetune_cli.importing.sharding import put_deepspeed, put_fsdp
-from finetune_cli.importing.training import convert_trainer_arguments, put_extra_args, put_precision
-from finetune_cli.importing.trl_data import convert_data
+from finetune_cli.importing.tools.alignment_handbook import put_chat_template
+from finetune_cli.importing.tools.trl_data import convert_data
 from finetune_cli.manifest.kubectl_yaml import read_text
 
 LEFTOVERS = (

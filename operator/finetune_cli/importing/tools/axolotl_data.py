@@ -1,10 +1,9 @@
 """spec.dataset and the chat template, from axolotl's data sets and their prompt strategies."""
 
 from finetune_api.base import Json
-from finetune_cli.importing.chat_formats import put_chat_format
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.locations import find
-from finetune_cli.importing.rows import (
+from finetune_cli.importing.sections.dataset import (
     load_dataset_sources,
     put_eval_source,
     put_held_out,
@@ -12,6 +11,7 @@ from finetune_cli.importing.rows import (
     put_sources,
     row_format,
 )
+from finetune_cli.importing.sections.tokenizer import put_chat_format
 from finetune_cli.importing.settings import Settings, shown
 from finetune_cli.manifest.kubectl_yaml import read_text
 

@@ -4,11 +4,10 @@ import posixpath
 
 from finetune_api.base import Json
 from finetune_api.validation.spec_errors import did_you_mean
-from finetune_cli.importing.config_files import read_mapping
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.leftovers import NOT_TEXT
-from finetune_cli.importing.locations import find, input_uri
-from finetune_cli.importing.rows import (
+from finetune_cli.importing.locations import find, input_uri, read_mapping
+from finetune_cli.importing.sections.dataset import (
     keep_first,
     put_eval_source,
     put_held_out,

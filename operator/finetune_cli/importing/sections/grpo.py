@@ -2,8 +2,8 @@
 
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.locations import input_uri
+from finetune_cli.importing.sections.training import put_extra_args
 from finetune_cli.importing.settings import Settings, shown
-from finetune_cli.importing.training import put_extra_args
 
 _NUMBERS = """
     beta delta epsilon epsilon_high generation_batch_size min_p num_iterations repetition_penalty steps_per_generation

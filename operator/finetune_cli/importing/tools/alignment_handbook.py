@@ -3,7 +3,13 @@
 from finetune_api.base import Json
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.locations import hub_or_path_uri
-from finetune_cli.importing.rows import format_of_kept_columns, put_eval_source, put_held_out, put_sources, source_at
+from finetune_cli.importing.sections.dataset import (
+    format_of_kept_columns,
+    put_eval_source,
+    put_held_out,
+    put_sources,
+    source_at,
+)
 from finetune_cli.importing.settings import Settings, shown
 
 

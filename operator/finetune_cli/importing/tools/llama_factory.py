@@ -1,11 +1,9 @@
 """A LLaMA-Factory config."""
 
 from finetune_cli.importing import leftovers
-from finetune_cli.importing.chat_formats import END_OF_TURN, put_chat_format
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.leftovers import Rule, lacking
-from finetune_cli.importing.llama_factory_data import convert_data
-from finetune_cli.importing.model import (
+from finetune_cli.importing.sections.model import (
     ALL_LINEAR,
     put_attention,
     put_first_adapter,
@@ -15,10 +13,17 @@ from finetune_cli.importing.model import (
     put_quantization,
     put_target_modules,
 )
-from finetune_cli.importing.outputs import convert_trainer_outputs
+from finetune_cli.importing.sections.outputs import convert_trainer_outputs
+from finetune_cli.importing.sections.sharding import put_deepspeed, put_fsdp
+from finetune_cli.importing.sections.tokenizer import END_OF_TURN, put_chat_format
+from finetune_cli.importing.sections.training import (
+    convert_trainer_arguments,
+    put_extra_args,
+    put_precision,
+    put_router_loss,
+)
 from finetune_cli.importing.settings import Settings, shown
-from finetune_cli.importing.sharding import put_deepspeed, put_fsdp
-from finetune_cli.importing.training import convert_trainer_arguments, put_extra_args, put_precision, put_router_loss
+from finetune_cli.importing.tools.llama_factory_data import convert_data
 
 LEFTOVERS = (
     Rule(Kind.REFUSED, "this release starts from a model's trained weights", "train_from_scratch"),
