@@ -9,7 +9,7 @@ from finetune_cli.display.output import InputError
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.invocation import Invocation, Tool, tool_of
 from finetune_cli.importing.launcher import LAUNCHER_NAMES, convert_launcher, count_devices, read_launcher
-from finetune_cli.importing.leftovers import SECRET, Rule, name_leftovers
+from finetune_cli.importing.leftovers import SECRET, Rule, note_unread_settings
 from finetune_cli.importing.manifest import manifest_for
 from finetune_cli.importing.settings import Settings, is_secret
 from finetune_cli.importing.tools import axolotl, llama_factory, llama_factory_v1, trl
@@ -35,10 +35,10 @@ def convert(invocation: Invocation, choices: Choices) -> tuple[Json | None, Draf
             "so it is no training config of TRL, axolotl or LLaMA-Factory. If it is, name the model there."
         )
     values = dict(invocation.values)
-    among_its_own = {name: values.pop(name) for name in LAUNCHER_NAMES if name in values}
+    launcher_options = {name: values.pop(name) for name in LAUNCHER_NAMES if name in values}
     draft, settings = Draft(Path(invocation.file or "").parent), Settings(values)
     environment = Settings(invocation.environment | settings.mapping("env"))
-    launcher = read_launcher(draft, Settings(invocation.launcher | among_its_own))
+    launcher = read_launcher(draft, Settings(invocation.launcher | launcher_options))
     _put_devices(draft, launcher, environment, choices)
     draft.put("output.uri", choices.output_uri, "--output-uri")
 
@@ -60,8 +60,8 @@ def convert(invocation: Invocation, choices: Choices) -> tuple[Json | None, Draf
         draft.note(Kind.REFUSED, "--method", f"it is {choices.method}, but the config says {draft.get('method')}")
 
     convert_launcher(draft, launcher)
-    name_leftovers(draft, settings, rules)
-    _name_variables(draft, environment, invocation.expanded)
+    note_unread_settings(draft, settings, rules)
+    _note_variables(draft, environment, invocation.expanded)
     if invocation.own_script:
         draft.note(Kind.CHECK, invocation.own_script, f"its arguments are read as {tool}'s; its code is not read")
     return manifest_for(draft, choices.name or _job_name(invocation.file, draft)), draft
@@ -77,7 +77,7 @@ def _put_devices(draft: Draft, launcher: Settings, environment: Settings, choice
     draft.put("compute.devicesPerNode", draft.devices_per_node if draft.devices_per_node > 1 else None)
 
 
-def _name_variables(draft: Draft, environment: Settings, expanded: set[str]) -> None:
+def _note_variables(draft: Draft, environment: Settings, expanded: set[str]) -> None:
     for _, name, _ in environment.unread():
         if is_secret(name):
             draft.note(Kind.CHECK, name, SECRET)

@@ -9,6 +9,8 @@ from finetune_api.base import Json
 
 
 class Kind(StrEnum):
+    """How grave a note is, the gravest first."""
+
     REFUSED = "cannot import"  # the model, the method or the rows cannot be expressed, so there is no manifest
     MISSING = "missing"  # the job trains without something that the config asks for
     DIFFERS = "differs"  # the job does the same thing, but not to the letter
@@ -18,6 +20,8 @@ class Kind(StrEnum):
 
 @dataclass
 class Draft:
+    """A spec that is being filled in, and the notes for the user."""
+
     folder: Path  # the config's own
     nodes: int = 1
     devices_per_node: int = 1
@@ -54,7 +58,7 @@ class Draft:
         return any(each == kind for each, _ in self.notes)
 
     def lines(self, *kinds: Kind) -> list[str]:
-        """The gravest first."""
+        """The notes of these kinds, or of all, as they are printed."""
         return [
             " ".join(f"{kind}: {', '.join(settings)}: {text}.".split())
             for kind in kinds or Kind

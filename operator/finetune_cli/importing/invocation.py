@@ -8,7 +8,7 @@ from pathlib import Path
 from finetune_api.base import Json
 from finetune_cli.display.output import InputError
 from finetune_cli.importing.locations import find, parse_mapping, read_mapping
-from finetune_cli.importing.settings import Unexpanded, shown
+from finetune_cli.importing.settings import Unexpanded, quoted
 from finetune_cli.importing.shell import ASSIGNMENT, Script
 from finetune_cli.manifest.kubectl_yaml import read_text
 
@@ -137,7 +137,7 @@ def _read_arguments(invocation: Invocation, arguments: list[str], file: str | No
     if config is not None:
         path = find(Path(file or "").parent, str(config))
         if path is None:
-            raise InputError(f"The command's config {shown(config)} was not found. Import from where it was run.")
+            raise InputError(f"The command's config {quoted(config)} was not found. Import from where it was run.")
         invocation.values, config = read_mapping(str(path)), str(path)
     invocation.values |= options
     invocation.file = config or file

@@ -7,7 +7,7 @@ from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.locations import find, read_mapping
 from finetune_cli.importing.sections.sharding import put_deepspeed, put_fsdp_as_zero, put_stage
 from finetune_cli.importing.sections.training import put_precision
-from finetune_cli.importing.settings import Settings, is_on, shown
+from finetune_cli.importing.settings import Settings, is_on, quoted
 
 # `trl sft` and `axolotl train` take these among their own arguments.
 LAUNCHER_NAMES = ("accelerate_config", "config_file", "num_processes", "num_machines", "mixed_precision", "launcher")
@@ -32,7 +32,7 @@ def read_launcher(draft: Draft, options: Settings) -> Settings:
         if kind in ("NO", False):
             stored["num_processes"] = 1
     elif name and not stored:
-        text = f"{shown(name)} was not found, so its devices and sharding are unknown. Import from where it was run"
+        text = f"{quoted(name)} was not found, so its devices and sharding are unknown. Import from where it was run"
         draft.note(Kind.MISSING, options.path(*names), text)
     return Settings(stored | {key: value for _, key, value in options.unread()})
 
@@ -56,7 +56,7 @@ def convert_launcher(draft: Draft, launcher: Settings) -> None:
     if precision in ("bf16", "fp16") and not draft.get("training.precision"):
         put_precision(draft, bf16=precision == "bf16", fp16=precision == "fp16")
     if precision not in (None, draft.get("training.precision")):
-        draft.note(Kind.CHECK, "mixed_precision", f"it is {shown(precision)}; confirm training.precision")
+        draft.note(Kind.CHECK, "mixed_precision", f"it is {quoted(precision)}; confirm training.precision")
     if not draft.get("deepspeed"):
         put_deepspeed(draft, launcher, "deepspeed_config_file")
         if launcher.has("zero_stage"):

@@ -10,6 +10,8 @@ from finetune_cli.importing.settings import Settings, is_on, is_secret
 
 @dataclass(frozen=True)
 class Rule:
+    """The note to give for each unread setting whose name it covers."""
+
     kind: Kind
     text: str
     names: str  # apart by spaces, with * for any ending
@@ -48,6 +50,8 @@ SECRET = "a credential is never copied. Put it in a Secret, and name that under 
 
 # The names that the tools share, most of them transformers' own.
 _SHARED = (
+    Rule(Kind.REFUSED, "this release starts from a model's trained weights", "reinit_weights train_from_scratch"),
+    lacking("reference that follows the model", "sync_ref_model ref_model_*"),
     lacking("early stopping", "early_stopping_*"),
     lacking("LoRA+ learning rate", "loraplus_*"),
     lacking("FP8 arithmetic", "fp8 fp8_*"),
@@ -88,7 +92,7 @@ _SHARED = (
 )
 
 
-def name_leftovers(draft: Draft, settings: Settings, rules: Iterable[Rule]) -> None:
+def note_unread_settings(draft: Draft, settings: Settings, rules: Iterable[Rule]) -> None:
     """No value is quoted: that of a setting which we do not know could be anything."""
     known = (*rules, *_SHARED)
     for path, name, value in settings.unread():

@@ -8,7 +8,7 @@ from finetune_api.base import Json
 from finetune_api.spec import uris
 from finetune_cli.display.output import InputError
 from finetune_cli.importing.draft import Draft, Kind
-from finetune_cli.importing.settings import shown
+from finetune_cli.importing.settings import quoted
 from finetune_cli.manifest.kubectl_yaml import parse_documents, read_text
 
 _DATA_FILE = re.compile(r"\.(jsonl?|csv|tsv|parquet|arrow|txt)(\.gz|\.zst)?$|\*", re.IGNORECASE)
@@ -59,7 +59,7 @@ def hub_or_path_uri(draft: Draft, setting: str, written: str) -> str:
     if re.fullmatch(uris.HUB_REPO, f"hf://{written}") and not _DATA_FILE.search(written):
         return f"hf://{written}"
     if "/" not in written and not _DATA_FILE.search(written):
-        text = f"{shown(written)} is no folder here, and no full name on the Hub. Write org/name, or ./ before a path"
+        text = f"{quoted(written)} is no folder here, and no full name on the Hub. Write org/name, or ./ before a path"
         draft.note(Kind.REFUSED, setting, text)
         return written
     return input_uri(draft, setting, written)

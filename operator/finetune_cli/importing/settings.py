@@ -30,8 +30,8 @@ def is_on(value: object) -> bool:
     return bool(value) and str(value).lower() not in ("false", "no", "none", "0", "0.0")
 
 
-def shown(value: object) -> str:
-    """A value as a message may quote it. What is nested may hold a credential."""
+def quoted(value: object) -> str:
+    """A value for a message. A list or a mapping is only named, since it may hold a credential."""
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
     return json.dumps(unsigned(value) if isinstance(value, str) else value, ensure_ascii=False)[:100]
@@ -134,16 +134,16 @@ class Settings:
         return value or {}
 
     def section(self, *names: str) -> "Settings":
-        return self.adopt(self.mapping(*names), f"{self.path(*names)}.")
+        return self.add_section(self.mapping(*names), f"{self.path(*names)}.")
 
     def sections(self, name: str) -> list["Settings"]:
         entries = _listed(self.take(name))
         if not all(isinstance(entry, dict) for entry in entries):
             self.reject((name,), "it must be a list of mappings, each like `- path: org/name`")
-        return [self.adopt(entry, f"{self.path(name)}[{index}].") for index, entry in enumerate(entries)]
+        return [self.add_section(entry, f"{self.path(name)}[{index}].") for index, entry in enumerate(entries)]
 
-    def adopt(self, values: Mapping[str, Any], prefix: str) -> "Settings":
-        """Further settings, whose unread ones count as these."""
+    def add_section(self, values: Mapping[str, Any], prefix: str) -> "Settings":
+        """Settings from elsewhere, such as another file, which `unread` then covers too."""
         self._sections.append(Settings(values, prefix))
         return self._sections[-1]
 
@@ -152,7 +152,7 @@ class Settings:
         self._read.update(self._values)
 
     def unread(self) -> Iterator[tuple[str, str, Any]]:
-        """The path, name and value of each."""
+        """The path, name and value of each setting that no getter has read."""
         for name, value in self._values.items():
             if name not in self._read and value is not None:
                 yield self._prefix + name, name, value
@@ -161,7 +161,7 @@ class Settings:
 
     def reject(self, names: tuple[str, ...], but: str) -> NoReturn:
         value = next((self.peek(name) for name in names if self.has(name)), None)
-        raise InputError(f"{self.path(*names)} is {shown(value)}, but {but}.")
+        raise InputError(f"{self.path(*names)} is {quoted(value)}, but {but}.")
 
 
 def _listed(value: Any) -> list[Any]:

@@ -7,6 +7,14 @@ from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.locations import hub_or_path_uri, input_uri
 from finetune_cli.importing.settings import Settings
 
+# The names that the trainer reads as each role.
+SPEAKERS = {
+    "system": ("system", "developer"),
+    "user": ("human", "user"),
+    "assistant": ("gpt", "assistant", "chatgpt", "bot", "model"),
+    "tool": ("observation", "tool", "function"),
+}
+NO_RANDOM_DRAW = "the first rows are taken, not a random draw, and none is repeated"
 _FILE_LOADERS = ("json", "csv", "parquet", "arrow", "text")
 _FORMATS = {frozenset({"text"}): "text", frozenset({"messages"}): "chat"}
 

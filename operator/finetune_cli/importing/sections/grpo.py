@@ -3,7 +3,7 @@
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.locations import input_uri
 from finetune_cli.importing.sections.training import put_extra_args
-from finetune_cli.importing.settings import Settings, shown
+from finetune_cli.importing.settings import Settings, quoted
 
 _NUMBERS = """
     beta delta epsilon epsilon_high generation_batch_size min_p num_iterations repetition_penalty steps_per_generation
@@ -27,7 +27,7 @@ def convert_grpo(draft: Draft, settings: Settings, completion_length: int) -> No
             uri = input_uri(draft, setting, module.replace(".", "/") + ".py")
             rewards.append({"uri": uri, "function": name, "weight": weight})
         else:
-            text = f"{shown(function)} is in no file of yours. Define or import it in one, and write module.function"
+            text = f"{quoted(function)} is in no file of yours. Define or import it in one, and write module.function"
             draft.note(Kind.REFUSED, setting, text)
     draft.put("grpo.rewards", rewards, setting)
     draft.put("grpo.numGenerations", settings.count("num_generations", default=8))

@@ -4,7 +4,7 @@ import re
 
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.locations import hub_or_path_uri
-from finetune_cli.importing.settings import Settings, shown
+from finetune_cli.importing.settings import Settings, quoted
 
 _ATTENTION = {
     **dict.fromkeys(["flash", "fa2", "fa3", "flash_attention_2", "flash_attention_3"], "flash"),
@@ -37,7 +37,7 @@ def put_attention(draft: Draft, settings: Settings, name: str) -> None:
     kernel = settings.word(name)
     draft.put("compute.attention", _ATTENTION.get(kernel or ""))
     if kernel not in (None, "auto", *_ATTENTION):
-        draft.note(Kind.LEFT_OUT, settings.path(name), f"the job chooses its own kernel in place of {shown(kernel)}")
+        draft.note(Kind.LEFT_OUT, settings.path(name), f"the job chooses its own kernel in place of {quoted(kernel)}")
 
 
 def put_quantization(draft: Draft, setting: str, bits: int | None, *, nested_nf4: bool = True) -> None:
@@ -56,8 +56,19 @@ def put_quantization(draft: Draft, setting: str, bits: int | None, *, nested_nf4
             draft.note(Kind.DIFFERS, setting, "4-bit weights here are always bitsandbytes' NF4, quantized twice")
 
 
-def put_lora(draft: Draft, *, r: int, alpha: float | None, dropout: float | None) -> None:
+def put_load_in_bits(draft: Draft, settings: Settings, *, nested_nf4: bool) -> None:
+    for bits in (8, 4):
+        if settings.flag(name := f"load_in_{bits}bit"):
+            put_quantization(draft, name, bits, nested_nf4=nested_nf4)
+
+
+def put_lora(
+    draft: Draft, settings: Settings, r: int, alpha: float | None, dropout: float | None, prefix: str = ""
+) -> None:
+    """Every tool names DoRA and rsLoRA as PEFT does, after `prefix`."""
     draft.put("lora", {"r": r, "alpha": alpha, "dropout": dropout})
+    for name in ("use_dora", "use_rslora"):
+        draft.put(f"lora.extraArgs.{name}", settings.flag(prefix + name) or None, settings.path(prefix + name))
 
 
 def put_target_modules(draft: Draft, setting: str, targets: list[str]) -> None:
@@ -74,11 +85,6 @@ def put_target_modules(draft: Draft, setting: str, targets: list[str]) -> None:
         draft.note(Kind.MISSING, setting, f"{' and '.join(dropped)} cannot get an adapter here, beside the others")
     kept = [ALL_LINEAR] if ALL_LINEAR in targets else [target for target in targets if target not in unfit]
     draft.put("lora.targetModules", kept, setting)
-
-
-def put_lora_variants(draft: Draft, settings: Settings, prefix: str = "") -> None:
-    for name in ("use_dora", "use_rslora"):
-        draft.put(f"lora.extraArgs.{name}", settings.flag(prefix + name) or None, settings.path(prefix + name))
 
 
 def put_first_adapter(draft: Draft, setting: str, adapters: list[str]) -> None:

@@ -6,7 +6,7 @@ from finetune_api.spec import uris
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.leftovers import SECRET
 from finetune_cli.importing.locations import path_uri
-from finetune_cli.importing.settings import Settings, shown
+from finetune_cli.importing.settings import Settings, quoted
 
 
 def put_output(draft: Draft, settings: Settings, default: str) -> None:
@@ -71,7 +71,7 @@ def convert_trainer_outputs(draft: Draft, settings: Settings, environment: Setti
             uri, experiment = environment.text("MLFLOW_TRACKING_URI"), environment.text("MLFLOW_EXPERIMENT_NAME")
             put_mlflow(draft, "MLFLOW_TRACKING_URI", uri, experiment)
         elif tracker != "none":
-            draft.note(Kind.LEFT_OUT, "report_to", f"{shown(tracker)} is none of mlflow, tensorboard and wandb")
+            draft.note(Kind.LEFT_OUT, "report_to", f"{quoted(tracker)} is none of mlflow, tensorboard and wandb")
 
 
 def _put_interval(draft: Draft, settings: Settings, name: str, field: str) -> None:

@@ -6,7 +6,7 @@ from finetune_api.base import Json
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.leftovers import SECRET
 from finetune_cli.importing.locations import find, read_mapping
-from finetune_cli.importing.settings import Settings, is_on, is_secret, shown
+from finetune_cli.importing.settings import Settings, is_on, is_secret, quoted
 
 _SCHEDULERS = {"WarmupLR": "constant_with_warmup", "WarmupDecayLR": "linear", "WarmupCosineLR": "cosine"}
 
@@ -20,7 +20,7 @@ def put_deepspeed(draft: Draft, settings: Settings, name: str = "deepspeed") -> 
     elif path := find(draft.folder, settings.text(name) or ""):
         config = read_mapping(str(path))
     else:
-        text = f"{shown(value)} was not found, so the plan chooses the stage. Import from where the tool was run"
+        text = f"{quoted(value)} was not found, so the plan chooses the stage. Import from where the tool was run"
         draft.note(Kind.MISSING, setting, text)
         return
     config = _without_secrets(draft, setting, config)
@@ -49,11 +49,13 @@ def put_stage(draft: Draft, setting: str, stage: int | None, offload: str | None
     draft.put("deepspeed.offload", offload)
 
 
-def put_fsdp(draft: Draft, settings: Settings) -> None:
+def put_sharding(draft: Draft, settings: Settings) -> None:
+    """From the Trainer's arguments fsdp, fsdp_config and deepspeed, of which the last wins."""
     modes, config = settings.take("fsdp"), settings.take("fsdp_config")
     if is_on(modes) or is_on(config):
         setting = " and ".join(filter(settings.has, ("fsdp", "fsdp_config")))
         put_fsdp_as_zero(draft, setting, config, str(modes))
+    put_deepspeed(draft, settings)
 
 
 def put_fsdp_as_zero(draft: Draft, setting: str, config: object, modes: str = "") -> None:

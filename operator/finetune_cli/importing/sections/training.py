@@ -4,7 +4,7 @@ from typing import get_args
 
 from finetune_api.spec.tuning import Scheduler
 from finetune_cli.importing.draft import Draft, Kind
-from finetune_cli.importing.settings import Settings, shown
+from finetune_cli.importing.settings import Settings, quoted
 
 _ADAMW = "adamw adamw_hf adamw_torch adamw_torch_fused adamw_torch_xla adamw_torch_npu_fused adamw_apex_fused"
 # These need only torch or bitsandbytes, which the images have.
@@ -51,7 +51,7 @@ def put_scheduler(draft: Draft, settings: Settings, name: str, default: str) -> 
     scheduler = settings.word(name) or default
     options = settings.mapping("lr_scheduler_kwargs")
     if scheduler not in get_args(Scheduler):
-        draft.note(Kind.MISSING, name, f"this release has no scheduler {shown(scheduler)}, so the job uses cosine")
+        draft.note(Kind.MISSING, name, f"this release has no scheduler {quoted(scheduler)}, so the job uses cosine")
         scheduler, options = "cosine", {}
     draft.put("training.scheduler", scheduler)
     draft.put("training.extraArgs.lr_scheduler_kwargs", options or None, "lr_scheduler_kwargs")
@@ -77,7 +77,7 @@ def put_optimizer(draft: Draft, settings: Settings, name: str) -> None:
         draft.put("training.optimizer", "adamw_bnb_8bit")
         draft.note(Kind.DIFFERS, name, f"{optimizer} needs torchao, so the job uses bitsandbytes' 8-bit AdamW")
     elif optimizer not in _ADAMW.split():
-        draft.note(Kind.MISSING, name, f"the image has no optimizer {shown(optimizer)}, so the job uses AdamW")
+        draft.note(Kind.MISSING, name, f"the image has no optimizer {quoted(optimizer)}, so the job uses AdamW")
 
 
 def put_optimizer_options(draft: Draft, settings: Settings) -> None:

@@ -3,20 +3,14 @@
 from finetune_api.base import Json
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.locations import hub_or_path_uri
-from finetune_cli.importing.sections.dataset import (
-    format_of_kept_columns,
-    put_eval_source,
-    put_held_out,
-    put_sources,
-    source_at,
-)
-from finetune_cli.importing.settings import Settings, shown
+from finetune_cli.importing.sections import dataset
+from finetune_cli.importing.settings import Settings, quoted
 
 
 def put_chat_template(draft: Draft, settings: Settings) -> None:
     template = settings.text("chat_template")
     if template and "{" not in template:
-        text = f"{shown(template)} is no Jinja template. Set tokenizer.chatTemplateFrom to a model that has it"
+        text = f"{quoted(template)} is no Jinja template. Set tokenizer.chatTemplateFrom to a model that has it"
         draft.note(Kind.MISSING, "chat_template", text)
     else:
         draft.put("tokenizer.chatTemplate", template, "chat_template")
@@ -30,21 +24,23 @@ def put_mixture(draft: Draft, settings: Settings) -> None:
         return
     mixture = settings.section("dataset_mixture")
     sources = [source for entry in mixture.sections("datasets") if (source := _source(draft, entry))]
-    put_sources(draft, "dataset_mixture", sources)
-    put_held_out(draft, mixture, "test_split_size")
+    dataset.put_sources(draft, "dataset_mixture", sources)
+    dataset.put_held_out(draft, mixture, "test_split_size")
     if mixture.take("seed") is not None:
         draft.note(Kind.LEFT_OUT, mixture.path("seed"), "training.seed shuffles the rows, and picks those held out")
 
 
 def _source(draft: Draft, entry: Settings) -> Json | None:
     name, subset, split = entry.text("id"), entry.text("config"), entry.text("split")
-    rows, weight = format_of_kept_columns(draft, entry), entry.number("weight")
+    rows, weight = dataset.format_of_kept_columns(draft, entry), entry.number("weight")
     if not name:
         draft.note(Kind.REFUSED, entry.path("id"), "it is not set. Name the data set")
     if not name or weight == 0:
         return None
     uri = hub_or_path_uri(draft, entry.path("id"), name)
-    source = source_at(draft, entry.path("id"), uri, subset=None if subset == "default" else subset, split=split)
+    source = dataset.source_at(
+        draft, entry.path("id"), uri, subset=None if subset == "default" else subset, split=split
+    )
     return source | rows | _share(draft, entry.path("weight"), weight)
 
 
@@ -57,13 +53,13 @@ def _put_mixer(draft: Draft, settings: Settings) -> None:
         uri, weight = hub_or_path_uri(draft, shares.path(name), name), shares.number(name)
         subset = subsets[index] if index < len(subsets) else None
         for split in splits:
-            source = source_at(draft, shares.path(name), uri, subset=subset, split=split)
+            source = dataset.source_at(draft, shares.path(name), uri, subset=subset, split=split)
             if "train" not in split:
                 sources["test"].append(source | {"split": split})
             elif weight != 0:
                 sources["train"].append(source | _share(draft, shares.path(name), weight))
-    put_sources(draft, "dataset_mixer", sources["train"])
-    put_eval_source(draft, "dataset_splits", sources["test"])
+    dataset.put_sources(draft, "dataset_mixer", sources["train"])
+    dataset.put_eval_source(draft, "dataset_splits", sources["test"])
 
 
 def _share(draft: Draft, setting: str, weight: float | None) -> Json:

@@ -1,32 +1,10 @@
 """An axolotl config."""
 
 from finetune_cli.importing.draft import Draft, Kind
-from finetune_cli.importing.sections.grpo import convert_grpo
-from finetune_cli.importing.sections.model import (
-    ALL_LINEAR,
-    put_attention,
-    put_first_adapter,
-    put_lora,
-    put_lora_variants,
-    put_model,
-    put_quantization,
-    put_target_modules,
-)
-from finetune_cli.importing.sections.outputs import put_hub, put_mlflow, put_output, put_wandb
-from finetune_cli.importing.sections.sharding import put_deepspeed, put_fsdp
-from finetune_cli.importing.sections.training import (
-    put_batch_size,
-    put_length,
-    put_optimizer,
-    put_optimizer_options,
-    put_precision,
-    put_router_loss,
-    put_scheduler,
-    put_warmup,
-)
-from finetune_cli.importing.settings import Settings, is_on, shown
+from finetune_cli.importing.sections import grpo, model, outputs, sharding, training
+from finetune_cli.importing.settings import Settings, is_on, quoted
 from finetune_cli.importing.tools.axolotl_data import convert_data
-from finetune_cli.importing.tools.axolotl_leftovers import LEFTOVERS, name_plugins
+from finetune_cli.importing.tools.axolotl_leftovers import LEFTOVERS, note_plugins
 
 __all__ = ["LEFTOVERS", "convert"]
 
@@ -47,13 +25,12 @@ def convert(draft: Draft, settings: Settings) -> None:
     _convert_tokens(draft, settings)
     convert_data(draft, settings)
     _convert_training(draft, settings)
-    name_plugins(draft, settings)
+    note_plugins(draft, settings)
     if (recomputes := settings.take("gradient_checkpointing")) is not None:
         draft.put("compute.gradientCheckpointing", is_on(recomputes))
         if "offload" in str(recomputes):
             draft.note(Kind.LEFT_OUT, "gradient_checkpointing", "activations are recomputed, but not offloaded")
-    put_fsdp(draft, settings)
-    put_deepspeed(draft, settings)
+    sharding.put_sharding(draft, settings)
     _convert_outputs(draft, settings)
 
 
@@ -73,43 +50,42 @@ def _convert_method(draft: Draft, settings: Settings) -> None:
     elif method in ("grpo", "gdpo"):
         if method == "gdpo":
             draft.put("training.extraArgs.multi_objective_aggregation", "normalize_then_sum", "rl")
-        convert_grpo(draft, settings.section("trl"), completion_length=256)  # that of the TRL which axolotl pins
+        grpo.convert_grpo(draft, settings.section("trl"), completion_length=256)  # that of the TRL which axolotl pins
 
 
 def _convert_model(draft: Draft, settings: Settings) -> None:
-    put_model(draft, settings, "base_model", "revision_of_model", "model_revision")
+    model.put_model(draft, settings, "base_model", "revision_of_model", "model_revision")
     for name in ("base_model_config", "tokenizer_config"):
         if settings.text(name) not in (None, settings.peek("base_model")):
             draft.note(Kind.MISSING, name, "the job takes the config and the tokenizer from the model itself")
     for name, kernel in _OLD_ATTENTION_FLAGS.items():
         draft.put("compute.attention", kernel if settings.flag(name) else None)
-    put_attention(draft, settings, "attn_implementation")
+    model.put_attention(draft, settings, "attn_implementation")
 
     adapter = settings.word("adapter")
     if adapter in ("lora", "qlora"):
         _convert_lora(draft, settings)
     elif adapter:
-        draft.note(Kind.REFUSED, "adapter", f"it is {shown(adapter)}, but this release has lora and qlora alone")
+        draft.note(Kind.REFUSED, "adapter", f"it is {quoted(adapter)}, but this release has lora and qlora alone")
     options = settings.section("bnb_config_kwargs")
     nested, kind = options.flag("bnb_4bit_use_double_quant"), options.word("bnb_4bit_quant_type")
-    for bits in (8, 4):
-        if settings.flag(name := f"load_in_{bits}bit"):
-            put_quantization(draft, name, bits, nested_nf4=nested is not False and kind in (None, "nf4"))
+    model.put_load_in_bits(draft, settings, nested_nf4=nested is not False and kind in (None, "nf4"))
 
 
 def _convert_lora(draft: Draft, settings: Settings) -> None:
     alpha, dropout = settings.number("lora_alpha", default=8), settings.number("lora_dropout", default=0)
-    put_lora(draft, r=settings.count("lora_r", default=8), alpha=alpha, dropout=dropout)
-    targets = settings.texts("lora_target_modules") + ([ALL_LINEAR] if settings.flag("lora_target_linear") else [])
+    model.put_lora(draft, settings, settings.count("lora_r", default=8), alpha, dropout, prefix="peft_")
+    targets = settings.texts("lora_target_modules") + (
+        [model.ALL_LINEAR] if settings.flag("lora_target_linear") else []
+    )
     if not targets and settings.has("lora_target_parameters"):
         text = "an adapter here cannot be on parameters alone, so q_proj and v_proj get one too"
         draft.note(Kind.MISSING, "lora_target_parameters", text)
-    put_target_modules(draft, "lora_target_modules", targets)
-    put_lora_variants(draft, settings, prefix="peft_")
+    model.put_target_modules(draft, "lora_target_modules", targets)
     draft.put("lora.modulesToSave", settings.texts("lora_modules_to_save"), "lora_modules_to_save")
     for name, option in _PEFT_OPTIONS.items():
         draft.put(f"lora.extraArgs.{option}", settings.take(name), name)
-    put_first_adapter(draft, "lora_model_dir", settings.texts("lora_model_dir"))
+    model.put_first_adapter(draft, "lora_model_dir", settings.texts("lora_model_dir"))
 
 
 def _convert_tokens(draft: Draft, settings: Settings) -> None:
@@ -123,32 +99,32 @@ def _convert_tokens(draft: Draft, settings: Settings) -> None:
 
 
 def _convert_training(draft: Draft, settings: Settings) -> None:
-    put_length(draft, settings, "num_epochs", default=1)
+    training.put_length(draft, settings, "num_epochs", default=1)
     _put_batch_size(draft, settings)
     if not settings.has("learning_rate"):
         draft.note(Kind.CHECK, "learning_rate", "axolotl has no default for it, so the job takes its own")
     draft.put("training.learningRate", settings.number("learning_rate"), "learning_rate")
-    put_scheduler(draft, settings, "lr_scheduler", default="cosine")
+    training.put_scheduler(draft, settings, "lr_scheduler", default="cosine")
     if draft.get("training.scheduler") == "cosine" and (floor := settings.number("cosine_min_lr_ratio")):
         draft.put("training.scheduler", "cosine_with_min_lr")
         draft.put("training.extraArgs.lr_scheduler_kwargs", {"min_lr_rate": floor}, "cosine_min_lr_ratio")
     if not settings.has("warmup_steps") and not settings.has("warmup_ratio"):
         draft.note(Kind.DIFFERS, "warmup_steps", "unset, it is 3% of the steps, which axolotl caps at 100")
-    put_warmup(draft, settings, default=0.03)
-    put_optimizer(draft, settings, "optimizer")
-    put_optimizer_options(draft, settings)
+    training.put_warmup(draft, settings, default=0.03)
+    training.put_optimizer(draft, settings, "optimizer")
+    training.put_optimizer_options(draft, settings)
     _put_config_overrides(draft, settings.section("overrides_of_model_config", "model_config"))
 
     bf16 = None if settings.take("bf16") in (None, "auto") else settings.peek("bf16") == "full" or settings.flag("bf16")
     fp16 = [settings.flag("fp16"), settings.flag("float16")]
     bf16 = settings.flag("bfloat16") or (False if settings.flag("float32") else bf16)
-    put_precision(draft, bf16=bf16, fp16=any(fp16))
+    training.put_precision(draft, bf16=bf16, fp16=any(fp16))
 
 
 def _put_config_overrides(draft: Draft, overrides: Settings) -> None:
     balances, weight = overrides.flag("output_router_logits"), overrides.number("router_aux_loss_coef")
     if not balances or weight is not None:
-        put_router_loss(draft, overrides.path("output_router_logits"), weight if balances else None)
+        training.put_router_loss(draft, overrides.path("output_router_logits"), weight if balances else None)
     for path, _, _ in overrides.unread():
         draft.note(Kind.MISSING, path, "the model's config is used as it is")
     overrides.skip_rest()
@@ -167,17 +143,17 @@ def _put_batch_size(draft: Draft, settings: Settings) -> None:
         draft.note(
             Kind.CHECK, name, "a device here computes whole rows and layers; see if they fit with `finetune plan`"
         )
-    put_batch_size(draft, "micro_batch_size", micro, accumulation, devices_per_row=sharing)
+    training.put_batch_size(draft, "micro_batch_size", micro, accumulation, devices_per_row=sharing)
 
 
 def _convert_outputs(draft: Draft, settings: Settings) -> None:
-    put_output(draft, settings, default="model-out")
+    outputs.put_output(draft, settings, default="model-out")
     if repo := settings.text("hub_model_id"):
-        put_hub(draft, repo, private=True)
+        outputs.put_hub(draft, repo, private=True)
     if settings.flag("use_tensorboard"):
         draft.put("reporting.tensorboard", {})
     if settings.peek("wandb_mode") not in ("disabled", "offline") and (project := settings.text("wandb_project")):
-        put_wandb(draft, "wandb_project", project, settings.text("wandb_entity"))
+        outputs.put_wandb(draft, "wandb_project", project, settings.text("wandb_entity"))
     uri, experiment = settings.text("mlflow_tracking_uri"), settings.text("mlflow_experiment_name")
     if settings.flag("use_mlflow") or uri or experiment:
-        put_mlflow(draft, "mlflow_tracking_uri", uri, experiment)
+        outputs.put_mlflow(draft, "mlflow_tracking_uri", uri, experiment)

@@ -3,24 +3,9 @@
 from finetune_api.base import Json
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.locations import find
-from finetune_cli.importing.sections.dataset import (
-    load_dataset_sources,
-    put_eval_source,
-    put_held_out,
-    put_max_length,
-    put_sources,
-    row_format,
-)
-from finetune_cli.importing.sections.tokenizer import put_chat_format
-from finetune_cli.importing.settings import Settings, shown
-from finetune_cli.manifest.kubectl_yaml import read_text
+from finetune_cli.importing.sections import dataset, tokenizer
+from finetune_cli.importing.settings import Settings, quoted
 
-_SPEAKERS = {
-    "system": {"system", "developer"},
-    "user": {"user", "human"},
-    "assistant": {"assistant", "gpt", "chatgpt", "bot", "model"},
-    "tool": {"tool", "function", "observation"},
-}
 # The column with the prompt, by the strategy for pairs. None: the prompt is the start of the chosen conversation.
 _PAIR_PROMPTS = {"intel": "question", "icr": "input", "prompt_pairs": "prompt", "ultra": "prompt", "argilla_chat": None}
 
@@ -31,11 +16,11 @@ def convert_data(draft: Draft, settings: Settings) -> None:
         draft.note(Kind.REFUSED, "pretraining_dataset", text)
     _put_chat_template(draft, settings)
     draft.put("dataset.templateArgs", settings.mapping("chat_template_kwargs") or None, "chat_template_kwargs")
-    put_sources(draft, "datasets", _sources(draft, settings, "datasets"))
-    put_eval_source(draft, "test_datasets", _sources(draft, settings, "test_datasets"))
-    put_held_out(draft, settings, "val_set_size")
+    dataset.put_sources(draft, "datasets", _sources(draft, settings, "datasets"))
+    dataset.put_eval_source(draft, "test_datasets", _sources(draft, settings, "test_datasets"))
+    dataset.put_held_out(draft, settings, "val_set_size")
 
-    put_max_length(draft, settings, "sequence_len", default=512)
+    dataset.put_max_length(draft, settings, "sequence_len", default=512)
     if settings.word("excess_length_strategy") != "truncate":
         text = "a longer row is cut here, where axolotl drops it. With no dataset.maxLength, it is learned whole"
         draft.note(Kind.DIFFERS, "sequence_len", text)
@@ -53,13 +38,13 @@ def _put_chat_template(draft: Draft, settings: Settings) -> None:
     if jinja and name in (None, "jinja"):
         path = None if "{" in jinja else find(draft.folder, jinja)
         if path is None and "{" not in jinja:
-            text = f"{shown(jinja)} was not found. Import from where axolotl was run"
+            text = f"{quoted(jinja)} was not found. Import from where axolotl was run"
             draft.note(Kind.REFUSED, settings.path("chat_template_jinja"), text)
-        draft.put("tokenizer.chatTemplate", read_text(str(path)).replace("\r\n", "\n") if path else jinja)
+        draft.put("tokenizer.chatTemplate", tokenizer.read_template(path) if path else jinja)
     elif name and name.startswith("tokenizer_default_fallback_"):
         draft.note(Kind.CHECK, setting, "if the tokenizer has no chat template, set tokenizer.chatTemplateFrom")
     elif name and name != "tokenizer_default":
-        put_chat_format(draft, setting, name, trims=name == "llama3")
+        tokenizer.put_chat_format(draft, setting, name, trims=name == "llama3")
     if before not in (None, draft.get("tokenizer.chatTemplate")):
         draft.note(Kind.MISSING, setting, "a job has one chat template, so this one holds for every data set")
 
@@ -67,7 +52,7 @@ def _put_chat_template(draft: Draft, settings: Settings) -> None:
 def _sources(draft: Draft, settings: Settings, name: str) -> list[Json]:
     sources = []
     for entry in settings.sections(name):
-        places, rows = load_dataset_sources(draft, entry), _row_format(draft, entry)
+        places, rows = dataset.load_dataset_sources(draft, entry), _row_format(draft, entry)
         if rows is None:
             entry.skip_rest()
         sources += [place | (rows or {}) for place in places]
@@ -84,9 +69,9 @@ def _row_format(draft: Draft, entry: Settings) -> Json | None:
     if method == "dpo" and (rows := _pair_format(draft, entry, kind)):
         return rows
     if method == "grpo" and not kind:
-        return row_format("prompt")
+        return dataset.row_format("prompt")
     if method in ("sft", "dpo", "grpo"):
-        unknown = f"{shown(kind)} is no strategy for {method} that import knows, and its Python code does not run here"
+        unknown = f"{quoted(kind)} is no strategy for {method} that import knows, and its Python code does not run here"
         what = unknown if kind else "unset, it means tokenized rows"
         draft.note(Kind.REFUSED, setting, f"{what}. Save the rows as messages, or as prompts and completions")
     return None
@@ -96,18 +81,18 @@ def _sft_format(draft: Draft, entry: Settings, kind: str) -> Json | None:
     if kind in ("chat_template", "sharegpt"):
         _check_messages(draft, entry)
         messages = entry.text("field_messages") or ("conversations" if kind == "sharegpt" else None)
-        return row_format("chat", messages=messages, tools=entry.text("field_tools"))
+        return dataset.row_format("chat", messages=messages, tools=entry.text("field_tools"))
     if kind == "completion":
         text = "a text beyond maxLength is cut here, not split into rows; with no dataset.maxLength, all of it is kept"
         draft.note(Kind.DIFFERS, entry.path("type"), text)
-        return row_format("text", text=entry.text("field"))
+        return dataset.row_format("text", text=entry.text("field"))
     if kind.partition(":")[0] != "alpaca":
         return None
     draft.put("dataset.template", "plain")
     if kind not in ("alpaca", "alpaca:instruct"):
-        text = f"the wording of {shown(kind)} is not here, so the rows get the Alpaca prompt"
+        text = f"the wording of {quoted(kind)} is not here, so the rows get the Alpaca prompt"
         draft.note(Kind.MISSING, entry.path("type"), text)
-    return row_format("alpaca")
+    return dataset.row_format("alpaca")
 
 
 def _pair_format(draft: Draft, entry: Settings, kind: str) -> Json | None:
@@ -117,14 +102,14 @@ def _pair_format(draft: Draft, entry: Settings, kind: str) -> Json | None:
         _check_messages(draft, entry)
         draft.put("dataset.template", "chat")
         messages = entry.text("field_messages") or "messages"
-        return row_format("preference", prompt=None if strategy == "argilla_chat" else messages, **answers)
+        return dataset.row_format("preference", prompt=None if strategy == "argilla_chat" else messages, **answers)
     if family in ("chatml", "llama3") and strategy in _PAIR_PROMPTS:
-        put_chat_format(draft, entry.path("type"), family)
+        tokenizer.put_chat_format(draft, entry.path("type"), family)
         draft.put("dataset.template", "chat")
-        return row_format("preference", prompt=_PAIR_PROMPTS[strategy], **answers)
+        return dataset.row_format("preference", prompt=_PAIR_PROMPTS[strategy], **answers)
     if family in ("", "passthrough"):
         draft.put("dataset.template", "plain")
-        return row_format("preference", **answers)
+        return dataset.row_format("preference", **answers)
     return None
 
 
@@ -134,14 +119,14 @@ def _own_format(draft: Draft, own: Settings, setting: str) -> Json:
     if draft.get("method") == "dpo":
         parts = ("prompt", "chosen", "rejected")
         is_bare = {own.text(f"{part}_format") in (None, f"{{{part}}}") for part in parts} == {True}
-        rows = row_format("preference", **{part: own.text(f"field_{part}") for part in parts})
+        rows = dataset.row_format("preference", **{part: own.text(f"field_{part}") for part in parts})
     else:
         is_bare = {own.text("format"), own.text("no_input_format") or "{instruction}"} == {"{instruction}"}
         prompt, completion = own.text("field_instruction") or "instruction", own.text("field_output") or "output"
         if not is_bare and (context := own.text("field_input")):
-            rows = row_format("alpaca", instruction=prompt, input=context, output=completion)
+            rows = dataset.row_format("alpaca", instruction=prompt, input=context, output=completion)
         else:
-            rows = row_format("promptCompletion", prompt=prompt, completion=completion)
+            rows = dataset.row_format("promptCompletion", prompt=prompt, completion=completion)
         draft.put("dataset.systemPrompt", own.text("system_prompt"))
     if system := own.text("field_system"):
         rows["columns"] = rows.get("columns", {}) | {"system": system}
@@ -157,13 +142,13 @@ def _check_messages(draft: Draft, entry: Settings) -> None:
     for part, known in (("role", ("role", "from")), ("content", ("content", "value"))):
         for holder, name in ((keys, part), (entry, f"message_field_{part}")):
             if (key := holder.text(name)) not in (None, *known):
-                text = f"it is {shown(key)}, but a message's {part} must be under {' or '.join(known)}. Rename it"
+                text = f"it is {quoted(key)}, but a message's {part} must be under {' or '.join(known)}. Rename it"
                 draft.note(Kind.REFUSED, holder.path(name), text)
     roles = entry.section("roles")
-    for role, known_speakers in _SPEAKERS.items():
-        if others := sorted(set(map(str.lower, roles.texts(role))) - known_speakers):
-            draft.note(Kind.REFUSED, roles.path(role), f"{shown(others[0])} is no name for {role} here. Rename it")
-    if not set(entry.texts("roles_to_train")) <= _SPEAKERS["assistant"]:
+    for role, speakers in dataset.SPEAKERS.items():
+        if others := sorted(set(map(str.lower, roles.texts(role))) - set(speakers)):
+            draft.note(Kind.REFUSED, roles.path(role), f"{quoted(others[0])} is no name for {role} here. Rename it")
+    if not set(entry.texts("roles_to_train")) <= set(dataset.SPEAKERS["assistant"]):
         draft.note(Kind.MISSING, entry.path("roles_to_train"), "only the assistant's turns are learned, or lossOn: all")
     for name in ("train_on_eos", "train_on_eot"):
         if entry.word(name) not in (None, "turn"):

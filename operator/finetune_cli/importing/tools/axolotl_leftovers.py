@@ -62,7 +62,7 @@ LEFTOVERS = (
 _HARMLESS_PLUGINS = "CutCrossEntropyPlugin ExpertParallelPlugin KernelsPlugin LigerPlugin SwanLabPlugin"
 
 
-def name_plugins(draft: Draft, settings: Settings) -> None:
+def note_plugins(draft: Draft, settings: Settings) -> None:
     for plugin in settings.texts("plugins"):
         name = plugin.rpartition(".")[2]
         if name in _HARMLESS_PLUGINS.split():

@@ -3,30 +3,11 @@
 from finetune_cli.importing import leftovers
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.leftovers import Rule, lacking
-from finetune_cli.importing.sections.model import (
-    ALL_LINEAR,
-    put_attention,
-    put_first_adapter,
-    put_lora,
-    put_lora_variants,
-    put_model,
-    put_quantization,
-    put_target_modules,
-)
-from finetune_cli.importing.sections.outputs import convert_trainer_outputs
-from finetune_cli.importing.sections.sharding import put_deepspeed, put_fsdp
-from finetune_cli.importing.sections.tokenizer import END_OF_TURN, put_chat_format
-from finetune_cli.importing.sections.training import (
-    convert_trainer_arguments,
-    put_extra_args,
-    put_precision,
-    put_router_loss,
-)
-from finetune_cli.importing.settings import Settings, shown
+from finetune_cli.importing.sections import model, outputs, sharding, tokenizer, training
+from finetune_cli.importing.settings import Settings, quoted
 from finetune_cli.importing.tools.llama_factory_data import convert_data
 
 LEFTOVERS = (
-    Rule(Kind.REFUSED, "this release starts from a model's trained weights", "train_from_scratch"),
     Rule(Kind.REFUSED, "this release cannot change a model's architecture", "mixture_of_depths use_llama_pro"),
     Rule(Kind.MISSING, "every assistant turn is learned here, not the last alone", "mask_history"),
     Rule(Kind.MISSING, "the reference here is the model as it starts", "ref_model ref_model_*"),
@@ -71,63 +52,65 @@ def convert(draft: Draft, settings: Settings, environment: Settings) -> None:
     _convert_model(draft, settings)
     _convert_tokenizer(draft, settings, stage)
     convert_data(draft, settings, stage)
-    convert_trainer_arguments(draft, settings, learning_rate=5e-5)
-    put_precision(draft, bf16=bool(settings.flag("bf16") or settings.peek("pure_bf16")), fp16=settings.flag("fp16"))
+    training.convert_trainer_arguments(draft, settings, learning_rate=5e-5)
+    training.put_precision(
+        draft, bf16=bool(settings.flag("bf16") or settings.peek("pure_bf16")), fp16=settings.flag("fp16")
+    )
     draft.put("training.extraArgs.loss_type", "dft" if settings.flag("use_dft_loss") else None, "use_dft_loss")
-    put_router_loss(draft, "moe_aux_loss_coef", settings.number("moe_aux_loss_coef"))
+    training.put_router_loss(draft, "moe_aux_loss_coef", settings.number("moe_aux_loss_coef"))
     if stage == "dpo":
         convert_dpo(draft, settings)
 
     draft.put("compute.gradientCheckpointing", settings.flag("gradient_checkpointing"))
     if (disabled := settings.flag("disable_gradient_checkpointing")) is not None:
         draft.put("compute.gradientCheckpointing", not disabled)
-    put_fsdp(draft, settings)
-    put_deepspeed(draft, settings)
-    convert_trainer_outputs(draft, settings, environment, wandb_project="llamafactory")
+    sharding.put_sharding(draft, settings)
+    outputs.convert_trainer_outputs(draft, settings, environment, wandb_project="llamafactory")
 
 
 def convert_dpo(draft: Draft, settings: Settings) -> None:
     loss = settings.word("pref_loss") or "sigmoid"
     if loss not in ("sigmoid", "hinge", "ipo"):
-        draft.note(Kind.REFUSED, "pref_loss", f"it is {shown(loss)}, but this release has sigmoid, hinge and ipo alone")
+        draft.note(
+            Kind.REFUSED, "pref_loss", f"it is {quoted(loss)}, but this release has sigmoid, hinge and ipo alone"
+        )
     draft.put("dpo.beta", settings.number("pref_beta", "dpo_beta", default=0.1), "pref_beta")
     draft.put("dpo.lossType", [loss], "pref_loss")
     smoothing = settings.number("dpo_label_smoothing") or None
     draft.put("training.extraArgs.label_smoothing", smoothing, "dpo_label_smoothing")
-    put_extra_args(draft, settings, numbers="ld_alpha")
+    training.put_extra_args(draft, settings, numbers="ld_alpha")
     if draft.get("lora.from"):
         text = "the reference here is the model with this adapter, and there the model without it"
         draft.note(Kind.MISSING, "adapter_name_or_path", text)
 
 
 def _convert_model(draft: Draft, settings: Settings) -> None:
-    put_model(draft, settings, "model_name_or_path", "model_revision")
-    put_attention(draft, settings, "flash_attn")
+    model.put_model(draft, settings, "model_name_or_path", "model_revision")
+    model.put_attention(draft, settings, "flash_attn")
     tuning = settings.word("finetuning_type") or "lora"
     if tuning == "lora":
         rank = settings.count("lora_rank", default=8)
         alpha, dropout = settings.number("lora_alpha") or 2 * rank, settings.number("lora_dropout", default=0)
-        put_lora(draft, r=rank, alpha=alpha, dropout=dropout)
+        model.put_lora(draft, settings, rank, alpha, dropout)
         targets = settings.texts("lora_target", separator=",")
-        put_target_modules(draft, "lora_target", [ALL_LINEAR] if targets in ([], ["all"]) else targets)
-        put_lora_variants(draft, settings)
+        model.put_target_modules(draft, "lora_target", [model.ALL_LINEAR] if targets in ([], ["all"]) else targets)
         draft.put("lora.modulesToSave", settings.texts("additional_target", separator=","), "additional_target")
     elif tuning != "full":
-        draft.note(Kind.REFUSED, "finetuning_type", f"it is {shown(tuning)}, but this release has lora and full alone")
+        draft.note(Kind.REFUSED, "finetuning_type", f"it is {quoted(tuning)}, but this release has lora and full alone")
 
     adapters = settings.texts("adapter_name_or_path", separator=",")
     if settings.flag("create_new_adapter") and adapters:
         text = "the old adapter cannot be merged before training. Merge it, and name the result as the model"
         draft.note(Kind.REFUSED, "create_new_adapter", text)
-    put_first_adapter(draft, "adapter_name_or_path", adapters)
+    model.put_first_adapter(draft, "adapter_name_or_path", adapters)
 
     library, kind = settings.word("quantization_method") or "bnb", settings.word("quantization_type") or "nf4"
     nested = settings.flag("double_quantization") is not False
     bits = settings.integer("quantization_bit")
     if bits and library not in ("bnb", "bitsandbytes"):
-        draft.note(Kind.DIFFERS, "quantization_method", f"bitsandbytes takes the place of {shown(library)}")
+        draft.note(Kind.DIFFERS, "quantization_method", f"bitsandbytes takes the place of {quoted(library)}")
     if tuning in ("lora", "full"):
-        put_quantization(draft, "quantization_bit", bits, nested_nf4=nested and kind == "nf4")
+        model.put_quantization(draft, "quantization_bit", bits, nested_nf4=nested and kind == "nf4")
 
 
 def _convert_tokenizer(draft: Draft, settings: Settings, stage: str) -> None:
@@ -144,5 +127,5 @@ def _convert_tokenizer(draft: Draft, settings: Settings, stage: str) -> None:
         text = "rows with an instruction get the Alpaca prompt, and others none. Compare with `finetune data`"
         draft.note(Kind.DIFFERS, "template", text)
     elif template:
-        put_chat_format(draft, "template", template)
-        draft.put("tokenizer.specialTokens.eos", END_OF_TURN.get(template))
+        tokenizer.put_chat_format(draft, "template", template)
+        draft.put("tokenizer.specialTokens.eos", tokenizer.END_OF_TURN.get(template))

@@ -7,25 +7,17 @@ from finetune_api.validation.spec_errors import did_you_mean
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.leftovers import NOT_TEXT
 from finetune_cli.importing.locations import find, input_uri, read_mapping
-from finetune_cli.importing.sections.dataset import (
-    keep_first,
-    put_eval_source,
-    put_held_out,
-    put_max_length,
-    put_sources,
-    row_format,
-    source_at,
-)
-from finetune_cli.importing.settings import Settings, shown
+from finetune_cli.importing.sections import dataset
+from finetune_cli.importing.settings import Settings, quoted
 
 _TAGS = {
     "role_tag": ("from", "role"),
     "content_tag": ("value", "content"),
-    "user_tag": ("human", "user"),
-    "assistant_tag": ("gpt", "assistant", "chatgpt", "bot", "model"),
-    "observation_tag": ("observation", "tool", "function"),
+    "user_tag": dataset.SPEAKERS["user"],
+    "assistant_tag": dataset.SPEAKERS["assistant"],
+    "observation_tag": dataset.SPEAKERS["tool"],
     "function_tag": ("function_call",),
-    "system_tag": ("system", "developer"),
+    "system_tag": dataset.SPEAKERS["system"],
 }
 # An entry that has `columns` gets none of these.
 _DEFAULT_COLUMNS = {"prompt": "instruction", "query": "input", "response": "output", "messages": "conversations"}
@@ -33,16 +25,18 @@ _DEFAULT_COLUMNS = {"prompt": "instruction", "query": "input", "response": "outp
 
 def convert_data(draft: Draft, settings: Settings, stage: str) -> None:
     folder, limit = settings.text("dataset_dir") or "data", settings.integer("max_samples", minimum=1)
-    for setting, put in (("dataset", put_sources), ("eval_dataset", put_eval_source)):
+    for setting, put in (("dataset", dataset.put_sources), ("eval_dataset", dataset.put_eval_source)):
         names = settings.texts(setting, separator=",")
         entries = _look_up(draft, setting, folder, names) if names else []
-        sources = [_source(draft, settings.adopt(entry, f"{name}."), folder, stage, limit) for name, entry in entries]
+        sources = [
+            _source(draft, settings.add_section(entry, f"{name}."), folder, stage, limit) for name, entry in entries
+        ]
         put(draft, setting, sources)
-    put_held_out(draft, settings, "val_size")
+    dataset.put_held_out(draft, settings, "val_size")
     if (mixing := settings.word("mix_strategy")) not in (None, "concat"):
-        draft.note(Kind.MISSING, "mix_strategy", f"it is {shown(mixing)}, but all rows are shuffled together here")
+        draft.note(Kind.MISSING, "mix_strategy", f"it is {quoted(mixing)}, but all rows are shuffled together here")
 
-    put_max_length(draft, settings, "cutoff_len", default=2048)
+    dataset.put_max_length(draft, settings, "cutoff_len", default=2048)
     draft.put("dataset.lossOn", "all" if settings.flag("train_on_prompt") else None)
     packs, isolates = settings.flag("packing"), settings.flag("neat_packing")
     if stage == "pt":
@@ -60,7 +54,7 @@ def _look_up(draft: Draft, setting: str, folder: str, names: list[str]) -> list[
         return [(name, {"hf_hub_url": name}) for name in names]
     written = posixpath.join(folder, "dataset_info.json")
     if not (path := find(draft.folder, written)):
-        text = f"{shown(written)} was not found. Import from where LLaMA-Factory was run, or add -- --dataset_dir DIR"
+        text = f"{quoted(written)} was not found. Import from where LLaMA-Factory was run, or add -- --dataset_dir DIR"
         draft.note(Kind.REFUSED, "dataset_dir", text)
         return []
     catalog = Settings(read_mapping(str(path)), "dataset_info.json: ")
@@ -68,7 +62,7 @@ def _look_up(draft: Draft, setting: str, folder: str, names: list[str]) -> list[
     for name in names:
         if name not in known:
             cure = f"{did_you_mean(name, known)} Correct the name, or add it there"
-            draft.note(Kind.REFUSED, setting, f"{shown(name)} is not in {written}.{cure}")
+            draft.note(Kind.REFUSED, setting, f"{quoted(name)} is not in {written}.{cure}")
     return [(name, catalog.mapping(name)) for name in names if name in known]
 
 
@@ -83,12 +77,11 @@ def _source(draft: Draft, entry: Settings, folder: str, stage: str, limit: int |
         draft.note(Kind.REFUSED, setting, "rows are read from Hugging Face's Hub or from files. Set one of those")
         entry.skip_rest()
         return {"uri": ""}
-    source = source_at(draft, setting, uri, subset=entry.text("subset"), split=entry.text("split"))
+    source = dataset.source_at(draft, setting, uri, subset=entry.text("subset"), split=entry.text("split"))
     if sample := entry.integer("num_samples", minimum=1):
-        text = "the first rows are taken, not a random draw, and none is repeated"
-        draft.note(Kind.DIFFERS, entry.path("num_samples"), text)
+        draft.note(Kind.DIFFERS, entry.path("num_samples"), dataset.NO_RANDOM_DRAW)
     if rows := min(filter(None, (sample, limit)), default=None):
-        keep_first(draft, "max_samples" if rows == limit else entry.path("num_samples"), source, rows)
+        dataset.keep_first(draft, "max_samples" if rows == limit else entry.path("num_samples"), source, rows)
     return source | _row_format(draft, entry, stage)
 
 
@@ -99,7 +92,7 @@ def _row_format(draft: Draft, entry: Settings, stage: str) -> Json:
             draft.note(Kind.REFUSED, columns.path(name), NOT_TEXT)
     prompt, query, response = columns.text("prompt"), columns.text("query"), columns.text("response")
     if stage == "pt":
-        return row_format("text", text=prompt)
+        return dataset.row_format("text", text=prompt)
     shared = {name: columns.text(name) for name in ("system", "tools")}
     is_chat = entry.word("formatting") in ("sharegpt", "openai")
     if is_chat:
@@ -116,18 +109,18 @@ def _row_format(draft: Draft, entry: Settings, stage: str) -> Json:
     if stage == "dpo":
         shared |= {name: columns.text(name) for name in ("chosen", "rejected")}
         if is_chat:
-            return row_format("preference", prompt=columns.text("messages"), **shared)
+            return dataset.row_format("preference", prompt=columns.text("messages"), **shared)
         asked = {"instruction": prompt, "input": query} if query or history else {"prompt": prompt}
-        return row_format("preference", **asked, **shared)
+        return dataset.row_format("preference", **asked, **shared)
     if is_chat:
-        return row_format("chat", messages=columns.text("messages"), **shared)
+        return dataset.row_format("chat", messages=columns.text("messages"), **shared)
     if query or history:
-        return row_format("alpaca", instruction=prompt, input=query, output=response, **shared)
-    return row_format("promptCompletion", prompt=prompt, completion=response, **shared)
+        return dataset.row_format("alpaca", instruction=prompt, input=query, output=response, **shared)
+    return dataset.row_format("promptCompletion", prompt=prompt, completion=response, **shared)
 
 
 def _check_tags(draft: Draft, tags: Settings) -> None:
     for name, known in _TAGS.items():
         if (tag := tags.text(name)) and tag.lower() not in known:
-            text = f"it is {shown(tag)}, but only {', '.join(known)} are read as that here. Rename it in the rows"
+            text = f"it is {quoted(tag)}, but only {', '.join(known)} are read as that here. Rename it in the rows"
             draft.note(Kind.REFUSED, tags.path(name), text)

@@ -6,26 +6,13 @@ from finetune_cli.importing import leftovers
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.leftovers import Rule
 from finetune_cli.importing.locations import find, hub_or_path_uri
-from finetune_cli.importing.sections.grpo import convert_grpo
-from finetune_cli.importing.sections.model import (
-    put_attention,
-    put_lora,
-    put_lora_variants,
-    put_model,
-    put_quantization,
-    put_target_modules,
-)
-from finetune_cli.importing.sections.outputs import convert_trainer_outputs
-from finetune_cli.importing.sections.sharding import put_deepspeed, put_fsdp
-from finetune_cli.importing.sections.training import convert_trainer_arguments, put_extra_args, put_precision
-from finetune_cli.importing.settings import Settings, shown
+from finetune_cli.importing.sections import grpo, model, outputs, sharding, tokenizer, training
+from finetune_cli.importing.settings import Settings, quoted
 from finetune_cli.importing.tools.alignment_handbook import put_chat_template
 from finetune_cli.importing.tools.trl_data import convert_data
-from finetune_cli.manifest.kubectl_yaml import read_text
 
 LEFTOVERS = (
     leftovers.lacking("limit on the prompt or the completion alone", "max_prompt_length max_completion_length"),
-    leftovers.lacking("reference that follows the model", "sync_ref_model ref_model_*"),
     leftovers.left_out("LoRA is off without use_peft, there as here", "lora_* use_dora use_rslora"),
     leftovers.left_out("the weights' type follows training.precision", "dtype torch_dtype bnb_4bit_*"),
     leftovers.left_out("nothing is evaluated without eval_strategy, there as here", "dataset_test_split"),
@@ -44,21 +31,20 @@ def convert(draft: Draft, settings: Settings, environment: Settings, method: str
     _convert_model(draft, settings)
     _convert_tokenizer(draft, settings)
     convert_data(draft, settings, method)
-    convert_trainer_arguments(draft, settings, learning_rate=2e-5 if method == "sft" else 1e-6)
-    put_precision(draft, bf16=settings.flag("bf16"), fp16=settings.flag("fp16"))
-    put_extra_args(draft, settings, numbers="router_aux_loss_coef")
+    training.convert_trainer_arguments(draft, settings, learning_rate=2e-5 if method == "sft" else 1e-6)
+    training.put_precision(draft, bf16=settings.flag("bf16"), fp16=settings.flag("fp16"))
+    training.put_extra_args(draft, settings, numbers="router_aux_loss_coef")
     if method == "dpo":
         _convert_dpo(draft, settings)
     elif method == "grpo":
-        convert_grpo(draft, settings, completion_length=512)
+        grpo.convert_grpo(draft, settings, completion_length=512)
     elif settings.word("loss_type") not in ("nll", "chunked_nll"):
-        put_extra_args(draft, settings, words="loss_type")
+        training.put_extra_args(draft, settings, words="loss_type")
 
     draft.put("compute.gradientCheckpointing", settings.flag("activation_checkpointing", "gradient_checkpointing"))
     draft.put("compute.accelerator", "cpu" if settings.flag("use_cpu") else None)
-    put_fsdp(draft, settings)
-    put_deepspeed(draft, settings)
-    convert_trainer_outputs(draft, settings, environment, wandb_project="huggingface")
+    sharding.put_sharding(draft, settings)
+    outputs.convert_trainer_outputs(draft, settings, environment, wandb_project="huggingface")
 
 
 def _guess_method(draft: Draft, settings: Settings) -> str:
@@ -77,27 +63,24 @@ def _guess_method(draft: Draft, settings: Settings) -> str:
 
 
 def _convert_model(draft: Draft, settings: Settings) -> None:
-    put_model(draft, settings, "model_name_or_path", "model_revision")
-    put_attention(draft, settings, "attn_implementation")
+    model.put_model(draft, settings, "model_name_or_path", "model_revision")
+    model.put_attention(draft, settings, "attn_implementation")
     loading = settings.section("model_init_kwargs")
-    put_attention(draft, loading, "attn_implementation")
+    model.put_attention(draft, loading, "attn_implementation")
     draft.put("model.revision", loading.text("revision"))
     draft.put("model.trustRemoteCode", loading.flag("trust_remote_code"))
 
     if settings.flag("use_peft"):
         alpha, dropout = settings.number("lora_alpha", default=32), settings.number("lora_dropout", default=0.05)
-        put_lora(draft, r=settings.count("lora_r", default=16), alpha=alpha, dropout=dropout)
-        put_target_modules(draft, "lora_target_modules", settings.texts("lora_target_modules"))
-        put_lora_variants(draft, settings)
+        model.put_lora(draft, settings, settings.count("lora_r", default=16), alpha, dropout)
+        model.put_target_modules(draft, "lora_target_modules", settings.texts("lora_target_modules"))
         draft.put("lora.modulesToSave", settings.texts("lora_modules_to_save"), "lora_modules_to_save")
         parameters = settings.texts("lora_target_parameters")
         draft.put("lora.extraArgs.target_parameters", parameters, "lora_target_parameters")
         if (task := settings.word("lora_task_type")) not in (None, "CAUSAL_LM"):
-            draft.note(Kind.REFUSED, "lora_task_type", f"it is {shown(task)}, but this release tunes CAUSAL_LM alone")
+            draft.note(Kind.REFUSED, "lora_task_type", f"it is {quoted(task)}, but this release tunes CAUSAL_LM alone")
     kind, nested = settings.word("bnb_4bit_quant_type") or "nf4", settings.flag("use_bnb_nested_quant")
-    for bits in (8, 4):
-        if settings.flag(name := f"load_in_{bits}bit"):
-            put_quantization(draft, name, bits, nested_nf4=kind == "nf4" and bool(nested))
+    model.put_load_in_bits(draft, settings, nested_nf4=kind == "nf4" and bool(nested))
 
 
 def _convert_tokenizer(draft: Draft, settings: Settings) -> None:
@@ -110,13 +93,15 @@ def _convert_tokenizer(draft: Draft, settings: Settings) -> None:
     if not written.endswith((".jinja", ".j2")):
         draft.put("tokenizer.chatTemplateFrom", hub_or_path_uri(draft, name, written), name)
     elif path := find(draft.folder, written):
-        draft.put("tokenizer.chatTemplate", read_text(str(path)).replace("\r\n", "\n"), name)
+        draft.put("tokenizer.chatTemplate", tokenizer.read_template(path), name)
     else:
-        draft.note(Kind.REFUSED, name, f"{shown(written)} was not found. Import from where TRL was run")
+        draft.note(Kind.REFUSED, name, f"{quoted(written)} was not found. Import from where TRL was run")
 
 
 def _convert_dpo(draft: Draft, settings: Settings) -> None:
     draft.put("dpo.beta", settings.number("beta", default=0.1), "beta")
     draft.put("dpo.lossType", settings.texts("loss_type"), "loss_type")
     draft.put("training.extraArgs.loss_weights", settings.numbers("loss_weights"), "loss_weights")
-    put_extra_args(draft, settings, _DPO_NUMBERS, flags="disable_dropout use_weighting", words="f_divergence_type")
+    training.put_extra_args(
+        draft, settings, _DPO_NUMBERS, flags="disable_dropout use_weighting", words="f_divergence_type"
+    )

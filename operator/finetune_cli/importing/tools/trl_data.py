@@ -3,16 +3,8 @@
 from finetune_api.base import Json
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.locations import hub_or_path_uri
-from finetune_cli.importing.sections.dataset import (
-    format_of_kept_columns,
-    load_dataset_sources,
-    put_held_out,
-    put_max_length,
-    put_sources,
-    row_format,
-    source_at,
-)
-from finetune_cli.importing.settings import Settings, shown
+from finetune_cli.importing.sections import dataset
+from finetune_cli.importing.settings import Settings, quoted
 from finetune_cli.importing.tools.alignment_handbook import put_mixture
 
 
@@ -36,10 +28,10 @@ def _put_rows(draft: Draft, settings: Settings, method: str) -> None:
     setting = "datasets" if settings.has("datasets") else "dataset_name"
     sources = _mixture(draft, settings) if settings.has("datasets") else _named_source(draft, settings)
     if method == "sft" and (column := settings.text("dataset_text_field")) not in (None, "text", "messages"):
-        sources = [source | row_format("text", text=column) for source in sources]
-    put_sources(draft, setting, sources)
+        sources = [source | dataset.row_format("text", text=column) for source in sources]
+    dataset.put_sources(draft, setting, sources)
     if settings.has("datasets"):
-        put_held_out(draft, settings, "test_split_size")
+        dataset.put_held_out(draft, settings, "test_split_size")
     elif evaluates:
         draft.put("dataset.eval.split", settings.text("dataset_test_split") or "test", "dataset_test_split")
 
@@ -49,7 +41,11 @@ def _named_source(draft: Draft, settings: Settings) -> list[Json]:
     split = settings.text("dataset_train_split")
     if not name:
         return []
-    return [source_at(draft, "dataset_name", hub_or_path_uri(draft, "dataset_name", name), subset=subset, split=split)]
+    return [
+        dataset.source_at(
+            draft, "dataset_name", hub_or_path_uri(draft, "dataset_name", name), subset=subset, split=split
+        )
+    ]
 
 
 def _mixture(draft: Draft, settings: Settings) -> list[Json]:
@@ -57,11 +53,11 @@ def _mixture(draft: Draft, settings: Settings) -> list[Json]:
         draft.note(Kind.LEFT_OUT, "dataset_name", "datasets overrides it, there as here")
     sources = []
     for entry in settings.sections("datasets"):
-        sources += load_dataset_sources(draft, entry)
+        sources += dataset.load_dataset_sources(draft, entry)
         if entry.take("fraction") is not None:
             text = "a share of the mixture depends on the row counts, so all rows are used. Set each source's weight"
             draft.note(Kind.MISSING, entry.path("fraction"), text)
-        rows = format_of_kept_columns(draft, entry)
+        rows = dataset.format_of_kept_columns(draft, entry)
         sources[-1:] = [each | rows for each in sources[-1:]]
     return sources
 
@@ -70,9 +66,9 @@ def _put_max_length(draft: Draft, settings: Settings) -> None:
     names = ("max_length", "max_seq_length")
     unlimited = [name for name in names if settings.is_null(name)]
     if not unlimited or any(map(settings.has, names)):
-        put_max_length(draft, settings, *names, default=1024)
+        dataset.put_max_length(draft, settings, *names, default=1024)
     if (mode := settings.word("truncation_mode")) not in (None, "keep_start"):
-        draft.note(Kind.MISSING, "truncation_mode", f"it is {shown(mode)}, but a long row keeps its start here")
+        draft.note(Kind.MISSING, "truncation_mode", f"it is {quoted(mode)}, but a long row keeps its start here")
 
 
 def _put_loss_on(draft: Draft, settings: Settings) -> None:
