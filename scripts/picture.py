@@ -11,10 +11,10 @@ from pathlib import Path
 
 from rich.console import Console
 
-from finetune_cli.cluster.options import Target
-from finetune_cli.cluster.session import Session, on_cluster
+from finetune_cli.cluster.options import ClusterOptions
+from finetune_cli.cluster.session import Session, with_job
 from finetune_cli.display.dashboard import Dashboard
-from finetune_cli.display.job_history import Story
+from finetune_cli.display.job_history import JobHistory
 
 PICTURE = Path(__file__).parents[1] / "docs/watch.svg"
 AT_PERCENT = 80
@@ -23,16 +23,16 @@ PLOT_ROW = re.compile(
 )
 
 
-async def follow(session: Session) -> Story:
-    story = Story(session.job)
+async def follow(session: Session) -> JobHistory:
+    history = JobHistory(session.job)
     async with aclosing(session.changes()) as changes:
         async for job in changes:
-            story.note(job)
+            history.update(job)
             if job.status.progress and job.status.progress.percent >= AT_PERCENT:
                 break
-    selector = f"involvedObject.uid={story.job.uid}"
-    story.note_events(await session.kube.find("Event", story.job.namespace, fieldSelector=selector))
-    return story
+    selector = f"involvedObject.uid={history.job.uid}"
+    history.update_events(await session.kube.find("Event", history.job.namespace, fieldSelector=selector))
+    return history
 
 
 def on_a_grid(text: re.Match[str]) -> str:
@@ -43,9 +43,9 @@ def on_a_grid(text: re.Match[str]) -> str:
 
 
 def main() -> None:
-    story = on_cluster(Target("quickstart", None, None, None), follow)
+    history = with_job(ClusterOptions(), "quickstart", follow)
     console = Console(file=io.StringIO(), record=True, force_terminal=True, width=100, height=24)
-    console.print(Dashboard(console, story))
+    console.print(Dashboard(console, history))
     picture = PLOT_ROW.sub(on_a_grid, console.export_svg(title="kubectl finetune watch quickstart"))
     PICTURE.write_text(re.sub(r"@font-face \{.*?\}", "", picture, flags=re.DOTALL))  # so that it fetches no font
 

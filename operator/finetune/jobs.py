@@ -13,7 +13,7 @@ from finetune_api.reasons import Reason
 from finetune_api.spec import JobSpec
 from finetune_api.status.job import JobStatus, Phase
 from finetune_api.status.reports import Result
-from finetune_cli.cluster.options import Target
+from finetune_cli.cluster.options import ClusterOptions
 from finetune_cli.display.output import InputError
 from finetune_cli.local.run import run_here
 from finetune_cli.local.trainer import local_trainer
@@ -47,7 +47,7 @@ def submit(
     kubeconfig: str | None = None,
 ) -> str:
     """Creates the job and its file's ConfigMaps on the cluster, or edits them. Returns its name."""
-    from finetune_cli.cluster.session import in_a_namespace  # the Kubernetes client takes a second to load
+    from finetune_cli.cluster.session import with_cluster  # the Kubernetes client takes a second to load
 
     with _translating_errors():
         file = _read(manifest, name)
@@ -58,11 +58,11 @@ def submit(
         if namespace and written and namespace != written:
             raise InputError(f"metadata.namespace is {written}, but namespace is {namespace}. Remove one.")
 
-        async def visit(kube: "UserKube", chosen: str) -> None:
+        async def create_all(kube: "UserKube", chosen: str) -> None:
             for body in [*file.others, *file.jobs]:
                 await _create_or_replace(kube, body | {"metadata": body["metadata"] | {"namespace": chosen}})
 
-        in_a_namespace(Target(job.name, namespace or written, context, kubeconfig), visit)
+        with_cluster(ClusterOptions(namespace or written, context, kubeconfig), create_all)
     return job.name
 
 
@@ -76,7 +76,7 @@ def wait(
     kubeconfig: str | None = None,
 ) -> JobStatus:
     """Returns the status once the job has ended. Raises TimeoutError, and with `check` FineTuneError if it failed."""
-    from finetune_cli.cluster.session import Session, has_ended, on_cluster
+    from finetune_cli.cluster.session import Session, has_ended, with_job
 
     async def until_its_end(session: Session) -> JobStatus:
         async with asyncio.timeout(timeout), aclosing(session.changes()) as changes:
@@ -85,7 +85,7 @@ def wait(
         return job.status
 
     with _translating_errors():
-        status = on_cluster(Target(name, namespace, context, kubeconfig), until_its_end)
+        status = with_job(ClusterOptions(namespace, context, kubeconfig), name, until_its_end)
     if check and status.phase == Phase.FAILED:
         raise FineTuneError(f"{status.reason}: {status.message}", status.reason, status.result, status)
     return status
@@ -114,7 +114,7 @@ def runs(
     kubeconfig: str | None = None,
 ) -> list[RunSummary]:
     """The runs under a job's output.uri, oldest first."""
-    access = Access(_as_options(claims), Target("", namespace, context, kubeconfig))
+    access = Access(_as_options(claims), ClusterOptions(namespace, context, kubeconfig))
     with _translating_errors():
         return ask(place_of(os.fspath(uri), is_a_run=False), Request(command="runs"), access).runs or []
 

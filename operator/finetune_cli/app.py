@@ -1,7 +1,11 @@
 """The `finetune` command."""
 
+import functools
+import inspect
 import io
 import sys
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
 
 import typer
 
@@ -22,13 +26,37 @@ from finetune_cli.commands.sweep import sweep
 from finetune_cli.commands.validate import validate
 from finetune_cli.commands.watch import watch
 from finetune_cli.display.output import InputError
-from finetune_cli.display.text import lines_of
+from finetune_cli.display.text import harmless_lines
+
+
+def _with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer each field of a dataclass parameter as an option, so that commands can share a group of them."""
+    signature = inspect.signature(command)
+    types = {name: each.annotation for name, each in signature.parameters.items()}
+    groups = {name: types[name] for name in types if is_dataclass(types[name])}
+
+    @functools.wraps(command, assigned=("__name__", "__doc__"))
+    def call(**options: object) -> None:
+        for name, group in groups.items():
+            options[name] = group(**{each.name: options.pop(each.name) for each in fields(group)})
+        command(**options)
+
+    parameters = [
+        option.replace(kind=option.KEYWORD_ONLY)
+        for name, each in signature.parameters.items()
+        for option in (inspect.signature(groups[name]).parameters.values() if name in groups else [each])
+    ]
+    call.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return call
+
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (validate, render, data, plan, run, chat, sweep):
     app.command()(command)
 app.command("import")(import_config)
-_ON_A_CLUSTER = [app.command()(command).__name__ for command in (doctor, watch, logs, suspend, resume, runs, promote)]
+_ON_A_CLUSTER = [
+    app.command()(_with_option_groups(each)).__name__ for each in (doctor, watch, logs, suspend, resume, runs, promote)
+]
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,7 +88,7 @@ def main() -> None:
     try:
         app()
     except InputError as error:
-        print(lines_of(str(error)), file=sys.stderr)
+        print(harmless_lines(str(error)), file=sys.stderr)
         sys.exit(1)
 
 

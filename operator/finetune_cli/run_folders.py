@@ -19,7 +19,7 @@ from finetune_api.protocol.run_commands import Reply, Request, reply_in
 from finetune_api.reasons import gist
 from finetune_api.spec import JobSpec
 from finetune_api.spec.uris import join_uri, parse_uri
-from finetune_cli.cluster.options import Target, names_a_job
+from finetune_cli.cluster.options import ClusterOptions, HelperPodOptions, names_a_job
 from finetune_cli.display.output import InputError
 from finetune_cli.local.trainer import check_the_trainer_is_installed, parse_claim
 from finetune_cli.manifest.files import read_manifest_file
@@ -33,9 +33,8 @@ class Access:
     """The options by which a command reaches a claim."""
 
     claims: list[str] = field(default_factory=list)
-    cluster: Target = Target("", None, None, None)  # noqa: RUF009
-    image: str | None = None
-    operator_namespace: str = "finetune"
+    cluster: ClusterOptions = field(default_factory=ClusterOptions)
+    helper_pod: HelperPodOptions = field(default_factory=HelperPodOptions)
 
 
 @dataclass(frozen=True)
@@ -147,7 +146,7 @@ def _ask_on_the_cluster(place: Place, request: Request, access: Access) -> Reply
         Reader,
         output_of,  # the Kubernetes client takes a second to load
     )
-    from finetune_cli.cluster.session import Session, in_a_namespace
+    from finetune_cli.cluster.session import Session, with_cluster
     from finetune_operator.kube.user_client import UserKube
     from finetune_operator.manifests.helper_pod import Errand
 
@@ -165,7 +164,10 @@ def _ask_on_the_cluster(place: Place, request: Request, access: Access) -> Reply
                     writes=bool(request.alias),
                 )
                 return await output_of(
-                    Session(kube, body), errand, Reader(access.image, access.operator_namespace), _from_a_log
+                    Session(kube, body),
+                    errand,
+                    Reader(access.helper_pod.image, access.helper_pod.operator_namespace),
+                    _from_a_log,
                 )
         if place.job:
             raise InputError(f"No FineTuneJob {place.job} has a run in the namespace {namespace}. See kubectl get ftj.")
@@ -174,4 +176,4 @@ def _ask_on_the_cluster(place: Place, request: Request, access: Access) -> Reply
             "reach it. Pass -n, or say with --claim NAME=DIR which folder here stands for the claim."
         )
 
-    return in_a_namespace(access.cluster, visit)
+    return with_cluster(access.cluster, visit)

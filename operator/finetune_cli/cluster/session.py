@@ -1,4 +1,4 @@
-"""One command's visit to a cluster: logging in, finding the job, Ctrl-C, and errors in the user's terms."""
+"""One command's connection to a cluster: logging in, finding the job, Ctrl-C, and errors in the user's terms."""
 
 import asyncio
 import signal
@@ -14,9 +14,9 @@ from finetune_api import KIND
 from finetune_api.base import Json
 from finetune_api.status.job import FINAL_PHASES, Phase
 from finetune_api.validation.spec_errors import did_you_mean
-from finetune_cli.cluster.options import Target
+from finetune_cli.cluster.options import ClusterOptions
 from finetune_cli.display.output import InputError
-from finetune_cli.display.text import lines_of
+from finetune_cli.display.text import harmless_lines
 from finetune_operator.job import Job, read_job
 from finetune_operator.kube.client import ApiError
 from finetune_operator.kube.kubeconfig import Login, LoginError
@@ -28,6 +28,8 @@ _INTERRUPTED = "Interrupted. That does not stop the job."
 
 @dataclass(frozen=True)
 class Session:
+    """A client, and the job that a command is about."""
+
     kube: UserKube
     body: Json  # the job, as it was when the command began
 
@@ -47,7 +49,7 @@ class Session:
 
 
 def is_in(job: Job, *phases: Phase) -> bool:
-    """Right after an edit, the status still tells of the spec before it."""
+    """Whether the job is in one of the phases with its current spec. Right after an edit, the status is older."""
     return job.status.phase in phases and job.status.observed_generation >= job.generation
 
 
@@ -56,50 +58,53 @@ def has_ended(job: Job) -> bool:
 
 
 def remark(text: str) -> None:
-    print(lines_of(text), file=sys.stderr, flush=True)
+    print(harmless_lines(text), file=sys.stderr, flush=True)
 
 
-def on_cluster(target: Target, work: Callable[[Session], Awaitable[T]]) -> T:
-    async def with_the_job(kube: UserKube, namespace: str) -> T:
-        body = await kube.get(KIND, namespace, target.name)
+def with_job(cluster: ClusterOptions, name: str, work: Callable[[Session], Awaitable[T]]) -> T:
+    """Finds the job, and runs `work` on it."""
+
+    async def find_the_job(kube: UserKube, namespace: str) -> T:
+        body = await kube.get(KIND, namespace, name)
         if body is None:
-            raise InputError(await _describe_absence(kube, namespace, target.name))
+            raise InputError(await _describe_absence(kube, namespace, name))
         return await work(Session(kube, body))
 
-    return in_a_namespace(target, with_the_job)
+    return with_cluster(cluster, find_the_job)
 
 
-def in_a_namespace(target: Target, work: Callable[[UserKube, str], Awaitable[T]]) -> T:
+def with_cluster(cluster: ClusterOptions, work: Callable[[UserKube, str], Awaitable[T]]) -> T:
+    """Logs in, and runs `work` with a client and the namespace."""
     try:
-        login = Login(target.kubeconfig, target.context)
+        login = Login(cluster.kubeconfig, cluster.context)
         kube = UserKube(login)
-        return _run(_visit(kube, target.namespace or login.namespace, work))
+        return _run(_until_interrupted(kube, cluster.namespace or login.namespace, work))
     except (KeyboardInterrupt, asyncio.CancelledError):
         raise InputError(_INTERRUPTED) from None
     except (InputError, LoginError) as error:  # either may quote a pod or a server
-        raise InputError(lines_of(str(error))) from error
+        raise InputError(harmless_lines(str(error))) from error
     except ApiError as error:
-        raise InputError(lines_of(_describe(error, kube.server))) from error
+        raise InputError(harmless_lines(_describe(error, kube.server))) from error
 
 
-def _run(visit: Coroutine[Any, Any, T]) -> T:
-    """A notebook's thread has a loop already, so there the visit gets a thread of its own."""
+def _run(coroutine: Coroutine[Any, Any, T]) -> T:
+    """A notebook's thread has a loop already, so there the coroutine gets a thread of its own."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         pass
     else:
         loop = asyncio.new_event_loop()
-        task = loop.create_task(visit)
+        task = loop.create_task(coroutine)
         with closing(loop), ThreadPoolExecutor(1) as thread:
             try:
                 return thread.submit(loop.run_until_complete, task).result()
             finally:
                 loop.call_soon_threadsafe(task.cancel)
-    return asyncio.run(visit)
+    return asyncio.run(coroutine)
 
 
-async def _visit(kube: UserKube, namespace: str, work: Callable[[UserKube, str], Awaitable[T]]) -> T:
+async def _until_interrupted(kube: UserKube, namespace: str, work: Callable[[UserKube, str], Awaitable[T]]) -> T:
     task = asyncio.current_task()
     assert task
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if current_thread() is main_thread() else ()

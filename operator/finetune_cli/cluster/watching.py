@@ -11,7 +11,7 @@ from finetune_api.status.job import JobStatus
 from finetune_cli.cluster.pod_logs import logging_pods, read_log, selector_of
 from finetune_cli.cluster.session import Session, has_ended
 from finetune_cli.display.dashboard import Dashboard
-from finetune_cli.display.job_history import Story
+from finetune_cli.display.job_history import JobHistory
 from finetune_cli.display.plain_view import PlainView
 from finetune_cli.display.status import outcome_lines
 from finetune_operator.kube.client import ApiError
@@ -21,46 +21,46 @@ _REPORT_LINE = re.compile(r"step ([0-9]{1,12})/[0-9]+ +loss (-?[0-9]{1,12}\.[0-9
 
 
 async def watch_job(session: Session, *, screen: TextIO) -> JobStatus:
-    story, console = Story(session.job), Console(file=screen, highlight=False)
+    history, console = JobHistory(session.job), Console(file=screen, highlight=False)
     is_live = screen.isatty() and console.is_interactive
-    view = Dashboard(console, story) if is_live else PlainView(screen, story)
-    selector = f"involvedObject.uid={story.job.uid}"
+    view = Dashboard(console, history) if is_live else PlainView(screen, history)
+    selector = f"involvedObject.uid={history.job.uid}"
 
     def note_outage(error: ApiError) -> None:
-        story.outage = error.message
+        history.outage = error.message
         view.update()
 
     async def follow_events() -> None:
         with suppress(ApiError):  # such as for a user who may not list them
-            async with aclosing(session.kube.follow("Event", story.job.namespace, fieldSelector=selector)) as updates:
+            async with aclosing(session.kube.follow("Event", history.job.namespace, fieldSelector=selector)) as updates:
                 async for events in updates:
-                    story.note_events(events)
+                    history.update_events(events)
                     view.update()
 
     async def recall_losses() -> None:
         with suppress(ApiError):
-            run = story.job.status.run
+            run = history.job.status.run
             losses = await _losses_in_the_log(session)
-            if run and story.job.status.run and story.job.status.run.uri == run.uri:
-                story.losses = losses | story.losses
+            if run and history.job.status.run and history.job.status.run.uri == run.uri:
+                history.losses = losses | history.losses
                 view.update()
 
     with suppress(ApiError):
-        story.note_events(await session.kube.find("Event", story.job.namespace, fieldSelector=selector))
+        history.update_events(await session.kube.find("Event", history.job.namespace, fieldSelector=selector))
     with view:
         view.update()
-        if not has_ended(story.job):
+        if not has_ended(history.job):
             async with asyncio.TaskGroup() as tasks, aclosing(session.changes(note_outage)) as changes:
-                aside = [tasks.create_task(work()) for work in [follow_events] + [recall_losses] * is_live]
+                background = [tasks.create_task(work()) for work in [follow_events] + [recall_losses] * is_live]
                 async for job in changes:
-                    story.note(job)
+                    history.update(job)
                     view.update()
                     if has_ended(job):
                         break
-                for task in aside:
+                for task in background:
                     task.cancel()
-    print(*outcome_lines(story.job), sep="\n", file=screen, flush=True)
-    return story.job.status
+    print(*outcome_lines(history.job), sep="\n", file=screen, flush=True)
+    return history.job.status
 
 
 async def _losses_in_the_log(session: Session) -> dict[int, float]:

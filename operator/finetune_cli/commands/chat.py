@@ -10,7 +10,7 @@ import typer
 
 from finetune_api.protocol.run_commands import Request
 from finetune_cli.display.output import InputError
-from finetune_cli.display.text import lines_of
+from finetune_cli.display.text import harmless_lines
 from finetune_cli.local.trainer import ClaimOption
 from finetune_cli.run_folders import Access, place_of, read_reply, trainer_process
 
@@ -56,7 +56,7 @@ def _answer(process: "subprocess.Popen[str]", turns: list[str]) -> str:
     text = shown = ""
     while not (reply := read_reply(process)).is_last:
         text += reply.text or ""
-        print(lines_of(text.strip()[len(shown) :]), end="", flush=True)
+        print(harmless_lines(text.strip()[len(shown) :]), end="", flush=True)
         shown = text.strip()
     print()
     return shown

@@ -13,7 +13,7 @@ from finetune_api.protocol.preview import PREVIEW_FILE, Preview
 from finetune_api.reasons import JobError
 from finetune_api.spec.dataset import SEQUENCE_TOKENS
 from finetune_cli.display.output import Format, FormatOption, InputError, print_json
-from finetune_cli.display.warnings import print_warnings
+from finetune_cli.display.text import print_warnings
 from finetune_cli.local.survey import survey
 from finetune_cli.local.trainer import ClaimOption, FileArgument, LocalTrainer, local_trainer, unless_failed
 

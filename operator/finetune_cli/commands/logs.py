@@ -6,32 +6,33 @@ from typing import Annotated
 import typer
 
 from finetune_api.protocol.stored_logs import LogChoice
-from finetune_cli.cluster import options
+from finetune_cli.cluster.options import ClusterOptions, HelperPodOptions, NameArgument
 from finetune_cli.display.output import Format, FormatOption
 
 _MOST = 2**31
 
 
 def logs(
-    name: options.NameArgument,
+    name: NameArgument,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on, across attempts, until the job ends.")] = False,
     attempt: Annotated[int | None, typer.Option(min=1, max=_MOST, help="Only this attempt's.")] = None,
     rank: Annotated[int | None, typer.Option(min=0, max=_MOST, help="Only this rank's.")] = None,
     tail: Annotated[int | None, typer.Option(min=0, max=_MOST, help="Only the last lines of each pod or file.")] = None,
-    image: options.ImageOption = None,
-    operator_namespace: options.OperatorNamespaceOption = "finetune",
-    namespace: options.NamespaceOption = None,
-    context: options.ContextOption = None,
-    kubeconfig: options.KubeconfigOption = None,
+    *,
+    helper_pod: HelperPodOptions,
+    cluster: ClusterOptions,
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Print a job's logs: from its pods, or once they are gone from its run folder, through a short-lived pod."""
-    from finetune_cli.cluster.job_logs import show_logs  # the Kubernetes client takes a second to load
+    from finetune_cli.cluster.job_logs import show_logs
     from finetune_cli.cluster.output_pod import Reader
-    from finetune_cli.cluster.session import on_cluster
+    from finetune_cli.cluster.session import with_job
     from finetune_cli.display.log_output import log_output
 
-    choice, reader = LogChoice(attempt=attempt, rank=rank, tail=tail), Reader(image, operator_namespace)
+    choice, reader = (
+        LogChoice(attempt=attempt, rank=rank, tail=tail),
+        Reader(helper_pod.image, helper_pod.operator_namespace),
+    )
     with log_output(output) as show:
         work = partial(show_logs, choice=choice, follow=follow, reader=reader, show=show)
-        on_cluster(options.Target(name, namespace, context, kubeconfig), work)
+        with_job(cluster, name, work)

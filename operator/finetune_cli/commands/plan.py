@@ -1,39 +1,16 @@
 """finetune plan"""
 
-from contextlib import suppress
-from dataclasses import replace
-
 import typer
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from finetune_api.quantities import describe_bytes
-from finetune_api.reasons import JobError
-from finetune_api.status.plan import Plan
-from finetune_cli.display.forecast import describe_forecast
 from finetune_cli.display.output import Format, FormatOption, print_json
-from finetune_cli.display.text import counted, lines_of, print_note
-from finetune_cli.display.warnings import print_warnings
+from finetune_cli.display.plan import show_plan, smaller_node_counts
+from finetune_cli.display.text import print_note, print_warnings
 from finetune_cli.local.survey import survey
 from finetune_cli.local.trainer import ClaimOption, FileArgument, local_trainer
 from finetune_operator.planning.choice import Task
-from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides, read_overrides
-from finetune_operator.planning.nodes import assumed_device_bytes
-from finetune_operator.planning.options import Option, device_size_for, fastest, fitting, options_of
+from finetune_operator.planning.deepspeed_input import read_overrides
 from finetune_operator.planning.plan import DoesNotFitError, make_plan
-
-_BAR_WIDTH = 60
-# A letter each, so that the bar reads without colour too.
-_PARTS = {
-    "weights": ("W", "blue"),
-    "gradients": ("G", "cyan"),
-    "optimizer": ("O", "magenta"),
-    "activations": ("A", "green"),
-    "loss": ("L", "yellow"),
-    "communication": ("C", "red"),
-    "runtime": ("R", "white"),
-}
 
 
 def plan(file: FileArgument, claim: ClaimOption = None, output: FormatOption = Format.TEXT) -> None:
@@ -52,108 +29,13 @@ def plan(file: FileArgument, claim: ClaimOption = None, output: FormatOption = F
     warnings = surveyed.warnings
     if output == Format.JSON:
         extras = {"parameters": facts.parameters, "warnings": [each.to_json() for each in warnings]}
-        smaller = {"fitsFewerNodes": _smaller_sizes(Task(spec, facts), overrides)} if spec.compute.is_elastic else {}
+        smaller = (
+            {"fitsFewerNodes": smaller_node_counts(Task(spec, facts), overrides)} if spec.compute.is_elastic else {}
+        )
         print_json(planned.to_json() | {"fits": refusal is None} | extras | smaller)
     else:
-        _show(Console(highlight=False, soft_wrap=True), Task(spec, facts), overrides, planned)
+        show_plan(Console(highlight=False, soft_wrap=True), Task(spec, facts), overrides, planned)
         print_warnings(warnings)
     if refusal:
         print_note(f"{refusal.reason}: {refusal.message}")
         raise typer.Exit(1)
-
-
-def _show(console: Console, task: Task, overrides: DeepSpeedOverrides, planned: Plan) -> None:
-    facts, compute = task.facts, task.spec.compute
-    assumed = None if task.on_cpu else assumed_device_bytes(task.spec)
-    size = planned.hardware.device_bytes if planned.hardware.source else assumed
-    steps = counted(facts.total_steps, "step") if facts.total_steps else "Steps"
-    total = f"; {facts.total_steps * task.tokens_per_step:,} tokens in all" if facts.total_steps else ""
-    split = planned.layout.sequence_parallel
-    features = {
-        f"each row split over {split} devices": split > 1,
-        "no padding": planned.padding_free,
-        "torch.compile": planned.compile,
-    }
-    micro_batches = counted(planned.gradient_accumulation, "micro batch", "es")
-    lines = [
-        f"{facts.trainable_parameters:,} of {facts.parameters:,} parameters train, on {compute.devices} x "
-        f"{compute.accelerator}. {facts.trains or ''}".rstrip(),
-        f"{steps} of {counted(facts.global_batch_size, 'row')} and {task.tokens_per_step:,} tokens{total}.",
-        f"ZeRO stage {planned.stage}, offload {planned.offload}; {micro_batches} of "
-        f"{planned.micro_batch_size} a step; {planned.recomputed_layers} of {facts.layers} layers recomputed"
-        + "".join(f"; {name}" for name, is_on in features.items() if is_on)
-        + ".",
-        f"Each pod asks for {compute.cpu or planned.cpu} CPU, "
-        f"{compute.memory or describe_bytes(planned.host_memory_bytes)} of memory and "
-        f"{compute.scratch or describe_bytes(planned.scratch_bytes)} of disk.",
-        f"Grace period: {planned.grace_seconds} s, enough to finish a step and save.",
-    ]
-    if compute.is_elastic:
-        sizes = ", ".join(map(str, _smaller_sizes(task, overrides))) or "none, so it would wait for all"
-        lines.append(f"Of the smaller node counts that minNodes allows, these fit: {sizes}.")
-    if facts.images:
-        lines.insert(
-            2, f"{counted(facts.images, 'image')} take {facts.image_tokens:,} of the rows' {facts.tokens:,} tokens."
-        )
-    lines += [*describe_forecast(planned, on_cpu=task.on_cpu), ""]
-    console.print(Text(lines_of("\n".join(lines))))
-    _show_memory(console, planned, size)
-    if not (planned.hardware.source or task.on_cpu):
-        console.print("That size is assumed. Set compute.deviceMemory; a cluster finds it out by itself.")
-    if planned.doubtful and size and planned.device_memory_bytes <= size:
-        console.print("That leaves little room. The job would be tried, and may run out of memory.")
-    console.print()
-    console.print(_alternatives(task, overrides, planned, size))
-
-
-def _smaller_sizes(task: Task, overrides: DeepSpeedOverrides) -> list[int]:
-    compute, sizes = task.spec.compute, []
-    for nodes in range(compute.nodes - 1, (compute.min_nodes or compute.nodes) - 1, -1):
-        with suppress(JobError):
-            planned = make_plan(task.spec.with_compute(nodes=nodes), task.facts, overrides)
-            needed = device_size_for(task, planned.device_memory_bytes)
-            is_known = planned.hardware.source or task.on_cpu
-            if not planned.doubtful and (is_known or needed <= assumed_device_bytes(task.spec)):
-                sizes.append(nodes)
-    return sizes
-
-
-def _show_memory(console: Console, planned: Plan, size: int | None) -> None:
-    assert planned.memory
-    parts, peak = planned.memory.model_dump(), planned.device_memory_bytes
-    cell, bar, so_far = max(peak, size or 0) / _BAR_WIDTH, Text(), 0
-    for name, (letter, colour) in _PARTS.items():
-        so_far += parts[name]
-        bar.append(letter * (round(so_far / cell) - len(bar)), colour)
-    bar.append("." * (_BAR_WIDTH - len(bar)), "dim")
-    edge = round((size or peak) / cell)
-    against = f" of {describe_bytes(size)}" if size else ""
-    console.print(Text.assemble("[", bar[:edge], "]", bar[edge:], f" {describe_bytes(peak)}{against}"))
-    for name, (letter, colour) in _PARTS.items():
-        console.print(Text.assemble(" ", (letter, colour), f" {name:14}{describe_bytes(parts[name]):>12}"))
-    if not parts["activations"]:
-        console.print("The peak is in the optimizer's step, when the activations are gone.")
-
-
-def _alternatives(task: Task, overrides: DeepSpeedOverrides, planned: Plan, size: int | None) -> Table:
-    """For each stage and offload, the best that it can do, with rows split as planned, whatever the spec has fixed."""
-    spec = task.spec.with_compute(gradient_checkpointing=None, sequence_parallel=planned.layout.sequence_parallel)
-    free = Task(spec, task.facts)
-    layouts: dict[tuple[int, str], list[Option]] = {}
-    for option in options_of(
-        free, replace(overrides, stage=None, offload=None, micro_batch_size=None), planned.hardware
-    ):
-        layouts.setdefault((option.choice.layout.sharding, option.choice.offload), []).append(option)
-
-    def with_room(options: list[Option]) -> list[Option]:
-        return fitting(task, options, size) if size else options
-
-    best = [fastest(with_room(each) or [min(each, key=lambda one: one.device_bytes)]) for each in layouts.values()]
-    quickest = min(option.seconds for option in with_room(best) or best)
-    table = Table("Stage", "Offload", "Micro batch", "Recomputed", "Peak", "Time", title="Alternatives", box=None)
-    for option in best:
-        choice = option.choice
-        time = f"{option.seconds / quickest:.2f}x" if with_room([option]) else "no room"
-        cells = choice.layout.sharding.value, choice.offload, choice.micro_batch_size, choice.recomputed_layers
-        table.add_row(*map(str, cells), describe_bytes(option.device_bytes), time)
-    return table

@@ -7,7 +7,7 @@ import typer
 from finetune_api.harmless_text import one_line
 from finetune_api.reasons import Reason
 from finetune_cli.display.output import Format, FormatOption, print_json
-from finetune_cli.display.result import describe_result
+from finetune_cli.display.status import describe_result
 from finetune_cli.local.run import run_here
 from finetune_cli.local.trainer import ClaimOption, FileArgument, local_trainer
 

@@ -11,7 +11,7 @@ from finetune_api.protocol.run_commands import Request, RunSummary
 from finetune_api.spec.metrics import EVAL_LOSS, lower_is_better
 from finetune_api.status.score_table import score_text
 from finetune_api.validation.spec_errors import did_you_mean
-from finetune_cli.cluster import options
+from finetune_cli.cluster.options import ClusterOptions, HelperPodOptions
 from finetune_cli.display.output import Format, FormatOption, InputError, print_json
 from finetune_cli.display.text import aligned, counted
 from finetune_cli.local.trainer import ClaimOption
@@ -24,15 +24,13 @@ def runs(
     uri: Annotated[str, typer.Argument(help="A job's output.uri, its manifest, or ftj/NAME.")],
     best: Annotated[str | None, typer.Option(metavar="METRIC", help="Print only the winner's URI.")] = None,
     claim: ClaimOption = None,
-    image: options.ImageOption = None,
-    operator_namespace: options.OperatorNamespaceOption = "finetune",
-    namespace: options.NamespaceOption = None,
-    context: options.ContextOption = None,
-    kubeconfig: options.KubeconfigOption = None,
+    *,
+    helper_pod: HelperPodOptions,
+    cluster: ClusterOptions,
     output: FormatOption = Format.TEXT,
 ) -> None:
     """List the runs under an output, with the settings that differ and their scores."""
-    access = Access(claim or [], options.Target("", namespace, context, kubeconfig), image, operator_namespace)
+    access = Access(claim or [], cluster, helper_pod)
     found = ask(place_of(uri, is_a_run=False), Request(command="runs"), access).runs or []
     winner = _best_of(found, best) if best else None
     if output == Format.JSON:

@@ -14,7 +14,7 @@ from finetune_api.base import Json
 from finetune_api.identity import digest
 from finetune_api.protocol import labels
 from finetune_cli.display.output import InputError
-from finetune_cli.display.text import lines_of
+from finetune_cli.display.text import harmless_lines
 from finetune_cli.manifest.files import read_manifest_file
 from finetune_cli.manifest.kubectl_yaml import parse_documents, print_documents
 from finetune_cli.manifest.validation import problems_of
@@ -60,29 +60,22 @@ def _parse(setting: str) -> tuple[str, list[Any]]:
 
 
 def _suffix(combination: Json) -> str:
-    """Such as lr0-0003-r8."""
+    """The end of a job's name that tells its values, such as lr0-0003-r8."""
 
     def word(field: str, value: Any) -> str:
         name = field.rpartition(".")[2]
         initials = name[0] + "".join(filter(str.isupper, name[1:]))
-        return (
-            f"{initials}{value:g}"
-            if type(value) is float
-            else f"{initials}{value}"
-            if type(value) is int
-            else json.dumps(value)
-        )
+        if type(value) is float:
+            return f"{initials}{value:g}"
+        return f"{initials}{value}" if type(value) is int else json.dumps(value)
 
-    return (
-        re.sub(r"[^a-z0-9]+", "-", "-".join(itertools.starmap(word, combination.items())).lower()).strip("-") or "none"
-    )
+    words = "-".join(itertools.starmap(word, combination.items()))
+    return re.sub(r"[^a-z0-9]+", "-", words.lower()).strip("-") or "none"
 
 
 def _job(body: Json, combination: Json, suffix: str) -> Json:
-    job, name = (
-        copy.deepcopy({key: body[key] for key in ("apiVersion", "kind", "metadata", "spec")}),
-        body["metadata"]["name"],
-    )
+    job = copy.deepcopy({key: body[key] for key in ("apiVersion", "kind", "metadata", "spec")})
+    name = body["metadata"]["name"]
     metadata = {key: value for key, value in job["metadata"].items() if key in ("namespace", "labels", "annotations")}
     stem = name[: _LONGEST_NAME - len(suffix) - 1].rstrip("-.")
     job["metadata"] = {"name": f"{stem}-{suffix}"} | metadata
@@ -93,16 +86,16 @@ def _job(body: Json, combination: Json, suffix: str) -> Json:
         _put(job["spec"], field, copy.deepcopy(value))
     if problems := problems_of(job):
         given = ", ".join(f"{field}={json.dumps(value)}" for field, value in combination.items())
-        raise InputError(lines_of("\n".join(f"With {given}: {problem}" for problem in problems)))
+        raise InputError(harmless_lines("\n".join(f"With {given}: {problem}" for problem in problems)))
     return job
 
 
 def _put(spec: Json, field: str, value: Any) -> None:
-    """null removes the field."""
-    *way, last = (int(each[1:-1]) if each[0] == "[" else each for each in re.findall(r"\[[0-9]+\]|[\w-]+", field))
+    """Sets a field of the spec by its path, or removes it if the value is None."""
+    *parents, last = (int(each[1:-1]) if each[0] == "[" else each for each in re.findall(r"\[[0-9]+\]|[\w-]+", field))
     part: Any = spec
     try:
-        for step in way:
+        for step in parents:
             if isinstance(part, dict) and part.get(step) is None and isinstance(step, str):
                 if value is None:
                     return

@@ -7,7 +7,7 @@ import typer
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_cli.display.output import Format, FormatOption, InputError, print_json
-from finetune_cli.display.text import lines_of, print_note
+from finetune_cli.display.text import harmless_lines, print_note
 from finetune_cli.manifest.files import ManifestFile, read_manifest_file
 from finetune_cli.manifest.validation import problems_of
 from finetune_operator.job import read_job
@@ -19,31 +19,31 @@ def validate(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Give the cluster's verdict on manifests, with no cluster."""
-    verdicts = [verdict for name in files for verdict in _verdicts(name)]
+    results = [result for name in files for result in _validate_file(name)]
     if output == Format.JSON:
-        print_json(verdicts)
+        print_json(results)
     else:
-        for verdict in verdicts:
-            prefix = f"{verdict['file']}: {verdict['name']}" if verdict["name"] else verdict["file"]
-            if verdict["valid"]:
-                print(lines_of(f"{prefix} is valid"))
-            for problem in verdict["errors"]:
-                print_note(problem if problem.startswith(verdict["file"]) else f"{prefix}: {problem}")
-    if not all(verdict["valid"] for verdict in verdicts):
+        for result in results:
+            prefix = f"{result['file']}: {result['name']}" if result["name"] else result["file"]
+            if result["valid"]:
+                print(harmless_lines(f"{prefix} is valid"))
+            for problem in result["errors"]:
+                print_note(problem if problem.startswith(result["file"]) else f"{prefix}: {problem}")
+    if not all(result["valid"] for result in results):
         raise typer.Exit(1)
 
 
-def _verdicts(name: str) -> list[Json]:
+def _validate_file(name: str) -> list[Json]:
     try:
         file = read_manifest_file(name)
     except InputError as error:
         return [{"file": name, "name": None, "valid": False, "errors": [str(error)]}]
-    verdicts = []
+    results = []
     for body in file.jobs:
         problems = problems_of(body) or _deepspeed_problems(file, body)
         job_name = body["metadata"].get("name") if isinstance(body.get("metadata"), dict) else None
-        verdicts.append({"file": name, "name": job_name, "valid": not problems, "errors": problems})
-    return verdicts
+        results.append({"file": name, "name": job_name, "valid": not problems, "errors": problems})
+    return results
 
 
 def _deepspeed_problems(file: ManifestFile, body: Json) -> list[str]:

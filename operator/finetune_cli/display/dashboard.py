@@ -11,11 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from finetune_api.status.job import Phase
-from finetune_cli.display import status as wording
-from finetune_cli.display.job_history import Story
+from finetune_cli.display.job_history import JobHistory
 from finetune_cli.display.loss_plot import loss_plot
-from finetune_cli.display.text import sentence
-from finetune_cli.display.warnings import describe_warning
+from finetune_cli.display.status import describe_numbers, describe_phase, describe_plan, describe_run, describe_transfer
+from finetune_cli.display.text import describe_warning, harmless_line
 
 _EVENTS = 5
 _WIDEST = 120
@@ -24,8 +23,10 @@ _COLOURS = {Phase.SUCCEEDED: "green", Phase.FAILED: "red", Phase.RUNNING: "cyan"
 
 
 class Dashboard(AbstractContextManager["Dashboard"]):
-    def __init__(self, console: Console, story: Story) -> None:
-        self._story = story
+    """A live screen of a job: its progress, loss curve, plan, warnings and latest events."""
+
+    def __init__(self, console: Console, history: JobHistory) -> None:
+        self._history = history
         self._live = Live(self, console=console, auto_refresh=False)
 
     def __enter__(self) -> "Dashboard":
@@ -43,42 +44,42 @@ class Dashboard(AbstractContextManager["Dashboard"]):
         above, below = Group(*self._above()), Group(*self._below())
         room = console.height - 3 - sum(len(console.render_lines(part, options)) for part in (above, below))
         parts: list[RenderableType] = [above, below]
-        if len(losses := self._story.losses) > 1 and room >= _PLOT_LINES[0]:
+        if len(losses := self._history.losses) > 1 and room >= _PLOT_LINES[0]:
             height = min(room, _PLOT_LINES[-1])
             parts[1:1] = [Text(), loss_plot(losses, options.max_width, height, ascii_only=options.ascii_only)]
         yield from console.render(Group(*parts), options)
 
     def _above(self) -> Iterator[RenderableType]:
-        job, status = self._story.job, self._story.job.status
+        job, status = self._history.job, self._history.job.status
         colour = _COLOURS.get(status.phase or Phase.PENDING, "yellow")
-        yield Text.assemble((f"{job.namespace}/{job.name}  ", "bold"), (wording.describe_phase(status), colour))
-        if self._story.outage:
+        yield Text.assemble((f"{job.namespace}/{job.name}  ", "bold"), (describe_phase(status), colour))
+        if self._history.outage:
             yield Text("The cluster does not answer. Trying again.", "red")
         if status.message:
-            yield Text(sentence(status.message))
+            yield Text(harmless_line(status.message))
         if progress := status.progress:
             yield Text()
             label = f"{progress.percent}%  step {progress.step:,}/{progress.total_steps:,}"
             yield _bar(progress.step, progress.total_steps, label, colour)
-            yield Text(wording.describe_numbers(status))
+            yield Text(describe_numbers(status))
         if transfer := status.transfer:
-            yield _bar(transfer.bytes, transfer.total_bytes, wording.describe_transfer(status), "blue")
+            yield _bar(transfer.bytes, transfer.total_bytes, describe_transfer(status), "blue")
 
     def _below(self) -> Iterator[RenderableType]:
-        status = self._story.job.status
+        status = self._history.job.status
         facts = Table.grid("", "", padding=(0, 2))
         facts.columns[1].overflow = "fold"
-        for name, text in (("Plan", wording.describe_plan(status)), ("Run", wording.describe_run(status))):
+        for name, text in (("Plan", describe_plan(status)), ("Run", describe_run(status))):
             if text:
                 facts.add_row(Text(name, "bold"), Text(text))
         yield Text()
         yield facts
         for warning in status.warnings or []:
             yield Text(describe_warning(warning), "yellow")
-        for event in self._story.events[-_EVENTS:]:
+        for event in self._history.events[-_EVENTS:]:
             time = datetime.fromisoformat(event.time).astimezone().strftime("%H:%M:%S")
-            reason = sentence(event.reason), "yellow" if event.warning else "green"
-            message = sentence(event.message)
+            reason = harmless_line(event.reason), "yellow" if event.warning else "green"
+            message = harmless_line(event.message)
             yield Text.assemble((time, "dim"), "  ", reason, "  ", message, no_wrap=True, overflow="crop")
 
 

@@ -15,15 +15,17 @@ class Event:
     warning: bool
 
 
-class Story:
+class JobHistory:
+    """A job as it is now, with the losses and events seen so far, since its status has only the latest."""
+
     def __init__(self, job: Job) -> None:
         self.job = job
         self.losses: dict[int, float] = {}
         self.events: list[Event] = []
         self.outage: str | None = None
-        self.note(job)
+        self.update(job)
 
-    def note(self, job: Job) -> None:
+    def update(self, job: Job) -> None:
         before, now = self.job.status, job.status
         if (before.run and before.run.uri) != (now.run and now.run.uri):
             self.losses = {}
@@ -34,7 +36,7 @@ class Story:
                 self.losses[progress.step] = progress.loss
         self.job, self.outage = job, None
 
-    def note_events(self, bodies: list[Json]) -> None:
+    def update_events(self, bodies: list[Json]) -> None:
         self.events = sorted(
             Event(
                 time=body.get("lastTimestamp") or body["metadata"]["creationTimestamp"],

@@ -1,4 +1,4 @@
-"""A status in words, for both of `watch`'s views. What these return is safe for a terminal."""
+"""A job's status and result in words. What these return is safe for a terminal."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,10 @@ from finetune_api.harmless_text import one_line
 from finetune_api.quantities import describe_bytes
 from finetune_api.reasons import Reason
 from finetune_api.status.job import JobStatus, Phase
+from finetune_api.status.reports import Result
+from finetune_api.status.score_table import score_table
 from finetune_api.times import format_duration
-from finetune_cli.display.result import describe_result
-from finetune_cli.display.text import counted
+from finetune_cli.display.text import aligned, counted
 from finetune_operator.job import Job
 
 
@@ -72,11 +73,27 @@ def describe_run(status: JobStatus) -> str:
     return _joined(parts, ", ")
 
 
+def describe_result(result: Result) -> str:
+    ending = "Failed its gate" if result.failed_gate else "Succeeded"
+    lines = [f"{ending} after {counted(result.steps, 'step')}. The result is in {result.uri}"]
+    if result.also_merged:
+        lines.append("Servers cannot take this adapter as it is. Serve model/ beside it, which has it merged.")
+    lines.append(f"Training loss {result.train_loss:.4f}, as a mean over all steps")
+    if result.eval_loss is not None and result.base_eval_loss is not None:
+        lines.append(f"Eval loss {result.eval_loss:.4f}, from {result.base_eval_loss:.4f}")
+    if result.scores:
+        lines += ["", *aligned(score_table(result.scores))]
+    if result.gate and result.gate.passed:
+        lines += ["", f"The gate holds. {result.gate.note or ''}".strip()]
+    for sample in result.samples:
+        texts = {"Prompt": sample.prompt, "Before": sample.before, "After": sample.after}
+        lines += ["", *(f"{name + ':':8}{' '.join(text.split())}" for name, text in texts.items() if text is not None)]
+    return "\n".join(map(one_line, lines))
+
+
 def outcome_lines(job: Job) -> list[str]:
     status = job.status
-    if status.phase == Phase.SUCCEEDED and status.result:
-        return describe_result(status.result).split("\n")
-    if status.result and status.reason == Reason.GATE_FAILED:
+    if status.result and (status.phase == Phase.SUCCEEDED or status.reason == Reason.GATE_FAILED):
         return describe_result(status.result).split("\n")
     failure = status.last_failure
     tail = failure.log_tail if failure and failure.reason == status.reason else None

@@ -5,7 +5,7 @@ from finetune_api.base import Json
 from finetune_api.protocol import labels
 from finetune_api.quantities import parse_quantity
 from finetune_api.reasons import Reason
-from finetune_cli.doctor.cluster_state import Survey, name_of
+from finetune_cli.doctor.cluster_state import ClusterState, name_of
 from finetune_cli.doctor.findings import Finding, Level, listed, not_allowed
 from finetune_operator.kube.client import ApiError, Kube
 from finetune_operator.lifecycle.scheduling.obstacles import refusal_obstacle
@@ -13,15 +13,15 @@ from finetune_operator.lifecycle.scheduling.obstacles import refusal_obstacle
 _ENFORCE = "pod-security.kubernetes.io/enforce"
 
 
-async def check(kube: Kube, survey: Survey, job: Json, objects: list[Json]) -> list[Finding]:
-    findings = await _check_job(kube, survey, job)
+async def check(kube: Kube, cluster: ClusterState, job: Json, objects: list[Json]) -> list[Finding]:
+    findings = await _check_job(kube, cluster, job)
     bodies = [*objects, *(pod for body in objects if (pod := _pod_of(body)))]
     refusals, untried = [], set()
     for body in bodies:
         try:
             await kube.dry_run(body)
         except ApiError as error:
-            if _is_the_users_lack(error):
+            if _user_lacks_the_right(error):
                 untried.add(body["kind"])
             elif error.code != 404:  # a missing kind is another check's finding
                 refusals.append(_refusal(error, body))
@@ -29,15 +29,15 @@ async def check(kube: Kube, survey: Survey, job: Json, objects: list[Json]) -> l
     if "Pod" in untried:
         findings.append(not_allowed("pods", "create pods, so they were not tried against Pod Security and other rules"))
     elif not refusals:
-        (namespace,) = survey.objects["Namespace"] or [{"metadata": {}}]
+        (namespace,) = cluster.objects["Namespace"] or [{"metadata": {}}]
         level = namespace["metadata"].get("labels", {}).get(_ENFORCE)
         rules = f"Pod Security ({level}), " if level else ""
         findings.append(Finding("pods", Level.OK, f"The job's pods pass {rules}the quotas and every other rule."))
-    return [*findings, check_quotas(survey)]
+    return [*findings, check_quotas(cluster)]
 
 
-def check_quotas(survey: Survey) -> Finding:
-    quotas = survey.objects["ResourceQuota"]
+def check_quotas(cluster: ClusterState) -> Finding:
+    quotas = cluster.objects["ResourceQuota"]
     if quotas is None:
         return not_allowed("quota", "list this namespace's quotas")
     amounts = [
@@ -54,22 +54,22 @@ def check_quotas(survey: Survey) -> Finding:
     return Finding("quota", Level.OK, message)
 
 
-async def _check_job(kube: Kube, survey: Survey, job: Json) -> list[Finding]:
-    if KIND not in survey.served:
+async def _check_job(kube: Kube, cluster: ClusterState, job: Json) -> list[Finding]:
+    if KIND not in cluster.served:
         return []
     try:
         await kube.dry_run(job)
     except ApiError as error:
         cure = "Change the job, or that rule."
-        if _is_the_users_lack(error):
+        if _user_lacks_the_right(error):
             cure = "Ask for the role edit in this namespace, unless a GitOps tool applies your jobs."
         elif "unknown field" in error.message:
             cure = "Upgrade the chart, whose CRD is older than this command."
         return [Finding("job", Level.PROBLEM, f"The cluster refuses the job: {error.message.rstrip('. ')}.", cure)]
-    return [Finding("job", Level.OK, f"You may create the job in {survey.namespace}.")]
+    return [Finding("job", Level.OK, f"You may create the job in {cluster.namespace}.")]
 
 
-def _is_the_users_lack(error: ApiError) -> bool:
+def _user_lacks_the_right(error: ApiError) -> bool:
     """The operator creates the job's objects, with rights of its own."""
     return error.code == 403 and "cannot create resource" in error.message
 

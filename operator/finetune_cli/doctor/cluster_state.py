@@ -13,13 +13,15 @@ _OF_THE_NAMESPACE = ("PersistentVolumeClaim", "ResourceQuota", "LocalQueue")
 
 
 @dataclass(frozen=True)
-class Survey:
+class ClusterState:
+    """What the checks read of a cluster, read once."""
+
     namespace: str
     served: set[str]  # of the kinds that a cluster may lack
     objects: dict[str, list[Json] | None]  # by kind; None where the user may not read them
 
 
-async def survey_of(kube: Kube, namespace: str) -> Survey:
+async def read_cluster_state(kube: Kube, namespace: str) -> ClusterState:
     optional = [kind for kind, backend in runners().items() if backend.controller]
     served = {kind for kind in (KIND, *optional, "DeviceClass", "LocalQueue") if await kube.serves(kind)}
     is_older_kueue = "LocalQueue" not in served and await kube.serves("LocalQueue.v1beta1")
@@ -36,7 +38,7 @@ async def survey_of(kube: Kube, namespace: str) -> Survey:
         if error.code != 403:
             raise
         objects["Namespace"] = None
-    return Survey(namespace, served | ({"LocalQueue"} if is_older_kueue else set()), objects)
+    return ClusterState(namespace, served | ({"LocalQueue"} if is_older_kueue else set()), objects)
 
 
 def name_of(body: Json) -> str:

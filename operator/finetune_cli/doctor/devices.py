@@ -6,7 +6,7 @@ from finetune_api.catalog.cuda_builds import CUDA_BUILDS, CudaBuild
 from finetune_api.quantities import describe_bytes
 from finetune_api.spec import JobSpec
 from finetune_cli.display.text import counted
-from finetune_cli.doctor.cluster_state import Survey, name_of
+from finetune_cli.doctor.cluster_state import ClusterState, name_of
 from finetune_cli.doctor.findings import Finding, Level, listed, not_allowed
 from finetune_operator.lifecycle.scheduling.obstacles import missing_kind
 from finetune_operator.planning.nodes import Node, amount, device_bytes, nodes_for, pods_per_card, read_node
@@ -24,26 +24,26 @@ _SIGNS_OF_A_GPU = (
 _DRIVER_LABELS = ("nvidia.com/cuda.driver-version.major", "nvidia.com/cuda.driver.major")
 
 
-def check(survey: Survey, spec: JobSpec, settings: Settings) -> list[Finding]:
+def check(cluster: ClusterState, spec: JobSpec, settings: Settings) -> list[Finding]:
     compute = spec.compute
     if compute.device.is_host:
         return [Finding("devices", Level.OK, "The job needs no device.")]
     if compute.device_class:
-        findings, names = _check_class(survey, compute.device_class)
-    elif survey.objects["Node"] is None:
+        findings, names = _check_class(cluster, compute.device_class)
+    elif cluster.objects["Node"] is None:
         return [not_allowed("devices", "list nodes, so devices and drivers were not looked at")]
     else:
-        findings, names = _check_resource(survey, spec)
-    nodes = [read_node(body) for body in survey.objects["Node"] or [] if name_of(body) in names]
+        findings, names = _check_resource(cluster, spec)
+    nodes = [read_node(body) for body in cluster.objects["Node"] or [] if name_of(body) in names]
     has_our_image = not (spec.image or compute.accelerator in settings.trainer_images)
     if compute.device.runs_cuda and nodes and has_our_image:
         findings.append(_check_drivers(nodes, settings))
     return findings
 
 
-def _check_class(survey: Survey, name: str) -> tuple[list[Finding], set[str]]:
-    classes, slices = survey.objects["DeviceClass"], survey.objects["ResourceSlice"]
-    if "DeviceClass" not in survey.served and (absent := missing_kind("ResourceClaimTemplate")):
+def _check_class(cluster: ClusterState, name: str) -> tuple[list[Finding], set[str]]:
+    classes, slices = cluster.objects["DeviceClass"], cluster.objects["ResourceSlice"]
+    if "DeviceClass" not in cluster.served and (absent := missing_kind("ResourceClaimTemplate")):
         return [Finding("devices", Level.PROBLEM, absent.cause, absent.cure)], set()
     if classes is None or slices is None:
         return [not_allowed("devices", "list DeviceClasses and ResourceSlices")], set()
@@ -61,12 +61,12 @@ def _check_class(survey: Survey, name: str) -> tuple[list[Finding], set[str]]:
     return [Finding("devices", Level.WARNING, f"No ResourceSlice has a device of the class {name}.", cure)], set()
 
 
-def _check_resource(survey: Survey, spec: JobSpec) -> tuple[list[Finding], set[str]]:
+def _check_resource(cluster: ClusterState, spec: JobSpec) -> tuple[list[Finding], set[str]]:
     compute, resource = spec.compute, spec.compute.device_resource or ""
-    nodes = [read_node(body) for body in survey.objects["Node"] or []]
+    nodes = [read_node(body) for body in cluster.objects["Node"] or []]
     offering = [node for node in nodes if amount(node, resource)]
     if not offering:
-        return [_explain_absence(survey, nodes, resource)], set()
+        return [_explain_absence(cluster, nodes, resource)], set()
     kinds = Counter(_describe(node, resource) for node in offering)
     findings = [Finding("devices", Level.OK, f"{counted(count, 'node')} with {kind}.") for kind, count in kinds.items()]
     # A queue's flavor brings its own selector and tolerations.
@@ -93,10 +93,10 @@ def _describe(node: Node, resource: str) -> str:
     return f"{amount(node, resource):.0f} {resource}" + (f" ({told})" if told else "")
 
 
-def _explain_absence(survey: Survey, nodes: list[Node], resource: str) -> Finding:
+def _explain_absence(cluster: ClusterState, nodes: list[Node], resource: str) -> Finding:
     vendor = resource.partition("/")[0]
     others = {name for node in nodes for name in node.allocatable if name.startswith(vendor) and amount(node, name)}
-    classes = [name_of(each) for each in survey.objects["DeviceClass"] or [] if vendor in name_of(each)]
+    classes = [name_of(each) for each in cluster.objects["DeviceClass"] or [] if vendor in name_of(each)]
     idle = [node.name for node in nodes if vendor == "nvidia.com" and node.labels.keys() & set(_SIGNS_OF_A_GPU)]
     message = f"No node offers {resource}"
     if others:

@@ -13,6 +13,8 @@ class Level(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of `finetune doctor`, with the cure if something is wrong."""
+
     check: str
     level: Level
     message: str

@@ -6,7 +6,7 @@ from finetune_api.protocol import labels
 from finetune_api.quantities import parse_quantity
 from finetune_api.spec import JobSpec
 from finetune_api.validation.spec_errors import did_you_mean
-from finetune_cli.doctor.cluster_state import Survey, name_of
+from finetune_cli.doctor.cluster_state import ClusterState, name_of
 from finetune_cli.doctor.findings import Finding, Level, listed, not_allowed
 from finetune_operator.backends import runners
 from finetune_operator.kube.client import ApiError, Kube
@@ -14,9 +14,9 @@ from finetune_operator.kube.client import ApiError, Kube
 _DEFAULT_QUEUE = "default"  # Kueue puts whatever names no queue in it
 
 
-def check(survey: Survey, spec: JobSpec, runner: Json) -> list[Finding]:
-    wanted, queues = spec.compute.queue, survey.objects["LocalQueue"]
-    if "LocalQueue" not in survey.served:
+def check(cluster: ClusterState, spec: JobSpec, runner: Json) -> list[Finding]:
+    wanted, queues = spec.compute.queue, cluster.objects["LocalQueue"]
+    if "LocalQueue" not in cluster.served:
         if wanted:
             message = f"compute.queue is {wanted}, but Kueue is not installed."
             return [Finding("queue", Level.PROBLEM, message, "Install Kueue, or remove compute.queue.")]
@@ -30,12 +30,12 @@ def check(survey: Survey, spec: JobSpec, runner: Json) -> list[Finding]:
         return [Finding("queue", Level.PROBLEM, f"There is no queue {wanted}. {known}", cure)]
     if not wanted and _DEFAULT_QUEUE not in by_name:
         return [Finding("queue", Level.OK, f"The job names no queue. {known}")]
-    return [_check_queue(survey, by_name[wanted or _DEFAULT_QUEUE], spec, runner, known)]
+    return [_check_queue(cluster, by_name[wanted or _DEFAULT_QUEUE], spec, runner, known)]
 
 
-async def check_integration(kube: Kube, survey: Survey, spec: JobSpec, runner: Json) -> list[Finding]:
+async def check_integration(kube: Kube, cluster: ClusterState, spec: JobSpec, runner: Json) -> list[Finding]:
     """Kueue's webhook marks the pods of a StatefulSet that it manages. Those of any other run unqueued."""
-    if not (spec.compute.queue and "LocalQueue" in survey.served):
+    if not (spec.compute.queue and "LocalQueue" in cluster.served):
         return []
     if integration := runners()[runner["kind"]].optional_queue_integration:
         message = f"Kueue queues a {runner['kind']} only with an integration that is off by default since 0.19."
@@ -54,14 +54,14 @@ async def check_integration(kube: Kube, survey: Survey, spec: JobSpec, runner: J
     return [Finding("queue", Level.PROBLEM, message, cure)]
 
 
-def _check_queue(survey: Survey, queue: Json, spec: JobSpec, runner: Json, known: str) -> Finding:
+def _check_queue(cluster: ClusterState, queue: Json, spec: JobSpec, runner: Json, known: str) -> Finding:
     name, parent = name_of(queue), queue["spec"].get("clusterQueue")
     conditions = queue.get("status", {}).get("conditions") or []
     active: Json = next((each for each in conditions if each["type"] == "Active"), {})
     if active.get("status") != "True":
         message = f"The queue {name} is not active: {active.get('message', 'Kueue has not looked at it').rstrip('.')}."
         return Finding("queue", Level.PROBLEM, message, f"Check Kueue's controller and the ClusterQueue {parent}.")
-    for body in (each for each in survey.objects["ClusterQueue"] or [] if name_of(each) == parent):
+    for body in (each for each in cluster.objects["ClusterQueue"] or [] if name_of(each) == parent):
         if lacking := _lacking(body["spec"], spec, runner):
             message = f"The queue {name} can never admit the job: its ClusterQueue {parent} lacks {listed(lacking)}."
             return Finding("queue", Level.PROBLEM, message, "Give it that quota, or ask for less.")

@@ -2,7 +2,7 @@
 
 from finetune_api.base import Json
 from finetune_api.spec import JobSpec
-from finetune_cli.doctor.cluster_state import Survey, name_of
+from finetune_cli.doctor.cluster_state import ClusterState, name_of
 from finetune_cli.doctor.findings import Finding, Level, listed, not_allowed
 from finetune_operator.lifecycle.inputs import needs_sharing
 from finetune_operator.lifecycle.observation import read_claim
@@ -12,8 +12,8 @@ _IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
 _OR_A_BUCKET = "or keep output.uri in a bucket."
 
 
-def check(survey: Survey, spec: JobSpec) -> list[Finding]:
-    classes, claims = survey.objects["StorageClass"], survey.objects["PersistentVolumeClaim"]
+def check(cluster: ClusterState, spec: JobSpec) -> list[Finding]:
+    classes, claims = cluster.objects["StorageClass"], cluster.objects["PersistentVolumeClaim"]
     wanted = claims_of(spec, "prepare")
     if not wanted:
         return [_check_classes(classes)]

@@ -1,0 +1,1 @@
+"""Runs a manifest's job on this machine, for `run`, `plan` and `data`. It may import `trainer` and below."""

@@ -15,6 +15,8 @@ from finetune_operator.job import Job, read_job
 
 @dataclass(frozen=True)
 class ManifestFile:
+    """The objects of one file. Its jobs are as written, and have yet to be validated."""
+
     name: str
     jobs: list[Json]
     config_maps: dict[str, dict[str, bytes]]

@@ -19,7 +19,8 @@ from finetune_operator.cel_rules import broken_rules
 from finetune_operator.job import read_job
 from finetune_operator.lifecycle.inputs import check_spec
 
-_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+NAMESPACE_NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+OBJECT_NAME = rf"{NAMESPACE_NAME}(\.{NAMESPACE_NAME})*"
 _METADATA = """
     name generateName namespace labels annotations uid resourceVersion generation creationTimestamp deletionTimestamp
     deletionGracePeriodSeconds ownerReferences finalizers managedFields selfLink
@@ -77,7 +78,7 @@ def _envelope_problems(body: Json) -> Iterator[str]:
         return
     for key in sorted(metadata.keys() - set(_METADATA.split())):
         yield f"metadata.{key}: unknown field.{did_you_mean(key, _METADATA.split())}"
-    for key, pattern in (("name", rf"{_LABEL}(\.{_LABEL})*"), ("namespace", f"({_LABEL})?")):
+    for key, pattern in (("name", OBJECT_NAME), ("namespace", f"({NAMESPACE_NAME})?")):
         value = metadata.get(key) or ""
         if not isinstance(value, str):
             yield f"metadata.{key}: {value} is no text; put it in quotes."

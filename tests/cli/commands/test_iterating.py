@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import finetune
-from finetune_cli.display.text import lines_of
+from finetune_cli.display.text import harmless_lines
 from finetune_cli.manifest.kubectl_yaml import parse_documents
 from finetune_cli.manifest.validation import problems_of
 from finetune_trainer.export.json_files import edited
@@ -94,7 +94,7 @@ def test_chat_answers_with_the_runs_system_prompt_and_remembers_the_conversation
         return plain_answers(here / "model", [prompt], 8, adapter and here / "runs/fast/adapter", system="say")[0]
 
     def shown(text):
-        return lines_of(text) + "\n"
+        return harmless_lines(text) + "\n"
 
     options = ("--max-new-tokens", 8)
     assert command("chat", here / "fast.json", "--base", "-p", "say cat", *options).stdout == shown(

@@ -7,7 +7,7 @@ import pytest
 from rich.console import Console
 
 from finetune_cli.display.dashboard import Dashboard
-from finetune_cli.display.job_history import Story
+from finetune_cli.display.job_history import JobHistory
 from finetune_cli.display.loss_plot import loss_plot
 from finetune_operator.job import read_job
 from tests.support.watched_jobs import HOSTILE, PLAN, RESULT, RUN, SPELLED_OUT, job, progress, training_pod
@@ -133,22 +133,22 @@ def test_on_a_terminal_the_plot_goes_back_to_the_start_of_the_pods_log(api, comm
 
 @pytest.mark.parametrize(("width", "height"), [(40, 12), (80, 24), (200, 60)])
 def test_the_dashboard_fits_the_terminal(width, height):
-    story = Story(read_job(job(plan=PLAN, progress=progress(5, 1.0))))
-    story.losses = {step: 1 / step for step in range(1, 5000)}
+    history = JobHistory(read_job(job(plan=PLAN, progress=progress(5, 1.0))))
+    history.losses = {step: 1 / step for step in range(1, 5000)}
     console = Console(file=io.StringIO(), width=width, height=height)
-    console.print(Dashboard(console, story))
+    console.print(Dashboard(console, history))
     lines = console.file.getvalue().splitlines()
     assert len(lines) < height
     assert max(map(len, lines)) <= width
 
 
 def test_the_plot_forgets_steps_that_are_made_again_and_an_earlier_run():
-    story = Story(read_job(job(progress=progress(1, 3.0))))
+    history = JobHistory(read_job(job(progress=progress(1, 3.0))))
     for step in (2, 6, 4):
-        story.note(read_job(job(progress=progress(step, 2.0))))
-    assert list(story.losses) == [1, 2, 4]
-    story.note(read_job(job(run=RUN | {"uri": "pvc://models/out/other"})))
-    assert story.losses == {}
+        history.update(read_job(job(progress=progress(step, 2.0))))
+    assert list(history.losses) == [1, 2, 4]
+    history.update(read_job(job(run=RUN | {"uri": "pvc://models/out/other"})))
+    assert history.losses == {}
 
 
 def test_a_falling_loss_is_drawn_from_the_top_left_to_the_bottom_right():

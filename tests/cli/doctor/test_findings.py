@@ -4,7 +4,7 @@ import pytest
 
 from finetune_api import VERSION
 from finetune_cli.doctor import devices, installation, queues, storage
-from finetune_cli.doctor.cluster_state import Survey
+from finetune_cli.doctor.cluster_state import ClusterState
 from finetune_cli.manifest.job_objects import first_objects
 from finetune_operator.job import read_job
 from finetune_operator.settings import Settings
@@ -14,8 +14,8 @@ GPU = "nvidia.com/gpu"
 KINDS = ("Node", "DeviceClass", "ResourceSlice", "Deployment", "ConfigMap", "StorageClass", "PersistentVolumeClaim")
 
 
-def survey(**objects):
-    return Survey("team", {"FineTuneJob", "LocalQueue"}, {kind: [] for kind in KINDS} | objects)
+def cluster(**objects):
+    return ClusterState("team", {"FineTuneJob", "LocalQueue"}, {kind: [] for kind in KINDS} | objects)
 
 
 def node(driver=None, capability=(9, 0), offers=None, taints=(), **labels):
@@ -47,7 +47,7 @@ def told(finding):
     ],
 )
 def test_devices_and_drivers(nodes, cuda, words):
-    findings = devices.check(survey(Node=nodes), read_job(manifest()).spec, Settings(cuda_version=cuda))
+    findings = devices.check(cluster(Node=nodes), read_job(manifest()).spec, Settings(cuda_version=cuda))
     worst = told(next((each for each in findings if each.level != "ok"), findings[-1]))
     assert [word for word in words if word not in worst] == []
 
@@ -55,7 +55,7 @@ def test_devices_and_drivers(nodes, cuda, words):
 @pytest.mark.parametrize(("fewest", "can_train"), [(2, True), (3, False)])
 def test_too_few_nodes_may_be_enough_for_min_nodes(fewest, can_train):
     spec = read_job(manifest(compute={"nodes": 4, "minNodes": fewest, "devicesPerNode": 8})).spec
-    findings = devices.check(survey(Node=[node(580), node(590)]), spec, Settings())
+    findings = devices.check(cluster(Node=[node(580), node(590)]), spec, Settings())
     (warning,) = (each.message for each in findings if "have room for 2" in each.message)
     assert ("it can train on those" in warning) == can_train
 
@@ -79,7 +79,7 @@ def test_queues(queue, quotas, active, words):
     parent = {"metadata": {"name": "all"}, "spec": {"resourceGroups": [{"flavors": [{"resources": resources}]}]}}
     job = read_job(manifest(compute={"queue": queue, "devicesPerNode": 8}))
     runner = first_objects(job, None, Settings())[-1]
-    (finding,) = queues.check(survey(LocalQueue=[local], ClusterQueue=[parent]), job.spec, runner)
+    (finding,) = queues.check(cluster(LocalQueue=[local], ClusterQueue=[parent]), job.spec, runner)
     assert words in told(finding)
 
 
@@ -90,14 +90,14 @@ def test_queues(queue, quotas, active, words):
 def test_the_operator(watched, ready, words):
     metadata = {"name": "finetune", "namespace": "system", "labels": {"app.kubernetes.io/version": VERSION}}
     files = {"metadata": metadata, "data": {"settings.json": f'{{"watchNamespaces": {watched}}}'}}
-    found = survey(Deployment=[{"metadata": metadata, "status": {"readyReplicas": ready}}], ConfigMap=[files])
+    found = cluster(Deployment=[{"metadata": metadata, "status": {"readyReplicas": ready}}], ConfigMap=[files])
     assert words in told(installation.check(found)[-1])
 
 
 @pytest.mark.parametrize(("mode", "level"), [("WaitForFirstConsumer", "ok"), ("Immediate", "problem")])
 def test_a_claim_with_no_volume_is_a_problem_unless_it_waits_for_its_first_pod(mode, level):
     claim = {"metadata": {"name": "models"}, "spec": {"storageClassName": "ssd"}, "status": {"phase": "Pending"}}
-    found = survey(
+    found = cluster(
         PersistentVolumeClaim=[claim], StorageClass=[{"metadata": {"name": "ssd"}, "volumeBindingMode": mode}]
     )
     assert [each.level for each in storage.check(found, read_job(manifest()).spec)] == [level]

@@ -7,7 +7,7 @@ from finetune_api.quantities import GIB
 from finetune_api.spec import JobSpec
 from finetune_api.status.facts import CpuRates
 from finetune_api.status.plan import Hardware
-from finetune_cli.display.forecast import describe_forecast
+from finetune_cli.display.plan import describe_forecast
 from finetune_operator.planning.deepspeed_input import read_overrides
 from finetune_operator.planning.nodes import Node, hardware_of
 from finetune_operator.planning.plan import assumed_facts, make_plan

@@ -1,5 +1,5 @@
 from finetune_api.status.reports import Result, Sample
-from finetune_cli.display.result import describe_result
+from finetune_cli.display.status import describe_result
 
 
 def test_an_answer_cannot_drive_the_terminal():
