@@ -38,32 +38,31 @@ def _uri_field(forms: str, *patterns: str) -> Any:
     )
 
 
-_WRITABLE = (uris.CLAIM, uris.BUCKET, uris.YTSAURUS, uris.PATH)
-_WRITABLE_FORMS = "pvc://claim/path, s3://, gs:// or az://bucket/path, yt://proxy//path, /path and ./path"
+_WRITABLE_FORMS = ", ".join(uris.WRITABLE.values())
 ModelUri = Annotated[
     str,
     _uri_field(
-        f"hf://org/name, job://name, https://, {_WRITABLE_FORMS}", uris.HUB_REPO, uris.JOB, uris.HTTPS, *_WRITABLE
+        f"hf://org/name, job://name, https://, {_WRITABLE_FORMS}", uris.HUB_REPO, uris.JOB, uris.HTTPS, *uris.WRITABLE
     ),
 ]
 DataUri = Annotated[
     str,
     _uri_field(
         f"hf://org/name, hf://datasets/org/name/path, configmap://name/key, https://, {_WRITABLE_FORMS}",
-        *(uris.HUB_REPO, uris.HUB_DATA, uris.CONFIG_MAP, uris.HTTPS, *_WRITABLE),
+        *(uris.HUB_REPO, uris.HUB_DATA, uris.CONFIG_MAP, uris.HTTPS, *uris.WRITABLE),
     ),
 ]
 CodeUri = Annotated[
     str,
-    _uri_field(f"configmap://name/key, https://, {_WRITABLE_FORMS}", uris.CONFIG_MAP, uris.HTTPS, *_WRITABLE),
+    _uri_field(f"configmap://name/key, https://, {_WRITABLE_FORMS}", uris.CONFIG_MAP, uris.HTTPS, *uris.WRITABLE),
 ]
 ScorerUri = Annotated[
     str,
     _uri_field(
-        f"configmap://name/key, http://, https://, {_WRITABLE_FORMS}", uris.CONFIG_MAP, "https?://[^ ]+", *_WRITABLE
+        f"configmap://name/key, http://, https://, {_WRITABLE_FORMS}", uris.CONFIG_MAP, "https?://[^ ]+", *uris.WRITABLE
     ),
 ]
 FunctionName = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-OutputUri = Annotated[str, _uri_field(_WRITABLE_FORMS, *_WRITABLE)]
+OutputUri = Annotated[str, _uri_field(_WRITABLE_FORMS, *uris.WRITABLE)]
 CacheUri = Annotated[str, _uri_field("pvc://claim/path, /path and ./path", uris.CLAIM, uris.PATH)]
 FileName = Annotated[str, Field(max_length=128, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$")]

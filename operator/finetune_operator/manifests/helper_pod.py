@@ -16,7 +16,6 @@ from finetune_operator.manifests.pods import cpu_pod
 from finetune_operator.settings import Settings
 
 _LIFE_SECONDS = 900  # ends it even if the command was killed
-_STORE_SECRETS = {"s3": "s3", "gs": "gcs", "az": "azure", "yt": "ytsaurus"}
 _OF_THE_DEVICE = ("accelerator", "resourceName")  # of compute: they name the taint of a node that holds the claim
 _RESOURCES = {"requests": {"cpu": "50m", "memory": "256Mi"}, "limits": {"memory": "2Gi"}}
 
@@ -66,7 +65,7 @@ def helper_pod(job: Job, settings: Settings, errand: Errand, *, name: str, image
 def _for_reading(spec: JobSpec, output: str) -> JobSpec:
     """The model's claim or the Hub's token may be long gone, and would keep the pod from starting."""
     written = spec.as_written()
-    needed = _STORE_SECRETS.get(parse_uri(output).scheme)
+    needed = store.secret if (store := parse_uri(output).store) else None
     kept: Json = {key: written[key] for key in ("env", "envFrom", "podTemplate", "cpuPodTemplate") if key in written}
     kept["secrets"] = {key: value for key, value in written.get("secrets", {}).items() if key == needed}
     kept["compute"] = {key: value for key, value in written.get("compute", {}).items() if key in _OF_THE_DEVICE}

@@ -198,3 +198,6 @@ def _info(blob: Any) -> FileInfo | None:
     if metadata.get("is_directory", metadata.get("hdi_isfolder")) == "true":
         return None
     return FileInfo(blob.size, blob.etag.strip('"'))
+
+
+STORE = AzureStore

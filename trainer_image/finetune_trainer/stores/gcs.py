@@ -137,3 +137,6 @@ class _MeteredFile:
 def _info(blob: Any) -> FileInfo:
     """A composed object has no MD5."""
     return FileInfo(blob.size, blob.md5_hash or blob.crc32c or blob.etag or "")
+
+
+STORE = GcsStore

@@ -1,5 +1,6 @@
 """From a URI to its store, and to a place on this machine."""
 
+import importlib
 from functools import partial
 from pathlib import Path
 
@@ -29,22 +30,9 @@ def open_store(job: JobFile, field: str, text: str, patience_seconds: float | No
 def connect(text: str, retries: int = _RETRIES_OF_A_REQUEST) -> Store:
     """A remote URI's store. Its client is imported late, since each takes a while to load."""
     uri = parse_uri(text)
-    if uri.scheme == "s3":
-        from finetune_trainer.stores.s3 import S3Store
-
-        return S3Store(uri, retries)
-    if uri.scheme == "gs":
-        from finetune_trainer.stores.gcs import GcsStore
-
-        return GcsStore(uri, retries)
-    if uri.scheme == "az":
-        from finetune_trainer.stores.azure import AzureStore
-
-        return AzureStore(uri, retries)
-    if uri.scheme == "yt":
-        from finetune_trainer.stores.ytsaurus import YtsaurusStore
-
-        return YtsaurusStore(uri, retries)
+    if uri.store:
+        store: Store = importlib.import_module(f"{__package__}.{uri.store.module}").STORE(uri, retries)
+        return store
     from finetune_trainer.stores.https import HttpsStore
 
     return HttpsStore(text)

@@ -181,3 +181,6 @@ def _adding(on_bytes: OnBytes) -> Callable[[int], None]:
             on_bytes(moved)
 
     return add
+
+
+STORE = S3Store

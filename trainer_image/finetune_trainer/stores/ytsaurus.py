@@ -137,3 +137,6 @@ def _innermost_message(error: Any) -> str:
 
 def _info(attributes: dict[str, Any]) -> FileInfo:
     return FileInfo(int(attributes["uncompressed_data_size"]), str(attributes["modification_time"]))
+
+
+STORE = YtsaurusStore
