@@ -9,8 +9,11 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
+
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.uris import parse_uri, unsigned
@@ -21,12 +24,13 @@ from finetune_trainer.stores.base import FileInfo, OnBytes, Store
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_SECRETS = {"s3": "secrets.s3", "gs": "secrets.gcs", "az": "secrets.azure", "yt": "secrets.ytsaurus"}
 _IF_ABSENT = {"output": Reason.OUTPUT_NOT_WRITABLE, "dataset": Reason.DATASET_NOT_FOUND, "grpo": Reason.INVALID_REWARD}
 _LONGEST_PAUSE_SECONDS = 10
 
 
 class RetryingStore(Store):
+    """A remote store that connects on first use, retries for `patience_seconds`, and fails with a JobError."""
+
     def __init__(self, connect: Callable[[], Store], field: str, uri: str, patience_seconds: float) -> None:
         self._connect, self._field, self._uri = connect, field, uri
         self._patience_seconds = patience_seconds
@@ -61,29 +65,38 @@ class RetryingStore(Store):
         self._try(lambda store: store.download(name, local, on_bytes))
 
     def _try(self, call: Callable[[Store], T]) -> T:
-        first_failure, pause = None, 1
-        while True:
-            try:
-                with self._connecting:
-                    self._connected = self._connected or self._connect()
-                return call(self._connected)
-            except errors.StoreError as error:
-                failure = error
-            except Exception as error:
-                if isinstance(error, JobError) or _is_about_a_local_file(error):
-                    raise
-                failure = errors.error_for_connection(error)
-            first_failure = first_failure or time.monotonic()
-            may_pass = isinstance(failure, errors.UnreachableError | errors.FailingError)
-            if not may_pass or time.monotonic() - first_failure >= self._patience_seconds:
-                raise self._job_error(failure)  # with no cause, since a traceback would show the client's signed URL
-            logger.warning(f"{unsigned(self._uri)} is unavailable ({failure}); trying again in {pause} s.")
-            activity.waiting()
-            time.sleep(pause)
-            pause = min(_LONGEST_PAUSE_SECONDS, pause * 2)
+        first_failure = cache(time.monotonic)  # patience starts there, since a transfer may run long before it fails
+        retrying = Retrying(
+            retry=retry_if_exception_type((errors.UnreachableError, errors.FailingError)),
+            wait=wait_exponential(max=_LONGEST_PAUSE_SECONDS),
+            stop=lambda _: first_failure() + self._patience_seconds <= time.monotonic(),
+            before_sleep=self._announce_retry,
+            reraise=True,
+        )
+        try:
+            return retrying(lambda: self._try_once(call))
+        except errors.StoreError as error:
+            failure = self._job_error(error)
+        raise failure  # with no cause, since a traceback would show the client's signed URL
+
+    def _try_once(self, call: Callable[[Store], T]) -> T:
+        try:
+            with self._connecting:
+                self._connected = self._connected or self._connect()
+            return call(self._connected)
+        except Exception as error:
+            if isinstance(error, errors.StoreError | JobError) or _is_about_a_local_file(error):
+                raise
+            raise errors.error_for_connection(error) from error
+
+    def _announce_retry(self, state: RetryCallState) -> None:
+        failure, pause = state.outcome and state.outcome.exception(), state.upcoming_sleep
+        logger.warning(f"{unsigned(self._uri)} is unavailable ({failure}); trying again in {pause:g} s.")
+        activity.waiting()
 
     def _job_error(self, failure: errors.StoreError) -> JobError:
-        secret = _SECRETS.get(parse_uri(self._uri).scheme)
+        store = parse_uri(self._uri).store
+        secret = store and store.secret and f"secrets.{store.secret}"
         reason = Reason.STORE_UNAVAILABLE
         match failure:
             case errors.RefusedError():

@@ -5,6 +5,8 @@ import threading
 import time
 from contextlib import suppress
 
+from tenacity import RetryCallState, Retrying, wait_fixed
+
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.journal import METRICS, parse_metrics
 from finetune_trainer.runtime.channel import AgentChannel
@@ -20,18 +22,19 @@ _RETRY_SECONDS = 15
 def _feed(channel: AgentChannel, name: str, connect: Connect) -> None:
     job = channel.job()
     folder = RunFolder(job)
-    record, tracker, was_down = folder.prepared_record(), None, False
-    while True:
-        try:
+    record, tracker = folder.prepared_record(), None
+
+    def warn_once(state: RetryCallState) -> None:
+        if state.attempt_number == 1 and state.outcome:
+            error = state.outcome.exception()
+            logger.warning(f"{name} cannot be reached, and is tried again while training goes on: {error}")
+
+    # On any error and with no end, since none may reach training.
+    for attempt in Retrying(wait=wait_fixed(_RETRY_SECONDS), before_sleep=warn_once):
+        with attempt:
             tracker = tracker or connect(job, record)
             _follow(channel, folder, tracker)
             tracker.finish("FAILED")
-            return
-        except Exception as error:  # whatever it is, it must not reach training
-            if not was_down:
-                logger.warning(f"{name} cannot be reached, and is tried again while training goes on: {error}")
-            was_down = True
-            time.sleep(_RETRY_SECONDS)
 
 
 def _follow(channel: AgentChannel, folder: RunFolder, tracker: Tracker) -> None:
