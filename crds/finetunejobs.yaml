@@ -1713,7 +1713,8 @@ spec:
                     description: The run folder.
                     type: string
                   image:
-                    description: The trainer image, kept when the operator is upgraded.
+                    description: The trainer image of the run's latest attempt. After an upgrade, the next attempt takes the
+                      new one.
                     type: string
                   tuning:
                     description: Which weights train.
@@ -2072,13 +2073,6 @@ spec:
                     - devices
                     type: object
                     description: The layout of the newest checkpoint that prepare found.
-                  capabilities:
-                    items:
-                      maxLength: 32
-                      type: string
-                    maxItems: 32
-                    type: array
-                    description: What the run's trainer image can do beyond the first release's. The plan offers nothing else.
                 required:
                 - parameters
                 - trainableParameters
@@ -2695,12 +2689,17 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
-                  images:
-                    description: The chart's images that this run has used, by accelerator. It keeps them when the chart is
-                      upgraded.
-                    type: object
-                    additionalProperties:
-                      type: string
+                  preparedFor:
+                    type: string
+                    description: The hash of the operator's release and spec.image, as they were when prepare last started.
+                  refusedImage:
+                    type: string
+                    description: A trainer image that proved to be of another release than the operator. No further pod is
+                      given it.
+                  cpuImage:
+                    type: string
+                    description: The operator's trainer image for pods with no device, with which the finetune command reads
+                      the run folder.
                   workload:
                     properties:
                       role:

@@ -1,6 +1,6 @@
 """What the operator, the command and the trainer share."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 GROUP = "finetune.dev"
 API_VERSION = f"{GROUP}/v1alpha1"
 KIND = "FineTuneJob"

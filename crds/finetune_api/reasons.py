@@ -36,7 +36,7 @@ class Reason(StrEnum):
     CONTAINER_NOT_STARTING = "ContainerNotStarting"
     UNSCHEDULABLE = "Unschedulable"
     CHECKPOINT_LAYOUT_CHANGED = "CheckpointLayoutChanged"
-    TRAINER_TOO_OLD = "TrainerTooOld"
+    TRAINER_MISMATCH = "TrainerMismatch"
 
     # Retried for free
     DISRUPTED = "Disrupted"

@@ -9,7 +9,8 @@ from pydantic import field_validator
 from finetune_api import VERSION
 from finetune_api.base import Document, Json
 from finetune_api.catalog.cuda_builds import CUDA_BUILDS, CudaVersion
-from finetune_api.catalog.traits import DEVICES, DeviceName
+from finetune_api.catalog.traits import DEVICES, HOST, ROLES, DeviceName, Role
+from finetune_api.spec import JobSpec
 from finetune_operator.job_defaults import check_defaults
 
 
@@ -52,6 +53,10 @@ class Settings(Document):
             if (other := by_name.setdefault(metric_label(key), key)) != key:
                 raise ValueError(f"{other} and {key} would both be {metric_label(key)} in Prometheus; keep one")
         return list(by_name.values())
+
+    def image_for(self, spec: JobSpec, role: Role) -> str:
+        """The image of a new pod of that job."""
+        return spec.image or self.trainer_image(spec.compute.accelerator if ROLES[role].on_devices else HOST)
 
     def trainer_image(self, accelerator: DeviceName) -> str:
         build = CUDA_BUILDS[self.cuda_version] if DEVICES[accelerator].runs_cuda else DEVICES[accelerator]

@@ -1,9 +1,8 @@
 """A model of a cluster that has room for only so many pods, around a job with compute.minNodes."""
 
-from finetune_api.capabilities import Capability
 from finetune_api.protocol.job_file import Holder
 from finetune_api.status.reports import AgentState, Progress, Report
-from tests.operator.model_cluster import FACTS, ModelCluster
+from tests.operator.model_cluster import ModelCluster
 
 
 class Spot(ModelCluster):
@@ -12,7 +11,6 @@ class Spot(ModelCluster):
     def __init__(self, nodes=4, min_nodes=2, **spec):
         spec["compute"] = {"nodes": nodes, "minNodes": min_nodes, "deviceMemory": "79Gi"} | spec.get("compute", {})
         super().__init__(**spec)
-        self.facts = FACTS.model_copy(update={"capabilities": list(Capability)})
 
     def start(self, pod):
         if sum(each.node is not None for each in self.pods.values()) < self.room:

@@ -1,8 +1,10 @@
 """The contract between whoever starts the trainer and the trainer: a folder of files, and a few names."""
 
-from typing import Literal
+from pydantic import field_validator
 
+from finetune_api import VERSION
 from finetune_api.base import Count, Document, Json
+from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.status.plan import Plan
 
@@ -29,8 +31,6 @@ JUDGE_KEY_VARIABLE = f"{SECRET_PREFIX}JUDGE"
 
 # The pods are made from these, so the trainer has no use for them, and they may hold literal credentials.
 _POD_FIELDS = ("env", "envFrom", "podTemplate", "cpuPodTemplate", "secrets", "image")
-# Of compute. The trainer finds what follows from them in the plan.
-_OPERATOR_FIELDS = ("backend", "queue", "deviceClass", "minNodes", "sequenceParallel", "pricePerDeviceHour")
 
 
 class Holder(Document):
@@ -44,9 +44,10 @@ class Holder(Document):
 
 
 class JobFile(Document):
-    """A run keeps its image when the operator is upgraded, so older trainers must go on reading this."""
+    """job.json: all that a trainer is told of its job. Only a trainer of the writer's release may read it."""
 
-    format_version: Literal[1] = 1
+    format_version: int = 2  # the trainers of 0.1.0 know no `release`, and refuse any but 1
+    release: str | None = None  # the operator's. Before `spec`, so that it is checked first
     name: str
     run_name: str
     holder: Holder
@@ -54,15 +55,22 @@ class JobFile(Document):
     plan: Plan | None = None
     peers: list[str] = []  # every pod's host name by rank, if there are several
     results: dict[str, str] = {}  # what each job:// URI stands for
-    follows_an_edit: bool | None = None  # the job had another run before this one
+    follows_an_edit: bool = False  # the job had another run before this one
     row_limit: Count | None = None  # the tokens of the longest row that the devices hold, if some rows have more
     preview_rows: Count | None = None  # for `finetune data`
     scratch_dir: str = SCRATCH_DIR
     claims_dir: str = CLAIMS_DIR
     config_maps_dir: str = CONFIG_MAPS_DIR
 
+    @field_validator("release")
+    @classmethod
+    def _is_this_release(cls, release: str | None) -> str | None:
+        if release not in (None, VERSION):
+            raise JobError(
+                Reason.TRAINER_MISMATCH, f"The trainer is of release {VERSION}, and the operator of {release}."
+            )
+        return release
+
     def to_json(self) -> Json:
         spec = {key: value for key, value in self.spec.as_written().items() if key not in _POD_FIELDS}
-        for field in _OPERATOR_FIELDS:
-            spec.get("compute", {}).pop(field, None)
         return super().to_json() | {"spec": spec}

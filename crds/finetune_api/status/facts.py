@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from finetune_api.base import Count, Document
-from finetune_api.capabilities import Capability
 
 Size = Annotated[int, Field(ge=0, le=2**44)]
 Width = Annotated[int, Field(ge=0, le=2**30)]
@@ -138,8 +137,3 @@ class Facts(Document):
     """For accelerator cpu: the speed of the machine that prepare ran on."""
     checkpoint_layout: CheckpointLayout | None = None
     """The layout of the newest checkpoint that prepare found."""
-    capabilities: Annotated[list[Annotated[str, Field(max_length=32)]], Field(max_length=32)] | None = None
-    """What the run's trainer image can do beyond the first release's. The plan offers nothing else."""
-
-    def can(self, capability: Capability) -> bool:
-        return capability in (self.capabilities or ())

@@ -53,7 +53,7 @@ class Run(Document):
     uri: str
     """The run folder."""
     image: str
-    """The trainer image, kept when the operator is upgraded."""
+    """The trainer image of the run's latest attempt. After an upgrade, the next attempt takes the new one."""
     tuning: Literal["lora", "full"]
     """Which weights train."""
     attempt: Count = 0
@@ -211,8 +211,12 @@ class Ledger(Document):
     """Sentences for the final message, by topic."""
     results: dict[str, str] = {}
     """What each job:// URI stands for in this run."""
-    images: dict[str, str] = {}
-    """The chart's images that this run has used, by accelerator. It keeps them when the chart is upgraded."""
+    prepared_for: str | None = None
+    """The hash of the operator's release and spec.image, as they were when prepare last started."""
+    refused_image: str | None = None
+    """A trainer image that proved to be of another release than the operator. No further pod is given it."""
+    cpu_image: str | None = None
+    """The operator's trainer image for pods with no device, with which the finetune command reads the run folder."""
     workload: Workload | None = None
     """The one workload that may run."""
     sizing: Sizing | None = None

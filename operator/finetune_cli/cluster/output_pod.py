@@ -11,7 +11,6 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from finetune_api.base import Json
-from finetune_api.catalog.traits import HOST
 from finetune_api.protocol import labels
 from finetune_api.reasons import JobError
 from finetune_cli.cluster.session import Session, remark
@@ -78,8 +77,8 @@ async def _pod(session: Session, settings: Settings, errand: Errand, image: str 
     check_pod_templates(job.spec)
     run, ledger = job.status.run, job.status.ledger
     assert run
-    # The one that prepare ran is the smallest that is known to pull.
-    image = image or job.spec.image or (ledger.images.get(HOST) if ledger else None) or run.image
+    # The operator's image for CPU pods is the smallest, and of its release even if the run is older.
+    image = image or job.spec.image or (ledger.cpu_image if ledger else None) or run.image
     name = f"{job.name[:42].replace('.', '-').rstrip('-')}-{errand.role}-{secrets.token_hex(4)}"
     pod = helper_pod(job, settings, errand, name=name, image=image, near_devices=False)
     if await _is_tied_to_nodes(session.kube, job, pod):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from finetune_api.catalog.traits import HOST
 from finetune_api.harmless_text import spelled_out
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.job import FINAL_PHASES, PHASES_OF_REST, JobStatus, Ledger, Note, Phase
@@ -22,7 +23,8 @@ from finetune_operator.lifecycle.scheduling.resizing import forget_the_size, res
 from finetune_operator.lifecycle.stages.cleanup import Leftovers, count_held_time, held_devices, remove_leftovers
 from finetune_operator.lifecycle.stages.edits import apply_edits
 from finetune_operator.lifecycle.stages.progress import absorb_reports, display_of, transfer_of
-from finetune_operator.lifecycle.stages.starting import advance, note_start, publishing_note
+from finetune_operator.lifecycle.stages.starting import advance, publishing_note
+from finetune_operator.lifecycle.stages.upgrades import prepare_again_for_a_new_trainer
 from finetune_operator.settings import Settings
 
 
@@ -37,6 +39,7 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
         _follow_workload(draft)
         conclude_if_done(draft)
         _apply_when(draft)
+        prepare_again_for_a_new_trainer(draft)
         drop_rows_too_long(draft)
         resize(draft)
     except JobError as error:
@@ -52,6 +55,7 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
     draft.events = [replace(event, message=spelled_out(event.message)) for event in draft.events]
 
     status = draft.status
+    draft.ledger.cpu_image = settings.trainer_image(HOST)
     show(status, note, seen.job.generation, now)
     count_queued_time(draft)
     status.transfer = transfer_of(draft)
@@ -73,7 +77,7 @@ def _follow_workload(draft: Draft) -> None:
         return
     ending = ending_of(workload, draft.seen, draft.now)
     if workload.started:
-        note_start(draft, workload)
+        draft.ledger.waiting_since = None
     if ending and (isinstance(ending, Finished) or not draft.spec.suspend):
         apply_ending(draft, workload, ending)
 

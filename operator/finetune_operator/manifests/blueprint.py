@@ -82,6 +82,8 @@ def blueprint_of(
     assert ledger and run
     workload = ledger.standby if is_standby else ledger.workload
     assert workload
+    if is_standby:  # its attempt may have begun before an upgrade
+        workload.image = settings.image_for(job.spec, workload.role)
     return Blueprint(
         job=job,
         workload=workload,

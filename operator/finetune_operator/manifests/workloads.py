@@ -2,6 +2,7 @@
 
 import json
 
+from finetune_api import VERSION
 from finetune_api.base import Json
 from finetune_api.protocol import job_file
 from finetune_api.protocol.job_file import JobFile
@@ -46,12 +47,13 @@ def _config_map(blueprint: Blueprint) -> Json:
     if workload.traits.on_devices and not blueprint.evaluation_is_checked:  # prepare looks at it after training
         spec = JobSpec.model_validate(spec.as_written() | {"evaluation": None})
     job = JobFile(
+        release=VERSION,
         name=blueprint.job.name,
         run_name=blueprint.run_name,
         holder=blueprint.holder,
         spec=spec,
         results=blueprint.results,
-        follows_an_edit=blueprint.follows_an_edit or None,
+        follows_an_edit=blueprint.follows_an_edit,
         row_limit=blueprint.row_limit,
         plan=blueprint.plan,
         peers=backend_of(workload).host_names(workload.name, workload.size) if workload.size > 1 else [],

@@ -2,7 +2,6 @@
 
 import math
 
-from finetune_api.capabilities import Capability
 from finetune_api.quantities import GIB, describe_bytes, parse_quantity
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
@@ -13,6 +12,7 @@ from finetune_api.validation.optimizers import needs_whole_weights
 from finetune_operator.planning import pod
 from finetune_operator.planning.advice import cures
 from finetune_operator.planning.choice import Task
+from finetune_operator.planning.constraints import check_model_limits, keep_checkpoint_layout
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
 from finetune_operator.planning.forecast import COMPILING_PAYS_AFTER_SECONDS, forecast
 from finetune_operator.planning.nodes import assumed_device_bytes
@@ -26,7 +26,6 @@ from finetune_operator.planning.options import (
     options_of,
 )
 from finetune_operator.planning.row_splits import check_row_split
-from finetune_operator.planning.trainer_limits import check_capabilities, keep_checkpoint_layout
 
 LARGEST_DEVICE_BYTES = 288 * GIB
 _LABEL_TOLERANCE = 0.03
@@ -76,7 +75,7 @@ def make_plan(
 
 def allowed_by_the_run(spec: JobSpec, facts: Facts, overrides: DeepSpeedOverrides) -> DeepSpeedOverrides:
     """The overrides, narrowed to what the checkpoint and the optimizer allow. Raises for what cannot run at all."""
-    check_capabilities(spec, facts, overrides)
+    check_model_limits(spec, facts, overrides)
     check_row_split(Task(spec, facts))
     overrides = keep_checkpoint_layout(spec, facts, overrides)
     if needs_whole_weights(spec) and facts.checkpoint_layout is None and overrides.lowest_stage > 0:
@@ -101,7 +100,6 @@ def assumed_facts(spec: JobSpec) -> Facts:
         longest_row=min((spec.dataset.max_length or SEQUENCE_TOKENS) + spec.sampled_tokens, 2**31 - 1),
         global_batch_size=min(spec.global_batch_size, 2**20),
         total_steps=0,
-        capabilities=list(Capability),
     )
     if (spec.compute.sequence_parallel or 1) > 1:  # prepare will tell whether the real model allows it
         fit_to_split = {"attention": "paddingFree", "heads": spec.compute.sequence_parallel}

@@ -2,7 +2,6 @@
 
 import math
 
-from finetune_api.capabilities import Capability
 from finetune_api.reasons import JobError, Reason
 from finetune_operator.planning.choice import Task
 
@@ -14,7 +13,7 @@ def row_splits(task: Task) -> list[int]:
     compute = task.spec.compute
     if compute.sequence_parallel:
         return [compute.sequence_parallel]
-    if not task.facts.can(Capability.SEQUENCE_PARALLEL) or _why_rows_stay_whole(task):
+    if _why_rows_stay_whole(task):
         return [1]
     most = max(1, task.facts.longest_row // _FEWEST_TOKENS_ON_A_DEVICE)
     return [each for each in _possible(task) if each <= most]

@@ -114,7 +114,7 @@ def test_the_pod_is_restricted_and_has_what_the_store_needs_from_the_job_and_the
     put_settings(api, "team", jobDefaults={"image": "planted"})
     spec = {"model": {"uri": "pvc://gone/model"}, "output": {"uri": "s3://bucket"}, "env": env(AWS_REGION="north")}
     spec["secrets"] = {"huggingFace": {"name": "gone"}}
-    ledger = {"what": "", "how": "", "images": {"cpu": "trainer:cpu"}}
+    ledger = {"what": "", "how": "", "cpuImage": "trainer:cpu"}
     api.put("finetunejobs", job("Suspended", spec, run=RUN | {"uri": "s3://bucket/run"}, ledger=ledger))
     created = start_readers(api)
     assert command("logs", "job", "-o", "json")[:2] == (0, "[]\n")

@@ -31,7 +31,6 @@ def test_a_pytorch_job_has_a_master_and_workers_that_are_never_restarted():
     assert runner["spec"]["nprocPerNode"] == "8"
     job = json.loads(files["data"]["job.json"])
     assert job["peers"] == [f"{name}-master-0", f"{name}-worker-0", f"{name}-worker-1"]
-    assert "backend" not in job["spec"]["compute"], "a run keeps its image, which may not know the field"
     assert list(pytorch_job(nodes=1).bodies[-1]["spec"]["pytorchReplicaSpecs"]) == ["Master"]
 
 

@@ -143,7 +143,8 @@ def test_a_report_that_makes_no_sense_is_a_crash(cluster, outcome):
     assert (cluster.settle().reason, cluster.status.run.failures) == ("Crashed", 1)
 
 
-def test_an_edit_of_a_zero_checkpoints_device_count_is_an_obstacle_until_it_is_taken_back(cluster):
+def test_an_edit_of_a_zero_checkpoints_device_count_is_an_obstacle_until_it_is_taken_back():
+    cluster = ModelCluster(compute={"nodes": 2}, training={"optimizer": "adamw_8bit"})
     saved = Outcome(
         kind="Prepared", facts=FACTS.model_copy(update={"checkpoint_layout": CheckpointLayout(stage=3, devices=2)})
     )
@@ -153,15 +154,8 @@ def test_an_edit_of_a_zero_checkpoints_device_count_is_an_obstacle_until_it_is_t
         cluster.settle()
         cluster.end(cluster.current_pods()[0], saved)
         assert cluster.settle().reason == reason
+        assert ("optimizer adamw_8bit resumes on no other layout" in cluster.status.message) == (nodes == 3)
     assert cluster.status.plan.stage == 3
-
-
-def test_an_upgraded_operator_restarts_nothing_and_the_run_keeps_its_image(cluster):
-    pod, before = cluster.train()[0], cluster.status
-    cluster.settings = cluster.settings.model_copy(update={"image_registry": "newer"})
-    assert cluster.reconcile().status == before
-    cluster.remove(pod.uid)
-    assert cluster.settle().ledger.workload.image == before.run.image == "localhost/finetune-trainer:0.1.0-cuda"
 
 
 def test_time_with_devices_is_counted_and_time_suspended_is_not(cluster):

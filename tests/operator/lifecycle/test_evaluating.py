@@ -135,7 +135,7 @@ def test_answers_count_as_progress_between_evictions():
 def test_only_a_later_run_of_a_job_may_take_its_alias_back():
     cluster = new_job()
     cluster.settle()
-    assert "followsAnEdit" not in job_file_of(cluster)
+    assert not job_file_of(cluster)["followsAnEdit"]
     cluster.edit(trigger="again")
     cluster.settle()
     assert job_file_of(cluster)["followsAnEdit"]

@@ -6,21 +6,17 @@ from random import Random
 
 import pytest
 
-from finetune_api.capabilities import Capability
 from finetune_operator.lifecycle.decide import decide
 from finetune_operator.lifecycle.observation import RUNNERS, Claim, Surroundings
 from finetune_operator.lifecycle.routine import is_routine
-from tests.operator.model_cluster import FACTS, PREPARED, SUCCEEDED, ModelCluster, failure, stopped
+from tests.operator.model_cluster import PREPARED, SUCCEEDED, ModelCluster, failure, stopped
 from tests.operator.spot_cluster import Spot
 from tests.support.invariants import check_status
 
 FAILURES = ["Crashed", "Crashed", "PeerLost", "Stalled", "DeviceOutOfMemory", "PodOutOfMemory", "Diverged", "Unheard"]
-ANY_LAYOUT = PREPARED.model_copy(update={"facts": FACTS.model_copy(update={"capabilities": list(Capability)})})
 
 
 class History:
-    prepared = PREPARED
-
     def __init__(self, seed):
         self.random = Random(seed)
         self.cluster = ModelCluster(compute={"nodes": self.random.choice([1, 2, 3])}, backoffLimit=5)
@@ -67,7 +63,7 @@ class History:
         if pods := [pod for pod in cluster.pods.values() if pod.running and pod.node not in cluster.lost_nodes]:
             pod = random.choice(pods)
             if random.random() < (0.1 if pod.devices else 0.85):
-                cluster.end(pod, self.prepared if "prepare" in pod.name else SUCCEEDED)
+                cluster.end(pod, PREPARED if "prepare" in pod.name else SUCCEEDED)
             else:
                 self.crashed.add(pod.workload)
                 cluster.end(pod, random.choice([None, *map(failure, FAILURES)]), random.choice(["Error", "OOMKilled"]))
@@ -176,13 +172,11 @@ class History:
                 if not pod.has_run:
                     cluster.start(pod)
                 elif pod.running:
-                    cluster.end(pod, self.prepared if "prepare" in pod.name else SUCCEEDED)
+                    cluster.end(pod, PREPARED if "prepare" in pod.name else SUCCEEDED)
 
 
 class SpotHistory(History):
     """Of a job with minNodes, on a cluster whose room comes and goes."""
-
-    prepared = ANY_LAYOUT
 
     def __init__(self, seed):
         super().__init__(seed)

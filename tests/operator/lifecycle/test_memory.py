@@ -105,8 +105,9 @@ def test_a_device_out_of_memory_gets_leaner_plans_until_none_is_left():
     assert cluster.status.run.failures == 0
 
 
-def test_a_leaner_plan_keeps_the_stage_of_a_checkpoint():
-    cluster = ModelCluster(compute={"nodes": 2, "microBatchSize": 1, "gradientCheckpointing": True})
+def test_a_leaner_plan_keeps_the_stage_of_a_checkpoint_that_cannot_move():
+    compute = {"nodes": 2, "microBatchSize": 1, "gradientCheckpointing": True}
+    cluster = ModelCluster(compute=compute, training={"optimizer": "adamw_8bit"})
     outcome = failure("DeviceOutOfMemory").model_copy(update={"report": Report(latest_checkpoint=3)})
     cluster.end(cluster.train()[0], outcome)
     assert cluster.settle().phase == "Failed"

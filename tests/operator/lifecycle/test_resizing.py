@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from finetune_api.capabilities import Capability
 from finetune_operator.job_defaults import _problems
 from finetune_operator.lifecycle.scheduling import resizing
 from finetune_operator.settings import Settings
@@ -31,7 +30,7 @@ def test_a_job_goes_on_with_the_nodes_that_are_left_and_grows_back():
     assert "training on 2 of 4 nodes" in cluster.status.message
     files = next(body["data"] for body in cluster.bodies if body["metadata"]["name"] == cluster.created[-2])
     job = json.loads(files["job.json"])
-    assert (job["spec"]["compute"], len(job["peers"])) == ({"nodes": 2, "deviceMemory": "79Gi"}, 2)
+    assert (job["spec"]["compute"]["nodes"], len(job["peers"])) == (2, 2)
     assert job["plan"]["microBatchSize"] * job["plan"]["gradientAccumulation"] * 2 == FACTS.global_batch_size
     attempt, standby = (cluster.templates[name]["spec"]["containers"][0] for name in cluster.created[-2:])
     assert (standby["resources"], standby["command"][-1]) == (attempt["resources"], "standby")
@@ -99,9 +98,7 @@ def test_a_run_that_is_nearly_done_stays_as_it_is():
 
 def test_it_shrinks_only_to_a_size_that_the_model_fits():
     cluster = Spot(nodes=8, min_nodes=1, compute={"devicesPerNode": 8}, deepspeed={"offload": "none"})
-    cluster.facts = llama_facts("Llama-2-70b", cluster.observe().job.spec).model_copy(
-        update={"capabilities": list(Capability)}
-    )
+    cluster.facts = llama_facts("Llama-2-70b", cluster.observe().job.spec)
     cluster.train()
     cluster.lose_nodes(1)
     assert cluster.pass_time(200) is None

@@ -4,7 +4,6 @@ from random import Random
 
 import pytest
 
-from finetune_api.capabilities import Capability
 from finetune_api.quantities import GIB
 from finetune_api.reasons import JobError
 from finetune_api.spec import JobSpec
@@ -72,13 +71,11 @@ def test_4bit_weights_that_outgrow_one_device_are_split_unasked(bits):
     assert 5 * GIB < plan.memory.weights < 6.5 * GIB  # an eighth of 37, and all the scales
 
 
-def test_4bit_weights_are_split_on_request_by_a_trainer_that_can():
+def test_4bit_weights_are_split_on_request():
     spec = spec_of(lora={}, model={"quantization": "4bit"}, deepspeed={"stage": 3}, compute={"devicesPerNode": 8})
-    old = llama_facts("Llama-2-70b", spec)
-    overrides = read_overrides(spec, None, old.global_batch_size)
-    assert make_plan(spec, old.model_copy(update={"capabilities": list(Capability)}), overrides, Hardware()).stage == 3
-    with pytest.raises(JobError, match="too old"):
-        make_plan(spec, old, overrides, Hardware())
+    facts = llama_facts("Llama-2-70b", spec)
+    overrides = read_overrides(spec, None, facts.global_batch_size)
+    assert make_plan(spec, facts, overrides, Hardware()).stage == 3
 
 
 def test_only_as_many_layers_are_recomputed_as_must_be():

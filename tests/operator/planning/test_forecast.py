@@ -2,7 +2,6 @@ import pytest
 
 from finetune_api.catalog.cards import card_named
 from finetune_api.identity import how_hash
-from finetune_api.protocol.job_file import Holder, JobFile
 from finetune_api.quantities import GIB
 from finetune_api.spec import JobSpec
 from finetune_api.status.facts import CpuRates
@@ -82,11 +81,9 @@ def test_no_time_is_given_without_steps_or_for_a_cpu_that_was_not_probed():
     assert plan_of(facts={"cpu_rates": rates}, **on_cpu).seconds > 1000
 
 
-def test_a_price_restarts_nothing_and_never_reaches_a_trainer_that_may_not_know_it():
+def test_a_price_restarts_nothing():
     priced = spec_of(compute={"pricePerDeviceHour": 2})
     assert how_hash(priced) == how_hash(spec_of())
-    job = JobFile(name="job", run_name="run", holder=Holder(owner="me", attempt=1), spec=priced)
-    assert "price" not in str(job.to_json())
 
 
 def test_early_stopping_is_forecast_with_an_evaluation_in_each_epoch():

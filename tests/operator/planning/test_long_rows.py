@@ -2,7 +2,6 @@
 
 import pytest
 
-from finetune_api.capabilities import Capability
 from finetune_api.reasons import JobError
 from finetune_api.spec import JobSpec
 from finetune_cli.manifest.validation import problems_of
@@ -14,9 +13,9 @@ from tests.support.specs import manifest
 LONG = {"lora": {}, "dataset": {"maxLength": 131072}, "compute": {"devicesPerNode": 8, "deviceMemory": "79Gi"}}
 
 
-def planned(model="Llama-3.1-8B", capabilities=tuple(Capability), attention="paddingFree", **changes):
+def planned(model="Llama-3.1-8B", attention="paddingFree", **changes):
     spec = JobSpec.model_validate(manifest(**merged(LONG, changes))["spec"])
-    facts = llama_facts(model, spec).model_copy(update={"capabilities": capabilities})
+    facts = llama_facts(model, spec)
     facts.shape.attention = attention
     return make_plan(spec, facts, read_overrides(spec, None, facts.global_batch_size))
 
@@ -30,15 +29,10 @@ def test_128k_tokens_fit_h100s_with_no_offload(model, nodes):
 
 
 @pytest.mark.parametrize("length", [2048, 8192, 32768])
-def test_rows_that_fit_whole_stay_whole_and_are_planned_as_for_an_old_trainer(length):
+def test_rows_that_fit_whole_stay_whole(length):
     for memory in ("79Gi", None):
         changes = {"dataset": {"maxLength": length}, "compute": {"deviceMemory": memory}}
-        assert planned(**changes) == planned(capabilities=None, **changes)
-
-
-def test_an_old_trainer_is_offered_no_split():
-    plan = planned(capabilities=None)
-    assert (plan.sequence_parallel, plan.doubtful) == (1, True)
+        assert planned(**changes).sequence_parallel == 1
 
 
 def test_activations_are_planned_to_fall_nearly_in_proportion():

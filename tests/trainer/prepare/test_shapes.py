@@ -41,7 +41,7 @@ def test_parameters_are_counted_exactly_from_a_config_alone(facts_of, name):
 @pytest.mark.parametrize("name", ["Llama-3.2-1B", "Llama-2-7b"])
 def test_the_shape_is_the_one_worked_out_by_hand(facts_of, name, lora):
     spec, facts = facts_of(name, lora=lora)
-    others = {"download_bytes", "capabilities", "trains", "cpu_rates"}
+    others = {"download_bytes", "trains", "cpu_rates"}
     by_hand = llama_facts(name, spec)
     assert facts.shape.activations_per_token == pytest.approx(by_hand.shape.activations_per_token, rel=0.01)
     assert 1.5 < facts.shape.working / (by_hand.shape.activations_per_token + by_hand.shape.norms) < 2

@@ -3,7 +3,6 @@
 import logging
 from pathlib import Path
 
-from finetune_api.capabilities import Capability
 from finetune_api.identity import FROZEN_DEFAULTS, changed_defaults
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
@@ -87,9 +86,7 @@ def prepare_folder(channel: AgentChannel) -> Outcome:
 
     report = standing_of(folder)
     marker = checkpoints.marker(report.latest_checkpoint) if report.latest_checkpoint else None
-    facts = record.facts.model_copy(
-        update={"checkpoint_layout": marker.layout if marker else None, "capabilities": list(Capability)}
-    )
+    facts = record.facts.model_copy(update={"checkpoint_layout": marker.layout if marker else None})
     if has_checkpoint or job.spec.dataset.max_length:
         facts.lowest_row_limit = None
     warnings = [*record.warnings, changes_are_ignored(changed)] if changed else record.warnings
@@ -126,7 +123,7 @@ def _go_on_from_the_result(folder: RunFolder, record: RunRecord, result: Result,
     if damage := damage_to_prepared(folder, record):
         with folder.claiming() as staging:
             record = _repair(folder, record, damage, staging, channel)
-    facts = record.facts.model_copy(update={"capabilities": list(Capability), "lowest_row_limit": None})
+    facts = record.facts.model_copy(update={"lowest_row_limit": None})
     report, warnings = standing_of(folder), _warnings_of_training(folder)
     if needs_whole_weights(spec) and report.latest_checkpoint:  # only a checkpoint lets the plan keep its ZeRO stage
         marker = CheckpointStore(folder).marker(report.latest_checkpoint)

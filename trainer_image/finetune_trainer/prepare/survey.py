@@ -3,7 +3,6 @@
 import logging
 from pathlib import Path
 
-from finetune_api.capabilities import Capability
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.facts import Facts
 from finetune_api.status.reports import Outcome
@@ -65,7 +64,6 @@ def survey(channel: AgentChannel) -> Outcome:
         **model_facts(base, skeleton, added_ids, untrained_ids),
         **rows,
         cpu_rates=cpu_rates,
-        capabilities=list(Capability),
     )
     facts = with_measurements(facts, base, heaviest_row, scratch)
     warnings += training_warnings(spec, facts.total_steps) + model_warnings(base, facts)

@@ -1,7 +1,5 @@
 """What follows from each ending."""
 
-import re
-
 from finetune_api.catalog.traits import ROLES, Role
 from finetune_api.identity import changed_defaults, evaluation_hash, folder_suffixes, publishing_hash
 from finetune_api.quantities import describe_bytes
@@ -14,13 +12,11 @@ from finetune_operator.lifecycle.decision import Draft
 from finetune_operator.lifecycle.failures import out_of_memory
 from finetune_operator.lifecycle.failures.endings import Ending, Finished
 from finetune_operator.lifecycle.warnings import add_warnings, drop_warning, replace_warnings
-from finetune_operator.planning.trainer_limits import NEWER_TRAINER
 
 FREE_FRUITLESS_DISRUPTIONS = 10
 _FREE_INPUT_CHANGES = 3
 FREE_ALIAS_MOVES = 32
 _NODE_LACKS_DISK = ("low on resource: ephemeral-storage", "DiskPressure")  # the kubelet's words
-_UNREADABLE_JOB_FILE = r"ValidationError: \d+ validation errors? for JobFile spec\.(\S+)"  # pydantic's words
 _FIRST_BACK_OFF_SECONDS = 10
 _LONGEST_BACK_OFF_SECONDS = 300
 
@@ -33,6 +29,9 @@ def apply_ending(draft: Draft, workload: Workload, ending: Ending) -> None:
         draft.interrupt(Reason.REPLANNED, f"The device has {size}, so the job is planned again for that.")
     elif isinstance(ending, Finished):
         _finished(draft, workload.role, workload.publishing, ending.outcome)
+    elif ending.reason == Reason.TRAINER_MISMATCH:
+        draft.ledger.refused_image = workload.image
+        draft.interrupt(ending.reason, ending.message)
     elif ending.reason == Reason.DISRUPTED:
         _disrupted(draft, workload, ending)
     elif ending.reason == Reason.PARTLY_SCHEDULED:
@@ -49,11 +48,7 @@ def apply_ending(draft: Draft, workload: Workload, ending: Ending) -> None:
     else:
         ending.attempt = draft.run.attempt if workload.traits.trains else None
         draft.status.last_failure, draft.failure = ending, ending.reason
-        if unknown := re.search(_UNREADABLE_JOB_FILE, ending.message):
-            ending.reason = draft.failure = Reason.TRAINER_TOO_OLD
-            message = f"The trainer image {workload.image} is too old to read {unknown[1]}. {NEWER_TRAINER}"
-            draft.conclude(Phase.FAILED, ending.reason, message)
-        elif ending.reason in NOT_WORTH_RETRYING:
+        if ending.reason in NOT_WORTH_RETRYING:
             draft.conclude(Phase.FAILED, ending.reason, ending.message)
         elif ending.reason == Reason.DEVICE_OUT_OF_MEMORY and workload.traits.trains:
             out_of_memory.of_a_device(draft, ending)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from finetune_api import VERSION
 from finetune_api.reasons import NOT_WORTH_RETRYING, WORTH_RETRYING, Reason
 from finetune_api.status.job import Workload
 from finetune_api.status.reports import Failure, Outcome
@@ -12,8 +13,14 @@ from finetune_operator.lifecycle.scheduling.start_limits import late_for_the_que
 
 # Long enough for Kubernetes to notice a lost node, which is the usual cause.
 WAIT_FOR_A_CAUSE_SECONDS = 90
-_RETRIED_FOR_FREE = {Reason.DEVICE_OUT_OF_MEMORY, Reason.POD_OUT_OF_MEMORY, Reason.INPUTS_CHANGED}
+_RETRIED_FOR_FREE = {
+    Reason.DEVICE_OUT_OF_MEMORY,
+    Reason.POD_OUT_OF_MEMORY,
+    Reason.INPUTS_CHANGED,
+    Reason.TRAINER_MISMATCH,
+}
 _REPORTABLE = NOT_WORTH_RETRYING | WORTH_RETRYING | _RETRIED_FOR_FREE
+_REFUSAL_BY_0_1_0 = "for JobFile formatVersion"  # pydantic's words, in the crash with which that trainer meets job.json
 _OVER_DISK_LIMIT = (
     "Usage of EmptyDir volume",
     "ephemeral local storage usage exceeds",
@@ -114,6 +121,8 @@ def _failure_of(pod: Pod) -> Failure:
         return _failure(Reason.PEER_LOST, f"The trainer in pod {pod.name} restarted, and Kubernetes kept no cause.")
     if pod.outcome and pod.outcome.failure:
         reported = pod.outcome.failure
+        if _REFUSAL_BY_0_1_0 in reported.message:
+            return _failure(Reason.TRAINER_MISMATCH, f"The trainer is of release 0.1.0, and the operator of {VERSION}.")
         return reported.model_copy(update={} if reported.reason in _REPORTABLE else {"reason": Reason.CRASHED})
     if pod.exit.reason == "OOMKilled":
         return _failure(Reason.POD_OUT_OF_MEMORY, f"Pod {pod.name} ran out of memory.")

@@ -9,7 +9,6 @@ from finetune_operator.lifecycle.decision import Draft
 from finetune_operator.lifecycle.failures.consequences import evaluate_again, has_a_new_evaluation, has_more_to_publish
 from finetune_operator.lifecycle.scheduling.obstacles import obstacle_of
 from finetune_operator.lifecycle.scheduling.resizing import forget_the_size
-from finetune_operator.lifecycle.stages.starting import image_of
 
 
 def apply_edits(draft: Draft) -> None:
@@ -19,6 +18,8 @@ def apply_edits(draft: Draft) -> None:
     # An empty `lora:` comes and goes with no new generation.
     edited = draft.job.generation != draft.status.observed_generation or ledger.spec_unreadable
     ledger.spec_unreadable = False
+    if edited:  # the same tag may have been built anew
+        ledger.refused_image = None
     are_set = {field: value is not None for field, value in identity.changed_defaults(draft.spec).items()}
     if what != ledger.what or are_set != are_set | ledger.changed_defaults:
         _begin_run(draft, what, how)
@@ -31,8 +32,9 @@ def apply_edits(draft: Draft) -> None:
             _start_over(draft, how, "The spec was edited, so the job is tried again.")
     elif how != ledger.how or _works_on_old_publishing(draft) or _works_on_an_old_evaluation(draft):
         _start_over(draft, how, "The spec was edited. The run saves a checkpoint, and goes on as the edit says.")
-    elif (workload := ledger.workload) and not workload.started and workload.image != image_of(draft, workload.role):
-        obstacle = obstacle_of(workload, draft.seen, draft.now)
+    elif (workload := ledger.workload) and not workload.started:
+        is_outdated = workload.image != draft.settings.image_for(draft.spec, workload.role)
+        obstacle = obstacle_of(workload, draft.seen, draft.now) if is_outdated else None
         if obstacle and obstacle.reason == Reason.IMAGE_PULL_FAILED:
             draft.interrupt(Reason.SPEC_CHANGED, "The chart now names another image, which is tried instead.")
     draft.ledger.changed_defaults = are_set
@@ -64,7 +66,7 @@ def _begin_run(draft: Draft, what: str, how: str) -> None:
     ledger = Ledger(what=what, how=how, run_number=draft.ledger.run_number + 1)
     draft.status = JobStatus(conditions=old.conditions, ledger=ledger, start_time=timestamp(draft.now))
     uri = join_uri(spec.output.uri, name)
-    draft.status.run = Run(name=name, uri=uri, image=image_of(draft, "train"), tuning=spec.tuning)
+    draft.status.run = Run(name=name, uri=uri, image=draft.settings.image_for(spec, "train"), tuning=spec.tuning)
     if old.run:
         is_new = old.ledger is None or what != old.ledger.what
         then = f"a new run begins in {uri}" if is_new else "prepare looks whether the run is still the same"

@@ -3,7 +3,7 @@
 import re
 from dataclasses import asdict
 
-from finetune_api.catalog.traits import HOST, ROLES, DeviceName, Role
+from finetune_api.catalog.traits import ROLES, Role
 from finetune_api.identity import evaluation_hash, publishing_hash
 from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
 from finetune_api.status.job import Note, Phase, Workload
@@ -25,6 +25,7 @@ from finetune_operator.lifecycle.scheduling.queueing import (
     refuse_resizing_in_a_queue,
 )
 from finetune_operator.lifecycle.scheduling.resizing import nodes_to_ask_for
+from finetune_operator.lifecycle.stages.upgrades import trainer_hash, usable_image
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.pod_templates import claims_of
 
@@ -62,18 +63,6 @@ def advance(draft: Draft) -> Note | None:
     return _note(draft, workload)
 
 
-def image_of(draft: Draft, role: Role) -> str:
-    accelerator = _accelerator(draft, role)
-    return draft.spec.image or draft.ledger.images.get(accelerator) or draft.settings.trainer_image(accelerator)
-
-
-def note_start(draft: Draft, workload: Workload) -> None:
-    """An image is kept only once it has run, so that an admin can still correct one that will not pull."""
-    draft.ledger.waiting_since = None
-    if not draft.spec.image:
-        draft.ledger.images.setdefault(_accelerator(draft, workload.role), workload.image)
-
-
 def publishing_note(draft: Draft) -> Note:
     if draft.status.result and draft.status.result.failed_gate:
         message = "Training is done, but the gate failed. Sending the metrics to the trackers."
@@ -84,10 +73,6 @@ def publishing_note(draft: Draft) -> Note:
     return Note(phase=Phase.PUBLISHING, reason=Reason.PUBLISHING, message="Training is done. Publishing the result.")
 
 
-def _accelerator(draft: Draft, role: Role) -> DeviceName:
-    return draft.spec.compute.accelerator if ROLES[role].on_devices else HOST
-
-
 def _next_workload(draft: Draft) -> Workload:
     ledger, run = draft.ledger, draft.run
     role: Role = "publish" if ledger.trained else "train" if draft.status.facts else "prepare"
@@ -95,6 +80,7 @@ def _next_workload(draft: Draft) -> Workload:
     check_spec(draft.spec)
     if draft.job.defaults_conflict and not traits.follows_training:
         raise JobError(Reason.INVALID_SPEC, draft.job.defaults_conflict)
+    image = usable_image(draft, role)
     resolve_jobs(draft)
     spec = draft.spec.located(ledger.results)
     check_surroundings(spec, draft.seen.surroundings, role)
@@ -105,18 +91,18 @@ def _next_workload(draft: Draft) -> Workload:
         number = run.attempt = run.attempt + 1
     elif traits.reads_sources:
         overrides_of(draft)
-        ledger.evaluation = evaluation_hash(draft.spec)
+        ledger.evaluation, ledger.prepared_for = evaluation_hash(draft.spec), trainer_hash(draft.spec)
         number = ledger.prepares = ledger.prepares + 1
     else:
         number = ledger.publishes = ledger.publishes + 1
     if not traits.follows_training:
-        run.image = image_of(draft, "train")
+        run.image = draft.settings.image_for(draft.spec, "train")
     ledger.interruption = ledger.retry_at = None
     return Workload(
         role=role,
         name=draft.job.workload_name(ledger.run_number, role, number),
         size=size,
-        image=image_of(draft, role),
+        image=image,
         backend=draft.spec.compute.backend if traits.trains else None,
         publishing=publishing_hash(draft.spec) if not traits.trains else None,
         created_at=draft.now,
