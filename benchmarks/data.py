@@ -42,7 +42,7 @@ def ours(rows: Path, folder: Path) -> tuple[float, int]:
     from finetune_api.spec import JobSpec
     from finetune_trainer.data.readers.sources import open_sources
     from finetune_trainer.data.tokens.encoding import Encoder
-    from finetune_trainer.prepare.rows import RowPreparation
+    from finetune_trainer.prepare.rows.preparation import RowPreparation
     from finetune_trainer.runtime.channel import AgentChannel
 
     uris = {"model": f"hf://{MODEL}", "dataset": str(rows), "output": str(folder)}

@@ -23,7 +23,7 @@ from benchmarks.support.our_run import Run, run_ours
 from benchmarks.support.peers import Peer, Timing, run_peer
 from finetune_api.catalog.cards import card_named, operations_per_token
 from finetune_api.quantities import GIB
-from finetune_trainer.data.tokens.schedule import Schedule
+from finetune_trainer.data.schedule import Schedule
 from tests.support.tiny_model import write_jsonl
 
 _KEPT = ("--activation_checkpointing", "false")

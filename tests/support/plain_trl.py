@@ -1,6 +1,6 @@
 """The peer: TRL's own trainer, with its own preparation of the rows, shown the same batches as ours."""
 
-from finetune_trainer.data.tokens.schedule import Schedule
+from finetune_trainer.data.schedule import Schedule
 
 
 def train_with_plain_trl(model, rows, eval_rows, training, folder):

@@ -1,6 +1,6 @@
 """Pairs and rewards for the tiny model, and TRL's own DPO and GRPO trainers as peers."""
 
-from finetune_trainer.data.tokens.schedule import Schedule
+from finetune_trainer.data.schedule import Schedule
 from tests.support.tiny_model import pairs, write_jsonl
 
 REWARDS = '''

@@ -15,7 +15,7 @@ from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.generation.asking import Asker
 from finetune_trainer.methods import method_class
 from finetune_trainer.methods.grpo.trainer import GrpoTrainer
-from finetune_trainer.prepare.questions import Candidates, write_questions
+from finetune_trainer.prepare.rows.questions import Candidates, write_questions
 from finetune_trainer.run.questions import QUESTIONS_FILE, Question
 from tests.support.chat_templates import tokenizer_for
 from tests.support.local_runs import finish, start

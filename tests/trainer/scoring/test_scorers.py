@@ -13,7 +13,7 @@ from finetune_api.spec.evaluation import GateRule
 from finetune_api.status.reports import Score
 from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.questions import Question
-from finetune_trainer.scoring import functions, judge
+from finetune_trainer.scoring import function_scorer, judge
 from finetune_trainer.scoring.built_in import BUILT_IN
 from finetune_trainer.scoring.gate import gate_of
 from finetune_trainer.scoring.intervals import interval_of_a_loss, interval_of_a_mean
@@ -30,7 +30,7 @@ GSM8K = ROOT.parent / "shared/data/gsm8k-test-200.jsonl"
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
     monkeypatch.setattr(judge, "PAUSES", (0, 0))
-    monkeypatch.setattr(functions, "PAUSES", (0, 0))
+    monkeypatch.setattr(function_scorer, "PAUSES", (0, 0))
 
 
 @pytest.mark.parametrize(

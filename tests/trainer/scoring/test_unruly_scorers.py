@@ -16,8 +16,8 @@ from finetune_trainer.agent.supervisor import Supervisor
 from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.questions import Question
 from finetune_trainer.runtime.channel import AgentChannel
-from finetune_trainer.scoring import functions
-from finetune_trainer.scoring.evidence import Evidence
+from finetune_trainer.scoring import function_scorer
+from finetune_trainer.scoring.scored_rows import Evidence
 from finetune_trainer.scoring.scorers import Scorers
 from tests.support.evaluating import complete, job_named
 
@@ -91,7 +91,7 @@ def test_the_processes_that_a_function_starts_end_with_it(folder):
 
 
 def test_a_number_too_large_to_average_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr(functions, "PAUSES", (0,))
+    monkeypatch.setattr(function_scorer, "PAUSES", (0,))
     code = {"./score.py": b"def mine(completions): return [1e308]"}
     scorers = Scorers(Evaluation.model_validate({"scorers": [FUNCTION]}), code, 900)
     with pytest.raises(JobError, match=r"mine returned 1e\+308\. Return numbers between"):

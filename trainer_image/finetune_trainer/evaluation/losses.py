@@ -8,8 +8,8 @@ from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 from trl.trainer.utils import add_fused_lm_head
 
 from finetune_trainer.data.images.image_file import ImageReader
+from finetune_trainer.data.micro_batches import FILLER, Share
 from finetune_trainer.data.tokens.encoding import IGNORED
-from finetune_trainer.data.tokens.shares import FILLER, Share
 from finetune_trainer.data.tokens.token_files import EVAL_FILE, row_lengths
 from finetune_trainer.generation.generator import Generator, on_device
 from finetune_trainer.loop.batches import Rows

@@ -15,9 +15,9 @@ from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.data.chat.rendering import Renderer
 from finetune_trainer.data.formats.examples import Chat, Pair, as_chat
+from finetune_trainer.data.formats.image_markers import mark
+from finetune_trainer.data.images.collector import KeptImage, with_image_tokens
 from finetune_trainer.data.images.image_file import ImageReader
-from finetune_trainer.data.images.intake import KeptImage, with_image_tokens
-from finetune_trainer.data.images.marks import mark
 from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.data.tokens.encoding import begin_ids
 from finetune_trainer.run.answers import Answer

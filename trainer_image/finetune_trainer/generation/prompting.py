@@ -7,10 +7,10 @@ from transformers import PreTrainedTokenizerBase
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_api.spec.dataset import Dataset
+from finetune_trainer.data.chat.fallbacks import TemplateFit, with_system
 from finetune_trainer.data.chat.prompt_styles import Layout, PromptStyles
 from finetune_trainer.data.chat.rendering import Renderer
 from finetune_trainer.data.chat.template import ChatTemplate
-from finetune_trainer.data.chat.template_fit import TemplateFit, with_system
 from finetune_trainer.data.formats.examples import Chat, Pair, alpaca_prompt
 from finetune_trainer.run.records import Record, RunRecord
 from finetune_trainer.runtime.redaction import blanked

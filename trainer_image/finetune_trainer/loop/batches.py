@@ -5,8 +5,8 @@ from typing import Any
 
 from datasets import Dataset
 
+from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.data.tokens.encoding import IGNORED
-from finetune_trainer.data.tokens.shares import FILLER
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.loop.context import Context
 from finetune_trainer.models.attention import row_bounds

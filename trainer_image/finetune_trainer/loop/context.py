@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
 from finetune_api.status.plan import Plan
-from finetune_trainer.data.tokens.schedule import Schedule
-from finetune_trainer.data.tokens.shares import Share
+from finetune_trainer.data.micro_batches import Share
+from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.devices.device import Device
 from finetune_trainer.devices.group import Group
 from finetune_trainer.engines import Engine

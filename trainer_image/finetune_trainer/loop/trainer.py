@@ -17,7 +17,7 @@ from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 from finetune_api.status.reports import Transform
 from finetune_trainer.data.images.image_file import ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
-from finetune_trainer.data.tokens.shares import Share
+from finetune_trainer.data.micro_batches import Share
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.context import Context

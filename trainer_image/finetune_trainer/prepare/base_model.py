@@ -8,7 +8,7 @@ from peft import LoraConfig
 from transformers import PreTrainedModel
 
 from finetune_api.protocol.job_file import JobFile
-from finetune_trainer.data.images.intake import ImageIntake
+from finetune_trainer.data.images.collector import ImageIntake
 from finetune_trainer.devices import support_of
 from finetune_trainer.export.adapter_form import why_servers_need_it_merged
 from finetune_trainer.methods import method_of
@@ -18,9 +18,9 @@ from finetune_trainer.models.loading.classes import own_class, takes_images
 from finetune_trainer.models.loading.model import build_skeleton, load_config
 from finetune_trainer.models.loading.stored_quantization import check_stored_quantization
 from finetune_trainer.models.loading.tokenizer import embedded_tokens
-from finetune_trainer.prepare.lengths import longest_row_allowed
-from finetune_trainer.prepare.rows import RowPreparation
-from finetune_trainer.prepare.token_check import TokenCheck
+from finetune_trainer.prepare.rows.lengths import longest_row_allowed
+from finetune_trainer.prepare.rows.preparation import RowPreparation
+from finetune_trainer.prepare.rows.token_check import TokenCheck
 from finetune_trainer.run.model_files import fetch_model, small_files
 from finetune_trainer.run.records import AutoClass, ModelRecord
 from finetune_trainer.runtime.channel import AgentChannel

@@ -12,7 +12,7 @@ from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_api.spec.tuning import Lora
 from finetune_trainer.data.images.image_file import IMAGE_FILE
-from finetune_trainer.data.tokens.shares import heaviest_batches
+from finetune_trainer.data.micro_batches import heaviest_batches
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.export.mergeable import is_plain_lora
 from finetune_trainer.models.adapters import first_adapter
@@ -23,7 +23,7 @@ from finetune_trainer.models.loading.towers import freeze_towers
 from finetune_trainer.models.probing.shape import shape_of, with_adapters
 from finetune_trainer.models.structure import count_parameters, layers_of
 from finetune_trainer.prepare.base_model import BaseModel
-from finetune_trainer.prepare.rows import PreparedRows
+from finetune_trainer.prepare.rows.preparation import PreparedRows
 from finetune_trainer.prepare.trained_parts import describe_trained
 from finetune_trainer.run.model_files import download_bytes
 

@@ -10,7 +10,7 @@ from finetune_api.spec.uris import join_uri, parse_uri
 from finetune_api.status.reports import Outcome, Result
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning
 from finetune_api.validation.optimizers import needs_whole_weights
-from finetune_trainer.data.readers.input_changes import changed_inputs, changes_are_ignored, describe_changes
+from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes, importing
 from finetune_trainer.prepare.destination_check import check_destinations
 from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer

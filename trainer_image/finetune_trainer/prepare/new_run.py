@@ -22,8 +22,8 @@ from finetune_trainer.prepare.base_model import BaseModel
 from finetune_trainer.prepare.cpu_probe import probe_again, probe_cpu
 from finetune_trainer.prepare.delivery_trial import try_delivery
 from finetune_trainer.prepare.facts import model_facts, row_facts
-from finetune_trainer.prepare.lengths import NO_LIMIT
 from finetune_trainer.prepare.measurements import with_measurements
+from finetune_trainer.prepare.rows.lengths import NO_LIMIT
 from finetune_trainer.prepare.step_trial import try_step
 from finetune_trainer.prepare.untrained_tokens import find_untrained_tokens
 from finetune_trainer.run.model_files import resolve_model

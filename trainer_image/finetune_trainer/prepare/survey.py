@@ -30,8 +30,8 @@ def survey(channel: AgentChannel) -> Outcome:
     from finetune_trainer.prepare.base_model import BaseModel
     from finetune_trainer.prepare.cpu_probe import probe_again, probe_cpu
     from finetune_trainer.prepare.facts import assumed_row_facts, model_facts, row_facts
-    from finetune_trainer.prepare.lengths import LengthRule
     from finetune_trainer.prepare.measurements import with_measurements
+    from finetune_trainer.prepare.rows.lengths import LengthRule
     from finetune_trainer.prepare.untrained_tokens import find_untrained_tokens
     from finetune_trainer.run.model_files import resolve_model
 

@@ -8,7 +8,7 @@ from finetune_trainer.run.aliases import Alias
 from finetune_trainer.run.answers import damage_to_result
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.journal import read_metrics
-from finetune_trainer.scoring.verdict import alias_moved
+from finetune_trainer.scoring.run_scores import alias_moved
 
 logger = logging.getLogger(__name__)
 

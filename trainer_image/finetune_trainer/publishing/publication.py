@@ -22,7 +22,7 @@ from finetune_trainer.run.journal import read_metrics
 from finetune_trainer.run.records import Published
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.gate import gate_before_scoring
-from finetune_trainer.scoring.verdict import evaluate
+from finetune_trainer.scoring.run_scores import evaluate
 from finetune_trainer.tracking.base import scores_of
 from finetune_trainer.tracking.mlflow_run import MlflowRun
 from finetune_trainer.tracking.trackers import trackers_of

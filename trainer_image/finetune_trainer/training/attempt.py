@@ -6,7 +6,7 @@ from typing import Any
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Outcome, Result, Sample
 from finetune_api.validation.optimizers import optimizer_warnings
-from finetune_trainer.data.readers.input_changes import changed_inputs, changes_are_ignored, describe_changes
+from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
 from finetune_trainer.loop.context import Context, StopRequested
 from finetune_trainer.loop.joining import run_as_a_rank
 from finetune_trainer.loop.trainer import ScheduledTrainer

@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 
 from finetune_api.base import Json
 from finetune_api.status.reports import Transform
-from finetune_trainer.data.tokens.shares import FILLER
+from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE
 from finetune_trainer.devices.device import BatchBounds
 from finetune_trainer.devices.group import DISTRIBUTED_TIMEOUT

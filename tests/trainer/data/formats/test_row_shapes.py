@@ -7,7 +7,7 @@ import pytest
 
 from finetune_api.reasons import JobError
 from finetune_api.spec.dataset import Dataset
-from finetune_trainer.data.findings import Drop
+from finetune_trainer.data.dropped_rows import Drop
 from finetune_trainer.data.formats.examples import Chat
 from finetune_trainer.data.tokens.encoding import Encoder
 from finetune_trainer.methods import method_class

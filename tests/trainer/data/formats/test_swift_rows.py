@@ -7,8 +7,8 @@ import pytest
 from finetune_api.reasons import JobError
 from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.chat.rendering import Renderer
-from finetune_trainer.data.findings import Drop
-from finetune_trainer.data.images.placing import ImagePlacer
+from finetune_trainer.data.dropped_rows import Drop
+from finetune_trainer.data.formats.image_placement import ImagePlacer
 from finetune_trainer.methods import method_class
 from tests.support.chat_templates import NAMES, stretches, tokenizer_for
 from tests.trainer.data.formats.test_row_shapes import (

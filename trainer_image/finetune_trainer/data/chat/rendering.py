@@ -11,15 +11,15 @@ from transformers import PreTrainedTokenizerBase
 from finetune_api.base import Json
 from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.chat.answer_text import AnswerText, any_of, turn_tokens
-from finetune_trainer.data.chat.pieces import Span
+from finetune_trainer.data.chat.fallbacks import with_system
 from finetune_trainer.data.chat.prompt_styles import PromptStyles
+from finetune_trainer.data.chat.segments import Span
 from finetune_trainer.data.chat.template import PROBE, TemplateRefusalError
 from finetune_trainer.data.chat.template_args import THINKING_SWITCHES, TemplateArgs
-from finetune_trainer.data.chat.template_fit import with_system
-from finetune_trainer.data.chat.text import ChatWriter
-from finetune_trainer.data.chat.turn_forms import is_closed, trailing_thought
+from finetune_trainer.data.chat.turn_formats import is_closed, trailing_thought
+from finetune_trainer.data.chat.writer import ChatWriter
+from finetune_trainer.data.dropped_rows import Drop
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.findings import Drop
 from finetune_trainer.data.formats.examples import Chat, Example, Pair, Text, as_chat
 from finetune_trainer.data.formats.split_answers import PREFIX
 

@@ -10,7 +10,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from finetune_api.base import Json
 from finetune_api.reasons import gist
-from finetune_trainer.data.images.marks import as_parts, has_marks
+from finetune_trainer.data.formats.image_markers import as_parts, has_marks
 from finetune_trainer.patches.transformers import compile_chat_template
 
 PROBE = "zqprobe"

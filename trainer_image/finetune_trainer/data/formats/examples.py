@@ -8,8 +8,11 @@ from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_api.spec.dataset import Source
 from finetune_api.validation.spec_errors import did_you_mean
+from finetune_trainer.data.cells import decoded, decoded_list, shown
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.formats.columns import Columns, plain_name
+from finetune_trainer.data.formats.image_placement import ImagePlacer, cells_of
+from finetune_trainer.data.formats.image_references import Reference
 from finetune_trainer.data.formats.labels import Labels
 from finetune_trainer.data.formats.media_tags import refuse_unfilled_tags
 from finetune_trainer.data.formats.message_parts import IMAGE_PARTS
@@ -17,9 +20,6 @@ from finetune_trainer.data.formats.messages import as_text, read_history, read_m
 from finetune_trainer.data.formats.split_answers import PREFIX, with_answers_joined
 from finetune_trainer.data.formats.unused_columns import UnusedColumns
 from finetune_trainer.data.formats.vendor_rows import rearranged
-from finetune_trainer.data.images.placing import ImagePlacer, cells_of
-from finetune_trainer.data.images.references import Reference
-from finetune_trainer.data.json_cells import decoded, decoded_list, shown
 
 # The prompt that Stanford's Alpaca was trained with, which models tuned on such rows are expected to know.
 _ALPACA = "Below is an instruction that describes a task{}. Write a response that appropriately completes the request."

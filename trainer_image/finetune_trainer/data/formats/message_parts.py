@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_trainer.data.images.marks import PLACE
-from finetune_trainer.data.images.references import image_of_part, is_image_part
+from finetune_trainer.data.formats.image_markers import PLACE
+from finetune_trainer.data.formats.image_references import image_of_part, is_image_part
 
 IMAGE_PARTS = "image_parts"  # a message's key for its images, until they are placed
 

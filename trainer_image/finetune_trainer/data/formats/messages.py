@@ -5,11 +5,11 @@ import math
 from typing import Any
 
 from finetune_api.base import Json
+from finetune_trainer.data.cells import decoded, decoded_list, shown
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.formats.message_parts import IMAGE_PARTS, Parts, read_parts
 from finetune_trainer.data.formats.split_answers import with_answers_joined
 from finetune_trainer.data.formats.turn_flags import pop_flags, refuse_flags_of_parts
-from finetune_trainer.data.json_cells import decoded, decoded_list, shown
 from finetune_trainer.data.readers.opening import check_depth, too_deep
 
 _USUAL_ROLES = ("system", "user", "assistant", "tool")

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from finetune_api.base import Json
+from finetune_trainer.data.cells import decoded, shown
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.formats.split_answers import GOES_ON, PREFIX
-from finetune_trainer.data.json_cells import decoded, shown
 
 _OF_MS_SWIFT = ("loss", "loss_scale")
 _OF_OTHERS = ("weight", "loss_weight", "train", "training", "trainable", "loss_mask", "learn")

@@ -6,9 +6,9 @@ from typing import Any
 
 from finetune_api.base import Json
 from finetune_trainer.data.formats.columns import Columns, plain_name
+from finetune_trainer.data.formats.image_references import looks_like_an_image
 from finetune_trainer.data.formats.turn_flags import unheeded_flags
-from finetune_trainer.data.images.references import looks_like_an_image
-from finetune_trainer.data.readers.wanted import UNREAD_FILES
+from finetune_trainer.data.readers.interface import UNREAD_FILES
 
 _GIVEN_WITH_A_QUESTION = frozenset(
     """

@@ -3,7 +3,7 @@
 from typing import Any, TypeGuard
 
 from finetune_api.base import Json
-from finetune_trainer.data.json_cells import decoded
+from finetune_trainer.data.cells import decoded
 
 VENDOR_COLUMNS = frozenset({"contents", "completions", "toolConfig"})
 _MAY_BE_NESTED = VENDOR_COLUMNS | {"input", "messages"}

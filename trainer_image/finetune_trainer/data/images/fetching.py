@@ -11,7 +11,7 @@ from finetune_api.quantities import MIB
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.uris import Uri, parse_uri, unsigned
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.images.references import Reference
+from finetune_trainer.data.formats.image_references import Reference
 from finetune_trainer.stores.hub import hub_errors
 from finetune_trainer.stores.locations import hub_cache, local_path, open_store
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.readers.headers import HEADER_WITHIN_LINES, checked_header, find_header, repeats_header
+from finetune_trainer.data.readers.interface import Row, WantedColumns
 from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, Stored, lines_of, open_text, too_long
-from finetune_trainer.data.readers.wanted import Row, WantedColumns
 
 _DELIMITERS = ",;\t|"
 csv.field_size_limit(MAX_ROW_CHARACTERS)

@@ -10,11 +10,11 @@ from functools import partial
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.readers import archives, tables
 from finetune_trainer.data.readers.delimited import delimited_rows
+from finetune_trainer.data.readers.interface import Row, WantedColumns
 from finetune_trainer.data.readers.json_rows import json_rows
 from finetune_trainer.data.readers.kinds import PACKED_KINDS, kind_by_name
 from finetune_trainer.data.readers.listing import Skipped, by_split, skipped_files, within_top_folder
 from finetune_trainer.data.readers.opening import Stored, lines_of, open_bytes, open_text, unpacked
-from finetune_trainer.data.readers.wanted import Row, WantedColumns
 
 __all__ = ["FileReader", "Row", "Splits"]
 

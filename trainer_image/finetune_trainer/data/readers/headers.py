@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.readers.wanted import WantedColumns
+from finetune_trainer.data.readers.interface import WantedColumns
 
 HEADER_WITHIN_LINES = 30
 

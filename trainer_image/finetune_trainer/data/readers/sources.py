@@ -20,10 +20,11 @@ from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec.dataset import Source
 from finetune_api.spec.uris import join_uri, parse_uri
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
-from finetune_trainer.data.formats.derive import Derivation
+from finetune_trainer.data.formats.image_references import Reference
 from finetune_trainer.data.images.fetching import MAX_IMAGE_BYTES
-from finetune_trainer.data.images.references import Reference
+from finetune_trainer.data.readers.derive import Derivation
 from finetune_trainer.data.readers.files import FileReader, Splits
+from finetune_trainer.data.readers.interface import Row, WantedColumns
 from finetune_trainer.data.readers.listing import (
     Skipped,
     by_split,
@@ -33,7 +34,6 @@ from finetune_trainer.data.readers.listing import (
     split_glob,
 )
 from finetune_trainer.data.readers.tables import rows_of_batches
-from finetune_trainer.data.readers.wanted import Row, WantedColumns
 from finetune_trainer.runtime.files import checksum
 from finetune_trainer.stores.base import FileInfo, join
 from finetune_trainer.stores.hub import download_from_hub, hub_errors

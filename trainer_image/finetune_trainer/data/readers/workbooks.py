@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.readers.headers import HEADER_WITHIN_LINES, checked_header, find_header
+from finetune_trainer.data.readers.interface import Row, WantedColumns
 from finetune_trainer.data.readers.listing import split_named_by
 from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, too_long
 from finetune_trainer.data.readers.sheets import Cells, Sheet, Unreadable, open_sheets
-from finetune_trainer.data.readers.wanted import Row, WantedColumns
 
 
 def sheet_splits(

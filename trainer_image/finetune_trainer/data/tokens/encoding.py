@@ -13,11 +13,11 @@ from transformers import PreTrainedTokenizerBase
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.dataset import Dataset
-from finetune_trainer.data.chat.pieces import Span
 from finetune_trainer.data.chat.rendering import Rendered, Renderer
-from finetune_trainer.data.findings import Drop
+from finetune_trainer.data.chat.segments import Span
+from finetune_trainer.data.dropped_rows import Drop
 from finetune_trainer.data.formats.examples import Example
-from finetune_trainer.data.images.intake import ImageIntake
+from finetune_trainer.data.images.collector import ImageIntake
 from finetune_trainer.data.limits import CHAT_TEMPLATE_SECONDS, template_limits
 from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, too_long
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from finetune_api.base import Json
+from finetune_trainer.data.cells import decoded_list
+from finetune_trainer.data.dropped_rows import Drop
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.findings import Drop
 from finetune_trainer.data.formats.examples import (
     Chat,
     Example,
@@ -22,7 +23,6 @@ from finetune_trainer.data.formats.examples import (
 )
 from finetune_trainer.data.formats.messages import read_messages
 from finetune_trainer.data.images.image_file import IMAGE_COLUMN
-from finetune_trainer.data.json_cells import decoded_list
 from finetune_trainer.data.tokens.encoding import IGNORED, Encoded, Encoder
 
 _BATCH_PAIRS = 256

@@ -12,14 +12,14 @@ import numpy as np
 
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
+from finetune_trainer.data.cells import decoded_list
+from finetune_trainer.data.dropped_rows import Drop
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.findings import Drop
 from finetune_trainer.data.formats.columns import plain_name
 from finetune_trainer.data.formats.examples import Chat, ExampleReader, Pair, as_chat
 from finetune_trainer.data.formats.messages import as_text, read_messages
 from finetune_trainer.data.formats.split_answers import PREFIX
 from finetune_trainer.data.formats.unused_columns import is_given_with_a_question
-from finetune_trainer.data.json_cells import decoded_list
 from finetune_trainer.data.tokens.encoding import IGNORED, Encoded, Encoder
 
 _BATCH_PROMPTS = 512

@@ -12,7 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from finetune_api.base import Json
-from finetune_trainer.data.findings import RowFindings
+from finetune_trainer.data.dropped_rows import RowFindings
 from finetune_trainer.data.images.image_file import IMAGE_COLUMN
 from finetune_trainer.data.tokens.encoding import IGNORED, Encoded
 

@@ -12,9 +12,9 @@ from trl import DPOTrainer
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 from trl.trainer.utils import add_fused_lm_head
 
+from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.data.tokens.pairs import sides_of
-from finetune_trainer.data.tokens.shares import FILLER
 from finetune_trainer.data.tokens.token_files import EVAL_FILE
 from finetune_trainer.loop.batches import Rows, with_row_lengths
 from finetune_trainer.loop.context import Context

@@ -15,13 +15,13 @@ from trl import GRPOTrainer
 
 from finetune_api.base import Json
 from finetune_trainer.data.chat.answer_text import AnswerText
-from finetune_trainer.data.rewards import load_rewards
-from finetune_trainer.data.tokens.shares import FILLER, Share
+from finetune_trainer.data.micro_batches import FILLER, Share
 from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer, seed_torch
 from finetune_trainer.models.structure import layers_of
 from finetune_trainer.patches.trl import GrpoHooks
+from finetune_trainer.scoring.user_functions import load_rewards
 
 _METRICS = {
     "reward": "reward",

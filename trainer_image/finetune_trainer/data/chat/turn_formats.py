@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from finetune_api.base import Json
-from finetune_trainer.data.chat.pieces import MarkedChat, lost, split_padding
+from finetune_trainer.data.chat.segments import MarkedChat, lost, split_padding
 from finetune_trainer.data.chat.template import ANSWER, PROBE, QUESTION, ChatTemplate
 
 _THOUGHT_ENDS = r"</think>|<channel\|>"

@@ -17,11 +17,11 @@ from finetune_api.base import Json
 from finetune_api.spec.evaluation import MAX_EVALUATED_ROWS
 from finetune_trainer.data.chat.rendering import Renderer
 from finetune_trainer.data.formats.examples import Chat, ExampleReader, Pair, Text, as_chat
+from finetune_trainer.data.formats.image_markers import as_parts, has_marks, keys_in
 from finetune_trainer.data.formats.split_answers import PREFILL, PREFIX
-from finetune_trainer.data.images.intake import ImageIntake
-from finetune_trainer.data.images.marks import as_parts, has_marks, keys_in
+from finetune_trainer.data.images.collector import ImageIntake
 from finetune_trainer.data.readers.files import Row
-from finetune_trainer.data.readers.wanted import UNREAD_FILES
+from finetune_trainer.data.readers.interface import UNREAD_FILES
 from finetune_trainer.data.tokens.encoding import IGNORED, Encoded
 from finetune_trainer.data.tokens.pairs import Preference
 from finetune_trainer.data.tokens.prompts import Prompt

@@ -16,18 +16,18 @@ from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
-from finetune_trainer.data.findings import Drop, RowFindings, counted_rows
-from finetune_trainer.data.images.placing import ImagePlacer
+from finetune_trainer.data.dropped_rows import Drop, RowFindings, counted_rows
+from finetune_trainer.data.formats.image_placement import ImagePlacer
 from finetune_trainer.data.readers.files import Row
 from finetune_trainer.data.readers.sources import OpenSource, skipped_warnings
+from finetune_trainer.data.schedule import Schedule, held_out
 from finetune_trainer.data.tokens import token_files
 from finetune_trainer.data.tokens.encoding import Encoded, Encoder
-from finetune_trainer.data.tokens.schedule import Schedule, held_out
 from finetune_trainer.data.tokens.token_files import EVAL_FILE, TRAIN_FILE, Counts, counted, read_batches, row_digests
 from finetune_trainer.methods import method_of
-from finetune_trainer.prepare.lengths import LengthRule
-from finetune_trainer.prepare.questions import Candidates, write_questions
-from finetune_trainer.prepare.token_check import TokenCheck
+from finetune_trainer.prepare.rows.lengths import LengthRule
+from finetune_trainer.prepare.rows.questions import Candidates, write_questions
+from finetune_trainer.prepare.rows.token_check import TokenCheck
 from finetune_trainer.run.records import Part
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.numbers import number_warnings

@@ -17,9 +17,9 @@ from finetune_trainer.run.questions import QUESTIONS_FILE, Question, read_questi
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.redaction import blanked
 from finetune_trainer.scoring.built_in import RowScores
-from finetune_trainer.scoring.evidence import Evidence
 from finetune_trainer.scoring.gate import failures_of_training, gate_of
 from finetune_trainer.scoring.intervals import interval_of_a_loss, interval_of_a_mean, loss_per_token
+from finetune_trainer.scoring.scored_rows import Evidence
 from finetune_trainer.scoring.scorers import Scorers
 
 _MOST_CUT = 0.1  # of the tuned model's answers, before it is warned of

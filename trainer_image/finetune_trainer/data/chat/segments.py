@@ -11,9 +11,9 @@ from functools import lru_cache
 from typing import Any
 
 from finetune_api.base import Json
+from finetune_trainer.data.cells import shown
 from finetune_trainer.data.chat.template import TemplateRefusalError
-from finetune_trainer.data.images.marks import has_marks, texts_around, with_texts_changed
-from finetune_trainer.data.json_cells import shown
+from finetune_trainer.data.formats.image_markers import has_marks, texts_around, with_texts_changed
 
 Span = tuple[int, int]
 # Digits pass through every filter that templates use. An even number opens a piece, and the next one closes it.

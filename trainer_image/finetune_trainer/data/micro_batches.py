@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from finetune_trainer.data.tokens.schedule import Schedule
+from finetune_trainer.data.schedule import Schedule
 
 FILLER = -1  # a row with no token to learn, for a device whose share of a step has run out
 _SIZES = [2**power for power in range(9)]

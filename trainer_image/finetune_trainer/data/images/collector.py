@@ -11,11 +11,11 @@ from finetune_api.reasons import JobError, Reason, gist
 from finetune_trainer.data.chat.rendering import Rendered
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.formats.examples import Chat, Example
+from finetune_trainer.data.formats.image_references import Reference
 from finetune_trainer.data.images.decoding import checked
 from finetune_trainer.data.images.fetching import ImageFetcher, subject_of
 from finetune_trainer.data.images.image_file import ImageWriter
 from finetune_trainer.data.images.processing import ImageProcessor, Size
-from finetune_trainer.data.images.references import Reference
 from finetune_trainer.stores.transfers import PARALLEL_FILES
 
 _MOST_ROWS_WAITING = 32

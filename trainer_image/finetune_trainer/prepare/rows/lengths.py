@@ -10,7 +10,7 @@ from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.spec.dataset import SEQUENCE_TOKENS
-from finetune_trainer.data.findings import Drop, RowFindings
+from finetune_trainer.data.dropped_rows import Drop, RowFindings
 from finetune_trainer.data.tokens.encoding import Encoded
 from finetune_trainer.models.loading.model import load_config
 

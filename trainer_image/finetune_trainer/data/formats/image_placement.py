@@ -8,11 +8,11 @@ from typing import Any
 import xxhash
 
 from finetune_api.base import Json
+from finetune_trainer.data.cells import decoded_list, shown
 from finetune_trainer.data.errors import bad
+from finetune_trainer.data.formats.image_markers import PLACE, mark
+from finetune_trainer.data.formats.image_references import Numbered, Reference, reference_in
 from finetune_trainer.data.formats.message_parts import IMAGE_PARTS
-from finetune_trainer.data.images.marks import PLACE, mark
-from finetune_trainer.data.images.references import Numbered, Reference, reference_in
-from finetune_trainer.data.json_cells import decoded_list, shown
 
 MAX_IMAGES_IN_A_ROW = 256
 TAG = "<image>"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from finetune_api.spec.tuning import Training
-from finetune_trainer.data.tokens.schedule import Schedule
-from finetune_trainer.data.tokens.shares import FILLER, Share, heaviest_batches
+from finetune_trainer.data.micro_batches import FILLER, Share, heaviest_batches
+from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.run.records import Part
 
 

@@ -11,10 +11,10 @@ from functools import cached_property
 from transformers import PreTrainedTokenizerBase
 
 from finetune_api.base import Json
-from finetune_trainer.data.chat.pieces import MarkedChat, Span, check_tools, check_turn, without_marks
+from finetune_trainer.data.chat.fallbacks import TemplateFit, stricter_forms
+from finetune_trainer.data.chat.segments import MarkedChat, Span, check_tools, check_turn, without_marks
 from finetune_trainer.data.chat.template import ChatTemplate, TemplateRefusalError
-from finetune_trainer.data.chat.template_fit import TemplateFit, stricter_forms
-from finetune_trainer.data.chat.turn_forms import (
+from finetune_trainer.data.chat.turn_formats import (
     TurnForm,
     TurnForms,
     is_closed,
@@ -23,8 +23,8 @@ from finetune_trainer.data.chat.turn_forms import (
     tag_at,
     trailing_thought,
 )
+from finetune_trainer.data.formats.image_markers import keys_in
 from finetune_trainer.data.formats.split_answers import PREFILL, PREFIX, stretches_of, with_switches
-from finetune_trainer.data.images.marks import keys_in
 
 _OURS = ("reasoning_content", "weight", PREFIX, PREFILL)  # the keys of a message that no template is given
 

@@ -14,8 +14,8 @@ from finetune_api.validation.spec_errors import did_you_mean
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.formats.columns import plain_name
 from finetune_trainer.data.limits import template_limits
+from finetune_trainer.data.readers.interface import Row, WantedColumns
 from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, too_long
-from finetune_trainer.data.readers.wanted import Row, WantedColumns
 
 _WHOLE_ROW = "row"  # row["Ticket ID"] reaches a column whose name is no identifier
 _ANSWERS = (".completion", ".output", ".answer", ".response")

@@ -11,11 +11,11 @@ from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.evaluation import Scorer
 from finetune_api.spec.methods import Reward
-from finetune_trainer.data.rewards import RewardFunction
 from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.questions import Question
 from finetune_trainer.runtime import activity
 from finetune_trainer.scoring.built_in import RowScores
+from finetune_trainer.scoring.user_functions import RewardFunction
 
 PAUSES = (1, 4)  # seconds before each further try
 _ROWS_IN_A_CALL = 64
