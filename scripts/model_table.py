@@ -10,7 +10,7 @@ from finetune_api.spec.tuning import Lora
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.attention import can_go_padding_free
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
-from finetune_trainer.prepare.trained_parts import describe_trained
+from finetune_trainer.prepare.facts import describe_trained
 from tests.support.environment import ROOT
 from tests.support.families import FAMILIES, Family
 

@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from finetune_api.reasons import JobError
-from finetune_trainer.data.readers import json_rows, sources
+from finetune_trainer.data.readers import file_source, json_rows
 from finetune_trainer.data.tokens.token_files import read_batches
 from tests.support.environment import public_data
 from tests.support.tiny_model import pairs, write_jsonl
@@ -122,7 +122,7 @@ def test_a_bad_file_is_named_with_the_place_and_the_cause(shown, name, content, 
 
 def test_a_file_past_the_limit_is_refused_unread(preview, here):
     with (here / "huge.jsonl").open("wb") as sparse:
-        sparse.truncate(sources.MAX_FILE_BYTES + 1)
+        sparse.truncate(file_source.MAX_FILE_BYTES + 1)
     with pytest.raises(JobError, match="larger than 64 GiB"):
         preview(dataset={"uri": "./huge.jsonl"})
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from finetune_api.spec.tuning import Training
-from finetune_trainer.data.micro_batches import FILLER, Share, heaviest_batches
+from finetune_trainer.data.micro_batches import FILLER, MicroBatcher, heaviest_batches
 from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.run.records import Part
 
@@ -20,7 +20,8 @@ def test_an_epoch_shows_each_row_once_and_any_layout_shares_out_the_same_rows(se
     lengths, padded = np.array([random.randint(1, 99) for _ in range(schedule.rows)]), seed % 2 == 0
     for rows in epoch:
         shares = [
-            Share(rank, devices, micro, padded).micro_batches(rows, lengths, accumulation) for rank in range(devices)
+            MicroBatcher(rank, devices, micro, padded).micro_batches(rows, lengths, accumulation)
+            for rank in range(devices)
         ]
         assert {len(batches) for batches in shares} == {accumulation}
         assert all(1 <= len(batch) <= micro for batches in shares for batch in batches)
@@ -32,7 +33,8 @@ def test_padded_rows_go_with_their_like_and_joined_rows_are_balanced_by_tokens()
 
     def dealt(padded):
         return [
-            [lengths[b].tolist() for b in Share(rank, 2, 2, padded).micro_batches(rows, lengths)] for rank in (0, 1)
+            [lengths[b].tolist() for b in MicroBatcher(rank, 2, 2, padded).micro_batches(rows, lengths)]
+            for rank in (0, 1)
         ]
 
     assert dealt(padded=True) == [[[90, 80], [20, 10]], [[70, 60], [40, 30]]]
@@ -44,7 +46,11 @@ def test_the_heaviest_micro_batches_are_those_of_the_run():
     schedule = Schedule(len(lengths), 16, seed=1)
     steps = [schedule.rows_of(step + 1) for step in range(250)]
     true = [
-        max(lengths[batch].sum() for rows in steps for batch in Share(0, 1, size, False).micro_batches(rows, lengths))
+        max(
+            lengths[batch].sum()
+            for rows in steps
+            for batch in MicroBatcher(0, 1, size, False).micro_batches(rows, lengths)
+        )
         for size in (1, 2, 4, 8, 16)
     ]
     assert heaviest_batches(schedule, 250, lengths) == true

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from finetune_api.reasons import JobError
-from finetune_trainer.prepare.destination_check import check_destinations
+from finetune_trainer.prepare.folder import check_destinations
 from finetune_trainer.run.aliases import Alias, alias_target
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.stores.locations import connect

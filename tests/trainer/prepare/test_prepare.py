@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from finetune_api.reasons import JobError
-from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS
+from finetune_trainer.data.limits import MAX_ROW_CHARACTERS
 from tests.support.tiny_model import pairs, write_jsonl
 
 CLEAN = "".join(

@@ -1,8 +1,12 @@
 """A cell's value from JSON text, and back to text for a message."""
 
 import ast
+import itertools
 import json
+import re
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 
@@ -25,5 +29,10 @@ def decoded_list(value: Any) -> Any:
     return value
 
 
-def shown(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)[:80]
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def common_prefix_length(first: Sequence[Any], second: Sequence[Any]) -> int:
+    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))

@@ -49,7 +49,7 @@ _NAMED_IN_A_MESSAGE, _NAMED_IN_THE_LOG = 3, 1000
 
 
 @dataclass
-class RowFindings:
+class DropReport:
     """Counts, each with the first row that it is about."""
 
     max_length: int
@@ -75,7 +75,7 @@ class RowFindings:
             self.cut += 1
             self._first.setdefault(WarningReason.ROWS_CUT, where)
 
-    def add(self, other: "RowFindings") -> None:
+    def add(self, other: "DropReport") -> None:
         self.dropped += other.dropped
         self.too_long += other.too_long
         self.cut += other.cut

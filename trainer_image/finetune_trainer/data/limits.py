@@ -10,8 +10,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from finetune_api.reasons import JobError
 from finetune_trainer.data.errors import bad
 
 MIB = 2**20
@@ -20,6 +21,9 @@ CHAT_TEMPLATE_SECONDS = 20  # many take time by the square of a conversation's l
 TEMPLATE_BYTES = 256 * MIB
 
 _Item = TypeVar("_Item")
+MAX_ROW_CHARACTERS = 4 * 2**20
+MAX_DEPTH = 100
+MAX_IMAGE_BYTES = 32 * MIB
 
 
 class _OutOfTime(BaseException):
@@ -91,3 +95,21 @@ def _virtual_bytes() -> int:
 @cache
 def _statm_of(pid: int) -> int:
     return os.open("/proc/self/statm", os.O_RDONLY)
+
+
+def check_depth(where: str, value: Any) -> None:
+    """Refuses a value that would exhaust the stack of whatever walks it later."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        if not (containers := [each for each in level if isinstance(each, dict | list)]):
+            return
+        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
+    raise too_deep(where)
+
+
+def too_deep(where: str) -> JobError:
+    return bad(f"{where} is nested too deeply: over {MAX_DEPTH} levels. Remove that value.")
+
+
+def too_long(where: str) -> JobError:
+    return bad(f"{where} is longer than {MAX_ROW_CHARACTERS:,} characters. Split it.")

@@ -17,7 +17,7 @@ Lengths = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
-class Share:
+class MicroBatcher:
     """One device's part of the work."""
 
     rank: int

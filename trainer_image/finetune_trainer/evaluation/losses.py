@@ -8,7 +8,7 @@ from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 from trl.trainer.utils import add_fused_lm_head
 
 from finetune_trainer.data.images.image_file import ImageReader
-from finetune_trainer.data.micro_batches import FILLER, Share
+from finetune_trainer.data.micro_batches import FILLER, MicroBatcher
 from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.data.tokens.token_files import EVAL_FILE, row_lengths
 from finetune_trainer.generation.generator import Generator, on_device
@@ -28,7 +28,7 @@ def row_losses(context: Context, generator: Generator, *, needs_own_logits: bool
         add_fused_lm_head(bare)
     rows, collate = Rows(Dataset.from_file(str(path)), generator.stop_ids[0]), _collator(context, generator)
     share, ours = (
-        Share(group.rank, group.size, context.plan.micro_batch_size, padded=True),
+        MicroBatcher(group.rank, group.size, context.plan.micro_batch_size, padded=True),
         dict[int, tuple[float, int]](),
     )
     for batch in share.micro_batches(list(range(len(rows))), row_lengths(path)):

@@ -14,12 +14,13 @@ from finetune_api.base import Json
 from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.data.chat.rendering import Renderer
-from finetune_trainer.data.formats.examples import Chat, Pair, as_chat
-from finetune_trainer.data.formats.image_markers import mark
-from finetune_trainer.data.images.collector import KeptImage, with_image_tokens
+from finetune_trainer.data.formats.examples import Chat, PromptCompletion, as_chat
+from finetune_trainer.data.formats.image_markers import image_marker
+from finetune_trainer.data.images.collector import StoredImage
 from finetune_trainer.data.images.image_file import ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.data.tokens.encoding import begin_ids
+from finetune_trainer.data.tokens.image_tokens import with_image_tokens
 from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.questions import Question
 
@@ -49,7 +50,7 @@ class Asker:
         if rendered.image_keys and self._images:
             processor, reader = self._images
             pictures = [reader[int(key)] for key in rendered.image_keys]
-            kept = [KeptImage(int(key), each.size) for key, each in zip(rendered.image_keys, pictures, strict=True)]
+            kept = [StoredImage(int(key), each.size) for key, each in zip(rendered.image_keys, pictures, strict=True)]
             rendered = with_image_tokens(_WHERE, rendered, processor, kept)
         ids: list[int] = self.tokenizer.encode(rendered.text, add_special_tokens=False, verbose=False)
         lacks_its_start = rendered.plain and ids[: len(self._begin_ids)] != self._begin_ids
@@ -97,12 +98,12 @@ def _has_a_parser(tokenizer: PreTrainedTokenizerBase) -> bool:
     return getattr(tokenizer, "response_template", None) is not None
 
 
-def _example_of(question: Question) -> Pair | Chat:
+def _example_of(question: Question) -> PromptCompletion | Chat:
     # A row that has reasoning was trained with the prompt that asks for some.
     answer = ({"role": "assistant", "content": "", "reasoning_content": "."},) if question.reasons else ()
     shared: Json = {"system": question.system, "template_args": question.template_args, "rival_answer": answer}
     if isinstance(question.prompt, str):
-        return Pair(question.prompt, "", plain_prompt=question.plain_prompt, **shared)
+        return PromptCompletion(question.prompt, "", plain_prompt=question.plain_prompt, **shared)
     turns = [each | {"content": _marked(each["content"])} for each in question.prompt]
     images: Any = dict.fromkeys(map(str, question.images))
     return Chat(turns, question.tools, images=images, **shared)
@@ -111,7 +112,7 @@ def _example_of(question: Question) -> Pair | Chat:
 def _marked(content: str | list[Json]) -> str:
     if isinstance(content, str):
         return content
-    return "".join(mark(str(each["number"])) if "number" in each else each["text"] for each in content)
+    return "".join(image_marker(str(each["number"])) if "number" in each else each["text"] for each in content)
 
 
 def _calls_in(text: str) -> Iterator[Json]:

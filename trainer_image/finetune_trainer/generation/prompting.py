@@ -7,11 +7,10 @@ from transformers import PreTrainedTokenizerBase
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_api.spec.dataset import Dataset
-from finetune_trainer.data.chat.fallbacks import TemplateFit, with_system
-from finetune_trainer.data.chat.prompt_styles import Layout, PromptStyles
-from finetune_trainer.data.chat.rendering import Renderer
+from finetune_trainer.data.chat.fallbacks import TemplateFallbacks, with_system
+from finetune_trainer.data.chat.rendering import PromptStyle, PromptStyles, Renderer
 from finetune_trainer.data.chat.template import ChatTemplate
-from finetune_trainer.data.formats.examples import Chat, Pair, alpaca_prompt
+from finetune_trainer.data.formats.examples import Chat, PromptCompletion, alpaca_prompt
 from finetune_trainer.run.records import Record, RunRecord
 from finetune_trainer.runtime.redaction import blanked
 
@@ -22,7 +21,7 @@ _QUESTION = "zqquestion"
 class Prompting(Record):
     """docs/guides/publishing.md describes each field."""
 
-    format: Layout
+    format: PromptStyle
     system_prompt: str | None = None
     system_prompts_vary: bool = False
     system_in_user_turn: bool = False
@@ -49,14 +48,16 @@ class Prompter:
 
     def __call__(self, system: str | None, turns: list[str]) -> str | None:
         """`turns` are the user's and the assistant's in turn. None if the chat template refuses them."""
-        question: Pair | Chat
+        question: PromptCompletion | Chat
         if self._format == "chat":
             messages = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(turns)]
             question = Chat(messages, system=system)
         elif self._format == "text":
             return turns[-1]
         else:
-            question = Pair(turns[-1], "", system, alpaca_prompt(turns[-1]) if self._format == "alpaca" else None)
+            question = PromptCompletion(
+                turns[-1], "", system, alpaca_prompt(turns[-1]) if self._format == "alpaca" else None
+            )
         try:
             return self._renderer.render_question("A prompt", question).text
         except JobError:
@@ -70,8 +71,8 @@ class Prompter:
         if question:
             found |= {"prefix": prefix, "suffix": suffix}
         if self._format == "chat":
-            fit = TemplateFit(self.tokenizer, self.prompting.template_args)
-            fitted, _ = fit.fit(with_system("a", [{"role": "user", "content": "b"}]), None)
+            fit = TemplateFallbacks(self.tokenizer, self.prompting.template_args)
+            fitted, _ = fit.apply(with_system("a", [{"role": "user", "content": "b"}]), None)
             found["system_in_user_turn"] = len(fitted) == 1
             found["content_as_parts"] = ChatTemplate(self.tokenizer, self.prompting.template_args).needs_parts
         self.prompting = self.prompting.model_copy(update=found)

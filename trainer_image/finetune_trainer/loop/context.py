@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
 from finetune_api.status.plan import Plan
-from finetune_trainer.data.micro_batches import Share
+from finetune_trainer.data.micro_batches import MicroBatcher
 from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.devices.device import Device
 from finetune_trainer.devices.group import Group
@@ -52,10 +52,12 @@ class Context(Rank):
         return Schedule.of(self.record.parts, rows_per_step, self.spec.training.seed)
 
     @property
-    def share(self) -> Share:
+    def share(self) -> MicroBatcher:
         """Neighbouring ranks that split rows between them take the same rows."""
         plan, split = self.plan, self.plan.layout.sequence_parallel
-        return Share(self.group.rank // split, self.group.size // split, plan.micro_batch_size, not plan.padding_free)
+        return MicroBatcher(
+            self.group.rank // split, self.group.size // split, plan.micro_batch_size, not plan.padding_free
+        )
 
     def stop_if_asked(self) -> None:
         (votes,) = self.group.gather_numbers(self.channel.should_stop())

@@ -17,7 +17,7 @@ from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 from finetune_api.status.reports import Transform
 from finetune_trainer.data.images.image_file import ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
-from finetune_trainer.data.micro_batches import Share
+from finetune_trainer.data.micro_batches import MicroBatcher
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.context import Context
@@ -129,7 +129,7 @@ class ScheduledTrainer(TrainerHooks, Trainer):
     def rows(self, dataset: Dataset) -> Rows:
         return Rows(dataset, self.processing_class.pad_token_id)
 
-    def begin_evaluation(self) -> Share:
+    def begin_evaluation(self) -> MicroBatcher:
         return self._context.share
 
     @abstractmethod

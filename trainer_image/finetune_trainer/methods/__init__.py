@@ -10,7 +10,7 @@ from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
 from finetune_api.status.facts import Facts
 from finetune_api.status.plan import Plan
-from finetune_trainer.data.formats.examples import ExampleReader
+from finetune_trainer.data.formats.example_reader import ExampleReader
 from finetune_trainer.data.tokens.encoding import Encoder
 
 

@@ -8,7 +8,7 @@ from peft import LoraConfig
 from transformers import PreTrainedModel
 
 from finetune_api.protocol.job_file import JobFile
-from finetune_trainer.data.images.collector import ImageIntake
+from finetune_trainer.data.images.collector import ImageCollector
 from finetune_trainer.devices import support_of
 from finetune_trainer.export.adapter_form import why_servers_need_it_merged
 from finetune_trainer.methods import method_of
@@ -62,7 +62,7 @@ class BaseModel:
     def row_preparation(
         self, tokenizer: Any, added_ids: list[int], target: Path, channel: AgentChannel
     ) -> RowPreparation:
-        images = ImageIntake(self._job, self.folder, target, self._why_no_images())
+        images = ImageCollector(self._job, self.folder, target, self._why_no_images())
         encoder = method_of(self.spec).encoder(tokenizer, self.spec.dataset, self.max_length, images)
         image_token_id = None if images.why_not else getattr(self.config, "image_token_id", None)
         check = TokenCheck(tokenizer, embedded_tokens(self.spec, self.folder, added_ids), image_token_id)

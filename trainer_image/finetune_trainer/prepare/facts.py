@@ -1,16 +1,19 @@
 """The two halves of the facts: the model's, and the rows'."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from peft import get_peft_model
+from peft import PeftModel, get_peft_model
+from peft.tuners.lora import LoraLayer, ParamWrapper
 from transformers import PreTrainedModel
 
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_api.spec.tuning import Lora
+from finetune_api.status.facts import MAX_TRAINS_CHARACTERS
 from finetune_trainer.data.images.image_file import IMAGE_FILE
 from finetune_trainer.data.micro_batches import heaviest_batches
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, row_lengths
@@ -21,10 +24,9 @@ from finetune_trainer.models.loading.model import grow_embeddings
 from finetune_trainer.models.loading.stored_quantization import stored_quantization
 from finetune_trainer.models.loading.towers import freeze_towers
 from finetune_trainer.models.probing.shape import shape_of, with_adapters
-from finetune_trainer.models.structure import count_parameters, layers_of
+from finetune_trainer.models.structure import count_parameters, fused_experts_of, is_within, layers_of, towers_of
 from finetune_trainer.prepare.base_model import BaseModel
 from finetune_trainer.prepare.rows.preparation import PreparedRows
-from finetune_trainer.prepare.trained_parts import describe_trained
 from finetune_trainer.run.model_files import download_bytes
 
 _COPIES_IN_A_MERGE = 5  # of a layer: as stored, fused, the change in fp32, and on its way out
@@ -120,3 +122,28 @@ def assumed_row_facts(spec: JobSpec, length: int) -> Json:
         "global_batch_size": spec.global_batch_size,
         "total_steps": spec.training.max_steps or 0,
     }
+
+
+def describe_trained(model: Any) -> str:
+    bare = model.get_base_model() if isinstance(model, PeftModel) else model
+    trained = [path for path, weight in bare.named_parameters() if weight.requires_grad]
+    idle = [tower for tower in towers_of(bare) if not any(is_within(path, [tower]) for path in trained)]
+    frozen = _last_names(idle)
+    if bare is model:
+        what = "Every weight of the language model" if idle else "Every weight"
+    else:
+        adapted = {path: each for path, each in bare.named_modules() if isinstance(each, LoraLayer)}
+        names = _last_names(path.replace(".base_layer", "") for path in adapted)
+        if fused_experts_of(bare) and not any(isinstance(each, ParamWrapper) for each in adapted.values()):
+            frozen.insert(0, "experts")
+        whole = model.active_peft_config.modules_to_save
+        what = f"Adapters on {', '.join(names)}" + (f"; all of {', '.join(sorted(whole))}" if whole else "")
+        if rows := model.active_peft_config.trainable_token_indices:
+            count = max(map(len, rows.values())) if isinstance(rows, dict) else len(rows)
+            what = f"The embeddings of {count} untrained token{'s' * (count > 1)}; a{what[1:]}"
+    ending = f". Frozen: {', '.join(frozen[:4])}."[:100] if frozen else "."
+    return textwrap.shorten(what, MAX_TRAINS_CHARACTERS - len(ending), placeholder=" and more") + ending
+
+
+def _last_names(paths: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(path.rpartition(".")[2] for path in paths))

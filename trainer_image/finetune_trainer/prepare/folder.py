@@ -12,9 +12,8 @@ from finetune_api.status.warnings import OF_PUBLISHING, JobWarning
 from finetune_api.validation.optimizers import needs_whole_weights
 from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes, importing
-from finetune_trainer.prepare.destination_check import check_destinations
-from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer
-from finetune_trainer.prepare.gate_check import keep_verdict, reset_gate
+from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer, keep_verdict, reset_gate
+from finetune_trainer.run.aliases import check_alias
 from finetune_trainer.run.checkpoints import CheckpointStore
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import RunFolder
@@ -28,6 +27,10 @@ from finetune_trainer.run.stored_progress import standing_of
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.gate import unscored
 from finetune_trainer.scoring.scorers import Scorers
+from finetune_trainer.stores.hub_access import check_push_access
+from finetune_trainer.stores.locations import local_path
+from finetune_trainer.stores.volume_check import check_cache_volume, check_output_volume
+from finetune_trainer.tracking.mlflow_check import check_mlflow
 
 logger = logging.getLogger(__name__)
 
@@ -225,3 +228,18 @@ def _beyond_repair(folder: RunFolder, damage: str, why: str) -> JobError:
         Reason.RUN_FOLDER_DAMAGED,
         f"output.uri: in {folder.uri}, {damage}, and {why}. Put it back, or change trigger to train from the start.",
     )
+
+
+def check_destinations(job: JobFile) -> None:
+    output, cache = job.spec.output, job.spec.cache
+    if output.alias:
+        check_alias(job, output.alias)
+    if output.hub:
+        check_push_access(output.hub)
+    if job.spec.reporting.mlflow:
+        check_mlflow(job.spec.reporting.mlflow, job.name)
+    if cache:
+        check_cache_volume(local_path(job, cache.uri), cache.uri)
+    if parse_uri(output.uri).is_mounted:
+        folder = local_path(job, output.uri)
+        check_output_volume(folder / job.run_name, output.uri, has_alias=bool(output.alias))

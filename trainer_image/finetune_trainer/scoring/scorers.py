@@ -14,13 +14,14 @@ from finetune_api.spec.evaluation import MAX_METRIC_CHARACTERS, Evaluation
 from finetune_api.spec.metrics import JSON_FIELD, metrics_of
 from finetune_api.validation.spec_errors import did_you_mean
 from finetune_trainer.run.answers import FOLDER, Answer
+from finetune_trainer.run.code_files import read_code
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.questions import Question
 from finetune_trainer.scoring.built_in import BUILT_IN, NO_JSON, RowScores, json_in
 from finetune_trainer.scoring.function_scorer import FunctionScorer, as_a_scorers_fault
 from finetune_trainer.scoring.numbers import number_in
 from finetune_trainer.scoring.scored_rows import rows_needed
-from finetune_trainer.scoring.user_functions import read_code, run_file
+from finetune_trainer.scoring.user_functions import run_file
 
 _MOST_FIELDS = 64
 # What some row must expect for a scorer to tell anything.

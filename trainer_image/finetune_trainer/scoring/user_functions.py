@@ -1,7 +1,6 @@
 """The user's reward functions. The run keeps a copy of their files, so that every attempt scores alike."""
 
 import asyncio
-import hashlib
 import inspect
 import math
 import sys
@@ -12,47 +11,13 @@ from types import ModuleType
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec.methods import Grpo, Reward
 from finetune_api.spec.uris import unsigned
 from finetune_api.validation.spec_errors import did_you_mean
-from finetune_trainer.stores.locations import describe_absence, open_store
+from finetune_trainer.run.code_files import REWARDS_FOLDER
 
-_MAX_FILE_BYTES = 2**20
-_KEPT_IN = "rewards"  # in the prepared folder
 _FROM_TRL = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric")
-
-
-def read_rewards(job: JobFile) -> dict[str, bytes]:
-    rewards = job.spec.grpo.rewards if job.spec.grpo else []
-    return read_code(job, {f"grpo.rewards[{index}].uri": each.uri for index, each in enumerate(rewards)})
-
-
-def read_code(job: JobFile, uris: dict[str, str]) -> dict[str, bytes]:
-    """Each file's text, by its URI. `uris` is by field."""
-    texts: dict[str, bytes] = {}
-    for field, uri in uris.items():
-        store, subject = open_store(job, field, uri), f"{field}: {unsigned(uri)}"
-        try:
-            if (info := store.info("")) is None:
-                raise _invalid(f"{subject} is no file.{describe_absence(job, field, uri)}")
-            if info.size > _MAX_FILE_BYTES:
-                raise _invalid(f"{subject} is larger than 1 MiB. Name a Python file.")
-            texts[uri] = store.read("") or b""
-        except PermissionError as error:
-            raise JobError(Reason.ACCESS_DENIED, f"{subject} may not be read. Let other users read it.") from error
-    return texts
-
-
-def rewards_fingerprint(texts: dict[str, bytes]) -> str | None:
-    return "+".join(hashlib.sha256(text).hexdigest() for text in texts.values()) or None
-
-
-def keep_rewards(texts: dict[str, bytes], prepared: Path) -> None:
-    for number, text in enumerate(texts.values()):
-        (prepared / _KEPT_IN).mkdir(exist_ok=True)
-        (prepared / _KEPT_IN / f"{number}.py").write_bytes(text)
 
 
 def load_rewards(grpo: Grpo, prepared: Path) -> list["RewardFunction"]:
@@ -61,7 +26,7 @@ def load_rewards(grpo: Grpo, prepared: Path) -> list["RewardFunction"]:
     for index, reward in enumerate(grpo.rewards):
         field = f"grpo.rewards[{index}]"
         if reward.uri not in modules:  # once, since functions of one file may share what it loads
-            path = prepared / _KEPT_IN / f"{len(modules)}.py"
+            path = prepared / REWARDS_FOLDER / f"{len(modules)}.py"
             modules[reward.uri] = run_file(field, reward.uri, path, path.read_bytes())
         is_repeated = sum(each.function == reward.function for each in grpo.rewards) > 1
         name = f"{reward.function}_{index}" if is_repeated else reward.function

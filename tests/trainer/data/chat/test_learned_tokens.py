@@ -8,7 +8,7 @@ import pytest
 import trl
 
 from finetune_api.spec.dataset import Dataset
-from finetune_trainer.data.formats.examples import ExampleReader
+from finetune_trainer.data.formats.example_reader import ExampleReader
 from finetune_trainer.data.tokens.encoding import IGNORED, Encoder
 from tests.support.tiny_model import CHAT_TEMPLATE, build_tokenizer
 

@@ -14,14 +14,14 @@ _ID_LENGTH = 9  # what Mistral's templates insist on
 Fitted = tuple[list[Json], list[Json] | None]
 
 
-class TemplateFit:
+class TemplateFallbacks:
     """What a template can do is found by trying it once."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, arguments: Json) -> None:
         self._template = ChatTemplate(tokenizer, arguments)
         self._for_tools = ChatTemplate(tokenizer, arguments, with_tools=True)
 
-    def fit(self, messages: list[Json], tools: list[Json] | None) -> Fitted:
+    def apply(self, messages: list[Json], tools: list[Json] | None) -> Fitted:
         if tools and not self._shows_tools:
             listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False, default=str) for tool in tools)
             system, *rest = with_system(" ", messages)

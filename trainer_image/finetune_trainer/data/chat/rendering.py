@@ -3,8 +3,10 @@
 import json
 import re
 import sys
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from typing import Literal
 
 from transformers import PreTrainedTokenizerBase
 
@@ -12,7 +14,6 @@ from finetune_api.base import Json
 from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.chat.answer_text import AnswerText, any_of, turn_tokens
 from finetune_trainer.data.chat.fallbacks import with_system
-from finetune_trainer.data.chat.prompt_styles import PromptStyles
 from finetune_trainer.data.chat.segments import Span
 from finetune_trainer.data.chat.template import PROBE, TemplateRefusalError
 from finetune_trainer.data.chat.template_args import THINKING_SWITCHES, TemplateArgs
@@ -20,10 +21,12 @@ from finetune_trainer.data.chat.turn_formats import is_closed, trailing_thought
 from finetune_trainer.data.chat.writer import ChatWriter
 from finetune_trainer.data.dropped_rows import Drop
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.formats.examples import Chat, Example, Pair, Text, as_chat
+from finetune_trainer.data.formats.examples import Chat, Example, PromptCompletion, Text, as_chat
 from finetune_trainer.data.formats.split_answers import PREFIX
 
 _SET_FOR_EACH_ROW = {"messages", "tools", "add_generation_prompt"}
+PromptStyle = Literal["chat", "plain", "alpaca", "text"]
+_KEPT = 2  # enough to know that they vary, in flat memory
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class Renderer:
         messages = _weighed(chat)
         if cause := _why_dropped(chat, messages, everything):
             return _dropped(cause)
-        if isinstance(example, Pair) and not self._pairs_as_chat:
+        if isinstance(example, PromptCompletion) and not self._pairs_as_chat:
             prompt = self._plain_prompt(example)
             text = prompt + example.completion
             return Rendered(text, [(0 if everything else len(prompt), len(text))], plain=True, needs_end_token=True)
@@ -105,13 +108,13 @@ class Renderer:
         keys = self._last_writer.image_keys(messages) if chat.images and self._last_writer else ()
         return Rendered(text, learned, False, unended, None, token, keys)
 
-    def render_question(self, where: str, question: Pair | Chat) -> Rendered:
+    def render_question(self, where: str, question: PromptCompletion | Chat) -> Rendered:
         """Up to where the model's answer begins."""
         chat = as_chat(question)
-        messages = chat.messages[:1] if isinstance(question, Pair) else chat.messages
+        messages = chat.messages[:1] if isinstance(question, PromptCompletion) else chat.messages
         if _asks_nothing(messages):
             return _dropped(Drop.EMPTY_PROMPT)
-        if isinstance(question, Pair) and not self._pairs_as_chat:
+        if isinstance(question, PromptCompletion) and not self._pairs_as_chat:
             return Rendered(self._plain_prompt(question), [], plain=True, needs_end_token=False)
         within_reach = self._within_reach(messages)
         if within_reach[-1]["role"] == "assistant" and within_reach[-1].get(PREFIX):
@@ -132,7 +135,7 @@ class Renderer:
         text, _ = self._write(where, chat, [*asked, start | {"content": start["content"] + PROBE}], ask=False)
         return text.rpartition(PROBE)[0]
 
-    def _plain_prompt(self, pair: Pair) -> str:
+    def _plain_prompt(self, pair: PromptCompletion) -> str:
         system = pair.system or self._dataset.system_prompt
         self.styles.note("alpaca" if pair.plain_prompt else "plain", system)
         prompt = pair.plain_prompt or pair.prompt
@@ -249,3 +252,18 @@ def _asks_nothing(messages: list[Json]) -> bool:
     """A system text stands for the question only in a conversation that has no place for one."""
     asked = [each for each in messages if each["role"] == "user"]
     return not any(each["content"].strip() for each in asked or [each for each in messages if each["role"] == "system"])
+
+
+@dataclass
+class PromptStyles:
+    rows: Counter[PromptStyle] = field(default_factory=Counter)
+    system_prompts: dict[PromptStyle, list[str | None]] = field(default_factory=dict)
+    template_args: list[Json] = field(default_factory=list)
+
+    def note(self, layout: PromptStyle, system_prompt: str | None = None, template_args: Json | None = None) -> None:
+        self.rows[layout] += 1
+        known = self.system_prompts.setdefault(layout, [])
+        if len(known) < _KEPT and (system_prompt or None) not in known:
+            known.append(system_prompt or None)
+        if layout == "chat" and len(self.template_args) < _KEPT and (template_args or {}) not in self.template_args:
+            self.template_args.append(template_args or {})

@@ -11,9 +11,9 @@ from functools import lru_cache
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import shown
 from finetune_trainer.data.chat.template import TemplateRefusalError
-from finetune_trainer.data.formats.image_markers import has_marks, texts_around, with_texts_changed
+from finetune_trainer.data.errors import shown
+from finetune_trainer.data.formats.image_markers import has_image_markers, texts_around, with_texts_changed
 
 Span = tuple[int, int]
 # Digits pass through every filter that templates use. An even number opens a piece, and the next one closes it.
@@ -60,7 +60,7 @@ class MarkedChat:
     def _marked(self, index: int, message: Json) -> Json:
         role, content = message["role"], message["content"]
         changes: Json = {}
-        if has_marks(content):  # the template is given each text between the images as a part of its own
+        if has_image_markers(content):  # the template is given each text between the images as a part of its own
             changes["content"] = with_texts_changed(content, lambda text: self._marked_text(index, role, text))
             changes["content"] += "" if _has_text(content) else self._mark(index, _NAMES[role], "")
         elif (content and content.strip()) or not (role == "system" or "tool_calls" in message):

@@ -10,7 +10,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from finetune_api.base import Json
 from finetune_api.reasons import gist
-from finetune_trainer.data.formats.image_markers import as_parts, has_marks
+from finetune_trainer.data.formats.image_markers import as_parts, has_image_markers
 from finetune_trainer.patches.transformers import compile_chat_template
 
 PROBE = "zqprobe"
@@ -43,7 +43,9 @@ class ChatTemplate:
 
     def render(self, messages: list[Json], tools: list[Json] | None, *, ask: bool = False) -> str:
         """`ask` adds the generation prompt."""
-        given = [_with_parts(each) if self.needs_parts or has_marks(each["content"]) else each for each in messages]
+        given = [
+            _with_parts(each) if self.needs_parts or has_image_markers(each["content"]) else each for each in messages
+        ]
         return self._render(given, tools, ask)
 
     def probe(self, messages: list[Json], *, ask: bool = False) -> str:

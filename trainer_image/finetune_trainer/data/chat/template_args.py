@@ -4,9 +4,8 @@ import re
 
 from finetune_api.base import Json
 from finetune_api.validation.spec_errors import did_you_mean
-from finetune_trainer.data.cells import shown
 from finetune_trainer.data.chat.writer import ChatWriter
-from finetune_trainer.data.errors import bad
+from finetune_trainer.data.errors import bad, shown
 
 THINKING_SWITCHES = ("enable_thinking", "thinking")
 

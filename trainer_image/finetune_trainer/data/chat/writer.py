@@ -11,7 +11,7 @@ from functools import cached_property
 from transformers import PreTrainedTokenizerBase
 
 from finetune_api.base import Json
-from finetune_trainer.data.chat.fallbacks import TemplateFit, stricter_forms
+from finetune_trainer.data.chat.fallbacks import TemplateFallbacks, stricter_forms
 from finetune_trainer.data.chat.segments import MarkedChat, Span, check_tools, check_turn, without_marks
 from finetune_trainer.data.chat.template import ChatTemplate, TemplateRefusalError
 from finetune_trainer.data.chat.turn_formats import (
@@ -44,7 +44,7 @@ class ChatWriter:
         self._added_tokens = tokenizer.get_added_vocab()
         self.template = ChatTemplate(tokenizer, arguments, with_tools=with_tools)
         self.forms = TurnForms(self.template)
-        self._fit = TemplateFit(tokenizer, arguments)
+        self._fit = TemplateFallbacks(tokenizer, arguments)
 
     @cached_property
     def end_of_turn_id(self) -> int | None:
@@ -54,7 +54,7 @@ class ChatWriter:
 
     def write(self, messages: list[Json], tools: list[Json] | None, *, ask: bool = False) -> tuple[str, list[Span]]:
         """The text, and the turns whose weight is not 0. With `ask`, it ends where a further answer would begin."""
-        messages, tools = self._fit.fit([self.with_reasoning_apart(with_switches(each)) for each in messages], tools)
+        messages, tools = self._fit.apply([self.with_reasoning_apart(with_switches(each)) for each in messages], tools)
         refusals = []
         for form in stricter_forms(messages, tools):
             try:
@@ -65,7 +65,7 @@ class ChatWriter:
 
     def image_keys(self, messages: list[Json]) -> tuple[str, ...]:
         """In the order of the text, in which the results of tools may have moved."""
-        return tuple(keys_in(self._fit.fit(messages, None)[0]))
+        return tuple(keys_in(self._fit.apply(messages, None)[0]))
 
     def with_reasoning_apart(self, message: Json) -> Json:
         """A <think> block stays as it is written only for a model that has no form for it."""

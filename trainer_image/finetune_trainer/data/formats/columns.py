@@ -1,12 +1,12 @@
 """The user's columns under our names, and the kind of row that they make."""
 
-import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
 from finetune_api.base import Json
 from finetune_api.spec.dataset import Source
+from finetune_trainer.data.cells import plain_name
 from finetune_trainer.data.formats.vendor_rows import VENDOR_COLUMNS
 
 # In the order in which they are tried: Alpaca sets also carry a text, and pairs a conversation.
@@ -134,8 +134,3 @@ class Columns:
             return {plain_name(self._named[column])}
         # A column that the user has given another meaning does not keep its own too.
         return set(map(plain_name, (column, *_SYNONYMS.get(column, ())))) - set(map(plain_name, self._named.values()))
-
-
-@lru_cache(maxsize=1024)
-def plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name).casefold()

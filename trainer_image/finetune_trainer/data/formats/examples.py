@@ -1,29 +1,12 @@
 """From a raw row to an example."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from finetune_api.base import Json
-from finetune_api.reasons import JobError
-from finetune_api.spec.dataset import Source
-from finetune_api.validation.spec_errors import did_you_mean
-from finetune_trainer.data.cells import decoded, decoded_list, shown
-from finetune_trainer.data.errors import bad
-from finetune_trainer.data.formats.columns import Columns, plain_name
-from finetune_trainer.data.formats.image_placement import ImagePlacer, cells_of
-from finetune_trainer.data.formats.image_references import Reference
-from finetune_trainer.data.formats.labels import Labels
-from finetune_trainer.data.formats.media_tags import refuse_unfilled_tags
-from finetune_trainer.data.formats.message_parts import IMAGE_PARTS
-from finetune_trainer.data.formats.messages import as_text, read_history, read_messages, read_system, read_tools
-from finetune_trainer.data.formats.split_answers import PREFIX, with_answers_joined
-from finetune_trainer.data.formats.unused_columns import UnusedColumns
-from finetune_trainer.data.formats.vendor_rows import rearranged
+from finetune_trainer.data.readers.interface import Reference
 
 # The prompt that Stanford's Alpaca was trained with, which models tuned on such rows are expected to know.
 _ALPACA = "Below is an instruction that describes a task{}. Write a response that appropriately completes the request."
-_ROLES_IN_TEXT = ("system", "user", "assistant", "tool", "tool_call", "tool_response")
 
 
 @dataclass(frozen=True)
@@ -40,7 +23,7 @@ class _Exchange:
 
 
 @dataclass(frozen=True)
-class Pair(_Exchange):
+class PromptCompletion(_Exchange):
     prompt: str
     completion: str
     system: str | None = None
@@ -56,10 +39,10 @@ class Chat(_Exchange):
     images: dict[str, Reference] | None = None  # by the keys of their marks in the messages
 
 
-Example = Text | Pair | Chat
+Example = Text | PromptCompletion | Chat
 
 
-def as_chat(example: Pair | Chat) -> Chat:
+def as_chat(example: PromptCompletion | Chat) -> Chat:
     if isinstance(example, Chat):
         return example
     turns = [{"role": "user", "content": example.prompt}, {"role": "assistant", "content": example.completion}]
@@ -73,328 +56,15 @@ def alpaca_prompt(instruction: str, context: str = "") -> str:
     return f"{opening}\n\n### Instruction:\n{instruction}\n\n{given}### Response:\n"
 
 
-class ExampleReader:
-    fixed_format: str | None = None  # of a method that takes one kind of row
-    is_for_a_stored_run = False  # of an earlier release, whose repair must not be refused for what was allowed then
-
-    def __init__(
-        self,
-        field: str,
-        source: Source,
-        is_derived_from: Callable[[str], bool] = lambda _: False,
-        images: ImagePlacer | None = None,
-    ) -> None:
-        source = source.model_copy(update={"format": self.fixed_format or source.format})
-        self._field, self._source, self._images = field, source, images or ImagePlacer()
-        self.columns = Columns(source, takes_images=not self._images.why_not)
-        self.format: str = source.format
-        self._is_detected = source.format == "auto"
-        self.unused = UnusedColumns(self.columns, is_derived_from)
-        self._labels = Labels(field, self.columns, is_derived_from)
-        self._has_texts_as_messages = False
-        self._odd_history: tuple[str, Any] | None = None  # the first that is no list of turns, after its row's place
-        self._lacks_answers: bool | None = None  # of all conversations so far
-
-    def read(self, rows: Iterable[tuple[str, Json]]) -> Iterator[tuple[str, Any]]:
-        row: Json = {}
-        for where, stored in rows:
-            row = rearranged(stored)
-            if self.format == "auto":
-                self.format = self._detect(where, row)
-                if self.format == "chat" and not self.is_for_a_stored_run and self._lone_text(where, row) is not None:
-                    self.format, self._has_texts_as_messages = "text", True
-            example = self._example(where, row)
-            self.unused.look_at(row)
-            yield where, example
-        if not self.is_for_a_stored_run:
-            self._labels.refuse_doubtful()
-        if self._odd_history and self.columns.names_in(dict.fromkeys(self.columns.taken), "history"):
-            raise _no_history(*self._odd_history)  # other rows have turns there, so this one's would be lost
-        if self._lacks_answers:
-            self._refuse_other_tasks(where, row)
-        if (
-            row
-            and (named := self._source.columns.images)
-            and not self.columns.names_in(dict.fromkeys(self.columns.taken), "images")
-        ):
-            raise bad(
-                f'{self._field}.columns.images is "{named}", and no row has an image there. The last row has '
-                f"{_names(row)}.{did_you_mean(named, row)}"
-            )
-
-    def _detect(self, where: str, row: Json) -> str:
-        if kind := self.columns.format_of(row) or self.columns.format_of(dict.fromkeys(row, "")):
-            return kind
-        self.columns.adopt_last_resorts(row, "prompt", "completion")
-        if kind := self.columns.format_of(row):
-            return kind
-        if self.columns.format_of({name: "" for name in row if plain_name(name) != "context"}):
-            raise bad(
-                f"{where} has the columns {_names(row)}, and the question may make no sense without the context. To "
-                f"put that after it, set {self._field}.columns to {{prompt: question, input: context}}; to leave it "
-                "out, name only the prompt."
-            )
-        raise bad(
-            f"{where} has the columns {_names(row)}, which are none of: messages; prompt and completion; instruction "
-            f"and output; chosen and rejected; text. Say which is which in {self._field}.columns, like "
-            f"{{prompt: ticket, completion: reply}}, or join several in {self._field}.derive, like "
-            "{prompt: '{{ context }} {{ question }}'}."
-        )
-
-    def _refuse_other_tasks(self, where: str, row: Json) -> None:
-        """ms-swift's rows for a classifier, an embedding model or a reranker."""
-        if "positive_messages" in row:
-            raise bad(
-                f'{where} has "positive_messages", as the rows for an embedding model or a reranker do, and no method '
-                "trains those. To teach answers, end each row's messages with an assistant's turn."
-            )
-        if label := self.columns.find(row, "label"):
-            raise bad(
-                f'{where} has a "{label}" and no answer, as the rows for a classifier do. To have the model answer '
-                f"with the label, set {self._field}.columns to {{prompt: {self.columns.find(row, 'messages')}}} and "
-                f"{self._field}.derive to {{completion: '{{{{ {label} }}}}'}}."
-            )
-
-    def _example(self, where: str, row: Json) -> Any:
-        """An Example, unless another method's reader takes this one's place."""
-        if self.format == "text":
-            return self._with_settings(where, row, Text(self._plain_text(where, row)))
-        system, tools = self._system(where, row), self._tools(where, row)
-        example: Example
-        if self.format == "chat":
-            example = Chat(read_messages(where, self._required(where, row, "messages")), tools, system)
-            if self._lacks_answers is not False:
-                self._lacks_answers = all(each["role"] != "assistant" for each in example.messages)
-        elif self.format == "alpaca":
-            example = self._alpaca(where, row, "output", system)
-        elif self.format == "preference":
-            example = self._preference(where, row, "chosen", system, tools)
-        else:
-            example = self._completion(where, self._prompt(where, row), row, "completion", system, tools)
-        if not isinstance(example, Text) and self.format != "preference":
-            answer = example.completion if isinstance(example, Pair) else example.messages[-1]["content"]
-            example = replace(example, is_marked_bad=True) if self._labels.marks_as_bad(where, row, answer) else example
-        return self._with_settings(where, row, example)
-
-    def _plain_text(self, where: str, row: Json) -> str:
-        if not self._has_texts_as_messages:
-            return self._text(where, row, "text")
-        if (text := self._lone_text(where, row)) is None:
-            raise bad(
-                f"{where} is a conversation, and the first row is a plain text, given as an assistant's only message. "
-                f"Put each kind into a file of its own, or set {self._field}.format to chat."
-            )
-        return text
-
-    def _lone_text(self, where: str, row: Json) -> str | None:
-        """ms-swift's rows for pre-training have a plain text as an assistant's only message."""
-        first, *rest = read_messages(where, self._required(where, row, "messages"))
-        is_lone = not rest and first.keys() == {"role", "content"} and not self._system(where, row)
-        return first["content"] if is_lone and first["role"] == "assistant" else None
-
-    def _with_history(self, where: str, row: Json, example: Pair | Chat) -> Pair | Chat:
-        """A column of that name with anything but earlier turns, such as a patient's history, is left alone."""
-        if _is_gap(value := self.columns.lookup(row, "history")) or value == "":
-            return example
-        if (history := read_history(where, value)) is None:
-            self._odd_history = self._odd_history or (where, value)
-            return example
-        self.columns.take(row, "history")
-        chat = as_chat(example)
-        if all(each in chat.messages for each in history):
-            return example
-        systems = [each for each in chat.messages[:1] if each["role"] == "system"]
-        messages = [*systems, *history, *chat.messages[len(systems) :]]
-        # As beside an instruction, the earlier answers are learned too, unless the prompt has answers of its own.
-        has_answers = any(each["role"] == "assistant" for each in chat.messages[: chat.prompt_turns])
-        return replace(chat, messages=messages, prompt_turns=(chat.prompt_turns + len(history)) * has_answers)
-
-    def _with_images(self, where: str, row: Json, example: Any) -> Any:
-        cell = self.columns.take(row, "images")
-        keys = {IMAGE_PARTS, "images"} if self.columns.takes_images else {IMAGE_PARTS}
-        in_messages = isinstance(example, Chat) and not all(map(keys.isdisjoint, example.messages))
-        if not (in_messages or cells_of(cell)):
-            return example
-        if isinstance(example, Text):
-            raise bad(f"{where} has an image beside a plain text. Give it a prompt and a completion, or messages.")
-        chat = as_chat(example)
-        messages, images = self._images.place(where, chat.messages, cell)
-        return replace(chat, messages=messages, images=images)
-
-    def _with_settings(self, where: str, row: Json, example: Any) -> Any:
-        example = self._with_images(where, row, example)
-        self._check_tags(where, row, example)
-        if isinstance(example, Chat):
-            self.unused.look_at_turns(example.messages)
-        if isinstance(example, Text) or not (value := self.columns.take(row, "chat_template_kwargs")):
-            return example
-        if not isinstance(arguments := decoded(value), dict):
-            raise bad(f'{where} has {shown(value)} for "chat_template_kwargs", where a JSON object is needed.')
-        return replace(example, template_args={name: each for name, each in arguments.items() if each is not None})
-
-    def _check_tags(self, where: str, row: Json, example: Example) -> None:
-        if isinstance(example, Pair) and "<" not in example.prompt and "<" not in example.completion:
-            return  # most rows, for which the rest would take much of prepare's time
-        if self.is_for_a_stored_run or str(self.columns.take(row, "literal_tags")).strip().lower() in ("true", "1"):
-            return
-        chat = Chat([{"role": "assistant", "content": example.text}]) if isinstance(example, Text) else as_chat(example)
-        refuse_unfilled_tags(
-            self._field, where, row, chat.messages, has_images=bool(chat.images), why_no_images=self._images.why_not
-        )
-
-    def _system(self, where: str, row: Json) -> str | None:
-        value = self.columns.take(row, "system")
-        return None if _is_gap(value) else read_system(where, f'"{self.columns.name_of("system")}"', value)
-
-    def _tools(self, where: str, row: Json) -> list[Json] | None:
-        return read_tools(where, self.columns.take(row, "tools"))
-
-    def _prompt(self, where: str, row: Json) -> Any:
-        """Messages, or a text with its input."""
-        prompt = turns_in_text(self._required(where, row, "prompt"))
-        if isinstance(prompt, list) or not isinstance(self.columns.lookup(row, "input"), str | int | float):
-            return prompt
-        prompt, context = self._text(where, row, "prompt"), self._optional(where, row, "input") or ""
-        is_repeated = len(context.split()) > 1 and context.strip() in prompt
-        return f"{prompt}\n\n{context}" if context.strip() and context != prompt and not is_repeated else prompt
-
-    def _completion(
-        self, where: str, prompt: Any, row: Json, column: str, system: str | None, tools: list[Json] | None
-    ) -> Example:
-        return self._with_history(where, row, self._answered(where, prompt, row, column, system, tools))
-
-    def _answered(
-        self, where: str, prompt: Any, row: Json, column: str, system: str | None, tools: list[Json] | None
-    ) -> Pair | Chat:
-        completion = self._required(where, row, column)
-        if isinstance(completion, list) and completion and not any(isinstance(each, dict) for each in completion):
-            name = self.columns.find(row, column)
-            raise bad(
-                f'{where} has {shown(completion)} for "{name}", where one answer is needed. To learn the first, set '
-                f"{self._field}.derive to {{{name}: '{{{{ {name}[0] }}}}'}}; to learn the list, leave out the [0]."
-            )
-        # After a plain prompt, such text may be the answer itself, of a model that is to write dialogues.
-        if isinstance(turns := turns_in_text(completion), list) and turns is not completion:
-            is_reply = isinstance(prompt, list) or len(turns) == 1 or any(each["content"] == prompt for each in turns)
-            completion = turns if is_reply else completion
-        if not isinstance(prompt, list) and not _is_turns(completion):
-            question = as_text(where, f'"{self.columns.name_of("prompt")}"', prompt)
-            if not tools:
-                return Pair(question, self._text(where, row, column), system)
-        before, after = turns_of(where, "user", prompt), turns_of(where, "assistant", completion)
-        if after[0]["role"] != "assistant" and _repeats(before, after):
-            systems = [each for each in before if each["role"] == "system" and each not in after]
-            return Chat(systems + after, tools, system, prompt_turns=len(systems) + last_answers_start(after))
-        if before[-1]["role"] == "assistant":  # it begins the answer, unless it is the answer once more
-            *before, start = before
-            is_repeated = start["content"].strip() == after[0]["content"].strip()
-            turns = after if is_repeated else with_answers_joined(where, [start | {PREFIX: True}, *after])
-            before, after = (before, turns) if len(turns) == len(after) else ([*before, start], after)
-        return Chat(before + after, tools, system, prompt_turns=len(before))
-
-    def _alpaca(self, where: str, row: Json, column: str, system: str | None) -> Example:
-        self._required(where, row, "instruction")
-        return self._instruction(where, row, self._text(where, row, column), system)
-
-    def _instruction(self, where: str, row: Json, answer: str, system: str | None) -> Pair | Chat:
-        instruction, context = self._text(where, row, "instruction"), self._optional(where, row, "input") or ""
-        prompt = f"{instruction}\n\n{context}" if context else instruction
-        history = decoded_list(self.columns.take(row, "history"))
-        if history and not _is_gap(history) and read_history(where, history) is None:
-            raise _no_history(where, history)
-        example: Pair | Chat = Pair(prompt, answer, system, plain_prompt=alpaca_prompt(instruction, context))
-        if tools := self._tools(where, row):
-            example = replace(as_chat(example), tools=tools)
-        return self._with_history(where, row, example)
-
-    def _preference(self, where: str, row: Json, side: str, system: str | None, tools: list[Json] | None) -> Example:
-        """The row with its chosen or its rejected answer."""
-        lookup, answer = self.columns.lookup, turns_in_text(self._required(where, row, side))
-        if lookup(row, "prompt"):
-            return self._completion(where, self._prompt(where, row), row, side, system, tools)
-        if lookup(row, "messages"):
-            return self._completion(where, self._before_the_chosen(where, row), row, side, system, tools)
-        if isinstance(answer, list) and len(answer) > 1:
-            return self._completion(where, answer, row, side, system, tools)
-        if lookup(row, "instruction"):
-            return self._alpaca(where, row, side, system)
-        if lookup(row, "input"):
-            return self._completion(where, self.columns.take(row, "input"), row, side, system, tools)
-        if any(lookup(row, column) is not None for column in ("prompt", "instruction", "input")):
-            return self._completion(where, "", row, side, system, tools)
-        text = self._text(where, row, side)
-        return Text(f"{system}\n\n{text}" if system else text)
-
-    def _before_the_chosen(self, where: str, row: Json) -> Any:
-        """A pair's conversation, less its last turn if that is the chosen answer."""
-        if not isinstance(given := decoded_list(self.columns.take(row, "messages")), list):
-            return given
-        messages, chosen = read_messages(where, given), turns_in_text(self.columns.lookup(row, "chosen"))
-        ends_with_it = chosen and messages[-1]["content"] == turns_of(where, "assistant", chosen)[-1]["content"]
-        return given[:-1] if ends_with_it and len(given) > 1 and messages[-1]["role"] == "assistant" else given
-
-    def _required(self, where: str, row: Json, column: str) -> Any:
-        if (value := self.columns.take(row, column)) is not None:
-            return value
-        name = self.columns.name_of(column)
-        if name in row:
-            raise bad(f'{where} has null for "{name}". Fill it in, or remove the row.')
-        if self._is_detected and (other := self.columns.format_of(row)) not in (None, self.format):
-            raise bad(
-                f'{where} has no "{name}": it is a {other} row, and the first was a {self.format} row. Put each kind '
-                "into a file of its own, and list both in dataset.sources."
-            )
-        raise bad(
-            f'{where} has no "{name}". It has {_names(row)}; set {self._field}.columns.{column} if one of those is '
-            f"meant.{did_you_mean(name, row)}"
-        )
-
-    def _text(self, where: str, row: Json, column: str) -> str:
-        return as_text(where, f'"{self.columns.name_of(column)}"', self._required(where, row, column))
-
-    def _optional(self, where: str, row: Json, column: str) -> str | None:
-        return None if _is_gap(self.columns.take(row, column)) else self._text(where, row, column)
+@dataclass(frozen=True)
+class Preference:
+    chosen: Example
+    rejected: Example
 
 
-def _no_history(where: str, value: Any) -> JobError:
-    return bad(f'{where} has {shown(value)} for "history", where a list of [question, answer] is needed.')
-
-
-def _is_gap(value: Any) -> bool:
-    return value is None or value != value  # pandas writes a gap as NaN
-
-
-def turns_in_text(value: Any) -> Any:
-    """A table's cell holds messages as JSON text. Other JSON is an answer like any other."""
-    if not isinstance(value, str) or not value.startswith("[") or '"role"' not in value:
-        return value
-    turns = decoded(value)
-    is_chat = isinstance(turns, list) and all(
-        isinstance(each, dict) and each.get("role") in _ROLES_IN_TEXT and "content" in each for each in turns
-    )
-    return turns if is_chat else value
-
-
-def _repeats(prompt: list[Json], answer: list[Json]) -> bool:
-    """Whether the answer holds the conversation that led to it."""
-    question = next((each["content"].strip() for each in prompt if each["role"] == "user"), "")
-    return any(question in each["content"] for each in answer if each["role"] != "assistant")
-
-
-def last_answers_start(messages: list[Json]) -> int:
-    """An answer to the last question may take several turns, with calls and results."""
-    return 1 + max((index for index, each in enumerate(messages) if each["role"] == "user"), default=0)
-
-
-def _is_turns(value: Any) -> bool:
-    return isinstance(value, list) or (isinstance(value, dict) and bool(value.keys() & {"role", "from"}))
-
-
-def turns_of(where: str, role: str, value: Any) -> list[Json]:
-    if not _is_turns(value):
-        value = {"role": role, "content": value}
-    return read_messages(where, value if isinstance(value, list) else [value])
-
-
-def _names(row: Json) -> str:
-    return ", ".join(f'"{name[:40]}"' for name in list(row)[:12]) or "no column"
+@dataclass(frozen=True)
+class Prompt:
+    question: PromptCompletion | Chat  # with no answer
+    for_rewards: str | list[Json]  # the prompt as the row has it
+    columns: Json
+    answer: Json | None = None  # one that the row has, which only an evaluation looks at

@@ -10,14 +10,14 @@ _START = f"~image{secrets.token_hex(8)}:"  # no row can hold it
 _MARK = re.compile(rf"{_START}(\w*)~")
 
 
-def mark(key: str) -> str:
+def image_marker(key: str) -> str:
     return f"{_START}{key}~"
 
 
-PLACE = mark("")  # of an image that is not known yet
+PLACE = image_marker("")  # of an image that is not known yet
 
 
-def has_marks(text: str | None) -> bool:
+def has_image_markers(text: str | None) -> bool:
     return _START in (text or "")
 
 
@@ -33,7 +33,7 @@ def texts_around(text: str) -> list[str]:
 def with_texts_changed(text: str, change: Callable[[str], str]) -> str:
     """Those around the images that are not blank."""
     pieces = enumerate(_MARK.split(text))
-    return "".join(mark(each) if i % 2 else change(each) if each.strip() else each for i, each in pieces)
+    return "".join(image_marker(each) if i % 2 else change(each) if each.strip() else each for i, each in pieces)
 
 
 def as_parts(text: str) -> list[Json]:

@@ -8,11 +8,12 @@ from typing import Any
 import xxhash
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import decoded_list, shown
-from finetune_trainer.data.errors import bad
-from finetune_trainer.data.formats.image_markers import PLACE, mark
-from finetune_trainer.data.formats.image_references import Numbered, Reference, reference_in
+from finetune_trainer.data.cells import decoded_list
+from finetune_trainer.data.errors import bad, shown
+from finetune_trainer.data.formats.image_markers import PLACE, image_marker
+from finetune_trainer.data.formats.image_references import Numbered, reference_in
 from finetune_trainer.data.formats.message_parts import IMAGE_PARTS
+from finetune_trainer.data.readers.interface import Reference
 
 MAX_IMAGES_IN_A_ROW = 256
 TAG = "<image>"
@@ -51,7 +52,7 @@ class ImagePlacer:
                 image = self._located(where, listed.pop(0) if own is None else own)
                 key = xxhash.xxh3_128_hexdigest(image if isinstance(image, bytes) else image.encode(errors="replace"))
                 images[key] = image
-                message["content"] = message["content"].replace(PLACE, mark(key), 1)
+                message["content"] = message["content"].replace(PLACE, image_marker(key), 1)
         return messages, images
 
     def _located(self, where: str, image: Any) -> Reference:

@@ -8,8 +8,6 @@ from typing import Any
 
 from finetune_api.base import Json
 
-Reference = str | bytes  # a path or a URI, or else the file's content
-
 _PART_TYPES = ("image", "image_url", "input_image")
 _VERTEX_KEYS = ("fileData", "file_data", "inlineData", "inline_data")
 # Where the datasets library, transformers, OpenAI, Anthropic, Vertex AI, Bedrock and LLaMA-Factory put it. A path

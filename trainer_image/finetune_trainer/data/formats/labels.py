@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from finetune_api.base import Json
+from finetune_trainer.data.cells import plain_name
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.formats.columns import Columns, plain_name
+from finetune_trainer.data.formats.columns import Columns
 
 _BAD = ("false", "undesirable")
 _BAD_TAGS = (*_BAD, "0", "0.0")

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import decoded_list
+from finetune_trainer.data.cells import decoded_list, plain_name
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.formats.columns import plain_name
 from finetune_trainer.data.formats.image_references import looks_like_an_image
 
 # As ms-swift, LLaVA, LLaMA-Factory and MMMU write them, and as some models' own tokens.

@@ -5,12 +5,12 @@ import math
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import decoded, decoded_list, shown
-from finetune_trainer.data.errors import bad
+from finetune_trainer.data.cells import decoded, decoded_list
+from finetune_trainer.data.errors import bad, shown
 from finetune_trainer.data.formats.message_parts import IMAGE_PARTS, Parts, read_parts
 from finetune_trainer.data.formats.split_answers import with_answers_joined
 from finetune_trainer.data.formats.turn_flags import pop_flags, refuse_flags_of_parts
-from finetune_trainer.data.readers.opening import check_depth, too_deep
+from finetune_trainer.data.limits import check_depth, too_deep
 
 _USUAL_ROLES = ("system", "user", "assistant", "tool")
 _CALLERS = ("function_call", "tool_call")  # whose content is a call
@@ -23,6 +23,7 @@ _ROLES = {
     **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai", *_CALLERS), "assistant"),
 }
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_ROLES_IN_TEXT = ("system", "user", "assistant", "tool", "tool_call", "tool_response")
 
 
 def read_messages(where: str, value: Any) -> list[Json]:
@@ -198,3 +199,29 @@ def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def turns_in_text(value: Any) -> Any:
+    """A table's cell holds messages as JSON text. Other JSON is an answer like any other."""
+    if not isinstance(value, str) or not value.startswith("[") or '"role"' not in value:
+        return value
+    turns = decoded(value)
+    is_chat = isinstance(turns, list) and all(
+        isinstance(each, dict) and each.get("role") in _ROLES_IN_TEXT and "content" in each for each in turns
+    )
+    return turns if is_chat else value
+
+
+def last_answers_start(messages: list[Json]) -> int:
+    """An answer to the last question may take several turns, with calls and results."""
+    return 1 + max((index for index, each in enumerate(messages) if each["role"] == "user"), default=0)
+
+
+def is_turns(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, dict) and bool(value.keys() & {"role", "from"}))
+
+
+def turns_of(where: str, role: str, value: Any) -> list[Json]:
+    if not is_turns(value):
+        value = {"role": role, "content": value}
+    return read_messages(where, value if isinstance(value, list) else [value])

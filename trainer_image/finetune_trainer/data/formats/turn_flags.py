@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import decoded, shown
-from finetune_trainer.data.errors import bad
+from finetune_trainer.data.cells import decoded
+from finetune_trainer.data.errors import bad, shown
 from finetune_trainer.data.formats.split_answers import GOES_ON, PREFIX
 
 _OF_MS_SWIFT = ("loss", "loss_scale")

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_trainer.data.formats.columns import Columns, plain_name
+from finetune_trainer.data.cells import plain_name
+from finetune_trainer.data.formats.columns import Columns
 from finetune_trainer.data.formats.image_references import looks_like_an_image
 from finetune_trainer.data.formats.turn_flags import unheeded_flags
 from finetune_trainer.data.readers.interface import UNREAD_FILES

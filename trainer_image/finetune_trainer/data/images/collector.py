@@ -2,38 +2,36 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from finetune_api.protocol.job_file import JobFile
-from finetune_api.reasons import JobError, Reason, gist
-from finetune_trainer.data.chat.rendering import Rendered
-from finetune_trainer.data.errors import bad
+from finetune_api.reasons import JobError, Reason
 from finetune_trainer.data.formats.examples import Chat, Example
-from finetune_trainer.data.formats.image_references import Reference
 from finetune_trainer.data.images.decoding import checked
 from finetune_trainer.data.images.fetching import ImageFetcher, subject_of
 from finetune_trainer.data.images.image_file import ImageWriter
 from finetune_trainer.data.images.processing import ImageProcessor, Size
+from finetune_trainer.data.readers.interface import Reference
 from finetune_trainer.stores.transfers import PARALLEL_FILES
 
 _MOST_ROWS_WAITING = 32
 
 
 @dataclass(frozen=True, slots=True)
-class KeptImage:
+class StoredImage:
     number: int
     size: Size
 
 
-class ImageIntake:
+class ImageCollector:
     """`why_not` tells why the job can take no image, if it cannot."""
 
     def __init__(self, job: JobFile, model_folder: Path, target: Path, why_not: str | None) -> None:
         self._spec, self._model_folder, self.why_not = job.spec, model_folder, why_not
         self._fetcher, self.writer = ImageFetcher(job), ImageWriter(target)
-        self._kept: dict[str, KeptImage] = {}
+        self.stored: dict[str, StoredImage] = {}
 
     @cached_property
     def processor(self) -> ImageProcessor:
@@ -47,7 +45,7 @@ class ImageIntake:
             waiting.append((where, example))
             if isinstance(example, Chat) and example.images:
                 self._check_settings(where)
-                for key in (key for key in example.images if key not in self._kept):
+                for key in (key for key in example.images if key not in self.stored):
                     wanted.setdefault(key, (where, example.images[key]))
             if not wanted or len(wanted) >= PARALLEL_FILES or len(waiting) >= _MOST_ROWS_WAITING:
                 self._keep(wanted)
@@ -55,12 +53,6 @@ class ImageIntake:
                 waiting, wanted = [], {}
         self._keep(wanted)
         yield from waiting
-
-    def with_tokens(self, where: str, rendered: Rendered) -> Rendered:
-        return with_image_tokens(where, rendered, self.processor, [self._kept[key] for key in rendered.image_keys])
-
-    def number_of(self, key: str) -> int:
-        return self._kept[key].number
 
     def _check_settings(self, where: str) -> None:
         dataset = self._spec.dataset
@@ -77,28 +69,4 @@ class ImageIntake:
                 files = list(pool.map(lambda key: self._fetcher.fetch(*wanted[key]), some))
             for key, fetched in zip(some, files, strict=True):
                 file, size = checked(subject_of(*wanted[key]), fetched, self._spec.dataset.max_image_pixels)
-                self._kept[key] = KeptImage(self.writer.add(file), size)
-
-
-def with_image_tokens(where: str, rendered: Rendered, processor: ImageProcessor, kept: list[KeptImage]) -> Rendered:
-    """The row with the processor's text in each placeholder's place."""
-    placeholder = processor.placeholder
-    first, *rest = rendered.text.split(placeholder)
-    if len(rest) != len(kept):
-        raise bad(
-            f"{where} has {len(kept)} images, and the chat template writes {placeholder} {len(rest)} times. Remove "
-            "that token from the row's own text, or set tokenizer.chatTemplateFrom to a model that takes images."
-        )
-    sizes = tuple(each.size for each in kept)
-    try:
-        texts = processor.texts_for(sizes)
-    except (ValueError, RuntimeError) as error:
-        message = f"{where}: the model's processor refuses an image: {gist(error, 200)} Crop it, or remove the row."
-        raise bad(message) from error
-    whole, learned, places = first, rendered.learned, []
-    for image, text, following in zip(kept, texts, rest, strict=True):
-        start, growth = len(whole), len(text) - len(placeholder)
-        learned = [(begin + growth * (begin > start), end + growth * (end > start)) for begin, end in learned]
-        places.append((image.number, (start, start + len(text))))
-        whole += text + following
-    return replace(rendered, text=whole, learned=learned, images=tuple(places))
+                self.stored[key] = StoredImage(self.writer.add(file), size)

@@ -11,11 +11,11 @@ from finetune_api.quantities import MIB
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.uris import Uri, parse_uri, unsigned
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.formats.image_references import Reference
+from finetune_trainer.data.limits import MAX_IMAGE_BYTES
+from finetune_trainer.data.readers.interface import Reference
 from finetune_trainer.stores.hub import hub_errors
 from finetune_trainer.stores.locations import hub_cache, local_path, open_store
 
-MAX_IMAGE_BYTES = 32 * MIB
 _IF_ABSENT = (
     "A path counts from the row's own file; dataset.derive can put a folder before it, as in "
     "{images: 'photos/{{ image }}'}, or leave the images out, as in {images: '[]'}."

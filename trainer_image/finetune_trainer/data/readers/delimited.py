@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from finetune_trainer.data.errors import bad
+from finetune_trainer.data.limits import MAX_ROW_CHARACTERS, too_long
 from finetune_trainer.data.readers.headers import HEADER_WITHIN_LINES, checked_header, find_header, repeats_header
-from finetune_trainer.data.readers.interface import Row, WantedColumns
-from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, Stored, lines_of, open_text, too_long
+from finetune_trainer.data.readers.interface import ColumnSelection, Row
+from finetune_trainer.data.readers.opening import Stored, lines_of, open_text
 
 _DELIMITERS = ",;\t|"
 csv.field_size_limit(MAX_ROW_CHARACTERS)
 
 
-def delimited_rows(path: Stored, subject: str, columns: WantedColumns, *, tabs: bool) -> Iterator[Row]:
+def delimited_rows(path: Stored, subject: str, columns: ColumnSelection, *, tabs: bool) -> Iterator[Row]:
     with open_text(path, subject) as file:
         lines = lines_of(file, subject)
         head = list(itertools.islice(lines, HEADER_WITHIN_LINES))
@@ -48,7 +49,7 @@ def delimited_rows(path: Stored, subject: str, columns: WantedColumns, *, tabs: 
             raise bad(f"{where} is no CSV: {error}. {cure}") from error
 
 
-def _find_header(head: list[str], columns: WantedColumns, delimiters: str) -> tuple[int, str]:
+def _find_header(head: list[str], columns: ColumnSelection, delimiters: str) -> tuple[int, str]:
     """The header's index, and the delimiter."""
     readings = [
         (index, delimiter)

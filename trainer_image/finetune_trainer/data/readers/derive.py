@@ -11,11 +11,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.validation.spec_errors import did_you_mean
+from finetune_trainer.data.cells import plain_name
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.formats.columns import plain_name
-from finetune_trainer.data.limits import template_limits
-from finetune_trainer.data.readers.interface import Row, WantedColumns
-from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, too_long
+from finetune_trainer.data.limits import MAX_ROW_CHARACTERS, template_limits, too_long
+from finetune_trainer.data.readers.interface import ColumnSelection, Row
 
 _WHOLE_ROW = "row"  # row["Ticket ID"] reaches a column whose name is no identifier
 _ANSWERS = (".completion", ".output", ".answer", ".response")
@@ -33,7 +32,7 @@ class Derivation:
         """Whether a template reads the column."""
         return self._reads_all or name in self._inputs
 
-    def rows(self, read: Callable[[WantedColumns], Iterator[Row]], wanted: WantedColumns) -> Iterator[Row]:
+    def rows(self, read: Callable[[ColumnSelection], Iterator[Row]], wanted: ColumnSelection) -> Iterator[Row]:
         """What `read` gives, with the derived columns. One that has the name of a row's own takes its place."""
         if not self._columns:
             return read(wanted)
@@ -106,7 +105,7 @@ class _DerivedColumn:
 class _WithInputs:
     """What a reader must find, when some columns are derived from others."""
 
-    def __init__(self, wanted: WantedColumns, derived: list[str], inputs: set[str], uses: Callable[[str], bool]):
+    def __init__(self, wanted: ColumnSelection, derived: list[str], inputs: set[str], uses: Callable[[str], bool]):
         self._wanted, self._derived, self._inputs, self._uses = wanted, derived, inputs, uses
 
     def name_of(self, column: str) -> str:

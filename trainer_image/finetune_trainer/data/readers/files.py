@@ -8,15 +8,28 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.readers import archives, tables
+from finetune_trainer.data.readers import tables
 from finetune_trainer.data.readers.delimited import delimited_rows
-from finetune_trainer.data.readers.interface import Row, WantedColumns
+from finetune_trainer.data.readers.interface import ColumnSelection, Row
 from finetune_trainer.data.readers.json_rows import json_rows
-from finetune_trainer.data.readers.kinds import PACKED_KINDS, kind_by_name
-from finetune_trainer.data.readers.listing import Skipped, by_split, skipped_files, within_top_folder
-from finetune_trainer.data.readers.opening import Stored, lines_of, open_bytes, open_text, unpacked
-
-__all__ = ["FileReader", "Row", "Splits"]
+from finetune_trainer.data.readers.listing import (
+    PACKED_KINDS,
+    Skipped,
+    by_split,
+    kind_by_name,
+    skipped_files,
+    within_top_folder,
+)
+from finetune_trainer.data.readers.opening import (
+    ZIP_MAGIC,
+    Stored,
+    check_members,
+    lines_of,
+    members_of,
+    open_bytes,
+    open_text,
+    unpacked,
+)
 
 Splits = dict[str, Callable[[], Iterator[Row]]]
 _OLD_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0"  # also around a workbook with a password
@@ -25,7 +38,7 @@ _OLD_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0"  # also around a workbook with a passwor
 class FileReader:
     """`name` is a file's own, which its copy on this machine may not have kept. `subject` begins each error."""
 
-    def __init__(self, columns: WantedColumns, skipped: Skipped, wanted_split: str) -> None:
+    def __init__(self, columns: ColumnSelection, skipped: Skipped, wanted_split: str) -> None:
         self._columns, self._skipped, self._wanted_split = columns, skipped, wanted_split
         self.member: zipfile.Path | None = None  # the file in an archive that is being read
 
@@ -47,7 +60,7 @@ class FileReader:
                 start = file.read(8)
             if start.startswith(_OLD_OFFICE_MAGIC):
                 raise bad(f"{subject} is an .xls file, or has a password. Save it as .xlsx with none, or as CSV.")
-            if not start.startswith(archives.MAGIC):
+            if not start.startswith(ZIP_MAGIC):
                 yield {"train": partial(self._plain_rows, path, kind_by_name(name), start, subject)}
                 return
             archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(unpacked(path, subject))))
@@ -55,11 +68,11 @@ class FileReader:
             yield splits if len(splits) > 1 else {"train": next(iter(splits.values()))}
 
     def _packed_splits(self, archive: zipfile.ZipFile, name: str, subject: str, *, is_nested: bool) -> Splits:
-        members = archives.members_of(archive, subject)
+        members = members_of(archive, subject)
         if "xl/workbook.xml" in members:
             from finetune_trainer.data.readers.workbooks import sheet_splits  # openpyxl is slow to load
 
-            archives.check_members(archive, list(members.values()), subject)
+            check_members(archive, list(members.values()), subject)
             return sheet_splits(archive, subject, self._columns, self._wanted_split, self._note_skipped(name))
         if members.keys() & {"[Content_Types].xml", "mimetype", "Index/Document.iwa"}:
             raise bad(f"{subject} is an office document, but no .xlsx workbook. Save its table as .xlsx or CSV.")
@@ -69,7 +82,7 @@ class FileReader:
         splits = by_split(list(members))
         if not splits:
             raise bad(f"{subject} holds no file of rows. It has: {', '.join(sorted(members)[:8]) or 'nothing'}.")
-        archives.check_members(archive, [members[each] for names in splits.values() for each in names], subject)
+        check_members(archive, [members[each] for names in splits.values() for each in names], subject)
         for member, why in skipped_files(list(members), splits, self._wanted_split).items():
             self._note_skipped(name)(member, why)
 

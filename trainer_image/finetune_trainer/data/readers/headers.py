@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.readers.interface import WantedColumns
+from finetune_trainer.data.readers.interface import ColumnSelection
 
 HEADER_WITHIN_LINES = 30
 
 
-def find_header(candidates: list[list[str]], columns: WantedColumns) -> int:
+def find_header(candidates: list[list[str]], columns: ColumnSelection) -> int:
     """The first with the columns that are needed, under any title. Else the first wide one, for an error to show."""
     best, widest = 0, 0
     for index, cells in enumerate(candidates):

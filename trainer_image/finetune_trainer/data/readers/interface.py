@@ -6,9 +6,10 @@ from finetune_api.base import Json
 
 Row = tuple[str, Json]  # with the words that point the user to it
 UNREAD_FILES = b""  # in place of the values of an unused column that holds files
+Reference = str | bytes  # a path or a URI, or else the file's content
 
 
-class WantedColumns(Protocol):
+class ColumnSelection(Protocol):
     def name_of(self, column: str) -> str:
         """The user's name for a column of ours."""
 

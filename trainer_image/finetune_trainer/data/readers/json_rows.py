@@ -7,16 +7,8 @@ from collections.abc import Iterator
 
 from finetune_api.base import Json
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.readers.opening import (
-    MAX_DEPTH,
-    MAX_ROW_CHARACTERS,
-    Stored,
-    check_depth,
-    check_text,
-    open_text,
-    too_deep,
-    too_long,
-)
+from finetune_trainer.data.limits import MAX_DEPTH, MAX_ROW_CHARACTERS, check_depth, too_deep, too_long
+from finetune_trainer.data.readers.opening import Stored, check_text, open_text
 
 _CHUNK = 2**18
 _BETWEEN = re.compile("[\\s,\ufeff\x1a]*")

@@ -6,8 +6,6 @@ from typing import TypeVar
 
 from fsspec.utils import glob_translate
 
-from finetune_trainer.data.readers.kinds import PACKED_KINDS, kind_by_name
-
 # The words by which the datasets library tells a folder's splits.
 _SPLIT = (
     r"(?<![a-z])(?:(?P<train>train|training)|(?P<validation>validation|valid|dev|val)"
@@ -21,6 +19,8 @@ _SKIPPED_SHOWN = 5
 
 Skipped = dict[str, str]  # why, by the name of each file or sheet
 _Member = TypeVar("_Member")
+_KINDS = r"\.(jsonl|ndjson|json|csv|tsv|parquet|arrow|feather|txt|text|xlsx|xlsm|zip)(\.(gz|gzip|zst|zstd))?$"
+PACKED_KINDS = ("xlsx", "xlsm", "zip")
 
 
 def split_glob(path: str) -> tuple[str, str]:
@@ -114,3 +114,8 @@ def _is_litter(name: str) -> bool:
 
 def _is_hidden(name: str) -> bool:
     return any(part.startswith((".", "_", "~$")) for part in name.split("/"))
+
+
+def kind_by_name(name: str) -> str | None:
+    match = re.search(_KINDS, name.lower())
+    return match[1] if match else None

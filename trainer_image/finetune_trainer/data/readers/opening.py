@@ -5,6 +5,7 @@ import json
 import shutil
 import tempfile
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,17 +14,17 @@ from typing import Any
 import pyarrow as pa
 
 from finetune_api.quantities import GIB
-from finetune_api.reasons import JobError
 from finetune_trainer.data.errors import bad
+from finetune_trainer.data.limits import MAX_ROW_CHARACTERS, too_long
 
-MAX_ROW_CHARACTERS = 4 * 2**20
-MAX_DEPTH = 100
 ALWAYS_UNPACKED_BYTES = GIB
 MAX_EXPANSION = 200  # text shrinks some 3 to 20 times
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _CHUNK_BYTES = 2**20
 
 Stored = Path | zipfile.Path
+ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+_ENCRYPTED = 0x1  # among a member's flags
 
 
 def compression_of(path: Stored) -> str | None:
@@ -109,19 +110,23 @@ def check_text(text: str, subject: str, first_line: int) -> None:
         ) from error
 
 
-def check_depth(where: str, value: Any) -> None:
-    """Refuses a value that would exhaust the stack of whatever walks it later."""
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        if not (containers := [each for each in level if isinstance(each, dict | list)]):
-            return
-        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
-    raise too_deep(where)
+def members_of(archive: zipfile.ZipFile, subject: str) -> dict[str, zipfile.ZipInfo]:
+    """The files, by their paths with forward slashes, which Windows does not always write."""
+    files = [(each.filename.replace("\\", "/").removeprefix("./"), each) for each in archive.infolist()]
+    files = [(name, each) for name, each in files if not name.endswith("/")]
+    for name, count in Counter(name for name, _ in files).most_common(1):
+        if count > 1:
+            raise bad(f"{subject} holds {count} files named {name}. Pack it again with one.")
+    return dict(files)
 
 
-def too_deep(where: str) -> JobError:
-    return bad(f"{where} is nested too deeply: over {MAX_DEPTH} levels. Remove that value.")
-
-
-def too_long(where: str) -> JobError:
-    return bad(f"{where} is longer than {MAX_ROW_CHARACTERS:,} characters. Split it.")
+def check_members(archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], subject: str) -> None:
+    """By the sizes that the archive declares, beyond which zipfile reads nothing."""
+    for member in members:
+        if member.flag_bits & _ENCRYPTED:
+            raise bad(f"{subject} has a password, on {member.filename}. Pack it again with none.")
+        # zipfile unpacks the other methods with no bound on memory, or not at all.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            method = zipfile.compressor_names.get(member.compress_type, "an unknown method")  # type: ignore[attr-defined]
+            raise bad(f"{subject} has {member.filename} packed with {method}. Unpack it, or pack it with deflate.")
+    check_expansion(subject, Path(str(archive.filename)).stat().st_size, sum(each.file_size for each in members))

@@ -12,9 +12,9 @@ import pyarrow.parquet as parquet
 from finetune_api.base import Json
 from finetune_api.quantities import GIB
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.limits import MIB, each_within, memory_limit
+from finetune_trainer.data.limits import MAX_ROW_CHARACTERS, MIB, each_within, memory_limit, too_long
 from finetune_trainer.data.readers.interface import UNREAD_FILES, Row
-from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, Stored, too_long, unpacked
+from finetune_trainer.data.readers.opening import Stored, unpacked
 
 MAGIC = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 # A Parquet page or an Arrow record batch cannot be unpacked in parts. It may take this, and a multiple of the file.

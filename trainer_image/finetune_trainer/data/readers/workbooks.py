@@ -6,17 +6,17 @@ import zipfile
 from collections.abc import Callable, Iterator
 
 from finetune_trainer.data.errors import bad
+from finetune_trainer.data.limits import MAX_ROW_CHARACTERS, too_long
 from finetune_trainer.data.readers.headers import HEADER_WITHIN_LINES, checked_header, find_header
-from finetune_trainer.data.readers.interface import Row, WantedColumns
+from finetune_trainer.data.readers.interface import ColumnSelection, Row
 from finetune_trainer.data.readers.listing import split_named_by
-from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, too_long
 from finetune_trainer.data.readers.sheets import Cells, Sheet, Unreadable, open_sheets
 
 
 def sheet_splits(
     archive: zipfile.ZipFile,
     subject: str,
-    columns: WantedColumns,
+    columns: ColumnSelection,
     wanted_split: str,
     note_skipped: Callable[[str, str], None],
 ) -> dict[str, Callable[[], Iterator[Row]]]:
@@ -43,7 +43,7 @@ def sheet_splits(
 
 
 class _Table:
-    def __init__(self, sheet: Sheet, columns: WantedColumns) -> None:
+    def __init__(self, sheet: Sheet, columns: ColumnSelection) -> None:
         self.sheet, self._columns = sheet, columns
         head = list(itertools.islice(sheet.rows(), HEADER_WITHIN_LINES))
         index = find_header([list(_names_in(cells).values()) for _, cells in head], columns)

@@ -17,9 +17,9 @@ from finetune_trainer.data.chat.rendering import Rendered, Renderer
 from finetune_trainer.data.chat.segments import Span
 from finetune_trainer.data.dropped_rows import Drop
 from finetune_trainer.data.formats.examples import Example
-from finetune_trainer.data.images.collector import ImageIntake
-from finetune_trainer.data.limits import CHAT_TEMPLATE_SECONDS, template_limits
-from finetune_trainer.data.readers.opening import MAX_ROW_CHARACTERS, too_long
+from finetune_trainer.data.images.collector import ImageCollector
+from finetune_trainer.data.limits import CHAT_TEMPLATE_SECONDS, MAX_ROW_CHARACTERS, template_limits, too_long
+from finetune_trainer.data.tokens.image_tokens import with_image_tokens
 
 IGNORED = -100
 _BATCH_ROWS = 512
@@ -44,7 +44,11 @@ class Encoded:
 
 class Encoder:
     def __init__(
-        self, tokenizer: PreTrainedTokenizerBase, dataset: Dataset, max_length: int, images: ImageIntake | None = None
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        dataset: Dataset,
+        max_length: int,
+        images: ImageCollector | None = None,
     ) -> None:
         self._tokenizer, self.images = tokenizer, images
         self.max_length = max_length
@@ -65,7 +69,8 @@ class Encoder:
             with self._limits(where):
                 rendered = self.renderer.render(where, example)
             if self.images and rendered.image_keys:
-                rendered = self.images.with_tokens(where, rendered)
+                stored = [self.images.stored[key] for key in rendered.image_keys]
+                rendered = with_image_tokens(where, rendered, self.images.processor, stored)
             batch.append((where, rendered))
             characters += self._size_of(where, rendered)
             if len(batch) == _BATCH_ROWS or characters > _BATCH_CHARACTERS:

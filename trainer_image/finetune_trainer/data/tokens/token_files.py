@@ -12,7 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from finetune_api.base import Json
-from finetune_trainer.data.dropped_rows import RowFindings
+from finetune_trainer.data.dropped_rows import DropReport
 from finetune_trainer.data.images.image_file import IMAGE_COLUMN
 from finetune_trainer.data.tokens.encoding import IGNORED, Encoded
 
@@ -37,7 +37,7 @@ class Counts:
 
 
 def write_rows(
-    path: Path, batches: Iterable[list[Encoded]], more_columns: dict[str, Any], findings: RowFindings
+    path: Path, batches: Iterable[list[Encoded]], more_columns: dict[str, Any], findings: DropReport
 ) -> None:
     schema = pa.schema([*_SCHEMA, *more_columns.items()])
     with pa.ipc.new_stream(str(path), schema) as writer:

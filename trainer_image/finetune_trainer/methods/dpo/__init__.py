@@ -9,12 +9,13 @@ from finetune_api.base import Json
 from finetune_api.spec import methods
 from finetune_api.status.facts import Facts
 from finetune_api.status.plan import Plan
-from finetune_trainer.data.tokens.pairs import PairEncoder, PairReader
+from finetune_trainer.data.formats.preference_reader import PreferenceReader
+from finetune_trainer.data.tokens.pairs import PairEncoder
 from finetune_trainer.methods import Method
 
 
 class Dpo(Method):
-    reader, encoder, columns = PairReader, PairEncoder, {"chosen_length": pa.int32()}
+    reader, encoder, columns = PreferenceReader, PairEncoder, {"chosen_length": pa.int32()}
 
     @property
     def settings(self) -> methods.Dpo:

@@ -15,7 +15,7 @@ from trl import GRPOTrainer
 
 from finetune_api.base import Json
 from finetune_trainer.data.chat.answer_text import AnswerText
-from finetune_trainer.data.micro_batches import FILLER, Share
+from finetune_trainer.data.micro_batches import FILLER, MicroBatcher
 from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer, seed_torch
@@ -103,7 +103,7 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
         scores = scores.cpu()
         return (scores * self.reward_weights).nansum(dim=1).masked_fill(scores.isnan().all(dim=1), math.nan)
 
-    def begin_evaluation(self) -> Share:
+    def begin_evaluation(self) -> MicroBatcher:
         self.eval_rewards = []
         seed_torch(self.args.seed, self._context.group.rank)
         return replace(self._context.share, micro_batch_size=self._rows_per_device, padded=True)

@@ -3,7 +3,7 @@
 from finetune_api.base import Json
 from finetune_api.status.facts import Facts
 from finetune_api.status.plan import Plan
-from finetune_trainer.data.formats.examples import ExampleReader
+from finetune_trainer.data.formats.example_reader import ExampleReader
 from finetune_trainer.data.tokens.encoding import Encoder
 from finetune_trainer.methods import Method
 

@@ -10,7 +10,7 @@ from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.spec.dataset import SEQUENCE_TOKENS
-from finetune_trainer.data.dropped_rows import Drop, RowFindings
+from finetune_trainer.data.dropped_rows import Drop, DropReport
 from finetune_trainer.data.tokens.encoding import Encoded
 from finetune_trainer.models.loading.model import load_config
 
@@ -71,7 +71,7 @@ class LengthRule:
             return batch
         return [replace(row, dropped=Drop.TOO_LONG) if row.is_over_length else row for row in batch]
 
-    def refuse_too_many(self, findings: RowFindings, kept_rows: int, *, has_images: bool) -> None:
+    def refuse_too_many(self, findings: DropReport, kept_rows: int, *, has_images: bool) -> None:
         too_long = findings.dropped[Drop.TOO_LONG]
         if too_long > (kept_rows + too_long) // _ROWS_FOR_EACH_TOO_LONG:
             raise JobError(

@@ -16,10 +16,11 @@ from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
-from finetune_trainer.data.dropped_rows import Drop, RowFindings, counted_rows
+from finetune_trainer.data.dropped_rows import Drop, DropReport, counted_rows
 from finetune_trainer.data.formats.image_placement import ImagePlacer
-from finetune_trainer.data.readers.files import Row
-from finetune_trainer.data.readers.sources import OpenSource, skipped_warnings
+from finetune_trainer.data.readers.interface import Row
+from finetune_trainer.data.readers.source import OpenSource
+from finetune_trainer.data.readers.sources import skipped_warnings
 from finetune_trainer.data.schedule import Schedule, held_out
 from finetune_trainer.data.tokens import token_files
 from finetune_trainer.data.tokens.encoding import Encoded, Encoder
@@ -44,7 +45,7 @@ class _Tokenized:
     format: str
     rows: int
     candidates: Candidates | None
-    findings: RowFindings
+    findings: DropReport
     lengths: NDArray[np.int32]
     is_continued: bool  # whether a long row of it goes on in another sequence
 
@@ -80,7 +81,7 @@ class RowPreparation:
         self._method = method_of(spec)
         self._numbers = itertools.count()
         self._rule = LengthRule(spec, encoder.max_length, is_the_devices=encoder.max_length == channel.job().row_limit)
-        self._findings = RowFindings(encoder.max_length, self._rule.cure)
+        self._findings = DropReport(encoder.max_length, self._rule.cure)
         self._unused: dict[str, str] = {}  # the columns, by the field of their source
         self._unheeded_flags: dict[str, None] = {}  # of turns, each as a phrase
 
@@ -239,7 +240,7 @@ class RowPreparation:
         reader = self._method.reader(source.field, source.source, source.derives_from, placer)
         reader.is_for_a_stored_run = self.encoder.renderer.is_for_a_stored_run
         rule, path = self._rule, self._folder / f"{next(self._numbers)}.source"
-        findings, is_wrapped = RowFindings(self.encoder.max_length, rule.cure), self._spec.dataset.packing == "wrapped"
+        findings, is_wrapped = DropReport(self.encoder.max_length, rule.cure), self._spec.dataset.packing == "wrapped"
 
         def rows() -> Iterator[Row]:
             for row in source.rows(reader.columns):
@@ -277,7 +278,7 @@ class RowPreparation:
         lengths = np.concatenate([token_files.sequence_lengths(batch) for batch in read_batches(path)])
         return _Tokenized(source, path, reader.format, counts.rows, candidates, findings, lengths, is_continued)
 
-    def _refuse_many_faults(self, source: OpenSource, findings: RowFindings, kept: int) -> None:
+    def _refuse_many_faults(self, source: OpenSource, findings: DropReport, kept: int) -> None:
         """What is left of such a source is no fair sample of it, and most often a column is the wrong one."""
         fraction, total = self._spec.dataset.max_dropped_fraction, kept + findings.faulty
         if findings.faulty > (

@@ -16,15 +16,13 @@ from pydantic_core import to_jsonable_python
 from finetune_api.base import Json
 from finetune_api.spec.evaluation import MAX_EVALUATED_ROWS
 from finetune_trainer.data.chat.rendering import Renderer
-from finetune_trainer.data.formats.examples import Chat, ExampleReader, Pair, Text, as_chat
-from finetune_trainer.data.formats.image_markers import as_parts, has_marks, keys_in
+from finetune_trainer.data.formats.example_reader import ExampleReader
+from finetune_trainer.data.formats.examples import Chat, Preference, Prompt, PromptCompletion, Text, as_chat
+from finetune_trainer.data.formats.image_markers import as_parts, has_image_markers, keys_in
 from finetune_trainer.data.formats.split_answers import PREFILL, PREFIX
-from finetune_trainer.data.images.collector import ImageIntake
-from finetune_trainer.data.readers.files import Row
-from finetune_trainer.data.readers.interface import UNREAD_FILES
+from finetune_trainer.data.images.collector import ImageCollector
+from finetune_trainer.data.readers.interface import UNREAD_FILES, Row
 from finetune_trainer.data.tokens.encoding import IGNORED, Encoded
-from finetune_trainer.data.tokens.pairs import Preference
-from finetune_trainer.data.tokens.prompts import Prompt
 from finetune_trainer.run.questions import QUESTIONS_FILE, Question
 from finetune_trainer.runtime.redaction import with_secrets_referenced
 
@@ -59,7 +57,7 @@ class Candidates:
                 pickle.dump((example, columns, np.packbits(labels != IGNORED).tobytes(), row.truncated), self._file)
         return batch
 
-    def questions(self, chosen: NDArray[np.bool_], images: ImageIntake | None) -> Iterator[Question]:
+    def questions(self, chosen: NDArray[np.bool_], images: ImageCollector | None) -> Iterator[Question]:
         with self._file as file:
             file.seek(0)
             for is_chosen in chosen:
@@ -73,7 +71,7 @@ def write_questions(
     sources: list[Candidates],
     chosen: list[NDArray[np.bool_]],
     seed: int,
-    images: ImageIntake | None,
+    images: ImageCollector | None,
     renderer: Renderer | None = None,
 ) -> list[str]:
     """Returns the expected answers."""
@@ -98,7 +96,9 @@ def _whole_characters(value: Any) -> Any:
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
-def _question(example: Any, columns: Json, learned: bytes, is_cut: bool, images: ImageIntake | None) -> Question | None:
+def _question(
+    example: Any, columns: Json, learned: bytes, is_cut: bool, images: ImageCollector | None
+) -> Question | None:
     """None for a row that asks nothing."""
     if example is None or isinstance(example, Text):
         return None
@@ -113,7 +113,9 @@ def _question(example: Any, columns: Json, learned: bytes, is_cut: bool, images:
         if start := answer.get(PREFILL):
             turns = [*turns, {"role": "assistant", "content": start, PREFIX: True}]
     question = Question(
-        prompt=example.prompt if isinstance(example, Pair) else [_with_numbered_images(each, images) for each in turns],
+        prompt=example.prompt
+        if isinstance(example, PromptCompletion)
+        else [_with_numbered_images(each, images) for each in turns],
         plain_prompt=getattr(example, "plain_prompt", None),
         system=example.system,
         tools=getattr(example, "tools", None),
@@ -141,10 +143,10 @@ def _last_stretch(learned: bytes) -> int:
     return len(marks) - len(marks.rstrip(b"\1"))
 
 
-def _with_numbered_images(turn: Json, images: ImageIntake | None) -> Json:
-    if not (images and has_marks(turn["content"])):
+def _with_numbered_images(turn: Json, images: ImageCollector | None) -> Json:
+    if not (images and has_image_markers(turn["content"])):
         return turn
-    numbers = map(images.number_of, keys_in([turn]))
+    numbers = (images.stored[key].number for key in keys_in([turn]))
     parts = (
         each | {"number": next(numbers)} if each["type"] == "image" else each for each in as_parts(turn["content"])
     )
