@@ -43,7 +43,24 @@ class Holder(Document):
         return f"{self.owner}-{self.attempt}"
 
 
-class JobFile(Document):
+class Workspace(Document):
+    """Where a process finds what URIs name, and keeps what it downloads. It is all that opening a store needs."""
+
+    scratch_dir: str = SCRATCH_DIR
+    claims_dir: str = CLAIMS_DIR
+    config_maps_dir: str = CONFIG_MAPS_DIR
+    results: dict[str, str] = {}  # what each job:// URI stands for
+
+    @property
+    def cache_uri(self) -> str | None:
+        return None
+
+    @property
+    def is_training(self) -> bool:
+        return False
+
+
+class JobFile(Workspace):
     """job.json: all that a trainer is told of its job. Only a trainer of the writer's release may read it."""
 
     format_version: int = 2  # the trainers of 0.1.0 know no `release`, and refuse any but 1
@@ -54,13 +71,9 @@ class JobFile(Document):
     spec: JobSpec
     plan: Plan | None = None
     peers: list[str] = []  # every pod's host name by rank, if there are several
-    results: dict[str, str] = {}  # what each job:// URI stands for
     follows_an_edit: bool = False  # the job had another run before this one
     row_limit: Count | None = None  # the tokens of the longest row that the devices hold, if some rows have more
     preview_rows: Count | None = None  # for `finetune data`
-    scratch_dir: str = SCRATCH_DIR
-    claims_dir: str = CLAIMS_DIR
-    config_maps_dir: str = CONFIG_MAPS_DIR
 
     @field_validator("release")
     @classmethod
@@ -70,6 +83,14 @@ class JobFile(Document):
                 Reason.TRAINER_MISMATCH, f"The trainer is of release {VERSION}, and the operator of {release}."
             )
         return release
+
+    @property
+    def cache_uri(self) -> str | None:
+        return self.spec.cache.uri if self.spec.cache else None
+
+    @property
+    def is_training(self) -> bool:
+        return self.plan is not None
 
     def to_json(self) -> Json:
         spec = {key: value for key, value in self.spec.as_written().items() if key not in _POD_FIELDS}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 
 _OBJECT_NAME = r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
 _HOST = "[A-Za-z0-9][-A-Za-z0-9_.]*"
@@ -99,3 +100,15 @@ def join_uri(uri: str, *parts: str) -> str:
 def unsigned(uri: str) -> str:
     """For what leaves the run folder: a URL's query or user may be a credential."""
     return re.sub(r"(?<=//)[^/]*@|\?.*", "", uri) if uri.startswith("https://") else uri
+
+
+class ResultKind(StrEnum):
+    """What a run delivers: a whole model, or a LoRA adapter. Each is also the name of its folder in the run's."""
+
+    MODEL = "model"
+    ADAPTER = "adapter"
+
+    @classmethod
+    def of(cls, uri: str | None) -> "ResultKind":
+        """The kind that a result's URI names. A termination message holds only the URI's last part."""
+        return cls.MODEL if (uri or "").rpartition("/")[2] == cls.MODEL else cls.ADAPTER

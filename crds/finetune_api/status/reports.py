@@ -7,6 +7,7 @@ from pydantic import Field
 from finetune_api.base import Count, Document
 from finetune_api.spec.evaluation import MAX_METRIC_CHARACTERS, MAX_RULES
 from finetune_api.spec.output import MAX_SAMPLES
+from finetune_api.spec.uris import ResultKind
 from finetune_api.status.facts import Facts
 from finetune_api.status.warnings import Warnings
 
@@ -165,6 +166,10 @@ class Result(Document):
     """The MLflow run."""
     registered_version: Annotated[str, Field(max_length=32)] | None = None
     """The version of the model that was registered in MLflow."""
+
+    @property
+    def kind(self) -> ResultKind:
+        return ResultKind.of(self.uri)
 
     @property
     def failed_gate(self) -> Gate | None:

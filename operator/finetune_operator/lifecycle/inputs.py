@@ -8,6 +8,7 @@ from finetune_api.spec import JobSpec
 from finetune_api.spec.extra_args import check_extra_args
 from finetune_api.spec.hub_addresses import check_hub_addresses
 from finetune_api.spec.metrics import check_evaluation
+from finetune_api.spec.uris import ResultKind
 from finetune_api.status.job import Phase
 from finetune_api.status.plan import Hardware, Plan
 from finetune_api.status.warnings import WarningReason, warning
@@ -72,7 +73,7 @@ def resolve_jobs(draft: Draft) -> None:
         if f"job://{name}" in draft.ledger.results:
             continue
         uri = result_of(other)
-        if uri and uri.endswith("/adapter") and draft.spec.model.uri == f"job://{name}":
+        if uri and ResultKind.of(uri) == ResultKind.ADAPTER and draft.spec.model.uri == f"job://{name}":
             message = f"model.uri needs a whole model, but the FineTuneJob {name} made an adapter."
             raise JobError(Reason.WAITING_FOR_JOB, f"{message} Set output.merge on that job.")
         if uri:

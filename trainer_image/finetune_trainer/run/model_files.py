@@ -9,7 +9,7 @@ import xxhash
 from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url
 
 from finetune_api.identity import digest
-from finetune_api.protocol.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile, Workspace
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.uris import parse_uri
 from finetune_trainer.run.records import ModelRecord
@@ -26,10 +26,10 @@ _SAMPLED_BYTES = 2**20
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
-def resolve_model(job: JobFile, field: str, uri: str, revision: str, *, weights: bool = True) -> ModelRecord:
+def resolve_model(workspace: Workspace, field: str, uri: str, revision: str, *, weights: bool = True) -> ModelRecord:
     """Pins the model, and checks that its weights may be read without fetching them."""
-    uri = job.results.get(uri, uri)
-    return _resolve(job, field, uri, revision, lambda names: _needed(field, uri, names, weights))
+    uri = workspace.results.get(uri, uri)
+    return _resolve(workspace, field, uri, revision, lambda names: _needed(field, uri, names, weights))
 
 
 def resolve_adapter(job: JobFile) -> ModelRecord | None:
@@ -58,20 +58,20 @@ def resolve_adapter(job: JobFile) -> ModelRecord | None:
 
 
 def _resolve(
-    job: JobFile, field: str, uri: str, revision: str, needed: Callable[[list[str]], list[str]]
+    workspace: Workspace, field: str, uri: str, revision: str, needed: Callable[[list[str]], list[str]]
 ) -> ModelRecord:
     if parse_uri(uri).scheme == "hf":
         return _resolve_on_the_hub(field, uri, revision, needed)
     if parse_uri(uri).is_mounted:
-        folder = _existing_folder(job, field, uri)
+        folder = _existing_folder(workspace, field, uri)
         paths = (*folder.glob("*"), *folder.glob("*/*.jinja"))
         names = [str(path.relative_to(folder)) for path in paths if not path.is_dir()]
         files = {name: (folder / name).stat().st_size for name in needed(names)}
         return ModelRecord(uri=uri, fingerprint=_fingerprint(folder, files), files=files)
 
-    found = open_store(job, field, uri).files("")
+    found = open_store(workspace, field, uri).files("")
     if not found:
-        raise JobError(Reason.MODEL_NOT_FOUND, f"{field}: {uri} is no folder.{describe_absence(job, field, uri)}")
+        raise JobError(Reason.MODEL_NOT_FOUND, f"{field}: {uri} is no folder.{describe_absence(workspace, field, uri)}")
     files = {name: found[name].size for name in needed(list(found))}
     # Stored runs have fingerprints of a web server's files that were made without these.
     skipped = PROCESSOR_FILES.split() if parse_uri(uri).scheme == "https" else []
@@ -79,32 +79,32 @@ def _resolve(
     return ModelRecord(uri=uri, fingerprint=fingerprint, files=files)
 
 
-def fetch_model(job: JobFile, field: str, model: ModelRecord, names: list[str] | None = None) -> Path:
+def fetch_model(workspace: Workspace, field: str, model: ModelRecord, names: list[str] | None = None) -> Path:
     """The folder that holds the model's files, or those in `names`. What is at hand is not asked for again."""
     uri = parse_uri(model.uri)
     sizes = model.files if names is None else {name: model.files[name] for name in names}
     if uri.is_mounted:
-        return _existing_folder(job, field, model.uri)
+        return _existing_folder(workspace, field, model.uri)
     if uri.scheme == "hf":
         with hub_errors(field, model.uri, model.fingerprint, Reason.MODEL_NOT_FOUND):
-            return download_from_hub("model", uri.container, model.fingerprint, sizes, hub_cache(job))
+            return download_from_hub("model", uri.container, model.fingerprint, sizes, hub_cache(workspace))
 
-    folder = download_folder(job, model.uri, model.fingerprint)
+    folder = download_folder(workspace, model.uri, model.fingerprint)
     lacks_weights = any(is_weights(name) and not (folder / name).exists() for name in sizes)
-    if lacks_weights and resolve_model(job, field, model.uri, "main").fingerprint != model.fingerprint:
+    if lacks_weights and resolve_model(workspace, field, model.uri, "main").fingerprint != model.fingerprint:
         raise changed_since_the_run_began(model)
-    download_files(open_store(job, field, model.uri), sizes, folder, "fetching model")
+    download_files(open_store(workspace, field, model.uri), sizes, folder, "fetching model")
     return folder
 
 
-def fetch_notices(job: JobFile, model: ModelRecord) -> list[Path]:
+def fetch_notices(workspace: Workspace, model: ModelRecord) -> list[Path]:
     """The licence and its like. They are no part of the record, since an edit of one makes no other model."""
 
     def notices(names: list[str]) -> list[str]:
         return sorted(name for name in names if re.fullmatch(_NOTICES, name))
 
-    found = _resolve(job, "model.uri", model.uri, model.fingerprint, notices)
-    folder = fetch_model(job, "model.uri", found) if found.files else Path()
+    found = _resolve(workspace, "model.uri", model.uri, model.fingerprint, notices)
+    folder = fetch_model(workspace, "model.uri", found) if found.files else Path()
     return [folder / name for name in found.files]
 
 
@@ -143,10 +143,10 @@ def _resolve_on_the_hub(field: str, uri: str, revision: str, needed: Callable[[l
         )
 
 
-def _existing_folder(job: JobFile, field: str, uri: str) -> Path:
-    folder = local_path(job, uri)
+def _existing_folder(workspace: Workspace, field: str, uri: str) -> Path:
+    folder = local_path(workspace, uri)
     if not folder.is_dir():
-        hint = " Name the folder that holds it." if folder.exists() else describe_absence(job, field, uri)
+        hint = " Name the folder that holds it." if folder.exists() else describe_absence(workspace, field, uri)
         raise JobError(Reason.MODEL_NOT_FOUND, f"{field}: {uri} is no folder.{hint}")
     return folder
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from finetune_api.identity import digest
-from finetune_api.protocol.job_file import JobFile
+from finetune_api.protocol.job_file import Workspace
 from finetune_api.spec.uris import parse_uri
 from finetune_api.validation.spec_errors import did_you_mean
 from finetune_trainer.stores.base import Store
@@ -18,11 +18,11 @@ OTHER_PATIENCE_SECONDS = 30
 _RETRIES_OF_A_REQUEST = 2
 
 
-def open_store(job: JobFile, field: str, text: str, patience_seconds: float | None = None) -> Store:
+def open_store(workspace: Workspace, field: str, text: str, patience_seconds: float | None = None) -> Store:
     if parse_uri(text).is_mounted:
-        return LocalStore(local_path(job, text), field)
+        return LocalStore(local_path(workspace, text), field)
     if patience_seconds is None:
-        patience_seconds = TRAINING_PATIENCE_SECONDS if job.plan else OTHER_PATIENCE_SECONDS
+        patience_seconds = TRAINING_PATIENCE_SECONDS if workspace.is_training else OTHER_PATIENCE_SECONDS
     retries = _RETRIES_OF_A_REQUEST if patience_seconds else 0
     return RetryingStore(partial(connect, text, retries), field, text, patience_seconds)
 
@@ -38,31 +38,33 @@ def connect(text: str, retries: int = _RETRIES_OF_A_REQUEST) -> Store:
     return HttpsStore(text)
 
 
-def local_path(job: JobFile, text: str) -> Path:
+def local_path(workspace: Workspace, text: str) -> Path:
     uri = parse_uri(text)
-    roots = {"pvc": Path(job.claims_dir), "configmap": Path(job.config_maps_dir)}
+    roots = {"pvc": Path(workspace.claims_dir), "configmap": Path(workspace.config_maps_dir)}
     if uri.scheme in roots:
         return roots[uri.scheme] / uri.container / uri.path
     return Path(uri.path).absolute()
 
 
-def download_folder(job: JobFile, *identity: object) -> Path:
+def download_folder(workspace: Workspace, *identity: object) -> Path:
     """`identity` must change when the content does."""
-    root = local_path(job, job.spec.cache.uri) if job.spec.cache else Path(job.scratch_dir)
+    root = local_path(workspace, workspace.cache_uri) if workspace.cache_uri else Path(workspace.scratch_dir)
     return root / "files" / (digest(identity) + digest([identity]))
 
 
-def hub_cache(job: JobFile, library: str = "hub") -> Path | None:
+def hub_cache(workspace: Workspace, library: str = "hub") -> Path | None:
     """None is the library's own default, under HF_HOME."""
-    return local_path(job, job.spec.cache.uri) / library if job.spec.cache else None
+    return local_path(workspace, workspace.cache_uri) / library if workspace.cache_uri else None
 
 
-def describe_absence(job: JobFile, field: str, text: str) -> str:
+def describe_absence(workspace: Workspace, field: str, text: str) -> str:
     """What is there in place of something that does not exist."""
     parent, _, name = text.rstrip("/").rpartition("/")
     for _ in range(3):
         try:
-            names = [each for each in open_store(job, field, f"{parent}/", 0).entries("") if not each.startswith(".")]
+            names = [
+                each for each in open_store(workspace, field, f"{parent}/", 0).entries("") if not each.startswith(".")
+            ]
         except Exception:  # it was the root, or may not be listed
             return ""
         if names and name not in names:

@@ -4,7 +4,7 @@ from finetune_api.catalog.traits import ROLES, Role
 from finetune_api.identity import changed_defaults, evaluation_hash, folder_suffixes, publishing_hash
 from finetune_api.quantities import describe_bytes
 from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
-from finetune_api.spec.uris import join_uri
+from finetune_api.spec.uris import ResultKind, join_uri
 from finetune_api.status.job import Phase, Workload
 from finetune_api.status.reports import Failure, Outcome
 from finetune_api.status.warnings import OF_PUBLISHING
@@ -76,8 +76,7 @@ def _finished(draft: Draft, role: Role, publishing: str | None, outcome: Outcome
     if outcome.kind == "Prepared" or outcome.result is None:
         ledger.trained_earlier = (ledger.trained_earlier or "Adopted") if outcome.is_trained else None
         return
-    is_whole_model = draft.run.tuning == "full" or (outcome.result.uri or "").endswith("model")
-    uri = join_uri(draft.run.uri, "model" if is_whole_model else "adapter")
+    uri = join_uri(draft.run.uri, ResultKind.MODEL if draft.run.tuning == "full" else outcome.result.kind)
     earlier, draft.status.result = draft.status.result, outcome.result.model_copy(update={"uri": uri})
     if ROLES[role].follows_training:
         if earlier and outcome.result.scores:  # which have taken the samples' room in the message
