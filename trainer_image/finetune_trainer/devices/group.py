@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as distributed
-from torch.distributed import distributed_c10d
 
 from finetune_trainer.devices.device import Device
+from finetune_trainer.patches.torch import set_default_group_timeout
 
 T = TypeVar("T")
 DISTRIBUTED_TIMEOUT = timedelta(days=1)  # the agent's stall clock decides, since it can tell slow from stuck
@@ -38,8 +38,7 @@ class Rendezvous:
 class Group:
     def __init__(self, device: Device, join: Callable[[str, timedelta], None]) -> None:
         """`join` is the engine's way to start torch.distributed."""
-        # A group that is made with no timeout, as DeepSpeed's are, gets these defaults and not the first group's.
-        distributed_c10d.default_pg_timeout = distributed_c10d.default_pg_nccl_timeout = DISTRIBUTED_TIMEOUT
+        set_default_group_timeout(DISTRIBUTED_TIMEOUT)
         join(device.backend, DISTRIBUTED_TIMEOUT)
         # Agreeing goes through the host, so that it works on any device and takes none of its memory.
         self._host = distributed.new_group(backend="gloo", timeout=DISTRIBUTED_TIMEOUT)

@@ -13,6 +13,8 @@ from finetune_trainer.engines import WEIGHT, Engine, SavedPieces, zeroed_state
 from finetune_trainer.models.adapters.token_rows import ROWS_SUFFIX
 from finetune_trainer.models.loading.saved_weights import SavedWeights
 from finetune_trainer.models.structure import size_of, trained_weights
+from finetune_trainer.patches.torch import exclude_from_ddp
+from finetune_trainer.patches.transformers import leave_model_unwrapped
 
 
 def train_in_fp32(model: Any) -> None:
@@ -33,11 +35,10 @@ class Ddp(Engine):
     def set_up(self, trainer: Any) -> None:
         model = trainer.model
         train_in_fp32(model)
-        if self.layout.devices == 1:  # DDP would copy every gradient, in order to send it nowhere
-            trainer.accelerator.prepare_model = partial(trainer.accelerator.prepare_model, evaluation_mode=True)
+        if self.layout.devices == 1:
+            leave_model_unwrapped(trainer)
         # DDP would broadcast the frozen weights, though every rank has read the same files.
-        frozen = [name for name, weight in model.named_parameters() if not weight.requires_grad]
-        model._ddp_params_and_buffers_to_ignore = [*frozen, *getattr(model, "_ddp_params_and_buffers_to_ignore", [])]
+        exclude_from_ddp(model, [name for name, weight in model.named_parameters() if not weight.requires_grad])
 
     def save_state(self, trainer: Any, folder: Path) -> None:
         trainer.save_weights(folder)

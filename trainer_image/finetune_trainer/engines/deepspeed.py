@@ -15,13 +15,13 @@ from transformers.integrations.deepspeed import HfDeepSpeedConfig, unset_hf_deep
 from finetune_api.base import Json
 from finetune_api.status.plan import Layout
 from finetune_trainer.engines import WEIGHT, Engine, SavedPieces, zeroed_state
+from finetune_trainer.patches import deepspeed as patches
 from finetune_trainer.runtime.files import files_in
 
 
 class DeepSpeed(Engine):
     def join(self, backend: str, timeout: timedelta) -> None:
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # it would be compiled on the spot
-        deepspeed.init_distributed(backend, auto_mpi_discovery=False, timeout=timeout, verbose=False)
+        patches.init_deepspeed_distributed(backend, timeout=timeout)
 
     def gathered(self, weights: list[Any]) -> AbstractContextManager[Any]:
         split = [each for each in weights if hasattr(each, "ds_id")]
@@ -84,22 +84,18 @@ class DeepSpeed(Engine):
         return stretches
 
     def prepare_to_set(self, trainer: Any) -> None:
-        """DeepSpeed links the weights to its partitions in the model's order, even where it has dealt them out."""
-        if getattr(zero := trainer.model_wrapped.optimizer, "round_robin_gradients", False):
-            in_order, zero.bit16_groups = zero.bit16_groups, zero.round_robin_bit16_groups
-            zero._link_all_hp_params()
-            zero.bit16_groups = in_order
+        patches.relink_round_robin_weights(trainer.model_wrapped.optimizer)
 
     def create_optimizer_state(self, trainer: Any, parts: Collection[str], steps: int | None) -> None:
         zero = trainer.model_wrapped.optimizer
         if self.layout.shards_weights:
             for number, flat in enumerate(zero.fp32_partitioned_groups_flat):
-                optimizer = zero._sub_group_optimizer(number)
+                optimizer = patches.optimizer_of_sub_group(zero, number)
                 optimizer.state[flat] = zeroed_state(optimizer, flat, parts, steps)
             return
         for flat in (each for group in zero.optimizer.param_groups for each in group["params"]):
             zero.optimizer.state[flat] = zeroed_state(zero.optimizer, flat, parts, steps)
-        zero._lazy_init_hp_params_optimizer_state()  # links each weight to its stretch of that state
+        patches.link_optimizer_state(zero)
 
     def set_part(self, trainer: Any, weight: Any, part: str, values: torch.Tensor) -> None:
         if self.layout.shards_weights:

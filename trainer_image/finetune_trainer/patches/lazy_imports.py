@@ -12,7 +12,7 @@ from finetune_api.spec import JobSpec
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """The collector would walk a million lasting objects again and again, for a fifth of the time."""
+    """Pauses garbage collection, which would spend a fifth of the imports' time on objects that all stay."""
     loaded = len(sys.modules)
     gc.disable()
     try:
@@ -24,7 +24,7 @@ def importing() -> Iterator[None]:
 
 
 def choose_libraries(spec: JobSpec, *, stored_quantized: bool) -> None:
-    """TRL and PEFT load these wherever they are installed. Code of the user's own may need them."""
+    """Hides the libraries that the job does not need, since TRL and PEFT load them wherever they are installed."""
     has_own_code = spec.model.trust_remote_code or spec.grpo or (spec.evaluation and spec.evaluation.code_uris)
     is_quantized = stored_quantized or spec.model.quantization != "none"
     if has_own_code or is_quantized or spec.training.optimizer != "adamw":
@@ -37,12 +37,14 @@ def choose_libraries(spec: JobSpec, *, stored_quantized: bool) -> None:
 
 
 def hide(package: str) -> None:
-    """From now on it looks as if it were not installed."""
+    """Makes a package look as if it were not installed, unless it is loaded already."""
     sys.modules.setdefault(package, None)  # type: ignore[arg-type]
 
 
 def import_bitsandbytes() -> None:
-    """Before PEFT does. On some CPUs it fetches native code from the Hub as it loads, which nothing here uses."""
+    """Loads and patches bitsandbytes. Call it before importing PEFT, or it may fetch native code from the Hub."""
+    from finetune_trainer.patches.bitsandbytes import fix_cpu_dequantization
+
     earlier = {"kernels": sys.modules["kernels"]} if "kernels" in sys.modules else {}
     sys.modules["kernels"] = None  # type: ignore[assignment]
     try:
@@ -52,3 +54,4 @@ def import_bitsandbytes() -> None:
     finally:
         del sys.modules["kernels"]
         sys.modules.update(earlier)
+    fix_cpu_dequantization()

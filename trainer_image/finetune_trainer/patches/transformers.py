@@ -1,15 +1,15 @@
-"""Every use of a private name of torch, transformers, TRL or DeepSpeed, each behind a public one of ours.
-
-tests/trainer/patches/test_private_api.py fails when an upgrade moves one.
-"""
+"""Private names of transformers, and workarounds for it. Importing this loads no library."""
 
 import inspect
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
-    from transformers import Trainer as Mixin
-else:  # so that importing this loads no library
+    from transformers import Trainer
+
+    Mixin: TypeAlias = Trainer
+else:
     Mixin = object
 
 
@@ -45,14 +45,19 @@ def forget_unused_renamings(model: Any) -> None:
 
 
 def compile_chat_template(template: str) -> Any:
-    """In the sandbox and with the filters that transformers renders it with."""
+    """Compiles a template in the sandbox and with the filters that transformers renders it with."""
     from transformers.utils.chat_template_utils import _compile_jinja_template
 
     return _compile_jinja_template(template)
 
 
+def leave_model_unwrapped(trainer: Any) -> None:
+    """For a single rank, where Trainer would still wrap the model in DDP, which copies every gradient."""
+    trainer.accelerator.prepare_model = partial(trainer.accelerator.prepare_model, evaluation_mode=True)
+
+
 class TrainerHooks(Mixin):
-    """For transformers' Trainer."""
+    """Public names for the private methods of transformers' Trainer that the training loop calls or replaces."""
 
     def after_optimizer_step(self, summed_loss: Any, grad_norm: Any, learning_rate: float | None) -> None:
         """Takes the place of Trainer's logging, evaluating and saving. It is called again as the epoch ends."""
@@ -61,7 +66,7 @@ class TrainerHooks(Mixin):
         return self._prepare_inputs(inputs)
 
     def save_optimizer(self, folder: Path) -> None:
-        """With the scheduler and the loss scaler. DeepSpeed writes its whole checkpoint here."""
+        """Saves the optimizer, the scheduler and the loss scaler. DeepSpeed writes its whole checkpoint here."""
         self._save_optimizer_and_scheduler(str(folder))
         self._save_scaler(str(folder))
 
@@ -73,7 +78,7 @@ class TrainerHooks(Mixin):
         self._load_best_model()
 
     def _load_rng_state(self, checkpoint: str | None) -> None:
-        """Each step seeds itself."""
+        """Nothing is loaded, since each step seeds itself."""
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
         """A tied weight is saved once, so its other name is not missing."""

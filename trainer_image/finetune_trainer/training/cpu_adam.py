@@ -11,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from finetune_api.reasons import gist
 from finetune_api.status.reports import Transform
 from finetune_trainer.loop.context import Context
-from finetune_trainer.patches.deepspeed import give_deepspeed_its_op
+from finetune_trainer.patches.deepspeed import register_cpu_adam_op
 
 _BUILDS = "/opt/finetune/cpu-adam"  # trainer_image/build-cpu-adam.sh makes them
 
@@ -44,7 +44,7 @@ def _load() -> str | None:
     try:
         spec: Any = importlib.util.spec_from_file_location("cpu_adam", path)
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-        give_deepspeed_its_op(module)
+        register_cpu_adam_op(module)
         torch.testing.assert_close(*_weights_after_a_few_steps(), atol=1e-5, rtol=1e-4)
     except Exception as error:  # a build for another torch may fail in any way
         return f"Dropped: {gist(error, 180)}"

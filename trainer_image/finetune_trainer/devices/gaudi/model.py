@@ -11,6 +11,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_trainer.models.attention import OUR_PREFIX, can_go_padding_free
 from finetune_trainer.models.structure import layers_of
+from finetune_trainer.patches.torch import set_recompile_limit
 
 FUSED_ATTENTION = f"{OUR_PREFIX}gaudi"
 _SHORTEST_BUCKET = 128
@@ -50,7 +51,7 @@ def _attend(
 
 def compile_layers(model: torch.nn.Module) -> None:
     """Part by part, since torch gives up on a whole layer that recomputes its activations. Layers share the graphs."""
-    torch._dynamo.config.recompile_limit = _GRAPHS_OF_A_PART
+    set_recompile_limit(_GRAPHS_OF_A_PART)
     for layer in layers_of(model):
         for part in layer.children():
             part.forward = _compiled_in_training(part)

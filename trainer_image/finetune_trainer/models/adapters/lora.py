@@ -17,8 +17,9 @@ from finetune_trainer.models.adapters.targets import (
     matches,
     names_only_the_head,
 )
-from finetune_trainer.models.adapters.token_rows import can_train_rows, patch_peft, token_ids_of
+from finetune_trainer.models.adapters.token_rows import can_train_rows, token_ids_of
 from finetune_trainer.models.extra_args import check_against_dataclass
+from finetune_trainer.patches.peft import patch_trainable_tokens
 
 
 def lora_config(
@@ -31,7 +32,7 @@ def lora_config(
     language_model_only: bool = True,
 ) -> LoraConfig:
     """`first_adapter` is the folder of the one in lora.from. The embeddings' rows of `untrained_ids` train too."""
-    patch_peft()
+    patch_trainable_tokens()
     paths, tied = embedding_paths(model), _is_tied(model)
     if lora.from_ and first_adapter:
         config = config_of(lora, first_adapter)

@@ -11,16 +11,13 @@ from transformers.utils import is_flash_attn_2_available
 
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
-from finetune_trainer.models.adapters.token_rows import patch_peft
 from finetune_trainer.models.loading.classes import AUTO_CLASSES, MODEL_MAPPINGS
-from finetune_trainer.models.loading.quantized_layers import (
-    quantization_config,
-    set_up_quantized_layers,
-    splitting_as_they_load,
-)
+from finetune_trainer.models.loading.quantized_layers import quantization_config
 from finetune_trainer.models.loading.stored_quantization import KEPT_QUANTIZED, dequantized
 from finetune_trainer.models.loading.towers import expose_base_model, freeze_towers
 from finetune_trainer.models.loading.weight_files import shapes_in, tensors_in
+from finetune_trainer.patches.bitsandbytes import set_up_quantized_layers, sharding_4bit_weights
+from finetune_trainer.patches.peft import patch_trainable_tokens
 from finetune_trainer.patches.transformers import forget_unused_renamings
 from finetune_trainer.run.model_files import is_weights
 from finetune_trainer.run.records import AutoClass, RunRecord
@@ -70,7 +67,7 @@ def load_model(
     device: str,
     gathered: Gathered,
 ) -> PreTrainedModel:
-    patch_peft()
+    patch_trainable_tokens()
     tokens = record.tokenizer
     options: dict[str, Any] = {
         "attn_implementation": _attention(spec, padding_free),
@@ -85,7 +82,7 @@ def load_model(
     # ZeRO-3 takes no map, and loads to the current device.
     if not split and (is_quantized or spec.compute.device.runs_cuda):
         options["device_map"] = {"": device}
-    with splitting_as_they_load(dtype) if split and is_quantized else nullcontext():
+    with sharding_4bit_weights(dtype) if split and is_quantized else nullcontext():
         if stored_as and stored_as not in KEPT_QUANTIZED:
             # Of weights that ZeRO-3 splits as they load, only the first rank's values count.
             shapes_only = split and not is_quantized and torch.distributed.get_rank() > 0

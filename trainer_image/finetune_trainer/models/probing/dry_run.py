@@ -9,8 +9,15 @@ from collections.abc import Collection
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from finetune_trainer.patches.torch import (
+    TorchDispatchMode,
+    is_grouped_mm,
+    is_in_place,
+    is_view,
+    tree_leaves,
+    tree_map_only,
+)
 
 _SMALL = 4096  # values in a tensor that is never hollow
 _HUGE = 2**25  # and in one that always is
@@ -42,11 +49,11 @@ class DryRun(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if operation.is_view or torch.Tag.inplace_view in operation.tags or operation is _UNSAFE_VIEW:
+        if is_view(operation):
             return operation(*args, **kwargs)
         given = [each.untyped_storage() for each in _tensors_in((args, kwargs))]
         is_hollow = any(each in self._hollow for each in given)
-        if operation._schema.is_mutable:
+        if is_in_place(operation):
             return kwargs.get("out", args[0]) if is_hollow else operation(*args, **kwargs)
         shapes = self._shapes_of(operation, args, kwargs)
         if shapes is not None and (is_hollow or any(each.numel() > _HUGE for each in _tensors_in(shapes))):
@@ -77,16 +84,13 @@ class DryRun(TorchDispatchMode):
         return tensor
 
 
-_UNSAFE_VIEW = torch.ops.aten._unsafe_view.default  # a view in all but its schema
-
-
 def _tensors_in(tree: Any) -> list[torch.Tensor]:
     return [each for each in tree_leaves(tree) if isinstance(each, torch.Tensor)]
 
 
 def _on_the_meta_device(operation: Any, args: Any, kwargs: Any) -> Any:
     """None where the values decide the result's shape."""
-    if operation is torch.ops.aten._grouped_mm.default:  # whose own rule knows only the types of a GPU
+    if is_grouped_mm(operation):  # whose own rule knows only the types of a GPU
         return torch.empty(args[0].shape[0], args[1].shape[-1], dtype=args[0].dtype, device="meta")
     args, kwargs = tree_map_only(torch.Tensor, lambda each: torch.empty_like(each, device="meta"), (args, kwargs))
     try:

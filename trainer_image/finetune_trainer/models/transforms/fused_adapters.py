@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from peft.tuners.lora import LoraLayer, ParamWrapper
 
-from finetune_trainer.models.mixins import mix_in
 from finetune_trainer.models.transforms import Change, Target
+from finetune_trainer.patches.torch import mix_in
 
 
 class _AdaptedProduct(torch.autograd.Function):

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from finetune_trainer.models.mixins import mix_in
 from finetune_trainer.models.structure import layers_of, size_of
 from finetune_trainer.models.transforms import Change, Target
+from finetune_trainer.patches.torch import mix_in
 
 _GATED_PARTS = {"gate_proj", "up_proj", "down_proj", "act_fn"}
 _SILU, _GELU = ("SiLU", "SiLUActivation"), ("GELUTanh", "PytorchGELUTanh")  # transformers' classes

@@ -12,6 +12,7 @@ from transformers import AttentionInterface
 
 from finetune_trainer.models.attention import OUR_PREFIX
 from finetune_trainer.models.transforms import Change, Target
+from finetune_trainer.patches.deepspeed import init_deepspeed_distributed
 from finetune_trainer.patches.transformers import attention_of, set_attention
 
 _NAME = f"{OUR_PREFIX}split_rows"
@@ -30,11 +31,9 @@ class SequenceParallel(Change):
 
 
 def _split_rows(config: Any, ranks: int) -> None:
-    import deepspeed
     from deepspeed.sequence.layer import DistributedAttention
 
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # it would be compiled on the spot
-    deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False, verbose=False)
+    init_deepspeed_distributed(torch.distributed.get_backend())
     neighbours, _ = torch.distributed.new_subgroups(ranks)
     with_some_heads = partial(_by_token, AttentionInterface()[attention_of(config)])
     ulysses = DistributedAttention(with_some_heads, neighbours, scatter_idx=_HEADS, gather_idx=_TOKENS)
