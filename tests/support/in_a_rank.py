@@ -94,9 +94,9 @@ def _illegal_access(*_):
 
 
 def illegal_access_of_fused_adapters():
-    from finetune_trainer.models.transforms import fused_adapters
+    from finetune_trainer.models.transforms import adapters
 
-    fused_adapters._AdaptedProduct.forward = _illegal_access
+    adapters._AdaptedProduct.forward = _illegal_access
 
 
 def illegal_access_of_fused_adapters_in_a_step():

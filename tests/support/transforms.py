@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
 from peft import get_peft_model
@@ -17,6 +18,7 @@ from finetune_trainer.models.attention import can_go_padding_free, row_bounds
 from finetune_trainer.models.loading.towers import expose_base_model, freeze_towers
 from finetune_trainer.models.sink_attention import can_attend_in_blocks
 from finetune_trainer.models.transforms import Target, apply_transforms
+from finetune_trainer.patches import one_dnn
 
 _SIZES = dict.fromkeys(("device_memory_bytes", "host_memory_bytes", "scratch_bytes", "grace_seconds"), 0)
 _SIZES |= {"micro_batch_size": 2, "gradient_accumulation": 1, "stage": 0, "offload": "none"}
@@ -43,7 +45,9 @@ def transformed(model, precision="bf16", accelerator="nvidia", **plan):
     device.is_broken = lambda: False
     usual = {"padding_free": can_go_padding_free(model), "attends_in_blocks": can_attend_in_blocks(model)}
     target = Target(model, Plan(**_SIZES | {"gradient_checkpointing": False} | usual | plan), device)
-    return {each.name: each.reason for each in apply_transforms(target, lambda _: nullcontext(), lambda ours: [ours])}
+    with patch.object(one_dnn, "why_not", lambda: "It would outlast the test."):
+        outcomes = apply_transforms(target, lambda _: nullcontext(), lambda ours: [ours])
+    return {each.name: each.reason for each in outcomes}
 
 
 def batch_of(lengths, *, joined=True):

@@ -79,11 +79,11 @@ def _tokens(count=9):
 
 
 def liger(dtype):
-    from finetune_trainer.models.transforms import changes
+    from finetune_trainer.models.transforms import load_transforms
 
     for model_type in ("llama", "gemma3_text"):
         model = _model(model_type, dtype, hidden_size=4096, intermediate_size=1792)
-        changes()["liger"].apply(SimpleNamespace(model=model))
+        load_transforms()["liger"].apply(SimpleNamespace(model=model))
         model(_tokens()).logits.sum().backward()
 
 

@@ -58,9 +58,6 @@ class Device:
         """A second, if that is known."""
         return None
 
-    def why_not_one_dnn(self) -> str | None:
-        return "The device is not a CPU."
-
     def connect(self) -> None:
         """Makes the links to the other ranks' devices, so that a network which fails does so before the model loads."""
         torch.distributed.all_reduce(one := torch.ones(1, device=self.name))

@@ -50,8 +50,8 @@ class _FrozenProduct(torch.autograd.Function):
         return torch.nn.functional.linear(inputs, weight())
 
     @staticmethod
-    def backward(ctx: Any, of_output: torch.Tensor) -> Any:
-        return of_output @ ctx.weight().to(of_output.dtype), None
+    def backward(ctx: Any, output_grad: torch.Tensor) -> Any:
+        return output_grad @ ctx.weight().to(output_grad.dtype), None
 
 
 def _linear(layer: Any, inputs: torch.Tensor, weight: Callable[[], torch.Tensor]) -> torch.Tensor:

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ _MOST_VALUES = 2**22  # of a block, since oneDNN copies its operands
 
 @cache
 def why_not() -> str | None:
-    """It goes by the processor and not by a timing, so that a resume sums in the same order."""
+    """Why oneDNN is not used here, or None. No timing decides, so that a resumed run sums in the same order."""
     is_amd = sys.platform == "linux" and "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
     if not is_amd or torch.backends.cpu.get_cpu_capability() != "AVX512":
         return "It is faster only on AMD processors with AVX-512."
@@ -34,7 +34,7 @@ def why_not() -> str | None:
 
 @contextmanager
 def multiplying() -> Iterator[None]:
-    """Replaces torch's kernels, and so reaches every layer and both passes."""
+    """A context in which torch's kernels are replaced, which reaches every layer and both passes."""
     kernels: dict[str, Callable[..., Any]] = {"mm": _mm, "mm.out": _mm, "addmm": _addmm, "addmm_": _addmm_in_place}
     with temporary_kernels("aten") as library:
         for name, ours in kernels.items():
@@ -44,9 +44,16 @@ def multiplying() -> Iterator[None]:
         yield
 
 
+@cache
+def keep_multiplying() -> ExitStack:
+    """Replaces torch's kernels for the rest of the process, since the cache keeps the context open."""
+    (lasting := ExitStack()).enter_context(multiplying())
+    return lasting
+
+
 def _mm(stock: Callable[..., Any], keys: Any, left: Any, right: Any, **options: Any) -> Any:
     out = options.get("out")
-    if not _suits(left, right) or (out is not None and not _holds(out, left, right)):
+    if not _suits(left, right) or (out is not None and not _fits_result(out, left, right)):
         return stock(keys, left, right, **options)
     return _product(left, right) if out is None else out.copy_(_product(left, right))
 
@@ -58,13 +65,13 @@ def _addmm(stock: Callable[..., Any], keys: Any, added: Any, left: Any, right: A
 
 
 def _addmm_in_place(stock: Callable[..., Any], keys: Any, total: Any, left: Any, right: Any, **scales: Any) -> Any:
-    if scales or not _suits(left, right) or not _holds(total, left, right):
+    if scales or not _suits(left, right) or not _fits_result(total, left, right):
         return stock(keys, total, left, right, **scales)
     _add_by_blocks(total, left, right)
     return total
 
 
-def _holds(result: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> bool:
+def _fits_result(result: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> bool:
     return bool(result.shape == (len(left), right.shape[1]) and result.dtype == left.dtype)
 
 
@@ -86,7 +93,7 @@ def _is_a_block(left: torch.Tensor, right: torch.Tensor) -> bool:
 
 
 def _add_by_blocks(total: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> None:
-    """Halves the longest side."""
+    """Adds the product to `total`, halving the longest side until the operands are small enough."""
     if _is_a_block(left, right):
         total.add_(one_dnn_linear(left, right.T))
         return

@@ -24,9 +24,9 @@ from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.loop.losses import summed_loss, with_learned_tokens
 from finetune_trainer.models import attention
 from finetune_trainer.models.probing import equivalence
-from finetune_trainer.models.probing.reduced_model import kind_of
+from finetune_trainer.models.probing.reduced_model import layer_signature
 from finetune_trainer.models.structure import layers_of
-from finetune_trainer.models.transforms import compiling, fused_adapters, learned_logits, linear_attention
+from finetune_trainer.models.transforms import adapters, compiling, linear_attention, logits
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 from tests.support.families import FAMILIES
 from tests.support.transforms import adapted, batch_of, transformed
@@ -72,7 +72,7 @@ def compilations(monkeypatch):
     ],
 )
 def test_a_transformed_model_has_the_loss_and_the_gradients_of_the_stock_one(model_type, lora, changes, monkeypatch):
-    monkeypatch.setattr(learned_logits, "TOKENS_IN_A_BLOCK_OF_LOGITS", 5)
+    monkeypatch.setattr(logits, "TOKENS_IN_A_BLOCK_OF_LOGITS", 5)
     model = small_model(model_type, **changes)
     model = model if lora is None else adapted(model, "fp32", **lora)
     stock = copy.deepcopy(model)
@@ -120,13 +120,13 @@ def _one_wrong_gradient(gradients):
         ("oneKernelAttention", partial(_doubled, attention.varlen, "varlen_attn"), "the output differs"),
         ("oneKernelAttention", _without_the_window, "the output differs"),
         ("oneKernelAttention", partial(_doubled, attention.varlen, "varlen_attn", pick=lambda _: 1 / 0), "ZeroDiv"),
-        ("fusedAdapters", partial(_doubled, fused_adapters._AdaptedProduct, "forward"), "the output differs"),
+        ("fusedAdapters", partial(_doubled, adapters._AdaptedProduct, "forward"), "the output differs"),
         (
             "fusedAdapters",
-            partial(_doubled, fused_adapters._AdaptedProduct, "backward", pick=_one_wrong_gradient),
+            partial(_doubled, adapters._AdaptedProduct, "backward", pick=_one_wrong_gradient),
             "the gradient of model.layers.0.self_attn.q_proj.lora_A",
         ),
-        ("learnedLogits", partial(_doubled, learned_logits, "_loss_of", pick=lambda loss: loss * torch.nan), "nan"),
+        ("learnedLogits", partial(_doubled, logits, "_loss_of", pick=lambda loss: loss * torch.nan), "nan"),
     ],
 )
 def test_a_transform_that_gives_wrong_numbers_is_dropped_and_leaves_no_trace(name, spoil, said, monkeypatch):
@@ -175,8 +175,8 @@ def test_a_grouped_product_that_fails_takes_no_other_transform_with_it(monkeypat
 
 def test_a_transform_is_proved_with_the_dropout_that_it_will_train_with(monkeypatch):
     assert transformed(adapted(small_model("llama"), lora_dropout=0.3))["fusedAdapters"] is None
-    fused = fused_adapters._Fused.forward
-    monkeypatch.setattr(fused_adapters._Fused, "forward", lambda layer, inputs: fused(layer.eval(), inputs))
+    fused = adapters._Fused.forward
+    monkeypatch.setattr(adapters._Fused, "forward", lambda layer, inputs: fused(layer.eval(), inputs))
     assert "differs" in transformed(adapted(small_model("llama"), lora_dropout=0.3))["fusedAdapters"]
 
 
@@ -219,7 +219,7 @@ def test_the_loss_holds_no_more_bytes_for_its_logits_than_the_plan_counts(cap):
     tokens, words = 2 * TOKENS_IN_A_BLOCK_OF_LOGITS, 2000
     states, head = torch.randn(tokens, 8).bfloat16(), torch.randn(words, 8).bfloat16()
     with torch.profiler.profile(profile_memory=True) as profile:
-        learned_logits._SummedLoss.apply(states, head, torch.zeros(tokens, dtype=torch.long), cap, True)
+        logits._SummedLoss.apply(states, head, torch.zeros(tokens, dtype=torch.long), cap, True)
     events = sorted(profile.profiler.kineto_results.events(), key=lambda each: each.start_ns())
     peak = max(accumulate(each.nbytes() for each in events if each.name() == "[memory]"))
     counted = words * (TOKENS_IN_A_BLOCK_OF_LOGITS * 2 + TOKENS_IN_A_SOFTMAX * 10)
@@ -232,7 +232,7 @@ def test_the_loss_holds_no_more_bytes_for_its_logits_than_the_plan_counts(cap):
 def test_each_kind_of_layer_is_one_graph_for_any_lengths(name, compilations, tmp_path):
     family = FAMILIES[name]
     model = adapted(family.auto_class.from_pretrained(family.build(tmp_path)))
-    joined, kinds = attention.can_go_padding_free(model), {kind_of(layer) for layer in layers_of(model)}
+    joined, kinds = attention.can_go_padding_free(model), {layer_signature(layer) for layer in layers_of(model)}
     reasons = transformed(model, compile=True, logits_once=True)
     assert not [each for each in reasons.values() if each and each.startswith("Dropped")]
     of_the_proof = compilations.frame_count
@@ -293,5 +293,5 @@ def test_a_secret_in_an_error_does_not_reach_the_reason(monkeypatch):
         raise RuntimeError("refused hf_onlyTheSecretMayHoldThis")
 
     monkeypatch.setenv("HF_TOKEN", "hf_onlyTheSecretMayHoldThis")
-    monkeypatch.setattr(fused_adapters._AdaptedProduct, "forward", fail)
+    monkeypatch.setattr(adapters._AdaptedProduct, "forward", fail)
     assert transformed(adapted(small_model("mistral")))["fusedAdapters"] == "Dropped: RuntimeError: refused ***"

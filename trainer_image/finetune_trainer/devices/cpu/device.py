@@ -7,7 +7,6 @@ import torch
 
 from finetune_api.status.facts import Facts
 from finetune_trainer.devices.device import Device
-from finetune_trainer.patches import one_dnn
 
 
 class Cpu(Device):
@@ -15,9 +14,6 @@ class Cpu(Device):
 
     def peak_memory_bytes(self) -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-    def why_not_one_dnn(self) -> str | None:
-        return one_dnn.why_not() if self.precision == "fp32" else "torch uses it unasked in 16 bits."
 
     def peak_operations(self, facts: Facts) -> float | None:
         """This process's part of the rate that prepare's probe reached."""

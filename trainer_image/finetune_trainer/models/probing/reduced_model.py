@@ -11,7 +11,7 @@ _MOST_KINDS = 6  # where a constant depends on the depth, every layer is a kind 
 _ADAPTER_SPREAD = 0.05  # with which an adapter adds about as much as its layer does
 
 
-def kind_of(layer: torch.nn.Module) -> str:
+def layer_signature(layer: torch.nn.Module) -> str:
     """The same for layers that differ only in their weights' values and their place."""
     return repr([(type(module).__name__, _settings_of(module)) for module in layer.modules()])
 
@@ -55,7 +55,7 @@ def _is_quantized(weight: torch.Tensor) -> bool:
 def _places(layers: torch.nn.ModuleList) -> list[int]:
     first: dict[str, int] = {}
     for place, layer in enumerate(layers):
-        first.setdefault(kind_of(layer), place)
+        first.setdefault(layer_signature(layer), place)
     return list(first.values())[:_MOST_KINDS]
 
 

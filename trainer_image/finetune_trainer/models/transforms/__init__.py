@@ -1,7 +1,10 @@
-"""Changes to a built model that alter its speed and memory, and no loss. They are applied in the table's order."""
+"""Transforms change a built model's speed and memory, and no loss. They are applied in the table's order.
 
-import importlib
+One that brings other kernels is first checked against the stock model, on a reduced copy, and dropped if they differ.
+"""
+
 import logging
+import pkgutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -10,6 +13,7 @@ import torch
 
 from finetune_api.catalog.traits import DeviceTraits
 from finetune_api.reasons import gist
+from finetune_api.spec import JobSpec
 from finetune_api.status.plan import Plan
 from finetune_api.status.reports import Transform
 from finetune_trainer.models.loading.model import Gathered
@@ -19,28 +23,32 @@ from finetune_trainer.runtime.redaction import blanked
 
 logger = logging.getLogger(__name__)
 
-# Each one's name in the status, and its module here, which offers an instance of Change as CHANGE.
+# Each one's name in the status, and its subclass of ModelTransform in this package.
 TRANSFORMS = {
-    "attention": "attention",
-    "groupedExperts": "grouped_experts",
-    "linearAttention": "linear_attention",
-    "oneKernelAttention": "one_kernel_attention",
-    "adapterCasts": "adapter_casts",
-    "fusedAdapters": "fused_adapters",
-    "learnedLogits": "learned_logits",
-    "tritonHead": "triton_head",
-    "compile": "compiling",
-    "liger": "liger",
-    "sequenceParallel": "sequence_parallel",
-    "recomputation": "recomputation",
+    "attention": "attention:Attention",
+    "groupedExperts": "grouped_experts:GroupedExperts",
+    "linearAttention": "linear_attention:LinearAttention",
+    "oneKernelAttention": "attention:OneKernelAttention",
+    "adapterCasts": "adapters:AdapterCasts",
+    "fusedAdapters": "adapters:FusedAdapters",
+    "learnedLogits": "logits:LearnedLogits",
+    "tritonHead": "logits:TritonHead",
+    "compile": "compiling:Compile",
+    "liger": "liger:Liger",
+    "sequenceParallel": "sequence_parallel:SequenceParallel",
+    "recomputation": "recomputation:Recomputation",
+    "cpuAdam": "cpu:CpuAdam",
+    "oneDnn": "cpu:OneDnn",
 }
+DROPPED = "Dropped: "  # begins the reason of a transform that suits the run but has failed
 _SUSPECTED = "an earlier attempt broke the device while it ran."
 
 
-class Kernels(Protocol):
-    """What a device offers to the transforms."""
+class TargetDevice(Protocol):
+    """What the transforms ask of a devices.device.Device, which is in a layer above them."""
 
     name: str
+    spec: JobSpec
     precision: Any
 
     @property
@@ -58,9 +66,12 @@ class Kernels(Protocol):
 
 @dataclass(frozen=True)
 class Target:
+    """What a transform is applied to, with all that decides whether it suits."""
+
     model: Any  # without PEFT's wrapper, but with its adapters
     plan: Plan
-    device: Kernels
+    device: TargetDevice
+    trainer: Any = None  # None for a model that only generates
     applied: set[str] = field(default_factory=set)  # the names of the transforms that it has so far
     aligns_weights: bool = True  # whether the engine will keep each weight at a multiple of 16 bytes
 
@@ -70,38 +81,41 @@ class Target:
 
 
 class BrokenDeviceError(RuntimeError):
-    """A transform's proof has left the device unusable, as an illegal memory access does."""
+    """A transform's check has left the device unusable, as an illegal memory access does."""
 
     def __init__(self, transform: str, fault: str) -> None:
         super().__init__(f"The proof of {transform} broke the device, so the next attempt leaves it out. {fault}")
         self.transform = transform
 
 
-class Change:
-    is_on_by_default = False  # whether a library makes it unasked, so that it must be turned off until it is proved
-    row_lengths: tuple[int, ...] = equivalence.ROW_LENGTHS  # of the rows that it is proved on
+class ModelTransform:
+    """One entry of TRANSFORMS."""
+
+    is_on_by_default = False  # whether a library makes it unasked, so that it must be off until it is checked
+    is_for_inference = False  # whether a model that only generates gets it too, though it is not on by default
+    needs_check = True  # whether it computes with other kernels than the stock model does
+    row_lengths: tuple[int, ...] = equivalence.ROW_LENGTHS  # of the rows that it is checked on
 
     def why_not(self, target: Target) -> str | None:
-        """Why it does not apply to this run."""
+        """Why it does not suit this run, or None if it does."""
         raise NotImplementedError
 
     def apply(self, target: Target) -> None:
         raise NotImplementedError
 
-    def needs_proof(self, target: Target) -> bool:
-        """Whether it computes with other kernels than the stock model does."""
-        return True
+    def is_checked_on(self, target: Target) -> bool:
+        return self.needs_check
 
-    def leave_out(self, target: Target) -> None:
-        """Turns off a change that is on by default."""
+    def disable(self, target: Target) -> None:
+        """Turns off a transform that is on by default."""
 
-    def probe(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
-        """The output by which it is compared."""
+    def checked_output(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
+        """The output by which the transformed model is compared with the stock one."""
         return equivalence.hidden_states(target.model, batch)
 
 
-def changes() -> dict[str, Change]:
-    return {name: importlib.import_module(f"{__name__}.{module}").CHANGE for name, module in TRANSFORMS.items()}
+def load_transforms() -> dict[str, ModelTransform]:
+    return {name: pkgutil.resolve_name(f"{__name__}.{path}")() for name, path in TRANSFORMS.items()}
 
 
 def apply_transforms(
@@ -112,44 +126,51 @@ def apply_transforms(
     suspects: Collection[str] = (),
     defaults_only: bool = False,
 ) -> list[Transform]:
-    """A transform is dropped on every rank if its proof fails on any.
+    """Applies each transform on every rank or on none, and returns the entries for the status.
 
-    `suspects` have broken the device in an earlier attempt. `defaults_only` is for a model that will only answer.
+    `suspects` have broken the device in an earlier attempt. `defaults_only` is for a model that only generates.
     """
-    wanted = {name: each for name, each in changes().items() if each.is_on_by_default or not defaults_only}
-    for change in wanted.values():  # else a fault of one would be blamed on those that are proved before it
-        if change.is_on_by_default and change.why_not(target) is None:
-            change.leave_out(target)
+
+    def on_any_rank(reason: str | None) -> str | None:
+        return next(filter(None, of_all_ranks(reason)), None)
+
+    wanted = load_transforms()
+    if defaults_only:
+        wanted = {name: each for name, each in wanted.items() if each.is_on_by_default or each.is_for_inference}
+    for transform in wanted.values():  # else a fault of one would be blamed on those that are checked before it
+        if transform.is_on_by_default and transform.why_not(target) is None:
+            transform.disable(target)
     outcomes = []
-    for name, change in wanted.items():
-        why_not = change.why_not(target)
-        if why_not is None and change.needs_proof(target):
+    for name, transform in wanted.items():
+        why_not = on_any_rank(transform.why_not(target))
+        if why_not is None and transform.is_checked_on(target):
             with gathered(weights_of_reduced_copy(target.model)):
-                fault = _SUSPECTED if name in suspects else _fault_of(name, change, target)
+                fault = _SUSPECTED if name in suspects else _fault_of(name, transform, target)
                 if fault and target.device.is_broken():
                     raise BrokenDeviceError(name, fault)
-            if fault := next(filter(None, of_all_ranks(fault)), None):
-                why_not = f"Dropped: {gist(fault, 180)}"
-                logger.warning(f"{name} is left out, so the run is slower. {why_not}")
-                change.leave_out(target)
+            if fault := on_any_rank(fault):
+                why_not = DROPPED + gist(fault, 180)
+                transform.disable(target)
         if why_not is None:
-            change.apply(target)
+            transform.apply(target)
             target.applied.add(name)
+        elif why_not.startswith(DROPPED):
+            logger.warning(f"{name} is left out, so the run is slower. {why_not}")
         outcomes.append(Transform(name=name, applied=why_not is None, reason=why_not))
     return outcomes
 
 
-def _fault_of(name: str, change: Change, target: Target) -> str | None:
-    """Compares two copies of a few layers, of which one has the change. The model itself is not touched."""
+def _fault_of(name: str, transform: ModelTransform, target: Target) -> str | None:
+    """Compares two copies of a few layers, of which one has the transform. The model itself is not touched."""
     device, cast = target.device, None if target.autocasts else target.device.dtype
     try:
         stock = replace(target, model=reduced_copy(target.model, device.name, cast))
         changed = replace(target, model=reduced_copy(target.model, device.name, cast), applied=target.applied | {name})
-        change.apply(changed)
-        batch = equivalence.batch_for(stock.model, device.name, change.row_lengths, joined=target.plan.padding_free)
+        transform.apply(changed)
+        batch = equivalence.batch_for(stock.model, device.name, transform.row_lengths, joined=target.plan.padding_free)
         return equivalence.difference(
-            equivalence.Subject(stock.model, lambda: change.probe(stock, batch)),
-            equivalence.Subject(changed.model, lambda: change.probe(changed, batch)),
+            equivalence.Subject(stock.model, lambda: transform.checked_output(stock, batch)),
+            equivalence.Subject(changed.model, lambda: transform.checked_output(changed, batch)),
             device.dtype,
             torch.autocast(torch.device(device.name).type, device.dtype, enabled=target.autocasts),
         )

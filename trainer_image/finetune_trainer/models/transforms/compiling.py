@@ -8,26 +8,26 @@ from typing import Any
 import torch
 
 from finetune_api.reasons import gist
-from finetune_trainer.models.probing.reduced_model import kind_of
+from finetune_trainer.models.probing.reduced_model import layer_signature
 from finetune_trainer.models.structure import layers_of, size_of, trained_weights
-from finetune_trainer.models.transforms import Change, Target
+from finetune_trainer.models.transforms import ModelTransform, Target
 from finetune_trainer.patches.torch import compiler_error, set_up_compiler
 
 logger = logging.getLogger(__name__)
 
 
-class Compiling(Change):
+class Compile(ModelTransform):
     def why_not(self, target: Target) -> str | None:
         if target.device.own_compiler():
             return None
         if not target.plan.compile:
             return "It is not in the plan."
-        # Compiled kernels take for granted that weights are aligned, as those of the proof are.
+        # Compiled kernels take for granted that weights are aligned, as those of the check are.
         if not target.aligns_weights and any(size_of(each) % 8 for each in trained_weights(target.model).values()):
             return "This run's checkpoints pack the weights with no alignment."
         return None
 
-    def needs_proof(self, target: Target) -> bool:
+    def is_checked_on(self, target: Target) -> bool:
         return target.device.own_compiler() is None
 
     def apply(self, target: Target) -> None:
@@ -37,10 +37,10 @@ class Compiling(Change):
         set_up_compiler()
         for layer in layers_of(target.model):
             stock: type = type(layer)
-            layer.__class__ = _compiled_class(stock, kind_of(layer))
+            layer.__class__ = _compiled_class(stock, layer_signature(layer))
 
-    def probe(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
-        output = super().probe(target, batch)
+    def checked_output(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
+        output = super().checked_output(target, batch)
         for layer in layers_of(target.model):
             if error := getattr(layer, "failure_to_compile", None):
                 raise error
@@ -58,13 +58,10 @@ def _compiled_class(stock: Any, kind: str) -> type:
                 states = states.detach().requires_grad_()
             try:
                 return compiled(self, states, *arguments, **options)
-            except compiler_error() as error:  # a later batch may have a form that the proof's did not
+            except compiler_error() as error:  # a later batch may have a form that the check's did not
                 logger.warning(f"{stock.__name__} does not compile, and runs as it is: {gist(error)}")
                 type(self).failure_to_compile = error
         return stock.forward(self, states, *arguments, **options)
 
     members = {"forward": forward, "failure_to_compile": None, "__module__": stock.__module__}
     return type(stock.__name__, (stock,), members)
-
-
-CHANGE = Compiling()

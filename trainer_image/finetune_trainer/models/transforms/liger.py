@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from finetune_trainer.models.structure import layers_of, size_of
-from finetune_trainer.models.transforms import Change, Target
+from finetune_trainer.models.transforms import ModelTransform, Target
 from finetune_trainer.patches.torch import mix_in
 
 _GATED_PARTS = {"gate_proj", "up_proj", "down_proj", "act_fn"}
@@ -29,7 +29,7 @@ class _GatedMlp:
         return self.down_proj(gate.apply(self.gate_proj(states), self.up_proj(states)))
 
 
-class Liger(Change):
+class Liger(ModelTransform):
     def why_not(self, target: Target) -> str | None:
         if not target.device.traits.runs_cuda:
             return "It needs an NVIDIA GPU."
@@ -63,7 +63,7 @@ def _is_norm(module: Any) -> bool:
 
 
 def _is_gated_mlp(module: Any) -> bool:
-    """One with a setting that is no size may do more, as Gemma 3n's does in some of its layers."""
+    """A module with a setting that is no size may do more, as Gemma 3n's does in some of its layers."""
     parts = {name: type(child).__name__ for name, child in module.named_children()}
     is_plain = not any(isinstance(each, float) for each in vars(module).values())
     return parts.keys() == _GATED_PARTS and parts["act_fn"] in _SILU + _GELU and is_plain
@@ -74,6 +74,3 @@ def _form_of(norm: Any) -> tuple[float, str]:
     zeros = torch.zeros(size_of(norm.weight))
     has_offset = torch.func.functional_call(norm, {"weight": zeros}, (zeros[None] + 1,)).any()
     return (1.0, "gemma") if has_offset else (0.0, "llama")
-
-
-CHANGE = Liger()

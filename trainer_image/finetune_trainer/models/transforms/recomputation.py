@@ -3,15 +3,14 @@
 import torch
 
 from finetune_trainer.models.structure import layers_of
-from finetune_trainer.models.transforms import Change, Target
+from finetune_trainer.models.transforms import ModelTransform, Target
 
 
-class Recomputation(Change):
+class Recomputation(ModelTransform):
+    needs_check = False
+
     def why_not(self, target: Target) -> str | None:
         return None if target.plan.gradient_checkpointing else "The plan keeps all activations."
-
-    def needs_proof(self, target: Target) -> bool:
-        return False
 
     def apply(self, target: Target) -> None:
         if target.plan.recomputed_layers is not None:
@@ -19,7 +18,7 @@ class Recomputation(Change):
 
 
 def recompute_only(model: torch.nn.Module, count: int) -> None:
-    """The first layers, whose activations would be held the longest."""
+    """Recomputes only the first `count` layers, whose activations would be held the longest."""
     layers = layers_of(model)
 
     def keep_the_others(*_: object) -> None:
@@ -29,6 +28,3 @@ def recompute_only(model: torch.nn.Module, count: int) -> None:
 
     for first in layers[:1]:  # before every pass, since generating turns it on again for every layer
         first.register_forward_pre_hook(keep_the_others)
-
-
-CHANGE = Recomputation()

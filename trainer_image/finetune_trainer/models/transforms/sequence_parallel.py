@@ -1,6 +1,6 @@
 """Attention over rows that several ranks share, by DeepSpeed's Ulysses.
 
-Each rank holds a stretch of the tokens. For attention they trade that for all the tokens of some heads, and back.
+Each rank holds a slice of the tokens. For attention they trade that for all the tokens of some heads, and back.
 """
 
 import math
@@ -11,7 +11,7 @@ import torch
 from transformers import AttentionInterface
 
 from finetune_trainer.models.attention import OUR_PREFIX
-from finetune_trainer.models.transforms import Change, Target
+from finetune_trainer.models.transforms import ModelTransform, Target
 from finetune_trainer.patches.deepspeed import init_deepspeed_distributed
 from finetune_trainer.patches.transformers import attention_of, set_attention
 
@@ -19,12 +19,11 @@ _NAME = f"{OUR_PREFIX}split_rows"
 _TOKENS, _HEADS = 1, 2  # the dimensions that Ulysses gathers and scatters
 
 
-class SequenceParallel(Change):
+class SequenceParallel(ModelTransform):
+    needs_check = False
+
     def why_not(self, target: Target) -> str | None:
         return "Each row is on one device." if target.plan.layout.sequence_parallel == 1 else None
-
-    def needs_proof(self, target: Target) -> bool:
-        return False
 
     def apply(self, target: Target) -> None:
         _split_rows(target.model.config, target.plan.layout.sequence_parallel)
@@ -52,6 +51,3 @@ def _split_rows(config: Any, ranks: int) -> None:
 def _by_token(attend: Any, query: Any, key: Any, value: Any, *, module: Any, **options: Any) -> torch.Tensor:
     by_head = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
     return attend(module, *by_head, None, **options)[0]
-
-
-CHANGE = SequenceParallel()

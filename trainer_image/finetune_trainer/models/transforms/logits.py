@@ -1,9 +1,6 @@
-"""SFT's loss on a GPU: the logits of the learned tokens alone, a block at a time, and only once.
+"""Transforms of the output layer and its loss."""
 
-TRL's makes them again in the backward pass. The loss is a plain sum, so its gradient can be taken while a block's
-logits are at hand.
-"""
-
+import importlib.util
 from functools import wraps
 from types import MethodType
 from typing import Any
@@ -12,34 +9,37 @@ import torch
 from peft.utils.other import TrainableTokensWrapper
 
 from finetune_api.status.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, TOKENS_IN_A_SOFTMAX
-from finetune_trainer.models.transforms import Change, Target
+from finetune_trainer.data.tokens.encoding import IGNORED
+from finetune_trainer.models.transforms import ModelTransform, Target
+from finetune_trainer.patches.trl import use_triton_head
 
 _SCALES = ("logit_scale", "logits_scaling", "output_multiplier", "lm_head_multiplier")  # of the logits, in a config
+_OUTPUTS = ("log_probs", "entropy", "log_sum_sq_probs")  # the run's method has asked for some of them
 
 
 class _SummedLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, states: Any, head: Any, targets: Any, cap: float | None, with_gradients: bool) -> Any:
         weight, loss = head.to(states.dtype), states.new_zeros((), dtype=torch.float32)
-        of_states = torch.empty_like(states)
-        of_head = torch.zeros_like(head, dtype=torch.float32) if with_gradients and head.requires_grad else None
+        states_grad = torch.empty_like(states)
+        head_grad = torch.zeros_like(head, dtype=torch.float32) if with_gradients and head.requires_grad else None
         for start in range(0, len(states), TOKENS_IN_A_BLOCK_OF_LOGITS):
             block = slice(start, start + TOKENS_IN_A_BLOCK_OF_LOGITS)
             logits = states[block] @ weight.T
             for some in zip(logits.split(TOKENS_IN_A_SOFTMAX), targets[block].split(TOKENS_IN_A_SOFTMAX), strict=True):
                 loss += _loss_in_place(*some, cap, with_gradients)
             if with_gradients:
-                torch.mm(logits, weight, out=of_states[block])
-                if of_head is not None:
-                    of_head += logits.T @ states[block]
+                torch.mm(logits, weight, out=states_grad[block])
+                if head_grad is not None:
+                    head_grad += logits.T @ states[block]
             del logits, some  # before the next block's are made
-        ctx.save_for_backward(of_states, of_head)
+        ctx.save_for_backward(states_grad, head_grad)
         return loss
 
     @staticmethod
-    def backward(ctx: Any, of_loss: Any) -> Any:
-        of_states, of_head = ctx.saved_tensors
-        return of_states * of_loss, None if of_head is None else of_head.mul_(of_loss), None, None, None
+    def backward(ctx: Any, loss_grad: Any) -> Any:
+        states_grad, head_grad = ctx.saved_tensors
+        return states_grad * loss_grad, None if head_grad is None else head_grad.mul_(loss_grad), None, None, None
 
 
 def _loss_in_place(logits: Any, targets: Any, cap: float | None, with_gradients: bool) -> Any:
@@ -66,7 +66,13 @@ def _loss_of(model: Any, learned: torch.Tensor, targets: torch.Tensor, **inputs:
         return _SummedLoss.apply(states, head, targets, cap, torch.is_grad_enabled())
 
 
-class LearnedLogits(Change):
+class LearnedLogits(ModelTransform):
+    """SFT's loss on a GPU: the logits of the learned tokens alone, a block at a time, and only once.
+
+    TRL's makes them again in the backward pass. The loss is a plain sum, so its gradient can be taken while a
+    block's logits are at hand.
+    """
+
     def why_not(self, target: Target) -> str | None:
         head = target.model.get_output_embeddings()
         if not target.plan.logits_once:
@@ -93,8 +99,8 @@ class LearnedLogits(Change):
         target.model.forward = MethodType(forward, target.model)
         target.model.takes_learned_tokens = True
 
-    def probe(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
-        """Against the model's own logits."""
+    def checked_output(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
+        """The summed loss, which the stock model takes from its own logits."""
         model, tokens = target.model, batch["input_ids"].flatten()
         learned = batch.get("attention_mask", tokens * 0 + 1).flatten().nonzero().flatten()[::2]
         targets = tokens[learned].roll(1)
@@ -104,4 +110,26 @@ class LearnedLogits(Change):
         return torch.nn.functional.cross_entropy(logits.float(), targets, reduction="sum")
 
 
-CHANGE = LearnedLogits()
+class TritonHead(ModelTransform):
+    """TRL's Triton kernels for the log-probabilities of tokens, which it takes on a GPU wherever Triton is installed."""
+
+    is_on_by_default = True
+
+    def why_not(self, target: Target) -> str | None:
+        if not target.device.traits.runs_cuda:
+            return "It needs an NVIDIA GPU."
+        if "learnedLogits" in target.applied:
+            return "learnedLogits takes its place."
+        return None if importlib.util.find_spec("triton") else "Triton is not installed."
+
+    def apply(self, target: Target) -> None:
+        use_triton_head(True)
+
+    def disable(self, target: Target) -> None:
+        use_triton_head(False)
+
+    def checked_output(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
+        use_triton_head("tritonHead" in target.applied)  # set for the process, so anew for each model
+        labels = batch["input_ids"].masked_fill(batch["input_ids"] % 5 == 0, IGNORED)
+        outputs = target.model(**batch, labels=labels, fused_lm_head=True)
+        return torch.stack([each for name in _OUTPUTS if (each := getattr(outputs, name)) is not None])

@@ -1,15 +1,35 @@
-"""Adds an adapter's product to its layer's output as the product is made.
-
-PEFT writes it out, scales it and adds it: three passes over the output, and as many again on the way back.
-"""
+"""Transforms that make LoRA's layers faster and smaller."""
 
 from typing import Any
 
 import torch
 from peft.tuners.lora import LoraLayer, ParamWrapper
 
-from finetune_trainer.models.transforms import Change, Target
+from finetune_trainer.models.transforms import ModelTransform, Target
 from finetune_trainer.patches.torch import mix_in
+
+
+class AdapterCasts(ModelTransform):
+    """Leaves the adapters' casts to autocast. PEFT would cast each input to fp32 first, and keep that copy."""
+
+    needs_check = False
+
+    def why_not(self, target: Target) -> str | None:
+        if not target.autocasts:
+            return "Nothing runs under autocast."
+        return None if _plain_adapters(target) else "No layer has a plain adapter."
+
+    def apply(self, target: Target) -> None:
+        for module in _plain_adapters(target):
+            module.cast_input_dtype_enabled = False
+
+
+def _plain_adapters(target: Target) -> list[LoraLayer]:
+    return [
+        module
+        for module in target.model.modules()
+        if isinstance(module, LoraLayer) and not module.lora_variant and type(module.base_layer) is torch.nn.Linear
+    ]
 
 
 class _AdaptedProduct(torch.autograd.Function):
@@ -25,12 +45,12 @@ class _AdaptedProduct(torch.autograd.Function):
         return plain.addmm(narrow, up.T) if torch.compiler.is_compiling() else plain.addmm_(narrow, up.T)
 
     @staticmethod
-    def backward(ctx: Any, of_output: Any) -> Any:
+    def backward(ctx: Any, output_grad: Any) -> Any:
         inputs, frozen, down, up, narrow = ctx.saved_tensors
-        of_narrow = (of_output @ up) * ctx.scale
-        of_inputs = (of_output @ frozen).addmm_(of_narrow, down) if ctx.needs_input_grad[0] else None
-        of_bias = of_output.sum(dim=0) if ctx.needs_input_grad[2] else None
-        return of_inputs, None, of_bias, of_narrow.T @ inputs, of_output.T @ narrow, None
+        narrow_grad = (output_grad @ up) * ctx.scale
+        inputs_grad = (output_grad @ frozen).addmm_(narrow_grad, down) if ctx.needs_input_grad[0] else None
+        bias_grad = output_grad.sum(dim=0) if ctx.needs_input_grad[2] else None
+        return inputs_grad, None, bias_grad, narrow_grad.T @ inputs, output_grad.T @ narrow, None
 
 
 class _Fused:
@@ -71,7 +91,12 @@ def _is_on(layer: Any) -> bool:
     return not (layer.disable_adapters or layer.merged) and layer.active_adapters == ["default"]
 
 
-class FusedAdapters(Change):
+class FusedAdapters(ModelTransform):
+    """Adds an adapter's product to its layer's output as the product is made.
+
+    PEFT writes it out, scales it and adds it: three passes over the output, and as many again on the way back.
+    """
+
     def why_not(self, target: Target) -> str | None:
         if not _fusable(target):
             return "No layer has a plain adapter."
@@ -96,6 +121,3 @@ def _is_plain(layer: Any) -> bool:
     return isinstance(layer.base_layer, torch.nn.Linear) and not (
         layer.lora_variant or layer.lora_bias["default"] or layer.base_layer.weight.requires_grad
     )
-
-
-CHANGE = FusedAdapters()
