@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Callable
-from contextlib import nullcontext
 
 from finetune_api.status.reports import Outcome
 from finetune_trainer.devices.device import Device, open_device
@@ -11,7 +10,6 @@ from finetune_trainer.devices.group import Group, Rendezvous
 from finetune_trainer.devices.transport import NcclLog, slow_network
 from finetune_trainer.engines import engine_of
 from finetune_trainer.loop.context import Context, Rank
-from finetune_trainer.patches import one_dnn
 from finetune_trainer.patches.lazy_imports import importing
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.journal import Journal
@@ -36,8 +34,7 @@ def run_as_a_rank(
             meeting.wait_for_all(str(rank.job.holder))
         with channel.busy(process, "connecting"):
             context = _connect(rank, nccl_log)
-        with nullcontext() if rank.device.why_not_one_dnn() else one_dnn.multiplying():
-            return work(context)
+        return work(context)
     except RuntimeError:
         for line in nccl_log.unseen_warnings():
             logger.warning(line)

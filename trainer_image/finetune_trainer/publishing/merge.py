@@ -21,8 +21,14 @@ from finetune_trainer.export.mergeable import is_plain_lora, loaded_names
 from finetune_trainer.models.adapters.token_rows import ROWS_SUFFIX, token_ids_of
 from finetune_trainer.models.loading.model import build_skeleton, grow_embeddings
 from finetune_trainer.models.loading.quantized_layers import Rounding, roundings_of
-from finetune_trainer.models.loading.stored_quantization import KEPT_QUANTIZED, Tensors, dequantized, plain_names
-from finetune_trainer.models.loading.weight_files import names_in, tensors_in
+from finetune_trainer.models.loading.stored_quantization import (
+    KEPT_QUANTIZED,
+    Tensors,
+    dequantized,
+    names_in,
+    plain_names,
+    tensors_in,
+)
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 from finetune_trainer.publishing.rounding import rounded_at_random
 from finetune_trainer.run.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, fetch_model, is_weights

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +14,7 @@ from google.cloud import storage
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from finetune_api.spec.uris import Uri
+from finetune_trainer.patches.storage_clients import set_gcs_ca_bundle
 from finetune_trainer.stores.base import FileInfo, OnBytes
 from finetune_trainer.stores.buckets import BucketStore, ca_bundle, content_type, fsspec_options
 from finetune_trainer.stores.errors import RefusedError, causes, error_for_status
@@ -60,7 +60,7 @@ class GcsStore(BucketStore):
         if endpoint and "://" not in endpoint:
             endpoint = f"http://{endpoint}"
         client = storage.Client(project=None, credentials=_credentials(), client_options={"api_endpoint": endpoint})
-        client._http.request = partial(client._http.request, verify=ca_bundle())
+        set_gcs_ca_bundle(client, ca_bundle())
         payer = options.get("requester_pays")
         self._bucket = client.bucket(uri.container, options.get("project") if payer is True else payer or None)
         self._limits = {

@@ -12,6 +12,7 @@ from huggingface_hub import constants, errors, get_token, hf_hub_download
 from huggingface_hub.utils.tqdm import tqdm
 
 from finetune_api.reasons import JobError, Reason
+from finetune_trainer.patches.storage_clients import turn_off_xet
 from finetune_trainer.runtime import activity
 from finetune_trainer.stores.errors import causes
 from finetune_trainer.stores.hub_rate_limit import RateLimitError, wait_out_rate_limits
@@ -56,7 +57,7 @@ def falling_back_from_xet(transfer: Callable[[], T]) -> T:
         if not _is_from_xet(error):
             raise
     logger.warning("The Hub's Xet storage cannot be reached, so files go over plain HTTPS, which is slower.")
-    constants.HF_HUB_DISABLE_XET = True
+    turn_off_xet()
     return transfer()
 
 

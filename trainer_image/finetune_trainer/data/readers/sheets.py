@@ -17,17 +17,13 @@ from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
 from openpyxl.cell.read_only import ReadOnlyCell
-from openpyxl.cell.text import Text
-from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils.cell import range_boundaries
 from openpyxl.utils.escape import unescape
-from openpyxl.worksheet._reader import FORMULA_TAG, VALUE_TAG, WorkSheetParser
-from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
-from openpyxl.xml.functions import iterparse
 
 from finetune_api.quantities import GIB
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.limits import MIB, each_within, memory_limit
+from finetune_trainer.patches.openpyxl import FORMULA_TAG, VALUE_TAG, CellParser, WorkbookReader, open_sheet_xml
 
 MAX_WORKBOOK_BYTES = GIB  # of memory, for the texts that its sheets share
 _ROW_BYTES = 128 * MIB
@@ -55,7 +51,7 @@ _NEVER_CALCULATED = Unreadable(
 
 def open_sheets(archive: zipfile.ZipFile, subject: str) -> list["Sheet"]:
     with _naming_faults(subject), memory_limit(MAX_WORKBOOK_BYTES), warnings.catch_warnings(action="ignore"):
-        reader = _WorkbookReader(archive)
+        reader = WorkbookReader(archive)
         reader.read()
         has_placeholders = bool(_CALCULATED_ON_OPENING.search(archive.read("xl/workbook.xml")))
     if not reader.wb.worksheets:
@@ -72,7 +68,7 @@ class Sheet:
 
     def rows(self) -> Iterator[tuple[int, Cells]]:
         """Each row that is not blank, with its number. A cell that is merged over several rows is in each of them."""
-        with _naming_faults(self.subject), self._worksheet._get_source() as source:
+        with _naming_faults(self.subject), open_sheet_xml(self._worksheet) as source:
             merged: dict[int, tuple[int, Any]] = {}  # by column: the range's last row, and its value
             parser = _SheetParser(source, self._worksheet, self._has_placeholders)
             for number, parsed in each_within(_ROW_BYTES, parser.parse()):
@@ -90,7 +86,7 @@ class Sheet:
     def _merged_down(self) -> dict[tuple[int, int], int]:
         """Each range's last row, by its first row and column. They follow the cells, so the XML is searched first."""
         ranges, tail = {}, b""
-        with self._worksheet._get_source() as source, memory_limit(MAX_WORKBOOK_BYTES):
+        with open_sheet_xml(self._worksheet) as source, memory_limit(MAX_WORKBOOK_BYTES):
             while chunk := source.read(MIB):
                 for reference in _MERGED_RANGE.findall(tail + chunk) if b"mergeCell" in tail + chunk else ():
                     column, first_row, _, last_row = map(int, range_boundaries(reference.decode()))  # type: ignore[arg-type]
@@ -114,46 +110,14 @@ class Sheet:
         return _number(value, _LITERALS_IN_A_FORMAT.sub("", number_format))
 
 
-class _WorkbookReader(ExcelReader):
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self.archive, self.valid_files = archive, archive.namelist()
-        self.read_only = self.data_only = True
-        self.keep_vba = self.keep_links = self.rich_text = False
-        self.shared_strings: list[str] = []
-
-    def read_strings(self) -> None:
-        """openpyxl drops the escape of a literal _x000D_ here, after which it would pass for a line break."""
-        manifest: Any = self.package
-        if part := manifest.find(SHARED_STRINGS):
-            with self.archive.open(part.PartName[1:]) as source:
-                for _, node in iterparse(source):
-                    if node.tag == f"{{{SHEET_MAIN_NS}}}si":
-                        text = Text.from_tree(node)
-                        self.shared_strings.append(text.content if text else "")
-                        node.clear()
-
-    def read_chartsheet(self, *_: object) -> None:
-        """A chart holds no rows."""
-
-
-class _SheetParser(WorkSheetParser):
+class _SheetParser(CellParser):
     def __init__(self, source: Any, worksheet: Any, has_placeholders: bool) -> None:
-        book = worksheet.parent
-        super().__init__(
-            source, worksheet._shared_strings, True, book.epoch, book._date_formats, book._timedelta_formats
-        )
+        super().__init__(source, worksheet)
         self._has_placeholders = has_placeholders
 
     def parse_cell(self, element: Any) -> dict[str, Any]:
         cell: dict[str, Any] = super().parse_cell(element)
         return cell | {"value": _NEVER_CALCULATED} if self._lacks_its_result(element) else cell
-
-    def parse_row(self, row: Any) -> Any:
-        self.row_dimensions.clear()  # it would keep each row's height
-        return super().parse_row(row)
-
-    def parse_extensions(self, element: Any) -> None:
-        """They hold no values, and openpyxl would warn that it cannot save them."""
 
     def _lacks_its_result(self, cell: Element) -> bool:
         """Programs that write formulas leave the result out, or put 0 and ask Excel to calculate on opening."""

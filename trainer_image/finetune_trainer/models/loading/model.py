@@ -13,9 +13,8 @@ from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_trainer.models.loading.classes import AUTO_CLASSES, MODEL_MAPPINGS
 from finetune_trainer.models.loading.quantized_layers import quantization_config
-from finetune_trainer.models.loading.stored_quantization import KEPT_QUANTIZED, dequantized
+from finetune_trainer.models.loading.stored_quantization import KEPT_QUANTIZED, dequantized, shapes_in, tensors_in
 from finetune_trainer.models.loading.towers import expose_base_model, freeze_towers
-from finetune_trainer.models.loading.weight_files import shapes_in, tensors_in
 from finetune_trainer.patches.bitsandbytes import set_up_quantized_layers, sharding_4bit_weights
 from finetune_trainer.patches.peft import patch_trainable_tokens
 from finetune_trainer.patches.transformers import forget_unused_renamings

@@ -1,10 +1,13 @@
-"""Checkpoints that are stored quantized, and their tensors as plain weights."""
+"""Reads a model's files of weights, and makes plain weights of those that are stored quantized."""
 
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import safe_open
+from transformers.modeling_utils import load_state_dict
 
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
@@ -127,3 +130,21 @@ def _scaled(weight: torch.Tensor, scales: torch.Tensor, block: Any) -> torch.Ten
             if scales.shape[dimension] > 1:
                 scales = scales.repeat_interleave(size, dimension).narrow(dimension, 0, weight.shape[dimension])
     return weight.float().mul_(scales)
+
+
+def names_in(path: Path) -> list[str]:
+    return list(shapes_in(path))
+
+
+def shapes_in(path: Path) -> dict[str, torch.Tensor]:
+    return dict(load_state_dict(str(path), map_location="meta"))
+
+
+def tensors_in(path: Path) -> Iterator[tuple[str, torch.Tensor]]:
+    """Reads a file of weights one tensor at a time."""
+    if path.suffix != ".safetensors":
+        yield from torch.load(path, map_location="cpu", weights_only=True).items()
+        return
+    for name in names_in(path):
+        with safe_open(path, framework="pt") as shard:  # closing it lets go of the pages that were read
+            yield name, shard.get_tensor(name)
