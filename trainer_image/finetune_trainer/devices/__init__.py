@@ -1,4 +1,7 @@
-"""The kinds of device. Each is a package with SUPPORT, which needs no torch, and with DEVICE in its device.py."""
+"""The kinds of device. Each is a package with SUPPORT, which needs no torch, and with DEVICE in its device.py.
+
+They are reached through `support_of` and `open_device`, and may import models but no engine.
+"""
 
 import importlib
 from typing import Any

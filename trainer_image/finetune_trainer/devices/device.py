@@ -26,6 +26,8 @@ class BatchBounds:
 
 
 class Device:
+    """One rank's device: what torch calls it, its precision, its memory and its own kernels."""
+
     name: str  # torch's, such as cuda:0
     backend: str  # of torch.distributed
     pins_memory = False  # batches reach it faster from pinned memory
@@ -40,11 +42,11 @@ class Device:
 
     @property
     def dtype(self) -> torch.dtype:
-        """What it computes in."""
+        """The type that it computes in."""
         return DTYPES[self.precision]
 
     def memory_bytes(self) -> int:
-        """What this process may use."""
+        """The device's memory that this process may use."""
         raise NotImplementedError
 
     def peak_memory_bytes(self) -> int:
@@ -55,7 +57,7 @@ class Device:
         return False
 
     def peak_operations(self, facts: Facts) -> float | None:
-        """A second, if that is known."""
+        """The device's peak operations a second, or None if that is unknown."""
         return None
 
     def connect(self) -> None:

@@ -17,14 +17,14 @@ DISTRIBUTED_TIMEOUT = timedelta(days=1)  # the agent's stall clock decides, sinc
 
 
 class Rendezvous:
-    """The first rank's store of keys, which torch.distributed goes on to use."""
+    """Where the ranks wait for each other: the first rank's key store, which torch.distributed goes on to use."""
 
     def __init__(self) -> None:
         # Opened early, since a rank that finds it closed waits longer and longer between its calls.
         self._hosted = self._open(hosts=True) if os.environ["RANK"] == "0" else None
 
     def wait_for_all(self, attempt: str) -> None:
-        """Under the attempt's own keys: with hostNetwork, another program's store may hold the port."""
+        """Waits under the attempt's own keys, since with hostNetwork another program's store may hold the port."""
         store = distributed.PrefixStore(attempt, self._hosted or self._open(hosts=False))
         if store.add("arrived", 1) == int(os.environ["WORLD_SIZE"]):
             store.set("all", "")
@@ -36,11 +36,13 @@ class Rendezvous:
 
 
 class Group:
+    """The ranks of an attempt, which exchange small values over the host and not the devices."""
+
     def __init__(self, device: Device, join: Callable[[str, timedelta], None]) -> None:
         """`join` is the engine's way to start torch.distributed."""
         set_default_group_timeout(DISTRIBUTED_TIMEOUT)
         join(device.backend, DISTRIBUTED_TIMEOUT)
-        # Agreeing goes through the host, so that it works on any device and takes none of its memory.
+        # gloo works beside any device, and takes none of its memory.
         self._host = distributed.new_group(backend="gloo", timeout=DISTRIBUTED_TIMEOUT)
         self.rank: int = distributed.get_rank()
         self.size: int = distributed.get_world_size()

@@ -19,7 +19,7 @@ _MOST_BYTES = 2**24  # the links come early, and a log of every collective has n
 
 
 class NcclLog:
-    """Made before NCCL starts. A log that the user has not asked for goes to a file of its own."""
+    """NCCL's log, to be made before NCCL starts. Unless the user has asked for it, it goes to a file of its own."""
 
     def __init__(self, own_file: Path, output: Path) -> None:
         """`output` is where this process's output goes."""
@@ -37,12 +37,12 @@ class NcclLog:
         return {match["network"] or match["local"] for path in self._paths for match in _LINK.finditer(_read(path))}
 
     def unseen_warnings(self) -> list[str]:
-        """An error's text has only the last of them, and the first is often the cause."""
+        """NCCL's warnings that the user has not seen. An error names only the last; the first is often the cause."""
         return re.findall(r"^.*NCCL WARN .*$", _read(self._paths[0]), re.MULTILINE)[:20] if self._is_ours else []
 
 
 def nccl_transport(links: Iterable[str]) -> str:
-    """The networks, if any link takes one, since they set the pace. "NCCL" if the log names no link."""
+    """Names the networks that the links take, since those set the pace, else the local links, else "NCCL"."""
     kinds = set(links)
     return ", ".join(sorted(kinds - _LOCAL or kinds))[:64] or "NCCL"
 
@@ -64,7 +64,7 @@ def slow_network(transport: str | None, nodes: int) -> JobWarning | None:
 
 
 def _rdma_cards() -> list[str]:
-    """Those with a link. A pod sees its node's, whether or not it was given them."""
+    """The RDMA cards with a link. A pod sees its node's, whether or not it was given them."""
     states = _RDMA_CARDS.glob("*/ports/*/state")
     return sorted({state.parents[2].name for state in states if "ACTIVE" in _read(state)})
 

@@ -1,4 +1,7 @@
-"""The engines, which spread a model's training over the ranks: their set-up, dtypes, gathering and saved state."""
+"""The engines, which spread a model's training over the ranks: their set-up, dtypes, gathering and saved state.
+
+Each is reached through `engine_of`. They may import devices and models, and not the training loop.
+"""
 
 import importlib
 from collections.abc import Callable, Collection, Iterator
@@ -26,19 +29,19 @@ class SavedPieces:
     loss_scale: float | None = None
 
     def add(self, name: str, part: str, shard: int, values: torch.Tensor) -> None:
-        """For a tensor that is mapped from its file, and so costs no memory yet."""
+        """Adds a tensor that is mapped from its file, and so costs no memory yet."""
         self.pieces[name, part, shard], self.sizes[name, part, shard] = lambda: values, values.numel()
 
-    def add_optimizer_state(self, name: str, shard: int, state: dict[str, Any], stretch: slice) -> None:
+    def add_optimizer_state(self, name: str, shard: int, state: dict[str, Any], span: slice) -> None:
         for part, values in state.items():
             if part == "step":
                 self.optimizer_steps = max(self.optimizer_steps or 0, int(values))
             elif values is not None:
-                self.add(name, part, shard, values.flatten()[stretch])
+                self.add(name, part, shard, values.flatten()[span])
 
 
 class Engine:
-    """A module of this package offers a subclass as ENGINE. `trainer` is always a ScheduledTrainer."""
+    """One way to train on several ranks. A module here offers a subclass as ENGINE. `trainer` is the method's."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -48,7 +51,7 @@ class Engine:
         torch.distributed.init_process_group(backend, timeout=timeout)
 
     def model_dtype(self, computed_in: torch.dtype, *, is_frozen: bool) -> torch.dtype:
-        """What the model is loaded in. Weights that train need an fp32 copy, the engine's or the model's own."""
+        """The type to load the model in. Weights that train need an fp32 copy, the engine's or the model's own."""
         return computed_in if is_frozen or self.layout.engine.keeps_master_weights else torch.float32
 
     def set_up(self, trainer: Any) -> None:
@@ -66,7 +69,7 @@ class Engine:
         raise NotImplementedError
 
     def gradient_norm(self, trainer: Any, reported: Any) -> Any:
-        """The last step's, before clipping. `reported` is what Trainer says."""
+        """The last step's gradient norm before clipping. `reported` is what Trainer says."""
         return reported
 
     def save_state(self, trainer: Any, folder: Path) -> None:
@@ -74,7 +77,7 @@ class Engine:
         raise NotImplementedError
 
     def rank_that_reads(self, file: str) -> int | None:
-        """Of a checkpoint's file, when it is resumed on its own layout. None if every rank does."""
+        """The rank that reads a checkpoint's file on a resume with the same layout. None if every rank does."""
         return None
 
     def resumes_as_saved(self, saved: Layout, files: Collection[str], precision: str) -> bool:
@@ -91,14 +94,14 @@ class Engine:
         raise NotImplementedError
 
     def read_pieces(self, trainer: Any, folder: Path, shards: dict[int, list[str]]) -> SavedPieces:
-        """`shards` has the files of each shard that this rank reads."""
+        """This rank's part of a checkpoint. `shards` has the files of each shard that it reads."""
         raise NotImplementedError
 
     def prepare_to_set(self, trainer: Any) -> None:
-        """Called once, before the methods below."""
+        """Called once, before the optimizer's state and the weights are set."""
 
     def create_optimizer_state(self, trainer: Any, parts: Collection[str], steps: int | None) -> None:
-        """Of zeros. An optimizer would make it only in its first step."""
+        """Makes the optimizer's state, of zeros. The optimizer itself would make it only in its first step."""
         raise NotImplementedError
 
     def set_part(self, trainer: Any, weight: Any, part: str, values: torch.Tensor) -> None:

@@ -18,7 +18,7 @@ from finetune_trainer.patches.transformers import leave_model_unwrapped
 
 
 def train_in_fp32(model: Any) -> None:
-    """In 16 bits a small update is lost to rounding, and DDP keeps no master copy.
+    """Casts the trained weights to fp32, since 16 bits lose small updates and DDP keeps no master copy.
 
     TRL casts QLoRA's adapters down, and PEFT copies the modules that it trains whole in the frozen base's type.
     """
@@ -48,7 +48,7 @@ class Ddp(Engine):
         return saved.engine == self.layout.engine  # on any number of devices
 
     def finish_loading(self, trainer: Any, folder: Path) -> None:
-        """Trainer skips without a word the weights that were saved in the model's original format."""
+        """Loads the weights that were saved in the model's original format, which Trainer skips in silence."""
         saved = SavedWeights(trainer.model, folder)
         for name in saved.converted:
             self.set_part(trainer, trainer.model.get_parameter(name), WEIGHT, saved.read(name))

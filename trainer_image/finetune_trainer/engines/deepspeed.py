@@ -64,24 +64,24 @@ class DeepSpeed(Engine):
             saved = _load(folder, files, "optim_states.pt")["optimizer_state_dict"]
             if self.layout.shards_weights:
                 flats, states = saved["fp32_flat_groups"], _by_group(saved["optimizer_state_dict"])
-                stretches = [self._stretches(each) for each in _load(folder, files, "model_states.pt")["param_shapes"]]
+                spans = [self._spans(each) for each in _load(folder, files, "model_states.pt")["param_shapes"]]
             else:
                 flats, states = saved["single_partition_of_fp32_groups"], _by_group(saved["base_optimizer_state"])
-                stretches = _partitioned_stretches(saved, shard, folder)
-            for flat, state, of_the_group in zip(flats, states, stretches, strict=True):
-                for name, stretch in of_the_group.items():
-                    found.add(name, WEIGHT, shard, flat.detach()[stretch])
-                    found.add_optimizer_state(name, shard, state, stretch)
+                spans = _partitioned_spans(saved, shard, folder)
+            for flat, state, of_the_group in zip(flats, states, spans, strict=True):
+                for name, span in of_the_group.items():
+                    found.add(name, WEIGHT, shard, flat.detach()[span])
+                    found.add_optimizer_state(name, shard, state, span)
             if saved.get("dynamic_loss_scale"):
                 found.loss_scale = saved["loss_scaler"].cur_scale
         return found
 
-    def _stretches(self, shapes: dict[str, torch.Size]) -> dict[str, slice]:
-        """ZeRO-3 gives each shard an equal slice of every weight, which it pads at the end."""
-        stretches, start = {}, 0
+    def _spans(self, shapes: dict[str, torch.Size]) -> dict[str, slice]:
+        """Where each weight is in a shard. ZeRO-3 gives each an equal slice of every weight, padded at the end."""
+        spans, start = {}, 0
         for name, shape in shapes.items():
-            stretches[name] = slice(start, start := start + -(-shape.numel() // self.layout.devices))
-        return stretches
+            spans[name] = slice(start, start := start + -(-shape.numel() // self.layout.devices))
+        return spans
 
     def prepare_to_set(self, trainer: Any) -> None:
         patches.relink_round_robin_weights(trainer.model_wrapped.optimizer)
@@ -123,23 +123,23 @@ def _load(folder: Path, files: list[str], ending: str) -> Any:
     return torch.load(folder / file, "cpu", weights_only=False, mmap=True)
 
 
-def _partitioned_stretches(saved: dict[str, Any], shard: int, folder: Path) -> list[dict[str, slice]]:
-    """ZeRO-1 and 2 join each group's weights, and give each shard an equal part of that."""
+def _partitioned_spans(saved: dict[str, Any], shard: int, folder: Path) -> list[dict[str, slice]]:
+    """Where each weight is in a shard. ZeRO-1 and 2 join a group's weights, and give each shard an equal part."""
     if "param_alignment_paddings" not in saved:  # the optimizer that sums bf16's gradients in fp32
         groups = saved["param_slice_mappings"]
         return [{name: slice(at.start, at.start + at.numel) for name, at in each.items()} for each in groups]
     # Here those mappings are wrong under round_robin_gradients, while the shapes are in their true order.
     shapes = _load(folder, files_in(folder), "mp_rank_00_model_states.pt")["param_shapes"]
-    stretches: list[dict[str, slice]] = [{} for _ in shapes]
+    spans: list[dict[str, slice]] = [{} for _ in shapes]
     for group, flat in enumerate(saved["single_partition_of_fp32_groups"]):
         size = len(flat) + saved["group_paddings"][group]
         start = -shard * size
         for (name, shape), padding in zip(shapes[group].items(), saved["param_alignment_paddings"][group], strict=True):
             end = start + shape.numel()
             if start < size and end > 0:
-                stretches[group][name] = slice(max(start, 0), min(end, size))
+                spans[group][name] = slice(max(start, 0), min(end, size))
             start = end + padding
-    return stretches
+    return spans
 
 
 def _by_group(optimizer: Any) -> list[dict[str, Any]]:

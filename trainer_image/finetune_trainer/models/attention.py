@@ -31,6 +31,7 @@ PADDING_FREE_MODELS = frozenset(_TESTED.split())
 
 
 def can_go_padding_free(model: PreTrainedModel) -> bool:
+    """Whether the model is known to give the same losses on joined rows as on padded ones."""
     config = model.config
     return bool(
         config.model_type in PADDING_FREE_MODELS
@@ -43,13 +44,13 @@ def can_go_padding_free(model: PreTrainedModel) -> bool:
 
 
 def _scales_by_length(config: Any) -> bool:
-    """Such rotary embeddings depend on the longest row of the micro batch."""
+    """Whether its rotary embeddings depend on the longest row of the micro batch."""
     return any(kind in str(getattr(config, "rope_parameters", "")) for kind in ("'dynamic'", "'longrope'"))
 
 
 @contextmanager
 def with_stock_attention(model: Any) -> Iterator[None]:
-    """For generating, which needs the cache and its masks."""
+    """A context with transformers' own attention, since generating needs the cache and its masks."""
     implementation = attention_of(model.config)
     ours = implementation.startswith(OUR_PREFIX)
     if ours:
@@ -115,7 +116,7 @@ def _attend_in_one_kernel(
 
 
 def _autocast(*tensors: torch.Tensor) -> list[torch.Tensor]:
-    """The rotary embedding of an fp32 model has undone the cast."""
+    """Casts to autocast's type again, after the rotary embedding of an fp32 model has undone that."""
     kind = tensors[0].device.type
     return [each.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else each for each in tensors]
 

@@ -56,7 +56,7 @@ def _attend(
     scale: float,
     window: int | None,
 ) -> torch.Tensor:
-    """The queries are those of the last keys."""
+    """Attention for one block of queries, which are the tokens of the last keys."""
     queries, keys = query.shape[2], key.shape[2]
     visible = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries)
     visible = visible.triu(keys - queries - window + 1) if window else visible

@@ -1,4 +1,4 @@
-"""The parts of a model: its language model, and the towers, routers and experts that are treated apart."""
+"""Finds a model's parts: its language model, layers, towers (encoders of images and sound), routers and experts."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _UNFIT_CLASSES = ("GroupedLinear", "AltUp")  # the second is Gemma 3n's
 
 
 def language_model_of(model: Any) -> torch.nn.Module:
-    """The whole model, unless it also takes images or sound."""
+    """The part that reads text, which is the whole model unless it also takes images or sound."""
     config = getattr(model, "config", None)
     return model if config is None or config.get_text_config() is config else model.get_decoder()
 
@@ -18,15 +18,15 @@ def towers_of(model: Any) -> list[str]:
     """The paths of the modules that text never passes: encoders of images and sound, and their projectors."""
     for_text = {language_model_of(model), model.get_input_embeddings(), model.get_output_embeddings()}
 
-    def beside_the_text(path: str, module: torch.nn.Module) -> list[str]:
+    def outside_text_path(path: str, module: torch.nn.Module) -> list[str]:
         if module in for_text:
             return []
         if for_text.isdisjoint(module.modules()):
             return [path] if any(True for _ in module.parameters()) else []
         children = ((f"{path}.{name}".lstrip("."), child) for name, child in module.named_children())
-        return [found for child in children for found in beside_the_text(*child)]
+        return [found for child in children for found in outside_text_path(*child)]
 
-    return beside_the_text("", model)
+    return outside_text_path("", model)
 
 
 def routers_of(model: torch.nn.Module) -> list[str]:
@@ -42,7 +42,7 @@ def routers_of(model: torch.nn.Module) -> list[str]:
 
 def fused_experts_of(model: torch.nn.Module) -> list[str]:
     """The paths of the weights that each hold one linear map of all of a layer's experts."""
-    return [path for path, weight in model.named_parameters() if ".experts." in path and _rank_of(weight) == 3]
+    return [path for path, weight in model.named_parameters() if ".experts." in path and len(full_shape(weight)) == 3]
 
 
 def unfit_for_adapters(model: torch.nn.Module) -> list[str]:
@@ -61,10 +61,6 @@ def is_within(path: str, parents: list[str]) -> bool:
     return any(f"{path}.".startswith(f"{parent}.") for parent in parents)
 
 
-def _rank_of(weight: Any) -> int:
-    return len(getattr(weight, "ds_shape", weight.shape))  # ZeRO-3 holds a flat slice
-
-
 def layer_list_of(model: torch.nn.Module) -> torch.nn.ModuleList:
     """The decoder's repeated blocks: the list of modules that holds the most parameters."""
     lists = [module for module in language_model_of(model).modules() if isinstance(module, torch.nn.ModuleList)]
@@ -79,8 +75,13 @@ def count_parameters(module: torch.nn.Module) -> int:
     return sum(map(size_of, module.parameters()))
 
 
+def full_shape(weight: Any) -> torch.Size:
+    """The whole weight's shape, though ZeRO-3 holds only a flat slice of it."""
+    return getattr(weight, "ds_shape", weight.shape)
+
+
 def size_of(weight: Any) -> int:
-    """Of the whole weight, of which ZeRO-3 holds a slice."""
+    """The number of values in the whole weight, though ZeRO-3 holds only a slice of it."""
     return int(getattr(weight, "ds_numel", weight.numel()))
 
 

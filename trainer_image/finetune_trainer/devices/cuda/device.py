@@ -45,7 +45,7 @@ class Gpu(Device):
         return False
 
     def peak_operations(self, facts: Facts) -> float | None:
-        """Unknown for a slice of a card."""
+        """The card's peak operations a second, or None for an unknown card or a MIG slice."""
         card = card_named(name := torch.cuda.get_device_name())
         return card.operations if card and "MIG" not in name else None
 

@@ -15,7 +15,7 @@ _DRIVER_VERSION = Path("/sys/module/habanalabs/version")
 
 
 def load_bridge(compute: Compute) -> None:
-    """Where it is not installed, torch goes on finding no card."""
+    """Imports the bridge. Where it is not installed, `check_cards` goes on to find no card."""
     setting = os.environ.get("PT_HPU_LAZY_MODE")
     if setting is not None and setting != ("1" if compute.gaudi_mode == "lazy" else "0"):
         raise JobError(
@@ -46,7 +46,7 @@ def check_cards(wanted: int) -> None:
 
 
 def take_card() -> str:
-    """Returns its name. A process holds one card for life, which the bridge picks by LOCAL_RANK.
+    """Takes the card that the bridge picks by LOCAL_RANK, for the process's life, and returns its name.
 
     torch.hpu.set_device would refuse any index but 0 in a pod that has only some of its node's cards.
     """

@@ -10,7 +10,7 @@ from finetune_api.spec import JobSpec
 from finetune_api.status.plan import Plan
 from finetune_trainer.devices.device import BatchBounds, Device
 from finetune_trainer.devices.gaudi import bridge
-from finetune_trainer.devices.gaudi.model import FUSED_ATTENTION, FewShapes, compile_layers, uses_fused_attention
+from finetune_trainer.devices.gaudi.model import FUSED_ATTENTION, BucketedCollator, compile_layers, uses_fused_attention
 from finetune_trainer.patches.transformers import attention_of
 
 
@@ -39,24 +39,24 @@ class Gaudi(Device):
         return compile_layers if self.spec.compute.gaudi_mode == "compile" else None
 
     def adapt_trainer(self, trainer: Any, plan: Plan, bounds: BatchBounds) -> None:
-        trainer.data_collator = FewShapes(
+        trainer.data_collator = BucketedCollator(
             trainer.data_collator,
             filler=bounds.filler,
             rows=bounds.rows,
             longest=None if trainer.args.pad_to_multiple_of else bounds.longest_row,
             needs_mask=attention_of(trainer.model.config) != FUSED_ATTENTION or trainer.aux_loss_enabled,
         )
-        self._fuse_the_update(trainer, plan)
+        self._use_fused_optimizer(trainer, plan)
         if self.spec.compute.gaudi_mode == "lazy":
             # The card runs the forward pass while the host records the backward one, and no graph spans micro batches.
             # An update and an evaluation need neither: reading their loss ends the graph.
-            trainer.compute_loss = _ending_the_graph(trainer.compute_loss)
-            trainer.training_step = _ending_the_graph(trainer.training_step)
+            trainer.compute_loss = _with_mark_step(trainer.compute_loss)
+            trainer.training_step = _with_mark_step(trainer.training_step)
             trainer.model.save_pretrained = partial(
                 self._save_from_the_host, trainer.model, trainer.model.save_pretrained
             )
 
-    def _fuse_the_update(self, trainer: Any, plan: Plan) -> None:
+    def _use_fused_optimizer(self, trainer: Any, plan: Plan) -> None:
         from finetune_trainer.devices.gaudi import kernels
 
         # Each kernel takes tensors of one type, on the card. Master weights are fp32, and their engine clips by itself.
@@ -80,7 +80,7 @@ class Gaudi(Device):
         save(folder, state_dict=state_dict, **options)
 
 
-def _ending_the_graph(work: Callable[..., Any]) -> Callable[..., Any]:
+def _with_mark_step(work: Callable[..., Any]) -> Callable[..., Any]:
     from finetune_trainer.devices.gaudi.kernels import run_recorded_graph
 
     @wraps(work)

@@ -30,7 +30,7 @@ class AdamW(FusedAdamW):
 
 
 def clip_grad_norm(weights: Iterable[torch.Tensor], max_norm: float) -> torch.Tensor:
-    """Returns the norm before clipping."""
+    """Clips the gradients, and returns their norm before that."""
     trained = [weight for weight in weights if weight.requires_grad]  # it computes in the type of the first one
     return FusedClipNorm(trained, max_norm).clip_norm(trained)
 

@@ -19,7 +19,7 @@ _GRAPHS_OF_A_PART = 128  # past torch's own limit of 8, further lengths would ru
 
 
 def uses_fused_attention(spec: JobSpec, model: PreTrainedModel) -> bool:
-    """The models that can go without padding are those known to attend in the plain, causal way."""
+    """Whether Gaudi's kernel is used. It suits the padding-free models, which attend in the plain, causal way."""
     if spec.compute.attention not in ("auto", "flash"):
         return False
     is_plain = can_go_padding_free(model)
@@ -50,7 +50,7 @@ def _attend(
 
 
 def compile_layers(model: torch.nn.Module) -> None:
-    """Part by part, since torch gives up on a whole layer that recomputes its activations. Layers share the graphs."""
+    """Compiles part by part, since torch gives up on a whole layer that recomputes. Layers share the graphs."""
     set_recompile_limit(_GRAPHS_OF_A_PART)
     for layer in layers_of(model):
         for part in layer.children():
@@ -58,20 +58,20 @@ def compile_layers(model: torch.nn.Module) -> None:
 
 
 def _compiled_in_training(part: torch.nn.Module) -> Any:
-    """Only then, since every generated token makes a new shape."""
+    """A forward pass that is compiled only in training, since every generated token makes a new shape."""
     plain = part.forward
     compiled = torch.compile(plain, backend="hpu_backend", dynamic=False)
     return lambda *inputs, **options: (compiled if part.training else plain)(*inputs, **options)
 
 
 def bucket_of(length: int, longest: int) -> int:
-    """128, 256 and so on to 1024, then four lengths to each doubling. Never more than the plan has room for."""
+    """The padded length: steps of 128 to 1024, then four to each doubling, but no more than the plan allows."""
     step = max(_SHORTEST_BUCKET, 2 ** (length - 1).bit_length() // 8)
     return min(-(-length // step) * step, max(length, longest))
 
 
 @dataclass(frozen=True)
-class FewShapes:
+class BucketedCollator:
     """Pads a micro batch to a fixed number of rows and a bucket's length, since Gaudi compiles for each shape."""
 
     collator: Any  # TRL's

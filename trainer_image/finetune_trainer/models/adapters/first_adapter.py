@@ -30,6 +30,8 @@ _SCALING = ("use_rslora", "rank_pattern", "alpha_pattern")
 
 @dataclasses.dataclass(frozen=True)
 class FirstAdapter:
+    """The fetched adapter that training starts from."""
+
     record: ModelRecord
     folder: Path
 
@@ -45,7 +47,7 @@ def fetch_first_adapter(job: JobFile) -> FirstAdapter | None:
 
 
 def class_for(config: Any, adapter_folder: Path | None) -> AutoClass:
-    """The model's own, unless the adapter was trained on its text model alone, and has that one's names."""
+    """The class to load the model as: its own, unless the adapter has the names of its text model alone."""
     if adapter_folder and has_a_class_for_text_alone(config):
         with suppress(SafetensorError), safe_open(adapter_folder / ADAPTER_WEIGHTS, framework="pt") as file:
             if not any(".language_model." in name or ".text_model." in name for name in file.keys()):  # noqa: SIM118
@@ -72,7 +74,7 @@ def config_of(lora: Lora, folder: Path) -> LoraConfig:
 
 
 def check_weights(lora: Lora, folder: Path, adapted: Any) -> None:
-    """PEFT would skip a weight that has no place, and leave a place without one as it is."""
+    """Refuses an adapter that does not fit the model. PEFT would skip extra and missing weights in silence."""
     wanted = {
         name: list(each.shape) for name, each in get_peft_model_state_dict(adapted, save_embedding_layers=False).items()
     }

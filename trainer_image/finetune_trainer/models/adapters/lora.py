@@ -12,10 +12,10 @@ from finetune_api.validation.spec_errors import did_you_mean
 from finetune_trainer.models.adapters.first_adapter import config_of
 from finetune_trainer.models.adapters.targets import (
     ALL_LINEAR,
-    aim_at_the_language_model,
     check_targets,
     matches,
     names_only_the_head,
+    target_language_model,
 )
 from finetune_trainer.models.adapters.token_rows import can_train_rows, token_ids_of
 from finetune_trainer.models.extra_args import check_against_dataclass
@@ -31,7 +31,7 @@ def lora_config(
     untrained_ids: Sequence[int] = (),
     language_model_only: bool = True,
 ) -> LoraConfig:
-    """`first_adapter` is the folder of the one in lora.from. The embeddings' rows of `untrained_ids` train too."""
+    """PEFT's config for the spec, or that of lora.from in `first_adapter`. The rows of `untrained_ids` train too."""
     patch_trainable_tokens()
     paths, tied = embedding_paths(model), _is_tied(model)
     if lora.from_ and first_adapter:
@@ -70,14 +70,14 @@ def lora_config(
         **lora.extra_args,
     )
     if language_model_only:
-        aim_at_the_language_model(config, lora, model)
+        target_language_model(config, lora, model)
     if untrained_ids and not train_embeddings:
         _try_to_train_rows(config, model, untrained_ids)
     return config
 
 
 def embedding_paths(model: PreTrainedModel) -> list[str]:
-    """Of the input and the output embedding."""
+    """The paths of the input and the output embedding."""
     embeddings = (model.get_input_embeddings(), model.get_output_embeddings())
     return [name for name, module in model.named_modules() if module in embeddings]
 
@@ -94,12 +94,12 @@ def _is_tied(model: PreTrainedModel) -> bool:
 
 
 def _takes_rows(other_names: Iterable[str], model: PreTrainedModel) -> bool:
-    """PEFT cannot train single rows of a layer that has an adapter, or trains whole."""
+    """Whether single rows can train. PEFT cannot do that in a layer that has an adapter, or trains whole."""
     return can_train_rows(model) and not any(_matches(name, embedding_paths(model)) for name in other_names)
 
 
 def _try_to_train_rows(config: LoraConfig, model: PreTrainedModel, token_ids: Sequence[int]) -> bool:
-    """Rows that the adapter has already keep their places."""
+    """Adds those tokens to the config's trainable rows, after any that it has. Returns False if it cannot."""
     if not _takes_rows([*(config.target_modules or []), *(config.modules_to_save or [])], model):
         return False
     paths = embedding_paths(model)[: 1 if _is_tied(model) else None]  # PEFT ties the output layer's rows itself

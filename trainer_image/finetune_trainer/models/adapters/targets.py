@@ -22,7 +22,7 @@ ALL_LINEAR, EXPERTS = "all-linear", "experts"
 _LINEAR = (torch.nn.Linear, Conv1D)
 
 
-def aim_at_the_language_model(config: LoraConfig, lora: Lora, model: PreTrainedModel) -> None:
+def target_language_model(config: LoraConfig, lora: Lora, model: PreTrainedModel) -> None:
     """Replaces PEFT's reading of the targets, which reaches towers and routers and has no word for experts."""
     names, towers = set(lora.target_modules) - {ALL_LINEAR, EXPERTS}, towers_of(model)
     parameters = set(config.target_parameters or [])
@@ -41,11 +41,11 @@ def aim_at_the_language_model(config: LoraConfig, lora: Lora, model: PreTrainedM
 
     reached = [path for path, _ in model.named_modules() if matches(names, path)]
     if excluded := [parent for parent in left_out if any(is_within(path, [parent]) for path in reached)]:
-        config.exclude_modules = _either(excluded, config.exclude_modules)
+        config.exclude_modules = _exclusion_pattern(excluded, config.exclude_modules)
 
 
 def check_targets(lora: Lora, model: PreTrainedModel) -> None:
-    """PEFT is content if any one name matches, so a misspelt one would go untrained without a word."""
+    """Refuses a target that matches nothing. PEFT is content if any one does, and would not train a misspelt one."""
     paths, towers = _paths(model, (*_LINEAR, torch.nn.Embedding)), towers_of(model)
     for_text = [path for path in paths if not is_within(path, towers)]
     words = [ALL_LINEAR, EXPERTS] if fused_experts_of(model) else [ALL_LINEAR]
@@ -76,7 +76,7 @@ def names_only_the_head(name: str, model: PreTrainedModel) -> bool:
 
 
 def matches(names: Iterable[str], path: str) -> bool:
-    """As PEFT matches a list of names: by a path's last parts."""
+    """Whether one of the names is the end of the path, which is how PEFT matches them."""
     return any(path == name or path.endswith(f".{name}") for name in names)
 
 
@@ -86,12 +86,12 @@ def _paths(model: PreTrainedModel, kinds: tuple[type, ...]) -> list[str]:
 
 
 def _leaves(paths: Iterable[str]) -> set[str]:
-    """A layer in a list goes by the list's name too, since its number alone would match whole blocks."""
+    """The last part of each path. A layer in a list keeps the list's name, since a number would match blocks."""
     return {re.sub(r".*?([^.]*[^.\d][^.]*(\.\d+)*)$", r"\1", path) for path in paths}
 
 
 def _lost_on_loading(model: PreTrainedModel, paths: list[str]) -> list[str]:
-    """PEFT renames an adapter's keys as if they were the stored model's, and drops those that this spoils."""
+    """The paths whose adapters PEFT would drop on loading, since it renames keys as if they were the base model's."""
     keys = {path: f"base_model.model.{path}.lora_A.weight" for path in paths}
     saved = {key: torch.empty(0) for key in keys.values()}
     loaded = convert_peft_adapter_state_dict_for_transformers(model, LoraConfig(), saved, "default")
@@ -100,7 +100,7 @@ def _lost_on_loading(model: PreTrainedModel, paths: list[str]) -> list[str]:
 
 
 def _experts_that_peft_counts_as_linear(config: LoraConfig, model: PreTrainedModel) -> set[str]:
-    """Those that were linear layers in transformers 4. PEFT doubles the rank of two that are fused into one."""
+    """The experts that were linear layers in transformers 4. PEFT doubles the rank of two that are fused."""
     theirs = LoraConfig(r=config.r, lora_alpha=config.lora_alpha, target_modules=ALL_LINEAR)
     convert_peft_config_for_transformers(theirs, model, None)
     config.rank_pattern = (config.rank_pattern or {}) | theirs.rank_pattern
@@ -109,7 +109,7 @@ def _experts_that_peft_counts_as_linear(config: LoraConfig, model: PreTrainedMod
     return {name for name in theirs.target_parameters or [] if any(matches([name], path) for path in experts)}
 
 
-def _either(parents: list[str], users: Any) -> str:
+def _exclusion_pattern(parents: list[str], users: Any) -> str:
     """One pattern for all that is under those paths, in any layer, and for the user's own exclude_modules."""
     patterns = {re.sub(r"\\\.\d+(?=\\\.|$)", r"\\.\\d+", re.escape(parent)) + r"(\..*)?" for parent in parents}
     patterns |= {users} if isinstance(users, str) else {rf"(.*\.)?{re.escape(name)}" for name in users or []}

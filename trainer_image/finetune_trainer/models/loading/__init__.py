@@ -1,0 +1,1 @@
+"""Builds a model and its tokenizer from their files. It imports none of the other folders of models."""

@@ -23,7 +23,7 @@ MODEL_MAPPINGS: dict[AutoClass, Any] = {
 
 
 def own_class(config: Any) -> AutoClass:
-    """AutoModelForCausalLM would refuse most models that also take images, and cut the tower off the others."""
+    """The class that loads the whole model. AutoModelForCausalLM refuses most image models, or drops their tower."""
     with_images = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(config.model_type)
     for_text = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type)
     is_for_text = (

@@ -1,4 +1,4 @@
-"""The model: its skeleton for prepare's checks, and the real one for training."""
+"""Builds the model: a skeleton with no weights for prepare's checks, or the real one."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -26,7 +26,7 @@ Gathered = Callable[[list[Any]], AbstractContextManager[Any]]
 
 
 @contextmanager
-def _unusable_models(spec: JobSpec) -> Iterator[None]:
+def _as_invalid_model(spec: JobSpec) -> Iterator[None]:
     try:
         yield
     except (ValueError, OSError, ImportError, KeyError, TypeError) as error:
@@ -39,14 +39,14 @@ def _unusable_models(spec: JobSpec) -> Iterator[None]:
 
 
 def load_config(spec: JobSpec, folder: Path) -> Any:
-    with _unusable_models(spec):
+    with _as_invalid_model(spec):
         return AutoConfig.from_pretrained(folder, trust_remote_code=spec.model.trust_remote_code)
 
 
 def build_skeleton(spec: JobSpec, folder: Path, auto_class: AutoClass) -> PreTrainedModel:
     """The model's modules with no weights, so that any size takes a moment and no memory."""
     config = load_config(spec, folder)
-    with _unusable_models(spec), torch.device("meta"):
+    with _as_invalid_model(spec), torch.device("meta"):
         model: PreTrainedModel = AUTO_CLASSES[auto_class].from_config(
             config, trust_remote_code=spec.model.trust_remote_code, attn_implementation=None
         )
@@ -66,6 +66,7 @@ def load_model(
     device: str,
     gathered: Gathered,
 ) -> PreTrainedModel:
+    """The run's base model with its weights, its added tokens and its end tokens, and with no adapter."""
     patch_trainable_tokens()
     tokens = record.tokenizer
     options: dict[str, Any] = {
@@ -102,7 +103,7 @@ def load_model(
     set_up_quantized_layers(model, dtype)
     if tokens.added_ids:
         grow_embeddings(model, tokens.added_ids)
-        _start_from_the_mean(model, tokens.added_ids, gathered)
+        _init_with_mean(model, tokens.added_ids, gathered)
     forget_unused_renamings(model)
     expose_base_model(model)
     if record.trains_language_model_only:
@@ -115,7 +116,7 @@ def load_model(
 
 
 def _dequantized(spec: JobSpec, folder: Path, record: RunRecord, dtype: torch.dtype, shapes_only: bool) -> Any:
-    """transformers' own way would neither split the weights for ZeRO-3 as they load, nor quantize them anew."""
+    """The config and plain weights. transformers would neither shard them as they load, nor quantize them anew."""
     config, files = load_config(spec, folder), [folder / name for name in record.model.files if is_weights(name)]
     shapes = {name: each for file in files for name, each in shapes_in(file).items()}
     tensors = shapes.items() if shapes_only else (each for file in files for each in tensors_in(file))
@@ -126,7 +127,7 @@ def _dequantized(spec: JobSpec, folder: Path, record: RunRecord, dtype: torch.dt
 
 
 def _attention(spec: JobSpec, padding_free: bool) -> str | None:
-    """None is sdpa where the model has it, else eager, whatever kernel of the Hub its config.json names."""
+    """The attention to load with. None is sdpa or else eager, whatever kernel of the Hub config.json names."""
     wanted = spec.compute.attention
     if padding_free:
         return "sdpa"
@@ -136,7 +137,7 @@ def _attention(spec: JobSpec, padding_free: bool) -> str | None:
 
 
 def make_generation_config_saveable(model: PreTrainedModel) -> None:
-    """transformers loads settings that it refuses to save, such as a temperature without do_sample.
+    """Drops settings that transformers loads but refuses to save, such as a temperature without do_sample.
 
     The delivered generation_config.json is the base model's own file, so nothing is lost with them.
     """
@@ -151,8 +152,8 @@ def grow_embeddings(model: PreTrainedModel, added_ids: list[int]) -> None:
         model.resize_token_embeddings(max(added_ids) + 1, mean_resizing=False)
 
 
-def _start_from_the_mean(model: PreTrainedModel, added_ids: list[int], gathered: Gathered) -> None:
-    """transformers would draw them at random, and differently on each layout."""
+def _init_with_mean(model: PreTrainedModel, added_ids: list[int], gathered: Gathered) -> None:
+    """Sets the added tokens' rows to the others' mean. transformers' random ones would differ on each layout."""
     layers = (model.get_input_embeddings(), model.get_output_embeddings())
     weights = list({id(each): each for layer in layers for each in layer.parameters()}.values())
     with gathered(weights), torch.no_grad():

@@ -14,10 +14,12 @@ from peft import PeftModel, get_peft_model_state_dict
 from safetensors import safe_open
 from transformers.core_model_loading import revert_weight_conversion
 
-from finetune_trainer.models.structure import size_of, trained_weights
+from finetune_trainer.models.structure import full_shape, size_of, trained_weights
 
 
 class SavedWeights:
+    """A checkpoint's trained weights by their names in the model. `converted` lists those saved in another form."""
+
     def __init__(self, model: Any, folder: Path) -> None:
         self._model, self._weights = model, trained_weights(model)
         self._files = {key: path for path in folder.glob("*.safetensors") for key in safe_open(path, "pt").keys()}  # noqa: SIM118
@@ -51,7 +53,7 @@ class SavedWeights:
         weights = [self._weights[name] for name in names]
         sizes = list(map(size_of, weights))
         positions = {
-            name: part.view(getattr(weight, "ds_shape", weight.shape))
+            name: part.view(full_shape(weight))
             for name, weight, part in zip(names, weights, torch.arange(sum(sizes)).split(sizes), strict=True)
         }
         values = torch.full((sum(sizes),), torch.nan)  # so that a value which no file has cannot pass unseen
@@ -61,6 +63,6 @@ class SavedWeights:
 
 
 def _layer_of(name: str) -> str:
-    """One saved tensor may hold several weights, but only of one layer."""
+    """The prefix of a weight's layer. One saved tensor may hold several weights, but only of one layer."""
     layer = re.match(r".*?\.\d+\.", name)
     return layer[0] if layer else ""

@@ -74,7 +74,7 @@ def plain_names(config: Any, names: Iterable[str]) -> list[str]:
 
 
 def dequantized(config: Any, names: Iterable[str], tensors: Tensors, dtype: torch.dtype) -> Iterator[tuple[str, Any]]:
-    """`names` are those of all the tensors. A weight is given as soon as its last part has come."""
+    """Yields each plain weight as soon as its last part has come. `names` are those of all the tensors."""
     if not (kind := stored_quantization(config)):
         yield from tensors
         return
@@ -123,7 +123,7 @@ def _plain(kind: str, name: str, parts: dict[str, Any], settings: Json, dtype: t
 
 
 def _scaled(weight: torch.Tensor, scales: torch.Tensor, block: Any) -> torch.Tensor:
-    """transformers' own refuses a last block that is not whole, as DeepSeek-V3 has."""
+    """Applies fp8's block scales. transformers refuses a last block that is not whole, as DeepSeek-V3 has."""
     scales = (scales.float() - 127).exp2() if scales.dtype == torch.uint8 else scales.float()
     if block and scales.ndim >= 2:
         for dimension, size in zip((-2, -1), block, strict=True):

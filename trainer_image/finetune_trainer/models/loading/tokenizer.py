@@ -19,17 +19,17 @@ from finetune_trainer.run.model_files import fetch_model, resolve_model
 def build_tokenizer(
     job: JobFile, model_folder: Path, adapter_folder: Path | None = None
 ) -> tuple[PreTrainedTokenizerBase, list[int]]:
-    """Also returns the ids of the tokens that were added."""
+    """The model's tokenizer with the spec's changes, and the ids of the tokens that were added."""
     changes = job.spec.tokenizer
     tokenizer = _load(job, "model.uri", job.spec.model.uri, model_folder)
     known = set(tokenizer.get_vocab().values())
     if adapter_folder and (adapter_folder / "tokenizer_config.json").exists():
         tokenizer = _load(job, "lora.from.uri", str(adapter_folder), adapter_folder)
     if not tokenizer.chat_template:  # some models that take images keep it with their processor alone
-        tokenizer.chat_template = _template_of_the_processor(model_folder)
+        tokenizer.chat_template = _processor_template(model_folder)
     size = len(tokenizer)
     if changes.chat_template_from:
-        _borrow_template(job, tokenizer, changes.chat_template_from)
+        _copy_template(job, tokenizer, changes.chat_template_from)
     if changes.chat_template:
         try:
             with template_limits("tokenizer.chatTemplate"):  # Jinja computes constants as it compiles
@@ -60,7 +60,7 @@ def own_chat_template(job: JobFile, model_folder: Path, tokenizer: PreTrainedTok
     """The text of the templates that the model came with, which may be none. `tokenizer` is the run's."""
     if job.spec.tokenizer.chat_template or job.spec.tokenizer.chat_template_from:
         tokenizer = _load(job, "model.uri", job.spec.model.uri, model_folder)
-    return str(tokenizer.chat_template or _template_of_the_processor(model_folder) or "")
+    return str(tokenizer.chat_template or _processor_template(model_folder) or "")
 
 
 def embedded_tokens(spec: JobSpec, model_folder: Path, added_ids: list[int]) -> int:
@@ -71,23 +71,23 @@ def embedded_tokens(spec: JobSpec, model_folder: Path, added_ids: list[int]) -> 
     return max(vocabulary, max(added_ids, default=0) + 1)
 
 
-def _template_of_the_processor(folder: Path) -> str | None:
+def _processor_template(folder: Path) -> str | None:
     with suppress(OSError, ValueError, KeyError):
         return str(json.loads((folder / "chat_template.json").read_bytes())["chat_template"])
     return None
 
 
-def _borrow_template(job: JobFile, tokenizer: PreTrainedTokenizerBase, uri: str) -> None:
+def _copy_template(job: JobFile, tokenizer: PreTrainedTokenizerBase, uri: str) -> None:
     field = "tokenizer.chatTemplateFrom"
     folder = fetch_model(job, field, resolve_model(job, field, uri, "main", weights=False))
-    lender = _load(job, field, uri, folder)
-    if not lender.chat_template:
+    source = _load(job, field, uri, folder)
+    if not source.chat_template:
         raise JobError(Reason.INVALID_MODEL, f"{field}: {uri} has no chat template. Name an instruction-tuned model.")
-    tokenizer.chat_template = template = lender.get_chat_template()
-    tokenizer.add_tokens([token for token in lender.added_tokens_decoder.values() if token.content in template])
-    special = {"eos_token": lender.eos_token}
+    tokenizer.chat_template = template = source.get_chat_template()
+    tokenizer.add_tokens([token for token in source.added_tokens_decoder.values() if token.content in template])
+    special = {"eos_token": source.eos_token}
     if "bos_token" in template and tokenizer.bos_token is None:
-        special["bos_token"] = lender.bos_token
+        special["bos_token"] = source.bos_token
     tokenizer.add_special_tokens({name: text for name, text in special.items() if text})
 
 

@@ -10,13 +10,13 @@ from finetune_trainer.models.structure import towers_of
 
 
 def freeze_towers(model: PreTrainedModel) -> None:
-    """Text gives them no gradient, yet they would get an optimizer's state, and under ZeRO its weight decay."""
+    """Freezes the towers, which text gives no gradient. They would get an optimizer's state and weight decay."""
     for path in towers_of(model):
         model.get_submodule(path).requires_grad_(False)
 
 
 def set_frozen_towers_to_eval(model: PreTrainedModel) -> None:
-    """Towers that do not train run as they would in a server, and keep nothing for the backward pass."""
+    """Keeps frozen towers in eval mode and without gradients, so that they run as in a server."""
     towers = [model.get_submodule(path) for path in towers_of(model)]
     if any(weight.requires_grad for tower in towers for weight in tower.parameters()):
         return
@@ -26,7 +26,7 @@ def set_frozen_towers_to_eval(model: PreTrainedModel) -> None:
 
 
 def expose_base_model(model: PreTrainedModel) -> None:
-    """TRL's loss runs `base_model`, the model less its output layer. Llama 4's names a module that it does not have."""
+    """Makes `base_model`, which TRL's loss runs, the model less its output layer. Llama 4's names no module."""
     if model.base_model is model:
         embedding = model.get_input_embeddings()
         holders = [

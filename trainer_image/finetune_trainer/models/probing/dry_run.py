@@ -1,7 +1,7 @@
 """Runs a model of any size with no weights and almost no arithmetic, to see which tensors it makes.
 
 The meta device would do, but models branch on the values of masks, grids and routings. So those are computed, while
-whatever follows from a large weight is hollow: allocated and never touched, which takes no memory.
+whatever follows from a large weight is a placeholder: allocated and never touched, which takes no memory.
 """
 
 import weakref
@@ -19,32 +19,34 @@ from finetune_trainer.patches.torch import (
     tree_map_only,
 )
 
-_SMALL = 4096  # values in a tensor that is never hollow
+_SMALL = 4096  # values in a tensor that is never a placeholder
 _HUGE = 2**25  # and in one that always is
 
 
 def give_placeholder_weights(skeleton: torch.nn.Module, dtype: torch.dtype) -> None:
-    """A large one is a single zero, in the weight's shape."""
+    """Gives a skeleton weights that take no memory: a large one is a single zero, expanded to its shape."""
 
-    def hollow(tensor: torch.Tensor) -> torch.Tensor:
+    def placeholder(tensor: torch.Tensor) -> torch.Tensor:
         zero = torch.zeros((), dtype=dtype if tensor.is_floating_point() else tensor.dtype).expand(tensor.shape)
         return zero if tensor.numel() > _SMALL else zero.clone()
 
     for module in skeleton.modules():
         for name, weight in module.named_parameters(recurse=False, remove_duplicate=False):
-            setattr(module, name, torch.nn.Parameter(hollow(weight), requires_grad=False))
+            setattr(module, name, torch.nn.Parameter(placeholder(weight), requires_grad=False))
         for name, buffer in module.named_buffers(recurse=False, remove_duplicate=False):
-            setattr(module, name, hollow(buffer) if buffer.is_meta else buffer)
+            setattr(module, name, placeholder(buffer) if buffer.is_meta else buffer)
 
 
 class DryRun(TorchDispatchMode):
-    """Also counts the bytes of the tensors that are made within it, but for shapes with an `uncounted` end."""
+    """Skips arithmetic on placeholders, and counts the bytes of new tensors whose shape has no `uncounted` end."""
 
     def __init__(self, model: torch.nn.Module, uncounted: Collection[tuple[int, int]] = ()) -> None:
         super().__init__()
         self._uncounted = uncounted
         self.held = self.peak = 0
-        self._hollow = weakref.WeakSet(each.untyped_storage() for each in model.parameters() if each.numel() > _SMALL)
+        self._placeholders = weakref.WeakSet(
+            each.untyped_storage() for each in model.parameters() if each.numel() > _SMALL
+        )
         self._shapes: dict[str, Any] = {}  # layers repeat, and finding a result's shape takes a while
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -52,11 +54,11 @@ class DryRun(TorchDispatchMode):
         if is_view(operation):
             return operation(*args, **kwargs)
         given = [each.untyped_storage() for each in _tensors_in((args, kwargs))]
-        is_hollow = any(each in self._hollow for each in given)
+        has_placeholder = any(each in self._placeholders for each in given)
         if is_in_place(operation):
-            return kwargs.get("out", args[0]) if is_hollow else operation(*args, **kwargs)
+            return kwargs.get("out", args[0]) if has_placeholder else operation(*args, **kwargs)
         shapes = self._shapes_of(operation, args, kwargs)
-        if shapes is not None and (is_hollow or any(each.numel() > _HUGE for each in _tensors_in(shapes))):
+        if shapes is not None and (has_placeholder or any(each.numel() > _HUGE for each in _tensors_in(shapes))):
             result = tree_map_only(torch.Tensor, self._like, shapes)
         else:
             result = operation(*args, **kwargs)
@@ -80,7 +82,7 @@ class DryRun(TorchDispatchMode):
         tensor = torch.empty_like(shape, device="cpu")
         if tensor.numel() <= (_SMALL if tensor.is_floating_point() else _HUGE):
             return tensor.zero_()
-        self._hollow.add(tensor.untyped_storage())
+        self._placeholders.add(tensor.untyped_storage())
         return tensor
 
 
@@ -89,7 +91,7 @@ def _tensors_in(tree: Any) -> list[torch.Tensor]:
 
 
 def _on_the_meta_device(operation: Any, args: Any, kwargs: Any) -> Any:
-    """None where the values decide the result's shape."""
+    """The operation's result with shapes alone, or None where the values decide its shape."""
     if is_grouped_mm(operation):  # whose own rule knows only the types of a GPU
         return torch.empty(args[0].shape[0], args[1].shape[-1], dtype=args[0].dtype, device="meta")
     args, kwargs = tree_map_only(torch.Tensor, lambda each: torch.empty_like(each, device="meta"), (args, kwargs))

@@ -11,24 +11,26 @@ from finetune_trainer.models.attention import row_bounds
 from finetune_trainer.models.structure import fused_experts_of
 
 ROW_LENGTHS = (43, 18, 30)
-_TOKENS_IN_EVERY_VOCABULARY = 256
+_SMALLEST_VOCABULARY = 256
 # Of a tensor's error, as a share of its norm. In 16 bits, rounding alone gives a hundredth or two.
 _TOLERANCES = {torch.float32: 2e-3, torch.float16: 2e-2, torch.bfloat16: 5e-2}
-# Times that, at most. Rounding sends a token here and there to another expert, and sharp attention magnifies it.
-_FOR_A_TOUCHY_MODEL = 3
+# For sensitive models: rounding sends a few tokens to another expert, and sharp attention magnifies it.
+_MAX_TOLERANCE_FACTOR = 3
 _LEAST_NORM = 0.01  # as a share of the largest gradient's: one that is zero in theory is all rounding
 _SAMPLED_VALUES = 2**16  # of a gradient, so that a large model's are not held twice
 
 
 @dataclass(frozen=True)
 class Subject:
+    """A model under comparison, with the function that runs it."""
+
     model: Any
     output: Callable[[], torch.Tensor]
 
 
 def batch_for(model: Any, device: str, row_lengths: tuple[int, ...] = ROW_LENGTHS, *, joined: bool) -> dict[str, Any]:
     """Rows of random tokens, in the form that the run's collator gives them."""
-    end = min(_TOKENS_IN_EVERY_VOCABULARY, model.config.get_text_config().vocab_size)
+    end = min(_SMALLEST_VOCABULARY, model.config.get_text_config().vocab_size)
     shape, lengths = (len(row_lengths), max(row_lengths)), torch.tensor(row_lengths)
     # Not the first few, among which the padding's embedding may be all zeros.
     tokens = torch.randint(end // 8, end, shape, generator=torch.Generator().manual_seed(0))
@@ -50,13 +52,13 @@ def hidden_states(model: Any, batch: dict[str, Any]) -> torch.Tensor:
 def difference(
     stock: Subject, changed: Subject, dtype: torch.dtype, autocast: AbstractContextManager[Any]
 ) -> str | None:
-    """Describes the largest difference, if it is more than rounding."""
+    """Describes the first difference in output or gradient that is more than rounding. None if there is none."""
     wanted, usual = _observe(stock, autocast), _TOLERANCES[dtype]
     errors = _errors(wanted, _observe(changed, autocast))
-    tolerance = usual * (_FOR_A_TOUCHY_MODEL if fused_experts_of(stock.model) else 1)
+    tolerance = usual * (_MAX_TOLERANCE_FACTOR if fused_experts_of(stock.model) else 1)
     if any(error > tolerance for error in errors.values()):
-        of_rounding = max(_errors(wanted, _observe(stock, autocast, torch.finfo(dtype).eps)).values(), default=0)
-        tolerance = max(tolerance, min(2 * of_rounding, usual * _FOR_A_TOUCHY_MODEL))
+        from_noise = max(_errors(wanted, _observe(stock, autocast, torch.finfo(dtype).eps)).values(), default=0)
+        tolerance = max(tolerance, min(2 * from_noise, usual * _MAX_TOLERANCE_FACTOR))
     if wrong := [name for name, error in errors.items() if not error <= tolerance]:  # so that nan is wrong too
         return f"the {wrong[0]} differs from the stock layer's by {errors[wrong[0]]:.1%}"
     return None
@@ -71,7 +73,9 @@ def _errors(wanted: dict[str, torch.Tensor], found: dict[str, torch.Tensor]) -> 
     }
 
 
-def _observe(subject: Subject, autocast: AbstractContextManager[Any], shaken_by: float = 0) -> dict[str, torch.Tensor]:
+def _observe(
+    subject: Subject, autocast: AbstractContextManager[Any], noise_scale: float = 0
+) -> dict[str, torch.Tensor]:
     model, embedded = subject.model.train(), []
     torch.manual_seed(0)  # so that dropout is the same for both models
     sources = {f"gradient of {name}": weight for name, weight in model.named_parameters() if weight.requires_grad}
@@ -79,7 +83,7 @@ def _observe(subject: Subject, autocast: AbstractContextManager[Any], shaken_by:
     def keep(_: Any, __: Any, output: torch.Tensor) -> torch.Tensor:
         embedded.append(output.requires_grad_())
         noise = torch.randn(output.shape, generator=torch.Generator().manual_seed(1)).to(output)
-        return output * (1 + shaken_by * noise)  # a copy in any case, since some models change it in place
+        return output * (1 + noise_scale * noise)  # a copy in any case, since some models change it in place
 
     with model.get_input_embeddings().register_forward_hook(keep), autocast:
         output = subject.output().float()

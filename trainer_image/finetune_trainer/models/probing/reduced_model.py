@@ -12,22 +12,24 @@ _ADAPTER_SPREAD = 0.05  # with which an adapter adds about as much as its layer 
 
 
 def layer_signature(layer: torch.nn.Module) -> str:
-    """The same for layers that differ only in their weights' values and their place."""
+    """A text that is the same for layers which differ only in their weights' values and their index."""
     return repr([(type(module).__name__, _settings_of(module)) for module in layer.modules()])
 
 
 def weights_of_reduced_copy(model: Any) -> list[Any]:
-    """Those that must be whole while a specimen is made and run."""
+    """The weights that must be gathered while a reduced copy is made and run."""
     layers, text = layer_list_of(model), language_model_of(model)
-    unused = set(layers.parameters()) - {weight for place in _places(layers) for weight in layers[place].parameters()}
+    unused = set(layers.parameters()) - {
+        weight for index in _first_of_each_kind(layers) for weight in layers[index].parameters()
+    }
     weights = dict.fromkeys([*text.parameters(), *model.get_output_embeddings().parameters()])
     return [weight for weight in weights if weight not in unused]
 
 
 def reduced_copy(model: Any, device: str, cast: torch.dtype | None) -> Any:
-    """`cast` is for the weights that train, where the engine will hold them in the precision that it computes in."""
+    """Makes the copy. `cast` is the type for its trained weights, where the engine will hold them in that."""
     layers, generator = layer_list_of(model), torch.Generator().manual_seed(0)
-    used, places = set(weights_of_reduced_copy(model)), _places(layers)
+    used, indices = set(weights_of_reduced_copy(model)), _first_of_each_kind(layers)
     copies: dict[int, Any] = {id(each): each.to(device, copy=True) for each in model.buffers()}
     for name, weight in model.named_parameters():
         copies[id(weight)] = weight
@@ -41,21 +43,21 @@ def reduced_copy(model: Any, device: str, cast: torch.dtype | None) -> Any:
                 copies[id(weight)].ds_status = weight.ds_status
     # A quantized layer is shared whole: bitsandbytes moves a weight's scales to the first layer that computes with it.
     copies |= {id(each): each for each in model.modules() if any(map(_is_quantized, each.parameters(recurse=False)))}
-    copies[id(layers)] = torch.nn.ModuleList(copy.deepcopy(layers[place], copies) for place in places)
-    specimen = copy.deepcopy(model, copies)
-    if kinds := vars(config := specimen.config.get_text_config()).get("layer_types"):
-        vars(config)["layer_types"] = [kinds[place] for place in places]
-    return specimen
+    copies[id(layers)] = torch.nn.ModuleList(copy.deepcopy(layers[index], copies) for index in indices)
+    reduced = copy.deepcopy(model, copies)
+    if kinds := vars(config := reduced.config.get_text_config()).get("layer_types"):
+        vars(config)["layer_types"] = [kinds[index] for index in indices]
+    return reduced
 
 
 def _is_quantized(weight: torch.Tensor) -> bool:
     return not weight.requires_grad and type(weight) is not torch.nn.Parameter
 
 
-def _places(layers: torch.nn.ModuleList) -> list[int]:
+def _first_of_each_kind(layers: torch.nn.ModuleList) -> list[int]:
     first: dict[str, int] = {}
-    for place, layer in enumerate(layers):
-        first.setdefault(layer_signature(layer), place)
+    for index, layer in enumerate(layers):
+        first.setdefault(layer_signature(layer), index)
     return list(first.values())[:_MOST_KINDS]
 
 

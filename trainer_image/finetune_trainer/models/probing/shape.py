@@ -21,7 +21,7 @@ _SIBLINGS = ({"q_proj", "k_proj", "v_proj"}, {"gate_proj", "up_proj"}, {"w1", "w
 
 
 def shape_of(skeleton: PreTrainedModel, *, generates: bool = False) -> Shape:
-    """Less what the layers keep, which is measured once the rows' length is known."""
+    """The model's sizes for the plan, less its activations, which are measured once the rows' length is known."""
     config, layers = skeleton.config.get_text_config(), layers_of(skeleton) or [skeleton]
     embedding, head = skeleton.get_input_embeddings(), skeleton.get_output_embeddings()
     vocabulary, hidden = head.weight.shape if hasattr(head, "weight") else (0, 0)
@@ -71,7 +71,7 @@ def with_adapters(shape: Shape, adapted: torch.nn.Module, *, trains_embeddings: 
 
 
 def _first(config: Any, *names: str) -> Any:
-    """Where layers differ, the largest."""
+    """The value of the first of those settings that the config has. Where layers differ, the largest."""
     configs = config.per_layer_config if getattr(config, "is_heterogeneous", False) else [config]
     for name in names:
         values = [getattr(each, name, None) for each in configs]

@@ -24,7 +24,7 @@ _AT_MOST = {
 
 
 def tiny_config(config: Any) -> Any:
-    """It goes by the names that configs usually have, so the result may be too large still, or not hold together."""
+    """Shrinks the settings that have the usual names, so the result may still be too large, or inconsistent."""
     fields = config.to_dict()
     for level in (fields, fields.get("text_config") or {}):
         level.pop("quantization_config", None)
