@@ -111,7 +111,7 @@ class LearnedLogits(ModelTransform):
 
 
 class TritonHead(ModelTransform):
-    """TRL's Triton kernels for the log-probabilities of tokens, which it takes on a GPU wherever Triton is installed."""
+    """TRL's Triton kernels for tokens' log-probabilities, which it takes on a GPU wherever Triton is installed."""
 
     is_on_by_default = True
 
