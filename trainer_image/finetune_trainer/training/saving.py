@@ -7,12 +7,12 @@ from finetune_api.catalog.optimizers import PORTABLE_OPTIMIZERS
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.facts import CheckpointLayout
 from finetune_api.status.plan import Layout
+from finetune_trainer.engines.resharding import Resharding
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import Resume, ScheduledTrainer
 from finetune_trainer.run.checkpoints import CheckpointStore
 from finetune_trainer.run.records import CommitMarker, Tally
 from finetune_trainer.runtime.files import files_in
-from finetune_trainer.training.resharding import Resharding
 
 logger = logging.getLogger(__name__)
 
