@@ -114,4 +114,6 @@ class Checkpoints:
                 f"devices, and training.optimizer {optimizer} resumes on no other layout or precision. Set "
                 "deepspeed.stage and compute to that, or change trigger.",
             )
-        return Resharding(context, marker, self.store.path(marker))
+        return Resharding(
+            marker, self.store.path(marker), context.engine, context.group, context.device.name, context.channel.beat
+        )
