@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -25,6 +24,7 @@ from finetune_trainer.loop.images import WithImages
 from finetune_trainer.loop.kernel_faults import blaming
 from finetune_trainer.models.adapters.token_rows import add_token_row_param_group
 from finetune_trainer.models.loading.towers import set_frozen_towers_to_eval
+from finetune_trainer.patches.peft import save_embeddings_once
 from finetune_trainer.patches.transformers import TrainerHooks
 from finetune_trainer.run.model_files import fetch_model
 
@@ -79,8 +79,8 @@ class ScheduledTrainer(TrainerHooks, Trainer):
         self._last_step = 0
         self._lengths = row_lengths(context.folder.prepared / TRAIN_FILE)
         self.remove_callback(PrinterCallback)
-        if context.spec.lora:  # embeddings that train are in the adapter already, and PEFT would save them twice
-            self.model.save_pretrained = partial(self.model.save_pretrained, save_embedding_layers=False)
+        if context.spec.lora:
+            save_embeddings_once(self.model)
 
     @property
     def bare_model(self) -> Any:

@@ -24,7 +24,6 @@ from finetune_trainer.models.loading.model import load_model
 from finetune_trainer.models.transforms import Target
 from finetune_trainer.run.model_files import fetch_model
 from finetune_trainer.training.compiler_cache import load_compiled
-from finetune_trainer.training.cpu_adam import use_cpu_adam
 
 logger = logging.getLogger(__name__)
 
@@ -56,24 +55,14 @@ def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
     context.engine.set_up(trainer)
     load_compiled(context)
     aligns_weights = context.record.aligns_weights or not plan.layout.packs_weights
-    target = Target(trainer.bare_model, plan, context.device, aligns_weights=aligns_weights)
+    target = Target(trainer.bare_model, plan, context.device, trainer, aligns_weights=aligns_weights)
     trainer.transforms = apply_all_but_the_faulty(context, target)
-    why_not = context.device.why_not_one_dnn()
-    of_the_host = [use_cpu_adam(context, trainer), Transform(name="oneDnn", applied=why_not is None, reason=why_not)]
-    trainer.transforms += of_the_host
     if context.group.leads:
-        _warn_of_dropped(of_the_host)  # the others have been warned of as their proofs failed
         _log(trainer.transforms)
     context.device.adapt_trainer(trainer, plan, _batch_bounds(context, trainer))
     if spec.first_adapter:
         first_adapter.load_weights(trainer.model, prepared / first_adapter.KEPT_AS, context.engine.gathered)
     return trainer
-
-
-def _warn_of_dropped(transforms: list[Transform]) -> None:
-    for each in transforms:
-        if each.reason and each.reason.startswith("Dropped:"):
-            logger.warning(f"{each.name} is left out, so the run is slower. {each.reason}")
 
 
 def _log(transforms: list[Transform]) -> None:
