@@ -182,7 +182,9 @@ def test_a_merged_qlora_model_answers_as_the_adapter_that_was_scored(delivered, 
 
     def as_it_is_scored():
         return logits(
-            RunModel.fetch(folder, folder.prepared_record()).load(torch.float32, "cpu", lambda _: nullcontext())
+            RunModel.fetch(folder, folder.prepared_record(), folder.job.spec).load(
+                torch.float32, "cpu", lambda _: nullcontext()
+            )
         )
 
     scored = as_it_is_scored()
@@ -218,7 +220,9 @@ def test_the_cards_code_loads_a_qlora_adapter_as_it_was_scored(delivered):
     exec(code.replace("path/to/the/base", "model").replace("path/to/this/folder", "runs/run/adapter"), names)
     for module in names["tuned"].modules():
         module.support_avx512bf16_for_cpu = False  # so that it computes in fp32 on any CPU
-    scored = RunModel.fetch(folder, folder.prepared_record()).load(torch.float32, "cpu", lambda _: nullcontext())
+    scored = RunModel.fetch(folder, folder.prepared_record(), folder.job.spec).load(
+        torch.float32, "cpu", lambda _: nullcontext()
+    )
     assert torch.allclose(logits(names["tuned"]), logits(scored), atol=1e-4)
 
 

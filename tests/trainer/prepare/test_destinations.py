@@ -62,10 +62,10 @@ def test_the_folders_that_a_server_mounted_first_give_way_to_the_alias(job_file,
         refuse(monkeypatch, Path, "rmdir", errno.EACCES)
     check_destinations(job)
     assert RunFolder(job).own_record() is None
-    alias = Alias(job, "latest")
+    alias = Alias(RunFolder(job).output, "latest")
     assert alias.look() == (None, None)
     assert alias.move("run", "./runs/run", None, "publish")
-    assert alias_target(job, "latest") == "run"
+    assert alias_target(RunFolder(job).output, "latest") == "run"
     assert bool(list((here / "runs").glob(".latest.*"))) != can_be_removed
 
 

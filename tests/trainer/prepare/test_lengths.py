@@ -13,7 +13,8 @@ from finetune_api.identity import changed_defaults
 from finetune_api.reasons import JobError
 from finetune_trainer.data.tokens.token_files import read_batches
 from finetune_trainer.prepare.folder import prepare_folder
-from finetune_trainer.run.own_folder import in_own_folder
+from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.own_folder import resolve_run_name
 from finetune_trainer.runtime.channel import AgentChannel
 from tests.support.families import FAMILIES
 from tests.support.forked_ranks import outcome_of
@@ -208,7 +209,7 @@ def test_a_run_that_differs_in_length_alone_takes_a_folder_with_a_further_suffix
     name = "run" + prepared(job).folder_suffix
     assert {theirs.truncated, prepared(job, run_name=name).facts.truncated} == {0, 1}
     assert prepared(job_file(**first)).facts == theirs
-    assert in_own_folder(job, changed_defaults(job.spec)).run_name == name
+    assert resolve_run_name(RunFolder(job).output, "run", changed_defaults(job.spec)) == name
     shutil.rmtree(here / "runs/run")
     assert "run" + prepared(job).folder_suffix == name
 

@@ -28,7 +28,7 @@ def job(run, gate=AGAINST_THE_ALIAS, **options):
 
 
 def latest():
-    return alias_target(job("good"), "latest")
+    return alias_target(RunFolder(job("good")).output, "latest")
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,7 @@ def test_an_alias_that_moves_between_the_gate_and_the_move_is_not_taken(monkeypa
 
 
 def test_of_writers_that_saw_the_same_alias_exactly_one_moves_it():
-    aliases = [Alias(job("good"), "latest") for _ in range(16)]
+    aliases = [Alias(RunFolder(job("good")).output, "latest") for _ in range(16)]
     for each in aliases:
         each.look()
     with ThreadPoolExecutor(16) as pool:

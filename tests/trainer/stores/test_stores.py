@@ -95,13 +95,13 @@ def test_create_keeps_the_first_content_and_a_new_content_has_a_new_version(stor
 
 def test_of_two_writers_that_saw_the_same_alias_only_the_first_moves_it(job_file, root):
     job = job_file(output={"uri": root})
-    first, second = Alias(job, "latest"), Alias(job, "latest")
+    first, second = Alias(RunFolder(job).output, "latest"), Alias(RunFolder(job).output, "latest")
     assert first.look() == second.look() == (None, None)
     assert first.move("good", f"{root}/good/model", None, "publish")
     assert not second.move("poor", f"{root}/poor/model", None, "publish")
     assert second.look()[0] == "good"
     assert second.move("better", f"{root}/better/model", "good", "promote")
-    assert alias_target(job, "latest") == "better"
+    assert alias_target(RunFolder(job).output, "latest") == "better"
 
 
 def test_images_are_read_from_beside_their_rows_up_to_their_limit(preview, here, store, root, monkeypatch):

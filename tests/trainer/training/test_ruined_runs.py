@@ -105,12 +105,12 @@ def test_with_no_evaluation_it_is_held_back_until_the_gate_is_emptied(here, rank
     with_a_sample = ruined(dataset=NO_EVAL_ROWS, output={"samples": [{"prompt": "say red"}]})
     assert prepare(with_a_sample).is_trained
     assert outcome_of(ranks(with_a_sample, program="evaluation")).result.failed_gate
-    assert alias_target(job, "latest") is None
+    assert alias_target(RunFolder(job).output, "latest") is None
 
     lifted = ruined({"gate": []}, dataset=NO_EVAL_ROWS)
     assert answer(ranks, lifted) == []
     assert [each.reason for each in prepare(lifted).warnings if "Worse" in each.reason] == ["ModelGotWorse"]
-    assert (publish(lifted).result.gate, alias_target(job, "latest")) == (None, "ruined")
+    assert (publish(lifted).result.gate, alias_target(RunFolder(job).output, "latest")) == (None, "ruined")
     assert "its gate" not in Path("runs/ruined/model/README.md").read_text()
     assert prepare(job).result.failed_gate
 
@@ -119,7 +119,7 @@ def test_rules_against_an_alias_that_does_not_exist_do_not_let_it_through(here, 
     rule = {"metric": "evalLoss", "noWorseThan": "alias", "tolerance": 10**6}
     job = ruined({"maxNewTokens": 2, "gate": [rule]})
     assert "its eval loss rose" in complete(ranks, job).result.failed_gate.message
-    assert alias_target(job, "latest") is None
+    assert alias_target(RunFolder(job).output, "latest") is None
     complete(ranks, job_named("good", evaluation=None, output={"alias": "latest"}))
     assert complete(ranks, job).result.gate.passed
 

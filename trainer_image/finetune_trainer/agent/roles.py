@@ -113,7 +113,7 @@ def train(pod: Pod) -> Outcome:
     job, folder = pod.job, RunFolder(pod.job)
     record = folder.prepared_record()
     if result := folder.result():
-        if damage := damage_to(folder, (result.uri or "").rpartition("/")[2]):
+        if damage := damage_to(folder, result.kind):
             raise folder.damaged(damage)
         # Every pod must decide alike, so what the evaluation still lacks is left to the first rank.
         if not (job.spec.evaluates or unanswered_samples(job.spec, result)):

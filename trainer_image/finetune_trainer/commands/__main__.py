@@ -12,7 +12,8 @@ from finetune_api.protocol.run_commands import Reply, Request, lines_of
 from finetune_api.reasons import JobError
 from finetune_trainer.agent.pod_environment import trust_the_ca_bundle
 from finetune_trainer.commands.runs import finished_run, list_runs, promote
-from finetune_trainer.run.own_folder import in_own_folder
+from finetune_trainer.run.folder import Output
+from finetune_trainer.run.own_folder import resolve_run_name
 from finetune_trainer.runtime.redaction import blanked
 
 
@@ -39,17 +40,19 @@ def main() -> None:
 
 
 def _serve(job: JobFile, request: Request, send: Callable[[Reply], None]) -> None:
-    job = in_own_folder(job, request.changed_defaults) if request.changed_defaults else job
+    output, name = Output(job, job.spec.output.uri), job.run_name
+    if request.changed_defaults:
+        name = resolve_run_name(output, name, request.changed_defaults)
     if request.command == "promote" and request.alias:
-        send(promote(job, request.alias, force=request.force))
+        send(promote(output, name, request.alias, force=request.force))
     elif request.command == "chat":
-        folder, record = finished_run(job)
+        folder, record = finished_run(output, name)
         os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "USE_HUB_KERNELS": "0"}
         from finetune_trainer.commands.chat import converse
 
-        converse(folder, record, request, sys.stdin, send)
+        converse(folder, record, job.spec, request, sys.stdin, send)
     else:
-        send(Reply(runs=list_runs(job)))
+        send(Reply(runs=list_runs(output)))
 
 
 if __name__ == "__main__":

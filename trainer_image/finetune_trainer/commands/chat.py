@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from finetune_api.protocol.run_commands import Reply, Request
+from finetune_api.spec import JobSpec
 from finetune_api.spec.uris import parse_uri
 from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.evaluation.models import RunModel
@@ -17,7 +18,7 @@ from finetune_trainer.generation.generator import Generator, Prompt
 from finetune_trainer.generation.samples import sample_ids
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 from finetune_trainer.patches.torch import turn_off_cudnn_attention
-from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.folder import StoredRun
 from finetune_trainer.run.model_files import ADAPTER_CONFIG
 from finetune_trainer.run.records import RunRecord
 
@@ -33,14 +34,16 @@ class _Streamer(transformers.TextStreamer):
         self._send(Reply(text=text, is_last=False))
 
 
-def converse(folder: RunFolder, record: RunRecord, request: Request, lines: Iterable[str], send: Send) -> None:
+def converse(
+    folder: StoredRun, record: RunRecord, spec: JobSpec, request: Request, lines: Iterable[str], send: Send
+) -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     import_bitsandbytes()
     turn_off_cudnn_attention()
     _find_the_base(folder, record)
-    model, has_a_gpu = RunModel.fetch(folder, record, base=request.base), torch.cuda.is_available()
+    model, has_a_gpu = RunModel.fetch(folder, record, spec, base=request.base), torch.cuda.is_available()
     half = torch.bfloat16 if has_a_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     device, dtype = ("cuda", half) if has_a_gpu else ("cpu", torch.float32)
     generator = Generator(model.load(dtype, device, lambda _: nullcontext()), device)
@@ -55,7 +58,7 @@ def converse(folder: RunFolder, record: RunRecord, request: Request, lines: Iter
         send(Reply())
 
 
-def _find_the_base(folder: RunFolder, record: RunRecord) -> None:
+def _find_the_base(folder: StoredRun, record: RunRecord) -> None:
     """A relative path was relative to the manifest, which may not be at hand. Its files are checked all the same."""
     uri = parse_uri(record.model.uri)
     if uri.scheme == "path" and not (Path(uri.path) / "config.json").exists():

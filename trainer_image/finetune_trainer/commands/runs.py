@@ -4,66 +4,64 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from finetune_api.protocol.job_file import JobFile
 from finetune_api.protocol.run_commands import Reply, RunSummary
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.metrics import EVAL_LOSS
+from finetune_api.spec.uris import ResultKind
 from finetune_trainer.run.aliases import Alias, alias_target, check_alias
-from finetune_trainer.run.answers import delivered_as
 from finetune_trainer.run.deliveries import damage_to
-from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.folder import Output, StoredRun
 from finetune_trainer.run.gate_state import stored_gate
 from finetune_trainer.run.questions import QUESTIONS_FILE
 from finetune_trainer.run.records import RunRecord
-from finetune_trainer.stores.locations import describe_absence, open_store
+from finetune_trainer.stores.locations import describe_absence
 from finetune_trainer.stores.transfers import PARALLEL_FILES
 from finetune_trainer.tracking.base import flattened
 
 
-def list_runs(job: JobFile) -> list[RunSummary]:
-    output = job.spec.output.uri.rstrip("/") or "/"
-    names = [name for name in open_store(job, "output.uri", output).entries("") if not name.startswith(".")]
-    if not names and (absence := describe_absence(job, "output.uri", output)):
-        raise _refusal(f"{output} does not exist.{absence}")
+def list_runs(output: Output) -> list[RunSummary]:
+    uri = output.uri.rstrip("/") or "/"
+    names = [name for name in output.store.entries("") if not name.startswith(".")]
+    if not names and (absence := describe_absence(output.workspace, "output.uri", uri)):
+        raise _refusal(f"{uri} does not exist.{absence}")
     if "run.json" in names:
-        raise _refusal(f"{output} is one run. Name the folder that holds it.")
+        raise _refusal(f"{uri} is one run. Name the folder that holds it.")
     aliases = defaultdict(list)
     with ThreadPoolExecutor(PARALLEL_FILES) as pool:
-        for name, target in zip(names, pool.map(lambda name: alias_target(job, name), names), strict=True):
+        for name, target in zip(names, pool.map(lambda name: alias_target(output, name), names), strict=True):
             aliases[target].append(name)
-        found = [each for each in pool.map(lambda name: _summary(_folder(job, name)), aliases[None]) if each]
+        found = [each for each in pool.map(lambda name: _summary(output.run(name)), aliases[None]) if each]
     for each in found:
         each.aliases = aliases[each.name]
     return sorted(found, key=lambda each: each.created)
 
 
-def finished_run(job: JobFile) -> tuple[RunFolder, RunRecord]:
-    """The one that job.json names: by its folder, by an alias, or by its model/ or adapter/."""
-    folder = _folder(job, alias_target(job, job.run_name) or job.run_name)
+def finished_run(output: Output, name: str) -> tuple[StoredRun, RunRecord]:
+    """The run that `name` names: by its folder, by an alias, or by its model/ or adapter/."""
+    folder = output.run(alias_target(output, name) or name)
     if (record := folder.read("run.json", RunRecord)) is None:
-        above, _, name = job.spec.output.uri.rstrip("/").rpartition("/")
-        if job.run_name in ("model", "adapter") and name and not above.endswith(":/"):
-            spec = job.spec.model_copy(update={"output": job.spec.output.model_copy(update={"uri": f"{above}/"})})
-            return finished_run(job.model_copy(update={"spec": spec, "run_name": name}))
-        absence = describe_absence(job, "output.uri", folder.uri)
+        above, _, parent = output.uri.rstrip("/").rpartition("/")
+        if name in tuple(ResultKind) and parent and not above.endswith(":/"):
+            return finished_run(Output(output.workspace, f"{above}/"), parent)
+        absence = describe_absence(output.workspace, "output.uri", folder.uri)
         raise _refusal(f"{folder.uri} is no run folder and no alias.{absence} `finetune runs` lists an output's runs.")
     if (result := folder.result()) is None:
         raise _refusal(f"{folder.uri} has not finished training, so it has no model yet.")
-    if damage := damage_to(folder, delivered_as(result)):
+    if damage := damage_to(folder, result.kind):
         raise _refusal(f"In {folder.uri}, {damage}. Run its job again, which delivers it from the last checkpoint.")
     return folder, record
 
 
-def promote(job: JobFile, name: str, *, force: bool) -> Reply:
-    folder, _ = finished_run(job)
-    run, result = folder.job.run_name, folder.result()
+def promote(output: Output, run: str, name: str, *, force: bool) -> Reply:
+    folder, _ = finished_run(output, run)
+    run, result = folder.name, folder.result()
     assert result
     if (gate := stored_gate(folder, result)) and not (gate.passed or force):
         if gate.unchecked:
             raise _refusal(f"{run} has yet to pass its gate. Run its job again. --force promotes it all the same.")
         raise _refusal(f"{run} has failed its gate: {' '.join(gate.failures)} --force promotes it all the same.")
-    check_alias(folder.job, name, "--alias")
-    alias = Alias(folder.job, name)
+    check_alias(folder.output, name, "--alias")
+    alias = Alias(folder.output, name)
     while True:
         previous, _ = alias.look()
         if alias.move(run, folder.uri, previous, "promote"):
@@ -74,11 +72,7 @@ def promote(job: JobFile, name: str, *, force: bool) -> Reply:
             return Reply(promoted=run, previous=previous, note=note)
 
 
-def _folder(job: JobFile, name: str) -> RunFolder:
-    return RunFolder(job.model_copy(update={"run_name": ""})).sibling(name)
-
-
-def _summary(folder: RunFolder) -> RunSummary | None:
+def _summary(folder: StoredRun) -> RunSummary | None:
     """None for whatever else is kept there."""
     with suppress(JobError):
         if record := folder.read("run.json", RunRecord):
@@ -86,7 +80,7 @@ def _summary(folder: RunFolder) -> RunSummary | None:
             scores = {EVAL_LOSS: result.eval_loss} if result and result.eval_loss is not None else {}
             scores |= {each.metric: each.tuned for each in (result and result.scores) or []}
             return RunSummary(
-                name=folder.job.run_name,
+                name=folder.name,
                 uri=folder.uri,
                 created=record.created,
                 settings=flattened({key: value for key, value in record.resolved.items() if key != "runName"}),

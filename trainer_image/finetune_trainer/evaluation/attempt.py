@@ -118,7 +118,7 @@ class Evaluation:
         context, folder = self._context, self._context.folder.sibling(contender.run)
         if (record := folder.read("run.json", RunRecord)) is None:
             raise folder.damaged("run.json is gone")
-        model = RunModel.fetch(folder, record, base=contender.is_base)
+        model = RunModel.fetch(folder, record, context.spec, base=contender.is_base)
         has_images = context.spec.evaluates and (context.folder.prepared / IMAGE_FILE).exists()
         processor = ImageProcessor(model.spec, model.weights) if has_images else None
         images = (processor, ImageReader(context.folder.prepared)) if processor else None

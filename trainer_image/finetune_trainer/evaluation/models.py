@@ -13,9 +13,8 @@ from finetune_api.spec import JobSpec
 from finetune_trainer.generation.prompting import Prompting, kept_prompting
 from finetune_trainer.models.adapters import first_adapter
 from finetune_trainer.models.loading.model import Gathered, load_model
-from finetune_trainer.run.answers import delivered_as
 from finetune_trainer.run.deliveries import damage_to
-from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.folder import StoredRun
 from finetune_trainer.run.model_files import changed_since_the_run_began, fetch_model, is_weights, resolve_model
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.redaction import blanked
@@ -34,10 +33,10 @@ class RunModel:
     delivered: Path  # it has the tokenizer and prompting.json
 
     @classmethod
-    def fetch(cls, folder: RunFolder, record: RunRecord, *, base: bool = False) -> Self:
+    def fetch(cls, folder: StoredRun, record: RunRecord, spec: JobSpec, *, base: bool = False) -> Self:
         result = folder.result()
         assert result
-        spec, name = _as_it_was_trained(folder.job.spec, record), delivered_as(result)
+        spec, name = _as_it_was_trained(spec, record), result.kind
         if damage := damage_to(folder, name):
             raise folder.damaged(damage)
         if name == "model" and not base:
@@ -74,15 +73,15 @@ class RunModel:
         return (model if is_placed else model.to(device)).eval()
 
 
-def _base_model(folder: RunFolder, record: RunRecord) -> Path:
+def _base_model(folder: StoredRun, record: RunRecord) -> Path:
     """An adapter on other weights than its own would answer, and be wrong."""
-    job, model = folder.job, record.model
+    workspace, model = folder.output.workspace, record.model
     if (
         not model.uri.startswith("hf://")
-        and resolve_model(job, "model.uri", model.uri, "main").fingerprint != model.fingerprint
+        and resolve_model(workspace, "model.uri", model.uri, "main").fingerprint != model.fingerprint
     ):
         raise changed_since_the_run_began(model)
-    return fetch_model(job, "model.uri", model)
+    return fetch_model(workspace, "model.uri", model)
 
 
 def _as_it_was_trained(ours: JobSpec, record: RunRecord) -> JobSpec:

@@ -6,7 +6,7 @@ from pathlib import Path
 from finetune_api.identity import FROZEN_DEFAULTS, changed_defaults
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
-from finetune_api.spec.uris import join_uri, parse_uri
+from finetune_api.spec.uris import ResultKind, join_uri, parse_uri
 from finetune_api.status.reports import Outcome, Result
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning
 from finetune_api.validation.optimizers import needs_whole_weights
@@ -16,7 +16,7 @@ from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more
 from finetune_trainer.run.aliases import check_alias
 from finetune_trainer.run.checkpoints import CheckpointStore
 from finetune_trainer.run.deliveries import damage_to
-from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.folder import Output, RunFolder
 from finetune_trainer.run.model_files import changed_since_the_run_began, fetch_model, resolve_model
 from finetune_trainer.run.own_folder import suffix_of_own_folder
 from finetune_trainer.run.prepared_files import damage_to_prepared, describe_files
@@ -105,7 +105,7 @@ def _rows_too_long(job: JobFile, record: RunRecord) -> str | None:
 
 def _damage_to_the_result(folder: RunFolder, result: Result) -> str | None:
     """A merged model can be merged again, so either it or its adapter is enough."""
-    is_merged = folder.delivery == "adapter" and (result.uri or "").endswith("/model")
+    is_merged = folder.delivery != result.kind
     return None if is_merged and not damage_to(folder, "model") else damage_to(folder, folder.delivery)
 
 
@@ -155,7 +155,7 @@ def _with_questions(folder: RunFolder, record: RunRecord, channel: AgentChannel)
 
 def _adopt(folder: RunFolder, record: RunRecord, result: Result) -> Outcome:
     spec = folder.job.spec
-    if spec.lora and not spec.publishes and (result.uri or "").endswith("/model") and damage_to(folder, "model"):
+    if spec.lora and not spec.publishes and result.kind == ResultKind.MODEL and damage_to(folder, "model"):
         result.uri = join_uri(folder.uri, "adapter")  # no publishing follows that would merge it again
         folder.write_result(result)
     return Outcome(
@@ -233,7 +233,7 @@ def _beyond_repair(folder: RunFolder, damage: str, why: str) -> JobError:
 def check_destinations(job: JobFile) -> None:
     output, cache = job.spec.output, job.spec.cache
     if output.alias:
-        check_alias(job, output.alias)
+        check_alias(Output(job, output.uri), output.alias)
     if output.hub:
         check_push_access(output.hub)
     if job.spec.reporting.mlflow:

@@ -6,7 +6,7 @@ from finetune_api.status.warnings import JobWarning, WarningReason, warning
 from finetune_trainer.run.alias_history import goes_back, has_had_its_turn
 from finetune_trainer.run.aliases import Alias
 from finetune_trainer.run.answers import damage_to_result
-from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.folder import RunFolder, StoredRun
 from finetune_trainer.run.journal import read_metrics
 from finetune_trainer.scoring.run_scores import alias_moved
 
@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 def point_alias(folder: RunFolder, name: str, compared_with: str | None = None) -> list[JobWarning]:
-    job, alias = folder.job, Alias(folder.job, name)
+    job, alias = folder.job, Alias(folder.output, name)
     must_compare = bool(job.spec.evaluation and job.spec.evaluation.compares_with_alias)
     is_revert, is_again = goes_back(folder), has_had_its_turn(folder)
     while True:
@@ -41,5 +41,5 @@ def _stays(name: str, current: str, why: str) -> list[JobWarning]:
     return [warning(WarningReason.ALIAS_NOT_MOVED, message)]
 
 
-def _finished_at(folder: RunFolder) -> str:
+def _finished_at(folder: StoredRun) -> str:
     return max((line.update_time or "" for line in read_metrics(folder)), default="")

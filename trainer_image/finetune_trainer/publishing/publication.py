@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from finetune_api.reasons import JobError, Reason
-from finetune_api.spec.uris import join_uri
+from finetune_api.spec.uris import ResultKind, join_uri
 from finetune_api.status.reports import Outcome
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning, one_for_each_reason
 from finetune_trainer.export.card_scores import update_cards
@@ -57,8 +57,8 @@ class Publication:
         if output.alias:
             self._point_alias(output.alias, rival)
         unreached = [name for name in trackers_of(self._job.spec) if not self._catch_up(name)]
-        if output.hub and (push := f"{output.hub.repo} {self._delivery()}") not in self._done.pushed:
-            self._done.pushed[push] = push_to_hub(self._job, self._folder.fetch(self._delivery()))
+        if output.hub and (push := f"{output.hub.repo} {self._result.kind}") not in self._done.pushed:
+            self._done.pushed[push] = push_to_hub(self._job, self._folder.fetch(self._result.kind))
             self._save()
         if mlflow and mlflow.register_as:
             key = f"{mlflow.uri} {mlflow.register_as}"
@@ -120,11 +120,8 @@ class Publication:
             "too, change trigger to train again.",
         )
 
-    def _delivery(self) -> str:
-        return "model" if self._has_whole_model() else "adapter"
-
     def _has_whole_model(self) -> bool:
-        return (self._result.uri or "").endswith("/model")
+        return self._result.kind == ResultKind.MODEL
 
     def _merge(self) -> None:
         store_merged(self._folder, self._record, self._result, self._channel.beat)

@@ -14,7 +14,7 @@ def has_had_its_turn(folder: RunFolder) -> bool:
         return False
     if name in _published(folder).turns or (record and record.prepared_files is None):
         return True
-    last = Alias(job, name).last_move()
+    last = Alias(folder.output, name).last_move()
     return last is not None and last.previous == job.run_name
 
 

@@ -9,36 +9,33 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
-from finetune_api.spec.uris import join_uri, parse_uri
+from finetune_api.spec.uris import join_uri
 from finetune_api.times import timestamp
+from finetune_trainer.run.folder import Output
 from finetune_trainer.run.records import AliasMove, AliasPointer
 from finetune_trainer.runtime.files import writing
-from finetune_trainer.stores.locations import local_path, open_store
 
 _MOVES = ".aliases"
 
 
-def alias_target(job: JobFile, alias: str) -> str | None:
-    """The name of the run that it leads to."""
-    output = job.spec.output.uri
-    if parse_uri(output).is_mounted:
-        link = local_path(job, output) / alias
+def alias_target(output: Output, alias: str) -> str | None:
+    """The name of the run that the alias leads to. On a volume it is a link, and elsewhere a small file."""
+    if output.mounted_at:
+        link = output.mounted_at / alias
         return link.readlink().name if link.is_symlink() else None
-    store = open_store(job, "output.uri", output)
+    store = output.store
     with suppress(ValidationError):
         return AliasPointer.model_validate_json(store.read(alias) or b"").run if store.info(alias) else None
     return None
 
 
-def check_alias(job: JobFile, alias: str, field: str = "output.alias") -> None:
+def check_alias(output: Output, alias: str, field: str = "output.alias") -> None:
     """Raises if the name is taken. Empty folders, which the kubelet makes for a server's subPath, do not take it."""
-    store = open_store(job, "output.uri", job.spec.output.uri)
-    if alias_target(job, alias) is not None or (parse_uri(job.spec.output.uri).is_mounted and store.is_empty(alias)):
+    if alias_target(output, alias) is not None or (output.mounted_at and output.store.is_empty(alias)):
         return
-    if store.info(alias) or store.entries(alias):
-        where = join_uri(job.spec.output.uri, alias)
+    if output.store.info(alias) or output.store.entries(alias):
+        where = join_uri(output.uri, alias)
         raise JobError(Reason.OUTPUT_CONFLICT, f"{field}: {where} exists, and is no alias. Choose another name.")
 
 
@@ -48,9 +45,8 @@ class Alias:
     So each move is first a numbered file, which only one of two writers gets. Whoever sees it makes the link follow.
     """
 
-    def __init__(self, job: JobFile, name: str) -> None:
-        self._job, self._name = job, name
-        self._store = open_store(job, "output.uri", job.spec.output.uri)
+    def __init__(self, output: Output, name: str) -> None:
+        self._output, self._store, self._name = output, output.store, name
         self._number = 0
 
     def last_move(self) -> AliasMove | None:
@@ -60,11 +56,11 @@ class Alias:
 
     def look(self) -> tuple[str | None, AliasMove | None]:
         """The run that it leads to, and its last move. `move` succeeds only if there has been no other since."""
-        check_alias(self._job, self._name)
+        check_alias(self._output, self._name)
         move = self.last_move()
         if move and not move.is_done:
             move = self._follow(move)
-        return alias_target(self._job, self._name), move
+        return alias_target(self._output, self._name), move
 
     def move(self, run: str, uri: str, previous: str | None, cause: Literal["publish", "revert", "promote"]) -> bool:
         when, token = timestamp(time.time()), uuid.uuid4().hex
@@ -88,10 +84,9 @@ class Alias:
             move = newest
 
     def _link(self, move: AliasMove) -> None:
-        output = self._job.spec.output.uri
-        if parse_uri(output).is_mounted:
-            with writing(join_uri(output, self._name), "output.alias"):
-                _replace_with_link(local_path(self._job, output) / self._name, move.run)
+        if folder := self._output.mounted_at:
+            with writing(join_uri(self._output.uri, self._name), "output.alias"):
+                _replace_with_link(folder / self._name, move.run)
         else:
             self._store.write(self._name, AliasPointer(run=move.run, uri=move.uri).model_dump_json(indent=2).encode())
 

@@ -11,7 +11,7 @@ from finetune_api.status.reports import Result
 from finetune_trainer.run.alias_history import goes_back, has_had_its_turn
 from finetune_trainer.run.aliases import alias_target
 from finetune_trainer.run.deliveries import damage_to
-from finetune_trainer.run.folder import R, RunFolder
+from finetune_trainer.run.folder import R, RunFolder, StoredRun
 from finetune_trainer.run.questions import Question
 from finetune_trainer.run.records import Record, ResultRecord, RunRecord
 from finetune_trainer.runtime.redaction import with_secrets_referenced, with_secrets_restored
@@ -81,7 +81,7 @@ class AnswerBook:
     def present_alias(self) -> Contender | None:
         """None only if there is no alias. One whose run is damaged still stands, and no rule against it holds."""
         job = self.folder.job
-        if not (job.spec.output.alias and (name := alias_target(job, job.spec.output.alias))):
+        if not (job.spec.output.alias and (name := alias_target(self.folder.output, job.spec.output.alias))):
             return None
         other = self.folder.sibling(name)
         damage, record = damage_to_result(other), _readable(other, "run.json", RunRecord)
@@ -122,14 +122,14 @@ def last_compared(folder: RunFolder) -> Compared:
     return folder.read(COMPARED, Compared) or Compared()
 
 
-def damage_to_result(folder: RunFolder) -> str | None:
+def damage_to_result(folder: StoredRun) -> str | None:
     """The first fault that keeps a finished run from being served, such as "result.json is gone"."""
     if _readable(folder, "result.json", ResultRecord) and (result := folder.result()):
-        return damage_to(folder, delivered_as(result))
+        return damage_to(folder, result.kind)
     return "result.json is gone or unreadable"
 
 
-def _readable(folder: RunFolder, name: str, kind: type[R]) -> R | None:
+def _readable(folder: StoredRun, name: str, kind: type[R]) -> R | None:
     try:
         return folder.read(name, kind)
     except JobError as error:
@@ -139,4 +139,4 @@ def _readable(folder: RunFolder, name: str, kind: type[R]) -> R | None:
 
 
 def delivered_as(result: Result) -> str:
-    return "model" if (result.uri or "").endswith("/model") else "adapter"
+    return result.kind

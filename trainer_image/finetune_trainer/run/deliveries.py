@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from finetune_api.spec import JobSpec
-from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.folder import RunFolder, StoredRun
 from finetune_trainer.run.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from finetune_trainer.run.records import Delivered, RunRecord
 
@@ -22,7 +22,7 @@ def note_delivery(folder: RunFolder, name: str) -> None:
     folder.write(_DELIVERED, delivered)
 
 
-def damage_to(folder: RunFolder, name: str) -> str | None:
+def damage_to(folder: StoredRun, name: str) -> str | None:
     """The first fault, such as "model/config.json is gone". A user's edit of a config or of the card is none."""
     if not (found := _sizes(folder, name)):
         return f"{name}/ is gone"
@@ -43,11 +43,11 @@ def whole_model_bytes(spec: JobSpec, record: RunRecord) -> int:
     return record.facts.parameters * (4 if spec.expected_precision == "fp32" else 2)
 
 
-def _sizes(folder: RunFolder, name: str) -> dict[str, int]:
+def _sizes(folder: StoredRun, name: str) -> dict[str, int]:
     return {file: info.size for file, info in sorted(folder.store.files(name).items())}
 
 
-def _least_files(folder: RunFolder, name: str, found: dict[str, int]) -> Iterator[str]:
+def _least_files(folder: StoredRun, name: str, found: dict[str, int]) -> Iterator[str]:
     """For a run of an earlier release, which noted nothing."""
     yield "tokenizer_config.json"
     if name == "adapter":

@@ -16,9 +16,9 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from finetune_api.identity import what_is_trained
-from finetune_api.protocol.job_file import JobFile
+from finetune_api.protocol.job_file import JobFile, Workspace
 from finetune_api.reasons import JobError, Reason
-from finetune_api.spec.uris import join_uri, parse_uri
+from finetune_api.spec.uris import ResultKind, join_uri, parse_uri
 from finetune_api.status.reports import Result, Sample
 from finetune_api.status.warnings import JobWarning
 from finetune_trainer.run.records import Claim, HolderRecord, Record, ResultRecord, RunRecord
@@ -36,29 +36,77 @@ _OTHER_FOLDER = "Change runName or output.uri, or move that folder away."
 _WRITTEN_IN_PASSING = ("logs", "checkpoints", "metrics.jsonl", "tensorboard", REPORT)
 
 
-class RunFolder:
-    def __init__(self, job: JobFile, patience_seconds: float | None = None) -> None:
-        self.job = job
-        output = parse_uri(job.spec.output.uri)
-        self.is_shared = output.is_mounted
-        self.uri = join_uri(job.spec.output.uri, job.run_name)
-        self.store = open_store(job, "output.uri", self.uri, patience_seconds)
-        self.local = local_path(job, self.uri) if self.is_shared else Path(job.scratch_dir) / "run"
-        if output.scheme == "path":
-            self.uri = str(self.local)
-        self.prepared = self.local / "prepared"
-        self.delivery = "adapter" if job.spec.lora else "model"
+class Output:
+    """The place that output.uri names, which holds run folders and their aliases."""
 
-    def sibling(self, run_name: str) -> "RunFolder":
-        """Another run under the same output, to be read. It may be of another kind, which its result.json tells."""
-        if run_name == self.job.run_name:
-            return self
-        other = RunFolder(self.job.model_copy(update={"run_name": run_name}))
-        other.delivery = "adapter"  # unless result.json names model/
-        if not other.is_shared:
-            other.local = Path(self.job.scratch_dir) / "runs" / run_name
-            other.prepared = other.local / "prepared"
-        return other
+    def __init__(self, workspace: Workspace, uri: str, patience_seconds: float | None = None) -> None:
+        self.workspace, self.uri, self.patience_seconds = workspace, uri, patience_seconds
+        self.store = open_store(workspace, "output.uri", uri, patience_seconds)
+        self.mounted_at = local_path(workspace, uri) if parse_uri(uri).is_mounted else None
+
+    def run(self, name: str) -> "StoredRun":
+        return StoredRun(self, name, scratch=f"runs/{name}")
+
+
+class StoredRun:
+    """A run folder that is only read, which needs no job: an alias's run, or one that a command names."""
+
+    delivery = ResultKind.ADAPTER  # what training delivered, as far as is known without result.json
+
+    def __init__(self, output: Output, name: str, scratch: str) -> None:
+        self.output, self.name = output, name
+        self.is_shared = output.mounted_at is not None
+        uri = join_uri(output.uri, name)
+        self.store = open_store(output.workspace, "output.uri", uri, output.patience_seconds)
+        self.local = output.mounted_at / name if output.mounted_at else Path(output.workspace.scratch_dir, scratch)
+        self.uri = str(self.local) if parse_uri(uri).scheme == "path" else uri
+        self.prepared = self.local / "prepared"
+
+    def sibling(self, name: str) -> "StoredRun":
+        """The run of that name under the same output."""
+        return self if name == self.name else self.output.run(name)
+
+    def read(self, name: str, kind: type[R]) -> R | None:
+        try:
+            data = self.store.read(name)
+            return None if data is None else kind.model_validate_json(data)
+        except PermissionError as error:
+            message = f"output.uri: {self.uri} may not be read. Give the pod's user or fsGroup access to it."
+            raise JobError(Reason.OUTPUT_NOT_WRITABLE, message) from error
+        except ValidationError as error:
+            message = f"{join_uri(self.uri, name)} is damaged, or is a newer release's or another tool's."
+            raise JobError(Reason.OUTPUT_CONFLICT, f"{message} {_OTHER_FOLDER}") from error
+
+    def fetch(self, name: str, unless: Callable[[str], bool] | None = None) -> Path:
+        """The folder `name`, on this machine. `unless` tells the files that are not needed."""
+        sizes = {each: info.size for each, info in self.store.files(name).items() if not (unless and unless(each))}
+        download_files(self.store, sizes, self.local / name, f"fetching {name}", source=name)
+        return self.local / name
+
+    def result(self) -> Result | None:
+        """What result.json holds, with a URI that follows the folder, which may have been moved."""
+        record = self.read("result.json", ResultRecord)
+        if record is None:
+            return None
+        kind = record.kind if record.kind == ResultKind.MODEL else self.delivery
+        return Result.model_validate(record.to_json() | {"uri": join_uri(self.uri, kind)})
+
+    def result_warnings(self) -> list[JobWarning]:
+        record = self.read("result.json", ResultRecord)
+        return record.warnings if record else []
+
+    def damaged(self, damage: str) -> JobError:
+        cure = "Prepare makes it again where it can. Keep whatever cleans up there away from it."
+        return JobError(Reason.RUN_FOLDER_DAMAGED, f"output.uri: in {self.uri}, {damage}. {cure}")
+
+
+class RunFolder(StoredRun):
+    """A job's own run folder. It guards every write, since another job or attempt may name the same folder."""
+
+    def __init__(self, job: JobFile, patience_seconds: float | None = None) -> None:
+        super().__init__(Output(job, job.spec.output.uri, patience_seconds), job.run_name, scratch="run")
+        self.job = job
+        self.delivery = ResultKind.ADAPTER if job.spec.lora else ResultKind.MODEL
 
     def own_record(self) -> RunRecord | None:
         """None for a folder that is free, or not prepared yet. Raises OutputConflict for another run's."""
@@ -90,10 +138,6 @@ class RunFolder:
             f"output.uri: {self.uri} lacks what prepare wrote there. It was deleted, or is on no volume that all the "
             "job's pods share. Use a claim or a bucket, and keep whatever cleans up there away from it.",
         )
-
-    def damaged(self, damage: str) -> JobError:
-        cure = "Prepare makes it again where it can. Keep whatever cleans up there away from it."
-        return JobError(Reason.RUN_FOLDER_DAMAGED, f"output.uri: in {self.uri}, {damage}. {cure}")
 
     def probe(self) -> None:
         """Raises unless the folder can be written."""
@@ -189,43 +233,12 @@ class RunFolder:
             upload_files(staging, names, self.store, name, f"saving {name}", before_each=check)
             shutil.rmtree(staging)
 
-    def fetch(self, name: str, unless: Callable[[str], bool] | None = None) -> Path:
-        """The folder `name`, on this machine. `unless` tells the files that are not needed."""
-        if not self.is_shared:
-            files = self.store.files(name)
-            sizes = {each: info.size for each, info in files.items() if not (unless and unless(each))}
-            download_files(self.store, sizes, self.local / name, f"fetching {name}", source=name)
-        return self.local / name
-
-    def result(self) -> Result | None:
-        """Its URI follows the folder, which may have been moved."""
-        record = self.read("result.json", ResultRecord)
-        if record is None:
-            return None
-        name = "model" if (record.uri or "").endswith("/model") else self.delivery
-        return Result.model_validate(record.to_json() | {"uri": join_uri(self.uri, name)})
-
-    def result_warnings(self) -> list[JobWarning]:
-        record = self.read("result.json", ResultRecord)
-        return record.warnings if record else []
-
     def write_result(self, result: Result, warnings: list[JobWarning] | None = None) -> None:
         """Unless it is given warnings, it keeps those that the file has."""
         record = ResultRecord.model_validate(result.to_json())
         record.samples = [Sample.model_validate(blanked(each.to_json())) for each in result.samples]
         record.warnings = self.result_warnings() if warnings is None else _without_secrets(warnings)
         self.write("result.json", record)
-
-    def read(self, name: str, kind: type[R]) -> R | None:
-        try:
-            data = self.store.read(name)
-            return None if data is None else kind.model_validate_json(data)
-        except PermissionError as error:
-            message = f"output.uri: {self.uri} may not be read. Give the pod's user or fsGroup access to it."
-            raise JobError(Reason.OUTPUT_NOT_WRITABLE, message) from error
-        except ValidationError as error:
-            message = f"{join_uri(self.uri, name)} is damaged, or is a newer release's or another tool's."
-            raise JobError(Reason.OUTPUT_CONFLICT, f"{message} {_OTHER_FOLDER}") from error
 
     def write(self, name: str, record: Record) -> None:
         self.store.write(name, _as_bytes(record))

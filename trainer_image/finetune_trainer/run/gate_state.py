@@ -3,7 +3,7 @@
 from finetune_api.status.reports import Gate, Result
 from finetune_trainer.run.aliases import alias_target
 from finetune_trainer.run.answers import COMPARED, FOLDER
-from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.folder import RunFolder, StoredRun
 from finetune_trainer.run.records import Judged
 
 _JUDGED = "state/judged.json"
@@ -17,12 +17,12 @@ def unchecked_gate() -> Gate:
 def note_on_the_alias(folder: RunFolder) -> str | None:
     """A run that was published may fail its gate later, after an edit of the evaluation. Its alias does not move."""
     job = folder.job
-    if job.spec.output.alias and alias_target(job, job.spec.output.alias) == job.run_name:
+    if job.spec.output.alias and alias_target(folder.output, job.spec.output.alias) == job.run_name:
         return "It was published before, and its alias still leads to it. `finetune promote` moves that to another run."
     return None
 
 
-def stored_gate(folder: RunFolder, result: Result) -> Gate | None:
+def stored_gate(folder: StoredRun, result: Result) -> Gate | None:
     """Earlier releases noted no gate until it was checked, so there an evaluation that never ended stands for one."""
     if result.gate or result.scores:
         return result.gate

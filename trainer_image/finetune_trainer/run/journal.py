@@ -9,7 +9,7 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from finetune_api.reasons import JobError
-from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.folder import RunFolder, StoredRun
 from finetune_trainer.run.records import Baseline, MetricsLine, Position
 from finetune_trainer.runtime.files import write_atomically
 from finetune_trainer.runtime.redaction import blanked
@@ -28,7 +28,7 @@ def parse_metrics(data: bytes | None) -> list[MetricsLine]:
     return lines
 
 
-def read_metrics(folder: RunFolder) -> list[MetricsLine]:
+def read_metrics(folder: StoredRun) -> list[MetricsLine]:
     return parse_metrics(folder.store.read(METRICS))
 
 

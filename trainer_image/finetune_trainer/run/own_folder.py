@@ -4,18 +4,17 @@ from contextlib import suppress
 
 from finetune_api.base import Json
 from finetune_api.identity import folder_suffixes
-from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
-from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.folder import Output, StoredRun
 from finetune_trainer.run.records import RunRecord
 
 
-def suffix_of_own_folder(folder: RunFolder, record: RunRecord | None, written: Json, *, may_move: bool) -> str | None:
+def suffix_of_own_folder(folder: StoredRun, record: RunRecord | None, written: Json, *, may_move: bool) -> str | None:
     """What a run must add to the name of this folder, whose run.json is `record`. None if the folder is its own.
 
     `written` is the run's `changed_defaults`. A run whose folder runName has named may not move.
     """
-    name = folder.job.run_name
+    name = folder.name
     taken = [f"-{part}" for part in name.split("-")[-len(written) :]]
     free = {field: suffix for field, suffix in folder_suffixes(written).items() if may_move and suffix not in taken}
     if record is None:  # the folder that it once made way for may have been deleted
@@ -30,14 +29,14 @@ def suffix_of_own_folder(folder: RunFolder, record: RunRecord | None, written: J
     return None
 
 
-def in_own_folder(job: JobFile, written: Json) -> JobFile:
-    """The job, with the name of the folder that prepare takes for a run with those `changed_defaults`."""
-    folder = RunFolder(job)
+def resolve_run_name(output: Output, name: str, written: Json) -> str:
+    """The name of the folder that prepare takes for the run `name`, whose `changed_defaults` are `written`."""
+    folder = output.run(name)
     suffix = suffix_of_own_folder(folder, folder.read("run.json", RunRecord), written, may_move=True)
-    return in_own_folder(job.model_copy(update={"run_name": job.run_name + suffix}), written) if suffix else job
+    return resolve_run_name(output, name + suffix, written) if suffix else name
 
 
-def _has_a_run(folder: RunFolder) -> bool:
+def _has_a_run(folder: StoredRun) -> bool:
     with suppress(JobError, OSError):  # the job's rights may end at its own folder
         return folder.store.info("run.json") is not None
     return False
