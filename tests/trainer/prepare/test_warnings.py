@@ -146,7 +146,7 @@ def test_prepare_reports_them_each_time_and_the_report_shows_them_as_text(prepar
     first, again = (prepare(training=ENOUGH).warnings for _ in range(2))
     assert [each.reason for each in first] == ["UnusedColumns"]
     assert again == first
-    assert b"never sees &quot;&lt;b&gt;details" in run_report(RunFolder(job_file(training=ENOUGH)), str)
+    assert b"never sees &#34;&lt;b&gt;details" in run_report(RunFolder(job_file(training=ENOUGH)), str)
 
 
 @pytest.mark.long

@@ -12,7 +12,7 @@ from finetune_api.protocol.stored_logs import LogChoice, LogLine
 from finetune_api.status.reports import Failure, Outcome, Progress, Report, Result, Sample
 from finetune_trainer.agent import read_logs, report_keeper
 from finetune_trainer.agent.report_keeper import ReportKeeper, make_up_for_the_report
-from finetune_trainer.report.charts import Series, line_chart
+from finetune_trainer.report.charts import LineChart
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.records import ModelRecord, Position, RunRecord, TokenizerRecord
 from finetune_trainer.runtime.channel import AgentChannel
@@ -168,17 +168,13 @@ def test_in_a_bucket_the_page_is_written_and_the_logs_are_read(job_file, here, t
 
 
 def test_a_long_curve_is_thinned_but_keeps_its_spike():
-    chart = line_chart(
-        "Loss", [Series("Loss", [(step, 8 if step == 31_337 else 1) for step in range(10**5)])], [], 10**5
-    )
-    corners = re.search(r'points="(.*?)"', chart)[1].split()
+    points = [(step, 8 if step == 31_337 else 1) for step in range(10**5)]
+    corners = LineChart("Loss", {"Loss": points}, [], 10**5).polyline(points).split()
     assert len(corners) < 1000
     assert len({corner.split(",")[1] for corner in corners}) == 2
 
 
 @pytest.mark.parametrize("values", [[0.0], [2e-5, 2e-5], [-3.0, 1e30], [5e-324, 0.0]])
 def test_any_curve_stays_inside_its_chart(values):
-    chart = line_chart("Loss", [Series("Loss", list(enumerate(values)))], [], 1, height=100)
-    heights = [float(each) for each in re.findall(r'cy="(.*?)"', chart)]
-    assert len(heights) == len(values)
-    assert all(0 <= each <= 100 for each in heights)
+    chart = LineChart("Loss", {"Loss": list(enumerate(values))}, [], 1, height=100)
+    assert all(0 <= chart.y(value) <= 100 for value in values)

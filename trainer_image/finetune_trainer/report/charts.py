@@ -1,20 +1,15 @@
-"""Line charts over the steps of a run, as inline SVG. The page's style sheet gives them their colours."""
+"""The geometry of line charts over a run's steps. The templates draw them as inline SVG."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from html import escape
 
 Point = tuple[int, float]
+Curves = dict[str, list[Point]]
 
-_WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 880, 70, 24, 22, 26
 _COLUMNS = 400  # a longer series is thinned, so that a million steps make no larger a page than a thousand
 _MOST_DOTS = 40
-
-
-@dataclass(frozen=True)
-class Series:
-    name: str
-    points: list[Point]
+_LABEL_WIDTH = 18
 
 
 @dataclass(frozen=True)
@@ -27,54 +22,43 @@ class Mark:
     resumed_from: int
 
 
-def line_chart(
-    title: str, series: list[Series], marks: list[Mark], steps: int, *, height: int = 190, from_zero: bool = False
-) -> str:
-    """Empty if there is nothing to draw."""
-    series = [each for each in series if each.points]
-    if not series:
-        return ""
-    values = [value for each in series for _, value in each.points] + [0.0] * from_zero
-    levels = _ticks(min(values), max(values), 4)
-    steps = max(1, steps, *(each.points[-1][0] for each in series))
-    floor = height - _BOTTOM
+class LineChart:
+    """Places steps and values in a picture. At least one of the `series`, which go by their names, has points."""
 
-    def x(step: float) -> float:
-        return round(_LEFT + (_WIDTH - _LEFT - _RIGHT) * min(1, step / steps), 1)
+    width, left, right, top, bottom = 880, 70, 24, 22, 26  # the last four are margins
 
-    def y(value: float) -> float:
-        return round(floor - (floor - _TOP) * (value - levels[0]) / (levels[-1] - levels[0]), 1)
+    def __init__(
+        self, title: str, series: Curves, marks: list[Mark], steps: int, *, height: int = 190, from_zero: bool = False
+    ) -> None:
+        self.title, self.height, self.floor, self._marks = title, height, height - self.bottom, marks
+        self.series = {name: points for name, points in series.items() if points}
+        self.legend = [] if list(self.series) == [title] else list(self.series)
+        values = [value for points in self.series.values() for _, value in points] + [0.0] * from_zero
+        self.levels = _ticks(min(values), max(values), 4)
+        self.steps = max(1, steps, *(points[-1][0] for points in self.series.values()))
+        self.step_ticks = [step for step in _ticks(0, self.steps, min(8, self.steps)) if step <= self.steps]
 
-    parts = []
-    for level in levels:
-        parts.append(f'<path class="grid" d="M{_LEFT} {y(level)}H{x(steps)}"/>')
-        parts.append(f'<text x="{_LEFT - 8}" y="{y(level) + 4}" text-anchor="end">{number_label(level)}</text>')
-    for step in _ticks(0, steps, min(8, steps)):
-        if step <= steps:
-            parts.append(f'<text x="{x(step)}" y="{height - 6}" text-anchor="middle">{step:,.0f}</text>')
-    labelled = -math.inf
-    for mark in sorted(marks, key=lambda mark: mark.step):
-        left, right = x(min(mark.resumed_from, mark.step)), x(mark.step)
-        parts.append(f'<g class="mark"><title>{escape(mark.title)}</title>')
-        parts.append(f'<rect x="{left}" y="{_TOP}" width="{right - left:.1f}" height="{floor - _TOP}"/>')
-        parts.append(f'<path d="M{right} {_TOP - 4}V{floor}"/>')
-        if right - labelled >= 18:  # closer labels would overlap
-            labelled = right
-            parts.append(f'<text x="{right}" y="{_TOP - 8}" text-anchor="middle">{escape(mark.label)}</text>')
-        parts.append("</g>")
-    for index, each in enumerate(series):
-        corners = " ".join(f"{x(step)},{y(value)}" for step, value in _thinned(each.points))
-        parts.append(f'<g class="series s{index}"><polyline points="{corners}"/>')
-        for step, value in each.points if len(each.points) <= _MOST_DOTS else ():
-            hint = f"<title>Step {step:,}: {number_label(value)}</title>"
-            parts.append(f'<circle cx="{x(step)}" cy="{y(value)}" r="3">{hint}</circle>')
-        parts.append("</g>")
-    named = enumerate(series if [each.name for each in series] != [title] else [])
-    legend = "".join(f' <span class="key s{index}">{escape(each.name)}</span>' for index, each in named)
-    return (
-        f"<figure><figcaption><b>{escape(title)}</b> by step{legend}</figcaption>"
-        f'<svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="{escape(title)}">{"".join(parts)}</svg></figure>'
-    )
+    def x(self, step: float) -> float:
+        return round(self.left + (self.width - self.left - self.right) * min(1, step / self.steps), 1)
+
+    def y(self, value: float) -> float:
+        lowest, highest = self.levels[0], self.levels[-1]
+        return round(self.floor - (self.floor - self.top) * (value - lowest) / (highest - lowest), 1)
+
+    def polyline(self, points: list[Point]) -> str:
+        return " ".join(f"{self.x(step)},{self.y(value)}" for step, value in _thinned(points))
+
+    def dots(self, points: list[Point]) -> list[Point]:
+        return points if len(points) <= _MOST_DOTS else []
+
+    def placed_marks(self) -> Iterator[tuple[Mark, float, float, bool]]:
+        """Each mark with its left and right edge, and whether its label has room."""
+        last_label = -math.inf
+        for mark in sorted(self._marks, key=lambda mark: mark.step):
+            left, right = self.x(min(mark.resumed_from, mark.step)), self.x(mark.step)
+            if has_label := right - last_label >= _LABEL_WIDTH:
+                last_label = right
+            yield mark, left, right, has_label
 
 
 def _ticks(low: float, high: float, count: int) -> list[float]:

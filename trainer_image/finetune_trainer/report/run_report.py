@@ -3,39 +3,43 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from html import escape
-from pathlib import Path
+from functools import cache
 from statistics import median_high
+from typing import TYPE_CHECKING
 
 from finetune_api.quantities import describe_bytes
 from finetune_api.reasons import JobError
 from finetune_api.spec.uris import unsigned
 from finetune_api.status.plan import Plan
 from finetune_api.status.reports import Result, Sample
-from finetune_api.status.warnings import JobWarning
 from finetune_api.times import format_duration, parse_timestamp, timestamp
-from finetune_trainer.report.charts import Mark, Point, Series, line_chart, number_label
-from finetune_trainer.report.score_report import scores_sections
-from finetune_trainer.report.tables import html_table
+from finetune_trainer.report.charts import Curves, LineChart, Mark, number_label
+from finetune_trainer.report.score_report import score_sections
 from finetune_trainer.run.attempts import read_attempts
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.gate_state import EARLIER_SCORES, note_on_the_alias
 from finetune_trainer.run.journal import METRICS, read_baseline
 from finetune_trainer.run.records import AttemptEntry, PlanRecord, RunRecord
 
+if TYPE_CHECKING:
+    import jinja2
+
 _FINAL = '<meta name="finetune-run" content="finished">'
-_NO_REQUESTS = """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+_CHARTS_FROM_ZERO = {
+    "learningRate": "Learning rate",
+    "tokensPerSecond": "Tokens per second",
+    "gradNorm": "Gradient norm",
+}
 _MOST_EXTRA_CHARTS = 24
 _LARGEST_VALUE = 1e100
 _STOPPED = "It was asked to stop: by an eviction, suspend, an edit or Ctrl-C."
 _VANISHED = "It ended without a word, as when a pod is killed or its node is lost."
 
-Curves = dict[str, list[Point]]
-
 
 def is_final(page: bytes | None) -> bool:
+    """Whether the page was written for the finished run."""
     return _FINAL.encode() in (page or b"")
 
 
@@ -47,28 +51,36 @@ def run_report(folder: RunFolder, redact: Callable[[str], str]) -> bytes:
         plan = folder.read("state/plan.json", PlanRecord)
     unanswered = [Sample(prompt=prompt, before=text) for prompt, text in read_baseline(folder).answers.items()]
     marks, interruptions = _interruptions(attempts, finished=result is not None)
-    versions = ", ".join(f"{name} {version}" for name, version in record.libraries.items())
-    name = escape(folder.job.run_name)
-    parts = [
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        _NO_REQUESTS,
-        _FINAL if result else "",
-        f"<title>{name}</title><style>{Path(__file__).with_name('report.css').read_text()}</style></head><body>",
-        f'<h1>{name}</h1><p class="note">{escape(_standing(folder, result, attempts))}</p>',
-        _tiles(record, result, curves, attempts, len(interruptions)),
-        _warnings(folder.result_warnings() if result else record.warnings, redact),
-        scores_sections(folder, result, redact) if result else "",
-        _charts(curves, extra_curves, marks, record.facts.total_steps),
-        _interruptions_section(interruptions),
-        _answers(result.samples if result else unanswered, redact),
-        '<div class="columns">',
-        _pairs("Data", _data(record, folder)),
-        _pairs("Plan", _plan(plan, curves)) if plan else "",
-        _pairs("Training", _training(record)),
-        f"</div><footer>Written at {_clock(timestamp(time.time()))}. {escape(versions)}</footer></body></html>\n",
-    ]
-    return "\n".join(filter(None, parts)).encode(errors="replace")
+    samples = result.samples if result else unanswered
+    page = _template().render(
+        redact=redact,
+        final_tag=_FINAL,
+        name=folder.name,
+        result=result,
+        summary=_summary(folder, result, attempts),
+        tiles=_tiles(record, result, curves, attempts, len(interruptions)),
+        warnings=folder.result_warnings() if result else record.warnings,
+        scores=score_sections(folder, result.scores, redact) if result and result.scores else None,
+        charts=_charts(curves, extra_curves, marks, record.facts.total_steps),
+        interruptions=interruptions,
+        answers=[[redact(text or "") for text in (each.prompt, each.before, each.after)] for each in samples],
+        settings={"Data": _data(record, folder), "Plan": plan and _plan(plan, curves), "Training": _training(record)},
+        now=_clock(timestamp(time.time())),
+        libraries=record.libraries,
+    )
+    return page.encode(errors="replace")
+
+
+@cache
+def _template() -> "jinja2.Template":
+    import jinja2  # only now, in the report's own thread, so that the agent starts the ranks no later
+
+    loader = jinja2.PackageLoader("finetune_trainer.report")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"number": number_label, "text": _as_text}
+    return environment.get_template("report.html.jinja")
 
 
 def _read_curves(folder: RunFolder) -> tuple[Curves, Curves]:
@@ -85,16 +97,16 @@ def _read_curves(folder: RunFolder) -> tuple[Curves, Curves]:
     return curves, extra_curves
 
 
-def _standing(folder: RunFolder, result: Result | None, attempts: list[AttemptEntry]) -> str:
+def _summary(folder: RunFolder, result: Result | None, attempts: list[AttemptEntry]) -> str:
     if result:
         best = (
             f" The checkpoint of step {result.best_step:,} was the best, and is delivered." if result.best_step else ""
         )
         if gate := result.failed_gate:
-            verdict = "has not been checked" if gate.unchecked else "failed"
+            state = "has not been checked" if gate.unchecked else "failed"
             stale = f" {EARLIER_SCORES}" if gate.unchecked and result.scores else ""
             held_back = f". {note}" if (note := note_on_the_alias(folder)) else ", so it is held back."
-            return f"Trained, but its gate {verdict}{held_back}{stale} The weights are in {result.uri}.{best}"
+            return f"Trained, but its gate {state}{held_back}{stale} The weights are in {result.uri}.{best}"
         return f"Finished. The result is in {result.uri}.{best}"
     if attempts and attempts[-1].ending:
         return f"Not finished. The last attempt ended as {attempts[-1].ending}."
@@ -108,7 +120,7 @@ def _short(value: float) -> str:
 
 def _tiles(
     record: RunRecord, result: Result | None, curves: Curves, attempts: list[AttemptEntry], interruptions: int
-) -> str:
+) -> dict[str, str]:
     total = record.facts.total_steps
     reached = [step for step, _ in curves["step"][-1:]] + [each.last_step or 0 for each in attempts[-1:]]
     tiles = {"Steps": f"{result.steps:,}" if result else f"{max(reached, default=0):,} of {total:,}"}
@@ -127,28 +139,20 @@ def _tiles(
         tiles["Interruptions"] = str(interruptions)
         if ended := attempts[-1].ended:
             tiles["Start to end"] = format_duration(parse_timestamp(ended) - parse_timestamp(attempts[0].started))
-    cells = "".join(f"<div><b>{escape(value)}</b>{escape(name)}</div>" for name, value in tiles.items())
-    return f'<div class="tiles">{cells}</div>'
+    return tiles
 
 
-def _warnings(warnings: list[JobWarning], redact: Callable[[str], str]) -> str:
-    lines = "".join(f"<p><b>{escape(each.reason)}</b> {escape(redact(each.message))}</p>" for each in warnings)
-    return f'<section class="warnings"><h2>Warnings</h2>{lines}</section>' if warnings else ""
-
-
-def _charts(curves: Curves, extra_curves: Curves, marks: list[Mark], steps: int) -> str:
-    def single(title: str, points: list[Point], *, from_zero: bool = False) -> str:
-        return line_chart(title, [Series(title, points)], marks, steps, from_zero=from_zero)
-
-    losses = [Series("training", curves["loss"]), Series("evaluation", curves["evalLoss"])]
-    charts = [
-        line_chart("Loss", losses, marks, steps, height=300),
-        *(single(name, extra_curves[name]) for name in sorted(extra_curves)[:_MOST_EXTRA_CHARTS]),
-        single("Learning rate", curves["learningRate"], from_zero=True),
-        single("Tokens per second", curves["tokensPerSecond"], from_zero=True),
-        single("Gradient norm", curves["gradNorm"], from_zero=True),
-    ]
-    return "".join(charts) or "<p>No step has been reported yet.</p>"
+def _charts(curves: Curves, extra_curves: Curves, marks: list[Mark], steps: int) -> Iterator[LineChart]:
+    if curves["loss"] or curves["evalLoss"]:
+        yield LineChart(
+            "Loss", {"training": curves["loss"], "evaluation": curves["evalLoss"]}, marks, steps, height=300
+        )
+    for name in sorted(extra_curves)[:_MOST_EXTRA_CHARTS]:
+        if points := extra_curves[name]:
+            yield LineChart(name, {name: points}, marks, steps)
+    for name, title in _CHARTS_FROM_ZERO.items():
+        if points := curves[name]:
+            yield LineChart(title, {title: points}, marks, steps, from_zero=True)
 
 
 def _interruptions(attempts: list[AttemptEntry], *, finished: bool) -> tuple[list[Mark], list[list[str]]]:
@@ -167,21 +171,6 @@ def _interruptions(attempts: list[AttemptEntry], *, finished: bool) -> tuple[lis
         steps = ["" if each is None else f"{each:,}" for each in (step, resumed)]
         rows.append([number, when, *steps, f"attempt-{entry.attempt}", cause])
     return marks, rows
-
-
-def _interruptions_section(rows: list[list[str]]) -> str:
-    if not rows:
-        return ""
-    note = '<p class="note">Each is a dashed line in the charts. The shaded steps before it were trained again.</p>'
-    table = html_table(["", "When", "After step", "Resumed from", "Logs", "Cause"], rows)
-    return f'<section class="interruptions"><h2>Interruptions</h2>{note}{table}</section>'
-
-
-def _answers(samples: list[Sample], redact: Callable[[str], str]) -> str:
-    if not samples:
-        return ""
-    rows = [[redact(text or "") for text in (each.prompt, each.before, each.after)] for each in samples]
-    return f'<section class="answers"><h2>Answers</h2>{html_table(["Prompt", "Before", "After"], rows)}</section>'
 
 
 def _data(record: RunRecord, folder: RunFolder) -> dict[str, object]:
@@ -230,12 +219,6 @@ def _training(record: RunRecord) -> dict[str, object]:
         "Learning rate": training.get("learningRate"),
         "Scheduler": training.get("scheduler"),
     }
-
-
-def _pairs(title: str, values: dict[str, object]) -> str:
-    known = {name: _as_text(value) for name, value in values.items() if value is not None}
-    rows = "".join(f'<tr><th scope="row">{name}</th><td>{escape(text)}</td></tr>' for name, text in known.items())
-    return f"<section><h2>{title}</h2><table><tbody>{rows}</tbody></table></section>"
 
 
 def _as_text(value: object) -> str:
