@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 from finetune_api.base import SpecPart, at_most_one_of, rule, rules
 from finetune_api.spec.fields import DataUri, FreeForm, Name, Positive
 
-SEQUENCE_TOKENS = 2048  # of a packed sequence, and of a piece of a long plain text, unless maxLength is set
+SEQUENCE_TOKENS = 2048  # of a packed sequence, and of a chunk of a long plain text, unless maxLength is set
 _SLICE = r"[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?"
 Split = Annotated[
     str,

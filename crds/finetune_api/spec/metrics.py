@@ -23,29 +23,29 @@ def check_evaluation(spec: JobSpec) -> None:
     """A mistaken rule is refused before anything trains."""
     if spec.evaluation is None:
         return
-    is_share = {EVAL_LOSS: False}
+    is_rate = {EVAL_LOSS: False}
     for index, scorer in enumerate(spec.evaluation.scorers):
         for metric in metrics_of(scorer):
-            if metric in is_share:
+            if metric in is_rate:
                 cure = "Rename the function." if scorer.function else "Remove one."
                 raise _invalid(f"evaluation.scorers[{index}] gives {metric}, which is a metric already. {cure}")
-            is_share[metric] = not scorer.function
+            is_rate[metric] = not scorer.function
     for index, rule in enumerate(spec.evaluation.rules):
-        field, is_field = f"evaluation.gate[{index}]", rule.metric.startswith(JSON_FIELD) and "json/exact" in is_share
-        if rule.metric not in is_share and not is_field:
-            known = [*is_share, *[f"{JSON_FIELD}<key>"] * ("json/exact" in is_share)]
+        field, is_field = f"evaluation.gate[{index}]", rule.metric.startswith(JSON_FIELD) and "json/exact" in is_rate
+        if rule.metric not in is_rate and not is_field:
+            known = [*is_rate, *[f"{JSON_FIELD}<key>"] * ("json/exact" in is_rate)]
             raise _invalid(
-                f"{field}.metric: no scorer gives {rule.metric}.{did_you_mean(rule.metric, is_share)} Add its scorer "
+                f"{field}.metric: no scorer gives {rule.metric}.{did_you_mean(rule.metric, is_rate)} Add its scorer "
                 f"to evaluation.scorers, or name one of: {', '.join(known)}."
             )
-        _check_bounds(field, rule, is_share.get(rule.metric, True))
+        _check_bounds(field, rule, is_rate.get(rule.metric, True))
         if rule.no_worse_than == "alias":
             _check_alias_rule(field, rule, spec)
 
 
-def _check_bounds(field: str, rule: GateRule, is_share: bool) -> None:
+def _check_bounds(field: str, rule: GateRule, is_rate: bool) -> None:
     for name, bound in (("atLeast", rule.at_least), ("atMost", rule.at_most), ("tolerance", rule.tolerance)):
-        if is_share and bound is not None and bound >= 2:  # a percentage
+        if is_rate and bound is not None and bound >= 2:  # a percentage
             raise _invalid(f"{field}.{name} is {bound:g}, but {rule.metric} is a share. Write 90% as 0.9.")
     if rule.at_least is not None and rule.at_most is not None and rule.at_least > rule.at_most:
         raise _invalid(f"{field}: atLeast {rule.at_least:g} is above atMost {rule.at_most:g}. Swap them.")

@@ -8,7 +8,7 @@ from finetune_api.base import SpecPart, at_most_one_of, rules
 from finetune_api.spec.fields import FreeForm, ModelUri, Name, NonNegative, Positive
 from finetune_api.spec.model import HUB_REVISION
 
-Share = Annotated[float, Field(ge=0, lt=1)]
+Proportion = Annotated[float, Field(ge=0, lt=1)]
 Scheduler = Literal[
     "cosine",
     "linear",
@@ -37,7 +37,7 @@ class Lora(SpecPart):
     """The adapter's rank."""
     alpha: Annotated[float, Field(gt=0)] = 32
     """The adapter's output is scaled by alpha / r."""
-    dropout: Share = 0.0
+    dropout: Proportion = 0.0
     """Dropout on the adapter's input."""
     target_modules: Annotated[list[Name], Field(min_length=1, max_length=256)] = ["all-linear"]
     """The layers that get an adapter, such as q_proj. all-linear is the language model's linear layers, less the
@@ -75,7 +75,7 @@ class Training(SpecPart):
     """The peak learning rate. Unless set, 2e-5 for sft and 1e-6 for dpo and grpo; ten times that with lora."""
     scheduler: Scheduler = "cosine"
     """The learning rate's course, as transformers names it."""
-    warmup_ratio: Share = 0.03
+    warmup_ratio: Proportion = 0.03
     """The share of the steps over which the learning rate rises. In a run of at most 3 steps, a warm-up of one
     step is left out."""
     warmup_steps: NonNegative | None = None

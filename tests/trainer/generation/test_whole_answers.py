@@ -15,7 +15,7 @@ from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.generation.asking import Asker
 from finetune_trainer.methods import method_class
 from finetune_trainer.methods.grpo.trainer import GrpoTrainer
-from finetune_trainer.prepare.rows.questions import Candidates, write_questions
+from finetune_trainer.prepare.rows.questions import PendingQuestions, write_questions
 from finetune_trainer.run.questions import QUESTIONS_FILE, Question
 from tests.support.chat_templates import tokenizer_for
 from tests.support.local_runs import finish, start
@@ -33,7 +33,7 @@ def with_boxes(template):
 
 
 def question_of(row, tokenizer, folder, method="sft", **fields):
-    dataset, kind, candidates = Dataset(uri="./rows", **fields), method_class(method), Candidates(folder)
+    dataset, kind, candidates = Dataset(uri="./rows", **fields), method_class(method), PendingQuestions(folder)
     encoder = kind.encoder(tokenizer, dataset, 4096)
     list(map(candidates.keep, encoder.encode(candidates.reading(kind.reader("dataset", dataset), [("line 1", row)]))))
     write_questions(folder, [candidates], [np.ones(1, bool)], 0, None, encoder.renderer)

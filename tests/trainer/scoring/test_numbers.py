@@ -5,7 +5,7 @@ import pytest
 from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.questions import Question
 from finetune_trainer.scoring.built_in import BUILT_IN
-from finetune_trainer.scoring.numbers import doubts_about
+from finetune_trainer.scoring.numbers import ambiguities_in
 
 
 def score(expected, given, **more):
@@ -96,10 +96,10 @@ def test_a_stored_run_keeps_its_scores():
 
 def test_expected_answers_that_may_be_misread_are_named():
     clear = ["72", "1/2", "2 602", "2,5 EUR", "6*12 = 72\n#### 72", "Of the 6 boxes, each has 12, so there are 72."]
-    assert list(doubts_about([*clear, "4,2", "10-12", "5 million", "1.500"])) == [
+    assert list(ambiguities_in([*clear, "4,2", "10-12", "5 million", "1.500"])) == [
         '"4,2" is read as 4.2, but may be two numbers',
         '"10-12" is read as 12, but has several numbers',
         '"5 million" is read as 5, but has a word for its scale',
         '"1.500" is read as 1.5, but other rows have a decimal comma',
     ]
-    assert list(doubts_about(["1.500", "1,500", "2.5"])) == []
+    assert list(ambiguities_in(["1.500", "1,500", "2.5"])) == []

@@ -17,7 +17,7 @@ from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.questions import Question
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring import function_scorer
-from finetune_trainer.scoring.scored_rows import Evidence
+from finetune_trainer.scoring.scored_rows import ScoredRows
 from finetune_trainer.scoring.scorers import Scorers
 from tests.support.evaluating import complete, job_named
 
@@ -102,7 +102,7 @@ def doubt(rule, tuned, base=None, cut=None, limit=20):
     values = {"tuned": tuned, "base": base or tuned}
     scores = {name: [{} if each is None else {"m": each} for each in rows] for name, rows in values.items()}
     answers = {name: [(cut or {}).get(name, Answer(text="a"))] * len(tuned) for name in values}
-    return Evidence(scores, answers, ["m"], limit).doubt_about(GateRule.model_validate({"metric": "m"} | rule))
+    return ScoredRows(scores, answers, ["m"], limit).why_inconclusive(GateRule.model_validate({"metric": "m"} | rule))
 
 
 @pytest.mark.parametrize(("scored", "rows", "holds"), [(1, 256, False), (9, 256, False), (10, 256, True), (7, 7, True)])

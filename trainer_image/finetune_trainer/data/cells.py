@@ -1,4 +1,4 @@
-"""A cell's value from JSON text, and back to text for a message."""
+"""Small conversions of a row's values and column names, which every step of a row's way needs."""
 
 import ast
 import itertools
@@ -9,8 +9,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from finetune_api.base import Json
 
-def decoded(value: Any) -> Any:
+
+def decode_json(value: Any) -> Any:
     """Lists are often stored as JSON text, and in a CSV file they must be."""
     try:
         return json.loads(value) if isinstance(value, str) else value
@@ -18,11 +20,11 @@ def decoded(value: Any) -> Any:
         return value
 
 
-def decoded_list(value: Any) -> Any:
-    """As `decoded`, and also a list as Python prints it, which is how pandas writes one into a CSV file."""
+def decode_list(value: Any) -> Any:
+    """As `decode_json`, and also a list as Python prints it, which is how pandas writes one into a CSV file."""
     if not isinstance(value, str) or not value.lstrip().startswith("["):
         return value
-    if isinstance(found := decoded(value), list):
+    if isinstance(found := decode_json(value), list):
         return found
     with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return ast.literal_eval(value.strip())
@@ -30,9 +32,23 @@ def decoded_list(value: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def plain_name(name: str) -> str:
+def normalized_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
 def common_prefix_length(first: Sequence[Any], second: Sequence[Any]) -> int:
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))
+
+
+def json_text(value: Any) -> str:
+    """JSON as a model should read it, with no escapes for what is not ASCII."""
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def without_nulls(mapping: Json) -> Json:
+    """A table fills the keys that a mapping lacks with null."""
+    return {key: value for key, value in mapping.items() if value is not None}
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or value != value  # pandas writes a missing value as NaN

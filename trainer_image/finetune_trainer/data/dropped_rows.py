@@ -14,7 +14,7 @@ class Drop(Enum):
     EMPTY_TEXT = "an empty text", ""
     EMPTY_PROMPT = "an empty prompt", "To learn answers to nothing, set dataset.lossOn to all"
     EMPTY_ANSWER = "no answer", ""
-    NO_TURN_WANTED = "a weight of 0 on every answer", ""
+    ALL_WEIGHTS_ZERO = "a weight of 0 on every answer", ""
     NO_SHARED_PROMPT = "no prompt, and two texts that differ from the start", "Name the prompt in dataset.columns"
     SAME_ANSWERS = "the same tokens for chosen and rejected", "If they part only after the cut, raise dataset.maxLength"
     ANSWER_CUT_OFF = (

@@ -1,4 +1,4 @@
-"""How a step's rows are shared out between devices and micro batches. That changes speed and memory, never the loss."""
+"""How a step's rows are divided between devices and micro batches. That changes speed and memory, never the loss."""
 
 import heapq
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from finetune_trainer.data.schedule import Schedule
 
-FILLER = -1  # a row with no token to learn, for a device whose share of a step has run out
+FILLER = -1  # a row with no token to learn, for a device that has no row left in a step
 _SIZES = [2**power for power in range(9)]
 _EPOCHS_LOOKED_AT = 3
 _STEPS_TRIED = 24
@@ -18,7 +18,7 @@ Lengths = NDArray[np.int32]
 
 @dataclass(frozen=True)
 class MicroBatcher:
-    """One device's part of the work."""
+    """Splits a step's rows into micro batches, and gives one device its own."""
 
     rank: int
     devices: int
@@ -26,14 +26,14 @@ class MicroBatcher:
     padded: bool
 
     def micro_batches(self, rows: list[int], lengths: Lengths, count: int | None = None) -> list[list[int]]:
-        """Every device gets the same number, since each one is a meeting of all of them."""
+        """Every device gets the same number, since all of them synchronize at each one."""
         count = count or -(-len(rows) // (self.devices * self.micro_batch_size))
-        deal = _by_length if self.padded else _by_tokens
-        batches = deal(rows, lengths, count * self.devices, self.micro_batch_size)
+        distribute = _by_length if self.padded else _by_tokens
+        batches = distribute(rows, lengths, count * self.devices, self.micro_batch_size)
         ours = []
-        for turn in range(count):  # back and forth, so that no device always gets the heavier one
-            seat = self.devices - 1 - self.rank if turn % 2 else self.rank
-            ours.append(batches[turn * self.devices + seat] or [FILLER])
+        for index in range(count):  # back and forth, so that no device always gets the heavier one
+            position = self.devices - 1 - self.rank if index % 2 else self.rank
+            ours.append(batches[index * self.devices + position] or [FILLER])
         return ours
 
 
@@ -41,8 +41,8 @@ def heaviest_batches(schedule: Schedule, total_steps: int, lengths: Lengths) -> 
     """The tokens of the heaviest micro batch of 1, 2, 4 and more rows, from the steps most likely to hold it."""
     steps = range(1, min(total_steps, _EPOCHS_LOOKED_AT * schedule.steps_per_epoch) + 1)
     weights = [(each.sum(), each.max()) for each in (lengths[schedule.rows_of(step)] for step in steps)]
-    suspects = {int(step) + 1 for step in np.argsort(weights, axis=0)[-_STEPS_TRIED:].flat}
-    batches, whole = [schedule.rows_of(step) for step in sorted(suspects)], schedule.global_batch_size
+    candidates = {int(step) + 1 for step in np.argsort(weights, axis=0)[-_STEPS_TRIED:].flat}
+    batches, whole = [schedule.rows_of(step) for step in sorted(candidates)], schedule.global_batch_size
     return [
         max(int(lengths[each].sum()) for rows in batches for each in _by_tokens(rows, lengths, -(-whole // size), size))
         for size in _SIZES

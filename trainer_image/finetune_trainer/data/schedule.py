@@ -42,20 +42,14 @@ class Schedule:
         return rows
 
 
-def held_out(rows: int, count: int, seed: int) -> NDArray[np.bool_]:
-    chosen = np.zeros(rows, dtype=bool)
-    chosen[np.random.RandomState([seed, 0, 0]).permutation(rows)[:count]] = True
-    return chosen
-
-
 @lru_cache(maxsize=2)
 def _order(seed: int, rows: int, epoch: int, mix: Mix) -> NDArray[np.int64]:
     # NumPy has frozen RandomState's stream, so a run resumes the same under a newer release.
     order = np.random.RandomState([seed, epoch + 1]).permutation(rows)
-    return np.concatenate(list(_taken(seed, epoch, mix)))[order] if mix else order
+    return np.concatenate(list(_rows_of_sources(seed, epoch, mix)))[order] if mix else order
 
 
-def _taken(seed: int, epoch: int, mix: Mix) -> Iterator[NDArray[np.int64]]:
+def _rows_of_sources(seed: int, epoch: int, mix: Mix) -> Iterator[NDArray[np.int64]]:
     """Each source goes on where the last epoch left it, so no row comes twice before every other has come once."""
     offset = 0
     for source, (size, count) in enumerate(mix):

@@ -101,7 +101,7 @@ def _has_a_parser(tokenizer: PreTrainedTokenizerBase) -> bool:
 def _example_of(question: Question) -> PromptCompletion | Chat:
     # A row that has reasoning was trained with the prompt that asks for some.
     answer = ({"role": "assistant", "content": "", "reasoning_content": "."},) if question.reasons else ()
-    shared: Json = {"system": question.system, "template_args": question.template_args, "rival_answer": answer}
+    shared: Json = {"system": question.system, "template_args": question.template_args, "other_answer": answer}
     if isinstance(question.prompt, str):
         return PromptCompletion(question.prompt, "", plain_prompt=question.plain_prompt, **shared)
     turns = [each | {"content": _marked(each["content"])} for each in question.prompt]

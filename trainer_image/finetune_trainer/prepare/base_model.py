@@ -20,7 +20,7 @@ from finetune_trainer.models.loading.stored_quantization import check_stored_qua
 from finetune_trainer.models.loading.tokenizer import embedded_tokens
 from finetune_trainer.prepare.rows.lengths import longest_row_allowed
 from finetune_trainer.prepare.rows.preparation import RowPreparation
-from finetune_trainer.prepare.rows.token_check import TokenCheck
+from finetune_trainer.prepare.rows.tokenizing import TokenCheck
 from finetune_trainer.run.model_files import fetch_model, small_files
 from finetune_trainer.run.records import AutoClass, ModelRecord
 from finetune_trainer.runtime.channel import AgentChannel
@@ -64,7 +64,7 @@ class BaseModel:
     ) -> RowPreparation:
         images = ImageCollector(self._job, self.folder, target, self._why_no_images())
         encoder = method_of(self.spec).encoder(tokenizer, self.spec.dataset, self.max_length, images)
-        image_token_id = None if images.why_not else getattr(self.config, "image_token_id", None)
+        image_token_id = None if images.why_no_images else getattr(self.config, "image_token_id", None)
         check = TokenCheck(tokenizer, embedded_tokens(self.spec, self.folder, added_ids), image_token_id)
         return RowPreparation(self.spec, encoder, target, channel, check)
 

@@ -1,4 +1,4 @@
-"""Tries a job's evaluation on its held-out rows, so that a mistake in it shows before hours of training."""
+"""Tries a job's evaluation before hours of training, and brings a finished run into line with an edited one."""
 
 from finetune_api.identity import evaluation_hash
 from finetune_api.reasons import JobError, Reason
@@ -50,7 +50,7 @@ def _check_calls(folder: RunFolder, record: RunRecord, question: Question) -> No
 
 
 def reset_gate(folder: RunFolder, result: Result) -> None:
-    """A verdict holds only for the evaluation that gave it. This comes before whatever can fail in the new one."""
+    """A stored gate holds only for the evaluation that decided it. Call this before the new one can fail."""
     spec, gate = folder.job.spec, gate_before_scoring(folder.job.spec, result.ruin)
     is_scored = spec.evaluates and last_compared(folder).settings == evaluation_hash(spec)
     if (is_scored and result.gate) or stored_gate(folder, result) == result.gate == gate:

@@ -40,22 +40,22 @@ def find_untrained_tokens(
         for index, token in tokenizer.added_tokens_decoder.items()
         if index < size and token.content.strip(" \t\r\n\u2581")  # Gemma lists runs of white space among them
     }
-    read, taught = _tokens_in_the_rows(prepared / TRAIN_FILE, special)
+    read, learned = _tokens_in_the_rows(prepared / TRAIN_FILE, special)
     if job.spec.method_traits.generates:  # its rows have no answers, and each one that it samples must end
-        taught |= {tokenizer.eos_token_id} & special.keys()
+        learned |= {tokenizer.eos_token_id} & special.keys()
     read.discard(getattr(base.config, "image_token_id", None))  # an image takes the place of its embedding
-    if not (read or taught) or trains_whole_embeddings(job.spec.lora, skeleton, base.adapter_folder):
+    if not (read or learned) or trains_whole_embeddings(job.spec.lora, skeleton, base.adapter_folder):
         return []
     ids = sorted({*special, *range(size)[:_ROWS_AT_EACH_END], *range(size)[-_ROWS_AT_EACH_END:]})
     if (embeddings := _embeddings(job, base, skeleton, ids)) is None:
         return []
     template = own_chat_template(job, base.folder, tokenizer)
-    limits = {each: _TWINS_IN_ITS_OWN_TEMPLATE if special[each] in template else _TWINS for each in read | taught}
-    return untrained_among(*embeddings, ids, taught, limits)
+    limits = {each: _TWINS_IN_ITS_OWN_TEMPLATE if special[each] in template else _TWINS for each in read | learned}
+    return untrained_among(*embeddings, ids, learned, limits)
 
 
 def untrained_among(
-    inputs: torch.Tensor, outputs: torch.Tensor, ids: list[int], taught: set[int], limits: dict[int, float]
+    inputs: torch.Tensor, outputs: torch.Tensor, ids: list[int], learned: set[int], limits: dict[int, float]
 ) -> list[int]:
     """The two embeddings have a row for each of `ids`. `limits` has the cosine of a twin, for each token in use."""
 
@@ -67,21 +67,23 @@ def untrained_among(
         lengths = rows.norm(dim=1)
         return {ids[place] for place in (lengths < _VANISHED * lengths.median()).nonzero().flatten().tolist()}
 
-    unsayable = {each for each in taught if len(twins(outputs, each)) >= _FEWEST_TWINS} | (taught & vanished(outputs))
-    unread = {each for each in limits if len(twins(inputs, each)) >= _FEWEST_TWINS}
+    cannot_be_generated = {each for each in learned if len(twins(outputs, each)) >= _FEWEST_TWINS} | (
+        learned & vanished(outputs)
+    )
+    have_input_twins = {each for each in limits if len(twins(inputs, each)) >= _FEWEST_TWINS}
     blank = limits.keys() & vanished(inputs)
-    # A token that is only read does its job as a mark, unless it is blank or looks like another that the rows use.
-    confused = {each for each in unread if twins(inputs, each) & limits.keys()}
-    return sorted(unsayable | unread | blank) if unsayable or blank or confused else []
+    # A token that is only read does its job as a delimiter, unless it is blank or looks like another that the rows use.
+    confused = {each for each in have_input_twins if twins(inputs, each) & limits.keys()}
+    return sorted(cannot_be_generated | have_input_twins | blank) if cannot_be_generated or blank or confused else []
 
 
 def _tokens_in_the_rows(path: Path, among: Collection[int]) -> tuple[set[Any], set[int]]:
     """Those that occur at all, and those that get a loss."""
-    wanted, found = np.array(sorted(among), np.int32), {"input_ids": set[int](), "labels": set[int]()}
+    searched, found = np.array(sorted(among), np.int32), {"input_ids": set[int](), "labels": set[int]()}
     for batch in read_batches(path) if among else ():
         for column in found.keys() & batch.schema.names:
             tokens = batch[column].flatten().to_numpy()
-            found[column].update(np.unique(tokens[np.isin(tokens, wanted, kind="table")]).tolist())
+            found[column].update(np.unique(tokens[np.isin(tokens, searched, kind="table")]).tolist())
     return found["input_ids"], found["labels"]
 
 

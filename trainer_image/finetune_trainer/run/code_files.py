@@ -24,9 +24,9 @@ def read_code(job: JobFile, uris: dict[str, str]) -> dict[str, bytes]:
         store, subject = open_store(job, field, uri), f"{field}: {unsigned(uri)}"
         try:
             if (info := store.info("")) is None:
-                raise JobError(Reason.INVALID_REWARD, f"{subject} is no file.{describe_absence(job, field, uri)}")
+                raise invalid_code(field, f"{subject} is no file.{describe_absence(job, field, uri)}")
             if info.size > _MAX_FILE_BYTES:
-                raise JobError(Reason.INVALID_REWARD, f"{subject} is larger than 1 MiB. Name a Python file.")
+                raise invalid_code(field, f"{subject} is larger than 1 MiB. Name a Python file.")
             texts[uri] = store.read("") or b""
         except PermissionError as error:
             raise JobError(Reason.ACCESS_DENIED, f"{subject} may not be read. Let other users read it.") from error
@@ -41,3 +41,7 @@ def keep_rewards(texts: dict[str, bytes], prepared: Path) -> None:
     for number, text in enumerate(texts.values()):
         (prepared / REWARDS_FOLDER).mkdir(exist_ok=True)
         (prepared / REWARDS_FOLDER / f"{number}.py").write_bytes(text)
+
+
+def invalid_code(field: str, message: str) -> JobError:
+    return JobError(Reason.INVALID_REWARD if field.startswith("grpo") else Reason.INVALID_SCORER, message)

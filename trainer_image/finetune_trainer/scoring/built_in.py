@@ -36,7 +36,7 @@ def json_values(question: Question, answer: Answer) -> RowScores:
 
 
 def number(question: Question, answer: Answer) -> RowScores:
-    if question.version == 1:  # its run was scored so, and keeps its verdict
+    if question.version == 1:  # its run was scored so, and keeps its scores
         last = _last_run_of_digits(question.expected or "")
         return {} if last is None else {"number": float(_last_run_of_digits(answer.text) == last)}
     expected, given = number_in(question.expected or ""), number_in(answer.text)

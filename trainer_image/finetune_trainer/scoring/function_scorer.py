@@ -1,42 +1,26 @@
 """A scorer that is the user's own function. It is called as a reward is, and also gets `expected`."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import ModuleType
+from collections.abc import Callable
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_chain, wait_fixed
 
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
-from finetune_api.spec.evaluation import Scorer
-from finetune_api.spec.methods import Reward
 from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.questions import Question
 from finetune_trainer.runtime import activity
 from finetune_trainer.scoring.built_in import RowScores
-from finetune_trainer.scoring.user_functions import RewardFunction
+from finetune_trainer.scoring.user_functions import UserFunction
 
 PAUSES = (1, 4)  # seconds before each further try
 _ROWS_IN_A_CALL = 64
 _LARGEST = 1e100  # so that a sum of squares is still a float
 
 
-@contextmanager
-def as_a_scorers_fault() -> Iterator[None]:
-    try:
-        yield
-    except JobError as error:
-        if error.reason != Reason.INVALID_REWARD:
-            raise
-        raise JobError(Reason.INVALID_SCORER, error.message) from error
-
-
 class FunctionScorer:
-    def __init__(self, field: str, scorer: Scorer, module: ModuleType) -> None:
-        assert scorer.uri and scorer.function
-        self._field, self._name = field, scorer.function
-        self._function = RewardFunction(field, self._name, Reward(uri=scorer.uri, function=self._name), module)
+    def __init__(self, function: UserFunction) -> None:
+        self._function, self._field, self._name = function, function.field, function.__name__
 
     def try_on(self, questions: list[Question]) -> None:
         """With the first row's expected answer, or a made-up one."""

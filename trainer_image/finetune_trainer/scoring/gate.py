@@ -13,7 +13,7 @@ _ROUNDING = 1e-9  # so that 0.9 is no worse than 0.91 by a tolerance of 0.01
 
 
 def gate_before_scoring(spec: JobSpec, ruin: Ruin | None) -> Gate | None:
-    """The verdict as far as training tells it. For a job with no rules, that is the whole of it."""
+    """The gate as far as training tells it. For a job with no rules, that is the whole of it."""
     has_rules = bool(spec.evaluation and spec.evaluation.rules)
     if failures := failures_of_training(spec, ruin, is_measured_by_rules=has_rules):
         return Gate(passed=False, failures=failures)
@@ -52,10 +52,10 @@ def gate_of(rules: list[GateRule], scores: list[Score], *, has_an_alias: bool, a
 
 def _beyond_bounds(rule: GateRule, score: Score) -> Iterator[str]:
     if rule.at_least is not None and score.tuned < rule.at_least - _ROUNDING:
-        ours, bound = _told_apart(score.tuned, rule.at_least)
+        ours, bound = _distinguishable(score.tuned, rule.at_least)
         yield f"{rule.metric} is {ours}, and must be at least {bound}."
     if rule.at_most is not None and score.tuned > rule.at_most + _ROUNDING:
-        ours, bound = _told_apart(score.tuned, rule.at_most)
+        ours, bound = _distinguishable(score.tuned, rule.at_most)
         yield f"{rule.metric} is {ours}, and must be at most {bound}."
 
 
@@ -63,11 +63,11 @@ def _worse_than(name: str, other: float | None, rule: GateRule, score: Score, pr
     if other is None:
         yield f"{rule.metric} cannot be compared with {name}. {problem}"[:2000]
     elif (score.tuned - other) * (1 if lower_is_better(rule.metric) else -1) > rule.tolerance + _ROUNDING:
-        ours, theirs = _told_apart(score.tuned, other)
+        ours, theirs = _distinguishable(score.tuned, other)
         margin = f" by more than {rule.tolerance:g}" if rule.tolerance else ""
         yield f"{rule.metric} is {ours}, worse than {name}'s {theirs}{margin}."
 
 
-def _told_apart(first: float, second: float) -> tuple[str, str]:
+def _distinguishable(first: float, second: float) -> tuple[str, str]:
     digits = next((each for each in range(3, 12) if f"{first:.{each}g}" != f"{second:.{each}g}"), 12)
     return f"{first:.{digits}g}", f"{second:.{digits}g}"

@@ -8,19 +8,19 @@ Interval = tuple[float, float] | tuple[None, None]
 
 
 def interval_of_a_mean(values: list[float]) -> Interval:
-    """Wilson's for a share, which holds near 0 and 1 and for few rows. Otherwise the normal one."""
+    """Wilson's for a proportion, which holds near 0 and 1 and for few rows. Otherwise the normal one."""
     count, mean = len(values), statistics.fmean(values)
     if set(values) <= {0, 1}:
         weight = _Z**2 / count
-        middle, reach = mean + weight / 2, math.sqrt(weight * mean * (1 - mean) + weight**2 / 4)
-        return max(0, min(mean, (middle - reach) / (1 + weight))), min(1, max(mean, (middle + reach) / (1 + weight)))
+        middle, margin = mean + weight / 2, math.sqrt(weight * mean * (1 - mean) + weight**2 / 4)
+        return max(0, min(mean, (middle - margin) / (1 + weight))), min(1, max(mean, (middle + margin) / (1 + weight)))
     if count < 2:
         return None, None
-    reach = _Z * statistics.stdev(values) / math.sqrt(count)
-    return mean - reach, mean + reach
+    margin = _Z * statistics.stdev(values) / math.sqrt(count)
+    return mean - margin, mean + margin
 
 
-def reach_of_a_difference(first_error: float, second_error: float, samples: int) -> float:
+def margin_of_a_difference(first_error: float, second_error: float, samples: int) -> float:
     """Half the 95% interval of the difference of two means, from their standard errors and all their samples."""
     freedom = max(1, samples - 2)
     # Student's quantile, by its series in the normal one.
@@ -37,5 +37,5 @@ def interval_of_a_loss(rows: list[tuple[float, int]]) -> Interval:
     if len(rows) < 2:
         return None, None
     mean, usual_tokens = loss_per_token(rows), statistics.fmean(tokens for _, tokens in rows)
-    reach = _Z * statistics.stdev(loss - mean * tokens for loss, tokens in rows) / usual_tokens / math.sqrt(len(rows))
-    return max(0, mean - reach), mean + reach
+    margin = _Z * statistics.stdev(loss - mean * tokens for loss, tokens in rows) / usual_tokens / math.sqrt(len(rows))
+    return max(0, mean - margin), mean + margin

@@ -1,6 +1,6 @@
 """The number that a text gives as its answer.
 
-math-verify reads LaTeX, and says whether two values are equal. It is given only the answer's own stretch of the text,
+math-verify reads LaTeX, and says whether two values are equal. It is given only the answer's own part of the text,
 with plain digits and signs, since it passes over numbers such as -$5, (42) and 1e3 and knows no 1.234,50.
 """
 
@@ -53,7 +53,7 @@ class Number:
 
     value: Any  # a Fraction; a SymPy object for a formula; or the text of a time, a date or a list
     digits: str = ""  # as they are written
-    doubt: str | None = None  # what else it may be
+    ambiguity: str | None = None  # what else it may be
 
     @property
     def has_a_decimal_comma(self) -> bool:
@@ -82,23 +82,23 @@ def are_the_same(expected: Number, given: Number) -> bool:
 
 def number_warnings(evaluation: Evaluation | None, expected: list[str]) -> list[JobWarning]:
     is_scored = evaluation and any(each.type == "number" for each in evaluation.scorers)
-    if not (is_scored and (doubts := list(doubts_about(expected)))):
+    if not (is_scored and (ambiguities := list(ambiguities_in(expected)))):
         return []
     message = (
-        f"The scorer number may misread {len(doubts):,} of the expected answers. If it does, write each as one number "
-        f"with a decimal point, or score them with a function. {'; '.join(doubts[:20])}."
+        f"The scorer number may misread {len(ambiguities):,} of the expected answers. If it does, write each as one "
+        f"number with a decimal point, or score them with a function. {'; '.join(ambiguities[:20])}."
     )
     return [warning(WarningReason.UNCLEAR_NUMBERS, message)]
 
 
-def doubts_about(expected: list[str]) -> Iterator[str]:
+def ambiguities_in(expected: list[str]) -> Iterator[str]:
     """A phrase for each expected answer that may mean something other than the number that is read from it."""
     numbers = {text: found for text in expected if (found := number_in(text))}
     have_decimal_commas = any(each.has_a_decimal_comma for each in numbers.values())
     for text, number in numbers.items():
         is_unclear = have_decimal_commas and _EITHER.fullmatch(number.digits)
-        if doubt := number.doubt or (is_unclear and "other rows have a decimal comma"):
-            yield f'"{" ".join(text.split()[-6:])}" is read as {float(number.value):.12g}, but {doubt}'
+        if ambiguity := number.ambiguity or (is_unclear and "other rows have a decimal comma"):
+            yield f'"{" ".join(text.split()[-6:])}" is read as {float(number.value):.12g}, but {ambiguity}'
 
 
 def _plainly_spelled(text: str) -> str:
@@ -171,7 +171,7 @@ def _last_plain_number(text: str) -> Number | None:
     if last["power"] and value:
         value **= int(last["power"])
     value = (value + int(last["whole"] or 0)) * Fraction(10) ** int(last["tens"] or 0)
-    return Number(-value if last["sign"] else value, digits, _doubt(text, numbers) if value < 1e300 else None)
+    return Number(-value if last["sign"] else value, digits, _ambiguity(text, numbers) if value < 1e300 else None)
 
 
 def _value_of(digits: str) -> Fraction | None:
@@ -186,7 +186,7 @@ def _value_of(digits: str) -> Fraction | None:
     return None
 
 
-def _doubt(text: str, numbers: list[re.Match[str]]) -> str | None:
+def _ambiguity(text: str, numbers: list[re.Match[str]]) -> str | None:
     last = numbers[-1]
     words = re.findall(r"[^\W\d]+", text)
     if not words and re.fullmatch(r"\d{1,3},\d{1,2}", last["digits"]):

@@ -19,7 +19,7 @@ from finetune_trainer.runtime.redaction import blanked
 from finetune_trainer.scoring.built_in import RowScores
 from finetune_trainer.scoring.gate import failures_of_training, gate_of
 from finetune_trainer.scoring.intervals import interval_of_a_loss, interval_of_a_mean, loss_per_token
-from finetune_trainer.scoring.scored_rows import Evidence
+from finetune_trainer.scoring.scored_rows import ScoredRows
 from finetune_trainer.scoring.scorers import Scorers
 
 _MOST_CUT = 0.1  # of the tuned model's answers, before it is warned of
@@ -27,7 +27,7 @@ _OTHER_TOKENS = "Its tokenizer is another, so its loss is per other tokens. Comp
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RunScores:
     scores: list[Score]
     gate: Gate | None
     rival: str | None  # the name of the alias's run
@@ -39,7 +39,7 @@ def alias_moved(alias: str | None, run: str) -> JobError:
     return JobError(Reason.ALIAS_MOVED, message)
 
 
-def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callable[[], None]) -> Verdict:
+def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callable[[], None]) -> RunScores:
     evaluation, scorers = folder.job.spec.evaluation, Scorers.as_kept(folder)
     assert evaluation
     if (questions := read_questions(folder)) is None:
@@ -61,9 +61,9 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
         each.scorer_digest = scorers.digests().get(each.metric)
     gated = [each.metric for each in evaluation.rules if each.metric != EVAL_LOSS]
     scores.sort(key=lambda each: gated.index(each.metric) if each.metric in gated else len(gated))
-    shares = [each for each in metrics if each not in {scorer.function for scorer in evaluation.scorers}]
-    evidence = Evidence(rows, answers, shares, None if evaluation.max_new_tokens else book.max_new_tokens)
-    gate = _gate(book, result, scores, evidence, rival, of_the_rival)
+    binary_metrics = [each for each in metrics if each not in {scorer.function for scorer in evaluation.scorers}]
+    scored_rows = ScoredRows(rows, answers, binary_metrics, None if evaluation.max_new_tokens else book.max_new_tokens)
+    gate = _gate(book, result, scores, scored_rows, rival, of_the_rival)
 
     written = _lines(questions, models, rows, scorers.unjudged)
     lines = (json.dumps(blanked(each), ensure_ascii=False) + "\n" for each in written)
@@ -73,27 +73,34 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
     if unjudged := scorers.unjudged:
         message = f"The judge refused {len(unjudged):,} of {len(questions):,} rows, which are left out for every model."
         warnings.append(warning(WarningReason.ROWS_NOT_JUDGED, f"{message} {unjudged[min(unjudged)]}"))
-    return Verdict(scores, gate, rival.run if rival else None, warnings)
+    return RunScores(scores, gate, rival.run if rival else None, warnings)
 
 
 _LINE_BREAKS = {each: f"\\u{each:04x}" for each in (0x85, 0x2028, 0x2029)}  # at which some readers split a line
 
 
 def _gate(
-    book: AnswerBook, result: Result, scores: list[Score], evidence: Evidence, rival: Contender | None, theirs: Answers
+    book: AnswerBook,
+    result: Result,
+    scores: list[Score],
+    scored_rows: ScoredRows,
+    rival: Contender | None,
+    theirs: Answers,
 ) -> Gate | None:
     spec, is_revert = book.folder.job.spec, goes_back(book.folder)
     assert spec.evaluation
     rules = spec.evaluation.rules
-    has_a_bar = any(each.no_worse_than != "alias" or (each.at_least, each.at_most) != (None, None) for each in rules)
-    is_measured = has_a_bar or (bool(rules) and (is_revert or rival not in (None, book.tuned)))
+    has_a_threshold = any(
+        each.no_worse_than != "alias" or (each.at_least, each.at_most) != (None, None) for each in rules
+    )
+    is_measured = has_a_threshold or (bool(rules) and (is_revert or rival not in (None, book.tuned)))
     failures = failures_of_training(spec, result.ruin, is_measured_by_rules=is_measured)
     problem = theirs.problem or (_OTHER_TOKENS if theirs.has_other_tokens else "It scored no row.")
     for rule in rules:
         by_means = gate_of([rule], scores, has_an_alias=rival is not None, alias_problem=problem)
         failures += by_means.failures
-        if by_means.passed and rule.metric != EVAL_LOSS and (doubt := evidence.doubt_about(rule)):
-            failures.append(doubt)
+        if by_means.passed and rule.metric != EVAL_LOSS and (why := scored_rows.why_inconclusive(rule)):
+            failures.append(why)
     is_first = spec.evaluation.compares_with_alias and not (rival or is_revert)
     note = f"First run for the alias {spec.output.alias}: nothing to compare with." if is_first else None
     return Gate(passed=not failures, failures=failures, note=note) if rules or failures else None

@@ -1,4 +1,4 @@
-"""Whether a rule that holds by its means rests on enough. What is unknown must not decide it."""
+"""Finds a gate's rule inconclusive although the means meet it: too few rows were scored, or cut answers decide it."""
 
 import statistics
 from dataclasses import dataclass
@@ -17,15 +17,15 @@ def rows_needed(evaluated: int) -> int:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ScoredRows:
     """Each model's scores and answers, by its name and then in the rows' order."""
 
     scores: dict[str, list[RowScores]]
     answers: dict[str, list[Answer]]
-    shares: list[str]  # the metrics in which a row scores 0 or 1
+    binary_metrics: list[str]  # the metrics in which a row scores 0 or 1
     default_limit: int | None  # the tokens at which answers were cut, unless the job chose that limit itself
 
-    def doubt_about(self, rule: GateRule) -> str | None:
+    def why_inconclusive(self, rule: GateRule) -> str | None:
         """Why a rule on a scorer's metric fails although its means meet it."""
         metric, other = rule.metric, rule.no_worse_than if rule.no_worse_than in self.scores else None
         own = [row for row, each in enumerate(self.scores["tuned"]) if metric in each]
@@ -38,17 +38,21 @@ class Evidence:
             )
         if other and (failure := self._failure(rule.model_copy(update={"at_least": None, "at_most": None}), shared)):
             return f"On the {len(shared):,} rows that both models were scored on, {failure}"
-        if self.default_limit and metric in self.shares and (failure := self._failure(rule, shared, doubts_cuts=True)):
+        if (
+            self.default_limit
+            and metric in self.binary_metrics
+            and (failure := self._failure(rule, shared, counts_cuts_against=True))
+        ):
             return (
                 f"If the answers that were cut at {self.default_limit:,} tokens count against the tuned model, "
                 f"{failure} Raise evaluation.maxNewTokens."
             )
         return None
 
-    def _failure(self, rule: GateRule, rows: list[int], *, doubts_cuts: bool = False) -> str | None:
+    def _failure(self, rule: GateRule, rows: list[int], *, counts_cuts_against: bool = False) -> str | None:
         def value(model: str, row: int) -> float:
             answer = self.answers[model][row]
-            if doubts_cuts and answer.is_cut:
+            if counts_cuts_against and answer.is_cut:
                 if model == "tuned":
                     return 0
                 if answer.reasoning and not (answer.text or answer.calls):  # it never got to its answer

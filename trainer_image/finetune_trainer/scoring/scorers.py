@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
-from types import ModuleType
 from typing import Self
 
 from finetune_api.identity import digest
@@ -18,10 +17,10 @@ from finetune_trainer.run.code_files import read_code
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.questions import Question
 from finetune_trainer.scoring.built_in import BUILT_IN, NO_JSON, RowScores, json_in
-from finetune_trainer.scoring.function_scorer import FunctionScorer, as_a_scorers_fault
+from finetune_trainer.scoring.function_scorer import FunctionScorer
 from finetune_trainer.scoring.numbers import number_in
 from finetune_trainer.scoring.scored_rows import rows_needed
-from finetune_trainer.scoring.user_functions import run_file
+from finetune_trainer.scoring.user_functions import load_functions
 
 _MOST_FIELDS = 64
 # What some row must expect for a scorer to tell anything.
@@ -37,14 +36,11 @@ class Scorers:
         self._evaluation, self._code = evaluation, code
         self._scorers = {f"evaluation.scorers[{index}]": each for index, each in enumerate(evaluation.scorers)}
         self.reads_calls = any(each.type == "toolCalls" for each in evaluation.scorers)
-        self._functions, self._judge, modules = [], None, dict[str, ModuleType]()
+        files = {uri: (Path(_kept_as(uri)), text) for uri, text in code.items()}
+        self._functions, self._judge = list(map(FunctionScorer, load_functions(self._scorers, files))), None
         for field, scorer in self._scorers.items():
-            if scorer.function and (uri := scorer.uri):
-                with as_a_scorers_fault():
-                    modules[uri] = modules.get(uri) or run_file(field, uri, Path(_kept_as(uri)), code[uri])
-                    self._functions.append(FunctionScorer(field, scorer, modules[uri]))
-            elif scorer.rubric:
-                from finetune_trainer.scoring.judge import Judge
+            if scorer.rubric:
+                from finetune_trainer.scoring.judge import Judge  # its HTTP client is slow to load
 
                 self._judge = Judge(field, scorer, stall_seconds)
 
@@ -61,8 +57,7 @@ class Scorers:
     @classmethod
     def from_their_sources(cls, job: JobFile) -> Self:
         evaluation = job.spec.evaluation or Evaluation()
-        with as_a_scorers_fault():
-            return cls(evaluation, read_code(job, evaluation.code_uris), job.spec.stall_seconds)
+        return cls(evaluation, read_code(job, evaluation.code_uris), job.spec.stall_seconds)
 
     @classmethod
     def as_kept(cls, folder: RunFolder) -> Self:
@@ -90,8 +85,7 @@ class Scorers:
                 )
         self._check_rows_of_rules(questions)
         for function in self._functions:
-            with as_a_scorers_fault():
-                function.try_on(questions)
+            function.try_on(questions)
         if self._judge and tries_the_judge:
             self._judge.try_on(questions)
 
@@ -120,9 +114,9 @@ class Scorers:
         columns = [list(map(each, questions, answers)) for each in built_in]
         columns += [each.score(questions, answers, beat) for each in self._functions]
         columns += [self._judge.score(questions, answers, folder)] if self._judge else []
-        wanted = set(self.metrics(questions))
+        reported = set(self.metrics(questions))
         return [
-            {name: value for column in columns for name, value in column[row].items() if name in wanted}
+            {name: value for column in columns for name, value in column[row].items() if name in reported}
             for row in range(len(questions))
         ]
 

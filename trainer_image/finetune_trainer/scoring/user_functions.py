@@ -1,51 +1,63 @@
-"""The user's reward functions. The run keeps a copy of their files, so that every attempt scores alike."""
+"""Loads and calls the user's own Python functions: GRPO's rewards, and an evaluation's scorers of type function."""
 
 import asyncio
 import inspect
 import math
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason, gist
+from finetune_api.spec.evaluation import Scorer
 from finetune_api.spec.methods import Grpo, Reward
 from finetune_api.spec.uris import unsigned
 from finetune_api.validation.spec_errors import did_you_mean
-from finetune_trainer.run.code_files import REWARDS_FOLDER
+from finetune_trainer.run.code_files import REWARDS_FOLDER, invalid_code
 
 _FROM_TRL = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric")
 
 
-def load_rewards(grpo: Grpo, prepared: Path) -> list["RewardFunction"]:
+def load_functions(
+    entries: Mapping[str, Reward | Scorer], files: dict[str, tuple[Path, bytes]]
+) -> list["UserFunction"]:
+    """`entries` are by their fields in the spec, and `files` by their URIs."""
     modules: dict[str, ModuleType] = {}
     functions = []
-    for index, reward in enumerate(grpo.rewards):
-        field = f"grpo.rewards[{index}]"
-        if reward.uri not in modules:  # once, since functions of one file may share what it loads
-            path = prepared / REWARDS_FOLDER / f"{len(modules)}.py"
-            modules[reward.uri] = run_file(field, reward.uri, path, path.read_bytes())
-        is_repeated = sum(each.function == reward.function for each in grpo.rewards) > 1
-        name = f"{reward.function}_{index}" if is_repeated else reward.function
-        functions.append(RewardFunction(field, name, reward, modules[reward.uri]))
+    for field, entry in entries.items():
+        if entry.function and (uri := entry.uri):
+            if uri not in modules:  # once, since functions of one file may share what it loads
+                modules[uri] = _run_file(field, uri, *files[uri])
+            functions.append(UserFunction(field, uri, entry.function, modules[uri]))
     return functions
 
 
-class RewardFunction:
-    """As TRL calls it. The rows' columns come as one argument, since TRL gives some of their names a meaning."""
+def load_rewards(grpo: Grpo, prepared: Path) -> list["UserFunction"]:
+    uris = dict.fromkeys(each.uri for each in grpo.rewards)
+    paths = {uri: prepared / REWARDS_FOLDER / f"{number}.py" for number, uri in enumerate(uris)}
+    entries = {f"grpo.rewards[{index}]": each for index, each in enumerate(grpo.rewards)}
+    functions = load_functions(entries, {uri: (path, path.read_bytes()) for uri, path in paths.items()})
+    for index, function in enumerate(functions):
+        if sum(each.function == function.__name__ for each in grpo.rewards) > 1:  # TRL logs each by its name
+            function.__name__ += f"_{index}"
+    return functions
 
-    def __init__(self, field: str, name: str, reward: Reward, module: ModuleType) -> None:
-        self.__name__ = name
+
+class UserFunction:
+    """A user's function, as TRL calls a reward. The columns come as one argument, since TRL reserves some names."""
+
+    def __init__(self, field: str, uri: str, name: str, module: ModuleType) -> None:
+        self.field, self.__name__ = field, name
         self.columns: Iterable[str] = ()  # of all rows, so that one which a row lacks is None
-        self._subject, self._module = f"{field}: {reward.function} in {unsigned(reward.uri)}", module
-        self._function: Any = getattr(module, reward.function, None)
+        self._subject, self._module = f"{field}: {name} in {unsigned(uri)}", module
+        self._function: Any = getattr(module, name, None)
         if not callable(self._function):
-            names = [name for name, each in vars(module).items() if inspect.isfunction(each)]
-            hint = did_you_mean(reward.function, names) or f" Its functions: {', '.join(names[:12]) or 'none'}."
-            raise _invalid(f"{field}.function: {unsigned(reward.uri)} has no function {reward.function}.{hint}")
+            names = [key for key, each in vars(module).items() if inspect.isfunction(each)]
+            hint = did_you_mean(name, names) or f" Its functions: {', '.join(names[:12]) or 'none'}."
+            raise invalid_code(field, f"{field}.function: {unsigned(uri)} has no function {name}.{hint}")
         self._parameters = inspect.signature(self._function).parameters
         self._runner = asyncio.Runner()
 
@@ -54,9 +66,10 @@ class RewardFunction:
         for name, each in self._parameters.items():
             is_needed = each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
             if is_needed and name not in known:
-                raise _invalid(
+                raise invalid_code(
+                    self.field,
                     f"{self._subject} takes {name}, which is no column of the rows.{did_you_mean(name, known)} "
-                    f"It can take: {', '.join(known)[:400]}."
+                    f"It can take: {', '.join(known)[:400]}.",
                 )
 
     def __call__(self, *, columns: list[Json], **from_trl: Any) -> list[float | None]:
@@ -78,13 +91,14 @@ class RewardFunction:
                 return numbers
         except (TypeError, ValueError, OverflowError):
             pass
-        raise _invalid(
+        raise invalid_code(
+            self.field,
             f"{self._subject} returned {gist(repr(scores), 100)} for {count} completions. Return a list with a finite "
-            "number or None for each."
+            "number or None for each.",
         )
 
 
-def run_file(field: str, uri: str, path: Path, code: bytes) -> ModuleType:
+def _run_file(field: str, uri: str, path: Path, code: bytes) -> ModuleType:
     """Not imported, which would leave a __pycache__ in the run folder."""
     module = ModuleType(f"finetune_rewards_{path.stem}")
     module.__file__ = str(path)
@@ -93,7 +107,7 @@ def run_file(field: str, uri: str, path: Path, code: bytes) -> ModuleType:
         exec(compile(code, module.__file__, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         cure = "Use an image that has it." if isinstance(error, ImportError) else "Mend it."
-        raise _invalid(f"{field}.uri: {unsigned(uri)} {_describe(error, module)} {cure}") from error
+        raise invalid_code(field, f"{field}.uri: {unsigned(uri)} {_describe(error, module)} {cure}") from error
     return module
 
 
@@ -104,7 +118,3 @@ def _describe(error: BaseException, module: ModuleType) -> str:
     if isinstance(error, SyntaxError) and error.filename == module.__file__:
         lines, text = [error.lineno], error.msg
     return f"raised {type(error).__name__}{f' at line {lines[-1]}' if lines else ''}: {gist(text).rstrip('.')}."
-
-
-def _invalid(message: str) -> JobError:
-    return JobError(Reason.INVALID_REWARD, message)

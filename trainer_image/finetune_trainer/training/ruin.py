@@ -8,7 +8,7 @@ from finetune_api.status.facts import Facts
 from finetune_api.status.reports import Result, Ruin
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
 from finetune_trainer.run.records import Tally
-from finetune_trainer.scoring.intervals import reach_of_a_difference
+from finetune_trainer.scoring.intervals import margin_of_a_difference
 
 _ROUNDING = 2e-3  # of an eval loss in 16 bits
 _RUINOUS_RISE = 0.05  # of the eval loss
@@ -127,7 +127,7 @@ def _is_beyond_chance(
 ) -> bool:
     if first_error is None or last_error is None or not _is_beyond_rounding(before, after):
         return False
-    return after - before > reach_of_a_difference(first_error, last_error, samples)
+    return after - before > margin_of_a_difference(first_error, last_error, samples)
 
 
 def _is_beyond_rounding(before: float, after: float) -> bool:

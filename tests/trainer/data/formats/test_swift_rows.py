@@ -271,7 +271,7 @@ def test_a_row_whose_text_would_end_a_turn_is_dropped():
 def test_a_variable_that_the_template_lacks_is_refused_unless_it_asks_for_nothing_new(template, arguments, words):
     renderer = Renderer(tokenizer_for(template), Dataset(uri="./rows"))
     renderer.render("line 1", *read(chat(QUESTION, chat_template_kwargs=arguments))[1])
-    assert renderer.unused_template_args == list(arguments)
+    assert renderer.template_args.unread == list(arguments)
     if words is None:
         renderer.template_args.refuse_those_without_effect()
     else:

@@ -1,17 +1,17 @@
 """Rewrites what a chat template would refuse or leave out without a word, so that it still reaches the model."""
 
 import itertools
-import json
 from collections.abc import Iterator
 from functools import cached_property
 
 from transformers import PreTrainedTokenizerBase
 
 from finetune_api.base import Json
+from finetune_trainer.data.cells import json_text
 from finetune_trainer.data.chat.template import ANSWER, PROBE, QUESTION, ChatTemplate
 
 _ID_LENGTH = 9  # what Mistral's templates insist on
-Fitted = tuple[list[Json], list[Json] | None]
+Conversation = tuple[list[Json], list[Json] | None]
 
 
 class TemplateFallbacks:
@@ -21,9 +21,9 @@ class TemplateFallbacks:
         self._template = ChatTemplate(tokenizer, arguments)
         self._for_tools = ChatTemplate(tokenizer, arguments, with_tools=True)
 
-    def apply(self, messages: list[Json], tools: list[Json] | None) -> Fitted:
+    def apply(self, messages: list[Json], tools: list[Json] | None) -> Conversation:
         if tools and not self._shows_tools:
-            listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False, default=str) for tool in tools)
+            listed = "\n".join(json_text(tool["function"]) for tool in tools)
             system, *rest = with_system(" ", messages)
             content = f"{system['content']}\n\n<tools>\n{listed}\n</tools>".strip()
             messages, tools = [system | {"content": content}, *rest], None
@@ -40,13 +40,13 @@ class TemplateFallbacks:
             messages = _with_systems_from_the_user(messages)
         return messages, tools
 
-    def as_calls_are_taken(self, message: Json) -> Json:
+    def in_call_style(self, message: Json) -> Json:
         return _styled(message, *(self._call_style or (False, False)))
 
     @cached_property
     def shows_text_beside_calls(self) -> bool:
         """In every round of calls, and before their results."""
-        call = self.as_calls_are_taken(_calling("f") | {"content": PROBE})
+        call = self.in_call_style(_calling_turn("f") | {"content": PROBE})
         result = _result(0, "zqresult") if self._shows_results else QUESTION | {"content": "zqresult"}
         rounds = self._for_tools.probe([QUESTION, call, result, call, result, ANSWER]).split("zqresult")[:2]
         return len(rounds) == 2 and all(PROBE in each and "zqkey" in each for each in rounds)
@@ -65,27 +65,28 @@ class TemplateFallbacks:
     def _call_style(self) -> tuple[bool, bool] | None:
         """Whether a call's arguments must be JSON text, and whether its content must be null. None if nothing helps."""
         for style in itertools.product((False, True), (False, True)):
-            text = self._for_tools.probe([QUESTION, _styled(_calling(PROBE), *style)])
+            text = self._for_tools.probe([QUESTION, _styled(_calling_turn(PROBE), *style)])
             if PROBE in text and "zqkey" in text and "{'zqkey'" not in text:
                 return style
         return None
 
     @cached_property
     def _shows_parallel_calls(self) -> bool:
-        return PROBE in self._for_tools.probe([QUESTION, self.as_calls_are_taken(_calling("f", PROBE))])
+        return PROBE in self._for_tools.probe([QUESTION, self.in_call_style(_calling_turn("f", PROBE))])
 
     @cached_property
     def _shows_results(self) -> bool:
-        call = self.as_calls_are_taken(_calling("f")) if self._call_style else ANSWER
+        call = self.in_call_style(_calling_turn("f")) if self._call_style else ANSWER
         return PROBE in self._for_tools.probe([QUESTION, call, _result(0, PROBE), ANSWER])
 
 
-def stricter_forms(messages: list[Json], tools: list[Json] | None) -> Iterator[Fitted]:
-    """The conversation as it is, and then in forms that ever more templates take."""
+def stricter_variants(messages: list[Json], tools: list[Json] | None) -> Iterator[Conversation]:
+    """The conversation as it is, and then in variants that ever more templates take."""
     yield messages, tools
     yield (messages := _with_one_system(messages)), tools
-    yield _with_results_matched(messages, new_ids=True), (tools := tools and [_completed(tool) for tool in tools])
-    yield _taking_turns(_with_results_matched(messages, new_ids=True)), tools
+    messages, tools = _with_results_matched(messages, new_ids=True), tools and list(map(_with_full_schema, tools))
+    yield messages, tools
+    yield _with_alternating_roles(messages), tools
 
 
 def with_system(system: str | None, messages: list[Json]) -> list[Json]:
@@ -98,7 +99,7 @@ def _call_id(number: int) -> str:
     return f"call{number:0{_ID_LENGTH - 4}}"
 
 
-def _calling(*names: str) -> Json:
+def _calling_turn(*names: str) -> Json:
     calls = [
         {"id": _call_id(number), "type": "function", "function": {"name": name, "arguments": {"zqkey": 1}}}
         for number, name in enumerate(names)
@@ -113,7 +114,7 @@ def _result(number: int, content: str) -> Json:
 def _styled(message: Json, arguments_as_text: bool, null_content: bool) -> Json:
     def as_text(call: Json) -> Json:
         arguments = call["function"]["arguments"]
-        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False, default=str)
+        text = arguments if isinstance(arguments, str) else json_text(arguments)
         return call | {"function": call["function"] | {"arguments": text}}
 
     if arguments_as_text:
@@ -121,7 +122,7 @@ def _styled(message: Json, arguments_as_text: bool, null_content: bool) -> Json:
     return message | {"content": None} if null_content and not message["content"].strip() else message
 
 
-def _completed(tool: Json) -> Json:
+def _with_full_schema(tool: Json) -> Json:
     function = {"description": "", "parameters": {}} | tool["function"]
     if isinstance(function["parameters"], dict):
         function["parameters"] = {"type": "object", "properties": {}} | function["parameters"]
@@ -193,7 +194,7 @@ def _with_one_call_a_turn(messages: list[Json]) -> list[Json]:
 
 
 def _with_calls_as_text(message: Json) -> Json:
-    calls = [json.dumps(call["function"], ensure_ascii=False, default=str) for call in message.get("tool_calls", [])]
+    calls = [json_text(call["function"]) for call in message.get("tool_calls", [])]
     parts = [message["content"], *(f"<tool_call>\n{call}\n</tool_call>" for call in calls)]
     return {key: value for key, value in message.items() if key != "tool_calls"} | {
         "content": "\n".join(filter(None, parts))
@@ -226,7 +227,7 @@ def _with_one_system(messages: list[Json]) -> list[Json]:
     return [_joined("system", leading)] * bool(leading) + _with_systems_from_the_user(messages[len(leading) :])
 
 
-def _taking_turns(messages: list[Json]) -> list[Json]:
+def _with_alternating_roles(messages: list[Json]) -> list[Json]:
     """A question comes first, and before every answer that follows another."""
     if [each["role"] for each in messages[:2]] == ["system", "assistant"]:
         messages = _with_systems_from_the_user(messages)

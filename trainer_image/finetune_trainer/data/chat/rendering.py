@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 from transformers import PreTrainedTokenizerBase
 
@@ -26,7 +26,6 @@ from finetune_trainer.data.formats.split_answers import PREFIX
 
 _SET_FOR_EACH_ROW = {"messages", "tools", "add_generation_prompt"}
 PromptStyle = Literal["chat", "plain", "alpaca", "text"]
-_KEPT = 2  # enough to know that they vary, in flat memory
 
 
 @dataclass(frozen=True)
@@ -71,10 +70,6 @@ class Renderer:
         """Known once a row has gone through the template."""
         return self._last_writer.end_of_turn_id if self._last_writer else None
 
-    @property
-    def unused_template_args(self) -> list[str]:
-        return self.template_args.unread
-
     @cached_property
     def answer_text(self) -> AnswerText:
         return AnswerText(self._tokenizer)
@@ -90,14 +85,14 @@ class Renderer:
             return Rendered(example.text, [(0, len(example.text))], plain=True, needs_end_token=True)
 
         chat = as_chat(example)
-        messages = _weighed(chat)
+        messages = _with_weights(chat)
         if cause := _why_dropped(chat, messages, everything):
             return _dropped(cause)
         if isinstance(example, PromptCompletion) and not self._pairs_as_chat:
             prompt = self._plain_prompt(example)
             text = prompt + example.completion
             return Rendered(text, [(0 if everything else len(prompt), len(text))], plain=True, needs_end_token=True)
-        messages = self._within_reach(messages)
+        messages = self._within_length(messages)
         if token := self._template_token_in(messages):
             messages = list(map(self._without_its_end_token, messages))
             token = self._template_token_in(messages)
@@ -116,11 +111,11 @@ class Renderer:
             return _dropped(Drop.EMPTY_PROMPT)
         if isinstance(question, PromptCompletion) and not self._pairs_as_chat:
             return Rendered(self._plain_prompt(question), [], plain=True, needs_end_token=False)
-        within_reach = self._within_reach(messages)
-        if within_reach[-1]["role"] == "assistant" and within_reach[-1].get(PREFIX):
-            text, start = self._with_prefill(where, chat, within_reach), within_reach[-1]["content"]
+        within_length = self._within_length(messages)
+        if within_length[-1]["role"] == "assistant" and within_length[-1].get(PREFIX):
+            text, start = self._with_prefill(where, chat, within_length), within_length[-1]["content"]
         else:
-            text, _ = self._write(where, chat, within_reach, ask=True)
+            text, _ = self._write(where, chat, within_length, ask=True)
             start = "" if is_closed(thought := trailing_thought(text)) else thought
         keys = self._last_writer.image_keys(messages) if chat.images and self._last_writer else ()
         return Rendered(text, [], False, False, None, self._template_token_in(messages), keys, answer_start=start)
@@ -129,7 +124,7 @@ class Renderer:
         """The prompt of messages whose last one begins the answer. It ends where that one does."""
         *asked, start = messages
         if start["content"].rfind("<think>") > start["content"].rfind("</think>"):
-            reasons = replace(chat, rival_answer=(start | {"content": "", "reasoning_content": "."},))
+            reasons = replace(chat, other_answer=(start | {"content": "", "reasoning_content": "."},))
             text, _ = self._write(where, reasons, asked, ask=True)
             return text.removesuffix(trailing_thought(text)) + str(start["content"])
         text, _ = self._write(where, chat, [*asked, start | {"content": start["content"] + PROBE}], ask=False)
@@ -156,7 +151,7 @@ class Renderer:
         try:
             if arguments:
                 self.template_args.note(where, arguments, self._writer(arguments, chat.tools))
-            arguments = self._for_reasoning(where, [*messages[-1:], *chat.rival_answer], arguments, chat.tools)
+            arguments = self._for_reasoning(where, [*messages[-1:], *chat.other_answer], arguments, chat.tools)
             writer = self._last_writer = self._writer(arguments, chat.tools)
             written = writer.write(messages, chat.tools, ask=ask)
         except TemplateRefusalError as refusal:
@@ -167,12 +162,12 @@ class Renderer:
     def _for_reasoning(self, where: str, answers: list[Json], arguments: Json, tools: list[Json] | None) -> Json:
         """An answer with reasoning gets the prompt that asks for some, where the usual one rules it out."""
         writer = self._writer(arguments, tools)
-        if not writer.forms.prompt_closes_the_thought:
+        if not writer.formats.prompt_closes_the_thought:
             return arguments
         if not any(writer.with_reasoning_apart(each).get("reasoning_content") for each in answers):
             return arguments
         for switch in THINKING_SWITCHES:
-            if not self._writer(arguments | {switch: True}, tools).forms.prompt_closes_the_thought:
+            if not self._writer(arguments | {switch: True}, tools).formats.prompt_closes_the_thought:
                 if switch in arguments:
                     raise bad(
                         f"{where} has reasoning, for which {switch}: {json.dumps(arguments[switch])} leaves no room. "
@@ -187,7 +182,7 @@ class Renderer:
     def _new_writer(self, arguments: str, with_tools: bool) -> ChatWriter:
         return ChatWriter(self._tokenizer, json.loads(arguments), with_tools=with_tools)
 
-    def _within_reach(self, messages: list[Json]) -> list[Json]:
+    def _within_length(self, messages: list[Json]) -> list[Json]:
         """A huge conversation ends at the first question after the tokens that can be kept."""
         characters = 0
         for count, message in enumerate(messages):
@@ -223,7 +218,7 @@ def _with_system_column(system: str | None, messages: list[Json]) -> list[Json]:
     return [{"role": "system", "content": system}, *messages]
 
 
-def _weighed(chat: Chat) -> list[Json]:
+def _with_weights(chat: Chat) -> list[Json]:
     """A weight of 0 for the prompt's own answers, and for an empty one, which is a gap and would teach silence."""
     return [
         each | {"weight": 0} if each["role"] == "assistant" and (i < chat.prompt_turns or _is_empty(each)) else each
@@ -240,7 +235,7 @@ def _why_dropped(chat: Chat, messages: list[Json], everything: bool) -> Drop | N
     if everything:
         return None
     if not any(each.get("weight", 1) for each in answers):
-        return Drop.NO_TURN_WANTED
+        return Drop.ALL_WEIGHTS_ZERO
     return Drop.EMPTY_PROMPT if _asks_nothing(_with_system_column(chat.system, messages)) else None
 
 
@@ -256,14 +251,19 @@ def _asks_nothing(messages: list[Json]) -> bool:
 
 @dataclass
 class PromptStyles:
+    """How the rows ask their questions, since the tuned model must be asked in the same way."""
+
     rows: Counter[PromptStyle] = field(default_factory=Counter)
     system_prompts: dict[PromptStyle, list[str | None]] = field(default_factory=dict)
     template_args: list[Json] = field(default_factory=list)
 
-    def note(self, layout: PromptStyle, system_prompt: str | None = None, template_args: Json | None = None) -> None:
-        self.rows[layout] += 1
-        known = self.system_prompts.setdefault(layout, [])
-        if len(known) < _KEPT and (system_prompt or None) not in known:
-            known.append(system_prompt or None)
-        if layout == "chat" and len(self.template_args) < _KEPT and (template_args or {}) not in self.template_args:
-            self.template_args.append(template_args or {})
+    def note(self, style: PromptStyle, system_prompt: str | None = None, template_args: Json | None = None) -> None:
+        self.rows[style] += 1
+        _remember(self.system_prompts.setdefault(style, []), system_prompt or None)
+        if style == "chat":
+            _remember(self.template_args, template_args or {})
+
+
+def _remember(known: list[Any], value: object) -> None:
+    if len(known) < 2 and value not in known:  # two show that they vary, in flat memory
+        known.append(value)

@@ -1,6 +1,6 @@
-"""The pieces of a conversation: each text, reasoning and call. Marks around them tell where a template has put each.
+"""Finds where a chat template writes each segment (a text or a call), by putting markers around it.
 
-Searching for a piece instead would find a short answer such as "user" in the template's own words.
+Searching for a segment instead would find a short answer such as "user" in the template's own words.
 """
 
 import json
@@ -12,20 +12,20 @@ from typing import Any
 
 from finetune_api.base import Json
 from finetune_trainer.data.chat.template import TemplateRefusalError
-from finetune_trainer.data.errors import shown
+from finetune_trainer.data.errors import excerpt
 from finetune_trainer.data.formats.image_markers import has_image_markers, texts_around, with_texts_changed
 
 Span = tuple[int, int]
-# Digits pass through every filter that templates use. An even number opens a piece, and the next one closes it.
-_MARK_START = "~86021507"
-_MARK = re.compile(rf"{_MARK_START}(\d+)~")
-# Templates look at how a question begins and ends, as in <tool_response> or /nothink. The marks go inside of that.
+# Digits pass through every filter that templates use. An even number opens a segment, and the next one closes it.
+_MARKER_START = "~86021507"
+_MARKER = re.compile(rf"{_MARKER_START}(\d+)~")
+# Templates look at how a question begins and ends, as in <tool_response> or /nothink. The markers go inside of that.
 _OPENING, _CLOSING = re.compile(r"<[\w|]{1,32}>"), re.compile(r"(</[\w|]{1,32}>|/no_?think|/think)\Z")
 _NAMES = {"system": "system text", "user": "question", "assistant": "answer", "tool": "tool result"}
 
 
 @dataclass(frozen=True)
-class Piece:
+class Segment:
     message: int
     name: str
     text: str
@@ -33,7 +33,7 @@ class Piece:
 
 class MarkedChat:
     def __init__(self, messages: list[Json]) -> None:
-        self.pieces: list[Piece] = []
+        self.segments: list[Segment] = []
         self.marked = [self._marked(index, message) for index, message in enumerate(messages)]
         # A template may skip an empty message, whose place must be known too.
         self.unmarked = [
@@ -41,9 +41,9 @@ class MarkedChat:
             for each, marked in zip(messages, self.marked, strict=True)
         ]
 
-    def locate(self, marked_text: str) -> tuple[str, list[tuple[Span, Piece]]]:
-        """The text without its marks, and each piece with its place, in the text's order."""
-        parts = _MARK.split(marked_text)
+    def locate(self, marked_text: str) -> tuple[str, list[tuple[Span, Segment]]]:
+        """The text without its markers, and each segment with its place, in the text's order."""
+        parts = _MARKER.split(marked_text)
         places: dict[int, Span] = {}
         position = len(parts[0])
         for index in range(1, len(parts), 2):
@@ -52,10 +52,10 @@ class MarkedChat:
                 places.setdefault(number // 2, (position, position + len(inner)))
             position += len(inner)
         text = "".join(parts[::2])
-        for number, piece in enumerate(self.pieces):
-            if number not in places or not is_in(piece.text, text[slice(*places[number])]):
-                raise lost(piece.name, piece.text)
-        return text, [(place, self.pieces[number]) for number, place in places.items()]
+        for number, segment in enumerate(self.segments):
+            if number not in places or not is_kept_in(segment.text, text[slice(*places[number])]):
+                raise omission_error(segment.name, segment.text)
+        return text, [(place, self.segments[number]) for number, place in places.items()]
 
     def _marked(self, index: int, message: Json) -> Json:
         role, content = message["role"], message["content"]
@@ -77,17 +77,17 @@ class MarkedChat:
         return before + self._mark(index, _NAMES[role], core) + after
 
     def _mark(self, index: int, name: str, text: str) -> str:
-        number = 2 * len(self.pieces)
-        self.pieces.append(Piece(index, name, text))
-        return f"{_MARK_START}{number}~{text}{_MARK_START}{number + 1}~"
+        number = 2 * len(self.segments)
+        self.segments.append(Segment(index, name, text))
+        return f"{_MARKER_START}{number}~{text}{_MARKER_START}{number + 1}~"
 
 
 def _has_text(content: str) -> bool:
     return any(map(str.strip, texts_around(content)))
 
 
-def without_marks(text: str) -> str:
-    return _MARK.sub("", text) if _MARK_START in text else text
+def without_markers(text: str) -> str:
+    return _MARKER.sub("", text) if _MARKER_START in text else text
 
 
 def split_padding(text: str, *, with_tags: bool = False) -> tuple[str, str, str]:
@@ -100,31 +100,31 @@ def split_padding(text: str, *, with_tags: bool = False) -> tuple[str, str, str]
 
 
 def check_turn(message: Json, learned: str) -> None:
-    """That every piece of an assistant's turn is in the stretch that would be learned."""
-    for name, text in _pieces_of(message):
-        if not is_in(text.strip(), learned):
-            raise lost(name, text)
+    """Refuses an assistant's turn unless each of its segments is in the text that would be learned."""
+    for name, text in _segments_of(message):
+        if not is_kept_in(text.strip(), learned):
+            raise omission_error(name, text)
 
 
 def check_tools(tools: list[Json], text: str) -> None:
     for tool in tools:
-        if not is_in(name := str(tool["function"].get("name", "")), text):
-            raise lost("tool", name)
+        if not is_kept_in(name := str(tool["function"].get("name", "")), text):
+            raise omission_error("tool", name)
 
 
-def is_in(piece: str, text: str) -> bool:
-    """A template may escape a piece, or change its spacing, and still keep it."""
-    if piece in text:
+def is_kept_in(segment: str, text: str) -> bool:
+    """A template may escape a segment, or change its spacing, and still keep it."""
+    if segment in text:
         return True
-    spellings = (piece, json.dumps(piece, ensure_ascii=False), json.dumps(piece), repr(piece))
+    spellings = (segment, json.dumps(segment, ensure_ascii=False), json.dumps(segment), repr(segment))
     return any(_letters(each) in _letters(text) for each in spellings)
 
 
-def lost(name: str, text: str) -> TemplateRefusalError:
-    return TemplateRefusalError(f"would lose the {name} {shown(text)}, which the chat template leaves out or changes")
+def omission_error(name: str, text: str) -> TemplateRefusalError:
+    return TemplateRefusalError(f"would lose the {name} {excerpt(text)}, which the chat template leaves out or changes")
 
 
-def _pieces_of(message: Json) -> Iterator[tuple[str, str]]:
+def _segments_of(message: Json) -> Iterator[tuple[str, str]]:
     yield "answer", message["content"] or ""
     yield "reasoning", message.get("reasoning_content", "")
     for call in message.get("tool_calls", ()):

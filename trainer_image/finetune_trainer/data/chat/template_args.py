@@ -5,7 +5,7 @@ import re
 from finetune_api.base import Json
 from finetune_api.validation.spec_errors import did_you_mean
 from finetune_trainer.data.chat.writer import ChatWriter
-from finetune_trainer.data.errors import bad, shown
+from finetune_trainer.data.errors import bad, excerpt
 
 THINKING_SWITCHES = ("enable_thinking", "thinking")
 
@@ -25,7 +25,7 @@ class TemplateArgs:
         for name, value in arguments.items():
             if not self._is_read.get(name):
                 self._is_read[name] = writer.template.reads(name)
-                if not self._is_read[name] and name not in self._refusals and _is_missed(name, value, writer):
+                if not self._is_read[name] and name not in self._refusals and _would_have_mattered(name, value, writer):
                     self._refusals[name] = self._refusal(where, name, value, writer.template.source)
 
     def refuse_those_without_effect(self) -> None:
@@ -44,13 +44,15 @@ class TemplateArgs:
         else:
             subject = f'{where}: "chat_template_kwargs"'
             cure = "Correct it, or leave that column out with derive: {chat_template_kwargs: '{}'}."
-        return f"{subject} sets {name[:40]} to {shown(value)}, and the chat template has no such variable.{hint} {cure}"
+        return (
+            f"{subject} sets {name[:40]} to {excerpt(value)}, and the chat template has no such variable.{hint} {cure}"
+        )
 
 
-def _is_missed(name: str, value: object, writer: ChatWriter) -> bool:
+def _would_have_mattered(name: str, value: object, writer: ChatWriter) -> bool:
     """Whether the rows would be other than the user wants. A switch may ask for what the template does anyway."""
     if name not in THINKING_SWITCHES:
         return value not in ("", [], {})
     if value:
-        return writer.forms.prompt_closes_the_thought
-    return bool(writer.forms.prompts_thought) and not writer.forms.prompt_closes_the_thought
+        return writer.formats.prompt_closes_the_thought
+    return bool(writer.formats.prompt_thought) and not writer.formats.prompt_closes_the_thought

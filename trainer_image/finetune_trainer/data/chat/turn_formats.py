@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from finetune_api.base import Json
-from finetune_trainer.data.chat.segments import MarkedChat, lost, split_padding
+from finetune_trainer.data.cells import common_prefix_length
+from finetune_trainer.data.chat.segments import MarkedChat, omission_error, split_padding
 from finetune_trainer.data.chat.template import ANSWER, PROBE, QUESTION, ChatTemplate
 
 _THOUGHT_ENDS = r"</think>|<channel\|>"
@@ -24,20 +25,20 @@ _BARE = json.dumps(ANSWER | {"content": _SAID})  # as most answers are
 
 
 @dataclass(frozen=True)
-class TurnForm:
+class TurnFormat:
     empty_thought: str  # what stands for the reasoning of a turn that has none
-    lead: str  # from there to the first piece, as in <tool_call>{"name": "
+    lead: str  # from there to the first segment, as in <tool_call>{"name": "
     body: str
-    ending: str  # from the last piece, so with the last call's arguments
+    ending: str  # from the last segment, so with the last call's arguments
 
 
-class TurnForms:
+class TurnFormats:
     def __init__(self, template: ChatTemplate) -> None:
         self._template = template
-        self._cached_form = lru_cache(maxsize=64)(lambda turn: self._form(json.loads(turn)))
+        self._cached_format = lru_cache(maxsize=64)(lambda turn: self._format(json.loads(turn)))
         self._asking = self._after_the_question([], ask=True)
-        self.prompts_thought = trailing_thought(self._asking)  # open, closed or empty
-        self._header = self._asking.removesuffix(self.prompts_thought)
+        self.prompt_thought = trailing_thought(self._asking)  # open, closed or empty
+        self._header = self._asking.removesuffix(self.prompt_thought)
         before_answer, _, ending = self._after_the_question([ANSWER | {"content": _SAID}]).partition(_SAID)
         self._header = self._header[: shared_start(self._header, before_answer)]
         self._unlearned_ending = ""
@@ -45,19 +46,19 @@ class TurnForms:
             self._unlearned_ending = ending[tags[0].end() :]  # it asks for an answer after every turn
 
     @cached_property
-    def plain(self) -> TurnForm:
+    def plain(self) -> TurnFormat:
         return self.of(ANSWER)
 
-    def of(self, turn: Json) -> TurnForm:
+    def of(self, turn: Json) -> TurnFormat:
         """For the last turn of a conversation, less its reasoning."""
         before, core, after = split_padding(turn["content"] or "")
         if not core and "tool_calls" in turn:
-            return self._form(turn)
+            return self._format(turn)
         is_bare = len(turn) == len(ANSWER) and not before and not after
-        form = self._cached_form(
+        made_up = self._cached_format(
             _BARE if is_bare else json.dumps(turn | {"content": before + _SAID + after}, default=str)
         )
-        return TurnForm(form.empty_thought, form.lead, form.body.replace(_SAID, core, 1), form.ending)
+        return TurnFormat(made_up.empty_thought, made_up.lead, made_up.body.replace(_SAID, core, 1), made_up.ending)
 
     def thought(self, reasoning: str) -> str:
         opening, closing = self.thought_tags
@@ -65,12 +66,12 @@ class TurnForms:
 
     @cached_property
     def has_thoughts(self) -> bool:
-        """Whether the model's family has a form for reasoning."""
+        """Whether the model's family has a format for reasoning."""
         return bool(self._own_thought_tags or re.search(f"{_THOUGHT_BEGINS}|{_THOUGHT_ENDS}", self._template.source))
 
     @property
     def prompt_closes_the_thought(self) -> bool:
-        return is_closed(self.prompts_thought)
+        return is_closed(self.prompt_thought)
 
     @cached_property
     def unlearned_margins(self) -> tuple[str, str]:
@@ -88,7 +89,7 @@ class TurnForms:
             return self._own_thought_tags
         if "<channel|>" in self._template.source:
             return "<|channel>thought\n", "\n<channel|>"
-        is_tight = self.prompts_thought.endswith(">")
+        is_tight = self.prompt_thought.endswith(">")
         return ("<think>", "</think>") if is_tight else ("<think>\n", "\n</think>\n\n")
 
     @cached_property
@@ -98,16 +99,16 @@ class TurnForms:
         tags = re.match(f"{re.escape(self._header)}(.*?){_THOUGHT}(.*?){_SAID}", text, re.DOTALL)
         return (tags[1], tags[2].removesuffix(self.plain.lead)) if tags else None
 
-    def _form(self, turn: Json) -> TurnForm:
+    def _format(self, turn: Json) -> TurnFormat:
         chat = MarkedChat([QUESTION, turn])
         text, places = chat.locate(self._template.render_made_up(chat.marked))
         if places[0][1].message != 0:
-            raise lost("order of the turns around", places[0][1].text)
+            raise omission_error("order of the turns around", places[0][1].text)
         start, end = places[1][0][0], places[-1][0][1]
         before = text[places[0][0][1] : start]
         before = before[shared_start(self._header, before) :]
         thought = found[0] if (found := _LEADING_THOUGHT.match(before)) else ""
-        return TurnForm(
+        return TurnFormat(
             thought, before[len(thought) :], text[start:end], text[end:].removesuffix(self._unlearned_ending)
         )
 
@@ -142,9 +143,4 @@ def shared_end(first: str, second: str) -> int:
 
 
 def _shared(first: list[str], second: list[str]) -> int:
-    length = 0
-    for ours, theirs in zip(first, second, strict=False):
-        if ours != theirs:
-            break
-        length += len(ours)
-    return length
+    return sum(map(len, first[: common_prefix_length(first, second)]))

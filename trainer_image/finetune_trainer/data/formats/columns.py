@@ -6,7 +6,7 @@ from typing import Any
 
 from finetune_api.base import Json
 from finetune_api.spec.dataset import Source
-from finetune_trainer.data.cells import plain_name
+from finetune_trainer.data.cells import normalized_name
 from finetune_trainer.data.formats.vendor_rows import VENDOR_COLUMNS
 
 # In the order in which they are tried: Alpaca sets also carry a text, and pairs a conversation.
@@ -33,7 +33,7 @@ _SYNONYMS = {
     "images": ("image",),
 }
 # ms-swift's names. They have other meanings too, so they count only in a row that is of no kind without them.
-_LAST_RESORTS = {
+_FALLBACK_NAMES = {
     "prompt": {"query", "prompt", "input", "instruction", "question", "problem"},
     "completion": {"response", "answer", "output", "completion", "solution", "content"}
     | {"target", "targets", "answerkey", "answers"},
@@ -78,22 +78,22 @@ class Columns:
         return self._format == "prompt" or self.is_known(name) or name in VENDOR_COLUMNS
 
     def is_known(self, name: str) -> bool:
-        last_resorts = () if self._named else _LAST_RESORTS.values()
-        return any(plain_name(name) in spellings for spellings in (*self._spellings.values(), *last_resorts))
+        fallback_names = () if self._named else _FALLBACK_NAMES.values()
+        return any(normalized_name(name) in spellings for spellings in (*self._spellings.values(), *fallback_names))
 
-    def adopt_last_resorts(self, row: Json, *columns: str) -> None:
+    def adopt_fallback_names(self, row: Json, *columns: str) -> None:
         """Takes ms-swift's names for the columns, if the row has just one for each."""
-        if found := self._last_resorts_in(row, columns):
+        if found := self._fallback_names_in(row, columns):
             self._named = self._named | found
             self._spellings = {
                 column: self._spellings_of(column) if names else names for column, names in self._spellings.items()
             }
             self._names_for.cache_clear()
 
-    def suffice(self, names: list[str]) -> bool:
+    def are_enough(self, names: list[str]) -> bool:
         row = dict.fromkeys(names, "")
         kind = self.format_of(row)
-        if kind in (None, "prompt") and self._last_resorts_in(row, ["prompt"] if kind else _LAST_RESORTS):
+        if kind in (None, "prompt") and self._fallback_names_in(row, ["prompt"] if kind else _FALLBACK_NAMES):
             return True
         if kind == "preference" and self._has(row, ["rejected"]):  # the chosen answer may be the row's own
             return True
@@ -107,7 +107,7 @@ class Columns:
         # What the user has mapped says what they mean, even if the row lacks it.
         meant = [kind for kind, needs in NEEDS.items() if any(column in self._named for column in needs)]
         found = [kind for kind, needs in NEEDS.items() if self._has(row, needs)]
-        names = set(map(plain_name, row))
+        names = set(map(normalized_name, row))
         if "context" in names and "prompt" not in names:  # its question alone is no prompt
             found = [kind for kind in found if kind != "promptCompletion"]
         if "text" in found and "output" not in names and "output" not in self._named:  # a response yields to a text
@@ -116,9 +116,11 @@ class Columns:
             return "preference"
         return next(iter([kind for kind in meant if kind in found] or meant or found), None)
 
-    def _last_resorts_in(self, row: Json, columns: Iterable[str]) -> dict[str, str]:
-        found = {column: [name for name in row if plain_name(name) in _LAST_RESORTS[column]] for column in columns}
-        is_clear = all(len(names) == 1 for names in found.values()) and "context" not in map(plain_name, row)
+    def _fallback_names_in(self, row: Json, columns: Iterable[str]) -> dict[str, str]:
+        found = {
+            column: [name for name in row if normalized_name(name) in _FALLBACK_NAMES[column]] for column in columns
+        }
+        is_clear = all(len(names) == 1 for names in found.values()) and "context" not in map(normalized_name, row)
         is_open = self._named.keys() <= {"system", "tools", "images"}
         return {column: names[0] for column, names in found.items()} if is_clear and is_open else {}
 
@@ -126,11 +128,12 @@ class Columns:
         return all(self.lookup(row, column) is not None for column in columns)
 
     def _names_among(self, names: tuple[str, ...], column: str) -> list[str]:
-        spelled = [name for name in names if plain_name(name) in self._spellings[column]]
+        spelled = [name for name in names if normalized_name(name) in self._spellings[column]]
         return sorted(spelled, key=lambda name: name != self.name_of(column))
 
     def _spellings_of(self, column: str) -> set[str]:
         if column in self._named:
-            return {plain_name(self._named[column])}
+            return {normalized_name(self._named[column])}
         # A column that the user has given another meaning does not keep its own too.
-        return set(map(plain_name, (column, *_SYNONYMS.get(column, ())))) - set(map(plain_name, self._named.values()))
+        mapped = set(map(normalized_name, self._named.values()))
+        return set(map(normalized_name, (column, *_SYNONYMS.get(column, ())))) - mapped

@@ -8,8 +8,8 @@ from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_api.spec.dataset import Source
 from finetune_api.validation.spec_errors import did_you_mean
-from finetune_trainer.data.cells import decoded, decoded_list, plain_name
-from finetune_trainer.data.errors import bad, shown
+from finetune_trainer.data.cells import decode_json, decode_list, is_missing, normalized_name, without_nulls
+from finetune_trainer.data.errors import bad, excerpt, quoted_names
 from finetune_trainer.data.formats.columns import Columns
 from finetune_trainer.data.formats.examples import Chat, Example, PromptCompletion, Text, alpaca_prompt, as_chat
 from finetune_trainer.data.formats.image_placement import ImagePlacer, cells_of
@@ -29,7 +29,8 @@ from finetune_trainer.data.formats.messages import (
 )
 from finetune_trainer.data.formats.split_answers import PREFIX, with_answers_joined
 from finetune_trainer.data.formats.unused_columns import UnusedColumns
-from finetune_trainer.data.formats.vendor_rows import rearranged
+from finetune_trainer.data.formats.vendor_rows import from_vendor_format
+from finetune_trainer.data.readers.interface import Row
 
 
 class ExampleReader:
@@ -45,30 +46,30 @@ class ExampleReader:
     ) -> None:
         source = source.model_copy(update={"format": self.fixed_format or source.format})
         self._field, self._source, self._images = field, source, images or ImagePlacer()
-        self.columns = Columns(source, takes_images=not self._images.why_not)
+        self.columns = Columns(source, takes_images=not self._images.why_no_images)
         self.format: str = source.format
         self._is_detected = source.format == "auto"
         self.unused = UnusedColumns(self.columns, is_derived_from)
         self._labels = Labels(field, self.columns, is_derived_from)
         self._has_texts_as_messages = False
-        self._odd_history: tuple[str, Any] | None = None  # the first that is no list of turns, after its row's place
+        self._invalid_history: tuple[str, Any] | None = None  # the first that is no list of turns: where, and what
         self._lacks_answers: bool | None = None  # of all conversations so far
 
-    def read(self, rows: Iterable[tuple[str, Json]]) -> Iterator[tuple[str, Any]]:
+    def read(self, rows: Iterable[Row]) -> Iterator[tuple[str, Any]]:
         row: Json = {}
         for where, stored in rows:
-            row = rearranged(stored)
+            row = from_vendor_format(stored)
             if self.format == "auto":
                 self.format = self._detect(where, row)
-                if self.format == "chat" and not self.is_for_a_stored_run and self._lone_text(where, row) is not None:
+                if self.format == "chat" and not self.is_for_a_stored_run and self._sole_text(where, row) is not None:
                     self.format, self._has_texts_as_messages = "text", True
             example = self._example(where, row)
-            self.unused.look_at(row)
+            self.unused.inspect(row)
             yield where, example
         if not self.is_for_a_stored_run:
-            self._labels.refuse_doubtful()
-        if self._odd_history and self.columns.names_in(dict.fromkeys(self.columns.taken), "history"):
-            raise _no_history(*self._odd_history)  # other rows have turns there, so this one's would be lost
+            self._labels.refuse_ambiguous()
+        if self._invalid_history and self.columns.names_in(dict.fromkeys(self.columns.taken), "history"):
+            raise _no_history(*self._invalid_history)  # other rows have turns there, so this one's would be lost
         if self._lacks_answers:
             self._refuse_other_tasks(where, row)
         if (
@@ -78,24 +79,24 @@ class ExampleReader:
         ):
             raise bad(
                 f'{self._field}.columns.images is "{named}", and no row has an image there. The last row has '
-                f"{_names(row)}.{did_you_mean(named, row)}"
+                f"{quoted_names(row)}.{did_you_mean(named, row)}"
             )
 
     def _detect(self, where: str, row: Json) -> str:
         if kind := self.columns.format_of(row) or self.columns.format_of(dict.fromkeys(row, "")):
             return kind
-        self.columns.adopt_last_resorts(row, "prompt", "completion")
+        self.columns.adopt_fallback_names(row, "prompt", "completion")
         if kind := self.columns.format_of(row):
             return kind
-        if self.columns.format_of({name: "" for name in row if plain_name(name) != "context"}):
+        if self.columns.format_of({name: "" for name in row if normalized_name(name) != "context"}):
             raise bad(
-                f"{where} has the columns {_names(row)}, and the question may make no sense without the context. To "
-                f"put that after it, set {self._field}.columns to {{prompt: question, input: context}}; to leave it "
-                "out, name only the prompt."
+                f"{where} has the columns {quoted_names(row)}, and the question may make no sense without the "
+                f"context. To put that after it, set {self._field}.columns to {{prompt: question, input: context}}; to "
+                "leave it out, name only the prompt."
             )
         raise bad(
-            f"{where} has the columns {_names(row)}, which are none of: messages; prompt and completion; instruction "
-            f"and output; chosen and rejected; text. Say which is which in {self._field}.columns, like "
+            f"{where} has the columns {quoted_names(row)}, which are none of: messages; prompt and completion; "
+            f"instruction and output; chosen and rejected; text. Say which is which in {self._field}.columns, like "
             f"{{prompt: ticket, completion: reply}}, or join several in {self._field}.derive, like "
             "{prompt: '{{ context }} {{ question }}'}."
         )
@@ -138,14 +139,14 @@ class ExampleReader:
     def _plain_text(self, where: str, row: Json) -> str:
         if not self._has_texts_as_messages:
             return self._text(where, row, "text")
-        if (text := self._lone_text(where, row)) is None:
+        if (text := self._sole_text(where, row)) is None:
             raise bad(
                 f"{where} is a conversation, and the first row is a plain text, given as an assistant's only message. "
                 f"Put each kind into a file of its own, or set {self._field}.format to chat."
             )
         return text
 
-    def _lone_text(self, where: str, row: Json) -> str | None:
+    def _sole_text(self, where: str, row: Json) -> str | None:
         """ms-swift's rows for pre-training have a plain text as an assistant's only message."""
         first, *rest = read_messages(where, self._required(where, row, "messages"))
         is_lone = not rest and first.keys() == {"role", "content"} and not self._system(where, row)
@@ -153,10 +154,10 @@ class ExampleReader:
 
     def _with_history(self, where: str, row: Json, example: PromptCompletion | Chat) -> PromptCompletion | Chat:
         """A column of that name with anything but earlier turns, such as a patient's history, is left alone."""
-        if _is_gap(value := self.columns.lookup(row, "history")) or value == "":
+        if is_missing(value := self.columns.lookup(row, "history")) or value == "":
             return example
         if (history := read_history(where, value)) is None:
-            self._odd_history = self._odd_history or (where, value)
+            self._invalid_history = self._invalid_history or (where, value)
             return example
         self.columns.take(row, "history")
         chat = as_chat(example)
@@ -184,12 +185,12 @@ class ExampleReader:
         example = self._with_images(where, row, example)
         self._check_tags(where, row, example)
         if isinstance(example, Chat):
-            self.unused.look_at_turns(example.messages)
+            self.unused.inspect_turns(example.messages)
         if isinstance(example, Text) or not (value := self.columns.take(row, "chat_template_kwargs")):
             return example
-        if not isinstance(arguments := decoded(value), dict):
-            raise bad(f'{where} has {shown(value)} for "chat_template_kwargs", where a JSON object is needed.')
-        return replace(example, template_args={name: each for name, each in arguments.items() if each is not None})
+        if not isinstance(arguments := decode_json(value), dict):
+            raise bad(f'{where} has {excerpt(value)} for "chat_template_kwargs", where a JSON object is needed.')
+        return replace(example, template_args=without_nulls(arguments))
 
     def _check_tags(self, where: str, row: Json, example: Example) -> None:
         if isinstance(example, PromptCompletion) and "<" not in example.prompt and "<" not in example.completion:
@@ -197,13 +198,11 @@ class ExampleReader:
         if self.is_for_a_stored_run or str(self.columns.take(row, "literal_tags")).strip().lower() in ("true", "1"):
             return
         chat = Chat([{"role": "assistant", "content": example.text}]) if isinstance(example, Text) else as_chat(example)
-        refuse_unfilled_tags(
-            self._field, where, row, chat.messages, has_images=bool(chat.images), why_no_images=self._images.why_not
-        )
+        refuse_unfilled_tags(self._field, where, row, chat, self._images.why_no_images)
 
     def _system(self, where: str, row: Json) -> str | None:
         value = self.columns.take(row, "system")
-        return None if _is_gap(value) else read_system(where, f'"{self.columns.name_of("system")}"', value)
+        return None if is_missing(value) else read_system(where, f'"{self.columns.name_of("system")}"', value)
 
     def _tools(self, where: str, row: Json) -> list[Json] | None:
         return read_tools(where, self.columns.take(row, "tools"))
@@ -229,7 +228,7 @@ class ExampleReader:
         if isinstance(completion, list) and completion and not any(isinstance(each, dict) for each in completion):
             name = self.columns.find(row, column)
             raise bad(
-                f'{where} has {shown(completion)} for "{name}", where one answer is needed. To learn the first, set '
+                f'{where} has {excerpt(completion)} for "{name}", where one answer is needed. To learn the first, set '
                 f"{self._field}.derive to {{{name}: '{{{{ {name}[0] }}}}'}}; to learn the list, leave out the [0]."
             )
         # After a plain prompt, such text may be the answer itself, of a model that is to write dialogues.
@@ -258,8 +257,8 @@ class ExampleReader:
     def _instruction(self, where: str, row: Json, answer: str, system: str | None) -> PromptCompletion | Chat:
         instruction, context = self._text(where, row, "instruction"), self._optional(where, row, "input") or ""
         prompt = f"{instruction}\n\n{context}" if context else instruction
-        history = decoded_list(self.columns.take(row, "history"))
-        if history and not _is_gap(history) and read_history(where, history) is None:
+        history = decode_list(self.columns.take(row, "history"))
+        if history and not is_missing(history) and read_history(where, history) is None:
             raise _no_history(where, history)
         example: PromptCompletion | Chat = PromptCompletion(
             prompt, answer, system, plain_prompt=alpaca_prompt(instruction, context)
@@ -288,7 +287,7 @@ class ExampleReader:
 
     def _before_the_chosen(self, where: str, row: Json) -> Any:
         """A pair's conversation, less its last turn if that is the chosen answer."""
-        if not isinstance(given := decoded_list(self.columns.take(row, "messages")), list):
+        if not isinstance(given := decode_list(self.columns.take(row, "messages")), list):
             return given
         messages, chosen = read_messages(where, given), turns_in_text(self.columns.lookup(row, "chosen"))
         ends_with_it = chosen and messages[-1]["content"] == turns_of(where, "assistant", chosen)[-1]["content"]
@@ -306,30 +305,22 @@ class ExampleReader:
                 "into a file of its own, and list both in dataset.sources."
             )
         raise bad(
-            f'{where} has no "{name}". It has {_names(row)}; set {self._field}.columns.{column} if one of those is '
-            f"meant.{did_you_mean(name, row)}"
+            f'{where} has no "{name}". It has {quoted_names(row)}; set {self._field}.columns.{column} if one of those '
+            f"is meant.{did_you_mean(name, row)}"
         )
 
     def _text(self, where: str, row: Json, column: str) -> str:
         return as_text(where, f'"{self.columns.name_of(column)}"', self._required(where, row, column))
 
     def _optional(self, where: str, row: Json, column: str) -> str | None:
-        return None if _is_gap(self.columns.take(row, column)) else self._text(where, row, column)
+        return None if is_missing(self.columns.take(row, column)) else self._text(where, row, column)
 
 
 def _no_history(where: str, value: Any) -> JobError:
-    return bad(f'{where} has {shown(value)} for "history", where a list of [question, answer] is needed.')
-
-
-def _is_gap(value: Any) -> bool:
-    return value is None or value != value  # pandas writes a gap as NaN
+    return bad(f'{where} has {excerpt(value)} for "history", where a list of [question, answer] is needed.')
 
 
 def _repeats(prompt: list[Json], answer: list[Json]) -> bool:
     """Whether the answer holds the conversation that led to it."""
     question = next((each["content"].strip() for each in prompt if each["role"] == "user"), "")
     return any(question in each["content"] for each in answer if each["role"] != "assistant")
-
-
-def _names(row: Json) -> str:
-    return ", ".join(f'"{name[:40]}"' for name in list(row)[:12]) or "no column"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from finetune_api.base import Json
-from finetune_trainer.data.readers.interface import Reference
+from finetune_trainer.data.readers.interface import ImageReference
 
 # The prompt that Stanford's Alpaca was trained with, which models tuned on such rows are expected to know.
 _ALPACA = "Below is an instruction that describes a task{}. Write a response that appropriately completes the request."
@@ -19,7 +19,7 @@ class _Exchange:
     template_args: Json | None = None
     is_marked_bad: bool = False
     # For dpo, the other side's last turn. Both need one prompt, and reasoning in either may change it.
-    rival_answer: tuple[Json, ...] = ()
+    other_answer: tuple[Json, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Chat(_Exchange):
     tools: list[Json] | None = None
     system: str | None = None
     prompt_turns: int = 0  # only the turns after these are learned
-    images: dict[str, Reference] | None = None  # by the keys of their marks in the messages
+    images: dict[str, ImageReference] | None = None  # by the keys of their markers in the messages
 
 
 Example = Text | PromptCompletion | Chat

@@ -1,4 +1,4 @@
-"""Within a message, an image is a mark in the text, so that all that is done to a conversation needs only text."""
+"""Within a message, an image is a marker in the text, so that all that is done to a conversation needs only text."""
 
 import re
 import secrets
@@ -7,14 +7,14 @@ from collections.abc import Callable
 from finetune_api.base import Json
 
 _START = f"~image{secrets.token_hex(8)}:"  # no row can hold it
-_MARK = re.compile(rf"{_START}(\w*)~")
+_MARKER = re.compile(rf"{_START}(\w*)~")
 
 
 def image_marker(key: str) -> str:
     return f"{_START}{key}~"
 
 
-PLACE = image_marker("")  # of an image that is not known yet
+UNASSIGNED = image_marker("")  # of an image that is not known yet
 
 
 def has_image_markers(text: str | None) -> bool:
@@ -22,21 +22,21 @@ def has_image_markers(text: str | None) -> bool:
 
 
 def keys_in(messages: list[Json]) -> list[str]:
-    return [key for each in messages for key in _MARK.findall(each["content"] or "")]
+    return [key for each in messages for key in _MARKER.findall(each["content"] or "")]
 
 
 def texts_around(text: str) -> list[str]:
     """One more than there are images."""
-    return _MARK.split(text)[::2]
+    return _MARKER.split(text)[::2]
 
 
 def with_texts_changed(text: str, change: Callable[[str], str]) -> str:
     """Those around the images that are not blank."""
-    pieces = enumerate(_MARK.split(text))
-    return "".join(image_marker(each) if i % 2 else change(each) if each.strip() else each for i, each in pieces)
+    parts = enumerate(_MARKER.split(text))
+    return "".join(image_marker(each) if i % 2 else change(each) if each.strip() else each for i, each in parts)
 
 
 def as_parts(text: str) -> list[Json]:
     """The content that a server gives to a chat template."""
-    pieces = enumerate(_MARK.split(text))
-    return [{"type": "image"} if i % 2 else {"type": "text", "text": each} for i, each in pieces if i % 2 or each]
+    parts = enumerate(_MARKER.split(text))
+    return [{"type": "image"} if i % 2 else {"type": "text", "text": each} for i, each in parts if i % 2 or each]

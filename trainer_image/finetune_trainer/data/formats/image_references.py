@@ -22,7 +22,7 @@ _FILE_NAME = re.compile(r"(?i)\.(png|jpe?g|webp|gif|bmp|tiff?|avif)$")
 
 
 @dataclass(frozen=True)
-class Numbered:
+class ImageIndex:
     """A part that stands for the column's image of that index."""
 
     index: int
@@ -30,7 +30,7 @@ class Numbered:
 
 def image_of_part(part: Json) -> Any:
     found, index = reference_in(part), part.get("index")
-    return Numbered(index) if found is None and isinstance(index, int) else found
+    return ImageIndex(index) if found is None and isinstance(index, int) else found
 
 
 def looks_like_an_image(text: str) -> bool:

@@ -3,40 +3,40 @@
 from collections.abc import Callable
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import plain_name
+from finetune_trainer.data.cells import normalized_name
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.formats.columns import Columns
 
 _BAD = ("false", "undesirable")
 _BAD_TAGS = (*_BAD, "0", "0.0")
 _BAD_OR_A_CLASS = ("0", "0.0", "-1", "-1.0", "no", "bad", "rejected")
-_VERDICTS = frozenset((*_BAD, *_BAD_OR_A_CLASS, "true", "desirable", "1", "1.0", "yes", "good", "chosen", "none", ""))
+_GOOD_OR_BAD = {*_BAD, *_BAD_OR_A_CLASS, "true", "desirable", "1", "1.0", "yes", "good", "chosen", "none", ""}
 
 
 class Labels:
-    """Those of one source's answers."""
+    """Reads the labels of one source's rows."""
 
     def __init__(self, field: str, columns: Columns, is_derived_from: Callable[[str], bool]) -> None:
         self._field, self._columns, self._is_derived_from = field, columns, is_derived_from
-        self._doubtful: tuple[str, str, str] | None = None  # the first: its row, column and value
+        self._ambiguous: tuple[str, str, str] | None = None  # the first: its row, column and value
         self._are_classes = False
 
     def marks_as_bad(self, where: str, row: Json, answer: str) -> bool:
-        """A label that an answer is derived from is a class, and no verdict."""
+        """A label that an answer is derived from is a class, and does not mark the answer as bad."""
         names = [name for name in self._columns.names_in(row, "label") if not self._is_derived_from(name)]
         values = {name: str(row[name]).strip().lower() for name in names}
-        if tags := [value for name, value in values.items() if plain_name(name) != "label" and value != "none"]:
+        if tags := [value for name, value in values.items() if normalized_name(name) != "label" and value != "none"]:
             return any(each in _BAD_TAGS for each in tags) or any(each in _BAD for each in values.values())
         for name, value in values.items():
-            self._are_classes = self._are_classes or value not in _VERDICTS
+            self._are_classes = self._are_classes or value not in _GOOD_OR_BAD
             if value in _BAD_OR_A_CLASS and value != answer.strip().lower():
-                self._doubtful = self._doubtful or (where, name, str(row[name]).strip())
+                self._ambiguous = self._ambiguous or (where, name, str(row[name]).strip())
         return any(each in _BAD for each in values.values())
 
-    def refuse_doubtful(self) -> None:
+    def refuse_ambiguous(self) -> None:
         """Once all rows are read, since a label of 2 shows that 0 is a class."""
-        if self._doubtful and not self._are_classes:
-            where, name, value = self._doubtful
+        if self._ambiguous and not self._are_classes:
+            where, name, value = self._ambiguous
             test = "| float > 0" if value[-1].isdigit() else f'!= "{value}"'
             raise bad(
                 f'{where} has {value} for "{name}", which may mark a bad answer or be a class. To drop such rows, set '

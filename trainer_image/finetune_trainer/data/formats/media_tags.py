@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import decoded_list, plain_name
+from finetune_trainer.data.cells import decode_list, normalized_name
 from finetune_trainer.data.errors import bad
+from finetune_trainer.data.formats.examples import Chat
 from finetune_trainer.data.formats.image_references import looks_like_an_image
 
 # As ms-swift, LLaVA, LLaMA-Factory and MMMU write them, and as some models' own tokens.
@@ -15,14 +16,12 @@ _CALLED_A_TAG = re.compile(r"""["']? ?(?:tags?|elements?|tokens?|placeholders?)\
 _OF_GROUNDING = ("ref-object", "bbox")
 
 
-def refuse_unfilled_tags(
-    field: str, where: str, row: Json, messages: list[Json], *, has_images: bool, why_no_images: str | None
-) -> None:
-    """`messages` have their images in place already. A plain text comes as an assistant's message."""
-    for message in messages:
-        for found in _tags_in(message["content"], messages):
+def refuse_unfilled_tags(field: str, where: str, row: Json, chat: Chat, why_no_images: str | None) -> None:
+    """`chat` has its images in place already. A plain text comes as an assistant's message."""
+    for message in chat.messages:
+        for found in _tags_in(message["content"], chat.messages):
             kind, is_asked = found[1], message["role"] != "assistant"
-            if kind == "image" and has_images and is_asked:  # beside the images, as in "Compare <image 1> with"
+            if kind == "image" and chat.images and is_asked:  # beside the images, as in "Compare <image 1> with"
                 continue
             column = _column_for(kind, row)
             # Prose may name a tag, but hardly begins with one.
@@ -47,13 +46,13 @@ def _tags_in(text: str, messages: list[Json]) -> Iterator[re.Match[str]]:
 def _column_for(kind: str, row: Json) -> str | None:
     """The one that seems to hold what the tag stands for."""
     if kind in _OF_GROUNDING:  # by its name alone, since a table's unused columns are not decoded
-        return next((name for name in row if plain_name(name) == "objects"), None)
+        return next((name for name in row if normalized_name(name) == "objects"), None)
     for name, cell in row.items():
         if not cell or cell == "[]":
             continue
-        if kind in plain_name(name):
+        if kind in normalized_name(name):
             return name
-        first = next(iter(values), None) if isinstance(values := decoded_list(cell), list) else cell
+        first = next(iter(values), None) if isinstance(values := decode_list(cell), list) else cell
         if kind == "image" and isinstance(first, str) and looks_like_an_image(first):
             return name
     return None
@@ -70,6 +69,5 @@ def _problem(field: str, kind: str, column: str | None, why_no_images: str | Non
         return "but only a question can have an image. Move it to a user's turn"
     if why_no_images:
         return f"but no image can be used, since {why_no_images}"
-    return f"and no image for it. Name the images' column in {field}.columns" + f", like {{images: {name}}}" * bool(
-        name
-    )
+    example = f", like {{images: {name}}}" if name else ""
+    return f"and no image for it. Name the images' column in {field}.columns{example}"

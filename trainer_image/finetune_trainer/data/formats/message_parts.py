@@ -1,11 +1,11 @@
 """A message whose content is a list of parts, as OpenAI, Anthropic, Vertex AI, Bedrock and LLaMA-Factory write them."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_trainer.data.formats.image_markers import PLACE
+from finetune_trainer.data.cells import json_text, without_nulls
+from finetune_trainer.data.formats.image_markers import UNASSIGNED
 from finetune_trainer.data.formats.image_references import image_of_part, is_image_part
 
 IMAGE_PARTS = "image_parts"  # a message's key for its images, until they are placed
@@ -26,7 +26,7 @@ def read_parts(content: list[Any]) -> Parts:
     for part in content:
         if isinstance(part, str):
             parts.texts.append(part)
-        elif not isinstance(part, dict) or not _take(parts, {k: v for k, v in part.items() if v is not None}):
+        elif not isinstance(part, dict) or not _take(parts, without_nulls(part)):
             parts.unknown.append(part)
     return parts
 
@@ -42,12 +42,12 @@ def _take(parts: Parts, part: Json) -> bool:
     ):
         return isinstance(result, dict) and _take_result(parts, result)
     elif is_image_part(part):
-        parts.texts.append(PLACE)
+        parts.texts.append(UNASSIGNED)
         parts.images.append(image_of_part(part))
     elif isinstance(thought := _thought(kind, part), str):
         parts.thoughts.append(thought)
     elif "json" in part:
-        parts.texts.append(_as_json(part["json"]))
+        parts.texts.append(json_text(part["json"]))
     elif isinstance(text := part.get("text", part.get("value") if kind == "text" else None), str):
         parts.texts.append(text)
     else:
@@ -75,7 +75,7 @@ def _take_result(parts: Parts, result: Json) -> bool:
         if inner.unknown:
             return False
         content, images = "".join(inner.texts), inner.images
-    text = "" if content is None else content if isinstance(content, str) else _as_json(content)
+    text = "" if content is None else content if isinstance(content, str) else json_text(content)
     known = {"tool_call_id": _first(result, "toolUseId", "tool_use_id", "id"), "name": result.get("name")}
     known[IMAGE_PARTS] = images
     parts.results.append({"role": "tool", "content": text} | {key: value for key, value in known.items() if value})
@@ -84,7 +84,3 @@ def _take_result(parts: Parts, result: Json) -> bool:
 
 def _first(part: Json, *keys: str) -> Any:
     return next((part[key] for key in keys if part.get(key) is not None), None)
-
-
-def _as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)

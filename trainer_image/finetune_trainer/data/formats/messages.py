@@ -5,8 +5,8 @@ import math
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import decoded, decoded_list
-from finetune_trainer.data.errors import bad, shown
+from finetune_trainer.data.cells import decode_json, decode_list, json_text
+from finetune_trainer.data.errors import bad, excerpt
 from finetune_trainer.data.formats.message_parts import IMAGE_PARTS, Parts, read_parts
 from finetune_trainer.data.formats.split_answers import with_answers_joined
 from finetune_trainer.data.formats.turn_flags import pop_flags, refuse_flags_of_parts
@@ -27,9 +27,9 @@ _ROLES_IN_TEXT = ("system", "user", "assistant", "tool", "tool_call", "tool_resp
 
 
 def read_messages(where: str, value: Any) -> list[Json]:
-    turns = decoded_list(value)
+    turns = decode_list(value)
     if not isinstance(turns, list) or not turns:
-        raise bad(f'{where} has {shown(value)} where a list of {{"role", "content"}} is needed.')
+        raise bad(f'{where} has {excerpt(value)} where a list of {{"role", "content"}} is needed.')
     if turns is not value:
         check_depth(where, turns)
     messages = [message for number, turn in enumerate(turns, 1) for message in _messages(where, number, turn)]
@@ -38,7 +38,7 @@ def read_messages(where: str, value: Any) -> list[Json]:
 
 def read_history(where: str, value: Any) -> list[Json] | None:
     """Earlier turns, as pairs of a question and its answer or as messages. None if it is neither."""
-    if not isinstance(history := decoded_list(value), list):
+    if not isinstance(history := decode_list(value), list):
         return None
     if all(isinstance(each, list | tuple) and len(each) == 2 for each in history):
         history = [{"user": question, "assistant": answer} for question, answer in history]
@@ -58,15 +58,15 @@ def read_system(where: str, name: str, value: Any) -> str:
 
 
 def read_tools(where: str, value: Any) -> list[Json] | None:
-    tools = decoded(value) or None
+    tools = decode_json(value) or None
     if tools is None:
         return None
     check_depth(where, tools)
     if isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools):
-        declared = [each for tool in _without_nulls(tools) for each in _declared(tool)]
+        declared = [each for tool in _without_nested_nulls(tools) for each in _declared(tool)]
         if all(isinstance(each["function"], dict) for each in declared):
             return declared
-    raise bad(f'{where} has {shown(value)} for "tools", where a list of JSON schemas is needed.')
+    raise bad(f'{where} has {excerpt(value)} for "tools", where a list of JSON schemas is needed.')
 
 
 def as_text(where: str, name: str, value: Any) -> str:
@@ -76,7 +76,7 @@ def as_text(where: str, name: str, value: Any) -> str:
         return str(int(value))
     if isinstance(value, bool | int) or (isinstance(value, float) and math.isfinite(value)):  # NaN is a gap
         return json.dumps(value)
-    raise bad(f"{where} has {shown(value)} for {name}, where text is needed.")
+    raise bad(f"{where} has {excerpt(value)} for {name}, where text is needed.")
 
 
 def _messages(where: str, number: int, turn: Any) -> list[Json]:
@@ -90,7 +90,7 @@ def _messages(where: str, number: int, turn: Any) -> list[Json]:
     if speaker not in _ROLES:
         if exchange := _exchange(message):
             return [each for half in exchange for each in _messages(where, number, half)]
-        raise bad(f'{where}: message {number} is {shown(turn)}. It needs a "role": system, user, assistant or tool.')
+        raise bad(f'{where}: message {number} is {excerpt(turn)}. It needs a "role": system, user, assistant or tool.')
     role, name = _ROLES[speaker], f'the "content" of message {number}'
     content = _pop_first(message, ("content", "value", "parts", "refusal"))
     calls = _pop_first(message, ("tool_calls", "function_call", "tool_call"))
@@ -101,7 +101,7 @@ def _messages(where: str, number: int, turn: Any) -> list[Json]:
         and isinstance(content, dict | list)
         and (isinstance(content, dict) or read_parts(content).unknown)
     ):
-        content = json.dumps(content, ensure_ascii=False, default=str)
+        content = json_text(content)
     parts = _parts(where, name, content if isinstance(content, list) else [])
     given = [message.pop(key) for key in _REASONING_KEYS if key in message]
     thoughts = [
@@ -109,7 +109,7 @@ def _messages(where: str, number: int, turn: Any) -> list[Json]:
         *parts.thoughts,
     ]
     reasoning = "\n\n".join(dict.fromkeys(each.strip() for each in thoughts if each.strip()))
-    calls = _tool_calls(f"{where}: message {number}", [*_listed(decoded(calls) or []), *parts.calls])
+    calls = _tool_calls(f"{where}: message {number}", [*_listed(decode_json(calls) or []), *parts.calls])
     if (calls or reasoning) and role != "assistant":
         raise bad(
             f"{where}: message {number} has a tool call or reasoning, but is the {role}'s. Give it to the assistant."
@@ -150,7 +150,7 @@ def _calls_and_reasoning(content: Any) -> tuple[Any, str]:
 def _parts(where: str, name: str, content: list[Any]) -> Parts:
     parts = read_parts(content)
     for part in parts.unknown:
-        raise bad(f"{where} has {shown(part)} in {name}. Only text and images can be trained on; remove that part.")
+        raise bad(f"{where} has {excerpt(part)} in {name}. Only text and images can be trained on; remove that part.")
     return parts
 
 
@@ -160,10 +160,10 @@ def _listed(value: Any) -> list[Any]:
 
 def _tool_calls(where: str, calls: list[Any]) -> list[Json]:
     result = []
-    for call in map(decoded, calls):
+    for call in map(decode_json, calls):
         function = (call.get("function") or call) if isinstance(call, dict) else None
         if not isinstance(function, dict) or not function.get("name") or not isinstance(function["name"], str):
-            raise bad(f'{where} has {shown(call)} for a tool call, where {{"name", "arguments"}} is needed.')
+            raise bad(f'{where} has {excerpt(call)} for a tool call, where {{"name", "arguments"}} is needed.')
         arguments = _arguments(where, _pop_first(dict(function), ("arguments", "parameters", "args")))
         identity = {"id": call["id"]} if call.get("id") else {}
         result.append(identity | {"type": "function", "function": {"name": function["name"], "arguments": arguments}})
@@ -191,21 +191,21 @@ def _declared(tool: Json) -> list[Any]:
         return [tool]
     function = dict(tool["toolSpec"] if isinstance(tool.get("toolSpec"), dict) else tool)
     if isinstance(schema := _pop_first(function, ("inputSchema", "input_schema")), dict):
-        function["parameters"] = decoded(schema.get("json", schema))
+        function["parameters"] = decode_json(schema.get("json", schema))
     return [{"type": "function", "function": function}]
 
 
-def _without_nulls(value: Any) -> Any:
+def _without_nested_nulls(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+        return {key: _without_nested_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nested_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def turns_in_text(value: Any) -> Any:
     """A table's cell holds messages as JSON text. Other JSON is an answer like any other."""
     if not isinstance(value, str) or not value.startswith("[") or '"role"' not in value:
         return value
-    turns = decoded(value)
+    turns = decode_json(value)
     is_chat = isinstance(turns, list) and all(
         isinstance(each, dict) and each.get("role") in _ROLES_IN_TEXT and "content" in each for each in turns
     )

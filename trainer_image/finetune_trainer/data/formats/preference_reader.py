@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import common_prefix_length, decoded_list
+from finetune_trainer.data.cells import common_prefix_length, decode_list
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.formats.example_reader import ExampleReader
 from finetune_trainer.data.formats.examples import Chat, Example, Preference, Text, as_chat
@@ -28,8 +28,8 @@ class PreferenceReader(ExampleReader):
             )
             chosen, rejected = replace(chosen, prompt_turns=turns), replace(rejected, prompt_turns=turns)
         if not isinstance(chosen, Text) and not isinstance(rejected, Text):
-            chosen = replace(chosen, rival_answer=tuple(as_chat(rejected).messages[-1:]))
-            rejected = replace(rejected, rival_answer=tuple(as_chat(chosen).messages[-1:]))
+            chosen = replace(chosen, other_answer=tuple(as_chat(rejected).messages[-1:]))
+            rejected = replace(rejected, other_answer=tuple(as_chat(chosen).messages[-1:]))
         return Preference(self._with_settings(where, row, chosen), self._with_settings(where, row, rejected))
 
     def _sides(self, where: str, row: Json, system: str | None, tools: list[Json] | None) -> tuple[Example, Example]:
@@ -39,7 +39,7 @@ class PreferenceReader(ExampleReader):
             if lookup(row, "messages") is not None:
                 sides[0] = "messages"
             else:
-                self.columns.adopt_last_resorts(row, "prompt", "completion")
+                self.columns.adopt_fallback_names(row, "prompt", "completion")
                 sides[0] = next((each for each in ("completion", "output") if lookup(row, each) is not None), "chosen")
         better, worse = (turns_in_text(lookup(row, each)) for each in sides)
         is_named_twice = self.columns.find(row, "messages") == self.columns.find(row, sides[0])
@@ -62,9 +62,9 @@ class PreferenceReader(ExampleReader):
 
     def _refuse_inputs_of_one_side(self, where: str, row: Json) -> None:
         for column in ("images", "tools"):
-            if theirs := decoded_list(self.columns.take(row, f"rejected_{column}")):
+            if theirs := decode_list(self.columns.take(row, f"rejected_{column}")):
                 ours = self.columns.lookup(row, column) or row.get(column)
-                if theirs != decoded_list(ours):
+                if theirs != decode_list(ours):
                     raise bad(
                         f'{where} has "rejected_{column}" that differ from its "{column}", and dpo compares two '
                         "answers to one prompt. Make them agree, or remove the row."

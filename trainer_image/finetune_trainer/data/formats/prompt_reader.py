@@ -6,7 +6,7 @@ from functools import cached_property
 
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
-from finetune_trainer.data.cells import decoded_list, plain_name
+from finetune_trainer.data.cells import decode_list, normalized_name
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.formats.example_reader import ExampleReader
 from finetune_trainer.data.formats.examples import Chat, Prompt, PromptCompletion, as_chat
@@ -26,7 +26,7 @@ class PromptReader(ExampleReader):
 
     def _example(self, where: str, row: Json) -> Prompt:
         if all(self.columns.lookup(row, each) is None for each in ("prompt", "messages", "instruction")):
-            self.columns.adopt_last_resorts(row, "prompt")
+            self.columns.adopt_fallback_names(row, "prompt")
         columns = {name: value for name, value in row.items() if name not in self._taken}
         # The rewards may use any, but the model would miss a passage that its question is about.
         self.columns.taken.update(name for name in columns if not is_given_with_a_question(name))
@@ -36,12 +36,12 @@ class PromptReader(ExampleReader):
     def _ends_with_its_answer(self, row: Json) -> bool:
         """Whether an assistant's last message is a whole answer, as in a row for sft. In a prompt it begins one."""
         name = self.columns.find(row, "prompt")
-        return name is None or plain_name(name) in _WHOLE_CONVERSATIONS
+        return name is None or normalized_name(name) in _WHOLE_CONVERSATIONS
 
     def _answer(self, where: str, row: Json) -> Json | None:
         lookup = self.columns.lookup
         turns = (
-            decoded_list(lookup(row, "prompt") or lookup(row, "messages")) if self._ends_with_its_answer(row) else None
+            decode_list(lookup(row, "prompt") or lookup(row, "messages")) if self._ends_with_its_answer(row) else None
         )
         with suppress(JobError):  # training has no use for it, and so refuses no row for it
             last = read_messages(where, turns)[-1] if isinstance(turns, list) and turns else None
@@ -59,7 +59,7 @@ class PromptReader(ExampleReader):
         if prompt is None and lookup(row, "messages") is None and lookup(row, "instruction") is not None:
             question = _unanswered(self._instruction(where, row, "", system))
             return question, question.messages if isinstance(question, Chat) else question.prompt
-        prompt = decoded_list(self.columns.take(row, "messages")) if prompt is None else None
+        prompt = decode_list(self.columns.take(row, "messages")) if prompt is None else None
         prompt = prompt if isinstance(prompt, list) else self._prompt(where, row)
         tools = self._tools(where, row)
         if not isinstance(prompt, list):

@@ -12,11 +12,11 @@ from finetune_api.base import Json
 from finetune_trainer.data.errors import bad
 
 PREFIX = "prefix"  # true on a message that only begins an answer, as in Mistral's and DeepSeek's APIs
-GOES_ON = "goes_on"  # true on a message that ms-swift would join to the next with nothing between
+JOINS_NEXT = "goes_on"  # true on a message that ms-swift would join to the next with nothing between
 PREFILL = "prefill"  # of a joined turn: the start that its prompt gave
 _PARTS = "parts_learned"  # of a turn that is learned in part: each part's length, and whether it is learned
 _LEARN, _SKIP = (f"~{name}{secrets.token_hex(8)}~" for name in ("learn", "skip"))  # no row can hold them
-_SWITCH = re.compile(f"({_LEARN}|{_SKIP})")
+_LOSS_MARKER = re.compile(f"({_LEARN}|{_SKIP})")
 _BEFORE_ITS_TEXT = re.compile(r"\s*(?:</?think>\s*)*")
 
 
@@ -27,12 +27,12 @@ def with_answers_joined(where: str, messages: list[Json]) -> list[Json]:
             message = _joined(where, joined.pop(), message)
         joined.append(message)
     for message in joined:
-        message.pop(GOES_ON, None)
+        message.pop(JOINS_NEXT, None)
     return joined
 
 
-def with_switches(message: Json) -> Json:
-    """A turn with a mark in its text wherever learning begins or ends, which a template passes on like any text."""
+def with_loss_markers(message: Json) -> Json:
+    """A turn with a marker in its text wherever learning begins or ends, which a template passes on like any text."""
     if _PARTS not in message:
         return message
     content, parts = message["content"], message[_PARTS]
@@ -43,11 +43,11 @@ def with_switches(message: Json) -> Json:
     return {key: value for key, value in message.items() if key != _PARTS} | {"content": content}
 
 
-def stretches_of(turn: str) -> Iterator[tuple[str, bool]]:
-    """A written turn less the marks of `with_switches`: each stretch, and whether it is learned."""
-    first, *rest = _SWITCH.split(turn)
+def split_at_loss_markers(turn: str) -> Iterator[tuple[str, bool]]:
+    """A written turn less the markers of `with_loss_markers`: each span of text, and whether it is learned."""
+    first, *rest = _LOSS_MARKER.split(turn)
     yield first, rest[:1] != [_LEARN]
-    yield from ((text, switch == _LEARN) for switch, text in zip(rest[::2], rest[1::2], strict=True))
+    yield from ((text, marker == _LEARN) for marker, text in zip(rest[::2], rest[1::2], strict=True))
 
 
 def _is_continued_by(first: Json, second: Json) -> bool:
@@ -63,7 +63,7 @@ def _is_continued_by(first: Json, second: Json) -> bool:
 def _joined(where: str, first: Json, second: Json) -> Json:
     before, after = first["content"], second["content"]
     are_two_texts = before[-1:].strip() and after[:1].strip() and not before.endswith("think>")
-    if are_two_texts and not any(each.get(key) for each in (first, second) for key in (PREFIX, GOES_ON)):
+    if are_two_texts and not any(each.get(key) for each in (first, second) for key in (PREFIX, JOINS_NEXT)):
         before += "\n\n"
     turn = first | second | {"content": before + after}
     if calls := [*first.get("tool_calls", ()), *second.get("tool_calls", ())]:

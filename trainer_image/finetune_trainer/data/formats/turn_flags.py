@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import decoded
-from finetune_trainer.data.errors import bad, shown
-from finetune_trainer.data.formats.split_answers import GOES_ON, PREFIX
+from finetune_trainer.data.cells import decode_json
+from finetune_trainer.data.errors import bad, excerpt
+from finetune_trainer.data.formats.split_answers import JOINS_NEXT, PREFIX
 
 _OF_MS_SWIFT = ("loss", "loss_scale")
 _OF_OTHERS = ("weight", "loss_weight", "train", "training", "trainable", "loss_mask", "learn")
@@ -22,13 +22,15 @@ def pop_flags(where: str, number: int, message: Json, *, is_an_answer: bool) -> 
     """Takes a message's flags out, and returns an answer's as a weight unless that is 1."""
     if isinstance(message.get("mask"), bool | int):
         raise bad(f'{where}: message {number} has "mask", which tools read either way. Rename it to masked or train.')
-    flags: Json = {GOES_ON: True} if message.keys() & _OF_MS_SWIFT else {}
+    flags: Json = {JOINS_NEXT: True} if message.keys() & _OF_MS_SWIFT else {}
     weight: float = 1
     for key in _FLAGS.keys() & message.keys():
         value = message.pop(key)
-        flag = decoded(value.lower() or "null") if isinstance(value, str) else value
+        flag = decode_json(value.lower() or "null") if isinstance(value, str) else value
         if not isinstance(flag, bool | int | float | None) or (flag and flag < 0):
-            raise bad(f'{where}: message {number} has {shown(value)} for "{key}", where true, false, 1 or 0 is needed.')
+            raise bad(
+                f'{where}: message {number} has {excerpt(value)} for "{key}", where true, false, 1 or 0 is needed.'
+            )
         if flag is not None and flag == flag:  # pandas writes a gap as NaN
             weight *= flag if _FLAGS[key] else not flag
     if not is_an_answer:
@@ -36,8 +38,8 @@ def pop_flags(where: str, number: int, message: Json, *, is_an_answer: bool) -> 
     for key, value in message.items():
         if (_is_a_flag(value) or isinstance(value, list)) and _is_about_learning(key):
             raise bad(
-                f'{where}: message {number} has {shown(value)} for "{key[:40]}", which is no flag that we know. If it '
-                "says whether the turn is learned, write train: true or false; if not, rename it."
+                f'{where}: message {number} has {excerpt(value)} for "{key[:40]}", which is no flag that we know. '
+                "If it says whether the turn is learned, write train: true or false; if not, rename it."
             )
     return flags if weight == 1 else flags | {"weight": weight or 0}
 
@@ -48,12 +50,12 @@ def refuse_flags_of_parts(where: str, number: int, content: list[Any]) -> None:
         for key, value in part.items():
             if _is_a_flag(value) and _is_about_learning(key.lower()) and _FLAGS.get(key) != value:
                 raise bad(
-                    f'{where}: a part of message {number} has {shown(value)} for "{key[:40]}". Make each part an '
+                    f'{where}: a part of message {number} has {excerpt(value)} for "{key[:40]}". Make each part an '
                     "assistant's message of its own, with its flag. They are joined into one turn."
                 )
 
 
-def unheeded_flags(message: Json) -> Iterator[str]:
+def ignored_flags(message: Json) -> Iterator[str]:
     """A phrase for each number or boolean of a message that changes nothing."""
     for key, value in message.items():
         if key == "weight" and value:

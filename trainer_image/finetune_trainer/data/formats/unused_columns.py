@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import plain_name
+from finetune_trainer.data.cells import normalized_name
 from finetune_trainer.data.formats.columns import Columns
 from finetune_trainer.data.formats.image_references import looks_like_an_image
-from finetune_trainer.data.formats.turn_flags import unheeded_flags
+from finetune_trainer.data.formats.turn_flags import ignored_flags
 from finetune_trainer.data.readers.interface import UNREAD_FILES
 
 _GIVEN_WITH_A_QUESTION = frozenset(
@@ -34,31 +34,31 @@ _MOST_COLUMNS, _MOST_FLAGS = 1000, 8
 class UnusedColumns:
     def __init__(self, columns: Columns, is_derived_from: Callable[[str], bool]) -> None:
         self._columns, self._is_derived_from = columns, is_derived_from
-        self._suspects: dict[str, None] = {}
+        self._likely_inputs: dict[str, None] = {}
         self._seen: dict[str, int] = {}
         self.flags: dict[str, None] = {}  # of turns, each as a phrase
 
     @property
     def names(self) -> list[str]:
-        return [name for name in self._suspects if name not in self._columns.taken]
+        return [name for name in self._likely_inputs if name not in self._columns.taken]
 
-    def look_at(self, row: Json) -> None:
+    def inspect(self, row: Json) -> None:
         """For a row that has been read. A sample of each column's values is enough."""
         for name, value in row.items():
-            if name in self._suspects or value == "" or not self._is_sampled(name):
+            if name in self._likely_inputs or value == "" or not self._is_sampled(name):
                 continue
             if name in self._columns.taken:
-                self._suspects |= dict.fromkeys(f"{name}[].{key}" for key in self._unread_keys(value))
-            elif self._is_derived_from(name) or plain_name(name) == "label":
+                self._likely_inputs |= dict.fromkeys(f"{name}[].{key}" for key in self._unread_keys(value))
+            elif self._is_derived_from(name) or normalized_name(name) == "label":
                 continue
             elif self._looks_like_input(name, value) and not self._repeats_the_row(value, row):
-                self._suspects[name] = None
+                self._likely_inputs[name] = None
 
-    def look_at_turns(self, messages: list[Json]) -> None:
+    def inspect_turns(self, messages: list[Json]) -> None:
         """For every row, since a single flag may mark the one answer that must not be learned."""
         for message in messages:
             if len(message) > 2 and len(self.flags) < _MOST_FLAGS:
-                self.flags |= dict.fromkeys(unheeded_flags(message))
+                self.flags |= dict.fromkeys(ignored_flags(message))
 
     def _unread_keys(self, messages: Any) -> Iterator[str]:
         read = {"images"} if self._columns.takes_images else set()
@@ -73,7 +73,7 @@ class UnusedColumns:
         return count <= _ALL_VALUES_UP_TO or count % _THEN_EVERY == 0
 
     def _looks_like_input(self, name: str, value: Any) -> bool:
-        plain = plain_name(name)
+        plain = normalized_name(name)
         is_named_so = plain in _INPUT_NAMES or bool(_OPTION.fullmatch(plain))
         if value is None:  # a table's other columns are not decoded
             return is_named_so and not self._columns.is_used(name)
@@ -95,7 +95,7 @@ class UnusedColumns:
 
 
 def is_given_with_a_question(name: str) -> bool:
-    return plain_name(name) in _GIVEN_WITH_A_QUESTION
+    return normalized_name(name) in _GIVEN_WITH_A_QUESTION
 
 
 def _texts_in(value: Any) -> Iterator[str]:

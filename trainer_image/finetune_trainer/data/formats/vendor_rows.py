@@ -3,20 +3,20 @@
 from typing import Any, TypeGuard
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import decoded
+from finetune_trainer.data.cells import decode_json, without_nulls
 
 VENDOR_COLUMNS = frozenset({"contents", "completions", "toolConfig"})
 _MAY_BE_NESTED = VENDOR_COLUMNS | {"input", "messages"}
 
 
-def rearranged(row: Json) -> Json:
+def from_vendor_format(row: Json) -> Json:
     """Each is told by its shape, so a plain column of the same name is left alone."""
     if _MAY_BE_NESTED.isdisjoint(row):
         return row
     if isinstance(given := row.get("input"), dict) and "messages" in given:  # OpenAI's preference rows
         row = _without(row, "input") | given
-    if _is_list_of(contents := decoded(row.get("contents")), "parts") and not row.get("messages"):  # Vertex AI
-        row = _without(row, "contents") | {"messages": [{"role": "user"} | _without_nulls(each) for each in contents]}
+    if _is_list_of(contents := decode_json(row.get("contents")), "parts") and not row.get("messages"):  # Vertex AI
+        row = _without(row, "contents") | {"messages": [{"role": "user"} | without_nulls(each) for each in contents]}
     if _is_list_of(scored := row.get("completions"), "completion"):  # its preference rows
         row = _without(row, "completions") | _sides(scored, "score", 1, 0, lambda each: each["completion"])
     if isinstance(config := row.get("toolConfig"), dict) and config.get("tools"):  # Bedrock
@@ -42,7 +42,3 @@ def _is_list_of(value: Any, key: str) -> TypeGuard[list[Json]]:
 
 def _without(row: Json, name: str) -> Json:
     return {key: value for key, value in row.items() if key != name}
-
-
-def _without_nulls(message: Json) -> Json:
-    return {key: value for key, value in message.items() if value is not None}

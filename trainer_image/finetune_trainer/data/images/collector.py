@@ -9,11 +9,11 @@ from pathlib import Path
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_trainer.data.formats.examples import Chat, Example
-from finetune_trainer.data.images.decoding import checked
+from finetune_trainer.data.images.decoding import check_image
 from finetune_trainer.data.images.fetching import ImageFetcher, subject_of
 from finetune_trainer.data.images.image_file import ImageWriter
 from finetune_trainer.data.images.processing import ImageProcessor, Size
-from finetune_trainer.data.readers.interface import Reference
+from finetune_trainer.data.readers.interface import ImageReference
 from finetune_trainer.stores.transfers import PARALLEL_FILES
 
 _MOST_ROWS_WAITING = 32
@@ -26,10 +26,10 @@ class StoredImage:
 
 
 class ImageCollector:
-    """`why_not` tells why the job can take no image, if it cannot."""
+    """`why_no_images` tells why the job can take no image, if it cannot."""
 
-    def __init__(self, job: JobFile, model_folder: Path, target: Path, why_not: str | None) -> None:
-        self._spec, self._model_folder, self.why_not = job.spec, model_folder, why_not
+    def __init__(self, job: JobFile, model_folder: Path, target: Path, why_no_images: str | None) -> None:
+        self._spec, self._model_folder, self.why_no_images = job.spec, model_folder, why_no_images
         self._fetcher, self.writer = ImageFetcher(job), ImageWriter(target)
         self.stored: dict[str, StoredImage] = {}
 
@@ -37,21 +37,21 @@ class ImageCollector:
     def processor(self) -> ImageProcessor:
         return ImageProcessor(self._spec, self._model_folder)
 
-    def with_images_kept(self, examples: Iterable[tuple[str, Example]]) -> Iterator[tuple[str, Example]]:
+    def with_images_stored(self, examples: Iterable[tuple[str, Example]]) -> Iterator[tuple[str, Example]]:
         """A few rows wait for each other, so that their images are fetched side by side."""
         waiting: list[tuple[str, Example]] = []
-        wanted: dict[str, tuple[str, Reference]] = {}
+        to_fetch: dict[str, tuple[str, ImageReference]] = {}
         for where, example in examples:
             waiting.append((where, example))
             if isinstance(example, Chat) and example.images:
                 self._check_settings(where)
                 for key in (key for key in example.images if key not in self.stored):
-                    wanted.setdefault(key, (where, example.images[key]))
-            if not wanted or len(wanted) >= PARALLEL_FILES or len(waiting) >= _MOST_ROWS_WAITING:
-                self._keep(wanted)
+                    to_fetch.setdefault(key, (where, example.images[key]))
+            if not to_fetch or len(to_fetch) >= PARALLEL_FILES or len(waiting) >= _MOST_ROWS_WAITING:
+                self._store_all(to_fetch)
                 yield from waiting
-                waiting, wanted = [], {}
-        self._keep(wanted)
+                waiting, to_fetch = [], {}
+        self._store_all(to_fetch)
         yield from waiting
 
     def _check_settings(self, where: str) -> None:
@@ -61,12 +61,12 @@ class ImageCollector:
             message = f"{where} has an image, and dataset.{field} is {value}, which takes only text. Remove that field."
             raise JobError(Reason.INVALID_SPEC, message)
 
-    def _keep(self, wanted: dict[str, tuple[str, Reference]]) -> None:
-        keys = list(wanted)
+    def _store_all(self, to_fetch: dict[str, tuple[str, ImageReference]]) -> None:
+        keys = list(to_fetch)
         for start in range(0, len(keys), PARALLEL_FILES):
             some = keys[start : start + PARALLEL_FILES]
             with ThreadPoolExecutor(PARALLEL_FILES) as pool:
-                files = list(pool.map(lambda key: self._fetcher.fetch(*wanted[key]), some))
+                files = list(pool.map(lambda key: self._fetcher.fetch(*to_fetch[key]), some))
             for key, fetched in zip(some, files, strict=True):
-                file, size = checked(subject_of(*wanted[key]), fetched, self._spec.dataset.max_image_pixels)
+                file, size = check_image(subject_of(*to_fetch[key]), fetched, self._spec.dataset.max_image_pixels)
                 self.stored[key] = StoredImage(self.writer.add(file), size)

@@ -13,7 +13,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _BYTE_OF_16_BITS = 1 / 257
 
 
-def checked(subject: str, file: bytes, most_pixels: int | None) -> tuple[bytes, tuple[int, int]]:
+def check_image(subject: str, file: bytes, most_pixels: int | None) -> tuple[bytes, tuple[int, int]]:
     """The file to keep, which is scaled down to `most_pixels`, and its width and height."""
     try:
         image = _open(file)

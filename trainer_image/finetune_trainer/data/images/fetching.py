@@ -12,7 +12,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.uris import Uri, parse_uri, unsigned
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.limits import MAX_IMAGE_BYTES
-from finetune_trainer.data.readers.interface import Reference
+from finetune_trainer.data.readers.interface import ImageReference
 from finetune_trainer.stores.hub import hub_errors
 from finetune_trainer.stores.locations import hub_cache, local_path, open_store
 
@@ -22,7 +22,7 @@ _IF_ABSENT = (
 )
 
 
-def subject_of(where: str, image: Reference) -> str:
+def subject_of(where: str, image: ImageReference) -> str:
     """What an error about the image begins with."""
     return f"{where}: an image in it" if isinstance(image, bytes) else f"{where}: the image {unsigned(image)[:200]}"
 
@@ -34,7 +34,7 @@ class ImageFetcher:
         self._job = job
         self._store = lru_cache(maxsize=32)(lambda root: open_store(job, "dataset", root))
 
-    def fetch(self, where: str, image: Reference) -> bytes:
+    def fetch(self, where: str, image: ImageReference) -> bytes:
         subject = subject_of(where, image)
         file = image if isinstance(image, bytes) else self._read(subject, image)
         _check_size(subject, len(file))

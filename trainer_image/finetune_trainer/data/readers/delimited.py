@@ -9,13 +9,13 @@ from finetune_trainer.data.errors import bad
 from finetune_trainer.data.limits import MAX_ROW_CHARACTERS, too_long
 from finetune_trainer.data.readers.headers import HEADER_WITHIN_LINES, checked_header, find_header, repeats_header
 from finetune_trainer.data.readers.interface import ColumnSelection, Row
-from finetune_trainer.data.readers.opening import Stored, lines_of, open_text
+from finetune_trainer.data.readers.opening import StoredFile, lines_of, open_text
 
 _DELIMITERS = ",;\t|"
 csv.field_size_limit(MAX_ROW_CHARACTERS)
 
 
-def delimited_rows(path: Stored, subject: str, columns: ColumnSelection, *, tabs: bool) -> Iterator[Row]:
+def delimited_rows(path: StoredFile, subject: str, columns: ColumnSelection, *, tabs: bool) -> Iterator[Row]:
     with open_text(path, subject) as file:
         lines = lines_of(file, subject)
         head = list(itertools.islice(lines, HEADER_WITHIN_LINES))
@@ -68,7 +68,7 @@ def _pads_its_cells(header: list[str], delimiter: str) -> bool:
     return any(f"{delimiter} " in line for line in header)
 
 
-def _quotes_properly(path: Stored, subject: str) -> bool:
+def _quotes_properly(path: StoredFile, subject: str) -> bool:
     """Many TSV files know no quoting, and there a cell may simply begin with a quote."""
     tab_counts: set[int] = set()
 

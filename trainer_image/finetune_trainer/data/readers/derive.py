@@ -11,8 +11,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.validation.spec_errors import did_you_mean
-from finetune_trainer.data.cells import plain_name
-from finetune_trainer.data.errors import bad
+from finetune_trainer.data.cells import is_missing, normalized_name
+from finetune_trainer.data.errors import bad, quoted_names
 from finetune_trainer.data.limits import MAX_ROW_CHARACTERS, template_limits, too_long
 from finetune_trainer.data.readers.interface import ColumnSelection, Row
 
@@ -32,11 +32,11 @@ class Derivation:
         """Whether a template reads the column."""
         return self._reads_all or name in self._inputs
 
-    def rows(self, read: Callable[[ColumnSelection], Iterator[Row]], wanted: ColumnSelection) -> Iterator[Row]:
+    def rows(self, read: Callable[[ColumnSelection], Iterator[Row]], selection: ColumnSelection) -> Iterator[Row]:
         """What `read` gives, with the derived columns. One that has the name of a row's own takes its place."""
         if not self._columns:
-            return read(wanted)
-        rows = read(_WithInputs(wanted, list(self._columns), self._inputs, self.uses))
+            return read(selection)
+        rows = read(_WithInputs(selection, list(self._columns), self._inputs, self.uses))
         return ((where, row | self._derived(where, row)) for where, row in rows)
 
     def _derived(self, where: str, row: Json) -> dict[str, str]:
@@ -54,8 +54,8 @@ class _DerivedColumn:
             with template_limits(field):
                 tree = _JINJA.parse(text)
                 self.inputs, self.reads_all = _inputs_of(tree)
-                is_a_row_s_half = field.endswith(_ANSWERS) or (field.endswith(".prompt") and len(self.inputs) > 1)
-                self._needs_a_cell = is_a_row_s_half and not self.reads_all and not _fills_gaps(tree)
+                is_prompt_or_answer = field.endswith(_ANSWERS) or (field.endswith(".prompt") and len(self.inputs) > 1)
+                self._needs_a_cell = is_prompt_or_answer and not self.reads_all and not _fills_gaps(tree)
                 self._template = _JINJA.from_string(tree)
         except (SyntaxError, ValueError) as error:  # Python's own limits, on nested blocks and on digits
             raise JobError(Reason.INVALID_SPEC, f"{field} cannot be compiled: {gist(error)}") from error
@@ -88,11 +88,11 @@ class _DerivedColumn:
     def _refuse_misspelt_inputs(self, where: str, row: Json) -> None:
         """A default would otherwise hide the mistake in every row."""
         for name in self.inputs - row.keys() - {_WHOLE_ROW}:
-            for column in (each for each in row if plain_name(each) == plain_name(name)):
+            for column in (each for each in row if normalized_name(each) == normalized_name(name)):
                 raise bad(f'{where}: {self._field} uses "{name}", but the column is spelt "{column}". Write it so.')
 
     def _what_is_missing(self, row: Json, error: UndefinedError) -> str:
-        columns = ", ".join(f'"{name[:40]}"' for name in list(row)[:30])
+        columns = quoted_names(row, 30)
         for name in sorted(self.inputs - row.keys()):
             if repr(name) in str(error):
                 return (
@@ -103,23 +103,23 @@ class _DerivedColumn:
 
 
 class _WithInputs:
-    """What a reader must find, when some columns are derived from others."""
+    """The columns that a reader must find, when some are derived from others."""
 
-    def __init__(self, wanted: ColumnSelection, derived: list[str], inputs: set[str], uses: Callable[[str], bool]):
-        self._wanted, self._derived, self._inputs, self._uses = wanted, derived, inputs, uses
+    def __init__(self, selection: ColumnSelection, derived: list[str], inputs: set[str], uses: Callable[[str], bool]):
+        self._selection, self._derived, self._inputs, self._uses = selection, derived, inputs, uses
 
     def name_of(self, column: str) -> str:
-        return self._wanted.name_of(column)
+        return self._selection.name_of(column)
 
     def is_used(self, name: str) -> bool:
-        return self._uses(name) or (name not in self._derived and self._wanted.is_used(name))
+        return self._uses(name) or (name not in self._derived and self._selection.is_used(name))
 
     def is_known(self, name: str) -> bool:
-        return name in self._inputs or self._wanted.is_known(name)
+        return name in self._inputs or self._selection.is_known(name)
 
-    def suffice(self, names: list[str]) -> bool:
+    def are_enough(self, names: list[str]) -> bool:
         """Not every input is needed, since a template may give one a default."""
-        return any(map(self.is_known, names)) and self._wanted.suffice([*names, *self._derived])
+        return any(map(self.is_known, names)) and self._selection.are_enough([*names, *self._derived])
 
 
 def _inputs_of(tree: nodes.Template) -> tuple[set[str], bool]:
@@ -184,7 +184,7 @@ class _Missing(StrictUndefined):
 
 def _as_cell(value: Any) -> Any:
     """A value that prints as it does in a column that is not derived, and never in Python's notation."""
-    if value is None or (isinstance(value, float) and value != value):  # pandas writes a gap as NaN
+    if value is None or (isinstance(value, float) and is_missing(value)):
         return _NULL
     if isinstance(value, float) and value.is_integer():  # a table with one gap turns a column of whole numbers so
         return int(value)

@@ -16,11 +16,12 @@ from finetune_api.quantities import GIB
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.dataset import Source
 from finetune_api.spec.uris import join_uri, parse_uri
+from finetune_trainer.data.errors import bad
 from finetune_trainer.data.limits import MAX_IMAGE_BYTES
-from finetune_trainer.data.readers.files import FileReader, Splits
-from finetune_trainer.data.readers.interface import ColumnSelection, Reference, Row
+from finetune_trainer.data.readers.files import FileReader
+from finetune_trainer.data.readers.interface import ColumnSelection, ImageReference, Row, Splits
 from finetune_trainer.data.readers.listing import by_split, matching, skipped_files, split_glob
-from finetune_trainer.data.readers.source import OpenSource, path_beside, uri_beside
+from finetune_trainer.data.readers.source import RowSource, path_beside, uri_beside
 from finetune_trainer.runtime.files import checksum
 from finetune_trainer.stores.base import FileInfo, join
 from finetune_trainer.stores.hub import download_from_hub
@@ -31,7 +32,7 @@ logger = logging.getLogger(__name__)
 MAX_FILE_BYTES = 64 * GIB
 
 
-class FileSource(OpenSource):
+class FileSource(RowSource):
     """A file, a table, a folder or a glob. Names are relative to `_root`, and "" is the root itself."""
 
     def __init__(self, job: JobFile, field: str, source: Source) -> None:
@@ -57,7 +58,7 @@ class FileSource(OpenSource):
         except PermissionError as error:
             raise JobError(Reason.ACCESS_DENIED, f"{self.subject} may not be read. Let other users read it.") from error
 
-    def locate(self, path: str) -> Reference:
+    def locate(self, path: str) -> ImageReference:
         if self._reader and (member := self._reader.member):
             with suppress(KeyError), member.root.open(path_beside(member.at, path)) as file:
                 return file.read(MAX_IMAGE_BYTES + 1)
@@ -78,10 +79,10 @@ class FileSource(OpenSource):
                 yield from self._sliced(splits)
             return
         if len(self._splits) > 1:
-            told = "; ".join(
+            described = "; ".join(
                 f"{split}: {', '.join(names[:3])}{' ...' * (len(names) > 3)}" for split, names in self._splits.items()
             )
-            logger.info(f"{self.subject} has the splits {told}. Reading {self.source.split}.")
+            logger.info(f"{self.subject} has the splits {described}. Reading {self.source.split}.")
         yield from self._sliced({split: partial(rows_of, split) for split in self._splits})
 
     def _sliced(self, splits: Splits) -> Iterator[Row]:
@@ -127,10 +128,9 @@ class FileSource(OpenSource):
             )
         for name in itertools.chain(*self._splits.values()):
             if self._files[name].size > MAX_FILE_BYTES:
-                message = (
+                raise bad(
                     f"{self.subject}: {name or 'it'} is larger than {MAX_FILE_BYTES // GIB} GiB. Split it into files."
                 )
-                raise JobError(Reason.INVALID_DATASET, message)
 
     def _version(self, name: str) -> object:
         if self._uri.is_mounted:

@@ -10,7 +10,7 @@ from functools import partial
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.readers import tables
 from finetune_trainer.data.readers.delimited import delimited_rows
-from finetune_trainer.data.readers.interface import ColumnSelection, Row
+from finetune_trainer.data.readers.interface import ColumnSelection, Row, Splits
 from finetune_trainer.data.readers.json_rows import json_rows
 from finetune_trainer.data.readers.listing import (
     PACKED_KINDS,
@@ -22,7 +22,7 @@ from finetune_trainer.data.readers.listing import (
 )
 from finetune_trainer.data.readers.opening import (
     ZIP_MAGIC,
-    Stored,
+    StoredFile,
     check_members,
     lines_of,
     members_of,
@@ -31,18 +31,17 @@ from finetune_trainer.data.readers.opening import (
     unpacked,
 )
 
-Splits = dict[str, Callable[[], Iterator[Row]]]
 _OLD_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0"  # also around a workbook with a password
 
 
 class FileReader:
     """`name` is a file's own, which its copy on this machine may not have kept. `subject` begins each error."""
 
-    def __init__(self, columns: ColumnSelection, skipped: Skipped, wanted_split: str) -> None:
-        self._columns, self._skipped, self._wanted_split = columns, skipped, wanted_split
+    def __init__(self, columns: ColumnSelection, skipped: Skipped, requested_split: str) -> None:
+        self._columns, self._skipped, self._requested_split = columns, skipped, requested_split
         self.member: zipfile.Path | None = None  # the file in an archive that is being read
 
-    def rows(self, path: Stored, name: str, subject: str) -> Iterator[Row]:
+    def rows(self, path: StoredFile, name: str, subject: str) -> Iterator[Row]:
         """For one of several files, whose split its own name has told."""
         with self.splits(path, name, subject) as splits:
             if len(splits) > 1:
@@ -53,9 +52,9 @@ class FileReader:
             yield from splits["train"]()
 
     @contextmanager
-    def splits(self, path: Stored, name: str, subject: str) -> Iterator[Splits]:
+    def splits(self, path: StoredFile, name: str, subject: str) -> Iterator[Splits]:
         """An archive or a workbook may hold several. Where there is one, it is train, as any other file is."""
-        with _naming_damage(subject), ExitStack() as stack:
+        with _explaining_read_errors(subject), ExitStack() as stack:
             with open_bytes(path, subject) as file:
                 start = file.read(8)
             if start.startswith(_OLD_OFFICE_MAGIC):
@@ -73,7 +72,7 @@ class FileReader:
             from finetune_trainer.data.readers.workbooks import sheet_splits  # openpyxl is slow to load
 
             check_members(archive, list(members.values()), subject)
-            return sheet_splits(archive, subject, self._columns, self._wanted_split, self._note_skipped(name))
+            return sheet_splits(archive, subject, self._columns, self._requested_split, self._note_skipped(name))
         if members.keys() & {"[Content_Types].xml", "mimetype", "Index/Document.iwa"}:
             raise bad(f"{subject} is an office document, but no .xlsx workbook. Save its table as .xlsx or CSV.")
         if is_nested:
@@ -83,7 +82,7 @@ class FileReader:
         if not splits:
             raise bad(f"{subject} holds no file of rows. It has: {', '.join(sorted(members)[:8]) or 'nothing'}.")
         check_members(archive, [members[each] for names in splits.values() for each in names], subject)
-        for member, why in skipped_files(list(members), splits, self._wanted_split).items():
+        for member, why in skipped_files(list(members), splits, self._requested_split).items():
             self._note_skipped(name)(member, why)
 
         def rows_of(names: list[str]) -> Iterator[Row]:
@@ -95,7 +94,7 @@ class FileReader:
 
         return {split: partial(rows_of, names) for split, names in splits.items()}
 
-    def _plain_rows(self, path: Stored, kind: str | None, start: bytes, subject: str) -> Iterator[Row]:
+    def _plain_rows(self, path: StoredFile, kind: str | None, start: bytes, subject: str) -> Iterator[Row]:
         if start.startswith(tables.MAGIC) or kind in ("parquet", "arrow", "feather"):
             return tables.table_rows(path, subject, self._columns.is_used)
         if kind in PACKED_KINDS:
@@ -111,7 +110,7 @@ class FileReader:
 
 
 @contextmanager
-def _naming_damage(subject: str) -> Iterator[None]:
+def _explaining_read_errors(subject: str) -> Iterator[None]:
     try:
         yield
     except PermissionError as error:
@@ -122,7 +121,7 @@ def _naming_damage(subject: str) -> Iterator[None]:
         raise bad(f"{subject} is damaged: {str(error) or 'it is cut short'}. Copy it again.") from error
 
 
-def _text_rows(path: Stored, subject: str, column: str) -> Iterator[Row]:
+def _text_rows(path: StoredFile, subject: str, column: str) -> Iterator[Row]:
     with open_text(path, subject) as file:
         for number, line in enumerate(lines_of(file, subject), 1):
             if line.strip():

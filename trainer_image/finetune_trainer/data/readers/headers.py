@@ -15,7 +15,7 @@ def find_header(candidates: list[list[str]], columns: ColumnSelection) -> int:
     for index, cells in enumerate(candidates):
         names, width = [cell.strip() for cell in cells], sum(map(bool, cells))
         # One cell that reads "text", below a line as wide, is more likely a row than a header.
-        if columns.suffice(names) and (sum(map(columns.is_known, names)) > 1 or widest < max(2, width)):
+        if columns.are_enough(names) and (sum(map(columns.is_known, names)) > 1 or widest < max(2, width)):
             return index
         if width > widest and widest < 2:
             best, widest = index, width

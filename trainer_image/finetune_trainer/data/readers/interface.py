@@ -1,12 +1,14 @@
 """What a reader is told about the columns, and what it gives."""
 
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from finetune_api.base import Json
 
 Row = tuple[str, Json]  # with the words that point the user to it
 UNREAD_FILES = b""  # in place of the values of an unused column that holds files
-Reference = str | bytes  # a path or a URI, or else the file's content
+ImageReference = str | bytes  # a path or a URI, or else the file's content
+Splits = dict[str, Callable[[], Iterator[Row]]]
 
 
 class ColumnSelection(Protocol):
@@ -19,5 +21,5 @@ class ColumnSelection(Protocol):
     def is_known(self, name: str) -> bool:
         """Whether the name has a meaning, and so marks a header."""
 
-    def suffice(self, names: list[str]) -> bool:
+    def are_enough(self, names: list[str]) -> bool:
         """Whether these columns make a row."""

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from finetune_api.base import Json
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.limits import MAX_DEPTH, MAX_ROW_CHARACTERS, check_depth, too_deep, too_long
-from finetune_trainer.data.readers.opening import Stored, check_text, open_text
+from finetune_trainer.data.readers.interface import Row
+from finetune_trainer.data.readers.opening import StoredFile, check_text, open_text
 
 _CHUNK = 2**18
 _BETWEEN = re.compile("[\\s,\ufeff\x1a]*")
@@ -79,7 +80,7 @@ class _Scanner:
         return bool(more)
 
 
-def json_rows(path: Stored, subject: str) -> Iterator[tuple[str, Json]]:
+def json_rows(path: StoredFile, subject: str) -> Iterator[Row]:
     with open_text(path, subject) as file:
         scanner = _Scanner(file, subject)
         is_wrapped = scanner.take(_WRAPPER)

@@ -49,15 +49,17 @@ def split_named_by(name: str) -> str | None:
     return first_word.lastgroup if first_word else None
 
 
-def skipped_files(names: list[str], splits: dict[str, list[str]], wanted_split: str) -> Skipped:
+def skipped_files(names: list[str], splits: dict[str, list[str]], requested_split: str) -> Skipped:
     """The files that a user may expect to be read, and that are not. Those of another named split do not count."""
-    read = {name for split, files in splits.items() if split != "other" or split in wanted_split for name in files}
+    read = {name for split, files in splits.items() if split != "other" or split in requested_split for name in files}
     skipped = {name: why for name in sorted(set(names) - read) if (why := _why_skipped(name))}
     if any(map(split_named_by, splits.get("train", []))):
         return skipped
     # Among files that are named for their topics, dev-tools.jsonl is one more topic.
-    unread = ((split, name) for split, files in splits.items() if split not in wanted_split for name in files)
-    return skipped | {name: f"by its name, of the split {split}" for split, name in unread if _has_a_topic(name)}
+    unread = ((split, name) for split, files in splits.items() if split not in requested_split for name in files)
+    return skipped | {
+        name: f"by its name, of the split {split}" for split, name in unread if _is_named_for_a_topic(name)
+    }
 
 
 def describe_skipped(subject: str, skipped: Skipped) -> str:
@@ -70,7 +72,7 @@ def describe_skipped(subject: str, skipped: Skipped) -> str:
 
 def within_top_folder(members: dict[str, _Member]) -> dict[str, _Member]:
     """An archive's members, less a folder around them all, whose name says nothing of their splits."""
-    members = {name: member for name, member in members.items() if not _is_litter(name)}
+    members = {name: member for name, member in members.items() if not _is_system_file(name)}
     while len({name.partition("/")[0] for name in members}) == 1 and all("/" in name for name in members):
         members = {name.partition("/")[2]: member for name, member in members.items()}
     return members
@@ -87,7 +89,7 @@ def _by_first_word(names: list[str]) -> dict[str, list[str]]:
 
 
 def _why_skipped(name: str) -> str | None:
-    if _is_litter(name) or _is_index(name):
+    if _is_system_file(name) or _is_index(name):
         return None
     if not (kind := kind_by_name(name)):
         is_expected = _is_hidden(name) or re.fullmatch(f"{_NO_DATA}|{_IMAGES}", name.rpartition("/")[2].lower())
@@ -97,7 +99,7 @@ def _why_skipped(name: str) -> str | None:
     return f"a .{kind} beside other files of rows" if kind in PACKED_KINDS else "its name has no train, as others have"
 
 
-def _has_a_topic(name: str) -> bool:
+def _is_named_for_a_topic(name: str) -> bool:
     """Whether its split's word is only a part of a longer name."""
     parts = (re.sub(r"[^a-z]|of|set|data", "", part.partition(".")[0]) for part in name.lower().split("/"))
     return bool(split_named_by(name)) and not any(re.fullmatch(_SPLIT, part) for part in parts)
@@ -107,7 +109,7 @@ def _is_index(name: str) -> bool:
     return bool(re.fullmatch(_NO_ROWS, name.rpartition("/")[2].lower()))
 
 
-def _is_litter(name: str) -> bool:
+def _is_system_file(name: str) -> bool:
     """What systems leave behind, such as Excel's lock files and the resource forks that macOS packs."""
     return any(part.startswith((".", "~$", "__MACOSX", "_delta_log")) for part in name.split("/"))
 

@@ -22,12 +22,12 @@ MAX_EXPANSION = 200  # text shrinks some 3 to 20 times
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _CHUNK_BYTES = 2**20
 
-Stored = Path | zipfile.Path
+StoredFile = Path | zipfile.Path
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _ENCRYPTED = 0x1  # among a member's flags
 
 
-def compression_of(path: Stored) -> str | None:
+def compression_of(path: StoredFile) -> str | None:
     with path.open("rb") as file:
         start = file.read(4)
     return next((name for magic, name in _COMPRESSIONS.items() if start.startswith(magic)), None)
@@ -51,7 +51,7 @@ class _Decompressed(io.RawIOBase):
 
 
 @contextmanager
-def open_bytes(path: Stored, subject: str) -> Iterator[io.BufferedReader]:
+def open_bytes(path: StoredFile, subject: str) -> Iterator[io.BufferedReader]:
     file: Any
     with path.open("rb") as file:
         if compression := compression_of(path):
@@ -61,7 +61,7 @@ def open_bytes(path: Stored, subject: str) -> Iterator[io.BufferedReader]:
 
 
 @contextmanager
-def unpacked(path: Stored, subject: str) -> Iterator[Path]:
+def unpacked(path: StoredFile, subject: str) -> Iterator[Path]:
     """A plain file, for the formats that are read from their end."""
     if isinstance(path, Path) and not compression_of(path):
         yield path
@@ -81,7 +81,7 @@ def check_expansion(subject: str, stored_bytes: int, unpacked_bytes: int) -> Non
 
 
 @contextmanager
-def open_text(path: Stored, subject: str) -> Iterator[io.TextIOWrapper]:
+def open_text(path: StoredFile, subject: str) -> Iterator[io.TextIOWrapper]:
     """Bytes that are not UTF-8 come as surrogates, so that `check_text` can name their line."""
     with open_bytes(path, subject) as file:
         try:

@@ -7,16 +7,17 @@ from typing import Any
 from urllib.parse import quote, urljoin
 
 from finetune_api.protocol.job_file import JobFile
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import Reason
 from finetune_api.spec.dataset import Source
 from finetune_api.spec.uris import parse_uri
+from finetune_trainer.data.errors import bad
 from finetune_trainer.data.readers.derive import Derivation
-from finetune_trainer.data.readers.interface import ColumnSelection, Reference, Row
+from finetune_trainer.data.readers.interface import ColumnSelection, ImageReference, Row
 from finetune_trainer.data.readers.listing import Skipped
 from finetune_trainer.stores.hub import hub_errors
 
 
-class OpenSource(ABC):
+class RowSource(ABC):
     """`field` is where the spec has it, such as dataset or dataset.eval."""
 
     fingerprint: str
@@ -26,16 +27,14 @@ class OpenSource(ABC):
         self.subject = f"{field}.uri: {source.uri}"
         self.skipped: Skipped = {}  # complete once the rows have been read
         self._derivation = Derivation(field, source.derive)
+        self.derives_from = self._derivation.uses
 
     def rows(self, columns: ColumnSelection) -> Iterator[Row]:
         """With the derived columns, whose limits work only in the main thread."""
         return self._derivation.rows(self._stored_rows, columns)
 
-    def derives_from(self, column: str) -> bool:
-        return self._derivation.uses(column)
-
     @abstractmethod
-    def locate(self, path: str) -> Reference:
+    def locate(self, path: str) -> ImageReference:
         """What a path in the row that was read last leads to."""
 
     @abstractmethod
@@ -55,10 +54,9 @@ class OpenSource(ABC):
             ]
         except ValueError as error:
             cause = "" if "Unknown split" in str(error) else f" {error}"
-            raise JobError(
-                Reason.INVALID_DATASET,
+            raise bad(
                 f"{self.field}.split is {self.source.split}, which {self.source.uri} cannot give.{cause} "
-                f"Its splits: {', '.join(splits)}.",
+                f"Its splits: {', '.join(splits)}."
             ) from error
 
     def _hub_errors(self) -> Any:

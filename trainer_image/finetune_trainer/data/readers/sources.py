@@ -6,21 +6,22 @@ from typing import Any
 from huggingface_hub import HfApi
 
 from finetune_api.protocol.job_file import JobFile
-from finetune_api.reasons import JobError, Reason, gist
+from finetune_api.reasons import gist
 from finetune_api.spec.dataset import Source
 from finetune_api.spec.uris import parse_uri
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
+from finetune_trainer.data.errors import bad
 from finetune_trainer.data.readers.file_source import FileSource
-from finetune_trainer.data.readers.interface import ColumnSelection, Reference, Row
+from finetune_trainer.data.readers.interface import ColumnSelection, ImageReference, Row
 from finetune_trainer.data.readers.listing import (
     describe_skipped,
 )
-from finetune_trainer.data.readers.source import OpenSource, uri_beside
+from finetune_trainer.data.readers.source import RowSource, uri_beside
 from finetune_trainer.data.readers.tables import rows_of_batches
 from finetune_trainer.stores.locations import hub_cache
 
 
-class _HubDataset(OpenSource):
+class _HubDataset(RowSource):
     def __init__(self, job: JobFile, field: str, source: Source) -> None:
         super().__init__(job, field, source)
         self._repository = parse_uri(source.uri).container
@@ -35,7 +36,7 @@ class _HubDataset(OpenSource):
             for index, row in enumerate(rows_of_batches(table.schema, table.to_batches(), columns.is_used), start):
                 yield f"{self.subject} {name}[{index}]", row
 
-    def locate(self, path: str) -> Reference:
+    def locate(self, path: str) -> ImageReference:
         return uri_beside(f"hf://datasets/{self._repository}/README.md", path)
 
     def _load(self) -> Any:
@@ -49,34 +50,33 @@ class _HubDataset(OpenSource):
         except (ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
             if isinstance(error.__cause__, OSError) or isinstance(error, datasets.exceptions.DatasetNotFoundError):
                 raise  # the Hub's answer, or a full disk
-            raise JobError(
-                Reason.INVALID_DATASET,
+            raise bad(
                 f"{self.subject} cannot be loaded: {gist(error.__cause__ or error, 600)} "
-                f"Check {self.field}.subset, which is {self.source.subset or 'not set'}.",
+                f"Check {self.field}.subset, which is {self.source.subset or 'not set'}."
             ) from error
 
 
-def open_source(job: JobFile, field: str, source: Source) -> OpenSource:
+def open_source(job: JobFile, field: str, source: Source) -> RowSource:
     uri = parse_uri(source.uri)
     return (_HubDataset if uri.scheme == "hf" and not uri.path else FileSource)(job, field, source)
 
 
-def open_sources(job: JobFile) -> tuple[list[OpenSource], list[OpenSource]]:
+def open_sources(job: JobFile) -> tuple[list[RowSource], list[RowSource]]:
     """For training, and for evaluation."""
     dataset = job.spec.dataset
     training = [open_source(job, field, source) for field, source in dataset.training_sources.items()]
     return training, [open_source(job, "dataset.eval", source) for source in dataset.eval_sources]
 
 
-def data_fingerprint(training: list[OpenSource], evaluation: list[OpenSource]) -> str:
+def data_fingerprint(training: list[RowSource], evaluation: list[RowSource]) -> str:
     return "+".join(source.fingerprint for source in training + evaluation)
 
 
-def skipped_warnings(sources: list[OpenSource]) -> list[JobWarning]:
+def skipped_warnings(sources: list[RowSource]) -> list[JobWarning]:
     """For after the rows have been read, since only then is it known what an archive or a workbook holds."""
-    told: dict[str, str] = {}
+    described: dict[str, str] = {}
     for source in sources:
         alike = [each for each in sources if each.source.uri == source.source.uri]
         if by_all := {name: why for name, why in source.skipped.items() if all(name in each.skipped for each in alike)}:
-            told.setdefault(source.source.uri, describe_skipped(source.subject, by_all))
-    return [warning(WarningReason.FILES_SKIPPED, " ".join(told.values()))] if told else []
+            described.setdefault(source.source.uri, describe_skipped(source.subject, by_all))
+    return [warning(WarningReason.FILES_SKIPPED, " ".join(described.values()))] if described else []

@@ -14,7 +14,7 @@ from finetune_api.quantities import GIB
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.limits import MAX_ROW_CHARACTERS, MIB, each_within, memory_limit, too_long
 from finetune_trainer.data.readers.interface import UNREAD_FILES, Row
-from finetune_trainer.data.readers.opening import Stored, unpacked
+from finetune_trainer.data.readers.opening import StoredFile, unpacked
 
 MAGIC = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 # A Parquet page or an Arrow record batch cannot be unpacked in parts. It may take this, and a multiple of the file.
@@ -27,7 +27,7 @@ _BATCH_ROWS = 256
 _BATCH_BYTES = 128 * MIB  # rows that need more are taken one at a time
 
 
-def table_rows(path: Stored, subject: str, is_used: Callable[[str], bool]) -> Iterator[Row]:
+def table_rows(path: StoredFile, subject: str, is_used: Callable[[str], bool]) -> Iterator[Row]:
     number = 1
     with unpacked(path, subject) as plain, pa.OSFile(str(plain)) as file:
         try:
@@ -56,17 +56,17 @@ def rows_of_batches(schema: Any, batches: Iterable[Any], is_used: Callable[[str]
         for start in range(0, len(batch), _BATCH_ROWS):
             count = min(_BATCH_ROWS, len(batch) - start)
             for row in _as_rows(used.slice(start, count)) if used.num_columns else [{}] * count:
-                yield unused | row | {name: _without_filler(row[name]) for name in with_calls}
+                yield unused | row | {name: _without_null_arguments(row[name]) for name in with_calls}
 
 
-def _without_filler(value: Any, *, in_arguments: bool = False) -> Any:
+def _without_null_arguments(value: Any, *, in_arguments: bool = False) -> Any:
     """A table gives each tool call the arguments of all others, as nulls."""
     if isinstance(value, list):
-        return [_without_filler(item, in_arguments=in_arguments) for item in value]
+        return [_without_null_arguments(item, in_arguments=in_arguments) for item in value]
     if not isinstance(value, dict):
         return value
     return {
-        key: _without_filler(item, in_arguments=in_arguments or key in _ARGUMENTS)
+        key: _without_null_arguments(item, in_arguments=in_arguments or key in _ARGUMENTS)
         for key, item in value.items()
         if item is not None or not in_arguments
     }
@@ -92,8 +92,8 @@ def _open(file: Any, is_used: Callable[[str], bool]) -> tuple[Any, Iterable[Any]
         if magic.startswith(b"PAR1"):
             table = parquet.ParquetFile(file, buffer_size=MIB, pre_buffer=False)
             names = table.schema_arrow.names
-            wanted = [name for name in names if is_used(name)] or names[:1]
-            return table.schema_arrow, _parquet_batches(table, wanted, block_bytes)
+            used = [name for name in names if is_used(name)] or names[:1]
+            return table.schema_arrow, _parquet_batches(table, used, block_bytes)
         options = pa.ipc.IpcReadOptions(use_threads=False)  # a thread could not start at the limit
         if magic == b"ARROW1":
             reader = pa.ipc.open_file(file, options=options)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.limits import MAX_ROW_CHARACTERS, too_long
 from finetune_trainer.data.readers.headers import HEADER_WITHIN_LINES, checked_header, find_header
-from finetune_trainer.data.readers.interface import ColumnSelection, Row
+from finetune_trainer.data.readers.interface import ColumnSelection, Row, Splits
 from finetune_trainer.data.readers.listing import split_named_by
 from finetune_trainer.data.readers.sheets import Cells, Sheet, Unreadable, open_sheets
 
@@ -17,9 +17,9 @@ def sheet_splits(
     archive: zipfile.ZipFile,
     subject: str,
     columns: ColumnSelection,
-    wanted_split: str,
+    requested_split: str,
     note_skipped: Callable[[str, str], None],
-) -> dict[str, Callable[[], Iterator[Row]]]:
+) -> Splits:
     """A split for each visible sheet that has the needed columns. Two such may be months, or a draft and its copy."""
     tables = [table for sheet in open_sheets(archive, subject) if (table := _Table(sheet, columns)).names]
     visible = [table for table in tables if table.sheet.is_visible]
@@ -31,13 +31,13 @@ def sheet_splits(
         if table not in chosen and (table.sheet.is_visible or table.has_rows):
             why = "no rows with the needed columns" if table.sheet.is_visible else "hidden"
             note_skipped(f'sheet "{table.sheet.title}"', why)
-    splits: dict[str, Callable[[], Iterator[Row]]] = {}
+    splits: Splits = {}
     for number, table in enumerate(chosen, 1):
         name = re.sub(r"[^a-z0-9]+", "_", table.sheet.title.lower()).strip("_")
         while not name or name in splits:
             name = f"{name or 'sheet'}_{number}"
         splits[name] = table.rows
-        if len(chosen) > 1 and not re.search(rf"\b{name}\b", wanted_split) and not split_named_by(name):
+        if len(chosen) > 1 and not re.search(rf"\b{name}\b", requested_split) and not split_named_by(name):
             note_skipped(f'sheet "{table.sheet.title}"', f"split does not name {name}")
     return splits
 
@@ -49,7 +49,7 @@ class _Table:
         index = find_header([list(_names_in(cells).values()) for _, cells in head], columns)
         self._header_row, cells = head[index] if head else (0, {})
         self.names = _names_in(cells)  # by the column's number
-        self.has_rows = index + 1 < len(head) and columns.suffice(list(self.names.values()))
+        self.has_rows = index + 1 < len(head) and columns.are_enough(list(self.names.values()))
 
     def rows(self) -> Iterator[Row]:
         checked_header(f"{self.sheet.subject} row {self._header_row}", list(self.names.values()))

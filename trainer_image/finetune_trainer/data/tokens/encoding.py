@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from tokenizers import Encoding
 from transformers import PreTrainedTokenizerBase
 
-from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.dataset import Dataset
+from finetune_trainer.data.cells import common_prefix_length
 from finetune_trainer.data.chat.rendering import Rendered, Renderer
 from finetune_trainer.data.chat.segments import Span
 from finetune_trainer.data.dropped_rows import Drop
+from finetune_trainer.data.errors import bad
 from finetune_trainer.data.formats.examples import Example
 from finetune_trainer.data.images.collector import ImageCollector
 from finetune_trainer.data.limits import CHAT_TEMPLATE_SECONDS, MAX_ROW_CHARACTERS, template_limits, too_long
@@ -55,7 +56,7 @@ class Encoder:
         # Text beyond this cannot reach the tokens that are kept, so a huge row costs no more than a long one.
         self._characters_for_max_length = (max_length + 1) * max(map(len, tokenizer.get_vocab()))
         self.renderer = Renderer(tokenizer, dataset)
-        self._begin_ids = begin_ids(tokenizer)
+        self.begin_ids = begin_ids(tokenizer)
         self._end_id = tokenizer.eos_token_id
 
     def encode(self, examples: Iterable[tuple[str, Example]], *, whole: bool = False) -> Iterator[list[Encoded]]:
@@ -65,7 +66,7 @@ class Encoder:
         self.renderer.most_messages = MAX_ROW_CHARACTERS if whole else self.max_length
         batch: list[tuple[str, Rendered]] = []
         characters = 0
-        for where, example in self.images.with_images_kept(examples) if self.images else examples:
+        for where, example in self.images.with_images_stored(examples) if self.images else examples:
             with self._limits(where):
                 rendered = self.renderer.render(where, example)
             if self.images and rendered.image_keys:
@@ -79,11 +80,6 @@ class Encoder:
         if batch:
             yield self._encode(batch)
 
-    @property
-    def opening_ids(self) -> list[int]:
-        """What the tokenizer puts before a plain text."""
-        return self._begin_ids
-
     def _limits(self, where: str) -> AbstractContextManager[None]:
         return template_limits(f"{where}: the chat template", CHAT_TEMPLATE_SECONDS)
 
@@ -96,7 +92,7 @@ class Encoder:
         except UnicodeEncodeError as error:
             escape = ascii(rendered.text[error.start])[1:-1]
             message = f"{where} has {escape}, which is half of a character, as a cut emoji leaves. Remove it."
-            raise JobError(Reason.INVALID_DATASET, message) from error
+            raise bad(message) from error
 
     def _encode(self, batch: list[tuple[str, Rendered]]) -> list[Encoded]:
         texts = [rendered.text[: self.renderer.most_characters] for _, rendered in batch]
@@ -123,7 +119,7 @@ class Encoder:
         for _, tokens in images:
             learned[tokens] = False
 
-        begin = self._begin_ids if rendered.plain and ids[: len(self._begin_ids)] != self._begin_ids else []
+        begin = self.begin_ids if rendered.plain and ids[: len(self.begin_ids)] != self.begin_ids else []
         end_ids = [self._end_id] if rendered.needs_end_token and ids[-1:] != [self._end_id] else []
         whole, mask = np.array(begin + ids + end_ids, dtype=np.int32), learned
         if begin or end_ids:
@@ -150,9 +146,7 @@ class Encoder:
     def _tokens_before(self, text: str, ids: list[int], position: int) -> int:
         """For a tokenizer that gives no offsets."""
         prefix = self._tokenizer.encode(text[: min(position, self.renderer.most_characters)], add_special_tokens=False)
-        return next(
-            (index for index, pair in enumerate(zip(prefix, ids, strict=False)) if pair[0] != pair[1]), len(prefix)
-        )
+        return common_prefix_length(prefix, ids)
 
 
 def _tokens_within(encoding: Encoding, start: int, end: int) -> slice:

@@ -46,8 +46,8 @@ class PromptEncoder(Encoder):
         self._size_of(where, rendered)
         text = rendered.text[: self._characters_for_max_length]
         ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
-        if rendered.plain and ids and ids[: len(self._begin_ids)] != self._begin_ids:
-            ids = self._begin_ids + ids
+        if rendered.plain and ids and ids[: len(self.begin_ids)] != self.begin_ids:
+            ids = self.begin_ids + ids
         for_rewards: Json = {"prompt": prompt.for_rewards, "columns": prompt.columns}
         if not self.renderer.is_for_a_stored_run:
             for_rewards["answer_start"] = rendered.answer_start

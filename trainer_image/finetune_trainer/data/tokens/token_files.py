@@ -36,14 +36,12 @@ class Counts:
     heaviest_row: Json | None = None  # the one with the most tokens of images
 
 
-def write_rows(
-    path: Path, batches: Iterable[list[Encoded]], more_columns: dict[str, Any], findings: DropReport
-) -> None:
+def write_rows(path: Path, batches: Iterable[list[Encoded]], more_columns: dict[str, Any], drops: DropReport) -> None:
     schema = pa.schema([*_SCHEMA, *more_columns.items()])
     with pa.ipc.new_stream(str(path), schema) as writer:
         for batch in batches:
             for row in batch:
-                findings.note(row.where, row.dropped, is_cut=row.truncated, template_token=row.template_token)
+                drops.note(row.where, row.dropped, is_cut=row.truncated, template_token=row.template_token)
             if kept := [row for row in batch if not row.dropped]:
                 columns = [[row.ids for row in kept], [row.labels for row in kept], [row.truncated for row in kept]]
                 more = [[getattr(row, name) for row in kept] for name in more_columns]
@@ -94,13 +92,6 @@ def sequence_lengths(batch: Any) -> NDArray[np.int32]:
     return lengths
 
 
-def count_rows(path: Path) -> Counts:
-    counts = Counts()
-    for _ in counted(read_batches(path), counts):
-        pass
-    return counts
-
-
 def row_digests(batches: Iterable[Any], most_tokens: int) -> NDArray[np.uint64]:
     def digests(batch: Any) -> Iterator[int]:
         has_images = IMAGE_COLUMN in batch.schema.names
@@ -121,30 +112,30 @@ def cut(batches: Iterable[Any], max_length: int) -> Iterator[Any]:
         yield pa.record_batch([*columns, batch["truncated"]], schema=_SCHEMA)
 
 
-def continued(batches: Iterable[Any], length: int, opening_ids: list[int]) -> Iterator[Any]:
+def continued(batches: Iterable[Any], length: int, begin_ids: list[int]) -> Iterator[Any]:
     """Each row of more than `length` tokens goes on in further sequences, and every token is still learned once."""
     for batch in batches:
         if sequence_lengths(batch).max() <= length:
             yield batch
             continue
         rows = zip(*(batch[name].to_numpy(zero_copy_only=False) for name in ("input_ids", "labels")), strict=True)
-        pieces = [
+        chunks = [
             (number, *each)
             for number, (ids, labels) in enumerate(rows)
-            for each in _pieces(ids, labels, length, opening_ids)
+            for each in _chunks(ids, labels, length, begin_ids)
         ]
-        numbers, ids, labels = zip(*pieces, strict=True)
+        numbers, ids, labels = zip(*chunks, strict=True)
         others = batch.drop_columns(["input_ids", "labels"]).take(numbers).columns
         yield pa.record_batch([ids, labels, *others], schema=batch.schema)
 
 
-def _pieces(
-    ids: NDArray[np.int32], labels: NDArray[np.int32], length: int, opening_ids: list[int]
+def _chunks(
+    ids: NDArray[np.int32], labels: NDArray[np.int32], length: int, begin_ids: list[int]
 ) -> Iterator[tuple[NDArray[np.int32], NDArray[np.int32]]]:
-    """Nothing predicts a sequence's first token, so a later piece begins with the token before its own."""
+    """Nothing predicts a sequence's first token, so a later chunk begins with the token before its own."""
     if (labels[1:length] != IGNORED).any():
         yield ids[:length], labels[:length]
-    opening, unlearned = np.array(opening_ids, np.int32), np.full(len(opening_ids) + 1, IGNORED, np.int32)
+    opening, unlearned = np.array(begin_ids, np.int32), np.full(len(begin_ids) + 1, IGNORED, np.int32)
     step = max(1, length - len(unlearned))
     for start in range(length, len(ids), step):
         if ((own := labels[start : start + step]) != IGNORED).any():

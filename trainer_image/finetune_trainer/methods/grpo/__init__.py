@@ -17,7 +17,7 @@ from finetune_trainer.data.tokens.prompts import PromptEncoder
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
 from finetune_trainer.methods import Method
 from finetune_trainer.run.code_files import keep_rewards, read_rewards, rewards_fingerprint
-from finetune_trainer.scoring.user_functions import RewardFunction, load_rewards
+from finetune_trainer.scoring.user_functions import UserFunction, load_rewards
 
 _COMPLETION = "This is a test."
 
@@ -29,7 +29,7 @@ class Grpo(Method):
         super().__init__(spec)
         assert spec.grpo
         self.settings = spec.grpo
-        self._rewards: list[RewardFunction] = []
+        self._rewards: list[UserFunction] = []
 
     def trl_arguments(self) -> Json:
         return {

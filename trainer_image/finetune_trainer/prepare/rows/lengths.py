@@ -11,6 +11,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.spec.dataset import SEQUENCE_TOKENS
 from finetune_trainer.data.dropped_rows import Drop, DropReport
+from finetune_trainer.data.errors import bad
 from finetune_trainer.data.tokens.encoding import Encoded
 from finetune_trainer.models.loading.model import load_config
 
@@ -40,7 +41,7 @@ class LengthRule:
 
     spec: JobSpec
     longest_allowed: int
-    is_the_devices: bool = False  # whether that limit is the devices', and not the model's
+    is_device_limit: bool = False  # whether that limit is the devices', and not the model's
 
     @property
     def cuts(self) -> bool:
@@ -48,13 +49,13 @@ class LengthRule:
 
     @property
     def sequence_tokens(self) -> int:
-        """Of a packed sequence, and of a piece of a long plain text."""
+        """Of a packed sequence, and of a chunk of a long plain text."""
         return self.longest_allowed if self.cuts else min(self.longest_allowed, SEQUENCE_TOKENS)
 
     @property
     def cure(self) -> str:
         """For rows that are too long, without a full stop."""
-        holder, spec = "the devices hold" if self.is_the_devices else "the model takes", self.spec
+        holder, spec = "the devices hold" if self.is_device_limit else "the model takes", self.spec
         if spec.sampled_tokens:
             return (
                 f"That is all that {holder} beside a completion. Lower grpo.maxCompletionLength, or set "
@@ -71,16 +72,15 @@ class LengthRule:
             return batch
         return [replace(row, dropped=Drop.TOO_LONG) if row.is_over_length else row for row in batch]
 
-    def refuse_too_many(self, findings: DropReport, kept_rows: int, *, has_images: bool) -> None:
-        too_long = findings.dropped[Drop.TOO_LONG]
+    def refuse_too_many(self, drops: DropReport, kept_rows: int, *, has_images: bool) -> None:
+        too_long = drops.dropped[Drop.TOO_LONG]
         if too_long > (kept_rows + too_long) // _ROWS_FOR_EACH_TOO_LONG:
-            raise JobError(
-                Reason.INVALID_DATASET,
+            raise bad(
                 f"dataset: no row is cut unasked, and at most 1% are dropped, but {too_long:,} of the "
                 f"{kept_rows + too_long:,} rows {'has' if too_long == 1 else 'have'} more than "
-                f"{self.longest_allowed:,} tokens: {findings.named(Drop.TOO_LONG)}. {self.cure}."
+                f"{self.longest_allowed:,} tokens: {drops.named(Drop.TOO_LONG)}. {self.cure}."
                 + " dataset.maxImagePixels makes images take fewer tokens."
-                * has_images,
+                * has_images
             )
 
     def lowest_limit(self, lengths: NDArray[np.int32], too_long: int) -> int:

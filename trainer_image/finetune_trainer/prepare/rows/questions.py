@@ -15,6 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from finetune_api.base import Json
 from finetune_api.spec.evaluation import MAX_EVALUATED_ROWS
+from finetune_trainer.data.cells import json_text
 from finetune_trainer.data.chat.rendering import Renderer
 from finetune_trainer.data.formats.example_reader import ExampleReader
 from finetune_trainer.data.formats.examples import Chat, Preference, Prompt, PromptCompletion, Text, as_chat
@@ -29,7 +30,7 @@ from finetune_trainer.runtime.redaction import with_secrets_referenced
 _CHARACTERS_IN_A_TOKEN = 3
 
 
-class Candidates:
+class PendingQuestions:
     """One source's rows wait in a nameless file, since which are held out is known only once all are counted."""
 
     def __init__(self, folder: Path) -> None:
@@ -68,7 +69,7 @@ class Candidates:
 
 def write_questions(
     folder: Path,
-    sources: list[Candidates],
+    sources: list[PendingQuestions],
     chosen: list[NDArray[np.bool_]],
     seed: int,
     images: ImageCollector | None,
@@ -127,8 +128,8 @@ def _question(
         thought = answer.get("reasoning_content") or thought.strip().removeprefix("<think>")
         question.expected, question.reasons = text.strip(), bool(thought.strip())
         question.expected_calls = [each["function"] for each in answer.get("tool_calls", [])]
-        by_its_text = len(json.dumps(answer, ensure_ascii=False, default=str)) // _CHARACTERS_IN_A_TOKEN
-        question.expected_tokens = by_its_text if is_cut else min(_last_stretch(learned), 4 * by_its_text)
+        by_its_text = len(json_text(answer)) // _CHARACTERS_IN_A_TOKEN
+        question.expected_tokens = by_its_text if is_cut else min(_last_learned_span(learned), 4 * by_its_text)
     return question
 
 
@@ -137,10 +138,10 @@ def _is_an_answer(turn: Json) -> bool:
     return turn["role"] == "assistant" and bool(turn.get("weight", 1) and has_something)
 
 
-def _last_stretch(learned: bytes) -> int:
+def _last_learned_span(learned: bytes) -> int:
     """The length of the last run of learned tokens."""
-    marks = np.unpackbits(np.frombuffer(learned, np.uint8)).tobytes().rstrip(b"\0")
-    return len(marks) - len(marks.rstrip(b"\1"))
+    flags = np.unpackbits(np.frombuffer(learned, np.uint8)).tobytes().rstrip(b"\0")
+    return len(flags) - len(flags.rstrip(b"\1"))
 
 
 def _with_numbered_images(turn: Json, images: ImageCollector | None) -> Json:
