@@ -58,8 +58,9 @@ spec:
               model:
                 properties:
                   uri:
-                    description: A repository on the Hub (hf://org/name), a folder that transformers can load on any store,
-                      or another FineTuneJob's whole model (job://name), for which this job waits.
+                    description: 'Where the model is: on the Hugging Face Hub (hf://org/name), in a folder that transformers
+                      can load (such as pvc://claim/path or s3://bucket/path), or the full or merged model of another FineTuneJob
+                      (job://name), for which this job waits.'
                     maxLength: 1024
                     type: string
                     x-kubernetes-validations:
@@ -70,12 +71,14 @@ spec:
                     - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                       rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
                   revision:
-                    description: 'A branch, tag or commit on the Hub. It is resolved to a commit once per run. Default: main.'
+                    description: 'A branch, tag or commit on the Hugging Face Hub. A run keeps the commit that it began with.
+                      Default: main.'
                     maxLength: 256
                     minLength: 1
                     type: string
                   quantization:
-                    description: 'Hold the frozen weights in fewer bits, with bitsandbytes (QLoRA). Needs lora. Default: none.'
+                    description: 'Load the frozen weights in fewer bits to save memory, with bitsandbytes (QLoRA). Needs spec.lora.
+                      Default: none.'
                     enum:
                     - none
                     - 4bit
@@ -108,7 +111,8 @@ spec:
                         ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
                     - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                       rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
-                    description: Take the chat template, the special tokens that it uses and the end token from this model.
+                    description: Another model, in any form that model.uri takes, whose chat template is used, with its special
+                      tokens and its end token. It suits a base model that has no template.
                   addTokens:
                     description: Tokens to add to the vocabulary. With lora, the embeddings then train and are saved in the
                       adapter.
@@ -148,23 +152,23 @@ spec:
                     maxLength: 256
                     minLength: 1
                     type: string
-                    description: A Hub data set's configuration.
+                    description: Which subset (configuration) of a data set on the Hugging Face Hub to read.
                   revision:
-                    description: 'A branch, tag or commit of a Hub data set. Default: main.'
+                    description: 'A branch, tag or commit of a data set on the Hugging Face Hub. Default: main.'
                     maxLength: 256
                     minLength: 1
                     type: string
                   split:
-                    description: 'The split, with the datasets library''s slices: train[:1000], train[10%:]. A file or a glob
-                      is one split, train; a folder''s splits go by its files'' names. Default: train.'
+                    description: 'The split to read, which may be sliced: train[:1000], train[10%:]. A file or a glob is one
+                      split, named train. In a folder, each file''s name tells its split, as in test.jsonl. Default: train.'
                     maxLength: 256
                     type: string
                     x-kubernetes-validations:
                     - messageExpression: '''%s is no split; write it like train, train[:1000], train[10%%:] or train[:100]+test''.format([self])'
                       rule: self.matches('^[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?( *[+] *[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?)*$')
                   format:
-                    description: 'The kind of row. auto tells it from the first row''s columns. dpo needs preference; prompt
-                      is for grpo. Default: auto.'
+                    description: 'The kind of row. auto detects it from the first row''s columns. Method dpo reads preference
+                      rows, and method grpo reads prompt rows. Default: auto.'
                     enum:
                     - auto
                     - chat
@@ -180,7 +184,7 @@ spec:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: The column with a plain text.
+                        description: The column with a plain text, all of which is learned.
                       messages:
                         maxLength: 256
                         minLength: 1
@@ -190,7 +194,7 @@ spec:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: The column with the tools that a conversation may call.
+                        description: The column with the JSON schemas of the tools that a conversation may call.
                       system:
                         maxLength: 256
                         minLength: 1
@@ -200,7 +204,7 @@ spec:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: The column with a prompt.
+                        description: 'The column with the prompt: a text, or a list of messages.'
                       completion:
                         maxLength: 256
                         minLength: 1
@@ -210,34 +214,37 @@ spec:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: The column with an Alpaca row's task.
+                        description: The column with the task of a row in Alpaca's format (instruction, input, output).
                       input:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: The column with what that task is about.
+                        description: The column with a context, such as a passage, which is put after the instruction or the
+                          prompt.
                       output:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: The column with an Alpaca row's answer.
+                        description: The column with the answer of a row in Alpaca's format (instruction, input, output).
                       chosen:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: The column with the better answer of a pair, which is the one that sft learns.
+                        description: The column with the better answer of a preference pair. Method sft learns this one alone.
                       rejected:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: The column with the worse answer of a pair.
+                        description: The column with the worse answer of a preference pair, for method dpo.
                       images:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: 'The column with a row''s images: paths from the row''s file, URIs, data: URLs, or bytes.'
+                        description: 'The column with a row''s images: paths relative to the row''s file, URIs, data: URLs,
+                          or bytes.'
                     type: object
-                    description: 'Our names for the data''s columns, where they differ: {prompt: question}.'
+                    description: 'Which of your columns holds what, where their names are not the usual ones: {prompt: ticket,
+                      completion: reply}.'
                   derive:
                     description: 'New columns, each made by a Jinja template from the row''s own: {prompt: "{{ subject }}:
                       {{ body }}"}.'
@@ -257,8 +264,9 @@ spec:
                         ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
                     - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                       rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
-                    description: A data set on the Hub (hf://org/name), a YTsaurus table, or a file, folder or glob on any
-                      store, such as hf://datasets/org/name/path, pvc://claim/path, s3://bucket/path or configmap://name/key.
+                    description: 'Where the rows are: a data set on the Hugging Face Hub (hf://org/name), a YTsaurus table,
+                      or a file, folder or glob, such as hf://datasets/org/name/path, pvc://claim/path, s3://bucket/path or
+                      configmap://name/key.'
                   sources:
                     items:
                       properties:
@@ -266,15 +274,16 @@ spec:
                           maxLength: 256
                           minLength: 1
                           type: string
-                          description: A Hub data set's configuration.
+                          description: Which subset (configuration) of a data set on the Hugging Face Hub to read.
                         revision:
-                          description: 'A branch, tag or commit of a Hub data set. Default: main.'
+                          description: 'A branch, tag or commit of a data set on the Hugging Face Hub. Default: main.'
                           maxLength: 256
                           minLength: 1
                           type: string
                         split:
-                          description: 'The split, with the datasets library''s slices: train[:1000], train[10%:]. A file
-                            or a glob is one split, train; a folder''s splits go by its files'' names. Default: train.'
+                          description: 'The split to read, which may be sliced: train[:1000], train[10%:]. A file or a glob
+                            is one split, named train. In a folder, each file''s name tells its split, as in test.jsonl. Default:
+                            train.'
                           maxLength: 256
                           type: string
                           x-kubernetes-validations:
@@ -282,8 +291,8 @@ spec:
                             rule: self.matches('^[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?( *[+]
                               *[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?)*$')
                         format:
-                          description: 'The kind of row. auto tells it from the first row''s columns. dpo needs preference;
-                            prompt is for grpo. Default: auto.'
+                          description: 'The kind of row. auto detects it from the first row''s columns. Method dpo reads preference
+                            rows, and method grpo reads prompt rows. Default: auto.'
                           enum:
                           - auto
                           - chat
@@ -299,7 +308,7 @@ spec:
                               maxLength: 256
                               minLength: 1
                               type: string
-                              description: The column with a plain text.
+                              description: The column with a plain text, all of which is learned.
                             messages:
                               maxLength: 256
                               minLength: 1
@@ -310,7 +319,7 @@ spec:
                               maxLength: 256
                               minLength: 1
                               type: string
-                              description: The column with the tools that a conversation may call.
+                              description: The column with the JSON schemas of the tools that a conversation may call.
                             system:
                               maxLength: 256
                               minLength: 1
@@ -320,7 +329,7 @@ spec:
                               maxLength: 256
                               minLength: 1
                               type: string
-                              description: The column with a prompt.
+                              description: 'The column with the prompt: a text, or a list of messages.'
                             completion:
                               maxLength: 256
                               minLength: 1
@@ -330,35 +339,38 @@ spec:
                               maxLength: 256
                               minLength: 1
                               type: string
-                              description: The column with an Alpaca row's task.
+                              description: The column with the task of a row in Alpaca's format (instruction, input, output).
                             input:
                               maxLength: 256
                               minLength: 1
                               type: string
-                              description: The column with what that task is about.
+                              description: The column with a context, such as a passage, which is put after the instruction
+                                or the prompt.
                             output:
                               maxLength: 256
                               minLength: 1
                               type: string
-                              description: The column with an Alpaca row's answer.
+                              description: The column with the answer of a row in Alpaca's format (instruction, input, output).
                             chosen:
                               maxLength: 256
                               minLength: 1
                               type: string
-                              description: The column with the better answer of a pair, which is the one that sft learns.
+                              description: The column with the better answer of a preference pair. Method sft learns this
+                                one alone.
                             rejected:
                               maxLength: 256
                               minLength: 1
                               type: string
-                              description: The column with the worse answer of a pair.
+                              description: The column with the worse answer of a preference pair, for method dpo.
                             images:
                               maxLength: 256
                               minLength: 1
                               type: string
-                              description: 'The column with a row''s images: paths from the row''s file, URIs, data: URLs,
-                                or bytes.'
+                              description: 'The column with a row''s images: paths relative to the row''s file, URIs, data:
+                                URLs, or bytes.'
                           type: object
-                          description: 'Our names for the data''s columns, where they differ: {prompt: question}.'
+                          description: 'Which of your columns holds what, where their names are not the usual ones: {prompt:
+                            ticket, completion: reply}.'
                         derive:
                           description: 'New columns, each made by a Jinja template from the row''s own: {prompt: "{{ subject
                             }}: {{ body }}"}.'
@@ -369,8 +381,9 @@ spec:
                             minLength: 1
                             type: string
                         uri:
-                          description: A data set on the Hub (hf://org/name), a YTsaurus table, or a file, folder or glob
-                            on any store, such as hf://datasets/org/name/path, pvc://claim/path, s3://bucket/path or configmap://name/key.
+                          description: 'Where the rows are: a data set on the Hugging Face Hub (hf://org/name), a YTsaurus
+                            table, or a file, folder or glob, such as hf://datasets/org/name/path, pvc://claim/path, s3://bucket/path
+                            or configmap://name/key.'
                           maxLength: 1024
                           type: string
                           x-kubernetes-validations:
@@ -381,8 +394,8 @@ spec:
                           - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                             rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
                         weight:
-                          description: 'The share of its rows that an epoch takes: 0.5 is half of them, other ones each epoch;
-                            2 is each twice. Default: 1.'
+                          description: 'How much of this source an epoch takes. 0.5 is half of its rows, and other ones in
+                            the next epoch; 2 is each row twice. Default: 1.'
                           exclusiveMinimum: true
                           maximum: 100
                           type: number
@@ -397,7 +410,8 @@ spec:
                     maxItems: 32
                     minItems: 1
                     type: array
-                    description: Several sources, in place of uri. Their rows are shuffled together.
+                    description: Several data sets or files to train on, in place of dataset.uri. Their rows are shuffled
+                      together.
                   eval:
                     properties:
                       uri:
@@ -410,17 +424,19 @@ spec:
                             ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
                         - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                           rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
-                        description: The evaluation rows' data set or file. Unless set, that of each training source.
+                        description: The data set or file with the evaluation rows, in any form that dataset.uri takes. Unless
+                          set, that of each training source.
                       subset:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: Unless set, dataset.subset.
+                        description: The subset of a Hub data set that has the evaluation rows. Unless set, dataset.subset.
                       revision:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: Unless set, dataset.revision.
+                        description: The branch, tag or commit of a Hub data set that has the evaluation rows. Unless set,
+                          dataset.revision.
                       split:
                         maxLength: 256
                         type: string
@@ -428,7 +444,8 @@ spec:
                         - messageExpression: '''%s is no split; write it like train, train[:1000], train[10%%:] or train[:100]+test''.format([self])'
                           rule: self.matches('^[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?( *[+]
                             *[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?)*$')
-                        description: Unless set, dataset.split, with its slice.
+                        description: The split that has the evaluation rows, such as test or test[:500]. Unless set, dataset.split,
+                          with its slice.
                       format:
                         enum:
                         - auto
@@ -439,14 +456,14 @@ spec:
                         - preference
                         - prompt
                         type: string
-                        description: Unless set, dataset.format.
+                        description: The kind of the evaluation rows. Unless set, dataset.format.
                       columns:
                         properties:
                           text:
                             maxLength: 256
                             minLength: 1
                             type: string
-                            description: The column with a plain text.
+                            description: The column with a plain text, all of which is learned.
                           messages:
                             maxLength: 256
                             minLength: 1
@@ -457,7 +474,7 @@ spec:
                             maxLength: 256
                             minLength: 1
                             type: string
-                            description: The column with the tools that a conversation may call.
+                            description: The column with the JSON schemas of the tools that a conversation may call.
                           system:
                             maxLength: 256
                             minLength: 1
@@ -467,7 +484,7 @@ spec:
                             maxLength: 256
                             minLength: 1
                             type: string
-                            description: The column with a prompt.
+                            description: 'The column with the prompt: a text, or a list of messages.'
                           completion:
                             maxLength: 256
                             minLength: 1
@@ -477,39 +494,41 @@ spec:
                             maxLength: 256
                             minLength: 1
                             type: string
-                            description: The column with an Alpaca row's task.
+                            description: The column with the task of a row in Alpaca's format (instruction, input, output).
                           input:
                             maxLength: 256
                             minLength: 1
                             type: string
-                            description: The column with what that task is about.
+                            description: The column with a context, such as a passage, which is put after the instruction
+                              or the prompt.
                           output:
                             maxLength: 256
                             minLength: 1
                             type: string
-                            description: The column with an Alpaca row's answer.
+                            description: The column with the answer of a row in Alpaca's format (instruction, input, output).
                           chosen:
                             maxLength: 256
                             minLength: 1
                             type: string
-                            description: The column with the better answer of a pair, which is the one that sft learns.
+                            description: The column with the better answer of a preference pair. Method sft learns this one
+                              alone.
                           rejected:
                             maxLength: 256
                             minLength: 1
                             type: string
-                            description: The column with the worse answer of a pair.
+                            description: The column with the worse answer of a preference pair, for method dpo.
                           images:
                             maxLength: 256
                             minLength: 1
                             type: string
-                            description: 'The column with a row''s images: paths from the row''s file, URIs, data: URLs, or
-                              bytes.'
+                            description: 'The column with a row''s images: paths relative to the row''s file, URIs, data:
+                              URLs, or bytes.'
                         type: object
-                        description: Unless set, dataset.columns.
+                        description: Which column of the evaluation rows holds what. Unless set, dataset.columns.
                       derive:
                         maxProperties: 32
                         type: object
-                        description: Unless set, dataset.derive.
+                        description: New columns of the evaluation rows, each made by a Jinja template. Unless set, dataset.derive.
                         additionalProperties:
                           maxLength: 8192
                           minLength: 1
@@ -518,13 +537,14 @@ spec:
                         exclusiveMaximum: true
                         minimum: 1
                         type: integer
-                        description: Hold out this many training rows, chosen by training.seed.
+                        description: Hold out this many of the training rows for evaluation, chosen at random by training.seed.
                         maximum: 2147483648
                       fraction:
                         exclusiveMaximum: true
                         exclusiveMinimum: true
                         type: number
-                        description: Hold out this share of the training rows, chosen by training.seed.
+                        description: Hold out this fraction of the training rows for evaluation, such as 0.1, chosen at random
+                          by training.seed.
                         minimum: 0
                         maximum: 1
                     type: object
@@ -538,10 +558,12 @@ spec:
                         split
                       rule: '!(has(self.rows) || has(self.fraction)) || !(has(self.uri) || has(self.subset) || has(self.revision)
                         || has(self.split) || has(self.format) || has(self.columns) || has(self.derive))'
-                    description: 'Rows to measure the loss on, and never to train on: another source, or a part of this one.'
+                    description: 'The rows to evaluate on, which are never trained on: another source, or a held-out part
+                      of the training rows.'
                   template:
-                    description: 'How a prompt and its completion are joined. chat: as a user and an assistant turn. plain:
-                      as they are. auto: chat if the tokenizer has a chat template. Default: auto.'
+                    description: 'How a prompt and its completion are joined. chat: as a user''s and an assistant''s turn
+                      of the chat template. plain: one after the other, as they are. auto: chat if the tokenizer has a chat
+                      template. Default: auto.'
                     enum:
                     - auto
                     - chat
@@ -549,7 +571,7 @@ spec:
                     type: string
                   templateArgs:
                     description: 'Variables for the chat template: {enable_thinking: false}. A row''s chat_template_kwargs
-                      outranks them.'
+                      column overrides them.'
                     maxProperties: 32
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -562,36 +584,36 @@ spec:
                     exclusiveMaximum: true
                     minimum: 2
                     type: integer
-                    description: 'Cut rows to this many tokens, or to the model''s own limit if that is lower. Unless set,
-                      no row is cut: those too long for the model or the device are dropped if they are 1% at most, and otherwise
-                      fail the job.'
+                    description: 'Truncate rows to this many tokens, or to the model''s own limit if that is lower. Unless
+                      set, no row is truncated: rows too long for the model or the device are dropped, and the job fails if
+                      they are over 1%.'
                     maximum: 2147483648
                   maxDroppedFraction:
                     maximum: 1
                     minimum: 0
                     type: number
-                    description: The share of a source's rows that may be dropped for a fault, such as an empty answer. More
-                      fail the job. Unless set, a tenth, or 5 rows if that is more.
+                    description: The job fails if more than this fraction of a source's rows is dropped for a fault, such
+                      as an empty answer. Unless set, a tenth, or 5 rows if that is more.
                   maxImagePixels:
                     exclusiveMaximum: true
                     minimum: 1024
                     type: integer
-                    description: A larger image is scaled down to this many pixels, since some models spend tokens by an image's
-                      size.
+                    description: Scale larger images down to this many pixels (width times height). Some models take more
+                      tokens for a larger image.
                     maximum: 2147483648
                   lossOn:
-                    description: 'Which tokens are learned. completions: the completion, or every assistant turn. auto: those
-                      where rows have them, else all. Default: auto.'
+                    description: 'Which tokens are learned. completions: only the completion, or the assistant''s turns. all:
+                      the prompt too. auto: completions, but all of a plain text. Default: auto.'
                     enum:
                     - auto
                     - completions
                     - all
                     type: string
                   packing:
-                    description: 'whole fills each sequence with whole rows, which do not attend to each other. wrapped joins
-                      rows and cuts them anywhere. A sequence has maxLength tokens, or else 2048, or with whole those of the
-                      longest row if that is more. The batch size then counts sequences. Evaluation rows are never packed.
-                      Default: none.'
+                    description: 'Join rows into longer sequences, which the batch size then counts. whole: rows stay whole,
+                      and do not attend to each other. wrapped: rows are joined and cut anywhere. A sequence has maxLength
+                      tokens, or else 2048; whole makes room for the longest row. Evaluation rows are never packed. Default:
+                      none.'
                     enum:
                     - none
                     - whole
@@ -609,8 +631,8 @@ spec:
                     || has(self.format) || has(self.columns) || has(self.derive))'
                 description: The rows to train on.
               method:
-                description: 'The kind of tuning. sft learns given answers, dpo to prefer one answer to another, and grpo
-                  from rewards for answers of its own. Default: sft.'
+                description: 'How the model learns. sft: supervised, from given answers. dpo: from pairs of a better and a
+                  worse answer. grpo: by reinforcement, from rewards for its own answers. Default: sft.'
                 enum:
                 - sft
                 - dpo
@@ -619,13 +641,13 @@ spec:
               dpo:
                 properties:
                   beta:
-                    description: 'Higher keeps the model closer to the reference, which is the model as it starts. Default:
-                      0.1.'
+                    description: 'DPO''s beta. A higher one keeps the tuned model closer to the model that it started from.
+                      Default: 0.1.'
                     exclusiveMinimum: true
                     type: number
                     minimum: 0
                   lossType:
-                    description: 'The losses, as TRL names them. Several are summed, weighted by training.extraArgs.loss_weights.
+                    description: 'The DPO losses to use, as TRL names them. Several are summed, weighted by training.extraArgs.loss_weights.
                       Default: ["sigmoid"].'
                     items:
                       enum:
@@ -648,16 +670,17 @@ spec:
                     minItems: 1
                     type: array
                 type: object
-                description: Settings of method dpo.
+                description: 'Settings for `method: dpo`, which learns from pairs of a better and a worse answer.'
               grpo:
                 properties:
                   rewards:
-                    description: The functions that score a completion.
+                    description: Your Python functions that score each completion. The model learns to raise their weighted
+                      sum.
                     items:
                       properties:
                         uri:
-                          description: A Python file, such as configmap://name/key. It runs in the job's pods, and the run
-                            keeps a copy.
+                          description: The Python file with the reward function, such as configmap://name/key. It runs in
+                            the job's pods, and the run keeps a copy.
                           maxLength: 1024
                           type: string
                           x-kubernetes-validations:
@@ -667,13 +690,14 @@ spec:
                           - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                             rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
                         function:
-                          description: A function in that file, with TRL's signature. It gets prompts, completions and the
-                            rows' other columns by name, and returns a number or None for each completion.
+                          description: The reward function's name in the file at uri. As in TRL, it gets prompts, completions
+                            and the rows' other columns by name, and returns a number or None for each completion.
                           maxLength: 64
                           pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                           type: string
                         weight:
-                          description: 'Its factor in the sum of the rewards. Default: 1.'
+                          description: 'What this function''s reward is multiplied by, before the rewards are summed. Default:
+                            1.'
                           type: number
                       required:
                       - uri
@@ -683,23 +707,24 @@ spec:
                     minItems: 1
                     type: array
                   numGenerations:
-                    description: 'Completions sampled for each prompt, and compared with each other. Default: 8.'
+                    description: 'How many completions are sampled for each prompt, to be compared with each other. Default:
+                      8.'
                     maximum: 1024
                     minimum: 2
                     type: integer
                   maxCompletionLength:
-                    description: 'A completion is cut at this many tokens. Default: 256.'
+                    description: 'The most tokens that the model may generate for a completion. Default: 256.'
                     maximum: 1048576
                     minimum: 1
                     type: integer
                 required:
                 - rewards
                 type: object
-                description: Settings of method grpo.
+                description: 'Settings for `method: grpo`, which learns from rewards for the model''s own answers.'
               lora:
                 properties:
                   r:
-                    description: 'The adapter''s rank. Default: 16.'
+                    description: 'The adapter''s rank. A higher one can learn more, and takes more memory. Default: 16.'
                     maximum: 4096
                     minimum: 1
                     type: integer
@@ -709,15 +734,15 @@ spec:
                     type: number
                     minimum: 0
                   dropout:
-                    description: 'Dropout on the adapter''s input. Default: 0.0.'
+                    description: 'The probability of dropout on the adapter''s input. Default: 0.0.'
                     exclusiveMaximum: true
                     minimum: 0
                     type: number
                     maximum: 1
                   targetModules:
-                    description: 'The layers that get an adapter, such as q_proj. all-linear is the language model''s linear
-                      layers, less the output and the routers. experts is those of a mixture of experts. The output layer,
-                      if it is named, trains whole. Default: ["all-linear"].'
+                    description: 'The layers that get an adapter, such as q_proj. all-linear means the language model''s linear
+                      layers, except the output layer and any routers. experts means the experts of a mixture-of-experts model.
+                      If the output layer is named, it is trained in full. Default: ["all-linear"].'
                     items:
                       maxLength: 256
                       minLength: 1
@@ -726,7 +751,7 @@ spec:
                     minItems: 1
                     type: array
                   modulesToSave:
-                    description: Modules that train whole and are saved in the adapter, such as lm_head.
+                    description: Modules that are trained in full and saved with the adapter, such as lm_head.
                     items:
                       maxLength: 256
                       minLength: 1
@@ -740,8 +765,8 @@ spec:
                   from:
                     properties:
                       uri:
-                        description: 'A LoRA adapter for model.uri: on the Hub, in a folder on any store, or another FineTuneJob''s
-                          (job://name).'
+                        description: 'Where the adapter is: on the Hugging Face Hub (hf://org/name), in a folder, or the result
+                          of another FineTuneJob (job://name). It must be a LoRA adapter for model.uri.'
                         maxLength: 1024
                         type: string
                         x-kubernetes-validations:
@@ -752,8 +777,8 @@ spec:
                         - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                           rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
                       revision:
-                        description: 'A branch, tag or commit on the Hub. It is resolved to a commit once per run. Default:
-                          main.'
+                        description: 'A branch, tag or commit on the Hugging Face Hub. A run keeps the commit that it began
+                          with. Default: main.'
                         maxLength: 256
                         minLength: 1
                         type: string
@@ -763,15 +788,17 @@ spec:
                     x-kubernetes-validations:
                     - message: revision applies to an hf:// uri alone; remove it
                       rule: '!has(self.revision) || self.revision == ''main'' || self.uri.startsWith(''hf://'')'
-                    description: Go on from this adapter, with its tokenizer. It decides the fields above but dropout; any
-                      that are set must agree with it.
+                    description: Continue training this existing adapter, with its tokenizer. It decides all of lora's other
+                      fields except dropout; any that are set must agree with it.
                 type: object
-                description: 'Train a LoRA adapter; `lora: {}` takes the defaults. Absent, every weight trains.'
+                description: 'Train a small LoRA adapter and leave the model''s weights frozen; `lora: {}` takes the defaults.
+                  Unless set, every weight trains.'
                 nullable: true
               training:
                 properties:
                   epochs:
-                    description: 'Passes over the rows; a fraction is fine. Default: 1.'
+                    description: 'How many passes to make over the training rows. It may be a fraction, such as 0.5. Default:
+                      1.'
                     exclusiveMinimum: true
                     maximum: 1000000
                     type: number
@@ -780,15 +807,15 @@ spec:
                     exclusiveMaximum: true
                     minimum: 1
                     type: integer
-                    description: Optimizer steps, in place of epochs.
+                    description: Train for this many optimizer steps, in place of epochs.
                     maximum: 2147483648
                   globalBatchSize:
                     maximum: 1048576
                     minimum: 1
                     type: integer
-                    description: Rows per optimizer step over all devices; with packing, sequences; for dpo, pairs; for grpo,
-                      completions. Unless set, the first multiple of the device count (and of grpo.numGenerations) from 32
-                      up, then fixed for the run.
+                    description: The rows in each optimizer step, over all devices. With packing it counts sequences; for
+                      dpo, pairs; for grpo, completions. Unless set, 32, rounded up to a multiple of the device count (and
+                      of grpo.numGenerations). A run keeps the size that it began with.
                   learningRate:
                     exclusiveMinimum: true
                     type: number
@@ -796,7 +823,8 @@ spec:
                       with lora.
                     minimum: 0
                   scheduler:
-                    description: 'The learning rate''s course, as transformers names it. Default: cosine.'
+                    description: 'How the learning rate changes over the run, by transformers'' name for the schedule. Default:
+                      cosine.'
                     enum:
                     - cosine
                     - linear
@@ -810,8 +838,8 @@ spec:
                     - warmup_stable_decay
                     type: string
                   warmupRatio:
-                    description: 'The share of the steps over which the learning rate rises. In a run of at most 3 steps,
-                      a warm-up of one step is left out. Default: 0.03.'
+                    description: 'The fraction of the steps over which the learning rate rises to its peak. A run of at most
+                      3 steps skips a warm-up of one step. Default: 0.03.'
                     exclusiveMaximum: true
                     minimum: 0
                     type: number
@@ -820,10 +848,11 @@ spec:
                     exclusiveMaximum: true
                     minimum: 0
                     type: integer
-                    description: The steps over which the learning rate rises, in place of warmupRatio.
+                    description: The number of steps over which the learning rate rises to its peak, in place of warmupRatio.
                     maximum: 2147483648
                   optimizer:
-                    description: 'adamw, or any name that transformers knows and the image has the library for. Default: adamw.'
+                    description: 'The optimizer: adamw, or any other that transformers knows, such as adafactor, if the image
+                      has its library. Default: adamw.'
                     maxLength: 256
                     minLength: 1
                     type: string
@@ -836,8 +865,8 @@ spec:
                     minimum: 0
                     type: number
                   precision:
-                    description: 'The arithmetic. auto: fp32 on a CPU, else bf16 where the device has it, else fp16. Default:
-                      auto.'
+                    description: 'The floating-point format to compute in. auto: fp32 on a CPU, else bf16 where the device
+                      has it, else fp16. Default: auto.'
                     enum:
                     - auto
                     - bf16
@@ -845,8 +874,8 @@ spec:
                     - fp32
                     type: string
                   seed:
-                    description: 'Decides the order of the rows, the held-out rows, the adapter''s first weights and dropout.
-                      Default: 42.'
+                    description: 'The random seed. It decides the order of the rows, the held-out rows, the adapter''s initial
+                      weights and dropout. Default: 42.'
                     exclusiveMaximum: true
                     minimum: 0
                     type: integer
@@ -854,21 +883,23 @@ spec:
                   earlyStopping:
                     properties:
                       patience:
-                        description: 'Training ends after this many evaluations in a row with no better loss. Default: 3.'
+                        description: 'Training ends after this many evaluations in a row with no better eval loss. Default:
+                          3.'
                         exclusiveMaximum: true
                         minimum: 1
                         type: integer
                         maximum: 2147483648
                       minDelta:
-                        description: 'A loss is better only if it is lower by more than this. Default: 0.0.'
+                        description: 'An eval loss counts as better only if it is lower than the best so far by more than
+                          this. Default: 0.0.'
                         minimum: 0
                         type: number
                     type: object
-                    description: 'End when the eval loss stops falling, and deliver the weights with the lowest; `earlyStopping:
-                      {}` takes the defaults.'
+                    description: 'Stop when the loss on dataset.eval no longer falls, and make the weights with the lowest
+                      loss the result; `earlyStopping: {}` takes the defaults.'
                   extraArgs:
-                    description: Any other field of TRL's SFTConfig, DPOConfig or GRPOConfig, except those that a field here
-                      owns.
+                    description: Further arguments of TRL's SFTConfig, DPOConfig or GRPOConfig, such as adam_beta2. One that
+                      this spec has a field for is refused.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -881,17 +912,18 @@ spec:
               trigger:
                 maxLength: 1024
                 type: string
-                description: Any text. Change it to train again, say on new data.
+                description: Any text. Change it to train again with the same settings, such as after the data has changed.
               runName:
                 maxLength: 128
                 pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                 type: string
-                description: The run's folder under output.uri. Unless set, the job's name with a hash of what is trained.
+                description: The name of the run's folder under output.uri. Unless set, the job's name and a hash of the settings
+                  that decide the result.
               output:
                 properties:
                   uri:
-                    description: 'The folder in which each run gets a folder of its own: on a claim, in a bucket, on YTsaurus,
-                      or at a path on a volume of the pod.'
+                    description: 'The folder in which each run gets a folder of its own: pvc://claim/path, a bucket (s3://,
+                      gs://, az://), YTsaurus (yt://), or a path on a volume of the pod.'
                     maxLength: 1024
                     type: string
                     x-kubernetes-validations:
@@ -901,36 +933,37 @@ spec:
                     - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                       rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
                   merge:
-                    description: 'With lora, write the base model with the adapter merged in, and make that the result. An
-                      adapter that servers cannot take is merged even without it, where there is room, but stays the result.
-                      Default: false.'
+                    description: 'With lora, also write the base model with the adapter merged into it, and make that the
+                      job''s result. Without this, an adapter that inference servers cannot load still gets a merged copy,
+                      if there is room. Default: false.'
                     type: boolean
                   alias:
                     maxLength: 128
                     pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                     type: string
-                    description: '<uri>/<alias> leads to the newest whole run: a link on a claim, a pointer file in a bucket.'
+                    description: 'A stable name, such as latest: <output.uri>/<alias> points to the newest finished run that
+                      passed its gate. It is a link on a volume, and a pointer file in a bucket.'
                   hub:
                     properties:
                       repo:
-                        description: org/name. It is created if need be.
+                        description: The repository to push to, as org/name. It is created if it does not exist.
                         maxLength: 193
                         pattern: ^[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*$
                         type: string
                       private:
-                        description: 'Whether a repository that is created is private. Default: true.'
+                        description: 'Whether the repository is private, if this job creates it. Default: true.'
                         type: boolean
                     required:
                     - repo
                     type: object
                     description: Push the result to the Hugging Face Hub, with the token of secrets.huggingFace.
                   samples:
-                    description: Prompts that the model answers before and after training. A finished run answers a new one
-                      too.
+                    description: Prompts that the model answers before and after training, to compare by eye. One that is
+                      added to a finished job is answered too.
                     items:
                       properties:
                         prompt:
-                          description: What the user says.
+                          description: A user's message for the model to answer.
                           maxLength: 8192
                           minLength: 1
                           type: string
@@ -942,11 +975,11 @@ spec:
                 required:
                 - uri
                 type: object
-                description: Where the run folder goes.
+                description: Where the tuned model, its checkpoints and its report are written, and where the model is published.
               compute:
                 properties:
                   nodes:
-                    description: 'The number of training pods. Default: 1.'
+                    description: 'The number of training pods. Each gets devicesPerNode devices. Default: 1.'
                     maximum: 1024
                     minimum: 1
                     type: integer
@@ -954,17 +987,19 @@ spec:
                     maximum: 1024
                     minimum: 1
                     type: integer
-                    description: Go on with as few pods as this while no more find a node, with the same global batch, and
-                      grow back once there is room. Unless set, the job waits for all.
+                    description: Keep training on as few pods as this while the cluster has no room for all of compute.nodes,
+                      and grow back once it has. The global batch size stays the same. Unless set, the job waits for all its
+                      pods.
                   accelerator:
-                    description: 'The kind of device. Default: nvidia.'
+                    description: 'The kind of device to train on: NVIDIA GPUs, Intel Gaudi cards, or CPUs. Default: nvidia.'
                     enum:
                     - nvidia
                     - gaudi
                     - cpu
                     type: string
                   devicesPerNode:
-                    description: 'Devices in each pod, with one process each. On cpu: processes. Default: 1.'
+                    description: 'The GPUs or Gaudi cards in each pod, with one process each. With accelerator cpu, the processes
+                      in each pod. Default: 1.'
                     maximum: 64
                     minimum: 1
                     type: integer
@@ -972,7 +1007,8 @@ spec:
                     maxLength: 253
                     pattern: ^[-a-z0-9.]+/[-A-Za-z0-9_.]+$
                     type: string
-                    description: The resource that the pods request. Unless set, nvidia.com/gpu or habana.ai/gaudi.
+                    description: The extended resource by which pods request their devices. Unless set, nvidia.com/gpu or
+                      habana.ai/gaudi.
                   deviceClass:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -983,49 +1019,50 @@ spec:
                     minimum: 1000000
                     pattern: ^([1-9][0-9]*(\.[0-9]+)?|0\.[0-9]*[1-9][0-9]*)(Ki|Mi|Gi|Ti|k|M|G|T)$|^[1-9][0-9]{6,}$
                     x-kubernetes-int-or-string: true
-                    description: One device's memory, such as 80Gi, for the plan. Unless set, the first attempt measures it,
-                      with the nodes' labels as a hint.
+                    description: One device's memory, such as 80Gi, from which the operator chooses settings that fit. Unless
+                      set, it is guessed from the nodes' labels, and measured when training first starts.
                   pricePerDeviceHour:
                     maximum: 1000000000
                     minimum: 0
                     type: number
-                    description: In any currency, for the cost in the plan. An edit restarts nothing, and counts from the
-                      next attempt.
+                    description: What one device costs for an hour, in any currency, to estimate the run's cost. An edit restarts
+                      nothing, and applies when the training pods next start.
                   cpu:
                     minimum: 0.001
                     pattern: ^([1-9][0-9]*(\.[0-9]+)?|0?\.[0-9]*[1-9][0-9]*|[1-9][0-9]*m)$
                     x-kubernetes-preserve-unknown-fields: true
-                    description: The CPU that each training pod requests. Unless set, from the plan.
+                    description: The CPU that each training pod requests, such as 8 or 500m. Unless set, the operator chooses.
                   memory:
                     minimum: 1000000
                     pattern: ^([1-9][0-9]*(\.[0-9]+)?|0\.[0-9]*[1-9][0-9]*)(Ki|Mi|Gi|Ti|k|M|G|T)$|^[1-9][0-9]{6,}$
                     x-kubernetes-int-or-string: true
-                    description: Each training pod's memory request and limit. Unless set, from the plan.
+                    description: Each training pod's memory request and limit, such as 64Gi. Unless set, the operator chooses.
                   scratch:
                     minimum: 1000000
                     pattern: ^([1-9][0-9]*(\.[0-9]+)?|0\.[0-9]*[1-9][0-9]*)(Ki|Mi|Gi|Ti|k|M|G|T)$|^[1-9][0-9]{6,}$
                     x-kubernetes-int-or-string: true
-                    description: Each pod's local disk, for downloads. Unless set, none is requested until a node has run
-                      short of it.
+                    description: The local disk that each pod requests for downloads, such as 100Gi. Unless set, none is requested
+                      until a node has run short of disk.
                   microBatchSize:
                     exclusiveMaximum: true
                     minimum: 1
                     type: integer
-                    description: Rows that a device computes at once. It changes memory and speed, not the result. Unless
-                      set, from the plan.
+                    description: The rows that one device computes at once. It changes memory and speed, not the result. Unless
+                      set, the operator chooses.
                     maximum: 2147483648
                   sequenceParallel:
                     maximum: 1024
                     minimum: 1
                     type: integer
-                    description: The devices that share each row, for sft on rows too long for one. It must divide the model's
-                      attention heads. Unless set, from the plan.
+                    description: Split each row over this many devices, for method sft on rows too long for one device. It
+                      must divide the model's number of attention heads. Unless set, the operator chooses.
                   gradientCheckpointing:
                     type: boolean
-                    description: Recompute activations to save memory. Unless set, from the plan.
+                    description: Recompute activations in the backward pass, which saves memory and costs time. Unless set,
+                      the operator chooses.
                   attention:
-                    description: 'The attention kernel. auto and flash compute no padding where the model allows; sdpa and
-                      eager pad each row. Default: auto.'
+                    description: 'The attention kernel. auto and flash skip padding where the model allows it; sdpa and eager
+                      pad the rows of a batch to one length. Default: auto.'
                     enum:
                     - auto
                     - flash
@@ -1037,8 +1074,8 @@ spec:
                     description: Compile the decoder's layers with torch.compile. Unless set, on for a long run on NVIDIA
                       GPUs.
                   gaudiMode:
-                    description: 'How a Gaudi card runs the model: an operation at a time, as recorded graphs, or through
-                      torch.compile. Default: eager.'
+                    description: 'How a Gaudi card runs the model. eager: an operation at a time. lazy: as recorded graphs.
+                      compile: through torch.compile. Default: eager.'
                     enum:
                     - eager
                     - lazy
@@ -1055,9 +1092,11 @@ spec:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
-                    description: A Kueue LocalQueue in the job's namespace, in which each attempt waits for its quota.
+                    description: A Kueue LocalQueue in the job's namespace, in which the training pods wait for quota each
+                      time they start.
                   extraArgs:
-                    description: Fields of TRL's config that do not change the result, such as dataloader_num_workers.
+                    description: Further arguments of TRL's SFTConfig, DPOConfig or GRPOConfig that do not change the result,
+                      such as dataloader_num_workers. Those that do go in training.extraArgs.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -1087,22 +1126,24 @@ spec:
                     eager'
                   rule: '!(has(self.accelerator) && self.accelerator == ''gaudi'') || !has(self.compile) || !(self.compile
                     || (has(self.gaudiMode) && self.gaudiMode == ''compile''))'
-                description: The hardware.
+                description: The hardware to train on, and how it is used. status.plan shows what the operator chose for the
+                  fields left unset.
               deepspeed:
                 properties:
                   stage:
                     maximum: 3
                     minimum: 0
                     type: integer
-                    description: The ZeRO stage; 0 is plain DDP. Unless set, from the plan.
+                    description: 'The ZeRO stage, which says what is split over the devices. 0: nothing (plain DDP). 1: the
+                      optimizer''s state. 2: the gradients too. 3: the weights too. Unless set, the operator chooses.'
                   offload:
                     enum:
                     - none
                     - optimizer
                     - all
                     type: string
-                    description: 'What moves to the host''s memory: the optimizer''s state, or the weights too. Unless set,
-                      from the plan.'
+                    description: 'What moves from the devices to the pod''s main memory. optimizer: the optimizer''s state.
+                      all: the weights too. Unless set, the operator chooses.'
                   configMapRef:
                     properties:
                       name:
@@ -1111,7 +1152,7 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
                       key:
-                        description: The key that holds the file.
+                        description: The ConfigMap's key that holds the file.
                         maxLength: 253
                         pattern: ^[-A-Za-z0-9_.]+$
                         type: string
@@ -1119,10 +1160,11 @@ spec:
                     - name
                     - key
                     type: object
-                    description: An existing DeepSpeed JSON file, merged over the generated one.
+                    description: A ConfigMap's key that holds your own DeepSpeed JSON file. It is merged over the generated
+                      configuration.
                   config:
-                    description: DeepSpeed settings, merged last. A key that `training` owns must be "auto" or agree with
-                      it.
+                    description: DeepSpeed settings, merged over the generated ones and those of configMapRef. One that spec.training
+                      also sets, such as gradient_clipping, must be "auto" or agree with it.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -1135,7 +1177,7 @@ spec:
               checkpoints:
                 properties:
                   everyMinutes:
-                    description: 'Save when this long has passed since the last checkpoint. Default: 15.'
+                    description: 'Save a checkpoint when this many minutes have passed since the last one. Default: 15.'
                     exclusiveMinimum: true
                     type: number
                     minimum: 0
@@ -1143,24 +1185,26 @@ spec:
                     exclusiveMaximum: true
                     minimum: 1
                     type: integer
-                    description: Also save at each multiple of this many steps.
+                    description: Save a checkpoint at each multiple of this many steps, as well as by everyMinutes.
                     maximum: 2147483648
                   keep:
-                    description: 'How many of the newest checkpoints stay, besides the best. Default: 2.'
+                    description: 'How many of the newest checkpoints are kept, besides the one with the lowest eval loss.
+                      Default: 2.'
                     exclusiveMaximum: true
                     minimum: 1
                     type: integer
                     maximum: 2147483648
                   useBest:
-                    description: 'Save at each evaluation too, and deliver the weights with the lowest eval loss. Default:
-                      false.'
+                    description: 'Also save a checkpoint at each evaluation, and make the one with the lowest eval loss the
+                      result. Needs dataset.eval. Default: false.'
                     type: boolean
                 type: object
                 description: When the run is saved, so that it can resume.
               reporting:
                 properties:
                   everySteps:
-                    description: 'Steps between two lines of metrics.jsonl. Default: 10.'
+                    description: 'Log the training loss every this many steps, to the run folder''s metrics.jsonl and to any
+                      tracker. Default: 10.'
                     exclusiveMaximum: true
                     minimum: 1
                     type: integer
@@ -1169,8 +1213,9 @@ spec:
                     exclusiveMaximum: true
                     minimum: 1
                     type: integer
-                    description: Steps between two evaluations. With dataset.eval there is always one at the start and one
-                      at the end. Unless set, training.earlyStopping takes a tenth of the run, or an epoch if that is shorter.
+                    description: 'Measure the loss on dataset.eval every this many steps, besides at the start and the end.
+                      Unless set, only training.earlyStopping measures in between: every tenth of the run, or every epoch
+                      if that is shorter.'
                     maximum: 2147483648
                   mlflow:
                     properties:
@@ -1189,12 +1234,12 @@ spec:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: Register the whole model under this name; on Databricks, catalog.schema.name means Unity
-                          Catalog.
+                        description: Register the model, with any adapter merged in, under this name in MLflow's model registry.
+                          On Databricks, catalog.schema.name means Unity Catalog.
                     required:
                     - uri
                     type: object
-                    description: Keep one MLflow run, with the parameters and live metrics, across all attempts.
+                    description: Log the parameters and live metrics to MLflow. It stays one MLflow run across restarts.
                   tensorboard:
                     properties: {}
                     type: object
@@ -1202,7 +1247,7 @@ spec:
                   wandb:
                     properties:
                       project:
-                        description: The project.
+                        description: The Weights & Biases project to log to.
                         maxLength: 256
                         minLength: 1
                         type: string
@@ -1210,17 +1255,19 @@ spec:
                         maxLength: 256
                         minLength: 1
                         type: string
-                        description: The team or user. Unless set, the key's own.
+                        description: The team or user that owns the project. Unless set, the API key's default.
                     required:
                     - project
                     type: object
-                    description: Keep one Weights & Biases run across all attempts, with the key of secrets.wandb.
+                    description: Log live metrics to Weights & Biases, with the key in secrets.wandb. It stays one run across
+                      restarts.
                 type: object
-                description: When losses are measured and written down.
+                description: How often losses are measured and logged, and the experiment trackers that get them.
               evaluation:
                 properties:
                   rows:
-                    description: 'At most this many rows of dataset.eval are answered, chosen by training.seed. Default: 256.'
+                    description: 'The models answer at most this many rows of dataset.eval, chosen at random by training.seed.
+                      Default: 256.'
                     maximum: 100000
                     minimum: 1
                     type: integer
@@ -1228,15 +1275,17 @@ spec:
                     maximum: 1048576
                     minimum: 1
                     type: integer
-                    description: An answer is cut at this many tokens. Unless set, 16 more than 1.5 times the longest expected
-                      answer.
+                    description: The most tokens that a model may generate for an answer. Unless set, 1.5 times the longest
+                      expected answer, plus 16.
                   scorers:
-                    description: What scores the answers. evalLoss needs none.
+                    description: How the answers are scored. Each scorer gives one metric or more; the metric evalLoss needs
+                      no scorer.
                     items:
                       properties:
                         type:
-                          description: exactMatch compares the texts, json the values and each field, number the number that
-                            each gives, and toolCalls the calls. function is your own Python, and judge another model.
+                          description: 'How an answer is scored. exactMatch: it equals the expected text. json: it is the
+                            expected JSON, as a whole and by field. number: it gives the expected number. toolCalls: it makes
+                            the expected calls. function: by your own Python. judge: by another model.'
                           enum:
                           - exactMatch
                           - json
@@ -1254,24 +1303,25 @@ spec:
                             rule: self.matches('^(configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|https?://[^ ]+|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
                           - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                             rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
-                          description: A function's Python file, such as configmap://name/key; a judge's OpenAI-style server,
-                            up to its /v1.
+                          description: For type function, a Python file, such as configmap://name/key. For type judge, a server
+                            with OpenAI's chat API, such as http://judge:8000/v1.
                         function:
                           maxLength: 64
                           pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                           type: string
-                          description: A function in that file, which names its metric. It is called as a reward is, and also
-                            gets `expected`.
+                          description: For type function, its name in the file at uri, which is also its metric's name. It
+                            gets prompts, completions, expected and the rows' other columns by name, and returns a number
+                            or None for each completion.
                         model:
                           maxLength: 256
                           minLength: 1
                           type: string
-                          description: The judge's model.
+                          description: For type judge, the name of the model that the server at uri is asked for.
                         rubric:
                           maxLength: 16384
                           minLength: 1
                           type: string
-                          description: What an answer must be like for the judge to pass it.
+                          description: For type judge, in plain words, what an answer must be like to pass.
                         secret:
                           properties:
                             name:
@@ -1280,14 +1330,14 @@ spec:
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                             key:
-                              description: 'The key that holds the token. Default: token.'
+                              description: 'The Secret''s key that holds the token. Default: token.'
                               maxLength: 253
                               pattern: ^[-A-Za-z0-9_.]+$
                               type: string
                           required:
                           - name
                           type: object
-                          description: The judge's API key.
+                          description: For type judge, the Secret with the server's API key.
                       required:
                       - type
                       type: object
@@ -1317,24 +1367,27 @@ spec:
                     items:
                       properties:
                         metric:
-                          description: evalLoss, or a scorer's metric, such as exactMatch or json/fields/team.
+                          description: 'The metric that this rule checks: evalLoss, or one that a scorer gives, such as exactMatch
+                            or json/fields/team.'
                           maxLength: 100
                           minLength: 1
                           type: string
                         atLeast:
                           type: number
-                          description: The tuned model's lowest mean. A share is between 0 and 1.
+                          description: The tuned model's mean of the metric must be at least this. Write 90% as 0.9.
                         atMost:
                           type: number
-                          description: The tuned model's highest mean.
+                          description: The tuned model's mean of the metric must be at most this.
                         noWorseThan:
                           enum:
                           - base
                           - alias
                           type: string
-                          description: The model before training, or the run that output.alias leads to, on the same rows.
+                          description: 'The tuned model must score no worse than this one on the same rows. base: the model
+                            before training. alias: the run that output.alias points to.'
                         tolerance:
-                          description: 'By how much it may be worse than that. Default: 0.0.'
+                          description: 'By how much the tuned model''s mean may be worse than that of the model in noWorseThan.
+                            Default: 0.0.'
                           minimum: 0
                           type: number
                       required:
@@ -1347,15 +1400,17 @@ spec:
                         rule: '!has(self.tolerance) || has(self.noWorseThan)'
                     maxItems: 16
                     type: array
-                    description: 'Rules that must all hold, or nothing is published. Unless set, a run fails only if it changed
-                      no weight or clearly got worse. `gate: []` publishes even that, and needs no dataset.eval.'
+                    description: 'Rules on the scores that must all hold, or the model is not published. Unless set, a run
+                      fails only if it changed no weight or clearly got worse. `gate: []` publishes even such a run, and needs
+                      no dataset.eval.'
                 type: object
-                description: Answer held-out rows with the base and the tuned model, score them, and publish only what passes.
-                  An edit restarts no training, and a finished run is evaluated again.
+                description: Have the base and the tuned model answer the rows of dataset.eval, score the answers, and publish
+                  the model only if it passes the gate. An edit restarts no training; a finished run is evaluated again.
               cache:
                 properties:
                   uri:
-                    description: A folder on a claim, or on a volume of the pod. Any number of jobs may fill it at once.
+                    description: 'The cache''s folder: pvc://claim/path, or a path on a volume of the pod. Any number of jobs
+                      may use it at once.'
                     maxLength: 1024
                     type: string
                     x-kubernetes-validations:
@@ -1366,8 +1421,8 @@ spec:
                 required:
                 - uri
                 type: object
-                description: Where downloads are kept, and shared between jobs. Unless set, each pod downloads to its scratch
-                  disk.
+                description: Where downloaded models and data are kept, and shared between jobs. Unless set, each pod downloads
+                  to its own disk.
               secrets:
                 properties:
                   huggingFace:
@@ -1378,14 +1433,14 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
                       key:
-                        description: 'The key that holds the token. Default: token.'
+                        description: 'The Secret''s key that holds the token. Default: token.'
                         maxLength: 253
                         pattern: ^[-A-Za-z0-9_.]+$
                         type: string
                     required:
                     - name
                     type: object
-                    description: A Hugging Face token, for gated and private models and data sets, and for output.hub.
+                    description: A Secret with a Hugging Face token, for gated and private models and data sets, and for output.hub.
                   s3:
                     properties:
                       name:
@@ -1396,8 +1451,8 @@ spec:
                     required:
                     - name
                     type: object
-                    description: AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL and the like. Unless set, the
-                      pod's own identity.
+                    description: A Secret for s3:// URIs, with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL
+                      and the like. Unless set, the pod's own cloud identity is used.
                   gcs:
                     properties:
                       name:
@@ -1406,14 +1461,15 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
                       key:
-                        description: 'The key that holds the file. Default: key.json.'
+                        description: 'The Secret''s key that holds the file. Default: key.json.'
                         maxLength: 253
                         pattern: ^[-A-Za-z0-9_.]+$
                         type: string
                     required:
                     - name
                     type: object
-                    description: A service account's key file. Unless set, the pod's own identity.
+                    description: A Secret for gs:// URIs, with a service account's key file. Unless set, the pod's own cloud
+                      identity is used.
                   azure:
                     properties:
                       name:
@@ -1424,7 +1480,8 @@ spec:
                     required:
                     - name
                     type: object
-                    description: AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT_NAME with a key or a SAS token.
+                    description: A Secret for az:// URIs, with AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT_NAME
+                      and a key or a SAS token.
                   mlflow:
                     properties:
                       name:
@@ -1435,7 +1492,8 @@ spec:
                     required:
                     - name
                     type: object
-                    description: MLFLOW_TRACKING_TOKEN, or DATABRICKS_HOST and DATABRICKS_TOKEN, and the like.
+                    description: A Secret for reporting.mlflow, with MLFLOW_TRACKING_TOKEN, or DATABRICKS_HOST and DATABRICKS_TOKEN,
+                      and the like.
                   wandb:
                     properties:
                       name:
@@ -1444,14 +1502,14 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
                       key:
-                        description: 'The key that holds the token. Default: token.'
+                        description: 'The Secret''s key that holds the token. Default: token.'
                         maxLength: 253
                         pattern: ^[-A-Za-z0-9_.]+$
                         type: string
                     required:
                     - name
                     type: object
-                    description: A Weights & Biases API key.
+                    description: A Secret with a Weights & Biases API key, for reporting.wandb.
                   ytsaurus:
                     properties:
                       name:
@@ -1460,23 +1518,25 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
                       key:
-                        description: 'The key that holds the token. Default: token.'
+                        description: 'The Secret''s key that holds the token. Default: token.'
                         maxLength: 253
                         pattern: ^[-A-Za-z0-9_.]+$
                         type: string
                     required:
                     - name
                     type: object
-                    description: A YTsaurus token.
+                    description: A Secret with a YTsaurus token, for yt:// URIs.
                 type: object
-                description: References to credentials. Their values go to the job's pods alone.
+                description: The Secrets with credentials for the Hub, buckets and trackers. Their values go to the job's
+                  pods alone.
               image:
                 maxLength: 1024
                 pattern: ^[!-~]+$
                 type: string
-                description: The trainer image. Unless set, the chart's image for the accelerator.
+                description: The container image of the job's pods. Unless set, the trainer image that the Helm chart names
+                  for compute.accelerator. Build your own from that one, since it must be of the operator's release.
               env:
-                description: Environment variables, as in a container.
+                description: Environment variables for the job's pods, as in a container's env.
                 items:
                   properties:
                     name:
@@ -1486,10 +1546,10 @@ spec:
                       type: string
                     value:
                       type: string
-                      description: Its value.
+                      description: The variable's value.
                     valueFrom:
                       type: object
-                      description: Where its value comes from, as in a container.
+                      description: Where the variable's value comes from, such as a secretKeyRef, as in a container's env.
                       x-kubernetes-preserve-unknown-fields: true
                   required:
                   - name
@@ -1500,26 +1560,31 @@ spec:
                 maxItems: 256
                 type: array
               envFrom:
-                description: Sources of environment variables, as in a container.
+                description: ConfigMaps and Secrets whose keys become environment variables of the job's pods, as in a container's
+                  envFrom.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 maxItems: 64
                 type: array
               podTemplate:
-                description: A partial pod template, as a strategic merge patch. Name the container `trainer`. The prepare
-                  and publish pods take it too, less its placement and resources.
+                description: A partial pod template, applied to the training pods as a strategic merge patch. Name the container
+                  `trainer`. The CPU pods that prepare the data and publish the model take it too, without its placement and
+                  resources.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               cpuPodTemplate:
-                description: The same, for the prepare and publish pods alone.
+                description: A partial pod template like podTemplate, but only for the CPU pods that prepare the data and
+                  publish the model.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               suspend:
-                description: 'Save a checkpoint and give the devices back, until this is false again. Default: false.'
+                description: 'Pause the job: save a checkpoint and release the devices. Training resumes when this is false
+                  again. Default: false.'
                 type: boolean
               backoffLimit:
-                description: 'How many crashes and stalls are retried. Evictions are free. Default: 3.'
+                description: 'How many crashes and stalls are retried before the job fails. Evictions do not count. Default:
+                  3.'
                 exclusiveMaximum: true
                 minimum: 0
                 type: integer
@@ -1528,17 +1593,19 @@ spec:
                 exclusiveMaximum: true
                 minimum: 1
                 type: integer
-                description: The time that the job may hold devices, over all attempts. It saves a checkpoint before it fails.
+                description: The seconds that the job may hold devices, summed over all restarts. Then it saves a checkpoint
+                  and fails.
                 maximum: 2147483648
               startDeadlineSeconds:
                 exclusiveMaximum: true
                 minimum: 1
                 type: integer
-                description: Fail if the pods are not all running this long after they were asked for, or admitted by their
-                  queue.
+                description: Fail if the pods are not all running this many seconds after they were created, or admitted by
+                  their queue.
                 maximum: 2147483648
               stallSeconds:
-                description: 'End an attempt after this long with no step made and no byte moved. Default: 900.'
+                description: 'Treat a pod as stalled after this many seconds in which it has computed no batch and read or
+                  written no data. It is then stopped, and retried within backoffLimit. Default: 900.'
                 exclusiveMaximum: true
                 minimum: 1
                 type: integer
@@ -1547,8 +1614,8 @@ spec:
                 exclusiveMaximum: true
                 minimum: 0
                 type: integer
-                description: Delete this object, never the run folder, this long after it finished. Not for objects kept in
-                  Git.
+                description: Delete this FineTuneJob this many seconds after it has finished. Its output stays. Do not set
+                  it on a job that is applied from Git, which would create it again.
                 maximum: 2147483648
             required:
             - model

@@ -59,49 +59,56 @@ class Compute(SpecPart):
     )
 
     nodes: Annotated[int, Field(ge=1, le=1024)] = 1
-    """The number of training pods."""
+    """The number of training pods. Each gets devicesPerNode devices."""
     min_nodes: Annotated[int, Field(ge=1, le=1024)] | None = None
-    """Go on with as few pods as this while no more find a node, with the same global batch, and grow back once
-    there is room. Unless set, the job waits for all."""
+    """Keep training on as few pods as this while the cluster has no room for all of compute.nodes, and grow back once
+    it has. The global batch size stays the same. Unless set, the job waits for all its pods."""
     accelerator: DeviceName = "nvidia"
-    """The kind of device."""
+    """The kind of device to train on: NVIDIA GPUs, Intel Gaudi cards, or CPUs."""
     devices_per_node: Annotated[int, Field(ge=1, le=64)] = 1
-    """Devices in each pod, with one process each. On cpu: processes."""
+    """The GPUs or Gaudi cards in each pod, with one process each. With accelerator cpu, the processes in each pod."""
     resource_name: Annotated[str, Field(max_length=253, pattern=r"^[-a-z0-9.]+/[-A-Za-z0-9_.]+$")] | None = None
-    """The resource that the pods request. Unless set, nvidia.com/gpu or habana.ai/gaudi."""
+    """The extended resource by which pods request their devices. Unless set, nvidia.com/gpu or habana.ai/gaudi."""
     device_class: ObjectName | None = None
     """A DeviceClass, such as gpu.nvidia.com, from which each pod claims its devices through Dynamic Resource
     Allocation, in place of resourceName."""
     device_memory: Bytes | None = None
-    """One device's memory, such as 80Gi, for the plan. Unless set, the first attempt measures it, with the nodes'
-    labels as a hint."""
+    """One device's memory, such as 80Gi, from which the operator chooses settings that fit. Unless set, it is guessed
+    from the nodes' labels, and measured when training first starts."""
     price_per_device_hour: Annotated[float, Field(ge=0, le=10**9)] | None = None
-    """In any currency, for the cost in the plan. An edit restarts nothing, and counts from the next attempt."""
+    """What one device costs for an hour, in any currency, to estimate the run's cost. An edit restarts nothing, and
+    applies when the training pods next start."""
     cpu: Cores | None = None
-    """The CPU that each training pod requests. Unless set, from the plan."""
+    """The CPU that each training pod requests, such as 8 or 500m. Unless set, the operator chooses."""
     memory: Bytes | None = None
-    """Each training pod's memory request and limit. Unless set, from the plan."""
+    """Each training pod's memory request and limit, such as 64Gi. Unless set, the operator chooses."""
     scratch: Bytes | None = None
-    """Each pod's local disk, for downloads. Unless set, none is requested until a node has run short of it."""
+    """The local disk that each pod requests for downloads, such as 100Gi. Unless set, none is requested until a node
+    has run short of disk."""
     micro_batch_size: Positive | None = None
-    """Rows that a device computes at once. It changes memory and speed, not the result. Unless set, from the plan."""
+    """The rows that one device computes at once. It changes memory and speed, not the result. Unless set, the operator
+    chooses."""
     sequence_parallel: Annotated[int, Field(ge=1, le=1024)] | None = None
-    """The devices that share each row, for sft on rows too long for one. It must divide the model's attention heads.
-    Unless set, from the plan."""
+    """Split each row over this many devices, for method sft on rows too long for one device. It must divide the model's
+    number of attention heads. Unless set, the operator chooses."""
     gradient_checkpointing: bool | None = None
-    """Recompute activations to save memory. Unless set, from the plan."""
+    """Recompute activations in the backward pass, which saves memory and costs time. Unless set, the operator
+    chooses."""
     attention: Literal["auto", "flash", "sdpa", "eager"] = "auto"
-    """The attention kernel. auto and flash compute no padding where the model allows; sdpa and eager pad each row."""
+    """The attention kernel. auto and flash skip padding where the model allows it; sdpa and eager pad the rows of a
+    batch to one length."""
     compile: bool | None = None
     """Compile the decoder's layers with torch.compile. Unless set, on for a long run on NVIDIA GPUs."""
     gaudi_mode: Literal["eager", "lazy", "compile"] = "eager"
-    """How a Gaudi card runs the model: an operation at a time, as recorded graphs, or through torch.compile."""
+    """How a Gaudi card runs the model. eager: an operation at a time. lazy: as recorded graphs. compile: through
+    torch.compile."""
     backend: BackendName = DEFAULT_BACKEND
     """The kind of object that runs the training pods. PyTorchJob needs Kubeflow's training operator."""
     queue: Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")] | None = None
-    """A Kueue LocalQueue in the job's namespace, in which each attempt waits for its quota."""
+    """A Kueue LocalQueue in the job's namespace, in which the training pods wait for quota each time they start."""
     extra_args: FreeForm = {}
-    """Fields of TRL's config that do not change the result, such as dataloader_num_workers."""
+    """Further arguments of TRL's SFTConfig, DPOConfig or GRPOConfig that do not change the result, such as
+    dataloader_num_workers. Those that do go in training.extraArgs."""
 
     @property
     def device(self) -> DeviceTraits:
@@ -126,7 +133,7 @@ class ConfigMapKey(SpecPart):
     name: ObjectName
     """A ConfigMap in the job's namespace."""
     key: ObjectKey
-    """The key that holds the file."""
+    """The ConfigMap's key that holds the file."""
 
 
 class DeepSpeed(SpecPart):
@@ -145,10 +152,13 @@ class DeepSpeed(SpecPart):
     )
 
     stage: Stage | None = None
-    """The ZeRO stage; 0 is plain DDP. Unless set, from the plan."""
+    """The ZeRO stage, which says what is split over the devices. 0: nothing (plain DDP). 1: the optimizer's state. 2:
+    the gradients too. 3: the weights too. Unless set, the operator chooses."""
     offload: Offload | None = None
-    """What moves to the host's memory: the optimizer's state, or the weights too. Unless set, from the plan."""
+    """What moves from the devices to the pod's main memory. optimizer: the optimizer's state. all: the weights too.
+    Unless set, the operator chooses."""
     config_map_ref: ConfigMapKey | None = None
-    """An existing DeepSpeed JSON file, merged over the generated one."""
+    """A ConfigMap's key that holds your own DeepSpeed JSON file. It is merged over the generated configuration."""
     config: FreeForm = {}
-    """DeepSpeed settings, merged last. A key that `training` owns must be "auto" or agree with it."""
+    """DeepSpeed settings, merged over the generated ones and those of configMapRef. One that spec.training also sets,
+    such as gradient_clipping, must be "auto" or agree with it."""

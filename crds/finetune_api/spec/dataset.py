@@ -30,33 +30,33 @@ _HAS_A_SOURCE = " || ".join(f"has(self.{field})" for field in _SOURCE_FIELDS)
 
 class Columns(SpecPart):
     text: Name | None = None
-    """The column with a plain text."""
+    """The column with a plain text, all of which is learned."""
     messages: Name | None = None
     """The column with a conversation: a list of {role, content}, or ShareGPT's {from, value}."""
     tools: Name | None = None
-    """The column with the tools that a conversation may call."""
+    """The column with the JSON schemas of the tools that a conversation may call."""
     system: Name | None = None
     """The column with a system prompt."""
     prompt: Name | None = None
-    """The column with a prompt."""
+    """The column with the prompt: a text, or a list of messages."""
     completion: Name | None = None
     """The column with the answer to the prompt."""
     instruction: Name | None = None
-    """The column with an Alpaca row's task."""
+    """The column with the task of a row in Alpaca's format (instruction, input, output)."""
     input: Name | None = None
-    """The column with what that task is about."""
+    """The column with a context, such as a passage, which is put after the instruction or the prompt."""
     output: Name | None = None
-    """The column with an Alpaca row's answer."""
+    """The column with the answer of a row in Alpaca's format (instruction, input, output)."""
     chosen: Name | None = None
-    """The column with the better answer of a pair, which is the one that sft learns."""
+    """The column with the better answer of a preference pair. Method sft learns this one alone."""
     rejected: Name | None = None
-    """The column with the worse answer of a pair."""
+    """The column with the worse answer of a preference pair, for method dpo."""
     images: Name | None = None
-    """The column with a row's images: paths from the row's file, URIs, data: URLs, or bytes."""
+    """The column with a row's images: paths relative to the row's file, URIs, data: URLs, or bytes."""
 
 
-_URI = """A data set on the Hub (hf://org/name), a YTsaurus table, or a file, folder or glob on any store, such as
-    hf://datasets/org/name/path, pvc://claim/path, s3://bucket/path or configmap://name/key."""
+_URI = """Where the rows are: a data set on the Hugging Face Hub (hf://org/name), a YTsaurus table, or a file, folder
+    or glob, such as hf://datasets/org/name/path, pvc://claim/path, s3://bucket/path or configmap://name/key."""
 _HUB_ONLY = rule(
     "!has(self.uri) || self.uri.startsWith('hf://')"
     " || (!has(self.subset) && (!has(self.revision) || self.revision == 'main'))",
@@ -66,16 +66,18 @@ _HUB_ONLY = rule(
 
 class _Reading(SpecPart):
     subset: Name | None = None
-    """A Hub data set's configuration."""
+    """Which subset (configuration) of a data set on the Hugging Face Hub to read."""
     revision: Name = "main"
-    """A branch, tag or commit of a Hub data set."""
+    """A branch, tag or commit of a data set on the Hugging Face Hub."""
     split: Split = "train"
-    """The split, with the datasets library's slices: train[:1000], train[10%:]. A file or a glob is one split,
-    train; a folder's splits go by its files' names."""
+    """The split to read, which may be sliced: train[:1000], train[10%:]. A file or a glob is one split, named train. In
+    a folder, each file's name tells its split, as in test.jsonl."""
     format: RowFormat = "auto"
-    """The kind of row. auto tells it from the first row's columns. dpo needs preference; prompt is for grpo."""
+    """The kind of row. auto detects it from the first row's columns. Method dpo reads preference rows, and method grpo
+    reads prompt rows."""
     columns: Columns = Columns()
-    """Our names for the data's columns, where they differ: {prompt: question}."""
+    """Which of your columns holds what, where their names are not the usual ones: {prompt: ticket, completion:
+    reply}."""
     derive: Derive = {}
     """New columns, each made by a Jinja template from the row's own: {prompt: "{{ subject }}: {{ body }}"}."""
 
@@ -85,7 +87,8 @@ class Source(_Reading):
 
     uri: DataUri = Field(description=_URI)
     weight: Annotated[float, Field(gt=0, le=100)] = 1
-    """The share of its rows that an epoch takes: 0.5 is half of them, other ones each epoch; 2 is each twice."""
+    """How much of this source an epoch takes. 0.5 is half of its rows, and other ones in the next epoch; 2 is each row
+    twice."""
 
 
 class Eval(SpecPart):
@@ -105,23 +108,24 @@ class Eval(SpecPart):
     )
 
     uri: DataUri | None = None
-    """The evaluation rows' data set or file. Unless set, that of each training source."""
+    """The data set or file with the evaluation rows, in any form that dataset.uri takes. Unless set, that of each
+    training source."""
     subset: Name | None = None
-    """Unless set, dataset.subset."""
+    """The subset of a Hub data set that has the evaluation rows. Unless set, dataset.subset."""
     revision: Name | None = None
-    """Unless set, dataset.revision."""
+    """The branch, tag or commit of a Hub data set that has the evaluation rows. Unless set, dataset.revision."""
     split: Split | None = None
-    """Unless set, dataset.split, with its slice."""
+    """The split that has the evaluation rows, such as test or test[:500]. Unless set, dataset.split, with its slice."""
     format: RowFormat | None = None
-    """Unless set, dataset.format."""
+    """The kind of the evaluation rows. Unless set, dataset.format."""
     columns: Columns | None = None
-    """Unless set, dataset.columns."""
+    """Which column of the evaluation rows holds what. Unless set, dataset.columns."""
     derive: Derive | None = None
-    """Unless set, dataset.derive."""
+    """New columns of the evaluation rows, each made by a Jinja template. Unless set, dataset.derive."""
     rows: Positive | None = None
-    """Hold out this many training rows, chosen by training.seed."""
+    """Hold out this many of the training rows for evaluation, chosen at random by training.seed."""
     fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """Hold out this share of the training rows, chosen by training.seed."""
+    """Hold out this fraction of the training rows for evaluation, such as 0.1, chosen at random by training.seed."""
 
 
 class Dataset(_Reading):
@@ -137,31 +141,32 @@ class Dataset(_Reading):
 
     uri: DataUri | None = Field(None, description=_URI)
     sources: Annotated[list[Source], Field(min_length=1, max_length=32)] | None = None
-    """Several sources, in place of uri. Their rows are shuffled together."""
+    """Several data sets or files to train on, in place of dataset.uri. Their rows are shuffled together."""
     eval: Eval | None = None
-    """Rows to measure the loss on, and never to train on: another source, or a part of this one."""
+    """The rows to evaluate on, which are never trained on: another source, or a held-out part of the training rows."""
     template: Literal["auto", "chat", "plain"] = "auto"
-    """How a prompt and its completion are joined. chat: as a user and an assistant turn. plain: as they are.
-    auto: chat if the tokenizer has a chat template."""
+    """How a prompt and its completion are joined. chat: as a user's and an assistant's turn of the chat template.
+    plain: one after the other, as they are. auto: chat if the tokenizer has a chat template."""
     template_args: Annotated[FreeForm, Field(max_length=32)] = {}
-    """Variables for the chat template: {enable_thinking: false}. A row's chat_template_kwargs outranks them."""
+    """Variables for the chat template: {enable_thinking: false}. A row's chat_template_kwargs column overrides them."""
     system_prompt: Annotated[str, Field(min_length=1, max_length=65536)] | None = None
     """A system prompt for rows that have none, and for output.samples."""
     max_length: Annotated[int, Field(ge=2, lt=2**31)] | None = None
-    """Cut rows to this many tokens, or to the model's own limit if that is lower. Unless set, no row is cut: those too
-    long for the model or the device are dropped if they are 1% at most, and otherwise fail the job."""
+    """Truncate rows to this many tokens, or to the model's own limit if that is lower. Unless set, no row is truncated:
+    rows too long for the model or the device are dropped, and the job fails if they are over 1%."""
     max_dropped_fraction: Annotated[float, Field(ge=0, le=1)] | None = None
-    """The share of a source's rows that may be dropped for a fault, such as an empty answer. More fail the job. Unless
-    set, a tenth, or 5 rows if that is more."""
+    """The job fails if more than this fraction of a source's rows is dropped for a fault, such as an empty answer.
+    Unless set, a tenth, or 5 rows if that is more."""
     max_image_pixels: Annotated[int, Field(ge=1024, lt=2**31)] | None = None
-    """A larger image is scaled down to this many pixels, since some models spend tokens by an image's size."""
+    """Scale larger images down to this many pixels (width times height). Some models take more tokens for a larger
+    image."""
     loss_on: Literal["auto", "completions", "all"] = "auto"
-    """Which tokens are learned. completions: the completion, or every assistant turn. auto: those where rows have
-    them, else all."""
+    """Which tokens are learned. completions: only the completion, or the assistant's turns. all: the prompt too. auto:
+    completions, but all of a plain text."""
     packing: Literal["none", "whole", "wrapped"] = "none"
-    """whole fills each sequence with whole rows, which do not attend to each other. wrapped joins rows and cuts
-    them anywhere. A sequence has maxLength tokens, or else 2048, or with whole those of the longest row if that is
-    more. The batch size then counts sequences. Evaluation rows are never packed."""
+    """Join rows into longer sequences, which the batch size then counts. whole: rows stay whole, and do not attend to
+    each other. wrapped: rows are joined and cut anywhere. A sequence has maxLength tokens, or else 2048; whole makes
+    room for the longest row. Evaluation rows are never packed."""
 
     @property
     def training_sources(self) -> dict[str, Source]:

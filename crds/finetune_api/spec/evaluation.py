@@ -48,18 +48,21 @@ class Scorer(SpecPart):
     )
 
     type: Literal["exactMatch", "json", "number", "toolCalls", "function", "judge"]
-    """exactMatch compares the texts, json the values and each field, number the number that each gives, and
-    toolCalls the calls. function is your own Python, and judge another model."""
+    """How an answer is scored. exactMatch: it equals the expected text. json: it is the expected JSON, as a whole and
+    by field. number: it gives the expected number. toolCalls: it makes the expected calls. function: by your own
+    Python. judge: by another model."""
     uri: ScorerUri | None = None
-    """A function's Python file, such as configmap://name/key; a judge's OpenAI-style server, up to its /v1."""
+    """For type function, a Python file, such as configmap://name/key. For type judge, a server with OpenAI's chat API,
+    such as http://judge:8000/v1."""
     function: FunctionName | None = None
-    """A function in that file, which names its metric. It is called as a reward is, and also gets `expected`."""
+    """For type function, its name in the file at uri, which is also its metric's name. It gets prompts, completions,
+    expected and the rows' other columns by name, and returns a number or None for each completion."""
     model: Name | None = None
-    """The judge's model."""
+    """For type judge, the name of the model that the server at uri is asked for."""
     rubric: Annotated[str, Field(min_length=1, max_length=16384)] | None = None
-    """What an answer must be like for the judge to pass it."""
+    """For type judge, in plain words, what an answer must be like to pass."""
     secret: TokenSecret | None = None
-    """The judge's API key."""
+    """For type judge, the Secret with the server's API key."""
 
 
 class GateRule(SpecPart):
@@ -74,27 +77,30 @@ class GateRule(SpecPart):
     )
 
     metric: Annotated[str, Field(min_length=1, max_length=MAX_METRIC_CHARACTERS)]
-    """evalLoss, or a scorer's metric, such as exactMatch or json/fields/team."""
+    """The metric that this rule checks: evalLoss, or one that a scorer gives, such as exactMatch or
+    json/fields/team."""
     at_least: float | None = None
-    """The tuned model's lowest mean. A share is between 0 and 1."""
+    """The tuned model's mean of the metric must be at least this. Write 90% as 0.9."""
     at_most: float | None = None
-    """The tuned model's highest mean."""
+    """The tuned model's mean of the metric must be at most this."""
     no_worse_than: Literal["base", "alias"] | None = None
-    """The model before training, or the run that output.alias leads to, on the same rows."""
+    """The tuned model must score no worse than this one on the same rows. base: the model before training. alias: the
+    run that output.alias points to."""
     tolerance: Annotated[float, Field(ge=0)] = 0.0
-    """By how much it may be worse than that."""
+    """By how much the tuned model's mean may be worse than that of the model in noWorseThan."""
 
 
 class Evaluation(SpecPart):
     rows: Annotated[int, Field(ge=1, le=MAX_EVALUATED_ROWS)] = 256
-    """At most this many rows of dataset.eval are answered, chosen by training.seed."""
+    """The models answer at most this many rows of dataset.eval, chosen at random by training.seed."""
     max_new_tokens: Annotated[int, Field(ge=1, le=2**20)] | None = None
-    """An answer is cut at this many tokens. Unless set, 16 more than 1.5 times the longest expected answer."""
+    """The most tokens that a model may generate for an answer. Unless set, 1.5 times the longest expected answer, plus
+    16."""
     scorers: Annotated[list[Scorer], Field(max_length=16)] = []
-    """What scores the answers. evalLoss needs none."""
+    """How the answers are scored. Each scorer gives one metric or more; the metric evalLoss needs no scorer."""
     gate: Annotated[list[GateRule], Field(max_length=MAX_RULES)] | None = None
-    """Rules that must all hold, or nothing is published. Unless set, a run fails only if it changed no weight or
-    clearly got worse. `gate: []` publishes even that, and needs no dataset.eval."""
+    """Rules on the scores that must all hold, or the model is not published. Unless set, a run fails only if it changed
+    no weight or clearly got worse. `gate: []` publishes even such a run, and needs no dataset.eval."""
 
     @property
     def rules(self) -> list[GateRule]:

@@ -28,9 +28,9 @@ class EnvVar(SpecPart):
     name: Annotated[str, Field(max_length=256, pattern=r"^[ -<>-~]+$")]
     """The variable's name."""
     value: str | None = None
-    """Its value."""
+    """The variable's value."""
     value_from: FreeForm | None = None
-    """Where its value comes from, as in a container."""
+    """Where the variable's value comes from, such as a secretKeyRef, as in a container's env."""
 
 
 class JobSpec(SpecPart):
@@ -43,62 +43,70 @@ class JobSpec(SpecPart):
     dataset: Dataset
     """The rows to train on."""
     method: MethodName = "sft"
-    """The kind of tuning. sft learns given answers, dpo to prefer one answer to another, and grpo from rewards for
-    answers of its own."""
+    """How the model learns. sft: supervised, from given answers. dpo: from pairs of a better and a worse answer. grpo:
+    by reinforcement, from rewards for its own answers."""
     dpo: Dpo | None = None
-    """Settings of method dpo."""
+    """Settings for `method: dpo`, which learns from pairs of a better and a worse answer."""
     grpo: Grpo | None = None
-    """Settings of method grpo."""
+    """Settings for `method: grpo`, which learns from rewards for the model's own answers."""
     lora: Lora | None = None
-    """Train a LoRA adapter; `lora: {}` takes the defaults. Absent, every weight trains."""
+    """Train a small LoRA adapter and leave the model's weights frozen; `lora: {}` takes the defaults. Unless set, every
+    weight trains."""
     training: Training = Training()
     """The length of the run and the optimizer's settings."""
     trigger: Annotated[str, Field(max_length=1024)] | None = None
-    """Any text. Change it to train again, say on new data."""
+    """Any text. Change it to train again with the same settings, such as after the data has changed."""
     run_name: FileName | None = None
-    """The run's folder under output.uri. Unless set, the job's name with a hash of what is trained."""
+    """The name of the run's folder under output.uri. Unless set, the job's name and a hash of the settings that decide
+    the result."""
     output: Output
-    """Where the run folder goes."""
+    """Where the tuned model, its checkpoints and its report are written, and where the model is published."""
 
     compute: Compute = Compute()
-    """The hardware."""
+    """The hardware to train on, and how it is used. status.plan shows what the operator chose for the fields left
+    unset."""
     deepspeed: DeepSpeed = DeepSpeed()
     """How the model and the optimizer are spread over the devices."""
     checkpoints: Checkpoints = Checkpoints()
     """When the run is saved, so that it can resume."""
     reporting: Reporting = Reporting()
-    """When losses are measured and written down."""
+    """How often losses are measured and logged, and the experiment trackers that get them."""
     evaluation: Evaluation | None = None
-    """Answer held-out rows with the base and the tuned model, score them, and publish only what passes. An edit
-    restarts no training, and a finished run is evaluated again."""
+    """Have the base and the tuned model answer the rows of dataset.eval, score the answers, and publish the model only
+    if it passes the gate. An edit restarts no training; a finished run is evaluated again."""
     cache: Cache | None = None
-    """Where downloads are kept, and shared between jobs. Unless set, each pod downloads to its scratch disk."""
+    """Where downloaded models and data are kept, and shared between jobs. Unless set, each pod downloads to its own
+    disk."""
     secrets: Secrets = Secrets()
-    """References to credentials. Their values go to the job's pods alone."""
+    """The Secrets with credentials for the Hub, buckets and trackers. Their values go to the job's pods alone."""
     image: Annotated[str, Field(max_length=1024, pattern=r"^[!-~]+$")] | None = None
-    """The trainer image. Unless set, the chart's image for the accelerator."""
+    """The container image of the job's pods. Unless set, the trainer image that the Helm chart names for
+    compute.accelerator. Build your own from that one, since it must be of the operator's release."""
     env: Annotated[list[EnvVar], Field(max_length=256)] = []
-    """Environment variables, as in a container."""
+    """Environment variables for the job's pods, as in a container's env."""
     env_from: Annotated[list[FreeForm], Field(max_length=64)] = []
-    """Sources of environment variables, as in a container."""
+    """ConfigMaps and Secrets whose keys become environment variables of the job's pods, as in a container's envFrom."""
     pod_template: FreeForm = {}
-    """A partial pod template, as a strategic merge patch. Name the container `trainer`. The prepare and publish pods
-    take it too, less its placement and resources."""
+    """A partial pod template, applied to the training pods as a strategic merge patch. Name the container `trainer`.
+    The CPU pods that prepare the data and publish the model take it too, without its placement and resources."""
     cpu_pod_template: FreeForm = {}
-    """The same, for the prepare and publish pods alone."""
+    """A partial pod template like podTemplate, but only for the CPU pods that prepare the data and publish the
+    model."""
 
     suspend: bool = False
-    """Save a checkpoint and give the devices back, until this is false again."""
+    """Pause the job: save a checkpoint and release the devices. Training resumes when this is false again."""
     backoff_limit: NonNegative = 3
-    """How many crashes and stalls are retried. Evictions are free."""
+    """How many crashes and stalls are retried before the job fails. Evictions do not count."""
     max_run_seconds: Positive | None = None
-    """The time that the job may hold devices, over all attempts. It saves a checkpoint before it fails."""
+    """The seconds that the job may hold devices, summed over all restarts. Then it saves a checkpoint and fails."""
     start_deadline_seconds: Positive | None = None
-    """Fail if the pods are not all running this long after they were asked for, or admitted by their queue."""
+    """Fail if the pods are not all running this many seconds after they were created, or admitted by their queue."""
     stall_seconds: Positive = 900
-    """End an attempt after this long with no step made and no byte moved."""
+    """Treat a pod as stalled after this many seconds in which it has computed no batch and read or written no data. It
+    is then stopped, and retried within backoffLimit."""
     ttl_seconds_after_finished: NonNegative | None = None
-    """Delete this object, never the run folder, this long after it finished. Not for objects kept in Git."""
+    """Delete this FineTuneJob this many seconds after it has finished. Its output stays. Do not set it on a job that is
+    applied from Git, which would create it again."""
 
     @property
     def method_traits(self) -> MethodTraits:

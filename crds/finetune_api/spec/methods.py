@@ -28,25 +28,26 @@ DpoLoss = Literal[
 
 class Dpo(SpecPart):
     beta: Annotated[float, Field(gt=0)] = 0.1
-    """Higher keeps the model closer to the reference, which is the model as it starts."""
+    """DPO's beta. A higher one keeps the tuned model closer to the model that it started from."""
     loss_type: Annotated[list[DpoLoss], Field(min_length=1, max_length=8)] = ["sigmoid"]
-    """The losses, as TRL names them. Several are summed, weighted by training.extraArgs.loss_weights."""
+    """The DPO losses to use, as TRL names them. Several are summed, weighted by training.extraArgs.loss_weights."""
 
 
 class Reward(SpecPart):
     uri: CodeUri
-    """A Python file, such as configmap://name/key. It runs in the job's pods, and the run keeps a copy."""
+    """The Python file with the reward function, such as configmap://name/key. It runs in the job's pods, and the run
+    keeps a copy."""
     function: FunctionName
-    """A function in that file, with TRL's signature. It gets prompts, completions and the rows' other columns by
-    name, and returns a number or None for each completion."""
+    """The reward function's name in the file at uri. As in TRL, it gets prompts, completions and the rows' other
+    columns by name, and returns a number or None for each completion."""
     weight: float = 1
-    """Its factor in the sum of the rewards."""
+    """What this function's reward is multiplied by, before the rewards are summed."""
 
 
 class Grpo(SpecPart):
     rewards: Annotated[list[Reward], Field(min_length=1, max_length=8)]
-    """The functions that score a completion."""
+    """Your Python functions that score each completion. The model learns to raise their weighted sum."""
     num_generations: Annotated[int, Field(ge=2, le=1024)] = 8
-    """Completions sampled for each prompt, and compared with each other."""
+    """How many completions are sampled for each prompt, to be compared with each other."""
     max_completion_length: Annotated[int, Field(ge=1, le=2**20)] = 256
-    """A completion is cut at this many tokens."""
+    """The most tokens that the model may generate for a completion."""

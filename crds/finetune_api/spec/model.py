@@ -17,12 +17,13 @@ class Model(SpecPart):
     model_config = ConfigDict(json_schema_extra=rules(HUB_REVISION))
 
     uri: ModelUri
-    """A repository on the Hub (hf://org/name), a folder that transformers can load on any store, or another
-    FineTuneJob's whole model (job://name), for which this job waits."""
+    """Where the model is: on the Hugging Face Hub (hf://org/name), in a folder that transformers can load (such as
+    pvc://claim/path or s3://bucket/path), or the full or merged model of another FineTuneJob (job://name), for which
+    this job waits."""
     revision: Name = "main"
-    """A branch, tag or commit on the Hub. It is resolved to a commit once per run."""
+    """A branch, tag or commit on the Hugging Face Hub. A run keeps the commit that it began with."""
     quantization: Literal["none", "4bit", "8bit"] = "none"
-    """Hold the frozen weights in fewer bits, with bitsandbytes (QLoRA). Needs lora."""
+    """Load the frozen weights in fewer bits to save memory, with bitsandbytes (QLoRA). Needs spec.lora."""
     trust_remote_code: bool = False
     """Run the Python code that comes with the model, in the job's pods."""
 
@@ -42,7 +43,8 @@ class Tokenizer(SpecPart):
     chat_template: Annotated[str, Field(min_length=1, max_length=65536)] | None = None
     """A Jinja chat template, in place of the tokenizer's own."""
     chat_template_from: ModelUri | None = None
-    """Take the chat template, the special tokens that it uses and the end token from this model."""
+    """Another model, in any form that model.uri takes, whose chat template is used, with its special tokens and its end
+    token. It suits a base model that has no template."""
     add_tokens: Annotated[list[Name], Field(max_length=4096)] = []
     """Tokens to add to the vocabulary. With lora, the embeddings then train and are saved in the adapter."""
     special_tokens: SpecialTokens = SpecialTokens()

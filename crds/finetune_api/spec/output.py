@@ -12,40 +12,43 @@ MAX_SAMPLES = 16
 
 class SamplePrompt(SpecPart):
     prompt: Annotated[str, Field(min_length=1, max_length=8192)]
-    """What the user says."""
+    """A user's message for the model to answer."""
 
 
 class HubRepository(SpecPart):
     repo: Annotated[str, Field(max_length=193, pattern=r"^[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*$")]
-    """org/name. It is created if need be."""
+    """The repository to push to, as org/name. It is created if it does not exist."""
     private: bool = True
-    """Whether a repository that is created is private."""
+    """Whether the repository is private, if this job creates it."""
 
 
 class Output(SpecPart):
     uri: OutputUri
-    """The folder in which each run gets a folder of its own: on a claim, in a bucket, on YTsaurus, or at a path on
-    a volume of the pod."""
+    """The folder in which each run gets a folder of its own: pvc://claim/path, a bucket (s3://, gs://, az://), YTsaurus
+    (yt://), or a path on a volume of the pod."""
     merge: bool = False
-    """With lora, write the base model with the adapter merged in, and make that the result. An adapter that servers
-    cannot take is merged even without it, where there is room, but stays the result."""
+    """With lora, also write the base model with the adapter merged into it, and make that the job's result. Without
+    this, an adapter that inference servers cannot load still gets a merged copy, if there is room."""
     alias: FileName | None = None
-    """<uri>/<alias> leads to the newest whole run: a link on a claim, a pointer file in a bucket."""
+    """A stable name, such as latest: <output.uri>/<alias> points to the newest finished run that passed its gate. It is
+    a link on a volume, and a pointer file in a bucket."""
     hub: HubRepository | None = None
     """Push the result to the Hugging Face Hub, with the token of secrets.huggingFace."""
     samples: Annotated[list[SamplePrompt], Field(max_length=MAX_SAMPLES)] = []
-    """Prompts that the model answers before and after training. A finished run answers a new one too."""
+    """Prompts that the model answers before and after training, to compare by eye. One that is added to a finished job
+    is answered too."""
 
 
 class Checkpoints(SpecPart):
     every_minutes: Annotated[float, Field(gt=0)] = 15
-    """Save when this long has passed since the last checkpoint."""
+    """Save a checkpoint when this many minutes have passed since the last one."""
     every_steps: Positive | None = None
-    """Also save at each multiple of this many steps."""
+    """Save a checkpoint at each multiple of this many steps, as well as by everyMinutes."""
     keep: Positive = 2
-    """How many of the newest checkpoints stay, besides the best."""
+    """How many of the newest checkpoints are kept, besides the one with the lowest eval loss."""
     use_best: bool = False
-    """Save at each evaluation too, and deliver the weights with the lowest eval loss."""
+    """Also save a checkpoint at each evaluation, and make the one with the lowest eval loss the result. Needs
+    dataset.eval."""
 
 
 class Mlflow(SpecPart):
@@ -55,7 +58,8 @@ class Mlflow(SpecPart):
     """The experiment, which is created if need be. Unless set, the job's name. On Databricks, a name that is no
     absolute path goes under /Shared."""
     register_as: Name | None = None
-    """Register the whole model under this name; on Databricks, catalog.schema.name means Unity Catalog."""
+    """Register the model, with any adapter merged in, under this name in MLflow's model registry. On Databricks,
+    catalog.schema.name means Unity Catalog."""
 
 
 class TensorBoard(SpecPart):
@@ -64,25 +68,25 @@ class TensorBoard(SpecPart):
 
 class WeightsAndBiases(SpecPart):
     project: Name
-    """The project."""
+    """The Weights & Biases project to log to."""
     entity: Name | None = None
-    """The team or user. Unless set, the key's own."""
+    """The team or user that owns the project. Unless set, the API key's default."""
 
 
 class Cache(SpecPart):
     uri: CacheUri
-    """A folder on a claim, or on a volume of the pod. Any number of jobs may fill it at once."""
+    """The cache's folder: pvc://claim/path, or a path on a volume of the pod. Any number of jobs may use it at once."""
 
 
 class Reporting(SpecPart):
     every_steps: Positive = 10
-    """Steps between two lines of metrics.jsonl."""
+    """Log the training loss every this many steps, to the run folder's metrics.jsonl and to any tracker."""
     eval_every_steps: Positive | None = None
-    """Steps between two evaluations. With dataset.eval there is always one at the start and one at the end. Unless
-    set, training.earlyStopping takes a tenth of the run, or an epoch if that is shorter."""
+    """Measure the loss on dataset.eval every this many steps, besides at the start and the end. Unless set, only
+    training.earlyStopping measures in between: every tenth of the run, or every epoch if that is shorter."""
     mlflow: Mlflow | None = None
-    """Keep one MLflow run, with the parameters and live metrics, across all attempts."""
+    """Log the parameters and live metrics to MLflow. It stays one MLflow run across restarts."""
     tensorboard: TensorBoard | None = None
     """`tensorboard: {}` writes event files to the run folder's tensorboard/."""
     wandb: WeightsAndBiases | None = None
-    """Keep one Weights & Biases run across all attempts, with the key of secrets.wandb."""
+    """Log live metrics to Weights & Biases, with the key in secrets.wandb. It stays one run across restarts."""

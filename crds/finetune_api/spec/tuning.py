@@ -27,35 +27,37 @@ class Adapter(SpecPart):
     model_config = ConfigDict(json_schema_extra=rules(HUB_REVISION))
 
     uri: ModelUri
-    """A LoRA adapter for model.uri: on the Hub, in a folder on any store, or another FineTuneJob's (job://name)."""
+    """Where the adapter is: on the Hugging Face Hub (hf://org/name), in a folder, or the result of another FineTuneJob
+    (job://name). It must be a LoRA adapter for model.uri."""
     revision: Name = "main"
-    """A branch, tag or commit on the Hub. It is resolved to a commit once per run."""
+    """A branch, tag or commit on the Hugging Face Hub. A run keeps the commit that it began with."""
 
 
 class Lora(SpecPart):
     r: Annotated[int, Field(ge=1, le=4096)] = 16
-    """The adapter's rank."""
+    """The adapter's rank. A higher one can learn more, and takes more memory."""
     alpha: Annotated[float, Field(gt=0)] = 32
     """The adapter's output is scaled by alpha / r."""
     dropout: Proportion = 0.0
-    """Dropout on the adapter's input."""
+    """The probability of dropout on the adapter's input."""
     target_modules: Annotated[list[Name], Field(min_length=1, max_length=256)] = ["all-linear"]
-    """The layers that get an adapter, such as q_proj. all-linear is the language model's linear layers, less the
-    output and the routers. experts is those of a mixture of experts. The output layer, if it is named, trains whole."""
+    """The layers that get an adapter, such as q_proj. all-linear means the language model's linear layers, except the
+    output layer and any routers. experts means the experts of a mixture-of-experts model. If the output layer is named,
+    it is trained in full."""
     modules_to_save: Annotated[list[Name], Field(max_length=256)] = []
-    """Modules that train whole and are saved in the adapter, such as lm_head."""
+    """Modules that are trained in full and saved with the adapter, such as lm_head."""
     extra_args: FreeForm = {}
     """Any other field of PEFT's LoraConfig, such as use_dora."""
     from_: Adapter | None = Field(None, alias="from")
-    """Go on from this adapter, with its tokenizer. It decides the fields above but dropout; any that are set must
-    agree with it."""
+    """Continue training this existing adapter, with its tokenizer. It decides all of lora's other fields except
+    dropout; any that are set must agree with it."""
 
 
 class EarlyStopping(SpecPart):
     patience: Positive = 3
-    """Training ends after this many evaluations in a row with no better loss."""
+    """Training ends after this many evaluations in a row with no better eval loss."""
     min_delta: Annotated[float, Field(ge=0)] = 0.0
-    """A loss is better only if it is lower by more than this."""
+    """An eval loss counts as better only if it is lower than the best so far by more than this."""
 
 
 class Training(SpecPart):
@@ -64,34 +66,36 @@ class Training(SpecPart):
     )
 
     epochs: Annotated[float, Field(gt=0, le=10**6)] = 1
-    """Passes over the rows; a fraction is fine."""
+    """How many passes to make over the training rows. It may be a fraction, such as 0.5."""
     max_steps: Positive | None = None
-    """Optimizer steps, in place of epochs."""
+    """Train for this many optimizer steps, in place of epochs."""
     global_batch_size: Annotated[int, Field(ge=1, le=2**20)] | None = None
-    """Rows per optimizer step over all devices; with packing, sequences; for dpo, pairs; for grpo, completions.
-    Unless set, the first multiple of the device count (and of grpo.numGenerations) from 32 up, then fixed for the
-    run."""
+    """The rows in each optimizer step, over all devices. With packing it counts sequences; for dpo, pairs; for grpo,
+    completions. Unless set, 32, rounded up to a multiple of the device count (and of grpo.numGenerations). A run keeps
+    the size that it began with."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     """The peak learning rate. Unless set, 2e-5 for sft and 1e-6 for dpo and grpo; ten times that with lora."""
     scheduler: Scheduler = "cosine"
-    """The learning rate's course, as transformers names it."""
+    """How the learning rate changes over the run, by transformers' name for the schedule."""
     warmup_ratio: Proportion = 0.03
-    """The share of the steps over which the learning rate rises. In a run of at most 3 steps, a warm-up of one
-    step is left out."""
+    """The fraction of the steps over which the learning rate rises to its peak. A run of at most 3 steps skips a
+    warm-up of one step."""
     warmup_steps: NonNegative | None = None
-    """The steps over which the learning rate rises, in place of warmupRatio."""
+    """The number of steps over which the learning rate rises to its peak, in place of warmupRatio."""
     optimizer: Name = "adamw"
-    """adamw, or any name that transformers knows and the image has the library for."""
+    """The optimizer: adamw, or any other that transformers knows, such as adafactor, if the image has its library."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     """The optimizer's weight decay."""
     max_grad_norm: Annotated[float, Field(ge=0)] = 1.0
     """Gradients are clipped to this norm; 0 turns clipping off."""
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
-    """The arithmetic. auto: fp32 on a CPU, else bf16 where the device has it, else fp16."""
+    """The floating-point format to compute in. auto: fp32 on a CPU, else bf16 where the device has it, else fp16."""
     seed: NonNegative = 42
-    """Decides the order of the rows, the held-out rows, the adapter's first weights and dropout."""
+    """The random seed. It decides the order of the rows, the held-out rows, the adapter's initial weights and
+    dropout."""
     early_stopping: EarlyStopping | None = None
-    """End when the eval loss stops falling, and deliver the weights with the lowest; `earlyStopping: {}` takes the
-    defaults."""
+    """Stop when the loss on dataset.eval no longer falls, and make the weights with the lowest loss the result;
+    `earlyStopping: {}` takes the defaults."""
     extra_args: FreeForm = {}
-    """Any other field of TRL's SFTConfig, DPOConfig or GRPOConfig, except those that a field here owns."""
+    """Further arguments of TRL's SFTConfig, DPOConfig or GRPOConfig, such as adam_beta2. One that this spec has a field
+    for is refused."""
