@@ -27,8 +27,12 @@ def job(run, gate=AGAINST_THE_ALIAS, **options):
     return job_named(run, training=training, output={"alias": "latest"}, evaluation=evaluation, **options)
 
 
+def output():
+    return RunFolder(job("good")).output
+
+
 def latest():
-    return alias_target(RunFolder(job("good")).output, "latest")
+    return alias_target(output(), "latest")
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +64,7 @@ def test_a_ruined_run_is_not_published_until_its_bar_is_lowered(ranks):
     assert result.gate.failures == [f"evalLoss is {loss.tuned:.3g}, worse than the base model's {loss.base:.3g}."]
     assert latest() == "good"
     with pytest.raises(JobError, match=r"has failed its gate: evalLoss is .* --force"):
-        promote(job("ruined"), "latest", force=False)
+        promote(output(), "ruined", "latest", force=False)
 
     lowered = job("ruined", [gate[0] | {"tolerance": 10**6}])
     assert answer(ranks, lowered) == []
@@ -89,14 +93,14 @@ def test_of_two_runs_that_both_saw_no_alias_the_better_ends_there(ranks, first, 
 def test_an_alias_that_moves_between_the_gate_and_the_move_is_not_taken(monkeypatch):
     from finetune_trainer.publishing.publication import Publication
 
-    monkeypatch.setattr(Publication, "_make_whole", lambda _: promote(job("good"), "latest", force=True))
+    monkeypatch.setattr(Publication, "_make_whole", lambda _: promote(output(), "good", "latest", force=True))
     with pytest.raises(JobError, match="now leads to good"):
         publish(job("fair"))
     assert (latest(), gates()["fair"].unchecked) == ("good", True)
 
 
 def test_of_writers_that_saw_the_same_alias_exactly_one_moves_it():
-    aliases = [Alias(RunFolder(job("good")).output, "latest") for _ in range(16)]
+    aliases = [Alias(output(), "latest") for _ in range(16)]
     for each in aliases:
         each.look()
     with ThreadPoolExecutor(16) as pool:
@@ -124,7 +128,7 @@ def test_a_job_that_is_edited_back_takes_its_alias_along_and_needs_no_device(ran
     assert not publish(back).result.failed_gate
     assert latest() == "fair"
 
-    promote(job("poor"), "latest", force=True)
+    promote(output(), "poor", "latest", force=True)
     complete(ranks, back)
     assert latest() == "poor"
 
@@ -140,7 +144,7 @@ def test_going_back_to_a_run_that_never_passed_publishes_nothing(ranks):
 def test_adopting_a_run_again_claims_no_device_and_never_undoes_a_promote(ranks, gate):
     complete(ranks, job("fair", gate))
     complete(ranks, job("good", gate))
-    assert promote(job("fair"), "latest", force=False).previous == "good"
+    assert promote(output(), "fair", "latest", force=False).previous == "good"
     again = job("good", gate, owner="another.1")
     assert prepare(again).kind == "Succeeded"
     assert "AliasNotMoved" in [each.reason for each in publish(again).warnings]
@@ -156,23 +160,23 @@ def test_a_published_run_that_fails_a_later_gate_keeps_its_alias(ranks):
 def test_runs_are_listed_with_their_settings_scores_and_aliases():
     publish(job("good"))
     Path("runs/notes.txt").write_text("mine")
-    found = {each.name: each for each in list_runs(job("good"))}
+    found = {each.name: each for each in list_runs(output())}
     assert {name: each.settings["training.learningRate"] for name, each in found.items()} == RATES
     assert (found["good"].aliases, found["fair"].aliases) == (["latest"], [])
     assert found["good"].scores["evalLoss"] < found["fair"].scores["evalLoss"] < found["ruined"].scores["evalLoss"]
 
 
 def gates():
-    return {each.name: each.result.gate for each in list_runs(job("good"))}
+    return {each.name: each.result.gate for each in list_runs(output())}
 
 
 def test_a_gate_that_was_never_checked_has_not_passed():
     assert (gates()["good"].passed, gates()["good"].unchecked) == (False, True)
     with pytest.raises(JobError, match="has yet to pass its gate"):
-        promote(job("good"), "latest", force=False)
+        promote(output(), "good", "latest", force=False)
     with pytest.raises(InputError, match="has yet to pass it"):
-        _best_of(list_runs(job("good")), "evalLoss")
-    assert {_state(each) for each in list_runs(job("good"))} == {"gate unchecked"}
+        _best_of(list_runs(output()), "evalLoss")
+    assert {_state(each) for each in list_runs(output())} == {"gate unchecked"}
     assert "Its gate has not been checked" in Path("runs/good/model/README.md").read_text()
 
 
@@ -234,7 +238,7 @@ def test_the_best_run_is_chosen_among_those_of_the_newest_rubric_or_function(her
 
     scored("poor", 0.9)
     scored("good", 0.1)
-    assert _best_of(list_runs(job("good")), "mine").name == "good"
+    assert _best_of(list_runs(output()), "mine").name == "good"
     scored("good", 0.9)
     scored("fair", 0.9)
-    assert len({run.result.scores[0].scorer_digest for run in list_runs(job("good")) if "mine" in run.scores}) == 1
+    assert len({run.result.scores[0].scorer_digest for run in list_runs(output()) if "mine" in run.scores}) == 1

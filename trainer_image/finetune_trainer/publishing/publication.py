@@ -85,7 +85,7 @@ class Publication:
     def _point_alias(self, name: str, compared_with: str | None) -> None:
         with self._unchecked_if_the_alias_moves():
             self._warnings += point_alias(self._folder, name, compared_with)
-        self._done.turns[name] = self._job.holder.owner
+        self._done.publishers[name] = self._job.holder.owner
         self._save()
 
     @contextmanager

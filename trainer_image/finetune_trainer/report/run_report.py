@@ -18,9 +18,9 @@ from finetune_api.times import format_duration, parse_timestamp, timestamp
 from finetune_trainer.report.charts import Curves, LineChart, Mark, number_label
 from finetune_trainer.report.score_report import score_sections
 from finetune_trainer.run.attempts import read_attempts
-from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.folder import METRICS, RunFolder
 from finetune_trainer.run.gate_state import EARLIER_SCORES, note_on_the_alias
-from finetune_trainer.run.journal import METRICS, read_baseline
+from finetune_trainer.run.journal import read_baseline
 from finetune_trainer.run.records import AttemptEntry, PlanRecord, RunRecord
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ def has_had_its_turn(folder: RunFolder) -> bool:
     job, record = folder.job, folder.read("run.json", RunRecord)
     if not (name := job.spec.output.alias):
         return False
-    if name in _published(folder).turns or (record and record.prepared_files is None):
+    if name in _published(folder).publishers or (record and record.prepared_files is None):
         return True
     last = Alias(folder.output, name).last_move()
     return last is not None and last.previous == job.run_name
@@ -23,11 +23,15 @@ def goes_back(folder: RunFolder) -> bool:
     job, result = folder.job, folder.result()
     if not (job.follows_an_edit and job.spec.output.alias and result):
         return False
-    turn = _published(folder).turns.get(job.spec.output.alias)
+    published_by = _published(folder).publishers.get(job.spec.output.alias)
     trained_for = (folder.read("state/delivered.json", Delivered) or Delivered()).owner
-    if job.holder.owner in (turn, trained_for):
+    if job.holder.owner in (published_by, trained_for):
         return False
-    if job.spec.run_name and trained_for and _job_of(job.holder.owner) not in map(_job_of, (turn or "", trained_for)):
+    if (
+        job.spec.run_name
+        and trained_for
+        and _job_of(job.holder.owner) not in map(_job_of, (published_by or "", trained_for))
+    ):
         return False  # any job may name that folder
     # One that has never been published must still pass its gate.
     return has_had_its_turn(folder) or not (job.spec.evaluation and job.spec.evaluation.compares_with_alias)

@@ -14,7 +14,7 @@ from finetune_api.spec.uris import join_uri
 from finetune_api.times import timestamp
 from finetune_trainer.run.folder import Output
 from finetune_trainer.run.records import AliasMove, AliasPointer
-from finetune_trainer.runtime.files import writing
+from finetune_trainer.runtime.files import draft_beside, writing
 
 _MOVES = ".aliases"
 
@@ -101,7 +101,7 @@ class Alias:
 
 def _replace_with_link(path: Path, run: str) -> None:
     """Relative, so that it holds wherever the claim is mounted; renamed, so that it is never missing."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    draft = draft_beside(path)
     draft.symlink_to(run)
     try:
         draft.replace(path)

@@ -21,6 +21,8 @@ _MARKER = "commit.json"
 
 
 class CheckpointStore:
+    """Saves, finds, checks and prunes the checkpoints of a job's run folder."""
+
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._store = folder.store
@@ -52,10 +54,8 @@ class CheckpointStore:
 
     def check(self, marker: CommitMarker, names: list[str]) -> bool:
         """Brings those files to this machine, and says whether they are the ones that were saved."""
-        if not self._folder.is_shared:
-            sizes = {name: marker.files[name].size for name in names}
-            source = _name(marker.step, marker.subfolder)
-            download_files(self._store, sizes, self.path(marker), "fetching checkpoint", source)
+        sizes, source = {name: marker.files[name].size for name in names}, _name(marker.step, marker.subfolder)
+        download_files(self._store, sizes, self.path(marker), "fetching checkpoint", source)
         return all(checksum(self.path(marker) / name) == marker.files[name].checksum for name in names)
 
     def reject(self, marker: CommitMarker) -> None:
@@ -67,9 +67,7 @@ class CheckpointStore:
     def secure(self, step: int, names: list[str]) -> dict[str, FileRecord]:
         """Puts staged files where a lost pod cannot take them along."""
         staging = self.staging(step)
-        records = {
-            name: FileRecord(size=(staging / name).stat().st_size, checksum=checksum(staging / name)) for name in names
-        }
+        records = {name: FileRecord.of(staging / name) for name in names}
         if self._folder.is_shared:
             for name in names:
                 seal(staging / name)

@@ -8,7 +8,7 @@ import errno
 import json
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -29,11 +29,12 @@ from finetune_trainer.stores.transfers import download_files, upload_files
 
 R = TypeVar("R", bound=Record)
 REPORT = "report.html"
+METRICS = "metrics.jsonl"
 EVALUATION = "evaluation.jsonl"
 _STAGING = ".staging-"
 _OTHER_FOLDER = "Change runName or output.uri, or move that folder away."
 # What a pod may still write after its run folder was removed.
-_WRITTEN_IN_PASSING = ("logs", "checkpoints", "metrics.jsonl", "tensorboard", REPORT)
+_WRITTEN_BY_RUNNING_PODS = ("logs", "checkpoints", METRICS, "tensorboard", REPORT)
 
 
 class Output:
@@ -55,7 +56,7 @@ class StoredRun:
 
     def __init__(self, output: Output, name: str, scratch: str) -> None:
         self.output, self.name = output, name
-        self.is_shared = output.mounted_at is not None
+        self.is_shared = output.mounted_at is not None  # whether every pod sees the same files in `local`
         uri = join_uri(output.uri, name)
         self.store = open_store(output.workspace, "output.uri", uri, output.patience_seconds)
         self.local = output.mounted_at / name if output.mounted_at else Path(output.workspace.scratch_dir, scratch)
@@ -113,7 +114,7 @@ class RunFolder(StoredRun):
         record = self.read("run.json", RunRecord)
         claim = record or self.read("state/claim.json", Claim)
         if claim is None:
-            known = ("state", "lost+found", *(_WRITTEN_IN_PASSING if self._has_only_our_logs() else ()))
+            known = ("state", "lost+found", *(_WRITTEN_BY_RUNNING_PODS if self._has_only_our_logs() else ()))
             others = (name for name in self.store.entries("") if not name.startswith(".") and name not in known)
             # The kubelet makes empty folders for a server's subPath.
             if foreign := next((name for name in others if not self.store.is_empty(name)), None):
@@ -183,16 +184,7 @@ class RunFolder(StoredRun):
 
         run.json goes last, so that a folder which is only half cleared is cleared again.
         """
-        for name in (
-            "prepared",
-            "checkpoints",
-            "metrics.jsonl",
-            REPORT,
-            "tensorboard",
-            "evaluation",
-            "state",
-            "run.json",
-        ):
+        for name in ("prepared", "checkpoints", METRICS, REPORT, "tensorboard", "evaluation", "state", "run.json"):
             self.store.remove(name)
 
     def take_hold(self) -> None:
@@ -200,8 +192,7 @@ class RunFolder(StoredRun):
         if not (current and current.owner == ours.owner and current.attempt > ours.attempt):
             self.store.write("state/holder.json", _as_bytes(HolderRecord(owner=ours.owner, attempt=ours.attempt)))
         self.check_hold()
-        for abandoned in self.local.glob(f"{_STAGING}*"):
-            shutil.rmtree(abandoned, ignore_errors=True)
+        self.remove_staging()
 
     def check_hold(self) -> None:
         """Comes before every commit, since a pod on a lost node goes on running."""
@@ -232,6 +223,42 @@ class RunFolder(StoredRun):
         else:
             upload_files(staging, names, self.store, name, f"saving {name}", before_each=check)
             shutil.rmtree(staging)
+
+    def put_as_written(self, staging: Path, name: str, paths: Iterable[Path]) -> bool:
+        """As `put`, while `paths` yields each file that is done, so that no scratch disk need hold them all.
+
+        False if another job has swept the files away meanwhile.
+        """
+        if self.is_shared:
+            if is_whole := all(path.exists() for path in list(paths)):
+                self.put(staging, name, as_holder=False)
+            return is_whole
+        self.store.remove(name)
+        try:
+            for path in paths:
+                upload_files(staging, [str(path.relative_to(staging))], self.store, name, f"saving {name}")
+                path.unlink()
+        except Exception:
+            self.store.remove(name)
+            raise
+        return True
+
+    def local_only_files(self, name: str) -> list[Path]:
+        """The files in the folder `name` that are lost with this pod unless it uploads them. A volume has none."""
+        return [] if self.is_shared else sorted((self.local / name).glob("*"))
+
+    def needs_fetching(self, record: RunRecord) -> bool:
+        """Whether a pod must download the model or the prepared files before it trains."""
+        return bool(record.facts.download_bytes) or not self.is_shared
+
+    def free_bytes(self) -> int | None:
+        """None for a bucket, which reports no size even if it is mounted."""
+        return disk.free if self.is_shared and (disk := shutil.disk_usage(self.local)).total else None
+
+    def remove_staging(self, name: str = "") -> None:
+        """Removes what any holder has staged under a name that starts so, and left behind when it was killed."""
+        for abandoned in self.local.glob(f"{_STAGING}{name}*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
 
     def write_result(self, result: Result, warnings: list[JobWarning] | None = None) -> None:
         """Unless it is given warnings, it keeps those that the file has."""

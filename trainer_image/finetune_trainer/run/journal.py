@@ -9,12 +9,11 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from finetune_api.reasons import JobError
-from finetune_trainer.run.folder import RunFolder, StoredRun
+from finetune_trainer.run.folder import METRICS, RunFolder, StoredRun
 from finetune_trainer.run.records import Baseline, MetricsLine, Position
 from finetune_trainer.runtime.files import write_atomically
 from finetune_trainer.runtime.redaction import blanked
 
-METRICS = "metrics.jsonl"
 _POSITION = "state/position.json"
 _BASELINE = "state/baseline.json"
 _UPLOAD_SECONDS = 10

@@ -8,10 +8,7 @@ from finetune_trainer.runtime.files import checksum, files_in
 
 
 def describe_files(folder: Path) -> dict[str, FileRecord]:
-    return {
-        name: FileRecord(size=(folder / name).stat().st_size, checksum=checksum(folder / name))
-        for name in files_in(folder)
-    }
+    return {name: FileRecord.of(folder / name) for name in files_in(folder)}
 
 
 def damage_to_prepared(folder: RunFolder, record: RunRecord, *, read_whole: bool = False) -> str | None:
@@ -36,3 +33,10 @@ def damage_to_prepared(folder: RunFolder, record: RunRecord, *, read_whole: bool
 def check_prepared(folder: RunFolder, record: RunRecord, *, read_whole: bool = False) -> None:
     if damage := damage_to_prepared(folder, record, read_whole=read_whole):
         raise folder.damaged(damage)
+
+
+def check_volume(folder: RunFolder) -> None:
+    """Raises if the run is on a volume that has lost its prepared files, or can no longer be written."""
+    if folder.is_shared:
+        check_prepared(folder, folder.prepared_record())
+        folder.probe()

@@ -1,6 +1,9 @@
 """The JSON files of a run folder. Users keep these, so a field may be added but never changed."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field
 
 from finetune_api.base import Count, Document, Json
 from finetune_api.protocol.job_file import Holder
@@ -8,21 +11,28 @@ from finetune_api.status.facts import CheckpointLayout, Facts
 from finetune_api.status.plan import Plan
 from finetune_api.status.reports import Progress, Result
 from finetune_api.status.warnings import Warnings
+from finetune_trainer.runtime.files import checksum
 
 AutoClass = Literal["AutoModelForCausalLM", "AutoModelForImageTextToText"]
 
 
 class Record(Document):
+    """A JSON file of a run folder. A reader refuses a formatVersion that it does not know."""
+
     format_version: Literal[1] = 1
 
 
 class ModelRecord(Document):
+    """A model or an adapter, pinned so that every attempt trains from the same files."""
+
     uri: str
     fingerprint: str  # the commit of a model on the Hub
     files: dict[str, Count]  # with their sizes, where known
 
 
 class TokenizerRecord(Document):
+    """What prepare decided about the run's tokens."""
+
     added_ids: list[int] = []
     untrained_ids: list[int] = []  # that the base model never trained, and whose embeddings train beside an adapter
     stop_ids: list[int] = []
@@ -37,8 +47,14 @@ class Part(Document):
 
 
 class FileRecord(Document):
+    """What a file is checked against before it is trusted."""
+
     size: Count
     checksum: str
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        return cls(size=path.stat().st_size, checksum=checksum(path))
 
 
 class Claim(Record):
@@ -46,7 +62,7 @@ class Claim(Record):
 
 
 class RunRecord(Claim):
-    """run.json"""
+    """run.json: all that prepare decided, which every attempt keeps to."""
 
     created: str
     resolved: Json
@@ -75,7 +91,7 @@ class RunRecord(Claim):
 
 
 class ResultRecord(Result, Record):
-    """result.json"""
+    """result.json, which marks the run as finished."""
 
     warnings: Warnings = []
 
@@ -94,11 +110,11 @@ class MetricsLine(Progress, Record):
 
 
 class HolderRecord(Holder, Record):
-    pass
+    """state/holder.json: the one attempt that may write to the folder."""
 
 
 class Baseline(Record):
-    """The model before training."""
+    """The eval loss and the answers to output.samples of the model before training."""
 
     eval_loss: float | None = None
     answers: dict[str, str] = {}
@@ -152,6 +168,8 @@ class Tally(Document):
 
 
 class CommitMarker(Record):
+    """A checkpoint's commit.json. It is written last, so a checkpoint without one is not whole."""
+
     step: Count
     layout: CheckpointLayout
     tally: Tally
@@ -166,9 +184,11 @@ class Judged(Record):
 
 
 class Published(Record):
+    """The steps of publishing that are done, so that a retry repeats none."""
+
     pushed: dict[str, str] = {}  # the Hub's commits
     registered: dict[str, str] = {}  # MLflow's versions
-    turns: dict[str, str] = {}  # for each alias that it has been published under, the last holder that did it
+    publishers: dict[str, str] = Field(default={}, alias="turns")  # by alias, the last holder that published it there
 
 
 class AliasMove(Record):
@@ -177,7 +197,7 @@ class AliasMove(Record):
     previous: str | None = None
     cause: Literal["publish", "revert", "promote"]
     time: str
-    token: str  # tells whose write it was
+    token: str  # random, so that a writer knows its own file
     is_done: bool = False
 
 

@@ -47,8 +47,13 @@ def writing(where: object, field: str = "output.uri") -> Iterator[None]:
         raise JobError(Reason.OUTPUT_NOT_WRITABLE, message) from error
 
 
+def draft_beside(path: Path) -> Path:
+    """A hidden name of its own in the same folder, from which a rename or a link is atomic."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+
+
 def write_atomically(path: Path, content: str | bytes, *, durable: bool = True) -> None:
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    temporary = draft_beside(path)
     with writing(path):
         try:
             with temporary.open("wb") as file:

@@ -3,12 +3,11 @@
 import errno
 import os
 import shutil
-import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from finetune_trainer.runtime.files import reading, write_atomically, writing
+from finetune_trainer.runtime.files import draft_beside, reading, write_atomically, writing
 from finetune_trainer.stores.base import FileInfo, OnBytes, Store
 
 _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
@@ -31,7 +30,7 @@ class LocalStore(Store):
     def create(self, name: str, data: bytes) -> None:
         """A hard link appears whole and replaces nothing, on NFS too."""
         path = self.root / name
-        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+        draft = draft_beside(path)
         self.write(str(draft.relative_to(self.root)), data)
         with writing(self.root, self._field), suppress(FileExistsError):
             try:

@@ -54,6 +54,5 @@ class TensorBoardFiles:
 
     def _upload(self) -> None:
         self._uploaded_at = time.monotonic()
-        if not self._folder.is_shared:
-            for path in (self._folder.local / _FOLDER).iterdir():
-                self._folder.store.write(f"{_FOLDER}/{path.name}", path.read_bytes())
+        for path in self._folder.local_only_files(_FOLDER):
+            self._folder.store.write(f"{_FOLDER}/{path.name}", path.read_bytes())
