@@ -12,7 +12,7 @@ import torch
 from finetune_api.spec.dataset import Dataset
 from finetune_operator.planning.deepspeed_input import merged
 from finetune_trainer.data.chat.answer_text import AnswerText
-from finetune_trainer.generation.asking import Asker
+from finetune_trainer.generation.answers import Asker
 from finetune_trainer.methods import method_class
 from finetune_trainer.methods.grpo.trainer import GrpoTrainer
 from finetune_trainer.prepare.rows.questions import PendingQuestions, write_questions

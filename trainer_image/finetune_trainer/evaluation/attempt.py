@@ -11,12 +11,12 @@ from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.evaluation.losses import row_losses
 from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.evaluation.placement import batch_limit, loaded
-from finetune_trainer.generation.asking import Asker
+from finetune_trainer.generation.answers import Asker
 from finetune_trainer.generation.batches import rounds_of
 from finetune_trainer.generation.generator import Generator, Prompt
 from finetune_trainer.generation.samples import SAMPLE_TOKENS, sample_ids
 from finetune_trainer.loop.context import Context, StopRequested
-from finetune_trainer.loop.joining import run_as_a_rank
+from finetune_trainer.loop.startup import run_as_a_rank
 from finetune_trainer.run.answers import Answer, AnswerBook, Contender
 from finetune_trainer.run.questions import read_questions
 from finetune_trainer.run.records import RunRecord

@@ -13,8 +13,8 @@ from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.data.tokens.token_files import EVAL_FILE, row_lengths
 from finetune_trainer.generation.generator import Generator, on_device
 from finetune_trainer.loop.batches import Rows
+from finetune_trainer.loop.collators import WithImages
 from finetune_trainer.loop.context import Context
-from finetune_trainer.loop.images import WithImages
 from finetune_trainer.loop.losses import can_keep_logits, learned_log_probs
 
 _RUINED = 1e4  # for each token, in place of a loss that is not finite

@@ -19,8 +19,8 @@ from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.data.micro_batches import MicroBatcher
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.loop.batches import MicroBatches, Rows
+from finetune_trainer.loop.collators import WithImages
 from finetune_trainer.loop.context import Context
-from finetune_trainer.loop.images import WithImages
 from finetune_trainer.loop.kernel_faults import blaming
 from finetune_trainer.models.adapters.token_rows import add_token_row_param_group
 from finetune_trainer.models.loading.towers import set_frozen_towers_to_eval

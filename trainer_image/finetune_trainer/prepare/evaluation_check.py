@@ -35,7 +35,7 @@ def _check_calls(folder: RunFolder, record: RunRecord, question: Question) -> No
     """A model whose calls cannot be read would score 0, however right it is."""
     from transformers import AutoTokenizer
 
-    from finetune_trainer.generation.asking import Asker
+    from finetune_trainer.generation.answers import Asker
 
     spec, result = folder.job.spec, folder.result()
     is_prepared = result is None or folder.store.entries("prepared/tokenizer")

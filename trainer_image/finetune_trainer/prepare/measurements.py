@@ -13,7 +13,7 @@ from finetune_api.status.facts import Facts, Shape
 from finetune_trainer.data.images.image_file import IMAGE_COLUMN, ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor, is_floats, with_blank_images
 from finetune_trainer.devices.device import DTYPES
-from finetune_trainer.loop.images import WithImages
+from finetune_trainer.loop.collators import WithImages
 from finetune_trainer.models.loading.towers import expose_base_model
 from finetune_trainer.models.probing.activations import TowerCost, measure_layer_activations, measure_towers
 from finetune_trainer.models.probing.dry_run import give_placeholder_weights

@@ -8,7 +8,7 @@ from finetune_api.status.reports import Outcome, Result, Sample
 from finetune_api.validation.optimizers import optimizer_warnings
 from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
 from finetune_trainer.loop.context import Context, StopRequested
-from finetune_trainer.loop.joining import run_as_a_rank
+from finetune_trainer.loop.startup import run_as_a_rank
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.run.gate_state import is_exempt, note_judged
 from finetune_trainer.run.journal import read_baseline
@@ -20,10 +20,10 @@ from finetune_trainer.runtime.redaction import blanked
 from finetune_trainer.scoring.gate import gate_before_scoring
 from finetune_trainer.training import measuring
 from finetune_trainer.training.building import build_trainer, load_early
+from finetune_trainer.training.checkpoints import Checkpoints
 from finetune_trainer.training.delivery import deliver
 from finetune_trainer.training.early_stopping import StoppedEarly
 from finetune_trainer.training.ruin import judge
-from finetune_trainer.training.saving import Checkpoints
 from finetune_trainer.training.steps import StepController
 
 logger = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from finetune_trainer.export.adapter_form import make_plain
 from finetune_trainer.export.base_files import base_model_name
 from finetune_trainer.export.folder import ServingFiles
 from finetune_trainer.loop.context import Context
-from finetune_trainer.loop.divergence import diverged
+from finetune_trainer.loop.errors import diverged
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.run.deliveries import note_delivery
 

@@ -13,7 +13,7 @@ from finetune_trainer.data.tokens.token_files import EVAL_FILE, row_lengths
 from finetune_trainer.generation.prompting import kept_prompting
 from finetune_trainer.generation.samples import SAMPLE_TOKENS, sample_ids
 from finetune_trainer.loop.context import Context
-from finetune_trainer.loop.divergence import diverged
+from finetune_trainer.loop.errors import diverged
 from finetune_trainer.loop.heartbeat import Heartbeat
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.models.attention import with_stock_attention

@@ -10,15 +10,15 @@ from finetune_api.catalog.cards import operations_per_token
 from finetune_api.status.reports import Progress, Report
 from finetune_api.times import format_duration, timestamp
 from finetune_trainer.loop.context import Context, StopRequested
-from finetune_trainer.loop.divergence import diverged
+from finetune_trainer.loop.errors import diverged
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.run.checkpoints import best_step
 from finetune_trainer.run.records import Baseline, CommitMarker, MetricsLine, Tally
 from finetune_trainer.training import measuring, ruin
+from finetune_trainer.training.checkpoints import Checkpoints
 from finetune_trainer.training.compiler_cache import keep_compiled
 from finetune_trainer.training.early_stopping import StoppedEarly, has_stopped_improving
-from finetune_trainer.training.pace import Pace
-from finetune_trainer.training.saving import Checkpoints
+from finetune_trainer.training.progress import Pace
 
 logger = logging.getLogger(__name__)
 

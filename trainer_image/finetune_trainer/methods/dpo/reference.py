@@ -16,7 +16,7 @@ from finetune_api.spec.uris import join_uri
 from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.data.tokens.token_files import EVAL_FILE, TRAIN_FILE, row_lengths
 from finetune_trainer.loop.context import Context, StopRequested
-from finetune_trainer.loop.divergence import diverged
+from finetune_trainer.loop.errors import diverged
 
 logger = logging.getLogger(__name__)
 

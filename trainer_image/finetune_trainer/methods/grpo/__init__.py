@@ -13,9 +13,9 @@ from finetune_api.spec import JobSpec
 from finetune_api.status.facts import Facts
 from finetune_api.status.plan import GATHERED_PARAMETERS, Plan
 from finetune_trainer.data.formats.prompt_reader import PromptReader
-from finetune_trainer.data.tokens.prompts import PromptEncoder
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
 from finetune_trainer.methods import Method
+from finetune_trainer.methods.grpo.encoder import PromptEncoder
 from finetune_trainer.run.code_files import keep_rewards, read_rewards, rewards_fingerprint
 from finetune_trainer.scoring.user_functions import UserFunction, load_rewards
 

@@ -7,7 +7,7 @@ import pytest
 from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.chat.rendering import Renderer
 from finetune_trainer.data.formats.examples import Chat
-from finetune_trainer.generation.asking import Asker
+from finetune_trainer.generation.answers import Asker
 from finetune_trainer.run.questions import Question
 from tests.support.chat_templates import tokenizer_for
 
