@@ -4,6 +4,7 @@ from pydantic import JsonValue
 
 from finetune_api.base import rule, rules
 from finetune_api.catalog.optimizers import PORTABLE_OPTIMIZERS
+from finetune_api.catalog.traits import METHODS
 
 _IS_SFT = "!has(self.method) || self.method == 'sft'"
 
@@ -78,8 +79,14 @@ JOB_RULES = rules(
         "method %s cannot split a row over devices; remove compute.sequenceParallel",
         "self.method",
     ),
-    rule("!has(self.dpo) || (has(self.method) && self.method == 'dpo')", "dpo is set; add `method: dpo`"),
-    rule("!has(self.grpo) || (has(self.method) && self.method == 'grpo')", "grpo is set; add `method: grpo`"),
+    *(
+        rule(
+            f"!has(self.{name}) || (has(self.method) && self.method == '{name}')",
+            f"{name} is set; add `method: {name}`",
+        )
+        for name, method in METHODS.items()
+        if method.frozen_defaults is not None
+    ),
     rule(
         "has(self.grpo) || !has(self.method) || self.method != 'grpo'",
         "method grpo has nothing to score a completion with; set grpo.rewards",
@@ -114,8 +121,13 @@ JOB_RULES = rules(
         "self.training.globalBatchSize",
     ),
     _formats_rule(f"!({_IS_SFT})", "!= 'prompt'", "format prompt has no answers to learn; set `method: grpo`"),
-    _formats_rule(
-        f"{_IS_SFT} || self.method != 'dpo'", "in ['auto', 'preference']", "method dpo needs format preference"
+    *(
+        _formats_rule(
+            f"{_IS_SFT} || self.method != '{name}'",
+            f"in ['auto', '{method.row_format}']",
+            f"method {name} needs format {method.row_format}",
+        )
+        for name, method in METHODS.items()
+        if method.row_format
     ),
-    _formats_rule(f"{_IS_SFT} || self.method != 'grpo'", "in ['auto', 'prompt']", "method grpo needs format prompt"),
 )

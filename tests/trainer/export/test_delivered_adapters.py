@@ -21,7 +21,7 @@ from finetune_trainer.export.adapter_form import make_plain
 from finetune_trainer.export.base_files import base_model_name
 from finetune_trainer.export.folder import ServingFiles
 from finetune_trainer.export.json_files import read_json
-from finetune_trainer.generation.samples import sample_ids
+from finetune_trainer.generation.prompting import Prompter
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.classes import AUTO_CLASSES
 from finetune_trainer.publishing import merge, merged_model
@@ -258,7 +258,7 @@ def test_a_plain_prompt_that_has_its_begin_token_gets_no_second(delivered):
     folder, _ = delivered(lora={}, dataset={"template": "plain"})
     files = ServingFiles.of_run(folder.job, folder.prepared_record(), folder.prepared)
     bare, begun = (
-        sample_ids(prompt, files.tokenizer, folder.job.spec.dataset, files.prompting)
+        Prompter(files.tokenizer, folder.job.spec.dataset, files.prompting).tokenize([prompt])
         for prompt in ("say red", "<|begin|>say red")
     )
     assert bare == begun == build_tokenizer().encode("say red")[: len(bare)]

@@ -7,7 +7,8 @@ import pytest
 from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.chat.rendering import Renderer
 from finetune_trainer.data.formats.examples import Chat
-from finetune_trainer.generation.answers import Asker
+from finetune_trainer.generation.answers import AnswerParser
+from finetune_trainer.generation.prompts import PromptTokenizer
 from finetune_trainer.run.questions import Question
 from tests.support.chat_templates import tokenizer_for
 
@@ -24,10 +25,10 @@ def read_back(template, answer, tools=None):
     rendered = Renderer(tokenizer, DATASET).render("row", Chat([*ASKED, {"role": "assistant"} | answer], tools))
     start, end = rendered.learned[-1]
     question = Question(prompt=ASKED, tools=tools, reasons="reasoning_content" in answer)
-    asker = Asker(tokenizer, DATASET, [tokenizer.eos_token_id])
-    prompt, _ = asker.prompt_of(question)
+    prompts = PromptTokenizer(tokenizer, DATASET)
+    parser, prompt = AnswerParser(prompts, [tokenizer.eos_token_id]), prompts.from_question(question).ids
     assert tokenizer.decode(prompt) == rendered.text[:start]
-    return asker.read(question, prompt, tokenizer.encode(rendered.text[start:end], add_special_tokens=False))
+    return parser.parse(question, prompt, tokenizer.encode(rendered.text[start:end], add_special_tokens=False))
 
 
 FAMILIES = ["qwen2_5", "qwen3", "qwen3_5_think", "llama3_1", "gptoss", "glm4moe", "gemma4", "mistral_medium_3_5"]
@@ -41,9 +42,9 @@ def test_a_call_comes_back(template):
 
 def test_a_call_is_found_in_a_row_with_no_tools_unless_that_json_is_what_the_row_expects():
     tokenizer = tokenizer_for("phi3")
-    asker, text = Asker(tokenizer, DATASET, []), json.dumps(CALL)
+    parser, text = AnswerParser(PromptTokenizer(tokenizer, DATASET), []), json.dumps(CALL)
     ids = tokenizer.encode(text, add_special_tokens=False)
-    found = [asker.read(Question(prompt=ASKED, expected=each), [], ids).calls for each in ("No tool.", text)]
+    found = [parser.parse(Question(prompt=ASKED, expected=each), [], ids).calls for each in ("No tool.", text)]
     assert found == [[CALL], []]
 
 

@@ -12,7 +12,8 @@ import torch
 from finetune_api.spec.dataset import Dataset
 from finetune_operator.planning.deepspeed_input import merged
 from finetune_trainer.data.chat.answer_text import AnswerText
-from finetune_trainer.generation.answers import Asker
+from finetune_trainer.generation.answers import AnswerParser
+from finetune_trainer.generation.prompts import PromptTokenizer
 from finetune_trainer.methods import method_class
 from finetune_trainer.methods.grpo.trainer import GrpoTrainer
 from finetune_trainer.prepare.rows.questions import PendingQuestions, write_questions
@@ -42,9 +43,9 @@ def question_of(row, tokenizer, folder, method="sft", **fields):
 
 def answered(question, tokenizer, text, **fields):
     """The prompt, and what is read from a model that writes `text` and stops."""
-    asker = Asker(tokenizer, Dataset(uri="./rows", **fields), [tokenizer.eos_token_id])
-    prompt, _ = asker.prompt_of(question)
-    return tokenizer.decode(prompt), asker.read(question, prompt, tokenizer.encode(text, add_special_tokens=False))
+    prompts = PromptTokenizer(tokenizer, Dataset(uri="./rows", **fields))
+    parser, prompt = AnswerParser(prompts, [tokenizer.eos_token_id]), prompts.from_question(question).ids
+    return tokenizer.decode(prompt), parser.parse(question, prompt, tokenizer.encode(text, add_special_tokens=False))
 
 
 @pytest.mark.parametrize(("template", "end"), [("qwen2_5", "<|im_end|>"), ("qwen3", "<|im_end|>"), ("phi3", "<|end|>")])

@@ -15,7 +15,7 @@ from finetune_trainer.run.aliases import alias_target
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.records import Tally
 from finetune_trainer.scoring.gate import gate_before_scoring
-from finetune_trainer.training.ruin import count_loss, judge
+from finetune_trainer.training.ruin import count_loss, find_ruin
 from tests.support.evaluating import answer, complete, job_named, prepare, publish
 from tests.support.forked_ranks import outcome_of
 from tests.support.local_runs import finish, start
@@ -32,7 +32,7 @@ def ruined(evaluation=None, **changes):
 def finding(tally, before=None, after=None, **changes):
     result = Result(steps=100, train_loss=1, base_eval_loss=before, eval_loss=after)
     facts = SimpleNamespace(global_batch_size=32, eval_rows=100)
-    found = judge(job_named("run", **changes).spec, facts, result, tally)
+    found = find_ruin(job_named("run", **changes).spec, facts, result, tally)
     return found and (found.warning.reason, found.ruin is not None)
 
 
@@ -101,7 +101,7 @@ def test_with_no_evaluation_it_is_held_back_until_the_gate_is_emptied(here, rank
     assert publish(job).result.failed_gate
     assert prepare(ruined(dataset=NO_EVAL_ROWS, owner="another.1")).result.failed_gate.failures == [failure]
     with pytest.raises(JobError, match="has failed its gate"):
-        promote(job, "latest", force=False)
+        promote(RunFolder(job).output, job.run_name, "latest", force=False)
     with_a_sample = ruined(dataset=NO_EVAL_ROWS, output={"samples": [{"prompt": "say red"}]})
     assert prepare(with_a_sample).is_trained
     assert outcome_of(ranks(with_a_sample, program="evaluation")).result.failed_gate

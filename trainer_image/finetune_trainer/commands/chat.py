@@ -12,10 +12,9 @@ import transformers
 from finetune_api.protocol.run_commands import Reply, Request
 from finetune_api.spec import JobSpec
 from finetune_api.spec.uris import parse_uri
-from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.evaluation.models import RunModel
-from finetune_trainer.generation.generator import Generator, Prompt
-from finetune_trainer.generation.samples import sample_ids
+from finetune_trainer.generation.chat import reply
+from finetune_trainer.generation.generator import Generator
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 from finetune_trainer.patches.torch import turn_off_cudnn_attention
 from finetune_trainer.run.folder import StoredRun
@@ -23,15 +22,6 @@ from finetune_trainer.run.model_files import ADAPTER_CONFIG
 from finetune_trainer.run.records import RunRecord
 
 Send = Callable[[Reply], None]
-
-
-class _Streamer(transformers.TextStreamer):
-    def __init__(self, answer_text: AnswerText, send: Send) -> None:
-        super().__init__(answer_text, skip_prompt=True)  # it needs only `decode`
-        self._send = send
-
-    def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
-        self._send(Reply(text=text, is_last=False))
 
 
 def converse(
@@ -47,14 +37,10 @@ def converse(
     half = torch.bfloat16 if has_a_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     device, dtype = ("cuda", half) if has_a_gpu else ("cpu", torch.float32)
     generator = Generator(model.load(dtype, device, lambda _: nullcontext()), device)
-    tokenizer, prompting, new_tokens = model.tokenizer(), model.prompting(), request.max_new_tokens or 1
+    prompter, new_tokens = model.prompter(), request.max_new_tokens or 1
     send(Reply())
     for line in lines:
-        *earlier, prompt = json.loads(line)
-        ids = generator.fitted(sample_ids(prompt, tokenizer, model.spec.dataset, prompting, tuple(earlier)), new_tokens)
-        generator.answers(
-            [Prompt(ids)], new_tokens, streamer=_Streamer(AnswerText(tokenizer, generator.stop_ids), send)
-        )
+        reply(generator, prompter, json.loads(line), new_tokens, lambda text: send(Reply(text=text, is_last=False)))
         send(Reply())
 
 

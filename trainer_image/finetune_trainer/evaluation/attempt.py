@@ -3,20 +3,24 @@
 import logging
 import time
 
+from transformers import AutoTokenizer
+
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Outcome, Result, Sample
-from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.data.images.image_file import IMAGE_FILE, ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.evaluation.losses import row_losses
 from finetune_trainer.evaluation.models import RunModel
-from finetune_trainer.evaluation.placement import batch_limit, loaded
-from finetune_trainer.generation.answers import Asker
+from finetune_trainer.evaluation.placement import Placement
+from finetune_trainer.generation.answers import AnswerParser
 from finetune_trainer.generation.batches import rounds_of
-from finetune_trainer.generation.generator import Generator, Prompt
-from finetune_trainer.generation.samples import SAMPLE_TOKENS, sample_ids
-from finetune_trainer.loop.context import Context, StopRequested
-from finetune_trainer.loop.startup import run_as_a_rank
+from finetune_trainer.generation.chat import reply
+from finetune_trainer.generation.generator import Generator
+from finetune_trainer.generation.prompts import Prompt, PromptTokenizer
+from finetune_trainer.loop.context import Context
+from finetune_trainer.loop.errors import StopRequested
+from finetune_trainer.loop.kernel_faults import KernelFaults
+from finetune_trainer.loop.startup import run_with_context
 from finetune_trainer.run.answers import Answer, AnswerBook, Contender
 from finetune_trainer.run.questions import read_questions
 from finetune_trainer.run.records import RunRecord
@@ -33,7 +37,7 @@ _OF_ANOTHER_RUN = (Reason.MODEL_NOT_FOUND, Reason.INVALID_MODEL, Reason.ACCESS_D
 
 
 def run_attempt(channel: AgentChannel) -> Outcome:
-    return run_as_a_rank(channel, _evaluate)
+    return run_with_context(channel, _evaluate)
 
 
 def _evaluate(context: Context) -> Outcome:
@@ -63,6 +67,8 @@ class Evaluation:
         self._answers = self._group.from_leader(
             lambda: {name: book.read(each) for name, each in self._contenders.items()}
         )
+        faults = KernelFaults(folder, context.group)
+        self._placement = Placement(context.plan, context.device, context.engine, context.group, faults)
         self._saved_at = time.monotonic()
 
     def complete(self) -> Result:
@@ -72,7 +78,7 @@ class Evaluation:
             if has_samples or not self._book.is_complete(self._answers[name]):
                 self._context.stop_if_asked()
                 try:
-                    self._let_answer(name, contender)
+                    self._evaluate_model(name, contender)
                 except StopRequested:
                     self._save(name)
                     raise
@@ -81,30 +87,38 @@ class Evaluation:
             self._group.from_leader(self._save_samples)
         return self._result
 
-    def _let_answer(self, name: str, contender: Contender) -> None:
+    def _evaluate_model(self, name: str, contender: Contender) -> None:
         context, answers = self._context, self._answers[name]
         if not (prepared := self._prepare(name, contender)):
             return
-        model, asker, processor = prepared
+        model, prompt_tokenizer, processor = prepared
         if self._group.leads:
             logger.info(f"Evaluating the {name} model" if name != "alias" else f"Evaluating {contender.run}, the alias")
         began, known = time.monotonic(), len(answers.answers)
-        with loaded(context, model, processor) as generator:
-            asker.stop_ids = generator.stop_ids
-            self._answer_questions(name, model, asker, generator)
+        with self._placement.load(model, processor, context.channel.beat) as generator:
+            self._answer_questions(name, model, prompt_tokenizer, generator)
             if self._group.leads and (count := len(answers.answers) - known):
                 logger.info(f"The {name} model gave {count:,} answers in {time.monotonic() - began:.1f} s")
             if name != "alias":
-                self._answer_samples("before" if contender.is_base else "after", model, asker, generator)
+                self._answer_samples("before" if contender.is_base else "after", model, generator)
             if self._book.needs_losses and answers.losses is None and not answers.has_other_tokens:
-                answers.losses = row_losses(context, generator, needs_own_logits=model.record.needs_own_logits)
+                answers.losses = row_losses(
+                    generator,
+                    context.folder.prepared,
+                    self._group,
+                    context.plan.micro_batch_size,
+                    whole_logits=context.plan.whole_logits or model.record.needs_own_logits,
+                    before_batch=context.stop_if_asked,
+                )
 
-    def _prepare(self, name: str, contender: Contender) -> tuple[RunModel, Asker, ImageProcessor | None] | None:
+    def _prepare(
+        self, name: str, contender: Contender
+    ) -> tuple[RunModel, PromptTokenizer, ImageProcessor | None] | None:
         """None if the model is another run's and cannot take part, which is for the gate to weigh."""
         prepared = problem = None
-        for is_our_turn in (self._group.leads_pod, not self._group.leads_pod):  # a pod downloads once
+        for fetches_now in (self._group.leads_pod, not self._group.leads_pod):  # a pod downloads once
             try:
-                prepared = self._fetch(name, contender) if is_our_turn else prepared
+                prepared = self._fetch(name, contender) if fetches_now else prepared
             except JobError as error:
                 if name != "alias" or error.reason not in _OF_ANOTHER_RUN:
                     raise
@@ -114,7 +128,7 @@ class Evaluation:
                 return None
         return prepared
 
-    def _fetch(self, name: str, contender: Contender) -> tuple[RunModel, Asker, ImageProcessor | None]:
+    def _fetch(self, name: str, contender: Contender) -> tuple[RunModel, PromptTokenizer, ImageProcessor | None]:
         context, folder = self._context, self._context.folder.sibling(contender.run)
         if (record := folder.read("run.json", RunRecord)) is None:
             raise folder.damaged("run.json is gone")
@@ -122,47 +136,47 @@ class Evaluation:
         has_images = context.spec.evaluates and (context.folder.prepared / IMAGE_FILE).exists()
         processor = ImageProcessor(model.spec, model.weights) if has_images else None
         images = (processor, ImageReader(context.folder.prepared)) if processor else None
-        asker = Asker(model.tokenizer(), model.spec.dataset, record.tokenizer.stop_ids, images)
+        prompt_tokenizer = PromptTokenizer(model.tokenizer(), model.spec.dataset, images)
         if name == "alias":
-            self._answers[name].has_other_tokens = asker.tokenizer.get_vocab() != self._vocabulary()
+            self._answers[name].has_other_tokens = prompt_tokenizer.tokenizer.get_vocab() != self._vocabulary()
             for question in self._book.questions:  # its template may refuse a row
-                asker.prompt_of(question)
-        return model, asker, processor
+                prompt_tokenizer.from_question(question)
+        return model, prompt_tokenizer, processor
 
     def _vocabulary(self) -> dict[str, int]:
-        from transformers import AutoTokenizer
-
         folder, trusts = self._context.folder.prepared / "tokenizer", self._context.spec.model.trust_remote_code
         return dict(AutoTokenizer.from_pretrained(folder, trust_remote_code=trusts).get_vocab())
 
-    def _answer_questions(self, name: str, model: RunModel, asker: Asker, generator: Generator) -> None:
+    def _answer_questions(
+        self, name: str, model: RunModel, prompt_tokenizer: PromptTokenizer, generator: Generator
+    ) -> None:
         answers, group, new_tokens = self._answers[name].answers, self._group, self._book.max_new_tokens
         questions = {each.rank: each for each in self._book.questions if each.rank not in answers}
         if not questions:
             return
 
         def prompt_of(key: int) -> Prompt:
-            ids, images = asker.prompt_of(questions[key])
+            prompt = prompt_tokenizer.from_question(questions[key])
             self._context.channel.beat()
-            longest = model.spec.dataset.max_length or len(ids)
-            return Prompt(ids if images else generator.fitted(ids[-longest:], new_tokens), images)
+            longest = model.spec.dataset.max_length or len(prompt.ids)
+            return prompt if prompt.images else Prompt(generator.truncate(prompt.ids[-longest:], new_tokens))
 
         lengths = {key: len(prompt_of(key).ids) for key in questions}
+        parser = AnswerParser(prompt_tokenizer, generator.stop_ids)
         may_pad = all(group.gather(generator.ignores_padding()))
 
         def kind_of(key: int) -> tuple[bool, int, int]:
             room = generator.room_after(lengths[key], new_tokens)
             return bool(questions[key].images), room, 0 if may_pad else lengths[key]
 
-        for batches in rounds_of(
-            lengths, kind_of, batch_limit(self._context, model, generator, new_tokens), group.size
-        ):
+        limit = self._placement.batch_limit(model, generator, new_tokens)
+        for batches in rounds_of(lengths, kind_of, limit, group.size):
             is_idle, ours = group.rank >= len(batches), dict[int, Answer]()
-            if generator.is_split or not is_idle:
+            if generator.is_sharded or not is_idle:
                 keys = batches[0][:1] if is_idle else batches[group.rank]
                 prompts = list(map(prompt_of, keys))
-                for key, prompt, ids in zip(keys, prompts, generator.answers(prompts, new_tokens), strict=True):
-                    ours[key] = asker.read(questions[key], prompt.ids, ids)
+                for key, prompt, ids in zip(keys, prompts, generator.greedy(prompts, new_tokens), strict=True):
+                    ours[key] = parser.parse(questions[key], prompt.ids, ids)
             for theirs in reversed(group.gather(ours)):
                 answers |= theirs
             self._show_progress()
@@ -170,11 +184,11 @@ class Evaluation:
                 self._save(name)
             self._context.stop_if_asked()
 
-    def _answer_samples(self, field: str, model: RunModel, asker: Asker, generator: Generator) -> None:
-        for sample in self._samples:
-            ids = sample_ids(sample.prompt, asker.tokenizer, model.spec.dataset, model.prompting())
-            (answer,) = generator.answers([Prompt(generator.fitted(ids, SAMPLE_TOKENS))], SAMPLE_TOKENS)
-            setattr(sample, field, AnswerText(asker.tokenizer, asker.stop_ids).decode(answer).strip())
+    def _answer_samples(self, field: str, model: RunModel, generator: Generator) -> None:
+        if self._samples:
+            prompter = model.prompter()
+            for sample in self._samples:
+                setattr(sample, field, reply(generator, prompter, [sample.prompt]))
 
     def _save(self, name: str) -> None:
         self._saved_at = time.monotonic()

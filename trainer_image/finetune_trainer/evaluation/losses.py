@@ -1,6 +1,7 @@
 """Each eval row's loss, so that the eval loss has an interval, and a model of another run has one too."""
 
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from datasets import Dataset
@@ -8,48 +9,45 @@ from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 from trl.trainer.utils import add_fused_lm_head
 
 from finetune_trainer.data.images.image_file import ImageReader
-from finetune_trainer.data.micro_batches import FILLER, MicroBatcher
+from finetune_trainer.data.micro_batches import MicroBatcher
 from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.data.tokens.token_files import EVAL_FILE, row_lengths
-from finetune_trainer.generation.generator import Generator, on_device
+from finetune_trainer.devices.group import Group
+from finetune_trainer.generation.generator import Generator
 from finetune_trainer.loop.batches import Rows
 from finetune_trainer.loop.collators import WithImages
-from finetune_trainer.loop.context import Context
-from finetune_trainer.loop.losses import can_keep_logits, learned_log_probs
+from finetune_trainer.loop.losses import can_keep_logits, token_log_probs, without_peft
 
 _RUINED = 1e4  # for each token, in place of a loss that is not finite
 
 
-def row_losses(context: Context, generator: Generator, *, needs_own_logits: bool) -> list[tuple[float, int]]:
-    path, group, model = context.folder.prepared / EVAL_FILE, context.group, generator.model
-    bare = model.get_base_model() if hasattr(model, "peft_config") else model
-    whole_logits = (context.plan.whole_logits or needs_own_logits) and can_keep_logits(bare)
+def row_losses(
+    generator: Generator,
+    prepared: Path,
+    group: Group,
+    micro_batch_size: int,
+    *,
+    whole_logits: bool,
+    before_batch: Callable[[], None],
+) -> list[tuple[float, int]]:
+    """Each row's summed loss, and its number of learned tokens. Every rank calls it, and gets them all."""
+    path, model, pad_id = prepared / EVAL_FILE, generator.model, generator.stop_ids[0]
+    whole_logits = whole_logits and can_keep_logits(without_peft(model))
     if not whole_logits:
-        add_fused_lm_head(bare)
-    rows, collate = Rows(Dataset.from_file(str(path)), generator.stop_ids[0]), _collator(context, generator)
-    share, ours = (
-        MicroBatcher(group.rank, group.size, context.plan.micro_batch_size, padded=True),
-        dict[int, tuple[float, int]](),
-    )
-    for batch in share.micro_batches(list(range(len(rows))), row_lengths(path)):
-        context.stop_if_asked()
-        inputs = on_device(collate([rows[index] for index in batch]), generator.device, model.dtype)
+        add_fused_lm_head(without_peft(model))
+    rows, collate = Rows(Dataset.from_file(str(path)), pad_id), DataCollatorForLanguageModeling(pad_id)
+    if generator.processor:
+        collate = WithImages(collate, generator.processor, ImageReader(prepared), generator.is_sharded)
+    batcher = MicroBatcher(group.rank, group.size, micro_batch_size, padded=True)
+    ours: dict[int, tuple[float, int]] = {}
+    for batch in batcher.micro_batches(list(range(len(rows))), row_lengths(path)):
+        before_batch()
+        inputs = generator.to_device(collate([rows[index] for index in batch]))
         with torch.no_grad():
-            if whole_logits:
-                log_probs = learned_log_probs(model, inputs)
-            else:
-                outputs = model(**inputs, fused_lm_head=True)
-                log_probs = outputs.log_probs[outputs.label_mask]
+            outputs = token_log_probs(model, inputs, whole_logits=whole_logits)
         counts = (inputs["labels"][:, 1:] != IGNORED).sum(dim=1).tolist()
-        losses = (-log_probs.float()).nan_to_num(_RUINED, _RUINED).split(counts)
+        losses = (-outputs.log_probs[outputs.label_mask].float()).nan_to_num(_RUINED, _RUINED).split(counts)
         ours |= {index: (each.sum().item(), len(each)) for index, each in zip(batch, losses, strict=True)}
-        context.channel.beat()
-    found = {index: loss for each in group.gather(ours) for index, loss in each.items() if index != FILLER}
+        generator.beat()
+    found = {index: loss for each in group.gather(ours) for index, loss in each.items()}
     return [found[index] for index in range(len(rows))]
-
-
-def _collator(context: Context, generator: Generator) -> Any:
-    collate = DataCollatorForLanguageModeling(generator.stop_ids[0])
-    if generator.processor is None:
-        return collate
-    return WithImages(collate, generator.processor, ImageReader(context.folder.prepared), generator.is_split)

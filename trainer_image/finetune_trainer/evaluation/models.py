@@ -10,7 +10,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from finetune_api.base import Json
 from finetune_api.spec import JobSpec
-from finetune_trainer.generation.prompting import Prompting, kept_prompting
+from finetune_trainer.generation.prompting import Prompter, kept_prompting
 from finetune_trainer.models.adapters import first_adapter
 from finetune_trainer.models.loading.model import Gathered, load_model
 from finetune_trainer.run.deliveries import damage_to
@@ -24,7 +24,7 @@ _BYTES_IN_A_WEIGHT = {"4bit": 0.6, "8bit": 1.1}  # with the layers that stay as 
 
 @dataclass(frozen=True)
 class RunModel:
-    """A model's files on this machine."""
+    """A run's tuned or base model, with its files on this machine, ready to be loaded for answering."""
 
     spec: JobSpec
     record: RunRecord
@@ -52,8 +52,9 @@ class RunModel:
         trusts = self.spec.model.trust_remote_code
         return AutoTokenizer.from_pretrained(self.delivered, trust_remote_code=trusts)
 
-    def prompting(self) -> Prompting:
-        return kept_prompting(self.delivered, self.spec.dataset, self.record)
+    def prompter(self) -> Prompter:
+        dataset = self.spec.dataset
+        return Prompter(self.tokenizer(), dataset, kept_prompting(self.delivered, dataset, self.record))
 
     def weight_bytes(self, dtype: torch.dtype) -> float:
         quantization = self.record.facts.stored_as or self.spec.model.quantization

@@ -13,6 +13,8 @@ _LOGIT_BYTES = 16  # generate keeps a few fp32 copies of each row's last logits
 
 @dataclass(frozen=True)
 class BatchLimit:
+    """How many prompts a device answers at once."""
+
     free_bytes: float
     most_rows: int
     bytes_of: Callable[[int], float]  # a row, by the length of the batch's longest prompt

@@ -8,9 +8,10 @@ from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.chat.fallbacks import TemplateFallbacks, with_system
-from finetune_trainer.data.chat.rendering import PromptStyle, PromptStyles, Renderer
+from finetune_trainer.data.chat.rendering import PromptStyle, PromptStyles
 from finetune_trainer.data.chat.template import ChatTemplate
 from finetune_trainer.data.formats.examples import Chat, PromptCompletion, alpaca_prompt
+from finetune_trainer.generation.prompts import PromptTokenizer
 from finetune_trainer.run.records import Record, RunRecord
 from finetune_trainer.runtime.redaction import blanked
 
@@ -19,7 +20,7 @@ _QUESTION = "zqquestion"
 
 
 class Prompting(Record):
-    """docs/guides/publishing.md describes each field."""
+    """The content of prompting.json. docs/guides/publishing.md describes each field."""
 
     format: PromptStyle
     system_prompt: str | None = None
@@ -39,12 +40,13 @@ class Prompting(Record):
 
 
 class Prompter:
-    """Writes a prompt as training did."""
+    """Writes plain turns as a prompt, in the way that a Prompting describes."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, dataset: Dataset, prompting: Prompting) -> None:
         self.tokenizer, self.prompting, self._format = tokenizer, prompting, prompting.format
         changes = {"template": "plain", "system_prompt": None, "template_args": prompting.template_args}
-        self._renderer = Renderer(tokenizer, dataset.model_copy(update=changes))
+        self._prompts = PromptTokenizer(tokenizer, dataset.model_copy(update=changes))
+        self._system = dataset.system_prompt if prompting.redacted else prompting.system_prompt
 
     def __call__(self, system: str | None, turns: list[str]) -> str | None:
         """`turns` are the user's and the assistant's in turn. None if the chat template refuses them."""
@@ -59,9 +61,13 @@ class Prompter:
                 turns[-1], "", system, alpaca_prompt(turns[-1]) if self._format == "alpaca" else None
             )
         try:
-            return self._renderer.render_question("A prompt", question).text
+            return self._prompts.renderer.render_question("A prompt", question).text
         except JobError:
             return None
+
+    def tokenize(self, turns: list[str]) -> list[int]:
+        """With the system prompt of the training rows. If the chat template refuses the turns, the last one alone."""
+        return self._prompts.tokenize(self(self._system, turns) or turns[-1], plain=self._format != "chat")
 
     def spell_out(self, stop_ids: list[int]) -> None:
         """Fills in the fields that follow from the tokenizer."""

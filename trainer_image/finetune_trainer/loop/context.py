@@ -1,6 +1,7 @@
-"""What every part of a rank needs to know."""
+"""What a rank's top-level steps know. They hand each part below them only what it needs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
@@ -10,18 +11,15 @@ from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.devices.device import Device
 from finetune_trainer.devices.group import Group
 from finetune_trainer.engines import Engine
+from finetune_trainer.loop.errors import StopRequested
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.journal import Journal
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.channel import AgentChannel
 
 
-class StopRequested(Exception):  # noqa: N818
-    """Raised on every rank at the same point, once all have agreed to stop."""
-
-
 @dataclass(frozen=True)
-class Rank:
+class LocalContext:
     """A rank on its own, before it has met the others."""
 
     job: JobFile
@@ -39,20 +37,22 @@ class Rank:
 
 
 @dataclass(frozen=True)
-class Context(Rank):
+class Context(LocalContext):
+    """A rank that has met the others."""
+
     group: Group
 
     @property
     def total_steps(self) -> int:
         return self.record.facts.total_steps
 
-    @property
+    @cached_property
     def schedule(self) -> Schedule:
         rows_per_step = self.record.facts.global_batch_size // self.spec.samples_per_row
         return Schedule.of(self.record.parts, rows_per_step, self.spec.training.seed)
 
     @property
-    def share(self) -> MicroBatcher:
+    def batcher(self) -> MicroBatcher:
         """Neighbouring ranks that split rows between them take the same rows."""
         plan, split = self.plan, self.plan.layout.sequence_parallel
         return MicroBatcher(

@@ -1,30 +1,25 @@
-"""A micro batch's summed loss, without the statistics that TRL computes, gathers and waits for beside it."""
+"""Log-probabilities and the summed loss, without the statistics that TRL computes, gathers and waits for."""
 
 import inspect
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-from finetune_api.reasons import JobError, Reason
-from finetune_api.spec import JobSpec
 from finetune_trainer.data.tokens.encoding import IGNORED
+
+
+def without_peft(model: Any) -> Any:
+    """The transformers model inside PEFT's wrapper, whose layers still have their adapters."""
+    return model.get_base_model() if hasattr(model, "peft_config") else model
 
 
 def can_keep_logits(model: Any) -> bool:
     return "logits_to_keep" in inspect.signature(type(model).forward).parameters
 
 
-def unlike_trl(spec: JobSpec) -> JobError:
-    return JobError(
-        Reason.INVALID_MODEL,
-        f"model.uri: {spec.model.uri} does something to its logits that TRL's loss leaves out, so this job would learn "
-        "the wrong thing. Name another model, or try sft with the plain loss: no label smoothing, and "
-        "router_aux_loss_coef: 0 in training.extraArgs if it has experts.",
-    )
-
-
 def with_learned_tokens(collate: Any, model: Any, rows: list[Any]) -> Any:
-    """Finds them on the host, if the model takes them. On the device, that would make the step wait."""
+    """Adds the learned tokens' places to a batch, if the model takes them. Finding them on the device would wait."""
     batch = collate(rows)
     if getattr(model, "takes_learned_tokens", False):
         shifted = torch.nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=IGNORED)
@@ -34,33 +29,28 @@ def with_learned_tokens(collate: Any, model: Any, rows: list[Any]) -> Any:
     return batch
 
 
-def summed_loss(model: Any, inputs: dict[str, Any], *, whole_logits: bool) -> tuple[torch.Tensor, Any]:
-    """Also returns the number of tokens in it."""
-    if "learned" in inputs:
-        return model(**_without_labels(inputs))["loss"], len(inputs["learned"])
+def token_log_probs(model: Any, inputs: dict[str, Any], *, whole_logits: bool, **options: Any) -> Any:
+    """Runs the model. The result has `label_mask`, the learned tokens, and their `log_probs`, which are 0 elsewhere.
+
+    Off a GPU, TRL's fused head computes every position's logits, twice. `whole_logits` takes the learned ones', once.
+    """
     if not whole_logits:
-        outputs = model(**inputs, fused_lm_head=True)
-        return -outputs.log_probs.sum(), outputs.label_mask.sum()
-    logits, targets = _learned_logits(model, inputs)
-    loss = torch.nn.functional.cross_entropy(logits, targets, ignore_index=IGNORED, reduction="sum")
-    return loss, (targets != IGNORED).sum()
-
-
-def learned_log_probs(model: Any, inputs: dict[str, Any]) -> torch.Tensor:
-    """From whole logits, row after row."""
-    logits, targets = _learned_logits(model, inputs)
-    return -torch.nn.functional.cross_entropy(logits, targets, ignore_index=IGNORED, reduction="none")[
-        targets != IGNORED
-    ]
-
-
-def _learned_logits(model: Any, inputs: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Off a GPU, TRL's chunked head computes every position's logits, twice. This computes the learned ones', once."""
+        return model(**inputs, **options, fused_lm_head=True)
     targets = inputs.get("shift_labels", inputs["labels"][:, 1:])
     learned = targets != IGNORED
     positions = learned.any(dim=0).nonzero().flatten() if learned.any() else targets.new_zeros(1)
-    logits = model(**_without_labels(inputs), logits_to_keep=positions, use_cache=False).logits
-    return logits.flatten(0, 1).float(), targets[:, positions].flatten()
+    logits = model(**_without_labels(inputs), logits_to_keep=positions, use_cache=False).logits.flatten(0, 1).float()
+    targets = targets[:, positions].flatten()
+    losses = torch.nn.functional.cross_entropy(logits, targets, ignore_index=IGNORED, reduction="none")
+    return SimpleNamespace(log_probs=-losses, label_mask=targets != IGNORED)
+
+
+def summed_loss(model: Any, inputs: dict[str, Any], *, whole_logits: bool) -> tuple[torch.Tensor, Any]:
+    """A micro batch's summed loss, and the number of tokens in it."""
+    if "learned" in inputs:
+        return model(**_without_labels(inputs))["loss"], len(inputs["learned"])
+    outputs = token_log_probs(model, inputs, whole_logits=whole_logits)
+    return -outputs.log_probs.sum(), outputs.label_mask.sum()
 
 
 def _without_labels(inputs: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from finetune_trainer.devices.device import Device, open_device
 from finetune_trainer.devices.group import Group, Rendezvous
 from finetune_trainer.devices.transport import NcclLog, slow_network
 from finetune_trainer.engines import engine_of
-from finetune_trainer.loop.context import Context, Rank
+from finetune_trainer.loop.context import Context, LocalContext
 from finetune_trainer.patches.lazy_imports import importing
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.journal import Journal
@@ -18,20 +18,22 @@ from finetune_trainer.runtime.channel import AgentChannel
 logger = logging.getLogger(__name__)
 
 
-def run_as_a_rank(
-    channel: AgentChannel, work: Callable[[Context], Outcome], meanwhile: Callable[[Rank], None] = lambda _: None
+def run_with_context(
+    channel: AgentChannel,
+    work: Callable[[Context], Outcome],
+    while_waiting: Callable[[LocalContext], None] = lambda _: None,
 ) -> Outcome:
-    """`meanwhile` is done while the other pods gather, if there are any."""
+    """`while_waiting` is done while the other pods gather, if there are any."""
     process = f"rank-{os.environ['RANK']}"
     nccl_log = NcclLog(channel.folder / f"{process}.nccl", channel.log(process))
     try:
-        meeting = Rendezvous()
-        rank = _settle(channel)
+        rendezvous = Rendezvous()
+        rank = _open_locally(channel)
         if rank.job.peers:
-            meanwhile(rank)
+            while_waiting(rank)
         channel.wait_for("peers")
         with channel.busy(process, "meeting"):
-            meeting.wait_for_all(str(rank.job.holder))
+            rendezvous.wait_for_all(str(rank.job.holder))
         with channel.busy(process, "connecting"):
             context = _connect(rank, nccl_log)
         return work(context)
@@ -41,17 +43,17 @@ def run_as_a_rank(
         raise
 
 
-def _settle(channel: AgentChannel) -> Rank:
+def _open_locally(channel: AgentChannel) -> LocalContext:
     job = channel.job()
     assert job.plan
     with importing():
         device, engine = open_device(job.spec, int(os.environ["LOCAL_RANK"])), engine_of(job.plan.layout)
     channel.wait_for("files")
     folder = RunFolder(job)
-    return Rank(job, job.plan, folder.prepared_record(), folder, Journal(folder), channel, device, engine)
+    return LocalContext(job, job.plan, folder.prepared_record(), folder, Journal(folder), channel, device, engine)
 
 
-def _connect(rank: Rank, nccl_log: NcclLog) -> Context:
+def _connect(rank: LocalContext, nccl_log: NcclLog) -> Context:
     channel, peers, group = rank.channel, rank.job.peers, Group(rank.device, rank.engine.join)
     if group.size > 1:
         channel.transport = _transport(rank.device, group, nccl_log)

@@ -1,7 +1,9 @@
-"""What every method's trainer shares: our order of rows, and our hand on every step."""
+"""What every method's trainer shares: our order of rows, and our control between steps."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,17 +14,25 @@ from datasets import Dataset
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer, TrainerCallback
 from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
+from trl.models import unwrap_model_for_generation
 
+from finetune_api.status.plan import GATHERED_PARAMETERS
 from finetune_api.status.reports import Transform
 from finetune_trainer.data.images.image_file import ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.data.micro_batches import MicroBatcher
-from finetune_trainer.data.tokens.token_files import TRAIN_FILE, row_lengths
+from finetune_trainer.data.tokens.token_files import EVAL_FILE, TRAIN_FILE, row_lengths
+from finetune_trainer.generation.chat import reply
+from finetune_trainer.generation.generator import Generator
+from finetune_trainer.generation.prompting import Prompter, kept_prompting
 from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.collators import WithImages
 from finetune_trainer.loop.context import Context
-from finetune_trainer.loop.kernel_faults import blaming
+from finetune_trainer.loop.errors import diverged
+from finetune_trainer.loop.kernel_faults import KernelFaults
+from finetune_trainer.loop.losses import without_peft
 from finetune_trainer.models.adapters.token_rows import add_token_row_param_group
+from finetune_trainer.models.attention import with_stock_attention
 from finetune_trainer.models.loading.towers import set_frozen_towers_to_eval
 from finetune_trainer.patches.peft import save_embeddings_once
 from finetune_trainer.patches.transformers import TrainerHooks
@@ -30,6 +40,8 @@ from finetune_trainer.run.model_files import fetch_model
 
 
 class StepListener(Protocol):
+    """Evaluates, saves and reports between steps, in place of Trainer's own callbacks."""
+
     def begin(self) -> None: ...
 
     def after_step(self, step: int, loss: float, grad_norm: float | None, learning_rate: float) -> None: ...
@@ -70,7 +82,6 @@ class ScheduledTrainer(TrainerHooks, Trainer):
     """A method's trainer descends from this, and then from TRL's."""
 
     data_collator: Any
-    micro_batches = MicroBatches
     transforms: list[Transform] | None = None
 
     def __init__(self, context: Context, **arguments: Any) -> None:
@@ -84,7 +95,7 @@ class ScheduledTrainer(TrainerHooks, Trainer):
 
     @property
     def bare_model(self) -> Any:
-        return self.model.get_base_model() if self._context.spec.lora else self.model
+        return without_peft(self.model)
 
     def with_images(self, collate: Any) -> Any:
         """Wraps a collator of single sequences, if the run has images."""
@@ -106,7 +117,13 @@ class ScheduledTrainer(TrainerHooks, Trainer):
         return self.optimizer
 
     def before_the_steps(self, steps_done: int) -> None:
-        """The model is on its devices, with the weights of that step."""
+        """Called once the model is on its devices, with the weights of that step."""
+
+    def micro_batches_of(self, step: int) -> Iterable[list[int]]:
+        """The numbers of the rows in each of this rank's micro batches."""
+        context = self._context
+        rows = context.schedule.rows_of(step)
+        return context.batcher.micro_batches(rows, self._lengths, context.plan.gradient_accumulation)
 
     def tokens_of(self, step: int) -> int:
         return int(self._lengths[self._context.schedule.rows_of(step)].sum())
@@ -123,14 +140,50 @@ class ScheduledTrainer(TrainerHooks, Trainer):
         self._listener, self._last_step = listener, resume.step
         self._steps_to_skip = 0 if resume.folder else resume.step
         self.add_callback(_Hooks(self._context, listener, resume))
-        with blaming(self._context, self.transforms or []):
+        with KernelFaults(self._context.folder, self._context.group).blaming(self.transforms or []):
             self.train(resume_from_checkpoint=str(resume.folder) if resume.folder else None)
 
     def rows(self, dataset: Dataset) -> Rows:
         return Rows(dataset, self.processing_class.pad_token_id)
 
+    def eval_loss(self) -> float | None:
+        """Over all rows, and so the same on any layout; None if no reward scored any. A stop does not wait for it."""
+        context, path = self._context, self._context.folder.prepared / EVAL_FILE
+        rows = self.rows(Dataset.from_file(str(path)))
+        loss_sum, tokens = 0.0, 0
+        for batch in self.begin_evaluation().micro_batches(list(range(len(rows))), row_lengths(path)):
+            context.stop_if_asked()
+            batch_loss, batch_tokens = self.summed_eval_loss([rows[index] for index in batch])
+            loss_sum, tokens = loss_sum + batch_loss, tokens + batch_tokens
+            context.channel.beat()
+        losses, counts = context.group.gather_numbers(loss_sum, tokens)
+        if not sum(counts):
+            return None
+        if not math.isfinite(loss := sum(losses) / sum(counts)):
+            raise diverged(f"The eval loss is {loss}", self.state.global_step)
+        return loss
+
+    def eval_loss_error(self) -> float | None:
+        """The standard error of the latest eval loss, if that was sampled. Every rank calls it."""
+        return None
+
+    def sample_answers(self) -> dict[str, str]:
+        """The model's present reply to each prompt of output.samples."""
+        context, dataset = self._context, self._context.spec.dataset
+        if not (prompts := [sample.prompt for sample in context.spec.output.samples]):
+            return {}
+        prompting = kept_prompting(context.folder.prepared, dataset, context.record)
+        prompter = Prompter(self.processing_class, dataset, prompting)
+        with self.generator(gather_weights=context.record.facts.parameters <= GATHERED_PARAMETERS) as generator:
+            generator.model.eval()
+
+            def answer_all() -> dict[str, str]:
+                return {prompt: reply(generator, prompter, [prompt]) for prompt in prompts}
+
+            return answer_all() if generator.is_sharded else context.group.from_leader(answer_all)
+
     def begin_evaluation(self) -> MicroBatcher:
-        return self._context.share
+        return self._context.batcher
 
     @abstractmethod
     def summed_eval_loss(self, rows: list[Any]) -> tuple[float, int]:
@@ -140,6 +193,24 @@ class ScheduledTrainer(TrainerHooks, Trainer):
         model = self._context.engine.model_to_evaluate(self)
         model.eval()
         return model
+
+    @contextmanager
+    def generator(self, *, gather_weights: bool) -> Iterator[Generator]:
+        """The model as it is now, made fit to generate. Under ZeRO-3 every rank must, even with gathered weights."""
+        context = self._context
+        with (
+            with_stock_attention(self.model),
+            unwrap_model_for_generation(
+                self.model_wrapped,
+                self.accelerator,
+                gather_deepspeed3_params=gather_weights,
+                gradient_checkpointing_kwargs=self.args.activation_checkpointing_kwargs,
+            ) as model,
+            self.accelerator.autocast(),  # PEFT generates past the forward pass that accelerate has wrapped in it
+        ):
+            yield Generator(
+                model, self.args.device, context.channel.beat, is_sharded=context.plan.layout.shards_weights
+            )
 
     def save_state(self, folder: Path) -> None:
         self._context.engine.save_state(self, folder)
@@ -159,9 +230,10 @@ class ScheduledTrainer(TrainerHooks, Trainer):
         return self._loader(steps_done=num_batches // self.args.gradient_accumulation_steps)
 
     def _loader(self, steps_done: int) -> DataLoader:
+        steps = range(steps_done + 1, self._context.total_steps + 1)
         return DataLoader(
             self.rows(self.train_dataset),
-            batch_sampler=self.micro_batches(self._context, steps_done),
+            batch_sampler=MicroBatches(steps, self._context.plan.gradient_accumulation, self.micro_batches_of),
             collate_fn=self.data_collator,
             num_workers=self.args.dataloader_num_workers,
             prefetch_factor=self.args.dataloader_prefetch_factor,

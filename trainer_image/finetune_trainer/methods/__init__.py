@@ -1,4 +1,7 @@
-"""The tuning methods. Each is a package with METHOD, its rows and settings, and with TRAINER in its trainer.py."""
+"""The tuning methods. Each is a package with METHOD, its rows and settings, and with TRAINER in its trainer.py.
+
+Each is reached only through METHODS in finetune_api.catalog.traits. It may import loop and what lies below it.
+"""
 
 import importlib
 from pathlib import Path
@@ -15,6 +18,8 @@ from finetune_trainer.data.tokens.encoding import Encoder
 
 
 class Method:
+    """What prepare and training ask of a method before its trainer, which is slow to import, is built."""
+
     reader: type[ExampleReader]
     encoder: type[Encoder]
     columns: dict[str, Any] = {}  # stored beside the tokens, with their types

@@ -22,7 +22,7 @@ _SHORT_RUN_STEPS = 3  # a longer run keeps transformers' schedule, so that its l
 
 
 def warmup_of_a_short_run(spec: JobSpec, total_steps: int) -> int | None:
-    """0 where the spec's warm-up would waste a short run, and otherwise None.
+    """The warm-up steps that replace the spec's: 0 where those would waste a short run, and otherwise None.
 
     transformers starts a warm-up at a rate of 0, so one of a single step only throws that step away. A number of
     steps that the user has named is kept, unless the run has no other step.

@@ -40,6 +40,10 @@ class GrpoHooks(Mixin):
             unused.clear()
         return scores
 
+    def sample_completions(self, prompts: list[list[int]]) -> list[list[int]]:
+        """Takes the place of TRL's generating."""
+        raise NotImplementedError
+
     def completion_for_rewards(self, row: Any, completion: Any, ids: list[int]) -> Any:
         """`completion` is TRL's reading of `ids`: a text, or a list of one message."""
         return completion
@@ -66,10 +70,8 @@ class GrpoHooks(Mixin):
         self.after_scoring(scores)
         return scores
 
-    def _generate_single_turn(self, *arguments: Any, **options: Any) -> Any:
-        """PEFT generates past the forward pass that accelerate has put under autocast, and its adapters need it."""
-        with self.accelerator.autocast():
-            return super()._generate_single_turn(*arguments, **options)
+    def _generate_single_turn(self, prompt_ids: list[list[int]], *_: Any, **__: Any) -> Any:
+        return self.sample_completions(prompt_ids), None, None
 
     def _generate_and_score_completions(self, inputs: list[Any]) -> Any:
         self.tokens_before_sampling = self.state.num_input_tokens_seen

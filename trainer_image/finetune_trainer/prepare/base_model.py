@@ -7,6 +7,7 @@ from typing import Any
 from peft import LoraConfig
 from transformers import PreTrainedModel
 
+from finetune_api.catalog.traits import METHODS
 from finetune_api.protocol.job_file import JobFile
 from finetune_trainer.data.images.collector import ImageCollector
 from finetune_trainer.devices import support_of
@@ -74,7 +75,8 @@ class BaseModel:
             culprit = "lora.from is an adapter for text alone" if self.adapter else f"{spec.model.uri} takes only text"
             return f"{culprit}. Name a model that takes images, or remove them"
         if not spec.method_traits.takes_images:
-            return f"method {spec.method} takes only text. Use sft or dpo"
+            others = " or ".join(name for name, each in METHODS.items() if each.takes_images)
+            return f"method {spec.method} takes only text. Use {others}"
         if spec.compute.device.needs_fixed_shapes:
             return f"compute.accelerator {spec.compute.accelerator} takes only text. Use nvidia or cpu"
         return None

@@ -35,13 +35,14 @@ def _check_calls(folder: RunFolder, record: RunRecord, question: Question) -> No
     """A model whose calls cannot be read would score 0, however right it is."""
     from transformers import AutoTokenizer
 
-    from finetune_trainer.generation.answers import Asker
+    from finetune_trainer.generation.answers import AnswerParser
+    from finetune_trainer.generation.prompts import PromptTokenizer
 
     spec, result = folder.job.spec, folder.result()
     is_prepared = result is None or folder.store.entries("prepared/tokenizer")
     source = folder.fetch("prepared/tokenizer" if is_prepared or not result else delivered_as(result))
     tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=spec.model.trust_remote_code)
-    if not Asker(tokenizer, spec.dataset, record.tokenizer.stop_ids).reads_the_calls_of(question):
+    if not AnswerParser(PromptTokenizer(tokenizer, spec.dataset), record.tokenizer.stop_ids).can_parse_calls(question):
         raise JobError(
             Reason.INVALID_SCORER,
             f"evaluation.scorers: toolCalls cannot read calls as the chat template of {spec.model.uri} writes them. "

@@ -16,7 +16,8 @@ from trl.trainer.utils import add_fused_lm_head
 
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
-from finetune_trainer.loop.losses import can_keep_logits, summed_loss, unlike_trl
+from finetune_trainer.loop.errors import unsupported_logits
+from finetune_trainer.loop.losses import can_keep_logits, summed_loss
 from finetune_trainer.methods import method_of
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.classes import AUTO_CLASSES
@@ -57,7 +58,7 @@ def try_step(spec: JobSpec, config: Any, auto_class: AutoClass, adapter_folder: 
     with _trying(*fault):
         needs_own_logits = not _trl_has_the_same_loss(model)
     if needs_own_logits and not (can_keep_logits(model) and method_of(spec).can_use_own_logits):
-        raise unlike_trl(spec)
+        raise unsupported_logits(spec)
     if spec.lora:
         cure = "Name other lora.targetModules. If none work, remove lora or name another model."
         fault = Reason.INVALID_SPEC, "lora: this adapter fails in a trial step", cure

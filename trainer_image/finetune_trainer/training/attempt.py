@@ -7,8 +7,9 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Outcome, Result, Sample
 from finetune_api.validation.optimizers import optimizer_warnings
 from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
-from finetune_trainer.loop.context import Context, StopRequested
-from finetune_trainer.loop.startup import run_as_a_rank
+from finetune_trainer.loop.context import Context
+from finetune_trainer.loop.errors import StopRequested
+from finetune_trainer.loop.startup import run_with_context
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.run.gate_state import is_exempt, note_judged
 from finetune_trainer.run.journal import read_baseline
@@ -18,21 +19,21 @@ from finetune_trainer.run.records import Tally
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.runtime.redaction import blanked
 from finetune_trainer.scoring.gate import gate_before_scoring
-from finetune_trainer.training import measuring
 from finetune_trainer.training.building import build_trainer, load_early
 from finetune_trainer.training.checkpoints import Checkpoints
 from finetune_trainer.training.delivery import deliver
-from finetune_trainer.training.early_stopping import StoppedEarly
-from finetune_trainer.training.ruin import judge
-from finetune_trainer.training.steps import StepController
+from finetune_trainer.training.ruin import find_ruin
+from finetune_trainer.training.steps import StepController, StoppedEarly
 
 logger = logging.getLogger(__name__)
 
 
 def run_attempt(channel: AgentChannel) -> Outcome:
     loaded: list[Any] = [None]
-    return run_as_a_rank(
-        channel, lambda context: _train(context, loaded.pop()), meanwhile=lambda rank: loaded.append(load_early(rank))
+    return run_with_context(
+        channel,
+        lambda context: _train(context, loaded.pop()),
+        while_waiting=lambda rank: loaded.append(load_early(rank)),
     )
 
 
@@ -58,14 +59,14 @@ def _train(context: Context, model: Any) -> Outcome:
             steps.finish_saving()
         raise
     result = _result(context, trainer, steps)
-    _judge(context, result, steps.tally)
+    _set_ruin_and_gate(context, result, steps.tally)
     return Outcome(kind="Succeeded", result=deliver(context, trainer, result))
 
 
-def _judge(context: Context, result: Result, tally: Tally) -> None:
-    """Sets the result's ruin and gate before it is delivered, so that no result.json is ever without them."""
+def _set_ruin_and_gate(context: Context, result: Result, tally: Tally) -> None:
+    """Before the result is delivered, so that no result.json is ever without them."""
     context.group.from_leader(lambda: note_judged(context.folder, is_exempt=False))
-    if finding := judge(context.spec, context.record.facts, result, tally):
+    if finding := find_ruin(context.spec, context.record.facts, result, tally):
         if context.group.leads_pod:
             context.channel.warn(finding.warning)
         result.ruin = finding.ruin
@@ -93,11 +94,11 @@ def _check_inputs(context: Context, *, has_checkpoint: bool) -> None:
 def _result(context: Context, trainer: ScheduledTrainer, steps: StepController) -> Result:
     best = steps.load_best() if context.spec.delivers_the_best else None
     baseline = context.group.from_leader(lambda: read_baseline(context.folder))
-    before, after = baseline.answers, measuring.answers(context, trainer)
+    before, after = baseline.answers, trainer.sample_answers()
     return Result(
         steps=steps.step,
         train_loss=steps.tally.loss_sum / steps.step,
-        eval_loss=steps.eval_losses.get(best or steps.step),
+        eval_loss=steps.tally.eval_losses.get(best or steps.step),
         base_eval_loss=baseline.eval_loss,
         best_step=best,
         samples=[

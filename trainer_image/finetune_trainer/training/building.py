@@ -13,8 +13,8 @@ from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE
 from finetune_trainer.devices.device import BatchBounds
 from finetune_trainer.devices.group import DISTRIBUTED_TIMEOUT
-from finetune_trainer.loop.context import Context, Rank
-from finetune_trainer.loop.kernel_faults import apply_all_but_the_faulty
+from finetune_trainer.loop.context import Context, LocalContext
+from finetune_trainer.loop.kernel_faults import KernelFaults
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.methods import method_of
 from finetune_trainer.methods.trl_config import trl_config
@@ -23,12 +23,12 @@ from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.model import load_model
 from finetune_trainer.models.transforms import Target
 from finetune_trainer.run.model_files import fetch_model
-from finetune_trainer.training.compiler_cache import load_compiled
+from finetune_trainer.training.compiler_cache import load_compiler_cache
 
 logger = logging.getLogger(__name__)
 
 
-def load_early(rank: Rank) -> Any:
+def load_early(rank: LocalContext) -> Any:
     """None under ZeRO-3, which loads with all ranks, and after an error: the check of the inputs may explain that."""
     with suppress(Exception):
         return None if rank.plan.layout.shards_weights else _model(rank)
@@ -53,10 +53,11 @@ def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
         peft_config=_adapter_config(context, model),
     )
     context.engine.set_up(trainer)
-    load_compiled(context)
+    if plan.compile:
+        load_compiler_cache(context.folder.store, context.group)
     aligns_weights = context.record.aligns_weights or not plan.layout.packs_weights
     target = Target(trainer.bare_model, plan, context.device, trainer, aligns_weights=aligns_weights)
-    trainer.transforms = apply_all_but_the_faulty(context, target)
+    trainer.transforms = KernelFaults(context.folder, context.group).apply_transforms(target, context.engine.gathered)
     if context.group.leads:
         _log(trainer.transforms)
     context.device.adapt_trainer(trainer, plan, _batch_bounds(context, trainer))
@@ -97,7 +98,7 @@ def _deepspeed_config(context: Context) -> Json | None:
     return config
 
 
-def _model(rank: Rank) -> Any:
+def _model(rank: LocalContext) -> Any:
     spec, engine = rank.spec, rank.engine
     return load_model(
         spec,

@@ -21,24 +21,29 @@ class Checkpoints:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._group = group = context.group
-        self._thread, self._aside = ThreadPoolExecutor(1), group.for_another_thread()
+        self._thread, self._thread_group = ThreadPoolExecutor(1), group.for_another_thread()
         self._layout = CheckpointLayout(stage=context.plan.stage, devices=group.size)
         self.store = CheckpointStore(context.folder)
+        self.uploads_in_background = not context.folder.is_shared  # to a bucket, while training goes on
+        self.saved_step = 0
+        self.committed: list[int] = []  # the steps, newest first
+        self._saving: tuple[int, Future[None]] | None = None  # the checkpoint that is on its way, with its step
         # The ranks that see the same disk as this one.
         count = group.size if context.folder.is_shared else context.spec.compute.devices_per_node
         self._neighbours = range(group.rank - group.rank % count, group.rank - group.rank % count + count)
 
     def newest_whole(self) -> tuple[CommitMarker | None, list[int]]:
-        """Also returns the steps of the newer ones, which are not whole."""
+        """The checkpoint to resume from, and the steps of the newer ones, which are not whole."""
         skipped: list[int] = []
         for step in self._group.from_leader(self.store.steps):
-            if marker := self.checked(step):
+            if marker := self.verified(step):
+                self.saved_step = step
                 return marker, skipped
             logger.warning(f"Checkpoint step-{step} is not whole, and is passed over.")
             skipped.append(step)
         return None, skipped
 
-    def checked(self, step: int) -> CommitMarker | None:
+    def verified(self, step: int) -> CommitMarker | None:
         marker = self._group.from_leader(lambda: self.store.marker(step))
         if marker is None:
             return None
@@ -68,8 +73,8 @@ class Checkpoints:
             trainer.load_weights(self.store.path(marker))
             self._context.engine.finish_loading(trainer, self.store.path(marker))
 
-    def save(self, trainer: ScheduledTrainer, step: int, tally: Tally) -> Future[None]:
-        """On a volume it is committed when this returns. To a bucket it is uploaded while training goes on."""
+    def save(self, trainer: ScheduledTrainer, step: int, tally: Tally) -> None:
+        """Writes the files. They are checked, uploaded and committed in a thread, which `finish_saving` waits for."""
         context, group, staging = self._context, self._group, self.store.staging(step)
         group.from_leader(context.folder.check_hold)
         staging.mkdir(parents=True, exist_ok=True)
@@ -77,21 +82,47 @@ class Checkpoints:
         group.barrier()
         names = group.from_leader(lambda: files_in(staging)) if context.folder.is_shared else files_in(staging)
         saving = self._thread.submit(self._secure_and_commit, step, tally.model_copy(deep=True), self._our_share(names))
-        if context.folder.is_shared:
-            saving.result()
-        return saving
+        self._saving = step, saving
+
+    def has(self, step: int) -> bool:
+        """Whether that step's checkpoint is the latest, or on its way."""
+        return step in (self.saved_step, self._saving and self._saving[0])
+
+    def is_uploaded(self) -> bool:
+        """Raises an upload's error, which the other ranks' threads would wait for in vain."""
+        if self._saving and self._saving[1].done():
+            self._saving[1].result()
+            return True
+        return False
+
+    def finish_saving(self) -> bool:
+        """Waits for the checkpoint that is on its way. False if there was none."""
+        if not self._saving:
+            return False
+        (step, saving), self._saving = self._saving, None
+        saving.result()
+        self.saved_step, self.committed = step, sorted({*self.committed, step}, reverse=True)
+        if self._group.leads:
+            logger.info(f"Saved checkpoint step-{step}")
+        return True
+
+    def prune(self, best: int | None) -> None:
+        keep = self._context.spec.checkpoints.keep
+        self.committed = [step for index, step in enumerate(self.committed) if index < keep or step == best]
+        if self._group.leads:
+            self.store.prune(newest=self.saved_step, keep=keep, best=best)
 
     def _secure_and_commit(self, step: int, tally: Tally, names: list[str]) -> None:
-        shares = self._aside.gather(self.store.secure(step, names))
+        shares = self._thread_group.gather(self.store.secure(step, names))
         files = {name: file for share in shares for name, file in share.items()}
-        if self._aside.leads_pod:
+        if self._thread_group.leads_pod:
             self.store.free_scratch(step)
 
         def commit() -> None:
             self._context.journal.flush()
             self.store.commit(CommitMarker(step=step, layout=self._layout, tally=tally, files=files))
 
-        self._aside.from_leader(commit)
+        self._thread_group.from_leader(commit)
 
     def _files_read_here(self, marker: CommitMarker) -> list[str]:
         """On a volume all are checked, since a checkpoint that is damaged for any layout must not count."""

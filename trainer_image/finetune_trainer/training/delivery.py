@@ -27,7 +27,7 @@ def deliver(context: Context, trainer: ScheduledTrainer, result: Result) -> Resu
     def commit() -> Result:
         if finished := folder.result():
             return finished
-        _read_back(context, staging)
+        _check_saved_weights(context, staging)
         files = ServingFiles.of_run(context.job, context.record, folder.prepared)
         if context.spec.lora:
             _name_the_base_model(context, staging / "adapter_config.json")
@@ -46,7 +46,7 @@ def deliver(context: Context, trainer: ScheduledTrainer, result: Result) -> Resu
     return context.group.from_leader(commit)
 
 
-def _read_back(context: Context, folder: Path) -> None:
+def _check_saved_weights(context: Context, folder: Path) -> None:
     """ZeRO-3 can end well and leave empty tensors, or none."""
     sizes = []
     for path in folder.glob("*.safetensors"):

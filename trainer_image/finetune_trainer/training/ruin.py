@@ -1,4 +1,4 @@
-"""Whether a run that has reached its end did any good."""
+"""Tells whether a finished run is ruined: it learned nothing, or ended worse than it began."""
 
 import math
 from dataclasses import dataclass
@@ -45,11 +45,11 @@ def count_loss(tally: Tally, step: int, total_steps: int, loss: float, spread: f
 
 
 def _standard_error(mean: float, mean_square: float, samples: float) -> float | None:
-    """Of a mean. None for a single sample, which shows no spread."""
+    """The standard error of a mean. None for a single sample, which shows no spread."""
     return math.sqrt(max(0, mean_square - mean**2) / (samples - 1)) if samples > 1 else None
 
 
-def judge(spec: JobSpec, facts: Facts, result: Result, tally: Tally) -> Finding | None:
+def find_ruin(spec: JobSpec, facts: Facts, result: Result, tally: Tally) -> Finding | None:
     if how := _how_it_learned_nothing(spec, result, tally):
         return Finding(warning(WarningReason.NOTHING_LEARNED, how), is_clear=True)
     worse = (
@@ -87,7 +87,7 @@ def _how_it_learned_nothing(spec: JobSpec, result: Result, tally: Tally) -> str 
 
 
 def _rise_of_loss(facts: Facts, result: Result, tally: Tally) -> tuple[str, bool] | None:
-    """In words, and whether it is clear."""
+    """How the loss rose, in words, and whether that is clear. None if it did not."""
     before, after = result.base_eval_loss, result.eval_loss
     if before is None or after is None:
         first, last = _mean(tally.opening_loss), _mean(tally.closing_loss)
@@ -102,7 +102,7 @@ def _rise_of_loss(facts: Facts, result: Result, tally: Tally) -> tuple[str, bool
 
 
 def _fall_of_reward(spec: JobSpec, facts: Facts, result: Result, tally: Tally) -> tuple[str, bool] | None:
-    """In words, and whether it is clear. Rewards are sampled, so a fall is clear only beyond its 95% interval."""
+    """How the reward fell, in words, and whether that is beyond its 95% interval. None if it did not."""
     first, last = _mean(tally.opening_loss), _mean(tally.closing_loss)  # negated, as the eval losses are
     before, after = result.base_eval_loss, result.eval_loss
     if before is None or after is None:

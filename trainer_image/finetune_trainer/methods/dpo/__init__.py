@@ -30,7 +30,7 @@ class Dpo(Method):
         }
 
     def planned_arguments(self, plan: Plan, facts: Facts) -> Json:
-        """Our trainer joins the rows itself, which TRL's cannot."""
+        """TRL's trainer cannot join rows, so ours does that itself."""
         return {"padding_free": False}
 
     def resolved_settings(self) -> Json:

@@ -16,12 +16,13 @@ from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.data.tokens.pairs import sides_of
 from finetune_trainer.data.tokens.token_files import EVAL_FILE
-from finetune_trainer.loop.batches import Rows, with_row_lengths
+from finetune_trainer.loop.batches import Rows
+from finetune_trainer.loop.collators import with_row_lengths
 from finetune_trainer.loop.context import Context
-from finetune_trainer.loop.losses import can_keep_logits, learned_log_probs
+from finetune_trainer.loop.losses import can_keep_logits, token_log_probs
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.methods.dpo.losses import Pairs, pair_losses
-from finetune_trainer.methods.dpo.reference import Table, reference_of
+from finetune_trainer.methods.dpo.reference import ReferenceScores, Table
 from finetune_trainer.patches.trl import DpoHooks
 
 _METRICS = ("reward", "rejectedReward", "margin", "accuracy")
@@ -80,11 +81,13 @@ class DpoTrainer(ScheduledTrainer, DpoHooks, DPOTrainer):
         def score(places: list[int]) -> Table:
             rows = [training[each] if each < len(training) else evaluation[each - len(training)] for each in places]
             with torch.no_grad(), self.accelerator.autocast():
-                answers = self._answers(self.model_to_evaluate(), self.to_device(self.data_collator(rows)))
-            table: Table = self._summed_log_probs(answers["rows"]).T.cpu().numpy()
+                scores, _ = self._score_answers(self.model_to_evaluate(), self.to_device(self.data_collator(rows)))
+            table: Table = self._summed_log_probs(scores).T.cpu().numpy()
             return table
 
-        self._reference = reference_of(self._context, steps_done, score)
+        context = self._context
+        reference = ReferenceScores(context.folder, context.record.facts, context.schedule, context.group)
+        self._reference = reference.load_or_compute(steps_done, score, context.batcher, context.channel)
 
     def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         loss, sums = self._summed_loss(model, inputs)
@@ -105,19 +108,14 @@ class DpoTrainer(ScheduledTrainer, DpoHooks, DPOTrainer):
         self._sums.clear()
         return {name: total / pairs for name, total in zip(_METRICS, totals, strict=True)}
 
-    def _answers(self, model: Any, inputs: Any) -> dict[str, Any]:
-        """What the model says of the answers' tokens: a padded row for each chosen one, then each rejected one."""
-        sequences = inputs["sequences"]
-        if self._whole_logits:
-            found, aux_loss = {"log_probs": learned_log_probs(model, sequences)}, None
-        else:
-            routing = {"output_router_logits": True} if self.aux_loss_enabled else {}
-            outputs = model(**sequences, **routing, fused_lm_head=True)
-            found = {name: getattr(outputs, name)[outputs.label_mask] for name in self._outputs}
-            aux_loss = outputs.aux_loss
+    def _score_answers(self, model: Any, inputs: Any) -> tuple[dict[str, torch.Tensor], Any]:
+        """The tokens' scores, in a padded row for each chosen and then each rejected answer, and the router loss."""
+        routing = {"output_router_logits": True} if self.aux_loss_enabled else {}
+        outputs = token_log_probs(model, inputs["sequences"], whole_logits=self._whole_logits, **routing)
+        found = {name: getattr(outputs, name)[outputs.label_mask] for name in self._outputs}
         found["mask"] = torch.ones_like(found["log_probs"], dtype=torch.long)
         rows = {name: pad_sequence(each.split(inputs["answer_lengths"]), True) for name, each in found.items()}
-        return {"rows": rows, "aux_loss": aux_loss}
+        return rows, outputs.aux_loss if self.aux_loss_enabled else None
 
     def _summed_log_probs(self, rows: dict[str, torch.Tensor]) -> torch.Tensor:
         """Of each answer: a row for the chosen ones, and a row for the rejected."""
@@ -128,8 +126,7 @@ class DpoTrainer(ScheduledTrainer, DpoHooks, DPOTrainer):
         return log_probs.sum(dim=1).view(2, -1)
 
     def _summed_loss(self, model: Any, inputs: Any) -> tuple[torch.Tensor, Counter[str]]:
-        answers, places = self._answers(model, inputs), inputs["places"]
-        rows = answers["rows"]
+        (rows, aux_loss), places = self._score_answers(model, inputs), inputs["places"]
         if places == [FILLER]:  # it still takes part in the backward pass
             return rows["log_probs"].sum() * 0, Counter()
         lengths = rows["mask"].sum(dim=1).view(2, -1)
@@ -143,7 +140,7 @@ class DpoTrainer(ScheduledTrainer, DpoHooks, DPOTrainer):
         if self.use_weighting:  # by how likely the model is to give both answers itself
             losses = losses * per_token(rows["log_probs"] - rows["log_sum_sq_probs"]).sum(dim=0).exp().detach()
         if self.aux_loss_enabled:
-            losses = losses + self.router_aux_loss_coef * answers["aux_loss"]
+            losses = losses + self.router_aux_loss_coef * aux_loss
         chosen, rejected = pairs.rewards.detach()
         totals = torch.stack([chosen, rejected, chosen - rejected, (chosen > rejected).float()]).sum(dim=1)
         return losses.sum(), Counter(dict(zip((*_METRICS, "pairs"), (*totals, len(places)), strict=True)))

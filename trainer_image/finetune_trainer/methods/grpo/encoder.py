@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from finetune_api.base import Json
+from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.dropped_rows import Drop
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.formats.examples import Prompt
 from finetune_trainer.data.tokens.encoding import IGNORED, Encoded, Encoder
+from finetune_trainer.generation.prompts import PromptTokenizer
 
 _BATCH_PROMPTS = 512
 
@@ -25,8 +27,9 @@ class EncodedPrompt(Encoded):
 class PromptEncoder(Encoder):
     """Also notes the columns that it meets, which the rewards may ask for."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, tokenizer: Any, dataset: Dataset, *arguments: Any) -> None:
+        super().__init__(tokenizer, dataset, *arguments)
+        self._prompts = PromptTokenizer(tokenizer, dataset)
         self.columns: set[str] = set()
         self._kind: type | None = None
 
@@ -45,9 +48,7 @@ class PromptEncoder(Encoder):
             rendered = self.renderer.render_question(where, question)
         self._size_of(where, rendered)
         text = rendered.text[: self._characters_for_max_length]
-        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
-        if rendered.plain and ids and ids[: len(self.begin_ids)] != self.begin_ids:
-            ids = self.begin_ids + ids
+        ids = self._prompts.tokenize(text, plain=rendered.plain) if text else []
         for_rewards: Json = {"prompt": prompt.for_rewards, "columns": prompt.columns}
         if not self.renderer.is_for_a_stored_run:
             for_rewards["answer_start"] = rendered.answer_start

@@ -5,7 +5,6 @@ import json
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +15,8 @@ from trl import GRPOTrainer
 from finetune_api.base import Json
 from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.data.micro_batches import FILLER, MicroBatcher
-from finetune_trainer.loop.batches import MicroBatches, Rows
+from finetune_trainer.generation.prompts import Prompt
+from finetune_trainer.loop.batches import Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer, seed_torch
 from finetune_trainer.models.structure import layers_of
@@ -40,29 +40,7 @@ class _Prompts(Rows):
         return json.loads(row["for_rewards"]) | {"input_ids": row["input_ids"], "is_filler": index == FILLER}
 
 
-class _Groups(MicroBatches):
-    """TRL takes a rank's whole part of a step with each micro batch, and splits it once it has the completions."""
-
-    def __init__(self, context: Context, steps_done: int) -> None:
-        super().__init__(context, steps_done)
-        self._generations = context.spec.samples_per_row
-
-    def __iter__(self) -> Iterator[list[int]]:
-        schedule, share = self._schedule, self._share
-        for step in self._steps:
-            # Every rank needs as many completions, so an epoch's last step is filled up from its first.
-            first = schedule.rows_of(step - (step - 1) % schedule.steps_per_epoch)
-            rows = itertools.chain(schedule.rows_of(step), itertools.cycle(first))
-            whole = [
-                row for row in itertools.islice(rows, schedule.global_batch_size) for _ in range(self._generations)
-            ]
-            size = len(whole) // share.devices
-            yield from [whole[share.rank * size :][:size]] * self._accumulation
-
-
 class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
-    micro_batches = _Groups
-
     def __init__(self, context: Context, **arguments: Any) -> None:
         assert context.spec.grpo
         rewards = load_rewards(context.spec.grpo, context.folder.prepared)
@@ -73,11 +51,29 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
         self._answer_text = AnswerText(self.processing_class, context.record.tokenizer.stop_ids)
         self._shares: defaultdict[str, list[float]] = defaultdict(list)  # each step's, since the metrics were taken
         self.eval_rewards: list[float] = []  # of this rank's completions that the latest evaluation scored
-        for layer in layers_of(self.model)[:1]:  # sampling a step's completions may outlast stallSeconds
+        for layer in layers_of(self.model)[
+            :1
+        ]:  # scoring a step's completions with the reference may outlast stallSeconds
             layer.register_forward_pre_hook(lambda *_: context.channel.beat())
 
     def rows(self, dataset: Dataset) -> Rows:
         return _Prompts(dataset, self.processing_class.pad_token_id)
+
+    def micro_batches_of(self, step: int) -> list[list[int]]:
+        """TRL takes a rank's whole part of a step with each micro batch, and splits it once it has the completions."""
+        context, schedule = self._context, self._context.schedule
+        # Every rank needs as many completions, so an epoch's last step is filled up from its first.
+        first = schedule.rows_of(step - (step - 1) % schedule.steps_per_epoch)
+        rows = itertools.islice(
+            itertools.chain(schedule.rows_of(step), itertools.cycle(first)), schedule.global_batch_size
+        )
+        whole = [row for row in rows for _ in range(self.num_generations)]
+        size = len(whole) // context.group.size
+        return [whole[context.group.rank * size :][:size]] * context.plan.gradient_accumulation
+
+    def sample_completions(self, prompts: list[list[int]]) -> list[list[int]]:
+        with self.generator(gather_weights=self.args.ds3_gather_for_generation) as generator:
+            return generator.sample(list(map(Prompt, prompts)), self.generation_config, self.pad_to_multiple_of or 1)
 
     def completion_for_rewards(self, row: Json, completion: Any, ids: list[int]) -> Any:
         """The whole answer: with the start that the prompt gave it, and with special tokens of its own."""
@@ -90,9 +86,8 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
         return completion if is_parsed else [{"role": "assistant", "content": text}]
 
     def after_scoring(self, scores: torch.Tensor) -> None:
-        if not (
-            counts := self.reward_weights != 0
-        ).all():  # a function of weight 0 is only watched, and gives no reward
+        counts = self.reward_weights != 0  # a function of weight 0 is only watched, and gives no reward
+        if not counts.all():
             scores[scores.cpu()[:, counts].isnan().all(dim=1).to(scores.device)] = math.nan
         if self.model.training:
             for name, share in _shares_of(self._summed(scores).view(-1, self.num_generations)).items():
@@ -106,7 +101,7 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
     def begin_evaluation(self) -> MicroBatcher:
         self.eval_rewards = []
         seed_torch(self.args.seed, self._context.group.rank)
-        return replace(self._context.share, micro_batch_size=self._rows_per_device, padded=True)
+        return replace(self._context.batcher, micro_batch_size=self._rows_per_device, padded=True)
 
     def summed_eval_loss(self, rows: list[Any]) -> tuple[float, int]:
         """GRPO's own loss says nothing of a model, so this is the reward of one completion for each prompt, negated."""
@@ -117,6 +112,10 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
         scored = rewards[~rewards.isnan()]
         self.eval_rewards += scored.tolist()
         return -scored.sum().item(), len(scored)
+
+    def eval_loss_error(self) -> float | None:
+        rewards = [each for of_a_rank in self._context.group.gather(self.eval_rewards) for each in of_a_rank]
+        return statistics.stdev(rewards) / math.sqrt(len(rewards)) if len(rewards) > 1 else None
 
     def tokens_of(self, step: int) -> int:
         return int(self.state.num_input_tokens_seen - self.tokens_before_sampling)

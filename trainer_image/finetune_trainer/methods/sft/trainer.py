@@ -7,10 +7,10 @@ import torch
 from trl import SFTTrainer
 from trl.trainer.utils import add_fused_lm_head
 
-from finetune_trainer.loop.batches import with_row_lengths
+from finetune_trainer.loop.collators import SplitRows, with_row_lengths
 from finetune_trainer.loop.context import Context
-from finetune_trainer.loop.losses import can_keep_logits, summed_loss, unlike_trl, with_learned_tokens
-from finetune_trainer.loop.split_rows import SplitRows
+from finetune_trainer.loop.errors import unsupported_logits
+from finetune_trainer.loop.losses import can_keep_logits, summed_loss, with_learned_tokens
 from finetune_trainer.loop.trainer import ScheduledTrainer
 
 
@@ -23,7 +23,7 @@ class SftTrainer(ScheduledTrainer, SFTTrainer):
         self._has_plain_loss = self.args.loss_type == "nll" and not smooths and not self.aux_loss_enabled
         needs_own_logits = context.record.needs_own_logits
         if needs_own_logits and not self._has_plain_loss:
-            raise unlike_trl(context.spec)
+            raise unsupported_logits(context.spec)
         self._whole_logits = (context.plan.whole_logits or needs_own_logits) and can_keep_logits(self.bare_model)
         if self._has_plain_loss:  # in place of TRL's, which also asks for the entropy
             add_fused_lm_head(self.bare_model)
