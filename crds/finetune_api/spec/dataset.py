@@ -170,7 +170,7 @@ class Dataset(_Reading):
 
     @property
     def training_sources(self) -> dict[str, Source]:
-        """By the field that has each."""
+        """The sources to train on, each by its place in the spec."""
         if self.sources:
             return {f"dataset.sources[{index}]": source for index, source in enumerate(self.sources)}
         short_form = {key: value for key, value in self.as_written().items() if key in _SOURCE_FIELDS}
@@ -178,7 +178,7 @@ class Dataset(_Reading):
 
     @property
     def eval_sources(self) -> list[Source]:
-        """Empty if there is no evaluation, or its rows are held out."""
+        """The sources to evaluate on. Empty if there is no evaluation, or if its rows are held out."""
         if self.eval is None or self.eval.rows or self.eval.fraction:
             return []
         inherited = [source.as_written() for source in self.training_sources.values()]

@@ -122,7 +122,7 @@ class JobSpec(SpecPart):
 
     @property
     def global_batch_size(self) -> int:
-        """What a new run takes. A run that has begun keeps its own, whatever the device count becomes."""
+        """The batch size of a new run. A run that has begun keeps its own, whatever the device count becomes."""
         unit = math.lcm(self.compute.devices, self.samples_per_row)
         return self.training.global_batch_size or -(-32 // unit) * unit
 
@@ -147,7 +147,7 @@ class JobSpec(SpecPart):
 
     @property
     def expected_precision(self) -> Literal["bf16", "fp16", "fp32"]:
-        """Before a device is at hand. A GPU with no bf16 then takes fp16."""
+        """The precision to plan with, before a device is at hand. A GPU with no bf16 will take fp16 instead."""
         if self.training.precision != "auto":
             return self.training.precision
         return "fp32" if self.compute.device.is_host else "bf16"
@@ -189,7 +189,7 @@ class JobSpec(SpecPart):
         return self.model_copy(update={"compute": self.compute.model_copy(update=fields)})
 
     def located(self, results: dict[str, str]) -> "JobSpec":
-        """With each job:// URI that is in `results` replaced by that job's result."""
+        """This spec, with each job:// URI that is in `results` replaced by that job's result."""
         model, lender = self.model.uri, self.tokenizer.chat_template_from
         lora = self.lora
         if lora and (adapter := lora.from_):

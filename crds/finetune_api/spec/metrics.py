@@ -15,7 +15,7 @@ def lower_is_better(metric: str) -> bool:
 
 
 def metrics_of(scorer: Scorer) -> list[str]:
-    """Less the fields of json, which only the rows can tell."""
+    """The names of a scorer's metrics, without the fields of json, which only the rows can tell."""
     return _METRICS.get(scorer.type, [scorer.function or scorer.type])
 
 

@@ -13,7 +13,7 @@ from finetune_api.base import Json
 
 
 def decode_json(value: Any) -> Any:
-    """Lists are often stored as JSON text, and in a CSV file they must be."""
+    """The value that a JSON text holds, or else the cell as it is. A CSV file can hold a list only so."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):

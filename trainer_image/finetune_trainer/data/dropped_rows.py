@@ -1,4 +1,4 @@
-"""What happened to the rows on their way to tokens, as warnings."""
+"""Counts the rows that are dropped or cut on their way to tokens, and words the warnings about them."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -50,7 +50,7 @@ _NAMED_IN_A_MESSAGE, _NAMED_IN_THE_LOG = 3, 1000
 
 @dataclass
 class DropReport:
-    """Counts, each with the first row that it is about."""
+    """The counts of dropped and cut rows, each with the first such row, for a message to name."""
 
     max_length: int
     cure_for_length: str = ""
@@ -88,7 +88,7 @@ class DropReport:
         return sum(self.dropped[each] for each in _FAULTS)
 
     def named(self, drop: Drop) -> str:
-        """Where the rows of that cause are, as far as a message has room."""
+        """Names the first rows that were dropped for that cause, as many as a message has room for."""
         if drop is not Drop.TOO_LONG:
             return f"first {self._first[drop]}"
         names = self.too_long[:_NAMED_IN_A_MESSAGE]

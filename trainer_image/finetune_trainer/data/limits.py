@@ -32,7 +32,7 @@ class _OutOfTime(BaseException):
 
 @contextmanager
 def memory_limit(more_bytes: int) -> Iterator[None]:
-    """Within it, an allocation raises MemoryError if the process would have grown by more. Linux alone enforces it."""
+    """Makes an allocation raise MemoryError once the process has grown by `more_bytes`. Linux alone enforces it."""
     before, hard = resource.getrlimit(resource.RLIMIT_AS)
     limit = _virtual_bytes() + more_bytes if sys.platform == "linux" else None
     if limit and (before == resource.RLIM_INFINITY or limit < before):
@@ -55,7 +55,7 @@ def each_within(more_bytes: int, items: Iterator[_Item]) -> Iterator[_Item]:
 
 @contextmanager
 def template_limits(subject: str, seconds: float | None = None) -> Iterator[None]:
-    """For compiling or rendering a user's Jinja, in the main thread. `subject` begins the error's sentence."""
+    """Bounds the time and memory of a user's Jinja, in the main thread. `subject` begins the error's sentence."""
     seconds = seconds or TEMPLATE_SECONDS
     try:
         with _time_limit(seconds), memory_limit(TEMPLATE_BYTES):

@@ -26,7 +26,7 @@ class MicroBatcher:
     padded: bool
 
     def micro_batches(self, rows: list[int], lengths: Lengths, count: int | None = None) -> list[list[int]]:
-        """Every device gets the same number, since all of them synchronize at each one."""
+        """This device's micro batches. Every device gets as many, since all synchronize at each one."""
         count = count or -(-len(rows) // (self.devices * self.micro_batch_size))
         distribute = _by_length if self.padded else _by_tokens
         batches = distribute(rows, lengths, count * self.devices, self.micro_batch_size)

@@ -16,6 +16,8 @@ Mix = tuple[tuple[int, int], ...]  # for each source: its rows, and how many of 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The order of the training rows, step by step. It keeps no state, so a resume needs only the step."""
+
     rows: int  # of an epoch
     global_batch_size: int
     seed: int
@@ -35,7 +37,7 @@ class Schedule:
         return training.max_steps or max(1, math.ceil(round(training.epochs * self.steps_per_epoch, 6)))
 
     def rows_of(self, step: int) -> list[int]:
-        """Steps count from 1. An epoch's last step may be short."""
+        """The row numbers of a step, which counts from 1. An epoch's last step may be short."""
         epoch, position = divmod(step - 1, self.steps_per_epoch)
         start = position * self.global_batch_size
         rows: list[int] = _order(self.seed, self.rows, epoch, self.mix)[start : start + self.global_batch_size].tolist()

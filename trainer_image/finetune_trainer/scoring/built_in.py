@@ -44,7 +44,7 @@ def number(question: Question, answer: Answer) -> RowScores:
 
 
 def tool_calls(question: Question, answer: Answer) -> RowScores:
-    """In any order. A row that expects no call is right if the answer makes none."""
+    """Compares the calls, in any order. A row that expects no call is right if the answer makes none."""
     expected, unmatched = question.expected_calls, list(answer.calls)
     names = Counter(each["name"] for each in expected) == Counter(each["name"] for each in answer.calls)
     for call in expected:
@@ -79,7 +79,7 @@ def json_in(text: str) -> Any:
 
 
 def are_equal(first: Any, second: Any) -> bool:
-    """As JSON values: 1 is 1.0, and is not true."""
+    """Whether two JSON values are equal: 1 is 1.0, and is not true."""
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(are_equal(first[key], second[key]) for key in first)
     if isinstance(first, list) and isinstance(second, list):

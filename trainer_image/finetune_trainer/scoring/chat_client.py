@@ -35,7 +35,7 @@ _MORE_TOKENS = 4  # times as many, for a reply that was cut
 
 
 class ChatError(Exception):
-    """`problem` completes a sentence that begins with the server's name. `chat` is the key of the one that met it."""
+    """A failed request. `problem` completes a sentence that begins with the server's name; `chat` is its key."""
 
     def __init__(self, problem: str, cure: str = "") -> None:
         super().__init__(f"{problem}. {cure}".strip())
@@ -89,7 +89,7 @@ class ChatClient(Generic[T]):
         self._resume_at, self._pauses_in_a_row = 0.0, 0
 
     def ask(self, chats: Mapping[str, Chat], *, most_refused: int) -> dict[str, RefusedError]:
-        """Returns the chats that were refused. One that fails otherwise raises, once the others have been asked."""
+        """Asks every chat, and returns those that were refused. Any other failure raises after the rest are asked."""
         return asyncio.run(self._ask_all(chats, most_refused))
 
     async def _ask_all(self, chats: Mapping[str, Chat], most_refused: int) -> dict[str, RefusedError]:

@@ -38,7 +38,7 @@ class HttpReply:
     body: str
 
     def completion(self) -> Completion | None:
-        """None if the body is no chat completion."""
+        """The chat completion in the body, or None if it holds none."""
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
             whole = json.loads(self.body)
             choice = whole["choices"][0]
@@ -56,7 +56,7 @@ class HttpReply:
         return None
 
     def summary(self) -> str:
-        """Such as "answers 404: No such model"."""
+        """The reply in a phrase for a message, such as "answers 404: No such model"."""
         said = self.body
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
             whole = json.loads(self.body)
@@ -80,7 +80,7 @@ class HttpReply:
         return self.code in (401, 403) or (self.is_bad_request and self.mentions(_WRONG_KEY))
 
     def cure_for_the_prompt(self) -> str | None:
-        """Set if the server refuses this one prompt, and would take others."""
+        """What to do if the server refuses this one prompt and would take others; otherwise None."""
         if 400 <= self.code < 500 and self.code != 429 and self.mentions(_FILTERED):
             return FILTER_CURE
         return CONTEXT_CURE if self.code == 413 or (self.is_bad_request and self.mentions(_TOO_LONG)) else None

@@ -23,7 +23,7 @@ class FunctionScorer:
         self._function, self._field, self._name = function, function.field, function.__name__
 
     def try_on(self, questions: list[Question]) -> None:
-        """With the first row's expected answer, or a made-up one."""
+        """Calls the function once, with the first row's expected answer or a made-up one."""
         self._take_columns(questions)
         self._function.check_parameters()
         first = questions[0]

@@ -20,7 +20,7 @@ def could_vote(answer: str) -> bool:
 
 
 def verdict_in(reply: str, answer: str = "", tag: str | None = None) -> bool | None:
-    """None if the reply has no clear verdict. `tag` is a word that the judge was told to put before its verdict."""
+    """True for PASS, False for FAIL, or None if unclear. The judge was told to put `tag` before its verdict."""
     if tag and (tagged := re.findall(rf"{re.escape(tag)}\W*(pass|fail)\b", reply, re.IGNORECASE)):
         return bool(tagged[-1].upper() == "PASS")
     if len(reply) <= _LONGEST_LINE and (found := re.fullmatch(_NOTHING_ELSE, reply, re.IGNORECASE)):

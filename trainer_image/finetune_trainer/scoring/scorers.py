@@ -32,6 +32,8 @@ _NEEDS: dict[str, tuple[str, Callable[[Question], bool]]] = {
 
 
 class Scorers:
+    """A job's scorers, with their code loaded. Prepare tries them, and the publish pod scores with them."""
+
     def __init__(self, evaluation: Evaluation, code: dict[str, bytes], stall_seconds: int) -> None:
         self._evaluation, self._code = evaluation, code
         self._scorers = {f"evaluation.scorers[{index}]": each for index, each in enumerate(evaluation.scorers)}
@@ -95,13 +97,13 @@ class Scorers:
         return self._judge.unjudged if self._judge else {}
 
     def metrics(self, questions: list[Question]) -> list[str]:
-        """In the spec's order, with the fields of json last."""
+        """The names of the metrics, in the spec's order, with the fields of json last."""
         return [name for each in self._scorers.values() for name in metrics_of(each)] + self._fields(questions)
 
     def score(
         self, questions: list[Question], answers: dict[str, list[Answer]], folder: RunFolder, beat: Callable[[], None]
     ) -> dict[str, list[RowScores]]:
-        """For each model. A row that the judge refuses for one is left out for all, so that their means compare."""
+        """Each model's scores by row. A row that the judge refuses for one is left out for all, to be fair."""
         scores = {name: self._score(questions, each, folder, beat) for name, each in answers.items()}
         for row, of_a_model in product(self.unjudged, scores.values()):
             of_a_model[row].pop("judge", None)

@@ -24,7 +24,7 @@ _FROM_TRL = ("prompts", "completions", "completion_ids", "trainer_state", "log_e
 def load_functions(
     entries: Mapping[str, Reward | Scorer], files: dict[str, tuple[Path, bytes]]
 ) -> list["UserFunction"]:
-    """`entries` are by their fields in the spec, and `files` by their URIs."""
+    """Loads each entry's function. `entries` are keyed by their fields in the spec, and `files` by their URIs."""
     modules: dict[str, ModuleType] = {}
     functions = []
     for field, entry in entries.items():

@@ -15,7 +15,7 @@ Conversation = tuple[list[Json], list[Json] | None]
 
 
 class TemplateFallbacks:
-    """What a template can do is found by trying it once."""
+    """Rewrites tools, calls, results and system texts that a template cannot show, which it finds by trying once."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, arguments: Json) -> None:
         self._template = ChatTemplate(tokenizer, arguments)
@@ -45,7 +45,7 @@ class TemplateFallbacks:
 
     @cached_property
     def shows_text_beside_calls(self) -> bool:
-        """In every round of calls, and before their results."""
+        """Whether the template writes what an assistant says beside a call, in every round and before the result."""
         call = self.in_call_style(_calling_turn("f") | {"content": PROBE})
         result = _result(0, "zqresult") if self._shows_results else QUESTION | {"content": "zqresult"}
         rounds = self._for_tools.probe([QUESTION, call, result, call, result, ANSWER]).split("zqresult")[:2]

@@ -30,6 +30,8 @@ PromptStyle = Literal["chat", "plain", "alpaca", "text"]
 
 @dataclass(frozen=True)
 class Rendered:
+    """A row as text, with the spans of characters that are learned."""
+
     text: str
     learned: list[Span]
     plain: bool  # no template has placed the special tokens
@@ -47,6 +49,8 @@ class Rendered:
 
 
 class Renderer:
+    """Turns examples into text, through the chat template or plainly, as the job's dataset settings say."""
+
     is_for_a_stored_run = False  # of an earlier release, whose repair must give the rows that it had then
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, dataset: Dataset) -> None:
@@ -67,7 +71,7 @@ class Renderer:
 
     @property
     def end_of_turn_id(self) -> int | None:
-        """Known once a row has gone through the template."""
+        """The token that ends an answer, or None until a row has gone through the template."""
         return self._last_writer.end_of_turn_id if self._last_writer else None
 
     @cached_property
@@ -104,7 +108,7 @@ class Renderer:
         return Rendered(text, learned, False, unended, None, token, keys)
 
     def render_question(self, where: str, question: PromptCompletion | Chat) -> Rendered:
-        """Up to where the model's answer begins."""
+        """The text of a question, up to where the model's answer begins."""
         chat = as_chat(question)
         messages = chat.messages[:1] if isinstance(question, PromptCompletion) else chat.messages
         if _asks_nothing(messages):

@@ -27,7 +27,7 @@ _STARTED = datetime.now()  # for templates that print the date, so that a row re
 
 
 class TemplateRefusalError(Exception):
-    """Its text says what the template does to the row, and follows the words that point to that row."""
+    """A template refuses or spoils a row. The text completes a sentence that begins with the row's place."""
 
 
 class ChatTemplate:
@@ -42,21 +42,21 @@ class ChatTemplate:
         self._globals = dict(self._compiled.globals) | self._variables | {"strftime_now": _STARTED.strftime}
 
     def render(self, messages: list[Json], tools: list[Json] | None, *, ask: bool = False) -> str:
-        """`ask` adds the generation prompt."""
+        """The text of a conversation. `ask` adds the generation prompt."""
         given = [
             _with_parts(each) if self.needs_parts or has_image_markers(each["content"]) else each for each in messages
         ]
         return self._render(given, tools, ask)
 
     def probe(self, messages: list[Json], *, ask: bool = False) -> str:
-        """Empty if the template refuses."""
+        """The text of a made-up conversation, or an empty one if the template refuses it."""
         try:
             return self.render_made_up(messages, ask=ask)
         except TemplateRefusalError:
             return ""
 
     def render_made_up(self, messages: list[Json], *, ask: bool = False) -> str:
-        """For a conversation of ours, which finds out what the template does."""
+        """The text of a made-up conversation, with which we find out what the template does."""
         opening = [_SYSTEM] if self._needs_system and messages[0]["role"] != "system" else []
         return self.render([*opening, *messages], self.probe_tools, ask=ask)
 

@@ -21,7 +21,7 @@ class TemplateArgs:
         return [name for name, is_read in self._is_read.items() if not is_read]
 
     def note(self, where: str, arguments: Json, writer: ChatWriter) -> None:
-        """For each row that goes through the template."""
+        """Notes which of a row's variables its template reads."""
         for name, value in arguments.items():
             if not self._is_read.get(name):
                 self._is_read[name] = writer.template.reads(name)
@@ -29,7 +29,7 @@ class TemplateArgs:
                     self._refusals[name] = self._refusal(where, name, value, writer.template.source)
 
     def refuse_those_without_effect(self) -> None:
-        """Once all rows are written, since rows with tools may have a template of their own."""
+        """Refuses an unread variable that matters. Call it last, since rows with tools may have their own template."""
         for name in (each for each in self.unread if each in self._refusals):
             raise bad(self._refusals[name])
 

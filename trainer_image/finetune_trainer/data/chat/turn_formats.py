@@ -50,7 +50,7 @@ class TurnFormats:
         return self.of(ANSWER)
 
     def of(self, turn: Json) -> TurnFormat:
-        """For the last turn of a conversation, less its reasoning."""
+        """How the template writes this turn, without its reasoning, as the last of a conversation."""
         before, core, after = split_padding(turn["content"] or "")
         if not core and "tool_calls" in turn:
             return self._format(turn)
@@ -130,7 +130,7 @@ def tag_at(text: str, position: int) -> str:
 
 
 def shared_start(first: str, second: str) -> int:
-    """In characters. It never ends within a tag, which the model sees as one token."""
+    """The length of two texts' common start. It never ends within a tag, which the model sees as one token."""
     if second.startswith(first):
         return len(first)
     return _shared(_TAG_OR_CHARACTER.findall(first), _TAG_OR_CHARACTER.findall(second[: len(first) + 64]))

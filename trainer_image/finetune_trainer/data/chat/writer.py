@@ -63,7 +63,7 @@ class ChatWriter:
         raise refusals[-1]
 
     def image_keys(self, messages: list[Json]) -> tuple[str, ...]:
-        """In the order of the text, in which the results of tools may have moved."""
+        """The keys of the images in the order of the text, in which the results of tools may have moved."""
         return tuple(keys_in(self._fallbacks.apply(messages, None)[0]))
 
     def with_reasoning_apart(self, message: Json) -> Json:
@@ -162,7 +162,7 @@ class _TextBuilder:
         self._length += len(text)
 
     def add_turn(self, message: Json, prompt_thought: str, thought: str, rest: str) -> None:
-        """What the generation prompt has of the thought is never the model's to write."""
+        """Adds an assistant's turn. The part of its thought that the generation prompt has is not learned."""
         whole = thought + rest
         start = shared_start(prompt_thought, thought)
         start = max(start, len(self._margins[0])) if whole.startswith(self._margins[0]) else start

@@ -34,6 +34,8 @@ from finetune_trainer.data.readers.interface import Row
 
 
 class ExampleReader:
+    """Makes examples of one source's rows. It detects their format, and refuses a row that would be misread."""
+
     fixed_format: str | None = None  # of a method that takes one kind of row
     is_for_a_stored_run = False  # of an earlier release, whose repair must not be refused for what was allowed then
 

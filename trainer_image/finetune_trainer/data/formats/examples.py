@@ -1,4 +1,4 @@
-"""From a raw row to an example."""
+"""The examples that every format of row is turned into, and that every later step works on."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ _ALPACA = "Below is an instruction that describes a task{}. Write a response tha
 
 @dataclass(frozen=True)
 class Text:
+    """A plain text, all of which is learned."""
+
     text: str
 
 
@@ -24,6 +26,8 @@ class _Exchange:
 
 @dataclass(frozen=True)
 class PromptCompletion(_Exchange):
+    """A prompt and its answer as two texts, which can be joined with or without a chat template."""
+
     prompt: str
     completion: str
     system: str | None = None
@@ -32,6 +36,8 @@ class PromptCompletion(_Exchange):
 
 @dataclass(frozen=True)
 class Chat(_Exchange):
+    """A conversation, as the messages that chat templates take."""
+
     messages: list[Json]
     tools: list[Json] | None = None
     system: str | None = None
@@ -58,12 +64,16 @@ def alpaca_prompt(instruction: str, context: str = "") -> str:
 
 @dataclass(frozen=True)
 class Preference:
+    """The better and the worse answer to one prompt, each as a whole example."""
+
     chosen: Example
     rejected: Example
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """A question for the model to answer by itself, with what the rewards are told about it."""
+
     question: PromptCompletion | Chat  # with no answer
     for_rewards: str | list[Json]  # the prompt as the row has it
     columns: Json

@@ -26,12 +26,12 @@ def keys_in(messages: list[Json]) -> list[str]:
 
 
 def texts_around(text: str) -> list[str]:
-    """One more than there are images."""
+    """The texts before, between and after the images: one more than there are images."""
     return _MARKER.split(text)[::2]
 
 
 def with_texts_changed(text: str, change: Callable[[str], str]) -> str:
-    """Those around the images that are not blank."""
+    """The text with `change` applied to each part between its images that is not blank."""
     parts = enumerate(_MARKER.split(text))
     return "".join(image_marker(each) if i % 2 else change(each) if each.strip() else each for i, each in parts)
 

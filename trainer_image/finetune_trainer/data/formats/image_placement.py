@@ -23,6 +23,8 @@ _TAG = re.compile(rf"\A{TAG}\n|\n{TAG}\Z|{TAG}")
 
 @dataclass(frozen=True)
 class ImagePlacer:
+    """Matches a row's images with the tags and parts that stand for them, and leaves a marker for each."""
+
     why_no_images: str | None = "this job takes none"  # with the cure
     locate: Callable[[str], ImageReference] = str  # finds a path from the file of the row that is being read
 

@@ -44,7 +44,7 @@ def is_image_part(part: Json) -> bool:
 
 
 def reference_in(value: Any) -> Any:
-    """A Reference; None for a part that only marks an image's place; or what was found in place of one."""
+    """The image in a cell or a part: an ImageReference, None if it only marks a place, or else the unknown value."""
     while isinstance(value, dict):
         holder = next((key for key in (*_VERTEX_KEYS, *_HOLDERS) if value.get(key)), None)
         if holder is None:

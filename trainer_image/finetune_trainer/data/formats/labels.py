@@ -34,7 +34,7 @@ class Labels:
         return any(each in _BAD for each in values.values())
 
     def refuse_ambiguous(self) -> None:
-        """Once all rows are read, since a label of 2 shows that 0 is a class."""
+        """Refuses a 0 that may mean bad or a class. Call it after the last row, since a 2 shows that it is a class."""
         if self._ambiguous and not self._are_classes:
             where, name, value = self._ambiguous
             test = "| float > 0" if value[-1].isdigit() else f'!= "{value}"'

@@ -17,7 +17,7 @@ _OF_GROUNDING = ("ref-object", "bbox")
 
 
 def refuse_unfilled_tags(field: str, where: str, row: Json, chat: Chat, why_no_images: str | None) -> None:
-    """`chat` has its images in place already. A plain text comes as an assistant's message."""
+    """Refuses a tag that is left once the chat's images are in place. A plain text comes as an assistant's turn."""
     for message in chat.messages:
         for found in _tags_in(message["content"], chat.messages):
             kind, is_asked = found[1], message["role"] != "assistant"

@@ -11,6 +11,8 @@ from finetune_trainer.data.formats.messages import last_answers_start, read_mess
 
 
 class PreferenceReader(ExampleReader):
+    """Makes a Preference of each row: two examples that share their prompt."""
+
     fixed_format = "preference"
 
     def _example(self, where: str, row: Json) -> Preference:

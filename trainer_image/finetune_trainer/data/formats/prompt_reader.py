@@ -18,6 +18,8 @@ _WHOLE_CONVERSATIONS = ("messages", "conversation", "conversations")
 
 
 class PromptReader(ExampleReader):
+    """Makes a Prompt of each row, and keeps its other columns for the rewards."""
+
     fixed_format = "prompt"
 
     @cached_property

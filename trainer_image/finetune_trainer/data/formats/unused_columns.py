@@ -43,7 +43,7 @@ class UnusedColumns:
         return [name for name in self._likely_inputs if name not in self._columns.taken]
 
     def inspect(self, row: Json) -> None:
-        """For a row that has been read. A sample of each column's values is enough."""
+        """Notes the unused columns of a row that has been read. A sample of each column's values is enough."""
         for name, value in row.items():
             if name in self._likely_inputs or value == "" or not self._is_sampled(name):
                 continue
@@ -55,7 +55,7 @@ class UnusedColumns:
                 self._likely_inputs[name] = None
 
     def inspect_turns(self, messages: list[Json]) -> None:
-        """For every row, since a single flag may mark the one answer that must not be learned."""
+        """Notes the ignored flags of every row, since a single one may mark an answer that must not be learned."""
         for message in messages:
             if len(message) > 2 and len(self.flags) < _MOST_FLAGS:
                 self.flags |= dict.fromkeys(ignored_flags(message))

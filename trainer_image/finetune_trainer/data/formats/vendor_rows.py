@@ -10,7 +10,7 @@ _MAY_BE_NESTED = VENDOR_COLUMNS | {"input", "messages"}
 
 
 def from_vendor_format(row: Json) -> Json:
-    """Each is told by its shape, so a plain column of the same name is left alone."""
+    """The row in our columns. A vendor's is told by its shape, so a plain column of the same name is left alone."""
     if _MAY_BE_NESTED.isdisjoint(row):
         return row
     if isinstance(given := row.get("input"), dict) and "messages" in given:  # OpenAI's preference rows

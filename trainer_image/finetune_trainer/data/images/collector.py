@@ -1,4 +1,4 @@
-"""Fetches, checks and keeps the rows' images, and puts their tokens into the rows' text."""
+"""Fetches and checks the rows' images, and stores each once in the run's image file."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,12 +21,14 @@ _MOST_ROWS_WAITING = 32
 
 @dataclass(frozen=True, slots=True)
 class StoredImage:
+    """An image's number in the run's image file, and its size, which decides its tokens."""
+
     number: int
     size: Size
 
 
 class ImageCollector:
-    """`why_no_images` tells why the job can take no image, if it cannot."""
+    """Stores the images of the examples that pass through it. `why_no_images` is set if the job can take none."""
 
     def __init__(self, job: JobFile, model_folder: Path, target: Path, why_no_images: str | None) -> None:
         self._spec, self._model_folder, self.why_no_images = job.spec, model_folder, why_no_images

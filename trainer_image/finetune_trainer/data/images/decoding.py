@@ -39,7 +39,7 @@ def check_image(subject: str, file: bytes, most_pixels: int | None) -> tuple[byt
 
 
 def pixels_of(file: bytes) -> Image.Image:
-    """Of a file that has been checked."""
+    """The upright RGB image in a file that has passed `check_image`."""
     return _upright_in_rgb(_open(file))
 
 

@@ -28,7 +28,7 @@ def subject_of(where: str, image: ImageReference) -> str:
 
 
 class ImageFetcher:
-    """For several threads at once."""
+    """Reads images from any store, up to a limit of size. Several threads may use it at once."""
 
     def __init__(self, job: JobFile) -> None:
         self._job = job

@@ -38,6 +38,8 @@ class ImageWriter:
 
 
 class ImageReader:
+    """Gives the run's stored images by their numbers, one at a time."""
+
     def __init__(self, folder: Path) -> None:
         self._file = pa.ipc.open_file(pa.OSFile(str(folder / IMAGE_FILE)))
 

@@ -39,6 +39,8 @@ def with_blank_images(sizes: Sequence[Size], use: Callable[[list[Any]], _Result]
 
 
 class ImageProcessor:
+    """The model's own processor, with the placeholder that its chat template writes for an image."""
+
     def __init__(self, spec: JobSpec, model_folder: Path) -> None:
         self.texts_for = lru_cache(maxsize=1024)(self._texts_for)
         try:

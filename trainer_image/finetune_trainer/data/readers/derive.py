@@ -21,7 +21,7 @@ _ANSWERS = (".completion", ".output", ".answer", ".response")
 
 
 class Derivation:
-    """`field` is where the spec has the source, such as dataset or dataset.eval."""
+    """Adds a source's derived columns to its rows. `field` is the source's place in the spec, such as dataset.eval."""
 
     def __init__(self, field: str, templates: Mapping[str, str]) -> None:
         self._columns = {name: _DerivedColumn(f"{field}.derive.{name}", text) for name, text in templates.items()}

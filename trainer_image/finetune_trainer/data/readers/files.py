@@ -35,14 +35,14 @@ _OLD_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0"  # also around a workbook with a passwor
 
 
 class FileReader:
-    """`name` is a file's own, which its copy on this machine may not have kept. `subject` begins each error."""
+    """Picks a file's reader by its first bytes and by `name`, its own name, which a local copy may not have kept."""
 
     def __init__(self, columns: ColumnSelection, skipped: Skipped, requested_split: str) -> None:
         self._columns, self._skipped, self._requested_split = columns, skipped, requested_split
         self.member: zipfile.Path | None = None  # the file in an archive that is being read
 
     def rows(self, path: StoredFile, name: str, subject: str) -> Iterator[Row]:
-        """For one of several files, whose split its own name has told."""
+        """The rows of one of a source's several files, which must itself hold a single split."""
         with self.splits(path, name, subject) as splits:
             if len(splits) > 1:
                 raise bad(
@@ -53,7 +53,7 @@ class FileReader:
 
     @contextmanager
     def splits(self, path: StoredFile, name: str, subject: str) -> Iterator[Splits]:
-        """An archive or a workbook may hold several. Where there is one, it is train, as any other file is."""
+        """The splits of a file. An archive or a workbook may hold several; a single one is named train."""
         with _explaining_read_errors(subject), ExitStack() as stack:
             with open_bytes(path, subject) as file:
                 start = file.read(8)

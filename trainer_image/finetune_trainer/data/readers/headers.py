@@ -10,7 +10,7 @@ HEADER_WITHIN_LINES = 30
 
 
 def find_header(candidates: list[list[str]], columns: ColumnSelection) -> int:
-    """The first with the columns that are needed, under any title. Else the first wide one, for an error to show."""
+    """The index of the first line with the needed columns, or else of the first wide one, for an error to show."""
     best, widest = 0, 0
     for index, cells in enumerate(candidates):
         names, width = [cell.strip() for cell in cells], sum(map(bool, cells))
@@ -31,5 +31,5 @@ def checked_header(where: str, cells: list[str]) -> list[str]:
 
 
 def repeats_header(cells: Sequence[object], header: list[str]) -> bool:
-    """As where two exports were joined."""
+    """Whether a row is the header once more, as where two exports were joined."""
     return str(cells[0]).strip() == header[0] and [str(cell).strip() for cell in cells] == header

@@ -12,6 +12,8 @@ Splits = dict[str, Callable[[], Iterator[Row]]]
 
 
 class ColumnSelection(Protocol):
+    """Tells a reader which columns matter, so that it can find a header and leave the others undecoded."""
+
     def name_of(self, column: str) -> str:
         """The user's name for a column of ours."""
 

@@ -121,7 +121,7 @@ def members_of(archive: zipfile.ZipFile, subject: str) -> dict[str, zipfile.ZipI
 
 
 def check_members(archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], subject: str) -> None:
-    """By the sizes that the archive declares, beyond which zipfile reads nothing."""
+    """Refuses members with a password, an unsafe compression, or too large a declared size, which zipfile keeps to."""
     for member in members:
         if member.flag_bits & _ENCRYPTED:
             raise bad(f"{subject} has a password, on {member.filename}. Pack it again with none.")

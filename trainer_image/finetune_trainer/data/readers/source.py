@@ -18,7 +18,7 @@ from finetune_trainer.stores.hub import hub_errors
 
 
 class RowSource(ABC):
-    """`field` is where the spec has it, such as dataset or dataset.eval."""
+    """An opened source of raw rows. `field` is its place in the spec, such as dataset or dataset.eval."""
 
     fingerprint: str
 
@@ -30,7 +30,7 @@ class RowSource(ABC):
         self.derives_from = self._derivation.uses
 
     def rows(self, columns: ColumnSelection) -> Iterator[Row]:
-        """With the derived columns, whose limits work only in the main thread."""
+        """The rows with their derived columns. Call it in the main thread, where alone the templates' limits work."""
         return self._derivation.rows(self._stored_rows, columns)
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""A source's raw rows: from files on any store, or from a data set on the Hub."""
+"""Opens a job's sources: data sets on the Hub here, and files through `file_source`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -62,7 +62,7 @@ def open_source(job: JobFile, field: str, source: Source) -> RowSource:
 
 
 def open_sources(job: JobFile) -> tuple[list[RowSource], list[RowSource]]:
-    """For training, and for evaluation."""
+    """The job's training sources, and its evaluation sources."""
     dataset = job.spec.dataset
     training = [open_source(job, field, source) for field, source in dataset.training_sources.items()]
     return training, [open_source(job, "dataset.eval", source) for source in dataset.eval_sources]
@@ -73,7 +73,7 @@ def data_fingerprint(training: list[RowSource], evaluation: list[RowSource]) -> 
 
 
 def skipped_warnings(sources: list[RowSource]) -> list[JobWarning]:
-    """For after the rows have been read, since only then is it known what an archive or a workbook holds."""
+    """Warns of files and sheets that were not read. Call it after reading, which shows what an archive holds."""
     described: dict[str, str] = {}
     for source in sources:
         alike = [each for each in sources if each.source.uri == source.source.uri]

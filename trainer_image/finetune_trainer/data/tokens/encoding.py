@@ -29,6 +29,8 @@ _BATCH_CHARACTERS = 2 * 2**20
 
 @dataclass(frozen=True)
 class Encoded:
+    """A row as token ids and labels, or the reason why it is dropped."""
+
     where: str
     ids: NDArray[np.int32]
     labels: NDArray[np.int32]
@@ -44,6 +46,8 @@ class Encoded:
 
 
 class Encoder:
+    """Renders and tokenizes examples, and labels the tokens that are learned."""
+
     def __init__(
         self,
         tokenizer: PreTrainedTokenizerBase,
@@ -60,7 +64,7 @@ class Encoder:
         self._end_id = tokenizer.eos_token_id
 
     def encode(self, examples: Iterable[tuple[str, Example]], *, whole: bool = False) -> Iterator[list[Encoded]]:
-        """`whole` leaves rows uncut, for those that will go on in another sequence."""
+        """The rows as tokens, in batches. `whole` leaves them uncut, for rows that will go on in another sequence."""
         self._kept_tokens = None if whole else self.max_length
         self.renderer.most_characters = MAX_ROW_CHARACTERS if whole else self._characters_for_max_length
         self.renderer.most_messages = MAX_ROW_CHARACTERS if whole else self.max_length

@@ -25,6 +25,8 @@ class EncodedPair(Encoded):
 
 
 class PairEncoder(Encoder):
+    """Tokenizes both sides of each Preference, and joins them into one row."""
+
     def encode(self, examples: Iterable[tuple[str, Any]], *, whole: bool = False) -> Iterator[list[Encoded]]:
         examples, again = itertools.tee(examples)
         sides = ((where, side) for where, pair in examples for side in (pair.chosen, pair.rejected))

@@ -26,6 +26,8 @@ _PACK_TOKENS = 2**23
 
 @dataclass
 class Counts:
+    """The totals of the rows that have passed through `counted`."""
+
     rows: int = 0
     truncated: int = 0
     tokens: int = 0
@@ -84,7 +86,7 @@ def counted(batches: Iterable[Any], counts: Counts) -> Iterator[Any]:
 
 
 def sequence_lengths(batch: Any) -> NDArray[np.int32]:
-    """Of a pair, that of its longer side, since the sides are sequences of their own."""
+    """Each row's number of tokens. For a pair it is the longer side's, since each side is a sequence of its own."""
     lengths: NDArray[np.int32] = batch["input_ids"].value_lengths().to_numpy()
     if "chosen_length" in batch.schema.names:
         chosen = batch["chosen_length"].to_numpy()

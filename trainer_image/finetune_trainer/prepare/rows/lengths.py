@@ -37,7 +37,7 @@ def longest_row_allowed(job: JobFile, model_folder: Path) -> int:
 
 @dataclass(frozen=True)
 class LengthRule:
-    """With dataset.maxLength, long rows are cut. Without it, a few are dropped, and more are refused."""
+    """What becomes of long rows. With dataset.maxLength they are cut; without it, over 1% of them fail the job."""
 
     spec: JobSpec
     longest_allowed: int
@@ -49,12 +49,12 @@ class LengthRule:
 
     @property
     def sequence_tokens(self) -> int:
-        """Of a packed sequence, and of a chunk of a long plain text."""
+        """The length of a packed sequence, and of a chunk of a long plain text."""
         return self.longest_allowed if self.cuts else min(self.longest_allowed, SEQUENCE_TOKENS)
 
     @property
     def cure(self) -> str:
-        """For rows that are too long, without a full stop."""
+        """What the user can do about rows that are too long, without a full stop."""
         holder, spec = "the devices hold" if self.is_device_limit else "the model takes", self.spec
         if spec.sampled_tokens:
             return (

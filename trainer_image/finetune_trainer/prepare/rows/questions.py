@@ -31,7 +31,7 @@ _CHARACTERS_IN_A_TOKEN = 3
 
 
 class PendingQuestions:
-    """One source's rows wait in a nameless file, since which are held out is known only once all are counted."""
+    """Holds one source's rows in a temporary file, since which are held out is known only once all are counted."""
 
     def __init__(self, folder: Path) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
@@ -75,7 +75,7 @@ def write_questions(
     images: ImageCollector | None,
     renderer: Renderer | None = None,
 ) -> list[str]:
-    """Returns the expected answers."""
+    """Writes the chosen rows as the run's questions, and returns their expected answers."""
     expected, is_stored = [], bool(renderer and renderer.is_for_a_stored_run)
     ranks = np.random.default_rng(seed).permutation(sum(int(each.sum()) for each in chosen))
     questions = (each for pair in zip(sources, chosen, strict=True) for each in pair[0].questions(pair[1], images))

@@ -37,6 +37,8 @@ _FEW_ROWS, _FEW_OF_A_SOURCE = 5, 0.1  # that may be dropped for a fault, unless 
 
 
 class TokenCheck:
+    """Finds the tokens that would crash a step: those with no embedding, and an image's where there is none."""
+
     def __init__(self, tokenizer: Any = None, embedded: int = 2**31, image_token_id: int | None = None) -> None:
         self._tokenizer, self._embedded, self._image_token_id = tokenizer, embedded, image_token_id
         self._stray: str | None = None
@@ -54,7 +56,7 @@ class TokenCheck:
         return batch
 
     def refuse_stray_image_tokens(self) -> None:
-        """In a run with no images, such a token is text like any other."""
+        """Refuses an image's token with no image. Call it only for a run with images; in others it is plain text."""
         if self._stray:
             token = self._tokenizer.convert_ids_to_tokens(self._image_token_id)
             raise bad(f"{self._stray} has {token}, the model's token for an image, but no image. Remove the token.")
@@ -119,7 +121,7 @@ def tokenize_source(
 
 
 def refuse_many_faults(source: TokenizedSource, max_fraction: float | None) -> None:
-    """What is left of a source with many faulty rows is no fair sample, and most often a column is the wrong one."""
+    """Refuses a source with many faulty rows: the rest is no fair sample, and most often a column is wrong."""
     faulty = source.drops.faulty
     total = len(source.lengths) + faulty
     if faulty > (max(_FEW_ROWS, _FEW_OF_A_SOURCE * total) if max_fraction is None else round(max_fraction * total, 6)):
@@ -131,7 +133,7 @@ def refuse_many_faults(source: TokenizedSource, max_fraction: float | None) -> N
 
 
 def unused_input_warnings(sources: list[TokenizedSource], encoder: Encoder) -> Iterator[JobWarning]:
-    """For the flags, columns and template variables that the rows have and that change nothing."""
+    """Warns of the flags, columns and template variables that the rows have and that change nothing."""
     sentences = []
     if flags := "; ".join(dict.fromkeys(flag for each in sources for flag in each.reader.unused.flags)):
         sentences.append(
