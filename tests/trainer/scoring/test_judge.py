@@ -11,8 +11,8 @@ from finetune_api.reasons import JobError
 from finetune_api.spec.evaluation import Scorer
 from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.judge_cache import JudgeCache
 from finetune_trainer.run.questions import Question
-from finetune_trainer.run.verdicts import KeptVerdicts
 from finetune_trainer.scoring import judge
 from finetune_trainer.scoring.judge import Judge
 from finetune_trainer.scoring.judge_reply import verdict_in
@@ -67,7 +67,7 @@ def test_a_row_that_keeps_failing_is_named_and_no_other_is_asked_twice(server):
 
 def test_a_verdict_outlives_a_kill(server, monkeypatch):
     with monkeypatch.context() as killed:
-        killed.setattr(KeptVerdicts, "__exit__", lambda *_: None)
+        killed.setattr(JudgeCache, "__exit__", lambda *_: None)
         verdicts(judge_at(server), 5, "bad")
     assert (verdicts(judge_at(server), 5, "bad"), len(server.requests)) == ([0] * 5, 5)
 

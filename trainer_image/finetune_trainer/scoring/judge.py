@@ -13,8 +13,8 @@ from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec.evaluation import Scorer
 from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.judge_cache import JudgeCache
 from finetune_trainer.run.questions import Question
-from finetune_trainer.run.verdicts import KeptVerdicts
 from finetune_trainer.scoring.built_in import RowScores
 from finetune_trainer.scoring.chat_client import (
     Chat,
@@ -76,7 +76,7 @@ class Judge:
         cases = list(map(self._case, range(len(questions)), questions, answers))
         keys = [self._key_of(each) for each in cases]
         most_unjudged = min(len(questions) - 1, max(1, int(_MOST_UNJUDGED * len(questions))))
-        with KeptVerdicts(folder) as kept:
+        with JudgeCache(folder) as kept:
             unknown = {key: case for key, case in zip(keys, cases, strict=True) if key not in kept.passed}
             refused = self._ask(unknown, kept.keep, most_unjudged)
         for case, key in zip(cases, keys, strict=True):

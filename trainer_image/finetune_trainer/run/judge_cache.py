@@ -14,10 +14,11 @@ class Verdicts(Record):
     passed: dict[str, bool] = {}  # by a digest of the request
 
 
-class KeptVerdicts:
-    """Each new one is an empty file named for it, since a bucket limits how often one object may be rewritten.
+class JudgeCache:
+    """The verdicts that a judge has given in this run, by a digest of the request.
 
-    They are gathered into one file when the context ends, or by the next if this one is killed.
+    Each new one is an empty file, since a bucket limits how often one object may be rewritten. They are gathered into
+    one file when the context ends, or by the next process if this one is killed.
     """
 
     def __init__(self, folder: RunFolder) -> None:
