@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from finetune_api.reasons import JobError
-from finetune_trainer.runtime.files import seal, write_atomically
+from finetune_trainer.runtime.files import sync_to_disk, write_atomically
 from finetune_trainer.stores.local import LocalStore
 
 CHANGES = {
@@ -17,7 +17,7 @@ CHANGES = {
     "remove a file": lambda store: store.remove("folder/old"),
     "remove a folder": lambda store: store.remove("folder"),
     "write_atomically": lambda store: write_atomically(store.root / "new", ""),
-    "seal": lambda store: seal(store.root / "folder/old"),
+    "sync_to_disk": lambda store: sync_to_disk(store.root / "folder/old"),
 }
 
 

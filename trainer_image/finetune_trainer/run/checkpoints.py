@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.records import CommitMarker, FileRecord
-from finetune_trainer.runtime.files import checksum, seal, write_atomically
+from finetune_trainer.runtime.files import checksum, sync_to_disk, write_atomically
 from finetune_trainer.stores.base import join
 from finetune_trainer.stores.transfers import download_files, upload_files
 
@@ -70,7 +70,7 @@ class CheckpointStore:
         records = {name: FileRecord.of(staging / name) for name in names}
         if self._folder.is_shared:
             for name in names:
-                seal(staging / name)
+                sync_to_disk(staging / name)
         else:
             upload_files(staging, names, self._store, _name(step, self._subfolder), "saving checkpoint")
         return records

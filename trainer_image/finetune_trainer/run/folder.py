@@ -22,7 +22,7 @@ from finetune_api.spec.uris import ResultKind, join_uri, parse_uri
 from finetune_api.status.reports import Result, Sample
 from finetune_api.status.warnings import JobWarning
 from finetune_trainer.run.records import Claim, HolderRecord, Record, ResultRecord, RunRecord
-from finetune_trainer.runtime.files import files_in, seal
+from finetune_trainer.runtime.files import files_in, sync_to_disk
 from finetune_trainer.runtime.redaction import blanked, concealed, stands_for
 from finetune_trainer.stores.locations import local_path, open_store
 from finetune_trainer.stores.transfers import download_files, upload_files
@@ -214,7 +214,7 @@ class RunFolder(StoredRun):
         check = self.check_hold if as_holder else lambda: None
         names = files_in(staging)
         for each in names:
-            seal(staging / each)
+            sync_to_disk(staging / each)
         check()
         self.store.remove(name)
         if self.is_shared:

@@ -70,7 +70,7 @@ def files_in(folder: Path) -> list[str]:
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
-def seal(path: Path) -> None:
+def sync_to_disk(path: Path) -> None:
     """Puts a file on the disk, and lets other users read it: safetensors writes for its owner alone."""
     with writing(path):
         with suppress(PermissionError):  # an SMB share, or a mounted bucket, has one mode for all
