@@ -8,8 +8,8 @@ import pytest
 from huggingface_hub import constants
 
 from finetune_api.reasons import JobError
+from finetune_trainer.export.hub_push import push_to_hub
 from finetune_trainer.prepare.folder import check_destinations
-from finetune_trainer.publishing.destinations import push_to_hub
 from finetune_trainer.run.model_files import resolve_model
 from finetune_trainer.runtime import activity
 from finetune_trainer.stores import hub_rate_limit

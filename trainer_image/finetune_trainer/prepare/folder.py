@@ -11,6 +11,8 @@ from finetune_api.status.reports import Outcome, Result
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning
 from finetune_api.validation.optimizers import needs_whole_weights
 from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
+from finetune_trainer.export.hub_push import check_push_access
+from finetune_trainer.export.volume_check import check_cache_volume, check_output_volume
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes, importing
 from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer, keep_verdict, reset_gate
 from finetune_trainer.run.aliases import check_alias
@@ -27,9 +29,7 @@ from finetune_trainer.run.stored_progress import standing_of
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.gate import unscored
 from finetune_trainer.scoring.scorers import Scorers
-from finetune_trainer.stores.hub_access import check_push_access
 from finetune_trainer.stores.locations import local_path
-from finetune_trainer.stores.volume_check import check_cache_volume, check_output_volume
 from finetune_trainer.tracking.mlflow_check import check_mlflow
 
 logger = logging.getLogger(__name__)

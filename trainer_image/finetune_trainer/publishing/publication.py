@@ -11,9 +11,10 @@ from finetune_api.spec.uris import ResultKind, join_uri
 from finetune_api.status.reports import Outcome
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning, one_for_each_reason
 from finetune_trainer.export.card_scores import update_cards
+from finetune_trainer.export.hub_push import push_to_hub
 from finetune_trainer.publishing.alias import point_alias
-from finetune_trainer.publishing.destinations import push_to_hub, register_in_mlflow
 from finetune_trainer.publishing.merged_model import merge_for_servers, store_merged
+from finetune_trainer.publishing.mlflow_registry import register_in_mlflow
 from finetune_trainer.run.alias_history import PUBLISHED
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import RunFolder

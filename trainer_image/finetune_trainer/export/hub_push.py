@@ -1,14 +1,42 @@
-"""Whether a model may be pushed to a repository of the Hub, as far as the Hub tells without a write."""
+"""Pushes a model to the Hub, and checks beforehand that it may, as far as the Hub tells without a write."""
 
+import logging
+from pathlib import Path
 from typing import Any
 
 from huggingface_hub import HfApi, ModelInfo, errors, get_token
 
+from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.output import HubRepository
-from finetune_trainer.stores.hub import hub_errors
+from finetune_trainer.stores.hub import falling_back_from_xet, hub_errors
 
+logger = logging.getLogger(__name__)
+
+# An earlier push's files, which a loader might take in place of these.
+_STALE = """*.safetensors *.safetensors.index.json adapter_config.json config.json Modelfile chat_template.*
+additional_chat_templates/* tokenizer.* special_tokens_map.json added_tokens.json vocab.json merges.txt"""
 _CURE = "Set secrets.huggingFace to a Secret with a token that may write there."
+
+
+def push_to_hub(job: JobFile, folder: Path) -> str:
+    """Pushes the folder to output.hub, and returns the commit."""
+    hub, api = job.spec.output.hub, HfApi()
+    assert hub
+    with hub_errors("output.hub.repo", hub.repo, "main", Reason.ACCESS_DENIED):
+        api.create_repo(hub.repo, private=hub.private, exist_ok=True)
+        _check_privacy(hub, api.model_info(hub.repo, timeout=60))  # it may have been made public since prepare
+        commit = falling_back_from_xet(
+            lambda: api.upload_folder(
+                repo_id=hub.repo,
+                folder_path=folder,
+                commit_message=f"Add the run {job.run_name}",
+                ignore_patterns=[".*"],
+                delete_patterns=_STALE.split(),
+            )
+        )
+    logger.info(f"Pushed to {hub.repo}, at {commit.oid}")
+    return str(commit.oid)
 
 
 def check_push_access(hub: HubRepository) -> None:
@@ -31,12 +59,12 @@ def check_push_access(hub: HubRepository) -> None:
                     f"the slash. {_CURE}",
                 ) from None
             return
-        check_privacy(hub, repository)
+        _check_privacy(hub, repository)
         if not _may_write(api, hub.repo):
             raise JobError(Reason.ACCESS_DENIED, f"output.hub.repo: the token may only read {hub.repo}. {_CURE}")
 
 
-def check_privacy(hub: HubRepository, repository: ModelInfo) -> None:
+def _check_privacy(hub: HubRepository, repository: ModelInfo) -> None:
     """The Hub ignores `private` for a repository that exists. One that it does not call private counts as public."""
     if hub.private and not repository.private:
         raise JobError(
