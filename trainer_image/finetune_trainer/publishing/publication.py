@@ -24,9 +24,9 @@ from finetune_trainer.run.records import Published
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.gate import gate_before_scoring
 from finetune_trainer.scoring.run_scores import evaluate
+from finetune_trainer.tracking import trackers_of
 from finetune_trainer.tracking.base import scores_of
 from finetune_trainer.tracking.mlflow_run import MlflowRun
-from finetune_trainer.tracking.trackers import trackers_of
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from tenacity import RetryCallState, Retrying, wait_fixed
 from finetune_trainer.run.folder import METRICS, RunFolder
 from finetune_trainer.run.journal import parse_metrics
 from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.tracking import Connect, trackers_of
 from finetune_trainer.tracking.base import Tracker
-from finetune_trainer.tracking.trackers import Connect, trackers_of
 
 logger = logging.getLogger("finetune_trainer.tracking")
 
