@@ -12,9 +12,9 @@ from finetune_api.status.warnings import OF_PUBLISHING, JobWarning
 from finetune_api.validation.optimizers import needs_whole_weights
 from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
 from finetune_trainer.export.hub_push import check_push_access
-from finetune_trainer.export.volume_check import check_cache_volume, check_output_volume
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes, importing
 from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer, keep_verdict, reset_gate
+from finetune_trainer.prepare.volume_check import check_cache_volume, check_output_volume
 from finetune_trainer.run.aliases import check_alias
 from finetune_trainer.run.checkpoints import CheckpointStore
 from finetune_trainer.run.deliveries import damage_to
