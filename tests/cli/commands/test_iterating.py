@@ -12,7 +12,7 @@ import finetune
 from finetune_cli.display.text import harmless_lines
 from finetune_cli.manifest.kubectl_yaml import parse_documents
 from finetune_cli.manifest.validation import problems_of
-from finetune_trainer.export.json_files import edited
+from finetune_trainer.runtime.files import edited
 from tests.support.evaluating import BASE, answer, job_named, plain_answers, publish
 from tests.support.specs import manifest
 

@@ -20,7 +20,6 @@ from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.export.adapter_form import make_plain
 from finetune_trainer.export.base_files import base_model_name
 from finetune_trainer.export.folder import ServingFiles
-from finetune_trainer.export.json_files import read_json
 from finetune_trainer.generation.prompting import Prompter
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.classes import AUTO_CLASSES
@@ -30,6 +29,7 @@ from finetune_trainer.run.deliveries import note_delivery
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.records import ModelRecord
 from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.runtime.files import read_json
 from tests.support.families import FAMILIES
 from tests.support.local_runs import finish, start
 from tests.support.tiny_model import build_tokenizer

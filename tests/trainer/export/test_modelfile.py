@@ -7,9 +7,9 @@ import pytest
 from transformers import AutoTokenizer
 
 from finetune_api.spec.dataset import Dataset
-from finetune_trainer.export.json_files import edited
 from finetune_trainer.export.modelfile import modelfile
 from finetune_trainer.generation.prompting import Prompter, Prompting
+from finetune_trainer.runtime.files import edited
 from tests.support import model_servers
 from tests.support.tiny_model import CHAT_TEMPLATE
 

@@ -9,12 +9,12 @@ import torch
 from peft import PeftModel
 from transformers import AutoTokenizer
 
-from finetune_trainer.export.json_files import read_json
 from finetune_trainer.prepare.survey import survey
 from finetune_trainer.publishing.merge import merge_adapter
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.journal import read_metrics
 from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.runtime.files import read_json
 from tests.support.evaluating import complete, job_named, rows_of
 from tests.support.families import FAMILIES, PROCESSOR_FILE
 from tests.support.forked_ranks import outcome_of

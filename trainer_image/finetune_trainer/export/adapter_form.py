@@ -12,9 +12,9 @@ from peft.utils.other import get_pattern_key
 from safetensors.torch import load_file, save_file
 
 from finetune_api.base import Json
-from finetune_trainer.export.json_files import edited
 from finetune_trainer.models.adapters.targets import matches
 from finetune_trainer.run.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from finetune_trainer.runtime.files import edited
 
 PEFT_PREFIX = "base_model.model."  # of each tensor's name, before the layer's path
 VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank may be

@@ -9,7 +9,7 @@ from typing import Any
 from transformers import GenerationConfig, PreTrainedModel
 
 from finetune_api.base import Json
-from finetune_trainer.export.json_files import edited, read_json, write_json
+from finetune_trainer.runtime.files import edited, read_json, write_json
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 _ABOUT_THE_STORED_WEIGHTS = ("quantization_config", "transformers_weights")

@@ -13,14 +13,13 @@ from finetune_api.protocol.job_file import JobFile
 from finetune_api.status.reports import Result
 from finetune_trainer.export.base_files import base_files, copy_files, fetch_base_files
 from finetune_trainer.export.configs import CONFIG, update_config, update_generation_config
-from finetune_trainer.export.json_files import read_json
 from finetune_trainer.export.model_card import model_card
 from finetune_trainer.export.modelfile import MODELFILE, modelfile
 from finetune_trainer.export.tokenizer_files import TOKENIZER_CONFIG, update_tokenizer_files
 from finetune_trainer.generation.prompting import Prompter, Prompting, kept_prompting
 from finetune_trainer.run.model_files import ADAPTER_CONFIG
 from finetune_trainer.run.records import RunRecord
-from finetune_trainer.runtime.files import files_in
+from finetune_trainer.runtime.files import files_in, read_json
 
 WEIGHTS = r".*\.safetensors(\.index\.json)?|adapter_config\.json"
 

@@ -6,9 +6,9 @@ from finetune_api.base import Json
 from finetune_trainer.data.tokens.encoding import begin_ids
 from finetune_trainer.export.configs import GENERATION_CONFIG
 from finetune_trainer.export.go_template import go_template
-from finetune_trainer.export.json_files import read_json
 from finetune_trainer.export.tokenizer_files import TOKENIZER_CONFIG
 from finetune_trainer.generation.prompting import Prompter
+from finetune_trainer.runtime.files import read_json
 
 MODELFILE = "Modelfile"
 _OLLAMA_S_CONTEXT = 4096  # beyond which it cuts a prompt without a word

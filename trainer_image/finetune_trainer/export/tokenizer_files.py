@@ -7,7 +7,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from finetune_api.base import Json
 from finetune_trainer.data.tokens.encoding import begin_ids
-from finetune_trainer.export.json_files import edited
+from finetune_trainer.runtime.files import edited
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
 _NAMED_TOKENS = ("bos_token", "eos_token", "pad_token")

@@ -1,6 +1,8 @@
-"""Writing files so that a reader sees them whole or not at all."""
+"""Local files: atomic writes, checksums, edits of JSON, and a volume's errors in the user's terms."""
 
+import copy
 import errno
+import json
 import os
 import uuid
 from collections.abc import Iterator
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import xxhash
 
+from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
 
 _CHUNK = 4 * 2**20
@@ -85,3 +88,21 @@ def checksum(path: Path) -> str:
         while chunk := file.read(_CHUNK):
             digest.update(chunk)
     return digest.hexdigest()
+
+
+def read_json(path: Path) -> Json:
+    """The content of a JSON file. One that is not there counts as empty."""
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def write_json(path: Path, content: Json) -> None:
+    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def edited(path: Path) -> Iterator[Json]:
+    """Yields a JSON file's content to be changed in place. A file that is left as it was keeps its bytes."""
+    before = read_json(path)
+    yield (content := copy.deepcopy(before))
+    if content != before:
+        write_json(path, content)

@@ -9,11 +9,11 @@ from peft import PeftModel
 from transformers import AutoConfig, AutoModelForCausalLM, FineGrainedFP8Config, Mxfp4Config
 
 from finetune_api.reasons import JobError
-from finetune_trainer.export.json_files import read_json
 from finetune_trainer.models.loading.stored_quantization import dequantized
 from finetune_trainer.publishing.merge import merge_adapter
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.journal import read_metrics
+from finetune_trainer.runtime.files import read_json
 from tests.support.families import FAMILIES
 from tests.support.forked_ranks import outcome_of, prepare_and_plan
 from tests.support.quantized import store_as_fp8, store_as_mxfp4, store_by_bitsandbytes
