@@ -11,7 +11,7 @@ from finetune_api.catalog.traits import ROLES, Role
 from finetune_api.identity import digest
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
-from finetune_api.spec.free_form import depth_problem
+from finetune_api.spec.fields import depth_problem
 from finetune_api.status.job import JobStatus
 from finetune_api.validation.spec_errors import EMPTY_LORA, describe_errors
 from finetune_operator.job_defaults import with_defaults

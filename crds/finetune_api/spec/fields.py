@@ -1,4 +1,4 @@
-"""Field types that several parts of the spec use."""
+"""Field types that several parts of the spec use, and the limit on how deep a free-form one nests."""
 
 from typing import Annotated, Any
 
@@ -26,6 +26,7 @@ Cores = Annotated[
     Annotated[str, StringConstraints(pattern=_CORES)] | Annotated[int | float, Field(ge=0.001)],
     WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True, "pattern": _CORES, "minimum": 0.001}),
 ]
+MAX_DEPTH = 64  # of a free-form field, which the CRD's schema cannot see into
 
 
 def _uri_field(forms: str, *patterns: str) -> Any:
@@ -66,3 +67,24 @@ FunctionName = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z_][A-Za-z0-
 OutputUri = Annotated[str, _uri_field(_WRITABLE_FORMS, *uris.WRITABLE)]
 CacheUri = Annotated[str, _uri_field("pvc://claim/path, /path and ./path", uris.CLAIM, uris.PATH)]
 FileName = Annotated[str, Field(max_length=128, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$")]
+
+
+def too_deep(value: Any, limit: int = MAX_DEPTH) -> str | None:
+    """The path to where lists and mappings nest past the limit. It does not recurse, so any depth is safe here."""
+    level: list[tuple[tuple[object, ...], Any]] = [((), value)] if isinstance(value, dict | list) else []
+    for depth in range(limit):
+        level = [
+            ((*path, key) if depth < 3 and isinstance(parent, dict) else path, child)
+            for path, parent in level
+            for key, child in (parent.items() if isinstance(parent, dict) else enumerate(parent))
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return None
+    return ".".join(str(key)[:64] for key in level[0][0])
+
+
+def depth_problem(field: str, value: Any) -> str | None:
+    if (path := too_deep(value)) is None:
+        return None
+    return f"{'.'.join(filter(None, (field, path)))}: lists and mappings nest more than {MAX_DEPTH} deep. Flatten it."

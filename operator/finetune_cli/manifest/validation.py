@@ -11,7 +11,7 @@ from finetune_api import API_VERSION
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_api.spec import JobSpec
-from finetune_api.spec.free_form import depth_problem
+from finetune_api.spec.fields import depth_problem
 from finetune_api.spec.hub_addresses import hub_hint
 from finetune_api.validation.crd import object_schema
 from finetune_api.validation.spec_errors import describe_errors, did_you_mean

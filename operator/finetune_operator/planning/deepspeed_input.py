@@ -11,7 +11,7 @@ from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.spec.compute import Offload
-from finetune_api.spec.free_form import MAX_DEPTH, too_deep
+from finetune_api.spec.fields import MAX_DEPTH, too_deep
 
 _SECTIONS = (
     "zero_optimization",

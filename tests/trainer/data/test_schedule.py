@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from finetune_api.spec.tuning import Training
-from finetune_trainer.data.micro_batches import FILLER, MicroBatcher, heaviest_batches
+from finetune_trainer.data.micro_batches import FILLER, MicroBatcher
 from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.run.records import Part
 
@@ -26,34 +26,6 @@ def test_an_epoch_shows_each_row_once_and_any_layout_shares_out_the_same_rows(se
         assert {len(batches) for batches in shares} == {accumulation}
         assert all(1 <= len(batch) <= micro for batches in shares for batch in batches)
         assert sorted(row for batches in shares for batch in batches for row in batch if row != FILLER) == sorted(rows)
-
-
-def test_padded_rows_go_with_their_like_and_joined_rows_are_balanced_by_tokens():
-    lengths, rows = np.array([90, 10, 80, 20, 70, 30, 60, 40]), list(range(8))
-
-    def dealt(padded):
-        return [
-            [lengths[b].tolist() for b in MicroBatcher(rank, 2, 2, padded).micro_batches(rows, lengths)]
-            for rank in (0, 1)
-        ]
-
-    assert dealt(padded=True) == [[[90, 80], [20, 10]], [[70, 60], [40, 30]]]
-    assert {sum(batch) for batches in dealt(padded=False) for batch in batches} == {100}
-
-
-def test_the_heaviest_micro_batches_are_those_of_the_run():
-    lengths = np.random.RandomState(0).lognormal(5, 0.6, 4000).astype(np.int32)
-    schedule = Schedule(len(lengths), 16, seed=1)
-    steps = [schedule.rows_of(step + 1) for step in range(250)]
-    true = [
-        max(
-            lengths[batch].sum()
-            for rows in steps
-            for batch in MicroBatcher(0, 1, size, False).micro_batches(rows, lengths)
-        )
-        for size in (1, 2, 4, 8, 16)
-    ]
-    assert heaviest_batches(schedule, 250, lengths) == true
 
 
 def test_the_order_never_changes():

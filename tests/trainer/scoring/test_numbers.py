@@ -1,11 +1,16 @@
 """The `number` scorer reads a number however it is written."""
 
+import json
+
 import pytest
 
 from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.questions import Question
 from finetune_trainer.scoring.built_in import BUILT_IN
-from finetune_trainer.scoring.numbers import ambiguities_in
+from finetune_trainer.scoring.numbers import ambiguities_in, number_in
+from tests.support.environment import ROOT
+
+GSM8K = ROOT.parent / "shared/data/gsm8k-test-200.jsonl"
 
 
 def score(expected, given, **more):
@@ -103,3 +108,11 @@ def test_expected_answers_that_may_be_misread_are_named():
         '"1.500" is read as 1.5, but other rows have a decimal comma',
     ]
     assert list(ambiguities_in(["1.500", "1,500", "2.5"])) == []
+
+
+@pytest.mark.skipif(not GSM8K.exists(), reason="the shared data is absent")
+def test_number_reads_every_answer_of_gsm8k():
+    answers = [json.loads(line)["answer"] for line in GSM8K.read_text().splitlines()]
+    assert [number_in(each).value for each in answers] == [
+        int(each.split("####")[1].replace(",", "")) for each in answers
+    ]

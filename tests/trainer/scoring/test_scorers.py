@@ -9,106 +9,17 @@ from pathlib import Path
 import pytest
 
 from finetune_api.reasons import JobError
-from finetune_api.spec.evaluation import GateRule
-from finetune_api.status.reports import Score
-from finetune_trainer.run.answers import Answer
-from finetune_trainer.run.questions import Question
 from finetune_trainer.scoring import function_scorer, judge
-from finetune_trainer.scoring.built_in import BUILT_IN
-from finetune_trainer.scoring.gate import gate_of
-from finetune_trainer.scoring.intervals import interval_of_a_loss, interval_of_a_mean
-from finetune_trainer.scoring.numbers import number_in
-from tests.support.environment import ROOT
 from tests.support.evaluating import answer, complete, job_named, prepare, publish, rows_of, scores_of
 from tests.support.judge_stand_in import judge_server
 from tests.support.servers import serving
 from tests.support.tiny_model import WORDS, write_jsonl
-
-GSM8K = ROOT.parent / "shared/data/gsm8k-test-200.jsonl"
 
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
     monkeypatch.setattr(judge, "PAUSES", (0, 0))
     monkeypatch.setattr(function_scorer, "PAUSES", (0, 0))
-
-
-@pytest.mark.parametrize(
-    ("scorer", "expected", "given", "scores"),
-    [
-        ("exactMatch", "yes", " yes\n", {"exactMatch": 1}),
-        ("exactMatch", "yes", "Yes", {"exactMatch": 0}),
-        ("number", "#### 1200", "It is $1,200.00.", {"number": 1}),
-        ("number", "-5", "a loss of -$5", {"number": 1}),
-        ("number", "12", "pages 10-12", {"number": 1}),
-        ("number", "0.5", "about .5", {"number": 1}),
-        ("number", "5", "No.5", {"number": 1}),
-        ("number", "5", "5, or 6", {"number": 0}),
-        ("number", "0", "", {"number": 0}),
-        ("number", "1000", "1e3", {"number": 1}),
-        ("number", "none", "3", {}),
-        ("json", "Sorry, no.", "Sorry, no.", {}),
-        ("json", '{"a": 1, "b": [2]}', '{"b":[2.0],"a":1}', {"valid": 1, "exact": 1, "fields/a": 1, "fields/b": 1}),
-        ("json", '{"a": 1}', '{"a": true}', {"valid": 1, "exact": 0, "fields/a": 0}),
-        ("json", '{"a": null}', "{}", {"valid": 1, "exact": 0, "fields/a": 0}),
-        ("json", '{"a": 1}', '{"a": 1, "b": 2}', {"valid": 1, "exact": 0, "fields/a": 1}),
-        ("json", '{"a": 1}', '```json\n{"a": 1}\n```', {"valid": 0, "exact": 0, "fields/a": 0}),
-        ("json", "[1]", "[NaN]", {"valid": 0, "exact": 0}),
-        ("json", "null", "[" * 100_000, {"valid": 0, "exact": 0}),
-    ],
-    ids=lambda value: str(value)[:20],
-)
-def test_a_built_in_scorer(scorer, expected, given, scores):
-    found = BUILT_IN[scorer](Question(prompt="", expected=expected), Answer(text=given))
-    assert {name.removeprefix("json/"): value for name, value in found.items()} == scores
-
-
-def test_calls_match_in_any_order_but_not_in_any_number():
-    def scores(expected, given):
-        calls = [[{"name": name, "arguments": {"x": x}} for name, x in each] for each in (expected, given)]
-        question = Question(prompt="", expected="", expected_calls=calls[0])
-        return tuple(BUILT_IN["toolCalls"](question, Answer(text="", calls=calls[1])).values())
-
-    assert scores([("a", 1), ("b", 2)], [("b", 2), ("a", 1)]) == (1, 1)
-    assert scores([("a", 1), ("a", 2)], [("a", 1), ("a", 1)]) == (1, 0)
-    assert scores([("a", 1)], [("a", 1), ("a", 1)]) == (0, 0)
-    assert (scores([], []), scores([], [("a", 1)])) == ((1, 1), (0, 0))
-
-
-@pytest.mark.skipif(not GSM8K.exists(), reason="the shared data is absent")
-def test_number_reads_every_answer_of_gsm8k():
-    answers = [json.loads(line)["answer"] for line in GSM8K.read_text().splitlines()]
-    assert [number_in(each).value for each in answers] == [
-        int(each.split("####")[1].replace(",", "")) for each in answers
-    ]
-
-
-def test_the_intervals_are_the_textbooks_and_cover_the_true_mean():
-    assert interval_of_a_mean([1] * 81 + [0] * 182) == pytest.approx((0.2553, 0.3662), abs=1e-4)  # Newcombe, 1998
-    assert interval_of_a_mean([0] * 20) == pytest.approx((0, 0.1611), abs=1e-4)
-    choose, covered = random.Random(0), []
-    for _ in range(400):
-        low, high = interval_of_a_loss([((n := choose.randint(1, 50)) * choose.gauss(2, 0.5), n) for _ in range(100)])
-        covered.append(low < 2 < high)
-    assert 0.91 < statistics.fmean(covered) < 0.98
-
-
-@pytest.mark.parametrize(
-    ("rule", "failure"),
-    [
-        ({"metric": "m", "atLeast": 0.9}, None),
-        ({"metric": "m", "atLeast": 0.90001}, "m is 0.9, and must be at least 0.90001."),
-        ({"metric": "m", "noWorseThan": "alias", "tolerance": 0.01}, None),
-        ({"metric": "m", "noWorseThan": "alias"}, "m is 0.9, worse than the alias's 0.91."),
-        ({"metric": "evalLoss", "noWorseThan": "base"}, None),
-        ({"metric": "evalLoss", "noWorseThan": "alias"}, "evalLoss cannot be compared with the alias. Why."),
-        ({"metric": "unscored", "atMost": 1}, "unscored scored no row."),
-    ],
-)
-def test_a_rule(rule, failure):
-    scores = [Score(metric="m", tuned=0.9, alias=0.91, rows=9), Score(metric="evalLoss", tuned=1, base=2, rows=9)]
-    gate = gate_of([GateRule.model_validate(rule)], scores, has_an_alias=True, alias_problem="Why.")
-    assert (gate.passed, gate.failures) == (failure is None, [failure] if failure else [])
 
 
 def test_the_scores_agree_with_a_computation_over_the_written_rows(here, ranks):

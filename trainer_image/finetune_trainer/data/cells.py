@@ -52,3 +52,9 @@ def without_nulls(mapping: Json) -> Json:
 
 def is_missing(value: Any) -> bool:
     return value is None or value != value  # pandas writes a missing value as NaN
+
+
+def without_nested_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_nested_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nested_nulls(item) for item in value] if isinstance(value, list) else value

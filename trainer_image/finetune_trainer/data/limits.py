@@ -1,6 +1,6 @@
-"""Limits on the memory and the time of work whose size a user's file or template decides.
+"""Limits on a row's size, and on the memory and the time that a user's file or template may take.
 
-The kernel keeps them, so they hold inside any library and for every way to ask for too much.
+The kernel enforces memory and time, so those hold inside any library.
 """
 
 import os
@@ -12,10 +12,11 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+from finetune_api.quantities import MIB
 from finetune_api.reasons import JobError
+from finetune_api.spec import fields
 from finetune_trainer.data.errors import bad
 
-MIB = 2**20
 TEMPLATE_SECONDS = 2
 CHAT_TEMPLATE_SECONDS = 20  # many take time by the square of a conversation's length
 TEMPLATE_BYTES = 256 * MIB
@@ -43,7 +44,7 @@ def memory_limit(more_bytes: int) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_AS, (before, hard))
 
 
-def each_within(more_bytes: int, items: Iterator[_Item]) -> Iterator[_Item]:
+def each_within_memory(more_bytes: int, items: Iterator[_Item]) -> Iterator[_Item]:
     """A memory limit that holds while each item is made, and not while the caller uses it."""
     while True:
         with memory_limit(more_bytes):
@@ -99,12 +100,8 @@ def _statm_of(pid: int) -> int:
 
 def check_depth(where: str, value: Any) -> None:
     """Refuses a value that would exhaust the stack of whatever walks it later."""
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        if not (containers := [each for each in level if isinstance(each, dict | list)]):
-            return
-        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
-    raise too_deep(where)
+    if fields.too_deep(value, MAX_DEPTH) is not None:
+        raise too_deep(where)
 
 
 def too_deep(where: str) -> JobError:

@@ -13,8 +13,7 @@ from finetune_trainer.data.formats.image_markers import image_marker
 from finetune_trainer.data.images.collector import StoredImage
 from finetune_trainer.data.images.image_file import ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
-from finetune_trainer.data.tokens.encoding import begin_ids
-from finetune_trainer.data.tokens.image_tokens import with_image_tokens
+from finetune_trainer.data.tokens.encoding import begin_ids, with_image_tokens
 from finetune_trainer.run.questions import Question
 
 EVAL_ROW = "A row of dataset.eval"  # what an error calls a question

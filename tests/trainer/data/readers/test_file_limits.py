@@ -10,8 +10,8 @@ import pyarrow.feather
 import pyarrow.parquet
 import pytest
 
+from finetune_api.quantities import MIB
 from finetune_api.reasons import JobError
-from finetune_trainer.data.limits import MIB
 from finetune_trainer.data.readers import opening, tables
 from tests.support.file_rows import Reading, zipped
 

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import decode_json, decode_list, json_text
+from finetune_trainer.data.cells import decode_json, decode_list, json_text, without_nested_nulls
 from finetune_trainer.data.errors import bad, excerpt
 from finetune_trainer.data.formats.message_parts import IMAGE_PARTS, Parts, read_parts
 from finetune_trainer.data.formats.split_answers import with_answers_joined
@@ -63,7 +63,7 @@ def read_tools(where: str, value: Any) -> list[Json] | None:
         return None
     check_depth(where, tools)
     if isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools):
-        declared = [each for tool in _without_nested_nulls(tools) for each in _declared(tool)]
+        declared = [each for tool in without_nested_nulls(tools) for each in _declared(tool)]
         if all(isinstance(each["function"], dict) for each in declared):
             return declared
     raise bad(f'{where} has {excerpt(value)} for "tools", where a list of JSON schemas is needed.')
@@ -193,12 +193,6 @@ def _declared(tool: Json) -> list[Any]:
     if isinstance(schema := _pop_first(function, ("inputSchema", "input_schema")), dict):
         function["parameters"] = decode_json(schema.get("json", schema))
     return [{"type": "function", "function": function}]
-
-
-def _without_nested_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nested_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nested_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def turns_in_text(value: Any) -> Any:

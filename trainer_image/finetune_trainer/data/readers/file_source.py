@@ -29,6 +29,7 @@ from finetune_trainer.stores.locations import describe_absence, download_folder,
 from finetune_trainer.stores.transfers import download_files
 
 logger = logging.getLogger(__name__)
+
 MAX_FILE_BYTES = 64 * GIB
 
 
@@ -44,14 +45,12 @@ class FileSource(RowSource):
         try:
             self._files, pattern = self._list_on_the_hub() if self._uri.scheme == "hf" else self._list()
             names = list(self._files)
-            self._splits = (
-                {"train": matching(names, pattern) if pattern else names}
-                if pattern or names == [""]
-                else by_split(names)
-            )
-            self._check()
-            if not pattern and names != [""]:
+            if pattern or names == [""]:
+                self._splits = {"train": matching(names, pattern) if pattern else names}
+            else:
+                self._splits = by_split(names)
                 self.skipped = skipped_files(names, self._splits, source.split)
+            self._check()
             used = [name for split, names in self._splits.items() if split in source.split for name in names]
             used = names if names == [""] else used  # an archive's splits are known only once it is fetched
             self.fingerprint = self._commit or digest([(name, self._version(name)) for name in used])
@@ -112,9 +111,8 @@ class FileSource(RowSource):
             return {"": everything[self._uri.path]}, ""
         self._root, pattern = split_glob(self._root)
         prefix = f"{parse_uri(self._root).path.strip('/')}/".lstrip("/")
-        return {
-            name.removeprefix(prefix): each for name, each in everything.items() if name.startswith(prefix)
-        }, pattern
+        files = {name.removeprefix(prefix): each for name, each in everything.items() if name.startswith(prefix)}
+        return files, pattern
 
     def _check(self) -> None:
         if not self._files:
@@ -144,9 +142,8 @@ class FileSource(RowSource):
             inner = parse_uri(self._root).path.strip("/")
             sizes = {join(inner, name): self._files[name].size for name in names}
             with self._hub_errors():
-                return (
-                    download_from_hub("dataset", self._uri.container, self._commit, sizes, hub_cache(self.job)) / inner
-                )
+                snapshot = download_from_hub("dataset", self._uri.container, self._commit, sizes, hub_cache(self.job))
+            return snapshot / inner
         # A server that tells no version may have changed the file, so that one is fetched for each run.
         unversioned = self.job.run_name if not all(self._files[name].version for name in names) else None
         folder = download_folder(self.job, self._root, self.fingerprint, unversioned)

@@ -20,9 +20,9 @@ from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.utils.cell import range_boundaries
 from openpyxl.utils.escape import unescape
 
-from finetune_api.quantities import GIB
+from finetune_api.quantities import GIB, MIB
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.limits import MIB, each_within, memory_limit
+from finetune_trainer.data.limits import each_within_memory, memory_limit
 from finetune_trainer.patches.openpyxl import FORMULA_TAG, VALUE_TAG, CellParser, WorkbookReader, open_sheet_xml
 
 MAX_WORKBOOK_BYTES = GIB  # of memory, for the texts that its sheets share
@@ -71,7 +71,7 @@ class Sheet:
         with _naming_faults(self.subject), open_sheet_xml(self._worksheet) as source:
             merged: dict[int, tuple[int, Any]] = {}  # by column: the range's last row, and its value
             parser = _SheetParser(source, self._worksheet, self._has_placeholders)
-            for number, parsed in each_within(_ROW_BYTES, parser.parse()):
+            for number, parsed in each_within_memory(_ROW_BYTES, parser.parse()):
                 cells = {each["column"]: value for each in parsed if not _is_blank(value := self._value_of(each))}
                 merged = {column: each for column, each in merged.items() if each[0] >= number}
                 from_above = {column: value for column, (_, value) in merged.items()}

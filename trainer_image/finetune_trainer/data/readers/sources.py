@@ -13,9 +13,7 @@ from finetune_api.status.warnings import JobWarning, WarningReason, warning
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.readers.file_source import FileSource
 from finetune_trainer.data.readers.interface import ColumnSelection, ImageReference, Row
-from finetune_trainer.data.readers.listing import (
-    describe_skipped,
-)
+from finetune_trainer.data.readers.listing import describe_skipped
 from finetune_trainer.data.readers.source import RowSource, uri_beside
 from finetune_trainer.data.readers.tables import rows_of_batches
 from finetune_trainer.stores.locations import hub_cache

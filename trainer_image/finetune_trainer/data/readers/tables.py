@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 
 from finetune_api.base import Json
-from finetune_api.quantities import GIB
+from finetune_api.quantities import GIB, MIB
+from finetune_trainer.data.cells import without_nested_nulls
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.limits import MAX_ROW_CHARACTERS, MIB, each_within, memory_limit, too_long
+from finetune_trainer.data.limits import MAX_ROW_CHARACTERS, each_within_memory, memory_limit, too_long
 from finetune_trainer.data.readers.interface import UNREAD_FILES, Row
 from finetune_trainer.data.readers.opening import StoredFile, unpacked
 
@@ -59,17 +60,11 @@ def rows_of_batches(schema: Any, batches: Iterable[Any], is_used: Callable[[str]
                 yield unused | row | {name: _without_null_arguments(row[name]) for name in with_calls}
 
 
-def _without_null_arguments(value: Any, *, in_arguments: bool = False) -> Any:
+def _without_null_arguments(value: Any) -> Any:
     """A table gives each tool call the arguments of all others, as nulls."""
-    if isinstance(value, list):
-        return [_without_null_arguments(item, in_arguments=in_arguments) for item in value]
-    if not isinstance(value, dict):
-        return value
-    return {
-        key: _without_null_arguments(item, in_arguments=in_arguments or key in _ARGUMENTS)
-        for key, item in value.items()
-        if item is not None or not in_arguments
-    }
+    if isinstance(value, dict):
+        return {k: without_nested_nulls(v) if k in _ARGUMENTS else _without_null_arguments(v) for k, v in value.items()}
+    return list(map(_without_null_arguments, value)) if isinstance(value, list) else value
 
 
 def _as_rows(batch: Any) -> Iterator[Json]:
@@ -81,7 +76,7 @@ def _as_rows(batch: Any) -> Iterator[Json]:
         rows = None
     if rows is None:
         singles = (batch.slice(index, 1).to_pylist()[0] for index in range(len(batch)))
-        rows = each_within(MAX_BLOCK_BYTES, singles)
+        rows = each_within_memory(MAX_BLOCK_BYTES, singles)
     yield from rows
 
 
@@ -100,7 +95,7 @@ def _open(file: Any, is_used: Callable[[str], bool]) -> tuple[Any, Iterable[Any]
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
             reader = batches = pa.ipc.open_stream(file, options=options)
-    return reader.schema, each_within(block_bytes, iter(batches))
+    return reader.schema, each_within_memory(block_bytes, iter(batches))
 
 
 @contextmanager
@@ -116,7 +111,7 @@ def _using_malloc() -> Iterator[None]:
 
 def _parquet_batches(table: Any, columns: list[str], block_bytes: int) -> Iterator[Any]:
     def batches(group: int, rows: int, limit: int) -> Iterator[Any]:
-        return each_within(limit, table.iter_batches(rows, [group], columns, use_threads=False))
+        return each_within_memory(limit, table.iter_batches(rows, [group], columns, use_threads=False))
 
     for group in range(table.num_row_groups):
         rows_given = 0

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tokenizers import Encoding
 from transformers import PreTrainedTokenizerBase
 
+from finetune_api.reasons import gist
 from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.cells import common_prefix_length
 from finetune_trainer.data.chat.rendering import Rendered, Renderer
@@ -18,9 +19,9 @@ from finetune_trainer.data.chat.segments import Span
 from finetune_trainer.data.dropped_rows import Drop
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.formats.examples import Example
-from finetune_trainer.data.images.collector import ImageCollector
+from finetune_trainer.data.images.collector import ImageCollector, StoredImage
+from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.data.limits import CHAT_TEMPLATE_SECONDS, MAX_ROW_CHARACTERS, template_limits, too_long
-from finetune_trainer.data.tokens.image_tokens import with_image_tokens
 
 IGNORED = -100
 _BATCH_ROWS = 512
@@ -177,3 +178,27 @@ def begin_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
     """What the tokenizer puts before a plain text."""
     whole: list[int] = tokenizer.encode("a")
     return whole[: whole.index(tokenizer.encode("a", add_special_tokens=False)[0])]
+
+
+def with_image_tokens(where: str, rendered: Rendered, processor: ImageProcessor, images: list[StoredImage]) -> Rendered:
+    """The row with the processor's text in each placeholder's place."""
+    placeholder = processor.placeholder
+    first, *rest = rendered.text.split(placeholder)
+    if len(rest) != len(images):
+        raise bad(
+            f"{where} has {len(images)} images, and the chat template writes {placeholder} {len(rest)} times. Remove "
+            "that token from the row's own text, or set tokenizer.chatTemplateFrom to a model that takes images."
+        )
+    sizes = tuple(each.size for each in images)
+    try:
+        texts = processor.texts_for(sizes)
+    except (ValueError, RuntimeError) as error:
+        message = f"{where}: the model's processor refuses an image: {gist(error, 200)} Crop it, or remove the row."
+        raise bad(message) from error
+    whole, learned, places = first, rendered.learned, []
+    for image, text, following in zip(images, texts, rest, strict=True):
+        start, growth = len(whole), len(text) - len(placeholder)
+        learned = [(begin + growth * (begin > start), end + growth * (end > start)) for begin, end in learned]
+        places.append((image.number, (start, start + len(text))))
+        whole += text + following
+    return replace(rendered, text=whole, learned=learned, images=tuple(places))

@@ -15,19 +15,9 @@ from finetune_trainer.data.dropped_rows import Drop, DropReport
 from finetune_trainer.data.readers.source import RowSource
 from finetune_trainer.data.readers.sources import skipped_warnings
 from finetune_trainer.data.schedule import Schedule
+from finetune_trainer.data.tokens import token_files
 from finetune_trainer.data.tokens.encoding import Encoder
-from finetune_trainer.data.tokens.token_files import (
-    EVAL_FILE,
-    TRAIN_FILE,
-    Counts,
-    continued,
-    counted,
-    cut,
-    packed,
-    read_batches,
-    without_images,
-    write_batches,
-)
+from finetune_trainer.data.tokens.token_files import EVAL_FILE, TRAIN_FILE, Counts, counted, read_batches
 from finetune_trainer.prepare.rows.lengths import LengthRule
 from finetune_trainer.prepare.rows.questions import write_questions
 from finetune_trainer.prepare.rows.split import Selection, overlap_warnings, split_rows
@@ -130,14 +120,16 @@ class RowPreparation:
     def _write(self, name: str, batches: Iterator[Any]) -> None:
         if self._has_images:
             self._check.refuse_stray_image_tokens()
-        write_batches(self._folder / name, batches if self._has_images else without_images(batches))
+        token_files.write_batches(
+            self._folder / name, batches if self._has_images else token_files.without_images(batches)
+        )
 
     def _eval_sequences(self, rows: Selection, prepared: PreparedRows) -> Iterator[Any]:
         sequences = Counts()
         for source, mask in rows:
             batches = read_batches(source.path, mask)
             if self._rule.cuts and self._spec.dataset.packing == "wrapped":
-                batches = cut(batches, self.encoder.max_length)
+                batches = token_files.cut(batches, self.encoder.max_length)
             yield from counted(self._in_sequences(source, counted(batches, prepared.eval)), sequences)
         prepared.longest_sequence = prepared.longest_eval_sequence = sequences.longest_row
 
@@ -149,7 +141,7 @@ class RowPreparation:
             if packing != "wrapped":
                 batches = self._in_sequences(source, batches)
             if packing != "none":
-                batches = packed(batches, length, whole_rows=packing == "whole")
+                batches = token_files.packed(batches, length, whole_rows=packing == "whole")
             for batch in counted(batches, sequences):
                 self._channel.beat()
                 yield batch
@@ -158,7 +150,9 @@ class RowPreparation:
 
     def _in_sequences(self, source: TokenizedSource, batches: Iterator[Any]) -> Iterator[Any]:
         return (
-            continued(batches, self._rule.sequence_tokens, self.encoder.begin_ids) if source.is_continued else batches
+            token_files.continued(batches, self._rule.sequence_tokens, self.encoder.begin_ids)
+            if source.is_continued
+            else batches
         )
 
     def _note_lengths(self, sources: list[TokenizedSource], drops: DropReport, prepared: PreparedRows) -> None:

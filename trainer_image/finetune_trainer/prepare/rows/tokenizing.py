@@ -19,15 +19,9 @@ from finetune_trainer.data.formats.example_reader import ExampleReader
 from finetune_trainer.data.formats.image_placement import ImagePlacer
 from finetune_trainer.data.readers.interface import Row
 from finetune_trainer.data.readers.source import RowSource
+from finetune_trainer.data.tokens import token_files
 from finetune_trainer.data.tokens.encoding import Encoded, Encoder
-from finetune_trainer.data.tokens.token_files import (
-    IMAGE_COLUMNS,
-    Counts,
-    counted,
-    read_batches,
-    sequence_lengths,
-    write_rows,
-)
+from finetune_trainer.data.tokens.token_files import Counts, counted, read_batches, sequence_lengths
 from finetune_trainer.methods import method_of
 from finetune_trainer.prepare.rows.lengths import LengthRule
 from finetune_trainer.prepare.rows.questions import PendingQuestions
@@ -103,7 +97,7 @@ def tokenize_source(
     encoded = map(rule.applied_to, encoder.encode(examples, whole=is_continued or (is_wrapped and is_trained)))
     encoded = map(questions.keep, encoded) if questions else encoded
     drops, counts = DropReport(encoder.max_length, rule.cure), Counts()
-    write_rows(path, map(check, encoded), method.columns | IMAGE_COLUMNS, drops)
+    token_files.write_rows(path, map(check, encoded), method.columns | token_files.IMAGE_COLUMNS, drops)
 
     lengths, dropped = list(map(sequence_lengths, counted(read_batches(path), counts))), drops.dropped.total()
     for where in drops.too_long:
