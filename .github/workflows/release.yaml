@@ -1,4 +1,4 @@
-# A tag v<version> publishes the images and the chart. docs/start/install.md names the variables and the secret.
+# A tag v<version> publishes the images and the chart. CONTRIBUTING.md names the variables and the secret.
 name: Release
 on:
   push:
