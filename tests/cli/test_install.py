@@ -28,5 +28,8 @@ def test_the_command_installs_and_works_outside_the_checkout(tmp_path, source):
     assert (
         run(sys.executable, "-c", modules, env=environment) == f"{tmp_path}/site/finetune_trainer/__init__.py False\n"
     )
+    trainer = ROOT / "trainer_image"
+    templates = [path.relative_to(trainer) for pattern in ("*.jinja", "*.css") for path in trainer.rglob(pattern)]
+    assert templates and all((tmp_path / "site" / path).exists() for path in templates)
     for command in ("finetune", "kubectl-finetune"):
         assert "is valid" in run(f"site/bin/{command}", "validate", ROOT / "examples/quickstart.yaml", env=environment)

@@ -93,7 +93,7 @@ def test_of_two_runs_that_both_saw_no_alias_the_better_ends_there(ranks, first, 
 def test_an_alias_that_moves_between_the_gate_and_the_move_is_not_taken(monkeypatch):
     from finetune_trainer.publishing.publication import Publication
 
-    monkeypatch.setattr(Publication, "_make_whole", lambda _: promote(output(), "good", "latest", force=True))
+    monkeypatch.setattr(Publication, "_ensure_loadable", lambda _: promote(output(), "good", "latest", force=True))
     with pytest.raises(JobError, match="now leads to good"):
         publish(job("fair"))
     assert (latest(), gates()["fair"].unchecked) == ("good", True)

@@ -151,3 +151,10 @@ def test_where_xet_is_blocked_files_go_over_plain_https_or_its_hosts_are_named(h
     assert named.startswith("HubUnavailable dataset.uri: hf://org/tuned: the Hub's Xet storage cannot be reached")
     assert (fetched, done.stderr.count("go over plain HTTPS")) == ("weights", 2)
     assert (folder / "model.safetensors").read_bytes() == (here / "model/model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize(("token", "words"), [("", "needs a token"), ("hf_read", "may only read")])
+def test_a_token_that_cannot_push_is_refused_before_training(prepare, hub, monkeypatch, token, words):
+    monkeypatch.setenv("HF_TOKEN", token)
+    with pytest.raises(JobError, match=words):
+        prepare(output={"hub": {"repo": "org/tuned"}})

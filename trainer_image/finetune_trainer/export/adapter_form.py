@@ -41,13 +41,13 @@ def make_plain(folder: Path) -> None:
         rank, scale = largest_rank(config), scale_of(config)
         if has_patterns:
             tensors = load_file(folder / ADAPTER_WEIGHTS)
-            tensors = {name: _evened_out(name, each, config, rank) for name, each in tensors.items()}
+            tensors = {name: _with_one_rank_and_scale(name, each, config, rank) for name, each in tensors.items()}
             save_file(tensors, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
         alpha = int(scale * rank) if (scale * rank).is_integer() else scale * rank
         config |= {"r": rank, "lora_alpha": alpha, "use_rslora": False, "rank_pattern": {}, "alpha_pattern": {}}
 
 
-def _evened_out(name: str, tensor: torch.Tensor, config: Json, rank: int) -> torch.Tensor:
+def _with_one_rank_and_scale(name: str, tensor: torch.Tensor, config: Json, rank: int) -> torch.Tensor:
     """Zeros fill a lower rank up, and B takes what the layer's own scale differs by."""
     path, _, part = name.removeprefix(PEFT_PREFIX).partition(".lora_")
     if part in ("A.weight", "embedding_A"):

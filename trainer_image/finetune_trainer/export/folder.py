@@ -26,6 +26,8 @@ WEIGHTS = r".*\.safetensors(\.index\.json)?|adapter_config\.json"
 
 @dataclass(frozen=True)
 class ServingFiles:
+    """Writes what a server needs beside a run's weights: the base model's files, with what training changed."""
+
     job: JobFile
     record: RunRecord
     base: Path  # the base model's files, less its weights

@@ -24,7 +24,7 @@ _REFUSAL = '{{ template "Ollama cannot render these messages as this model was t
 
 
 @dataclass(frozen=True)
-class _History:
+class _EarlierTurn:
     """What surrounds an earlier answer."""
 
     before_answer: str
@@ -34,7 +34,7 @@ class _History:
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _PromptParts:
     """A prompt is `opening`, the system prompt, `before_question`, the turns, and `closing`."""
 
     opening: str
@@ -42,7 +42,7 @@ class _Layout:
     before_question: str
     question_trim: str
     closing: str
-    history: _History | None
+    history: _EarlierTurn | None
 
 
 def go_template(render: Render, system: str | None, *, is_chat: bool, holds_system: bool) -> str | None:
@@ -50,7 +50,7 @@ def go_template(render: Render, system: str | None, *, is_chat: bool, holds_syst
 
     With `holds_system` the template itself supplies `system` to a request that has none.
     """
-    with_system, without = _layout(render, system or "a", is_chat), _layout(render, None, is_chat)
+    with_system, without = _prompt_parts(render, system or "a", is_chat), _prompt_parts(render, None, is_chat)
     if (with_system if system else without) is None:
         return None
     default = f"or .System {_quoted(system)}" if system and holds_system else ".System"
@@ -76,7 +76,7 @@ def _quoted(text: str) -> str:
     return '"' + "".join(short.get(each, each if each.isprintable() else f"\\U{ord(each):08x}") for each in text) + '"'
 
 
-def _layout(render: Render, system: str | None, is_chat: bool) -> _Layout | None:
+def _prompt_parts(render: Render, system: str | None, is_chat: bool) -> _PromptParts | None:
     marker, question = system and _SYSTEM, _TURNS[0]
     single = render(marker, [question])
     if single is None or single.count(question) != 1:
@@ -90,11 +90,11 @@ def _layout(render: Render, system: str | None, is_chat: bool) -> _Layout | None
     # Some templates read the system prompt, for a switch such as /no_think.
     if system and render(system, [question]) != single.replace(_SYSTEM, _TRIMS[system_trim or ""](system)):
         return None
-    history = _history(lambda turns: render(marker, turns), head, closing) if is_chat else None
-    return _Layout(opening, system_trim, before_question, question_trim, closing, history)
+    history = _earlier_turn(lambda turns: render(marker, turns), head, closing) if is_chat else None
+    return _PromptParts(opening, system_trim, before_question, question_trim, closing, history)
 
 
-def _history(render: Callable[[list[str]], str | None], head: str, closing: str) -> _History | None:
+def _earlier_turn(render: Callable[[list[str]], str | None], head: str, closing: str) -> _EarlierTurn | None:
     one, two, three, four, five = _TURNS
     short = render([one, two, three]) or ""
     before, _, rest = short.partition(one)[2].partition(two)
@@ -106,7 +106,7 @@ def _history(render: Callable[[list[str]], str | None], head: str, closing: str)
     question_trim = _trim_of(short, three, lambda text: render([one, two, text]))
     if answer_trim is None or question_trim is None or _SYSTEM in before + after:
         return None
-    return _History(before, after, answer_trim, question_trim)
+    return _EarlierTurn(before, after, answer_trim, question_trim)
 
 
 def _trim_of(text: str, marker: str, render: Callable[[str], str | None]) -> str | None:
@@ -116,7 +116,7 @@ def _trim_of(text: str, marker: str, render: Callable[[str], str | None]) -> str
     return next((name for name, trim in _TRIMS.items() if rendered == text.replace(marker, trim(padded))), None)
 
 
-def _lines(layout: _Layout | None, is_chat: bool) -> list[str]:
+def _lines(layout: _PromptParts | None, is_chat: bool) -> list[str]:
     if layout is None:
         return [_REFUSAL.replace("{{", "{{-")]
     system = "" if layout.system_trim is None else _value("$system", layout.system_trim)

@@ -11,7 +11,7 @@ from finetune_trainer.generation.prompting import Prompter
 from finetune_trainer.runtime.files import read_json
 
 MODELFILE = "Modelfile"
-_OLLAMA_S_CONTEXT = 4096  # beyond which it cuts a prompt without a word
+_OLLAMA_CONTEXT_TOKENS = 4096  # beyond which it cuts a prompt silently
 
 
 def modelfile(folder: Path, prompter: Prompter, longest_row: int) -> str:
@@ -22,7 +22,7 @@ def modelfile(folder: Path, prompter: Prompter, longest_row: int) -> str:
         lines.append(f'SYSTEM """{system}"""')
     lines += [f'PARAMETER stop """{token}"""' for token in prompting.stop if _can_be_quoted(token)]
     parameters = _sampling(read_json(folder / GENERATION_CONFIG))
-    if longest_row > _OLLAMA_S_CONTEXT:
+    if longest_row > _OLLAMA_CONTEXT_TOKENS:
         parameters["num_ctx"] = longest_row
     return "\n".join([*lines, *(f"PARAMETER {name} {value}" for name, value in parameters.items())]) + "\n"
 

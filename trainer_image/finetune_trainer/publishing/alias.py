@@ -16,27 +16,27 @@ logger = logging.getLogger(__name__)
 def point_alias(folder: RunFolder, name: str, compared_with: str | None = None) -> list[JobWarning]:
     job, alias = folder.job, Alias(folder.output, name)
     must_compare = bool(job.spec.evaluation and job.spec.evaluation.compares_with_alias)
-    is_revert, is_again = goes_back(folder), has_had_its_turn(folder)
+    is_revert, is_republished = goes_back(folder), has_had_its_turn(folder)
     while True:
         current, last = alias.look()
         if current == job.run_name:
             return []
         if current and not is_revert:
             is_whole = not damage_to_result(other := folder.sibling(current))
-            if is_whole and is_again and last and last.run == current and last.cause != "publish":
-                return _stays(name, current, f"a {last.cause} has moved it there")
+            if is_whole and is_republished and last and last.run == current and last.cause != "publish":
+                return _not_moved(name, current, f"a {last.cause} has moved it there")
             if must_compare and current != compared_with:
-                if is_again:
-                    return _stays(name, current, "this run has been published before")
+                if is_republished:
+                    return _not_moved(name, current, "this run has been published before")
                 raise alias_moved(name, current)
-            if is_whole and (is_again or not must_compare) and _finished_at(other) > _finished_at(folder):
-                return _stays(name, current, "that run finished later")
+            if is_whole and (is_republished or not must_compare) and _finished_at(other) > _finished_at(folder):
+                return _not_moved(name, current, "that run finished later")
         if alias.move(job.run_name, folder.uri, current, "revert" if is_revert else "publish"):
             logger.info(f"{name} now leads to {job.run_name}")
             return []
 
 
-def _stays(name: str, current: str, why: str) -> list[JobWarning]:
+def _not_moved(name: str, current: str, why: str) -> list[JobWarning]:
     message = f"{name} stays at {current}, since {why}. `finetune promote` moves it."
     return [warning(WarningReason.ALIAS_NOT_MOVED, message)]
 

@@ -112,7 +112,7 @@ def merge_adapter(job: JobFile, record: RunRecord, result: Result, adapter: Path
     roundings = _roundings(job, record, files.base)
     reached = {*names.values(), *(twin for twin, source in ties if source in names.values())}
     if changes.is_plain and changes.changes.keys() | roundings.keys() <= reached:
-        weights = ((name, roundings.get(names.get(name, ""), _as_it_is)(weight)) for name, weight in weights)
+        weights = ((name, roundings.get(names.get(name, ""), _unchanged)(weight)) for name, weight in weights)
         weights = ((name, changes.apply(names.get(name), weight)) for name, weight in weights)
     else:
         weights = LayerMerger(model, adapter, stored, changes.whole, roundings).merged(weights)
@@ -133,7 +133,7 @@ def _roundings(job: JobFile, record: RunRecord, base: Path) -> dict[str, Roundin
     return roundings_of(build_skeleton(spec, base, record.auto_class), spec.model.quantization, dtype)
 
 
-def _as_it_is(weight: torch.Tensor) -> torch.Tensor:
+def _unchanged(weight: torch.Tensor) -> torch.Tensor:
     return weight
 
 

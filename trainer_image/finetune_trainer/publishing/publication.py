@@ -32,6 +32,8 @@ logger = logging.getLogger(__name__)
 
 
 class Publication:
+    """The publishing of one finished run. `complete` does it."""
+
     def __init__(self, channel: AgentChannel) -> None:
         self._channel = channel
         self._job = channel.job()
@@ -47,17 +49,17 @@ class Publication:
     def complete(self) -> Outcome:
         output, mlflow = self._job.spec.output, self._job.spec.reporting.mlflow
         self._result.gate = gate_before_scoring(self._job.spec, self._result.ruin)
-        rival = self._evaluate() if self._job.spec.evaluates else None
+        compared_with = self._evaluate() if self._job.spec.evaluates else None
         if gate := self._result.failed_gate:
             if note := note_on_the_alias(self._folder):
                 gate.note = note
                 self._save()
             logger.warning(gate.message)
-            return self._outcome([name for name in trackers_of(self._job.spec) if not self._catch_up(name)])
-        self._make_whole()
+            return self._outcome([name for name in trackers_of(self._job.spec) if not self._update_tracker(name)])
+        self._ensure_loadable()
         if output.alias:
-            self._point_alias(output.alias, rival)
-        unreached = [name for name in trackers_of(self._job.spec) if not self._catch_up(name)]
+            self._point_alias(output.alias, compared_with)
+        unreached = [name for name in trackers_of(self._job.spec) if not self._update_tracker(name)]
         if output.hub and (push := f"{output.hub.repo} {self._result.kind}") not in self._done.pushed:
             self._done.pushed[push] = push_to_hub(self._job, self._folder.fetch(self._result.kind))
             self._save()
@@ -74,7 +76,7 @@ class Publication:
         return Outcome(kind="Succeeded", result=result, unreached_trackers=unreached, warnings=self._warnings)
 
     def _evaluate(self) -> str | None:
-        """Returns the name of the run that it was compared with."""
+        """Scores the run and decides its gate. Returns the name of the run that it was compared with."""
         with self._unchecked_if_the_alias_moves():
             verdict = evaluate(self._folder, self._record, self._result, self._channel.beat)
         self._result.scores, self._result.gate = verdict.scores, verdict.gate
@@ -91,7 +93,7 @@ class Publication:
 
     @contextmanager
     def _unchecked_if_the_alias_moves(self) -> Iterator[None]:
-        """A verdict against another run than the alias's must not stand while the new comparison is made."""
+        """Resets the gate if the alias has moved, since a comparison with its former run no longer counts."""
         try:
             yield
         except JobError as error:
@@ -101,7 +103,7 @@ class Publication:
                 update_cards(self._folder, self._result)
             raise
 
-    def _make_whole(self) -> None:
+    def _ensure_loadable(self) -> None:
         """Nothing may lead to a model that cannot be loaded. One that was merged can be merged again."""
         folder = self._folder
         if self._has_whole_model() and not damage_to(folder, "model"):
@@ -143,7 +145,7 @@ class Publication:
         yield merged
         shutil.rmtree(merged)
 
-    def _catch_up(self, name: str) -> bool:
+    def _update_tracker(self, name: str) -> bool:
         """A tracker that is down does not fail a job, since metrics.jsonl has all that it missed."""
         try:
             tracker = trackers_of(self._job.spec)[name](self._job, self._record)

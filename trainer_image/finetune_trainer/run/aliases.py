@@ -40,9 +40,10 @@ def check_alias(output: Output, alias: str, field: str = "output.alias") -> None
 
 
 class Alias:
-    """A link cannot be replaced on a condition, but on every store a file can be created only if it is new.
+    """Moves an alias, safely against other writers.
 
-    So each move is first a numbered file, which only one of two writers gets. Whoever sees it makes the link follow.
+    A link cannot be replaced on a condition, but on every store a file can be created only if it is new. So each move
+    is first a numbered file, which only one of two writers gets. Whoever sees it makes the link follow.
     """
 
     def __init__(self, output: Output, name: str) -> None:

@@ -36,7 +36,7 @@ class CheckpointStore:
         return self._folder.staging(f"step-{step}")
 
     def steps(self) -> list[int]:
-        """Of every checkpoint, whole or not; the newest first."""
+        """The step of every checkpoint, whole or not, the newest first."""
         matches = (re.fullmatch(r"step-([0-9]+)", name) for name in self._store.entries("checkpoints"))
         return sorted((int(match[1]) for match in matches if match), reverse=True)
 
@@ -59,7 +59,7 @@ class CheckpointStore:
         return all(checksum(self.path(marker) / name) == marker.files[name].checksum for name in names)
 
     def reject(self, marker: CommitMarker) -> None:
-        """Its files stay for a person to look at, until the run has passed its step."""
+        """Uncommits a checkpoint. Its files stay for a person to look at, until the run has passed its step."""
         self._folder.check_hold()
         self._folder.write(_name(marker.step, "rejected.json"), marker)
         self._store.remove(_name(marker.step, _MARKER))

@@ -110,7 +110,7 @@ class RunFolder(StoredRun):
         self.delivery = ResultKind.ADAPTER if job.spec.lora else ResultKind.MODEL
 
     def own_record(self) -> RunRecord | None:
-        """None for a folder that is free, or not prepared yet. Raises OutputConflict for another run's."""
+        """run.json, or None if the folder is free or not prepared yet. Raises OutputConflict for another run's."""
         record = self.read("run.json", RunRecord)
         claim = record or self.read("state/claim.json", Claim)
         if claim is None:
@@ -180,7 +180,7 @@ class RunFolder(StoredRun):
         return self.prepared_record()
 
     def discard(self) -> None:
-        """For a run that has saved nothing, and must be prepared again. Its logs stay.
+        """Clears a run that has saved nothing, and must be prepared again. Its logs stay.
 
         run.json goes last, so that a folder which is only half cleared is cleared again.
         """
@@ -195,7 +195,7 @@ class RunFolder(StoredRun):
         self.remove_staging()
 
     def check_hold(self) -> None:
-        """Comes before every commit, since a pod on a lost node goes on running."""
+        """Raises unless this attempt may still write. Call it before every commit: a lost node's pod may run on."""
         if (holder := self.read("state/holder.json", HolderRecord)) is None:
             raise self.damaged("state/holder.json is gone" if self.store.info("run.json") else "everything is gone")
         if str(holder) != str(self.job.holder):
@@ -261,7 +261,7 @@ class RunFolder(StoredRun):
             shutil.rmtree(abandoned, ignore_errors=True)
 
     def write_result(self, result: Result, warnings: list[JobWarning] | None = None) -> None:
-        """Unless it is given warnings, it keeps those that the file has."""
+        """Writes result.json. Unless it is given warnings, it keeps those that the file has."""
         record = ResultRecord.model_validate(result.to_json())
         record.samples = [Sample.model_validate(blanked(each.to_json())) for each in result.samples]
         record.warnings = self.result_warnings() if warnings is None else _without_secrets(warnings)

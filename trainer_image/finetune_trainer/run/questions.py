@@ -10,6 +10,8 @@ QUESTIONS_FILE = "questions.jsonl"  # in the prepared folder
 
 
 class Question(Document):
+    """A held-out row: a prompt for a model to answer, and what the scorers compare its answer with."""
+
     rank: Count = 0  # in a seeded shuffle: evaluation.rows takes the lowest, so more rows keep those that were answered
     prompt: str | list[Json]  # a message with images has parts, and each image its number in the run's copy
     plain_prompt: str | None = None

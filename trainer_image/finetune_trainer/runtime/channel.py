@@ -24,7 +24,7 @@ _VARIABLE = "FINETUNE_EXCHANGE"
 
 
 class AgentChannel:
-    """A process is named for its work, such as `prepare`, `fetch` or `rank-<n>`."""
+    """Either end of the folder that a pod's processes share. Each is named for its work, as `fetch` or `rank-0`."""
 
     def __init__(self, folder: Path, config: Path, agent_pid: int) -> None:
         self.folder = folder
@@ -71,7 +71,7 @@ class AgentChannel:
         return None
 
     def beat(self) -> None:
-        """Says that work was done."""
+        """Tells the agent that work was done, so that it sees no stall."""
         if time.monotonic() - self._last_beat > 0.5:
             self._last_beat = time.monotonic()
             (self.folder / "heartbeat").touch()

@@ -10,12 +10,14 @@ OnBytes = Callable[[int], None]  # is told how much of one file has moved so far
 
 @dataclass(frozen=True)
 class FileInfo:
+    """What a store tells of a file without reading it."""
+
     size: int
     version: str  # changes when the content does
 
 
 class Store(ABC):
-    """Names are relative to its root, with / between their parts; "" is the root itself."""
+    """A folder of files. Names are relative to its root, with / between their parts; "" is the root itself."""
 
     @abstractmethod
     def read(self, name: str) -> bytes | None: ...
@@ -30,23 +32,23 @@ class Store(ABC):
 
     @abstractmethod
     def info(self, name: str) -> FileInfo | None:
-        """None unless it is a file."""
+        """None unless `name` is a file."""
 
     @abstractmethod
     def entries(self, folder: str) -> list[str]:
-        """The names directly in it."""
+        """The names of the files and folders directly in `folder`."""
 
     @abstractmethod
     def files(self, folder: str) -> dict[str, FileInfo]:
-        """At any depth, by their names relative to it."""
+        """The files in `folder` at any depth, by their names relative to it."""
 
     def is_empty(self, name: str) -> bool:
-        """Whether it is no file and holds none, at any depth."""
+        """Whether `name` is no file and holds none, at any depth."""
         return not (self.info(name) or self.files(name))
 
     @abstractmethod
     def remove(self, name: str) -> None:
-        """A file or a folder, if it is there."""
+        """Removes a file or a folder, if it is there."""
 
     @abstractmethod
     def upload(self, local: Path, name: str, on_bytes: OnBytes) -> None: ...

@@ -24,7 +24,7 @@ PARTS_AT_ONCE = 8
 
 
 class BucketStore(Store):
-    """A subclass has one method for each request. Those take a whole key, and raise the errors of errors.py."""
+    """A bucket. A subclass has a method for each request, which takes a whole key and raises errors.py's errors."""
 
     connect_seconds: float = 10
     read_seconds: float = 60

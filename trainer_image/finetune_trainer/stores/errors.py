@@ -25,11 +25,11 @@ class AbsentError(StoreError):
 
 
 class FullError(StoreError):
-    """Its disk or its quota is used up."""
+    """The store's disk or quota is used up."""
 
 
 class UntrustedError(StoreError):
-    """Its certificate does not verify."""
+    """The store's certificate does not verify."""
 
 
 class UnreachableError(StoreError):
@@ -37,7 +37,7 @@ class UnreachableError(StoreError):
 
 
 class FailingError(StoreError):
-    """It answered with another error, which may pass."""
+    """The store answered with another error, which may pass."""
 
 
 def error_for_status(status: int, detail: object = "") -> StoreError:

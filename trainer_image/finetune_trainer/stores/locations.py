@@ -19,6 +19,7 @@ _RETRIES_OF_A_REQUEST = 2
 
 
 def open_store(workspace: Workspace, field: str, text: str, patience_seconds: float | None = None) -> Store:
+    """The store whose root is the URI `text`. Its errors name the spec's `field`."""
     if parse_uri(text).is_mounted:
         return LocalStore(local_path(workspace, text), field)
     if patience_seconds is None:
@@ -39,6 +40,7 @@ def connect(text: str, retries: int = _RETRIES_OF_A_REQUEST) -> Store:
 
 
 def local_path(workspace: Workspace, text: str) -> Path:
+    """Where a claim's or a ConfigMap's URI, or a path, is on this machine."""
     uri = parse_uri(text)
     roots = {"pvc": Path(workspace.claims_dir), "configmap": Path(workspace.config_maps_dir)}
     if uri.scheme in roots:
@@ -47,18 +49,18 @@ def local_path(workspace: Workspace, text: str) -> Path:
 
 
 def download_folder(workspace: Workspace, *identity: object) -> Path:
-    """`identity` must change when the content does."""
+    """Where a download is kept, in the cache if there is one. `identity` must change when the content does."""
     root = local_path(workspace, workspace.cache_uri) if workspace.cache_uri else Path(workspace.scratch_dir)
     return root / "files" / (digest(identity) + digest([identity]))
 
 
 def hub_cache(workspace: Workspace, library: str = "hub") -> Path | None:
-    """None is the library's own default, under HF_HOME."""
+    """Where a Hugging Face library keeps its downloads. None is its own default, under HF_HOME."""
     return local_path(workspace, workspace.cache_uri) / library if workspace.cache_uri else None
 
 
 def describe_absence(workspace: Workspace, field: str, text: str) -> str:
-    """What is there in place of something that does not exist."""
+    """A sentence on what is there in place of a URI that names nothing, or "" if that cannot be told."""
     parent, _, name = text.rstrip("/").rpartition("/")
     for _ in range(3):
         try:

@@ -14,7 +14,7 @@ PARALLEL_FILES = 8
 
 
 def download_files(store: Store, sizes: dict[str, int], folder: Path, action: str, source: str = "") -> None:
-    """Skips what is there already. Any number of processes and pods may fill one folder at once."""
+    """Downloads those that `folder` lacks. Any number of processes and pods may fill one folder at once."""
 
     def download(name: str) -> None:
         target = folder / name if name else folder

@@ -14,6 +14,8 @@ _METRICS = ("loss", "evalLoss", "learningRate", "gradNorm", "epoch", "tokensPerS
 
 
 class Tracker(Protocol):
+    """One run at a tracking service."""
+
     def send(self, lines: list[MetricsLine]) -> None:
         """Skips the steps that the tracker has already."""
 
@@ -23,7 +25,7 @@ class Tracker(Protocol):
 
 
 def run_key(job: JobFile, record: RunRecord) -> str:
-    """The same for every attempt and every pod, so that a tracker's run is found again with nothing stored."""
+    """A key that is the same for every attempt and pod, so that a tracker's run is found with nothing stored."""
     return digest([job.run_name, record.what]) + digest(record.created)
 
 
@@ -32,7 +34,7 @@ def metrics_of(line: MetricsLine) -> dict[str, float]:
 
 
 def scores_of(result: Result) -> dict[str, float]:
-    """Named like scores/exactMatch/tuned."""
+    """The result's scores, named like scores/exactMatch/tuned."""
     numbers = {
         f"scores/{_accepted_name(score.metric)}/{name}": float(value)
         for score in result.scores or []
