@@ -6,7 +6,7 @@ from finetune_api.status.reports import Result
 from finetune_api.status.warnings import OF_PUBLISHING
 from finetune_trainer.export.card_scores import update_cards
 from finetune_trainer.run.alias_history import has_had_its_turn
-from finetune_trainer.run.answers import AnswerBook, Answers, delivered_as, last_compared
+from finetune_trainer.run.answers import AnswerBook, Answers, last_compared
 from finetune_trainer.run.folder import REPORT, RunFolder
 from finetune_trainer.run.gate_state import note_judged, stored_gate
 from finetune_trainer.run.questions import Question, read_questions
@@ -40,7 +40,7 @@ def _check_calls(folder: RunFolder, record: RunRecord, question: Question) -> No
 
     spec, result = folder.job.spec, folder.result()
     is_prepared = result is None or folder.store.entries("prepared/tokenizer")
-    source = folder.fetch("prepared/tokenizer" if is_prepared or not result else delivered_as(result))
+    source = folder.fetch("prepared/tokenizer" if is_prepared or not result else result.kind)
     tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=spec.model.trust_remote_code)
     if not AnswerParser(PromptTokenizer(tokenizer, spec.dataset), record.tokenizer.stop_ids).can_parse_calls(question):
         raise JobError(

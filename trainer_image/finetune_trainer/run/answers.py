@@ -7,7 +7,6 @@ from typing import Any
 from finetune_api.base import Count, Document, Json
 from finetune_api.identity import digest, evaluation_hash
 from finetune_api.reasons import JobError, Reason
-from finetune_api.status.reports import Result
 from finetune_trainer.run.alias_history import goes_back, has_had_its_turn
 from finetune_trainer.run.aliases import alias_target
 from finetune_trainer.run.deliveries import damage_to
@@ -136,7 +135,3 @@ def _readable(folder: StoredRun, name: str, kind: type[R]) -> R | None:
         if error.reason != Reason.OUTPUT_CONFLICT:  # a store that is down says nothing of the run
             raise
         return None
-
-
-def delivered_as(result: Result) -> str:
-    return result.kind
