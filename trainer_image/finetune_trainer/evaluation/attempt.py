@@ -19,7 +19,7 @@ from finetune_trainer.generation.generator import Generator
 from finetune_trainer.generation.prompts import Prompt, PromptTokenizer
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.errors import StopRequested
-from finetune_trainer.loop.kernel_faults import KernelFaults
+from finetune_trainer.loop.kernel_history import KernelFaults
 from finetune_trainer.loop.startup import run_with_context
 from finetune_trainer.run.answers import Answer, AnswerBook, Contender
 from finetune_trainer.run.questions import read_questions

@@ -17,7 +17,7 @@ from finetune_trainer.engines import Engine
 from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.generation.batches import BatchLimit, row_bytes
 from finetune_trainer.generation.generator import Generator
-from finetune_trainer.loop.kernel_faults import KernelFaults
+from finetune_trainer.loop.kernel_history import KernelFaults
 from finetune_trainer.loop.losses import without_peft
 from finetune_trainer.models.transforms import Target
 

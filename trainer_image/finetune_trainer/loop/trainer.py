@@ -29,7 +29,7 @@ from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.collators import WithImages
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.errors import diverged
-from finetune_trainer.loop.kernel_faults import KernelFaults
+from finetune_trainer.loop.kernel_history import KernelFaults
 from finetune_trainer.loop.losses import without_peft
 from finetune_trainer.models.adapters.token_rows import add_token_row_param_group
 from finetune_trainer.models.attention import with_stock_attention

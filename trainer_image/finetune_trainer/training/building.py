@@ -14,7 +14,7 @@ from finetune_trainer.data.tokens.token_files import TRAIN_FILE
 from finetune_trainer.devices.device import BatchBounds
 from finetune_trainer.devices.group import DISTRIBUTED_TIMEOUT
 from finetune_trainer.loop.context import Context, LocalContext
-from finetune_trainer.loop.kernel_faults import KernelFaults
+from finetune_trainer.loop.kernel_history import KernelFaults
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.methods import method_of
 from finetune_trainer.methods.trl_config import trl_config
