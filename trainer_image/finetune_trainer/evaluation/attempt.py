@@ -17,10 +17,9 @@ from finetune_trainer.generation.batches import rounds_of
 from finetune_trainer.generation.chat import reply
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.generation.prompts import Prompt, PromptTokenizer
-from finetune_trainer.loop.context import Context
+from finetune_trainer.loop.context import Context, run_with_context
 from finetune_trainer.loop.errors import StopRequested
-from finetune_trainer.loop.kernel_history import KernelFaults
-from finetune_trainer.loop.startup import run_with_context
+from finetune_trainer.loop.kernel_history import KernelHistory
 from finetune_trainer.run.answers import Answer, AnswerBook, Contender
 from finetune_trainer.run.questions import read_questions
 from finetune_trainer.run.records import RunRecord
@@ -32,6 +31,7 @@ from finetune_trainer.scoring.gate import unscored
 
 logger = logging.getLogger(__name__)
 
+_Fetched = tuple[RunModel, PromptTokenizer, ImageProcessor | None]
 _SAVE_SECONDS = 20
 _OF_ANOTHER_RUN = (Reason.MODEL_NOT_FOUND, Reason.INVALID_MODEL, Reason.ACCESS_DENIED, Reason.INVALID_DATASET)
 
@@ -41,11 +41,7 @@ def run_attempt(channel: AgentChannel) -> Outcome:
 
 
 def _evaluate(context: Context) -> Outcome:
-    try:
-        result = Evaluation(context).complete()
-    except StopRequested:
-        logger.info("Stopped, together with every other rank")
-        return Outcome(kind="Stopped")
+    result = Evaluation(context).complete()
     return Outcome(kind="Succeeded", result=unscored(context.spec, result), warnings=context.folder.result_warnings())
 
 
@@ -67,8 +63,8 @@ class Evaluation:
         self._answers = self._group.from_leader(
             lambda: {name: book.read(each) for name, each in self._contenders.items()}
         )
-        faults = KernelFaults(folder, context.group)
-        self._placement = Placement(context.plan, context.device, context.engine, context.group, faults)
+        kernels = KernelHistory(folder, context.group)
+        self._placement = Placement(context.plan, context.device, context.engine, context.group, kernels)
         self._saved_at = time.monotonic()
 
     def complete(self) -> Result:
@@ -91,15 +87,15 @@ class Evaluation:
         context, answers = self._context, self._answers[name]
         if not (prepared := self._prepare(name, contender)):
             return
-        model, prompt_tokenizer, processor = prepared
+        model, prompts, processor = prepared
         if self._group.leads:
             logger.info(f"Evaluating the {name} model" if name != "alias" else f"Evaluating {contender.run}, the alias")
         began, known = time.monotonic(), len(answers.answers)
         with self._placement.load(model, processor, context.channel.beat) as generator:
-            self._answer_questions(name, model, prompt_tokenizer, generator)
+            self._answer_questions(name, model, prompts, generator)
             if self._group.leads and (count := len(answers.answers) - known):
                 logger.info(f"The {name} model gave {count:,} answers in {time.monotonic() - began:.1f} s")
-            if name != "alias":
+            if self._samples and name != "alias":
                 self._answer_samples("before" if contender.is_base else "after", model, generator)
             if self._book.needs_losses and answers.losses is None and not answers.has_other_tokens:
                 answers.losses = row_losses(
@@ -111,9 +107,7 @@ class Evaluation:
                     before_batch=context.stop_if_asked,
                 )
 
-    def _prepare(
-        self, name: str, contender: Contender
-    ) -> tuple[RunModel, PromptTokenizer, ImageProcessor | None] | None:
+    def _prepare(self, name: str, contender: Contender) -> _Fetched | None:
         """None if the model is another run's and cannot take part, which is for the gate to weigh."""
         prepared = problem = None
         for fetches_now in (self._group.leads_pod, not self._group.leads_pod):  # a pod downloads once
@@ -128,7 +122,7 @@ class Evaluation:
                 return None
         return prepared
 
-    def _fetch(self, name: str, contender: Contender) -> tuple[RunModel, PromptTokenizer, ImageProcessor | None]:
+    def _fetch(self, name: str, contender: Contender) -> _Fetched:
         context, folder = self._context, self._context.folder.sibling(contender.run)
         if (record := folder.read("run.json", RunRecord)) is None:
             raise folder.damaged("run.json is gone")
@@ -136,33 +130,31 @@ class Evaluation:
         has_images = context.spec.evaluates and (context.folder.prepared / IMAGE_FILE).exists()
         processor = ImageProcessor(model.spec, model.weights) if has_images else None
         images = (processor, ImageReader(context.folder.prepared)) if processor else None
-        prompt_tokenizer = PromptTokenizer(model.tokenizer(), model.spec.dataset, images)
+        prompts = PromptTokenizer(model.tokenizer(), model.spec.dataset, images)
         if name == "alias":
-            self._answers[name].has_other_tokens = prompt_tokenizer.tokenizer.get_vocab() != self._vocabulary()
+            self._answers[name].has_other_tokens = prompts.tokenizer.get_vocab() != self._vocabulary()
             for question in self._book.questions:  # its template may refuse a row
-                prompt_tokenizer.from_question(question)
-        return model, prompt_tokenizer, processor
+                prompts.from_question(question)
+        return model, prompts, processor
 
     def _vocabulary(self) -> dict[str, int]:
         folder, trusts = self._context.folder.prepared / "tokenizer", self._context.spec.model.trust_remote_code
         return dict(AutoTokenizer.from_pretrained(folder, trust_remote_code=trusts).get_vocab())
 
-    def _answer_questions(
-        self, name: str, model: RunModel, prompt_tokenizer: PromptTokenizer, generator: Generator
-    ) -> None:
+    def _answer_questions(self, name: str, model: RunModel, prompts: PromptTokenizer, generator: Generator) -> None:
         answers, group, new_tokens = self._answers[name].answers, self._group, self._book.max_new_tokens
         questions = {each.rank: each for each in self._book.questions if each.rank not in answers}
         if not questions:
             return
 
         def prompt_of(key: int) -> Prompt:
-            prompt = prompt_tokenizer.from_question(questions[key])
+            prompt = prompts.from_question(questions[key])
             self._context.channel.beat()
             longest = model.spec.dataset.max_length or len(prompt.ids)
             return prompt if prompt.images else Prompt(generator.truncate(prompt.ids[-longest:], new_tokens))
 
         lengths = {key: len(prompt_of(key).ids) for key in questions}
-        parser = AnswerParser(prompt_tokenizer, generator.stop_ids)
+        parser = AnswerParser(prompts, generator.stop_ids)
         may_pad = all(group.gather(generator.ignores_padding()))
 
         def kind_of(key: int) -> tuple[bool, int, int]:
@@ -174,8 +166,8 @@ class Evaluation:
             is_idle, ours = group.rank >= len(batches), dict[int, Answer]()
             if generator.is_sharded or not is_idle:
                 keys = batches[0][:1] if is_idle else batches[group.rank]
-                prompts = list(map(prompt_of, keys))
-                for key, prompt, ids in zip(keys, prompts, generator.greedy(prompts, new_tokens), strict=True):
+                batch = list(map(prompt_of, keys))
+                for key, prompt, ids in zip(keys, batch, generator.greedy(batch, new_tokens), strict=True):
                     ours[key] = parser.parse(questions[key], prompt.ids, ids)
             for theirs in reversed(group.gather(ours)):
                 answers |= theirs
@@ -185,10 +177,9 @@ class Evaluation:
             self._context.stop_if_asked()
 
     def _answer_samples(self, field: str, model: RunModel, generator: Generator) -> None:
-        if self._samples:
-            prompter = model.prompter()
-            for sample in self._samples:
-                setattr(sample, field, reply(generator, prompter, [sample.prompt]))
+        prompter = model.prompter()
+        for sample in self._samples:
+            setattr(sample, field, reply(generator, prompter, [sample.prompt]))
 
     def _save(self, name: str) -> None:
         self._saved_at = time.monotonic()

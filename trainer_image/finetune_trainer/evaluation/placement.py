@@ -17,7 +17,7 @@ from finetune_trainer.engines import Engine
 from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.generation.batches import BatchLimit, row_bytes
 from finetune_trainer.generation.generator import Generator
-from finetune_trainer.loop.kernel_history import KernelFaults
+from finetune_trainer.loop.kernel_history import KernelHistory
 from finetune_trainer.loop.losses import without_peft
 from finetune_trainer.models.transforms import Target
 
@@ -33,7 +33,7 @@ class Placement:
     device: Device
     engine: Engine
     group: Group
-    faults: KernelFaults
+    kernels: KernelHistory
 
     @contextmanager
     def load(self, model: RunModel, processor: ImageProcessor | None, beat: Callable[[], None]) -> Iterator[Generator]:
@@ -69,7 +69,7 @@ class Placement:
         if self.device.traits.runs_cuda:
             add_fused_lm_head(without_peft(model))
         target = Target(without_peft(model), self.plan.model_copy(update={"padding_free": False}), self.device)
-        self.faults.apply_transforms(target, self.engine.gathered, defaults_only=True)
+        self.kernels.apply_transforms(target, self.engine.gathered, defaults_only=True)
         return model
 
     def _usable_bytes(self) -> float:

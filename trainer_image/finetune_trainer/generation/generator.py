@@ -5,24 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import GenerationConfig, StoppingCriteria
+from transformers import BatchFeature, GenerationConfig
 
-from finetune_trainer.data.images.processing import ImageProcessor, is_floats
+from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.generation.prompts import Prompt
 
 _PROBE = list(range(110, 122))
 _PROBE_PADDING = 5
-
-
-class _Heartbeat(StoppingCriteria):
-    """Stops nothing, and reports each generated token, since an answer may outlast stallSeconds."""
-
-    def __init__(self, beat: Callable[[], None]) -> None:
-        self._beat = beat
-
-    def __call__(self, input_ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-        self._beat()
-        return torch.zeros(len(input_ids), dtype=torch.bool, device=input_ids.device)
 
 
 @dataclass
@@ -100,20 +89,17 @@ class Generator:
             inputs |= self.processor.inputs_for([each.images for each in prompts], ids)
         with torch.no_grad():
             return self.model.generate(
-                **self.to_device(inputs),
-                synced_gpus=self.is_sharded,
-                stopping_criteria=[_Heartbeat(self.beat)],
-                **options,
+                **self.to_device(inputs), synced_gpus=self.is_sharded, stopping_criteria=[self._heartbeat], **options
             )
 
-    def to_device(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    def to_device(self, inputs: dict[str, Any]) -> Any:
         """Moves a batch to the model's device, with its pixels in the model's dtype."""
-        return {
-            name: each.to(self.device, self.model.dtype if is_floats(each) else None)
-            if isinstance(each, torch.Tensor)
-            else each
-            for name, each in inputs.items()
-        }
+        return BatchFeature(inputs).to(self.device, self.model.dtype)
+
+    def _heartbeat(self, *_: Any, **__: Any) -> bool:
+        """A stopping criterion that stops nothing. It reports each token, since an answer may outlast stallSeconds."""
+        self.beat()
+        return False
 
 
 def _longest(prompts: list[Prompt]) -> int:

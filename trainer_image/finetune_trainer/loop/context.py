@@ -1,46 +1,41 @@
 """What a rank's top-level steps know. They hand each part below them only what it needs."""
 
-from dataclasses import dataclass
+import logging
+import os
+from collections.abc import Callable
 from functools import cached_property
 
-from finetune_api.protocol.job_file import JobFile
-from finetune_api.spec import JobSpec
-from finetune_api.status.plan import Plan
+from finetune_api.status.reports import Outcome
 from finetune_trainer.data.micro_batches import MicroBatcher
 from finetune_trainer.data.schedule import Schedule
-from finetune_trainer.devices.device import Device
-from finetune_trainer.devices.group import Group
-from finetune_trainer.engines import Engine
+from finetune_trainer.devices.device import open_device
+from finetune_trainer.devices.group import Group, Rendezvous
+from finetune_trainer.devices.transport import NcclLog, slow_network
+from finetune_trainer.engines import engine_of
 from finetune_trainer.loop.errors import StopRequested
+from finetune_trainer.patches.lazy_imports import importing
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.journal import Journal
-from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.channel import AgentChannel
 
-
-@dataclass(frozen=True)
-class LocalContext:
-    """A rank on its own, before it has met the others."""
-
-    job: JobFile
-    plan: Plan
-    record: RunRecord
-    folder: RunFolder
-    journal: Journal
-    channel: AgentChannel
-    device: Device
-    engine: Engine
-
-    @property
-    def spec(self) -> JobSpec:
-        return self.job.spec
+logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Context(LocalContext):
-    """A rank that has met the others."""
+class Context:
+    """One rank's job, run folder and device."""
 
-    group: Group
+    group: Group  # set once the ranks have met
+
+    def __init__(self, channel: AgentChannel) -> None:
+        self.channel, self.job = channel, channel.job()
+        assert self.job.plan
+        self.spec, self.plan = self.job.spec, self.job.plan
+        with importing():
+            self.device = open_device(self.spec, int(os.environ["LOCAL_RANK"]))
+            self.engine = engine_of(self.plan.layout)
+        channel.wait_for("files")
+        self.folder = RunFolder(self.job)
+        self.record, self.journal = self.folder.prepared_record(), Journal(self.folder)
 
     @property
     def total_steps(self) -> int:
@@ -54,12 +49,45 @@ class Context(LocalContext):
     @property
     def batcher(self) -> MicroBatcher:
         """Neighbouring ranks that split rows between them take the same rows."""
-        plan, split = self.plan, self.plan.layout.sequence_parallel
-        return MicroBatcher(
-            self.group.rank // split, self.group.size // split, plan.micro_batch_size, not plan.padding_free
-        )
+        plan, group, split = self.plan, self.group, self.plan.layout.sequence_parallel
+        return MicroBatcher(group.rank // split, group.size // split, plan.micro_batch_size, not plan.padding_free)
 
     def stop_if_asked(self) -> None:
         (votes,) = self.group.gather_numbers(self.channel.should_stop())
         if any(votes):
             raise StopRequested
+
+
+def run_with_context(
+    channel: AgentChannel, work: Callable[[Context], Outcome], while_waiting: Callable[[Context], None] = lambda _: None
+) -> Outcome:
+    """Opens the device, meets the other ranks and works. `while_waiting` is done while other pods gather, if any."""
+    process = f"rank-{os.environ['RANK']}"
+    nccl_log = NcclLog(channel.folder / f"{process}.nccl", channel.log(process))
+    try:
+        rendezvous, context = Rendezvous(), Context(channel)
+        if context.job.peers:
+            while_waiting(context)
+        channel.wait_for("peers")
+        with channel.busy(process, "meeting"):
+            rendezvous.wait_for_all(str(context.job.holder))
+        with channel.busy(process, "connecting"):
+            _connect(context, nccl_log)
+        return work(context)
+    except StopRequested:
+        logger.info("Stopped, together with every other rank")
+        return Outcome(kind="Stopped")
+    except RuntimeError:
+        for line in nccl_log.unseen_warnings():
+            logger.warning(line)
+        raise
+
+
+def _connect(context: Context, nccl_log: NcclLog) -> None:
+    channel, device, peers = context.channel, context.device, context.job.peers
+    context.group = group = Group(device, context.engine.join)
+    if group.size > 1:
+        device.connect()
+        channel.transport = device.transport([link for links in group.gather(nccl_log.links()) for link in links])
+    if group.leads_pod and peers and (warning := slow_network(channel.transport, len(peers))):
+        channel.warn(warning)

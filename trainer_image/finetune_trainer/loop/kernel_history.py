@@ -1,32 +1,36 @@
-"""Remembers the transforms that were running when the device broke, so that later attempts leave them out.
+"""What a run's attempts pass on about kernels: those that broke the device, and those that torch has compiled."""
 
-An illegal memory access spoils CUDA for the rest of the process, so the attempt itself cannot go on without them.
-"""
-
+import logging
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import torch
+
+from finetune_api.reasons import JobError, gist
 from finetune_api.status.reports import Transform
 from finetune_trainer.devices.group import Group
 from finetune_trainer.models.loading.model import Gathered
 from finetune_trainer.models.transforms import BrokenDeviceError, Target, apply_transforms
 from finetune_trainer.run.folder import RunFolder
 
-_FILE = "state/faulty-transforms.txt"
+logger = logging.getLogger(__name__)
+
+_FAULTY = "state/faulty-transforms.txt"
+_COMPILED = "state/compiled.bin"  # torch keys each entry by its version, the card and the graph, so none can be stale
 _A_KERNELS_FAULT = re.compile("illegal memory access|illegal instruction|misaligned address")
 
 
 @dataclass(frozen=True)
-class KernelFaults:
-    """The run folder's list of transforms that may have broken the device."""
+class KernelHistory:
+    """An illegal memory access spoils CUDA for the process, so only a later attempt can leave its kernel out."""
 
     folder: RunFolder
     group: Group
 
     def apply_transforms(self, target: Target, gathered: Gathered, *, defaults_only: bool = False) -> list[Transform]:
-        """Applies all but those on the list."""
+        """Applies all but those that were running when the device broke."""
         suspects = self.group.from_leader(self._read)
         try:
             return apply_transforms(target, gathered, self.group.gather, suspects=suspects, defaults_only=defaults_only)
@@ -44,9 +48,21 @@ class KernelFaults:
                 self._remember([each.name for each in transforms if each.applied])
             raise
 
+    def load_compiled(self) -> None:
+        if self.group.leads_pod and (saved := self.folder.store.read(_COMPILED)):
+            torch.compiler.load_cache_artifacts(saved)  # into a folder that the pod's ranks share
+        self.group.barrier()
+
+    def save_compiled(self) -> None:
+        if self.group.leads and (compiled := torch.compiler.save_cache_artifacts()):
+            try:
+                self.folder.store.write(_COMPILED, compiled[0])
+            except (OSError, JobError) as error:
+                logger.warning(f"The next attempt will compile again, since {_COMPILED} was not saved: {gist(error)}")
+
     def _read(self) -> list[str]:
-        return (self.folder.store.read(_FILE) or b"").decode().split()
+        return (self.folder.store.read(_FAULTY) or b"").decode().split()
 
     def _remember(self, names: Collection[str]) -> None:
         self.folder.check_hold()
-        self.folder.store.write(_FILE, "\n".join(sorted({*self._read(), *names})).encode())
+        self.folder.store.write(_FAULTY, "\n".join(sorted({*self._read(), *names})).encode())

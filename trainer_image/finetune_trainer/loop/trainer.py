@@ -16,6 +16,7 @@ from transformers import PrinterCallback, Trainer, TrainerCallback
 from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 from trl.models import unwrap_model_for_generation
 
+from finetune_api.base import Json
 from finetune_api.status.plan import GATHERED_PARAMETERS
 from finetune_api.status.reports import Transform
 from finetune_trainer.data.images.image_file import ImageReader
@@ -29,7 +30,7 @@ from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.collators import WithImages
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.errors import diverged
-from finetune_trainer.loop.kernel_history import KernelFaults
+from finetune_trainer.loop.kernel_history import KernelHistory
 from finetune_trainer.loop.losses import without_peft
 from finetune_trainer.models.adapters.token_rows import add_token_row_param_group
 from finetune_trainer.models.attention import with_stock_attention
@@ -62,9 +63,7 @@ def seed_torch(*entropy: int) -> None:
 
 class _Hooks(TrainerCallback):
     def __init__(self, context: Context, listener: StepListener, resume: Resume) -> None:
-        self._resume = resume
-        self._context = context
-        self._listener = listener
+        self._context, self._listener, self._resume = context, listener, resume
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         self._resume.load()
@@ -86,12 +85,17 @@ class ScheduledTrainer(TrainerHooks, Trainer):
 
     def __init__(self, context: Context, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._context = context
-        self._last_step = 0
+        self._context, self._last_step = context, 0
+        self.kernels = KernelHistory(context.folder, context.group)
         self._lengths = row_lengths(context.folder.prepared / TRAIN_FILE)
         self.remove_callback(PrinterCallback)
         if context.spec.lora:
             save_embeddings_once(self.model)
+
+    @staticmethod
+    def planned_arguments(context: Context) -> Json:
+        """The fields of its TRL config that follow from the plan."""
+        return {}
 
     @property
     def bare_model(self) -> Any:
@@ -140,7 +144,7 @@ class ScheduledTrainer(TrainerHooks, Trainer):
         self._listener, self._last_step = listener, resume.step
         self._steps_to_skip = 0 if resume.folder else resume.step
         self.add_callback(_Hooks(self._context, listener, resume))
-        with KernelFaults(self._context.folder, self._context.group).blaming(self.transforms or []):
+        with self.kernels.blaming(self.transforms or []):
             self.train(resume_from_checkpoint=str(resume.folder) if resume.folder else None)
 
     def rows(self, dataset: Dataset) -> Rows:

@@ -11,8 +11,6 @@ from finetune_api.base import Json
 from finetune_api.catalog.traits import METHODS, MethodName
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
-from finetune_api.status.facts import Facts
-from finetune_api.status.plan import Plan
 from finetune_trainer.data.formats.example_reader import ExampleReader
 from finetune_trainer.data.tokens.encoding import Encoder
 
@@ -30,10 +28,6 @@ class Method:
 
     def trl_arguments(self) -> Json:
         """The fields of its TRL config that follow from the spec."""
-        return {}
-
-    def planned_arguments(self, plan: Plan, facts: Facts) -> Json:
-        """The fields of its TRL config that follow from the plan."""
         return {}
 
     def resolved_settings(self) -> Json:

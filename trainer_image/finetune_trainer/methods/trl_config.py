@@ -1,4 +1,4 @@
-"""The spec, as TRL's config for its method."""
+"""The spec, as TRL's config for its method, and prepare's trials of that config."""
 
 import dataclasses
 import math
@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 import trl
-from transformers import Trainer, get_scheduler
+from datasets import Dataset
+from transformers import PrinterCallback, Trainer, get_scheduler
 from transformers.training_args import OptimizerNames
 
+from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_api.validation.spec_errors import did_you_mean
@@ -18,6 +20,7 @@ from finetune_trainer.methods import method_of
 from finetune_trainer.models.extra_args import check_against_dataclass
 
 _NEED_THE_DEVICE = ("tf32", "torch_compile", "torch_compile_backend", "torch_compile_mode", "activation_offloading")
+_FOR_ANY_MODEL = {"router_aux_loss_coef": None, "use_liger_kernel": False, "dataloader_pin_memory": False}
 _SHORT_RUN_STEPS = 3  # a longer run keeps transformers' schedule, so that its losses are plain TRL's
 
 
@@ -103,3 +106,27 @@ def check_arguments(spec: JobSpec, total_steps: int, scratch: Path) -> None:
         get_scheduler(config.lr_scheduler_type, optimizer, warmup, total_steps, config.lr_scheduler_kwargs)
     except (ValueError, TypeError, ImportError, RuntimeError, AssertionError) as error:
         raise JobError(Reason.INVALID_SPEC, f"{subject} cannot be used: {gist(error)}") from error
+
+
+def tiny_model(tokenizer: Any) -> Any:
+    from transformers import LlamaConfig, LlamaForCausalLM  # slow to import, and few jobs need it
+
+    sizes = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes))
+
+
+def try_trainer(
+    spec: JobSpec, tokenizer: Any, scratch: Path, *, row: Json, config: Json, fields: str, **arguments: Any
+) -> None:
+    """Runs the method's TRL trainer once, on a CPU around a tiny model. An error blames those `fields` of the spec."""
+    rows = Dataset.from_list([row])
+    try:
+        settings = config_on_a_cpu(spec, 1, scratch, **_FOR_ANY_MODEL, **config)
+        theirs = getattr(trl, spec.method_traits.trl_config.replace("Config", "Trainer"))(
+            tiny_model(tokenizer), args=settings, train_dataset=rows, processing_class=tokenizer, **arguments
+        )
+        theirs.remove_callback(PrinterCallback)
+        theirs.evaluate(rows)
+    except (ValueError, TypeError, ImportError, RuntimeError) as error:
+        message = f"{fields} cannot be used with method {spec.method}: {gist(error)}"
+        raise JobError(Reason.INVALID_SPEC, message) from error

@@ -7,9 +7,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Outcome, Result, Sample
 from finetune_api.validation.optimizers import optimizer_warnings
 from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
-from finetune_trainer.loop.context import Context
-from finetune_trainer.loop.errors import StopRequested
-from finetune_trainer.loop.startup import run_with_context
+from finetune_trainer.loop.context import Context, run_with_context
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.run.gate_state import is_exempt, note_judged
 from finetune_trainer.run.journal import read_baseline
@@ -33,7 +31,7 @@ def run_attempt(channel: AgentChannel) -> Outcome:
     return run_with_context(
         channel,
         lambda context: _train(context, loaded.pop()),
-        while_waiting=lambda rank: loaded.append(load_early(rank)),
+        while_waiting=lambda context: loaded.append(load_early(context)),
     )
 
 
@@ -51,9 +49,6 @@ def _train(context: Context, model: Any) -> Outcome:
         trainer.run(steps, checkpoints.resume(trainer, resumed))
     except StoppedEarly:
         logger.info(f"The eval loss has stopped falling, so training ends at step {steps.step}")
-    except StopRequested:
-        logger.info("Stopped, together with every other rank")
-        return Outcome(kind="Stopped")
     except JobError as error:
         if error.reason == Reason.DIVERGED:  # on every rank at once, so the last good checkpoint can still arrive
             steps.finish_saving()

@@ -8,13 +8,11 @@ from datasets import Dataset
 from transformers import AutoTokenizer
 
 from finetune_api.base import Json
-from finetune_api.status.reports import Transform
 from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE
 from finetune_trainer.devices.device import BatchBounds
 from finetune_trainer.devices.group import DISTRIBUTED_TIMEOUT
-from finetune_trainer.loop.context import Context, LocalContext
-from finetune_trainer.loop.kernel_history import KernelFaults
+from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.methods import method_of
 from finetune_trainer.methods.trl_config import trl_config
@@ -23,15 +21,14 @@ from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.model import load_model
 from finetune_trainer.models.transforms import Target
 from finetune_trainer.run.model_files import fetch_model
-from finetune_trainer.training.compiler_cache import load_compiler_cache
 
 logger = logging.getLogger(__name__)
 
 
-def load_early(rank: LocalContext) -> Any:
-    """None under ZeRO-3, which loads with all ranks, and after an error: the check of the inputs may explain that."""
+def load_early(context: Context) -> Any:
+    """The model, before the ranks meet. None under ZeRO-3, and after an error, which the input check may explain."""
     with suppress(Exception):
-        return None if rank.plan.layout.shards_weights else _model(rank)
+        return None if context.plan.layout.shards_weights else _model(context)
     return None
 
 
@@ -54,21 +51,17 @@ def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
     )
     context.engine.set_up(trainer)
     if plan.compile:
-        load_compiler_cache(context.folder.store, context.group)
+        trainer.kernels.load_compiled()
     aligns_weights = context.record.aligns_weights or not plan.layout.packs_weights
     target = Target(trainer.bare_model, plan, context.device, trainer, aligns_weights=aligns_weights)
-    trainer.transforms = KernelFaults(context.folder, context.group).apply_transforms(target, context.engine.gathered)
+    trainer.transforms = trainer.kernels.apply_transforms(target, context.engine.gathered)
     if context.group.leads:
-        _log(trainer.transforms)
+        applied = ", ".join(each.name for each in trainer.transforms if each.applied)
+        logger.info(f"Training with {applied or 'no transform'}.")  # status.run.transforms says why not the others
     context.device.adapt_trainer(trainer, plan, _batch_bounds(context, trainer))
     if spec.first_adapter:
         first_adapter.load_weights(trainer.model, prepared / first_adapter.KEPT_AS, context.engine.gathered)
     return trainer
-
-
-def _log(transforms: list[Transform]) -> None:
-    """One line. status.run.transforms says why each of the others does not apply."""
-    logger.info(f"Training with {', '.join(each.name for each in transforms if each.applied) or 'no transform'}.")
 
 
 def _config(context: Context) -> Any:
@@ -84,7 +77,7 @@ def _config(context: Context) -> Any:
         per_device_train_batch_size=plan.micro_batch_size,
         gradient_accumulation_steps=plan.gradient_accumulation,
         activation_checkpointing=plan.gradient_checkpointing,
-        **method_of(spec).planned_arguments(plan, context.record.facts),
+        **method_of(spec).trainer_class().planned_arguments(context),
         deepspeed=_deepspeed_config(context),
         ddp_timeout=int(DISTRIBUTED_TIMEOUT.total_seconds()),
     )
@@ -98,16 +91,16 @@ def _deepspeed_config(context: Context) -> Json | None:
     return config
 
 
-def _model(rank: LocalContext) -> Any:
-    spec, engine = rank.spec, rank.engine
+def _model(context: Context) -> Any:
+    spec, engine = context.spec, context.engine
     return load_model(
         spec,
-        fetch_model(rank.job, "model.uri", rank.record.model),
-        rank.record,
-        padding_free=rank.plan.padding_free,
-        split=rank.plan.layout.shards_weights,
-        dtype=engine.model_dtype(rank.device.dtype, is_frozen=spec.lora is not None),
-        device=rank.device.name,
+        fetch_model(context.job, "model.uri", context.record.model),
+        context.record,
+        padding_free=context.plan.padding_free,
+        split=context.plan.layout.shards_weights,
+        dtype=engine.model_dtype(context.device.dtype, is_frozen=spec.lora is not None),
+        device=context.device.name,
         gathered=engine.gathered,
     )
 

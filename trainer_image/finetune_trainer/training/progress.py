@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from finetune_api.status.reports import Progress
 from finetune_api.times import format_duration, timestamp
@@ -15,35 +15,6 @@ logger = logging.getLogger(__name__)
 _RECENT_STEPS = 20
 
 
-class Throughput:
-    """The rate of the recent steps."""
-
-    def __init__(self) -> None:
-        self._steps: deque[tuple[int, float, float]] = deque(maxlen=_RECENT_STEPS)
-        self._step_began = self._last_step_ended = time.monotonic()
-
-    def begin_step(self) -> None:
-        self._step_began = time.monotonic()
-        if not self._steps:
-            self._last_step_ended = self._step_began
-
-    def end_step(self, tokens: int) -> None:
-        now = time.monotonic()
-        self._steps.append((tokens, now - self._step_began, now - self._last_step_ended))
-        self._last_step_ended = now
-
-    def tokens_per_second(self) -> float | None:
-        """Without the time of evaluations and saves."""
-        if not self._steps:
-            return None
-        tokens, seconds, _ = map(sum, zip(*self._steps, strict=True))
-        return round(float(tokens / seconds), 1)
-
-    def seconds_for(self, steps: int) -> int | None:
-        """Seconds that these steps will take, evaluations and saves included."""
-        return round(steps * sum(each[2] for each in self._steps) / len(self._steps)) if self._steps else None
-
-
 @dataclass
 class ProgressTracker:
     """Turns the tally into a Progress, whose loss and metrics are means over the steps since the last line."""
@@ -52,12 +23,27 @@ class ProgressTracker:
     total_steps: int
     steps_per_epoch: int
     peak_tokens_per_second: float | None  # what the devices could do at most, if that is known
-    throughput: Throughput = field(default_factory=Throughput)
     peak_memory: int | None = None
     last_line: MetricsLine | None = None
 
+    def __post_init__(self) -> None:
+        # Each has its tokens, its own seconds, and its seconds with the evaluation and the save before it.
+        self._recent: deque[tuple[int, float, float]] = deque(maxlen=_RECENT_STEPS)
+        self._step_began = self._last_step_ended = time.monotonic()
+
+    def begin_step(self) -> None:
+        self._step_began = time.monotonic()
+        if not self._recent:
+            self._last_step_ended = self._step_began
+
     def at(self, step: int) -> Progress:
-        tally, last, rate = self.tally, self.last_line, self.throughput.tokens_per_second()
+        tally, last, rate, remaining = self.tally, self.last_line, None, None
+        if self._recent:
+            tokens, seconds, all_seconds = map(sum, zip(*self._recent, strict=True))
+            rate, remaining = (
+                round(tokens / seconds, 1),
+                round((self.total_steps - step) * all_seconds / len(self._recent)),
+            )
         eval_step = max(tally.eval_losses, default=None)
         share = round(rate / self.peak_tokens_per_second, 4) if rate and self.peak_tokens_per_second else None
         means = {name: total / steps for name, (total, steps) in tally.unreported_metrics.items()}
@@ -74,7 +60,7 @@ class ProgressTracker:
             tokens_per_second=rate,
             share_of_peak=None if share and share > 1 else share,  # a busy machine slows the probe of a CPU's peak
             peak_memory_bytes=self.peak_memory,
-            remaining_seconds=self.throughput.seconds_for(self.total_steps - step),
+            remaining_seconds=remaining,
             metrics=means or (last and last.metrics),
             update_time=timestamp(time.time()),
         )
@@ -87,7 +73,9 @@ class ProgressTracker:
         for name, value in metrics.items():
             total, steps = tally.unreported_metrics.get(name, (0, 0))
             tally.unreported_metrics[name] = total + value, steps + 1
-        self.throughput.end_step(tokens)
+        now = time.monotonic()
+        self._recent.append((tokens, now - self._step_began, now - self._last_step_ended))
+        self._last_step_ended = now
 
     def write_line(self, step: int, journal: Journal | None) -> None:
         """Only the first rank gives a journal."""

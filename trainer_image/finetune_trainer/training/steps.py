@@ -14,7 +14,6 @@ from finetune_trainer.run.checkpoints import best_step
 from finetune_trainer.run.records import Baseline, CommitMarker, Tally
 from finetune_trainer.training import ruin
 from finetune_trainer.training.checkpoints import Checkpoints
-from finetune_trainer.training.compiler_cache import save_compiler_cache
 from finetune_trainer.training.progress import ProgressTracker
 
 logger = logging.getLogger(__name__)
@@ -42,9 +41,7 @@ class StepController:
             self.tally, context.total_steps, context.schedule.steps_per_epoch, _peak_tokens_per_second(context)
         )
         self._report = Report(
-            resumed_from=resumed.step if resumed else None,
-            skipped_checkpoints=skipped[:8],
-            transforms=trainer.transforms,
+            resumed_from=self.step or None, skipped_checkpoints=skipped[:8], transforms=trainer.transforms
         )
 
     @property
@@ -69,7 +66,7 @@ class StepController:
         self._stop_if_no_better()
         context.stop_if_asked()
         self._saved_at = time.monotonic()
-        self._progress.throughput.begin_step()
+        self._progress.begin_step()
 
     def after_step(self, step: int, loss: float, grad_norm: float | None, learning_rate: float) -> None:
         context, checkpoints, settings = self._context, self._checkpoints, self._context.spec.checkpoints
@@ -81,9 +78,8 @@ class StepController:
         if all(uploaded):
             self.finish_saving()
         self._record_step(step, sum(losses) / len(losses), grad_norm, learning_rate)
-        is_first_step = self._progress.peak_memory is None  # of this attempt
-        if is_first_step and context.plan.compile and context.group.leads:
-            save_compiler_cache(context.folder.store)
+        if context.plan.compile and self._progress.peak_memory is None:  # this attempt's first step
+            self._trainer.kernels.save_compiled()
         self._progress.peak_memory = int(max(peaks))
 
         # Saving comes first: an evaluation may outlast an eviction's notice, and can be made up for on a resume.
@@ -107,7 +103,7 @@ class StepController:
         if checkpoints.saved_step != saved_before:
             checkpoints.prune(self.best)
         self._stop_if_no_better()
-        self._progress.throughput.begin_step()
+        self._progress.begin_step()
 
     def finish_saving(self) -> None:
         if self._checkpoints.finish_saving():

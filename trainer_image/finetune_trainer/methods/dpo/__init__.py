@@ -7,8 +7,6 @@ import pyarrow as pa
 
 from finetune_api.base import Json
 from finetune_api.spec import methods
-from finetune_api.status.facts import Facts
-from finetune_api.status.plan import Plan
 from finetune_trainer.data.formats.preference_reader import PreferenceReader
 from finetune_trainer.data.tokens.pairs import PairEncoder
 from finetune_trainer.methods import Method
@@ -29,22 +27,17 @@ class Dpo(Method):
             "precompute_ref_log_probs": not self.spec.lora,
         }
 
-    def planned_arguments(self, plan: Plan, facts: Facts) -> Json:
-        """TRL's trainer cannot join rows, so ours does that itself."""
-        return {"padding_free": False}
-
     def resolved_settings(self) -> Json:
         return {"dpo": self.settings.to_json()}
 
     def try_settings(self, tokenizer: Any, added_ids: list[int], scratch: Path) -> None:
         if self.spec.training.extra_args or self.spec.dpo:
-            from finetune_trainer.methods.trial import tiny_model, try_trainer
+            from finetune_trainer.methods.trl_config import tiny_model, try_trainer
 
             try_trainer(
                 self.spec,
                 tokenizer,
                 scratch,
-                trainer="DPOTrainer",
                 row={"prompt": "a", "chosen": " b", "rejected": " c"},
                 config={"precompute_ref_log_probs": False},
                 fields="dpo.lossType or training.extraArgs" if self.spec.dpo else "training.extraArgs",

@@ -12,6 +12,7 @@ from trl import DPOTrainer
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 from trl.trainer.utils import add_fused_lm_head
 
+from finetune_api.base import Json
 from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.data.tokens.pairs import sides_of
@@ -51,6 +52,11 @@ def _collate_pairs(collate: Any, rows: list[Any]) -> dict[str, Any]:
 
 
 class DpoTrainer(ScheduledTrainer, DpoHooks, DPOTrainer):
+    @staticmethod
+    def planned_arguments(context: Context) -> Json:
+        """TRL's trainer cannot join rows, so ours does that itself."""
+        return {"padding_free": False}
+
     def __init__(self, context: Context, **arguments: Any) -> None:
         super().__init__(context, **arguments)
         self.loss_is_scaled_for_ga = True

@@ -10,8 +10,6 @@ from finetune_api.base import Json
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
-from finetune_api.status.facts import Facts
-from finetune_api.status.plan import GATHERED_PARAMETERS, Plan
 from finetune_trainer.data.formats.prompt_reader import PromptReader
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
 from finetune_trainer.methods import Method
@@ -39,10 +37,6 @@ class Grpo(Method):
             "trust_remote_code": self.spec.model.trust_remote_code,  # for the reference model, if beta asks for one
         }
 
-    def planned_arguments(self, plan: Plan, facts: Facts) -> Json:
-        name = "ds3_gather_for_generation"
-        return {name: self.spec.extra_args.get(name, facts.parameters <= GATHERED_PARAMETERS)}
-
     def keep_files(self, job: JobFile, prepared: Path) -> str | None:
         files = read_rewards(job)
         keep_rewards(files, prepared)
@@ -58,13 +52,12 @@ class Grpo(Method):
                 f"training.extraArgs.beta is {beta}, but model.uri, its reference, lacks the tokens that are added. "
                 "Add them in an sft job first, or set lora.",
             )
-        from finetune_trainer.methods.trial import try_trainer
+        from finetune_trainer.methods.trl_config import try_trainer
 
         try_trainer(
             self.spec,
             tokenizer,
             scratch,
-            trainer="GRPOTrainer",
             row={"prompt": "a"},
             config={"max_completion_length": 2, "reward_weights": None, "beta": 0},
             fields="training.extraArgs",

@@ -13,6 +13,7 @@ from datasets import Dataset
 from trl import GRPOTrainer
 
 from finetune_api.base import Json
+from finetune_api.status.plan import GATHERED_PARAMETERS
 from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.data.micro_batches import FILLER, MicroBatcher
 from finetune_trainer.generation.prompts import Prompt
@@ -41,6 +42,11 @@ class _Prompts(Rows):
 
 
 class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
+    @staticmethod
+    def planned_arguments(context: Context) -> Json:
+        name = "ds3_gather_for_generation"
+        return {name: context.spec.extra_args.get(name, context.record.facts.parameters <= GATHERED_PARAMETERS)}
+
     def __init__(self, context: Context, **arguments: Any) -> None:
         assert context.spec.grpo
         rewards = load_rewards(context.spec.grpo, context.folder.prepared)

@@ -1,8 +1,6 @@
 """Supervised fine-tuning, which learns given answers."""
 
 from finetune_api.base import Json
-from finetune_api.status.facts import Facts
-from finetune_api.status.plan import Plan
 from finetune_trainer.data.formats.example_reader import ExampleReader
 from finetune_trainer.data.tokens.encoding import Encoder
 from finetune_trainer.methods import Method
@@ -15,9 +13,6 @@ class Sft(Method):
     def trl_arguments(self) -> Json:
         """Prepare has tokenized and cut the rows."""
         return {"dataset_kwargs": {"skip_prepare_dataset": True}, "max_length": None}
-
-    def planned_arguments(self, plan: Plan, facts: Facts) -> Json:
-        return {"padding_free": True, "pad_to_multiple_of": None} if plan.padding_free else {}
 
 
 METHOD = Sft

@@ -7,6 +7,7 @@ import torch
 from trl import SFTTrainer
 from trl.trainer.utils import add_fused_lm_head
 
+from finetune_api.base import Json
 from finetune_trainer.loop.collators import SplitRows, with_row_lengths
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.errors import unsupported_logits
@@ -15,6 +16,10 @@ from finetune_trainer.loop.trainer import ScheduledTrainer
 
 
 class SftTrainer(ScheduledTrainer, SFTTrainer):
+    @staticmethod
+    def planned_arguments(context: Context) -> Json:
+        return {"padding_free": True, "pad_to_multiple_of": None} if context.plan.padding_free else {}
+
     def __init__(self, context: Context, **arguments: Any) -> None:
         super().__init__(context, **arguments)
         # TRL's loss always divides by the whole step's tokens, if Trainer counts them.
