@@ -1,5 +1,5 @@
 # Teaches a small model to route support tickets, in about five minutes on two CPU cores.
-# The FineTuneJob comes last, so that it finds its claim and its rows in place.
+# The FineTuneJob is at the end of this file, after the PVC and the data that it needs.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: models}
@@ -140,11 +140,11 @@ spec:
   compute: {accelerator: cpu}  # remove this line for one NVIDIA GPU
   evaluation:
     scorers: [{type: json}]
-    gate: [{metric: json/fields/team, atLeast: 0.5}]  # or the job fails, and nothing is merged
+    gate: [{metric: json/fields/team, atLeast: 0.5}]  # below this, the job fails and nothing is merged
   output:
     uri: pvc://models/tickets
     merge: true  # a whole model beside the adapter, for any server
-    samples:  # none of these is among the rows
+    samples:  # answered before and after training; none of these is in the data
       - prompt: You billed me for a month that I did not use.
       - prompt: My box still has not been delivered.
       - prompt: I need a new password.

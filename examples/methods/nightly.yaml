@@ -1,6 +1,6 @@
 # Retrains every night on whatever tickets there are by then, and serves the best model so far with vLLM.
 # `latest` moves only to a run that passes the gate, so a bad night leaves the server as it is.
-# The claim `models` must be ReadWriteMany. Each night adds a run folder; delete old ones as you see fit.
+# The PVC `models` must be ReadWriteMany. Each night adds a run folder; delete old ones as you see fit.
 apiVersion: finetune.dev/v1alpha1
 kind: FineTuneJob
 metadata: {name: support}
@@ -8,7 +8,7 @@ spec:
   model: {uri: hf://Qwen/Qwen2.5-1.5B-Instruct}
   dataset:
     uri: pvc://models/tickets/*.jsonl
-    # A file of its own: rows that are held out anew each night are rows that the alias has trained on.
+    # A fixed file. Rows held out at random each night could be ones that the model in use has trained on.
     eval: {uri: pvc://models/held-out/tickets.jsonl}
   lora: {}
   evaluation:
@@ -29,9 +29,9 @@ spec:
       containers:
         - name: vllm
           image: vllm/vllm-openai:v0.36.0
-          # It fails and is restarted until the first run has passed.
+          # This container fails and restarts until a first run has passed the gate.
           command: [vllm, serve, /models/support/latest/model, --served-model-name, support]
-          # It then answers greedily, as the gate's answers were made. Otherwise it samples.
+          # Greedy decoding, as in the evaluation. Without this, vLLM samples.
           args: [--override-generation-config, '{"temperature": 0}']
           ports: [{name: http, containerPort: 8000}]
           readinessProbe: {httpGet: {path: /health, port: http}}

@@ -1,4 +1,4 @@
-# One `kubectl apply -f` trains an adapter on answers, then goes on from it with preferences.
+# One `kubectl apply -f` trains an adapter with SFT, and then continues training it with DPO.
 # The second job waits as Pending until the first has succeeded.
 apiVersion: finetune.dev/v1alpha1
 kind: FineTuneJob
