@@ -5,10 +5,10 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Result
 from finetune_api.status.warnings import OF_PUBLISHING
 from finetune_trainer.export.card_scores import update_cards
-from finetune_trainer.run.alias_history import has_had_its_turn
+from finetune_trainer.run.alias_history import was_published
 from finetune_trainer.run.answers import AnswerBook, Answers, last_compared
 from finetune_trainer.run.folder import REPORT, RunFolder
-from finetune_trainer.run.gate_state import note_judged, stored_gate
+from finetune_trainer.run.gate_state import mark_judged, stored_gate
 from finetune_trainer.run.questions import Question, read_questions
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.scoring.gate import gate_before_scoring
@@ -26,7 +26,7 @@ def check_evaluation(folder: RunFolder, record: RunRecord, scorers: Scorers, *, 
 def has_more_to_answer(folder: RunFolder, record: RunRecord) -> bool:
     book = AnswerBook(folder, record, read_questions(folder) or [])
     rival = book.rival()
-    if rival and book.read(rival).problem and not has_had_its_turn(folder):  # it may have been mended
+    if rival and book.read(rival).problem and not was_published(folder):  # it may have been mended
         book.write(rival, Answers())
     return not all(book.is_complete(book.read(each)) for each in (book.base, book.tuned, rival) if each)
 
@@ -65,4 +65,4 @@ def reset_gate(folder: RunFolder, result: Result) -> None:
 
 def keep_verdict(folder: RunFolder, result: Result) -> None:
     """Must come before result.json is removed, or a run of an earlier release would be judged as a new one."""
-    note_judged(folder, is_exempt=result.ruin is None)
+    mark_judged(folder, is_exempt=result.ruin is None)

@@ -3,7 +3,7 @@
 import logging
 
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
-from finetune_trainer.run.alias_history import goes_back, has_had_its_turn
+from finetune_trainer.run.alias_history import is_reverting, was_published
 from finetune_trainer.run.aliases import Alias
 from finetune_trainer.run.answers import damage_to_result
 from finetune_trainer.run.folder import RunFolder, StoredRun
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 def point_alias(folder: RunFolder, name: str, compared_with: str | None = None) -> list[JobWarning]:
     job, alias = folder.job, Alias(folder.output, name)
     must_compare = bool(job.spec.evaluation and job.spec.evaluation.compares_with_alias)
-    is_revert, is_republished = goes_back(folder), has_had_its_turn(folder)
+    is_revert, is_republished = is_reverting(folder), was_published(folder)
     while True:
         current, last = alias.look()
         if current == job.run_name:

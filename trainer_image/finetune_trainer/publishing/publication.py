@@ -18,7 +18,7 @@ from finetune_trainer.publishing.mlflow_registry import register_in_mlflow
 from finetune_trainer.run.alias_history import PUBLISHED
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import RunFolder
-from finetune_trainer.run.gate_state import note_on_the_alias
+from finetune_trainer.run.gate_state import alias_note
 from finetune_trainer.run.journal import read_metrics
 from finetune_trainer.run.records import Published
 from finetune_trainer.runtime.channel import AgentChannel
@@ -51,7 +51,7 @@ class Publication:
         self._result.gate = gate_before_scoring(self._job.spec, self._result.ruin)
         compared_with = self._evaluate() if self._job.spec.evaluates else None
         if gate := self._result.failed_gate:
-            if note := note_on_the_alias(self._folder):
+            if note := alias_note(self._folder):
                 gate.note = note
                 self._save()
             logger.warning(gate.message)

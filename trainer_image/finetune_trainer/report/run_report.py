@@ -19,7 +19,7 @@ from finetune_trainer.report.charts import Curves, LineChart, Mark, number_label
 from finetune_trainer.report.score_report import score_sections
 from finetune_trainer.run.attempts import read_attempts
 from finetune_trainer.run.folder import METRICS, RunFolder
-from finetune_trainer.run.gate_state import EARLIER_SCORES, note_on_the_alias
+from finetune_trainer.run.gate_state import EARLIER_SCORES, alias_note
 from finetune_trainer.run.journal import read_baseline
 from finetune_trainer.run.records import AttemptEntry, PlanRecord, RunRecord
 
@@ -105,7 +105,7 @@ def _summary(folder: RunFolder, result: Result | None, attempts: list[AttemptEnt
         if gate := result.failed_gate:
             state = "has not been checked" if gate.unchecked else "failed"
             stale = f" {EARLIER_SCORES}" if gate.unchecked and result.scores else ""
-            held_back = f". {note}" if (note := note_on_the_alias(folder)) else ", so it is held back."
+            held_back = f". {note}" if (note := alias_note(folder)) else ", so it is held back."
             return f"Trained, but its gate {state}{held_back}{stale} The weights are in {result.uri}.{best}"
         return f"Finished. The result is in {result.uri}.{best}"
     if attempts and attempts[-1].ending:

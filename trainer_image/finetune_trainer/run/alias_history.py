@@ -7,7 +7,7 @@ from finetune_trainer.run.records import Delivered, Published, RunRecord
 PUBLISHED = "state/published.json"
 
 
-def has_had_its_turn(folder: RunFolder) -> bool:
+def was_published(folder: RunFolder) -> bool:
     """Whether it has been published under output.alias. The first release noted nothing, so its runs have."""
     job, record = folder.job, folder.read("run.json", RunRecord)
     if not (name := job.spec.output.alias):
@@ -18,7 +18,7 @@ def has_had_its_turn(folder: RunFolder) -> bool:
     return last is not None and last.previous == job.run_name
 
 
-def goes_back(folder: RunFolder) -> bool:
+def is_reverting(folder: RunFolder) -> bool:
     """Whether the job was edited back to this earlier run of its own, and its alias has yet to follow."""
     job, result = folder.job, folder.result()
     if not (job.follows_an_edit and job.spec.output.alias and result):
@@ -34,7 +34,7 @@ def goes_back(folder: RunFolder) -> bool:
     ):
         return False  # any job may name that folder
     # One that has never been published must still pass its gate.
-    return has_had_its_turn(folder) or not (job.spec.evaluation and job.spec.evaluation.compares_with_alias)
+    return was_published(folder) or not (job.spec.evaluation and job.spec.evaluation.compares_with_alias)
 
 
 def _published(folder: RunFolder) -> Published:

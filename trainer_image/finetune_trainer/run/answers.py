@@ -7,7 +7,7 @@ from typing import Any
 from finetune_api.base import Count, Document, Json
 from finetune_api.identity import digest, evaluation_hash
 from finetune_api.reasons import JobError, Reason
-from finetune_trainer.run.alias_history import goes_back, has_had_its_turn
+from finetune_trainer.run.alias_history import is_reverting, was_published
 from finetune_trainer.run.aliases import alias_target
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import R, RunFolder, StoredRun
@@ -93,10 +93,10 @@ class AnswerBook:
 
     def rival(self) -> Contender | None:
         """The run to compare with. One that has been published keeps its comparison until the evaluation is edited."""
-        if not self.folder.job.spec.evaluates or goes_back(self.folder):
+        if not self.folder.job.spec.evaluates or is_reverting(self.folder):
             return None
         compared = last_compared(self.folder)
-        if has_had_its_turn(self.folder) and compared.settings == evaluation_hash(self.folder.job.spec):
+        if was_published(self.folder) and compared.settings == evaluation_hash(self.folder.job.spec):
             earlier = compared.alias
             if earlier is None or (not earlier.damage and self.is_complete(self.read(earlier))):
                 return earlier

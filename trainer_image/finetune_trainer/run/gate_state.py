@@ -14,7 +14,7 @@ def unchecked_gate() -> Gate:
     return Gate(passed=False, unchecked=True, failures=["Its gate has not been checked."])
 
 
-def note_on_the_alias(folder: RunFolder) -> str | None:
+def alias_note(folder: RunFolder) -> str | None:
     """A run that was published may fail its gate later, after an edit of the evaluation. Its alias does not move."""
     job = folder.job
     if job.spec.output.alias and alias_target(folder.output, job.spec.output.alias) == job.run_name:
@@ -35,6 +35,6 @@ def is_exempt(folder: RunFolder) -> bool:
     return (folder.read(_JUDGED, Judged) or Judged()).is_exempt
 
 
-def note_judged(folder: RunFolder, *, is_exempt: bool) -> None:
+def mark_judged(folder: RunFolder, *, is_exempt: bool) -> None:
     """The first note stands."""
     folder.store.create(_JUDGED, Judged(is_exempt=is_exempt).model_dump_json().encode())

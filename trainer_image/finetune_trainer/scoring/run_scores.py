@@ -10,7 +10,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.metrics import EVAL_LOSS
 from finetune_api.status.reports import Gate, Result, Score
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
-from finetune_trainer.run.alias_history import goes_back
+from finetune_trainer.run.alias_history import is_reverting
 from finetune_trainer.run.answers import AnswerBook, Answers, Contender
 from finetune_trainer.run.folder import EVALUATION, RunFolder
 from finetune_trainer.run.questions import QUESTIONS_FILE, Question, read_questions
@@ -87,7 +87,7 @@ def _gate(
     rival: Contender | None,
     theirs: Answers,
 ) -> Gate | None:
-    spec, is_revert = book.folder.job.spec, goes_back(book.folder)
+    spec, is_revert = book.folder.job.spec, is_reverting(book.folder)
     assert spec.evaluation
     rules = spec.evaluation.rules
     has_a_threshold = any(

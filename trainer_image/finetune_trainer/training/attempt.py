@@ -9,7 +9,7 @@ from finetune_api.validation.optimizers import optimizer_warnings
 from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
 from finetune_trainer.loop.context import Context, run_with_context
 from finetune_trainer.loop.trainer import ScheduledTrainer
-from finetune_trainer.run.gate_state import is_exempt, note_judged
+from finetune_trainer.run.gate_state import is_exempt, mark_judged
 from finetune_trainer.run.journal import read_baseline
 from finetune_trainer.run.model_files import changed_since_the_run_began
 from finetune_trainer.run.prepared_files import check_prepared
@@ -60,7 +60,7 @@ def _train(context: Context, model: Any) -> Outcome:
 
 def _set_ruin_and_gate(context: Context, result: Result, tally: Tally) -> None:
     """Before the result is delivered, so that no result.json is ever without them."""
-    context.group.from_leader(lambda: note_judged(context.folder, is_exempt=False))
+    context.group.from_leader(lambda: mark_judged(context.folder, is_exempt=False))
     if finding := find_ruin(context.spec, context.record.facts, result, tally):
         if context.group.leads_pod:
             context.channel.warn(finding.warning)
