@@ -3,7 +3,7 @@
 import json
 
 from finetune_api.protocol.job_file import JUDGE_KEY_VARIABLE, SECRET_PREFIX
-from finetune_trainer.run.answers import Answer, AnswerBook, Answers
+from finetune_trainer.run.answers import Answer, Answers, AnswerStore
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.questions import read_questions
 
@@ -26,7 +26,7 @@ def test_questions_and_answers_come_back_true_and_are_stored_without_the_values(
     folder = RunFolder(job_file(**changes))
     (question,) = read_questions(folder)
     assert (question.prompt, question.expected, question.columns) == (row["prompt"], "tickets", {"note": KEY})
-    book = AnswerBook(folder, folder.prepared_record(), [question])
+    book = AnswerStore(folder, folder.prepared_record(), [question])
     answers = Answers(answers={question.rank: Answer(text="tickets", reasoning=KEY, ids=[1, 2])})
     book.write(book.tuned, answers)
     assert book.read(book.tuned) == answers

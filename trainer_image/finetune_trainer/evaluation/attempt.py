@@ -20,7 +20,7 @@ from finetune_trainer.generation.prompts import Prompt, PromptTokenizer
 from finetune_trainer.loop.context import Context, run_with_context
 from finetune_trainer.loop.errors import StopRequested
 from finetune_trainer.loop.kernel_history import KernelHistory
-from finetune_trainer.run.answers import Answer, AnswerBook, Contender
+from finetune_trainer.run.answers import Answer, AnswerStore, ScoredModel
 from finetune_trainer.run.questions import read_questions
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.run.samples import unanswered_samples
@@ -51,9 +51,9 @@ class Evaluation:
     def __init__(self, context: Context) -> None:
         self._context, self._group, folder = context, context.group, context.folder
         questions = self._group.from_leader(lambda: read_questions(folder)) if context.spec.evaluates else None
-        self._book = book = AnswerBook(folder, context.record, questions or [])
+        self._book = book = AnswerStore(folder, context.record, questions or [])
         result, rival, self._report = self._group.from_leader(
-            lambda: (folder.result(), book.rival(), standing_of(folder))
+            lambda: (folder.result(), book.compared_model(), standing_of(folder))
         )
         assert result
         self._result, self._samples = result, [Sample(prompt=each) for each in unanswered_samples(context.spec, result)]
@@ -83,7 +83,7 @@ class Evaluation:
             self._group.from_leader(self._save_samples)
         return self._result
 
-    def _evaluate_model(self, name: str, contender: Contender) -> None:
+    def _evaluate_model(self, name: str, contender: ScoredModel) -> None:
         context, answers = self._context, self._answers[name]
         if not (prepared := self._prepare(name, contender)):
             return
@@ -107,7 +107,7 @@ class Evaluation:
                     before_batch=context.stop_if_asked,
                 )
 
-    def _prepare(self, name: str, contender: Contender) -> _Fetched | None:
+    def _prepare(self, name: str, contender: ScoredModel) -> _Fetched | None:
         """None if the model is another run's and cannot take part, which is for the gate to weigh."""
         prepared = problem = None
         for fetches_now in (self._group.leads_pod, not self._group.leads_pod):  # a pod downloads once
@@ -122,7 +122,7 @@ class Evaluation:
                 return None
         return prepared
 
-    def _fetch(self, name: str, contender: Contender) -> _Fetched:
+    def _fetch(self, name: str, contender: ScoredModel) -> _Fetched:
         context, folder = self._context, self._context.folder.sibling(contender.run)
         if (record := folder.read("run.json", RunRecord)) is None:
             raise folder.damaged("run.json is gone")

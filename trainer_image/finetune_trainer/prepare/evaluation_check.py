@@ -6,7 +6,7 @@ from finetune_api.status.reports import Result
 from finetune_api.status.warnings import OF_PUBLISHING
 from finetune_trainer.export.card_scores import update_cards
 from finetune_trainer.run.alias_history import was_published
-from finetune_trainer.run.answers import AnswerBook, Answers, last_compared
+from finetune_trainer.run.answers import Answers, AnswerStore, last_compared
 from finetune_trainer.run.folder import REPORT, RunFolder
 from finetune_trainer.run.gate_state import mark_judged, stored_gate
 from finetune_trainer.run.questions import Question, read_questions
@@ -24,8 +24,8 @@ def check_evaluation(folder: RunFolder, record: RunRecord, scorers: Scorers, *, 
 
 
 def has_more_to_answer(folder: RunFolder, record: RunRecord) -> bool:
-    book = AnswerBook(folder, record, read_questions(folder) or [])
-    rival = book.rival()
+    book = AnswerStore(folder, record, read_questions(folder) or [])
+    rival = book.compared_model()
     if rival and book.read(rival).problem and not was_published(folder):  # it may have been mended
         book.write(rival, Answers())
     return not all(book.is_complete(book.read(each)) for each in (book.base, book.tuned, rival) if each)

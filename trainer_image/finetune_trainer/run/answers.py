@@ -21,6 +21,8 @@ _ROOM_BEYOND_THE_EXPECTED = 1.5, 16
 
 
 class Answer(Document):
+    """What a model answered to one question."""
+
     text: str
     reasoning: str | None = None
     calls: list[Json] = []
@@ -29,13 +31,15 @@ class Answer(Document):
 
 
 class Answers(Record):
+    """One model's answers and losses on the held-out rows, as far as it has got."""
+
     answers: dict[int, Answer] = {}  # by the question's rank
     losses: list[tuple[float, Count]] | None = None  # each eval row's sum, and the tokens in it
     has_other_tokens: bool = False  # so its loss on this run's tokens means nothing
     problem: str | None = None  # why it cannot answer
 
 
-class Contender(Document):
+class ScoredModel(Document):
     """A model that answers: a run's result, or the model that the run began with."""
 
     run: str
@@ -48,13 +52,15 @@ class Compared(Record):
     """What the last evaluation was of."""
 
     settings: str | None = None
-    alias: Contender | None = None
+    alias: ScoredModel | None = None
 
 
-class AnswerBook:
+class AnswerStore:
+    """Each scored model's answers to a run's questions, kept in the run folder."""
+
     def __init__(self, folder: RunFolder, record: RunRecord, questions: list[Question]) -> None:
         self.folder, self.questions, spec = folder, questions, folder.job.spec
-        self.tuned = Contender(run=folder.job.run_name, created=record.created)
+        self.tuned = ScoredModel(run=folder.job.run_name, created=record.created)
         self.base = self.tuned.model_copy(update={"is_base": True})
         self.needs_losses = spec.evaluates and spec.method_traits.has_own_loss
         factor, margin = _ROOM_BEYOND_THE_EXPECTED
@@ -62,36 +68,36 @@ class AnswerBook:
         usual = spec.sampled_tokens or int(factor * longest) + margin
         self.max_new_tokens = (spec.evaluation and spec.evaluation.max_new_tokens) or usual
 
-    def read(self, contender: Contender) -> Answers:
-        if contender.damage:
-            return Answers(problem=contender.damage)
+    def read(self, model: ScoredModel) -> Answers:
+        if model.damage:
+            return Answers(problem=model.damage)
         with suppress(JobError):  # a damaged file is answered anew
-            return _with_texts(self.folder.read(self._name(contender), Answers) or Answers(), with_secrets_restored)
+            return _with_texts(self.folder.read(self._name(model), Answers) or Answers(), with_secrets_restored)
         return Answers()
 
-    def write(self, contender: Contender, answers: Answers) -> None:
-        if not contender.damage:
-            self.folder.write(self._name(contender), _with_texts(answers, with_secrets_referenced))
+    def write(self, model: ScoredModel, answers: Answers) -> None:
+        if not model.damage:
+            self.folder.write(self._name(model), _with_texts(answers, with_secrets_referenced))
 
     def is_complete(self, answers: Answers) -> bool:
         has_losses = answers.losses is not None or answers.has_other_tokens or not self.needs_losses
         return bool(answers.problem) or (has_losses and all(each.rank in answers.answers for each in self.questions))
 
-    def present_alias(self) -> Contender | None:
-        """None only if there is no alias. One whose run is damaged still stands, and no rule against it holds."""
+    def current_alias(self) -> ScoredModel | None:
+        """The run that output.alias leads to, if any. If that is damaged, no rule against it holds."""
         job = self.folder.job
         if not (job.spec.output.alias and (name := alias_target(self.folder.output, job.spec.output.alias))):
             return None
         other = self.folder.sibling(name)
         damage, record = damage_to_result(other), _readable(other, "run.json", RunRecord)
         if record and not damage:
-            return Contender(run=name, created=record.created)
+            return ScoredModel(run=name, created=record.created)
         cure = "Put it back, or move the alias with `finetune promote`."
-        return Contender(
+        return ScoredModel(
             run=name, created="", damage=f"In {name}, {damage or 'run.json is gone or unreadable'}. {cure}"
         )
 
-    def rival(self) -> Contender | None:
+    def compared_model(self) -> ScoredModel | None:
         """The run to compare with. One that has been published keeps its comparison until the evaluation is edited."""
         if not self.folder.job.spec.evaluates or is_reverting(self.folder):
             return None
@@ -100,15 +106,15 @@ class AnswerBook:
             earlier = compared.alias
             if earlier is None or (not earlier.damage and self.is_complete(self.read(earlier))):
                 return earlier
-        return self.present_alias()
+        return self.current_alias()
 
-    def note_compared(self, alias: Contender | None) -> None:
+    def record_comparison(self, alias: ScoredModel | None) -> None:
         self.folder.write(COMPARED, Compared(settings=evaluation_hash(self.folder.job.spec), alias=alias))
 
-    def _name(self, contender: Contender) -> str:
+    def _name(self, model: ScoredModel) -> str:
         """With no run's name, since a folder may be renamed."""
-        role = "base" if contender.is_base else "tuned" if contender == self.tuned else "alias"
-        return f"{FOLDER}/{role}-{digest([contender.created, self.max_new_tokens])}.json"
+        role = "base" if model.is_base else "tuned" if model == self.tuned else "alias"
+        return f"{FOLDER}/{role}-{digest([model.created, self.max_new_tokens])}.json"
 
 
 def _with_texts(answers: Answers, change: Callable[[Any], Any]) -> Answers:

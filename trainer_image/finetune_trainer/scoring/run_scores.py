@@ -11,7 +11,7 @@ from finetune_api.spec.metrics import EVAL_LOSS
 from finetune_api.status.reports import Gate, Result, Score
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
 from finetune_trainer.run.alias_history import is_reverting
-from finetune_trainer.run.answers import AnswerBook, Answers, Contender
+from finetune_trainer.run.answers import Answers, AnswerStore, ScoredModel
 from finetune_trainer.run.folder import EVALUATION, RunFolder
 from finetune_trainer.run.questions import QUESTIONS_FILE, Question, read_questions
 from finetune_trainer.run.records import RunRecord
@@ -44,7 +44,7 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
     assert evaluation
     if (questions := read_questions(folder)) is None:
         raise folder.damaged(f"prepared/{QUESTIONS_FILE} is gone")
-    book = AnswerBook(folder, record, questions)
+    book = AnswerStore(folder, record, questions)
     models = {"base": book.read(book.base), "tuned": book.read(book.tuned)}
     if not all(map(book.is_complete, models.values())):
         raise folder.damaged("evaluation/ lacks answers")
@@ -68,7 +68,7 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
     written = _lines(questions, models, rows, scorers.unjudged)
     lines = (json.dumps(blanked(each), ensure_ascii=False) + "\n" for each in written)
     folder.store.write(EVALUATION, "".join(lines).translate(_LINE_BREAKS).encode(errors="replace"))
-    book.note_compared(rival)
+    book.record_comparison(rival)
     warnings = list(_warnings(book, models["tuned"], rival, of_the_rival.problem))
     if unjudged := scorers.unjudged:
         message = f"The judge refused {len(unjudged):,} of {len(questions):,} rows, which are left out for every model."
@@ -80,11 +80,11 @@ _LINE_BREAKS = {each: f"\\u{each:04x}" for each in (0x85, 0x2028, 0x2029)}  # at
 
 
 def _gate(
-    book: AnswerBook,
+    book: AnswerStore,
     result: Result,
     scores: list[Score],
     scored_rows: ScoredRows,
-    rival: Contender | None,
+    rival: ScoredModel | None,
     theirs: Answers,
 ) -> Gate | None:
     spec, is_revert = book.folder.job.spec, is_reverting(book.folder)
@@ -106,9 +106,9 @@ def _gate(
     return Gate(passed=not failures, failures=failures, note=note) if rules or failures else None
 
 
-def _answered_rival(book: AnswerBook) -> Contender | None:
+def _answered_rival(book: AnswerStore) -> ScoredModel | None:
     """The alias may have moved since the models answered. That matters only to a rule against it."""
-    spec, rival = book.folder.job.spec, book.rival()
+    spec, rival = book.folder.job.spec, book.compared_model()
     if rival is None or book.is_complete(book.read(rival)):
         return rival
     if spec.evaluation and spec.evaluation.compares_with_alias:
@@ -152,7 +152,9 @@ def _lines(
         yield line | {key: value for key, value in more.items() if value}
 
 
-def _warnings(book: AnswerBook, tuned: Answers, rival: Contender | None, problem: str | None) -> Iterator[JobWarning]:
+def _warnings(
+    book: AnswerStore, tuned: Answers, rival: ScoredModel | None, problem: str | None
+) -> Iterator[JobWarning]:
     spec, count = book.folder.job.spec, len(book.questions)
     if (cut := sum(tuned.answers[each.rank].is_cut for each in book.questions)) > _MOST_CUT * count:
         yield warning(
