@@ -14,7 +14,7 @@ from finetune_cli.local.trainer import LocalTrainer, unless_failed
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.planning.deepspeed_input import read_overrides
 from finetune_operator.planning.pod import bytes_for_each_process
-from finetune_operator.planning.replan import History, as_measured, describe_changes, next_ceiling, replan
+from finetune_operator.planning.retries import History, as_measured, describe_changes, next_ceiling, replan
 from finetune_operator.planning.row_limit import row_limit
 
 

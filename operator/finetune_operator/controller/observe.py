@@ -14,8 +14,8 @@ from finetune_api.spec import JobSpec
 from finetune_api.status.job import Phase
 from finetune_operator.controller.admission import admission_of
 from finetune_operator.controller.cache import Entry, Key, StoredJob
-from finetune_operator.controller.events import is_scaling_up, warnings_about
 from finetune_operator.controller.live_objects import read_live_objects
+from finetune_operator.controller.waiting import is_scaling_up, warnings_about
 from finetune_operator.job import Job, read_job
 from finetune_operator.kube.client import Kube
 from finetune_operator.lifecycle.inputs import awaited_jobs, result_of

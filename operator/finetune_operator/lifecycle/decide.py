@@ -7,8 +7,8 @@ from finetune_api.harmless_text import spelled_out
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.job import FINAL_PHASES, PHASES_OF_REST, JobStatus, Ledger, Note, Phase
 from finetune_api.times import timestamp
-from finetune_operator.lifecycle.conditions import show
 from finetune_operator.lifecycle.decision import Decision, DeleteJob, Draft, Event
+from finetune_operator.lifecycle.edits import apply_edits
 from finetune_operator.lifecycle.failures.consequences import (
     accept_a_last_moment_result,
     apply_ending,
@@ -20,11 +20,11 @@ from finetune_operator.lifecycle.observation import Observation
 from finetune_operator.lifecycle.requeue import expiry, needs_resync, seconds_until_due
 from finetune_operator.lifecycle.scheduling.queueing import count_queued_time
 from finetune_operator.lifecycle.scheduling.resizing import forget_the_size, resize
-from finetune_operator.lifecycle.stages.cleanup import Leftovers, count_held_time, held_devices, remove_leftovers
-from finetune_operator.lifecycle.stages.edits import apply_edits
-from finetune_operator.lifecycle.stages.progress import absorb_reports, display_of, transfer_of
-from finetune_operator.lifecycle.stages.starting import advance, publishing_note
-from finetune_operator.lifecycle.stages.upgrades import prepare_again_for_a_new_trainer
+from finetune_operator.lifecycle.summary import show
+from finetune_operator.lifecycle.upgrades import prepare_again_for_a_new_trainer
+from finetune_operator.lifecycle.workloads.cleanup import Leftovers, count_held_time, held_devices, remove_leftovers
+from finetune_operator.lifecycle.workloads.progress import absorb_reports, display_of, transfer_of
+from finetune_operator.lifecycle.workloads.starting import advance, publishing_note
 from finetune_operator.settings import Settings
 
 

@@ -20,7 +20,7 @@ from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides, read_overrides
 from finetune_operator.planning.nodes import hardware_of
 from finetune_operator.planning.plan import DoesNotFitError, assumed_facts
-from finetune_operator.planning.replan import History, replan
+from finetune_operator.planning.retries import History, replan
 from finetune_operator.planning.row_splits import check_row_split
 from finetune_operator.pod_templates import check_pod_templates, claims_of
 

@@ -12,7 +12,7 @@ from finetune_operator.lifecycle.scheduling.resizing import (
     shrink_seconds,
 )
 from finetune_operator.lifecycle.scheduling.start_limits import PLACED_SECONDS, partly_placed_seconds
-from finetune_operator.lifecycle.stages.starting import lacks_objects
+from finetune_operator.lifecycle.workloads.starting import lacks_objects
 
 
 def expiry(draft: Draft) -> int | None:

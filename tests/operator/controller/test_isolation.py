@@ -13,7 +13,7 @@ from finetune_operator.controller.cache import StoredJob
 from finetune_operator.controller.reconciler import Reconciler
 from finetune_operator.lifecycle.observation import Claim
 from finetune_operator.lifecycle.pods import read_pod
-from finetune_operator.lifecycle.stages import starting
+from finetune_operator.lifecycle.workloads import starting
 from finetune_operator.planning.nodes import Node
 from tests.operator.model_cluster import FACTS, SUCCEEDED, ModelCluster, failure, stopped
 

@@ -11,7 +11,7 @@ from finetune_api.status.plan import Hardware
 from finetune_operator.planning.deepspeed_input import read_overrides
 from finetune_operator.planning.nodes import Node, hardware_of
 from finetune_operator.planning.plan import DoesNotFitError, make_plan
-from finetune_operator.planning.replan import next_ceiling
+from finetune_operator.planning.retries import next_ceiling
 from tests.support.published_shapes import llama_facts
 from tests.support.specs import manifest
 

@@ -10,7 +10,7 @@ from finetune_operator.lifecycle.decision import Draft
 from finetune_operator.lifecycle.inputs import plan_of
 from finetune_operator.lifecycle.scheduling.resizing import nodes_to_ask_for
 from finetune_operator.lifecycle.warnings import drop_warning
-from finetune_operator.planning.replan import as_measured, describe_changes, next_ceiling
+from finetune_operator.planning.retries import as_measured, describe_changes, next_ceiling
 from finetune_operator.pod_templates import trainer_resources
 
 MOST_MEMORY_DOUBLINGS = 3

@@ -25,7 +25,7 @@ from finetune_operator.lifecycle.scheduling.queueing import (
     refuse_resizing_in_a_queue,
 )
 from finetune_operator.lifecycle.scheduling.resizing import nodes_to_ask_for
-from finetune_operator.lifecycle.stages.upgrades import trainer_hash, usable_image
+from finetune_operator.lifecycle.upgrades import trainer_hash, usable_image
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.pod_templates import claims_of
 
