@@ -2692,6 +2692,53 @@ spec:
                 description: Columns for kubectl get.
               ledger:
                 properties:
+                  hardware:
+                    properties:
+                      deviceBytes:
+                        minimum: 0
+                        type: integer
+                        description: One device's memory. On cpu, a process's share of its pod's.
+                      source:
+                        enum:
+                        - spec
+                        - nodes
+                        - attempt
+                        - machine
+                        type: string
+                        description: Where that figure is from. Absent, the first attempt measures it.
+                      nodeBytes:
+                        minimum: 0
+                        type: integer
+                        description: The most memory that a pod could get on any of the job's nodes.
+                      card:
+                        maxLength: 32
+                        type: string
+                        description: The kind of card, if the nodes' labels name one that the forecast knows.
+                      shared:
+                        type: boolean
+                        description: Whether the nodes share each card among pods, so that deviceBytes is one pod's part.
+                    type: object
+                    description: What is known of the job's devices and nodes.
+                  leanerThan:
+                    minimum: 0
+                    type: integer
+                    description: The estimate that the next plan must stay under, since a device ran out of memory.
+                  rowLimit:
+                    minimum: 0
+                    type: integer
+                    description: The tokens of the longest row that the devices hold, if prepare is to drop a few longer ones.
+                  aliasMoves:
+                    description: Times that the alias moved to a run which this one had not been compared with.
+                    minimum: 0
+                    type: integer
+                  inputChanges:
+                    description: Times that an attempt found its inputs replaced, and went back to prepare.
+                    minimum: 0
+                    type: integer
+                  podOoms:
+                    description: Times that a training pod ran out of memory.
+                    minimum: 0
+                    type: integer
                   what:
                     description: The hash of what is trained.
                     type: string
@@ -2704,10 +2751,6 @@ spec:
                     type: object
                     additionalProperties:
                       type: boolean
-                  rowLimit:
-                    minimum: 0
-                    type: integer
-                    description: The tokens of the longest row that the devices hold, if prepare is to drop a few longer ones.
                   runNumber:
                     description: Runs that this object has begun.
                     minimum: 0
@@ -2739,10 +2782,6 @@ spec:
                   evaluation:
                     type: string
                     description: The hash of the evaluation that prepare last checked.
-                  aliasMoves:
-                    description: Times that the alias moved to a run which this one had not been compared with.
-                    minimum: 0
-                    type: integer
                   published:
                     type: string
                     description: The hash of what was last published.
@@ -2985,51 +3024,12 @@ spec:
                     description: The newest checkpoint's step at the last disruption, plus the evaluation's answers.
                     minimum: 0
                     type: integer
-                  hardware:
-                    properties:
-                      deviceBytes:
-                        minimum: 0
-                        type: integer
-                        description: One device's memory. On cpu, a process's share of its pod's.
-                      source:
-                        enum:
-                        - spec
-                        - nodes
-                        - attempt
-                        - machine
-                        type: string
-                        description: Where that figure is from. Absent, the first attempt measures it.
-                      nodeBytes:
-                        minimum: 0
-                        type: integer
-                        description: The most memory that a pod could get on any of the job's nodes.
-                      card:
-                        maxLength: 32
-                        type: string
-                        description: The kind of card, if the nodes' labels name one that the forecast knows.
-                      shared:
-                        type: boolean
-                        description: Whether the nodes share each card among pods, so that deviceBytes is one pod's part.
-                    type: object
-                    description: What is known of the job's devices and nodes.
-                  leanerThan:
-                    minimum: 0
-                    type: integer
-                    description: The estimate that the next plan must stay under, since a device ran out of memory.
                   wasPartlyPlaced:
                     description: Whether the last attempt was ended because only some of its pods found a node.
                     type: boolean
-                  inputChanges:
-                    description: Times that an attempt found its inputs replaced, and went back to prepare.
-                    minimum: 0
-                    type: integer
                   lackedDisk:
                     description: Whether a node has run short of disk, after which the pods request theirs.
                     type: boolean
-                  podOoms:
-                    description: Times that a training pod ran out of memory.
-                    minimum: 0
-                    type: integer
                   prepareOoms:
                     description: Times that the prepare or the publish pod ran out of memory.
                     minimum: 0

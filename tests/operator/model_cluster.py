@@ -114,7 +114,7 @@ class ModelCluster:
             case decision.SetStallSeconds(child, seconds):
                 return [lambda: self.update_child(child, stall_seconds=str(seconds))]
             case decision.AnnounceStart(child):
-                return [lambda: self.update_child(child, tells_of_the_start=True)]
+                return [lambda: self.update_child(child, announces_start=True)]
             case decision.Nudge(child, now):
                 return [lambda: self.update_child(child, nudged_at=now)]
         return [lambda: setattr(self, "deleted", True)]

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from finetune_api.base import Count, Document
 from finetune_api.catalog.traits import ROLES, BackendName, Role, RoleTraits
@@ -112,7 +112,7 @@ class Workload(Document):
     """Since when all its pods have a node, while some have yet to run."""
     awaits_nodes: bool = False
     """Whether an autoscaler may be bringing nodes for its other pods."""
-    queue_account: str | None = None
+    queue_message: str | None = Field(default=None, alias="queueAccount")
     """What Kueue last said of its wait."""
     queue_is_unavailable: bool = False
     """Whether that was that its queue cannot admit it at all."""
@@ -143,7 +143,7 @@ def _shortened(message: str) -> str:
     return f"{message[: _LONGEST_MESSAGE - 1005]} ... {message[-1000:]}"
 
 
-class Note(Document):
+class PhaseMessage(Document):
     phase: Phase
     """The phase to show."""
     reason: str
@@ -180,15 +180,30 @@ class Sizing(Document):
     """The end of the pause before it looks for room again."""
 
 
-class Ledger(Document):
+class RetryState(Document):
+    """What a run's earlier attempts have shown. The operator keeps it in the ledger, and `finetune run` in memory."""
+
+    hardware: Hardware | None = None
+    """What is known of the job's devices and nodes."""
+    leaner_than: Count | None = None
+    """The estimate that the next plan must stay under, since a device ran out of memory."""
+    row_limit: Count | None = None
+    """The tokens of the longest row that the devices hold, if prepare is to drop a few longer ones."""
+    alias_moves: Count = 0
+    """Times that the alias moved to a run which this one had not been compared with."""
+    input_changes: Count = 0
+    """Times that an attempt found its inputs replaced, and went back to prepare."""
+    pod_ooms: Count = 0
+    """Times that a training pod ran out of memory."""
+
+
+class Ledger(RetryState):
     what: str
     """The hash of what is trained."""
     how: str
     """The hash of how it runs."""
     changed_defaults: dict[str, bool] = {}
     """Whether each field whose default has changed is set: `what` does not tell a former default from none."""
-    row_limit: Count | None = None
-    """The tokens of the longest row that the devices hold, if prepare is to drop a few longer ones."""
     run_number: Count = 1
     """Runs that this object has begun."""
     prepares: Count = 0
@@ -203,8 +218,6 @@ class Ledger(Document):
     """The same, while a finished run goes through prepare and an attempt in order to be evaluated."""
     evaluation: str | None = None
     """The hash of the evaluation that prepare last checked."""
-    alias_moves: Count = 0
-    """Times that the alias moved to a run which this one had not been compared with."""
     published: str | None = None
     """The hash of what was last published."""
     remarks: dict[str, str] = {}
@@ -221,11 +234,11 @@ class Ledger(Document):
     """The one workload that may run."""
     sizing: Sizing | None = None
     """How a job with compute.minNodes has shrunk and grown."""
-    verdict: Note | None = None
+    conclusion: PhaseMessage | None = Field(default=None, alias="verdict")
     """The final phase, which is shown once the pods are gone."""
     spec_unreadable: bool = False
     """Whether the verdict is about a spec that could not be read."""
-    interruption: Note | None = None
+    interruption: PhaseMessage | None = None
     """Why the last workload ended, shown until the next one starts."""
     retry_at: int | None = None
     """The end of the back-off."""
@@ -239,24 +252,20 @@ class Ledger(Document):
     """How many are held."""
     run_seconds: Count = 0
     """The time counted toward maxRunSeconds."""
-    fruitless_disruptions: Count = 0
+    disruptions_without_progress: Count = Field(default=0, alias="fruitlessDisruptions")
     """Disruptions in a row with no new checkpoint."""
     checkpoint_at_disruption: Count = 0
     """The newest checkpoint's step at the last disruption, plus the evaluation's answers."""
-    hardware: Hardware | None = None
-    """What is known of the job's devices and nodes."""
-    leaner_than: Count | None = None
-    """The estimate that the next plan must stay under, since a device ran out of memory."""
     was_partly_placed: bool = False
     """Whether the last attempt was ended because only some of its pods found a node."""
-    input_changes: Count = 0
-    """Times that an attempt found its inputs replaced, and went back to prepare."""
     lacked_disk: bool = False
     """Whether a node has run short of disk, after which the pods request theirs."""
-    pod_ooms: Count = 0
-    """Times that a training pod ran out of memory."""
     prepare_ooms: Count = 0
     """Times that the prepare or the publish pod ran out of memory."""
+
+    @property
+    def has_trained_weights(self) -> bool:
+        return bool(self.trained or self.trained_earlier)
 
     @property
     def standby(self) -> Workload | None:

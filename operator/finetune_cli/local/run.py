@@ -3,10 +3,10 @@
 import math
 import os
 
-from finetune_api.reasons import Reason
 from finetune_api.spec import JobSpec
 from finetune_api.status.facts import Facts
-from finetune_api.status.plan import Hardware
+from finetune_api.status.job import RetryState
+from finetune_api.status.plan import Hardware, Plan
 from finetune_api.status.reports import Outcome, Result
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning, one_for_each_reason
 from finetune_cli.display.text import print_note, print_warnings
@@ -14,18 +14,25 @@ from finetune_cli.local.trainer import LocalTrainer, unless_failed
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.planning.deepspeed_input import read_overrides
 from finetune_operator.planning.pod import bytes_for_each_process
-from finetune_operator.planning.retries import History, as_measured, describe_changes, next_ceiling, replan
-from finetune_operator.planning.row_limit import row_limit
+from finetune_operator.planning.retries import (
+    Retry,
+    choose_retry,
+    describe_changes,
+    lower_row_limit,
+    next_plan,
+    note_device_sizes,
+)
 
 
 def run_here(trainer: LocalTrainer) -> tuple[Result, list[JobWarning]]:
-    spec = trainer.job.spec
+    """Takes the retries that cost only time, as the operator does. Any other is the user's call."""
+    spec, state = trainer.job.spec, RetryState(hardware=_this_machine(trainer.job.spec))
     while True:
-        result, warnings, facts = _train(trainer, spec, trainer.deepspeed_text(required=True))
+        result, warnings, facts = _train(trainer, state, trainer.deepspeed_text(required=True))
         if not (spec.publishes or (facts and facts.needs_merging)):
             return result, warnings
         published = trainer.start("publish", spec)
-        if not (published.failure and published.failure.reason == Reason.ALIAS_MOVED):
+        if not (published.failure and choose_retry(state, published.failure.reason, None) is Retry.FROM_EVALUATION):
             print_warnings(each for each in unless_failed(published).warnings if each not in warnings)
             earlier = [each for each in warnings if each.reason not in OF_PUBLISHING]
             return published.result or result, one_for_each_reason([*earlier, *published.warnings])
@@ -33,8 +40,9 @@ def run_here(trainer: LocalTrainer) -> tuple[Result, list[JobWarning]]:
 
 
 def _train(
-    trainer: LocalTrainer, spec: JobSpec, deepspeed_text: str | None
+    trainer: LocalTrainer, state: RetryState, deepspeed_text: str | None
 ) -> tuple[Result, list[JobWarning], Facts | None]:
+    spec = trainer.job.spec
     read_overrides(spec, deepspeed_text, spec.training.global_batch_size)
     if not spec.compute.device.is_host:
         unless_failed(trainer.start("devices", spec))
@@ -55,50 +63,39 @@ def _train(
             spec.compute.sequence_parallel, spec.compute.devices_per_node
         )
         spec = spec.with_compute(nodes=1, sequence_parallel=split)
-    if (outcome := _attempts(trainer, spec, prepared.facts, deepspeed_text)) is None:
-        return _train(trainer, trainer.job.spec, deepspeed_text)
+    if (outcome := _attempts(trainer, state, spec, prepared.facts, deepspeed_text)) is None:
+        print_note(f"The devices hold rows of up to {state.row_limit:,} tokens, so the few longer ones are dropped.")
+        trainer.row_limit = state.row_limit
+        return _train(trainer, state, deepspeed_text)
     trained = unless_failed(outcome)
     assert trained.result
     print_warnings(each for each in trained.warnings if each not in prepared.warnings)
     return trained.result, one_for_each_reason([*prepared.warnings, *trained.warnings]), prepared.facts
 
 
-def _attempts(trainer: LocalTrainer, spec: JobSpec, facts: Facts, deepspeed_text: str | None) -> Outcome | None:
-    """A device out of memory is retried on a leaner plan. Whether to retry anything else is the user's call.
-
-    None if prepare must first drop a few rows that are too long for the devices.
-    """
+def _attempts(
+    trainer: LocalTrainer, state: RetryState, spec: JobSpec, facts: Facts, deepspeed_text: str | None
+) -> Outcome | None:
+    """The last attempt's outcome, or None if prepare must first drop a few rows that are too long for the devices."""
     overrides = read_overrides(spec, deepspeed_text, facts.global_batch_size)
-    history = History(_this_machine(spec))
-
-    def has_rows_to_drop() -> bool:
-        limit = None if history.saved_by else row_limit(spec, facts, overrides, history.hardware)
-        if limit in (None, trainer.row_limit):
-            return False
-        print_note(f"The devices hold rows of up to {limit:,} tokens, so the few longer ones are dropped.")
-        trainer.row_limit = limit
-        return True
-
-    if has_rows_to_drop():
-        return None
-    plan = replan(spec, facts, overrides, history)
-    while True:
-        outcome = trainer.start("train", spec, plan, deepspeed_config(spec, plan, overrides))
-        if outcome.device_bytes:
-            history.hardware = as_measured(history.hardware, [outcome.device_bytes])
-        if outcome.failure and outcome.failure.reason == Reason.DEVICE_OUT_OF_MEMORY:
-            history.leaner_than = next_ceiling(plan)
-        elif outcome.kind != "Measured":
-            return outcome
-        if outcome.report and outcome.report.latest_checkpoint:
-            history.saved_by = plan
-        if has_rows_to_drop():
-            return None
-        earlier, plan = plan, replan(spec, facts, overrides, history)
-        if outcome.failure:
+    plan: Plan | None = None
+    saved_by: Plan | None = None
+    outcome: Outcome | None = None
+    while saved_by or not lower_row_limit(state, spec, facts, overrides):
+        earlier, plan = plan, next_plan(state, spec, facts, overrides, saved_by)
+        if earlier and outcome and outcome.failure:
             if not (changes := describe_changes(earlier, plan)):
                 return outcome
             print_note(f"The device ran out of memory. The next attempt is leaner: {changes}.")
+        outcome = trainer.start("train", spec, plan, deepspeed_config(spec, plan, overrides))
+        if outcome.device_bytes:
+            note_device_sizes(state, [outcome.device_bytes])
+        retry = choose_retry(state, outcome.failure.reason, plan) if outcome.failure else None
+        if retry is not Retry.WITH_A_LEANER_PLAN and outcome.kind != "Measured":
+            return outcome
+        if outcome.report and outcome.report.latest_checkpoint:
+            saved_by = plan
+    return None
 
 
 def _this_machine(spec: JobSpec) -> Hardware:

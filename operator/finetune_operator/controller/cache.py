@@ -72,7 +72,7 @@ class Entry:
     gone_at: dict[str, float] = field(default_factory=dict)
     agent: AgentState | None = None
     refusal: Refusal | None = None
-    is_in_doubt: bool = False  # a request has failed, so the next pass reads live
+    must_read_live: bool = False  # a request has failed, so the next pass reads live
     is_resync: bool = False  # the next pass also reads Events
 
     def refresh(self, body: Json) -> None:

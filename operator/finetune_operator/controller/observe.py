@@ -12,12 +12,12 @@ from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_api.spec import JobSpec
 from finetune_api.status.job import Phase
-from finetune_operator.controller.admission import admission_of
 from finetune_operator.controller.cache import Entry, Key, StoredJob
 from finetune_operator.controller.live_objects import read_live_objects
-from finetune_operator.controller.waiting import is_scaling_up, warnings_about
+from finetune_operator.controller.waiting import admission_of, is_scaling_up, warnings_about
 from finetune_operator.job import Job, read_job
 from finetune_operator.kube.client import Kube
+from finetune_operator.lifecycle.draft import JobStage, stage_of
 from finetune_operator.lifecycle.inputs import awaited_jobs, result_of
 from finetune_operator.lifecycle.observation import Observation, Surroundings, is_bound, read_claim, read_device_classes
 from finetune_operator.planning.nodes import Node, read_node
@@ -39,11 +39,12 @@ class Observer:
         children, pods = list(entry.children.values()), list(entry.pods.values())
         seen = Observation(job, children, pods, agent=entry.agent, refusal=entry.refusal)
         ledger, is_resync, entry.is_resync = job.status.ledger, entry.is_resync, False
-        may_start = not (ledger and (ledger.workload or ledger.verdict)) and not (job.own_spec and job.own_spec.suspend)
+        is_settled = (ledger and ledger.workload) or stage_of(job.status) is JobStage.FINISHED
+        may_start = not (is_settled or (job.own_spec and job.own_spec.suspend))
         is_blocked = job.status.phase == Phase.PENDING
         around = await self._inputs(job, live=False) if may_start or is_blocked else Surroundings()
         if is_resync:
-            around = await self._with_accounts(around, seen)
+            around = await self._with_reasons_for_waiting(around, seen)
         return replace(seen, surroundings=replace(around, lost_nodes=await self._lost_nodes(seen)))
 
     async def live(self, key: Key, entry: Entry) -> Observation | None:
@@ -54,7 +55,7 @@ class Observer:
         children, pods = await read_live_objects(self._kube, job, entry)
         seen = Observation(job, children, pods, agent=entry.agent, refusal=entry.refusal)
         around, lost_nodes = await asyncio.gather(self._inputs(job, live=True), self._lost_nodes(seen))
-        around = await self._with_accounts(around, seen)
+        around = await self._with_reasons_for_waiting(around, seen)
         if _first_plan_is_due(seen):
             around = replace(around, nodes=await self._nodes())
         return replace(seen, surroundings=replace(around, lost_nodes=lost_nodes))
@@ -91,7 +92,7 @@ class Observer:
             wanted = set(sorted(awaited)[:_MOST_JOBS_FOLLOWED])
         return others
 
-    async def _with_accounts(self, around: Surroundings, seen: Observation) -> Surroundings:
+    async def _with_reasons_for_waiting(self, around: Surroundings, seen: Observation) -> Surroundings:
         """Adds what other controllers say of the workload's wait."""
         warnings, scaling_up, admission = await asyncio.gather(
             warnings_about(self._kube, seen), is_scaling_up(self._kube, seen), admission_of(self._kube, seen)
@@ -132,7 +133,7 @@ class Observer:
 def _first_plan_is_due(seen: Observation) -> bool:
     status = seen.job.status
     is_prepared = status.facts or any(pod.outcome and pod.outcome.facts for pod in seen.pods)
-    return bool(is_prepared and status.ledger and not (status.ledger.hardware or status.ledger.verdict))
+    return bool(is_prepared and status.ledger and not (status.ledger.hardware or status.ledger.conclusion))
 
 
 def _references(job: Job, others: dict[str, Job]) -> tuple[set[str], list[str], list[tuple[str, str]]]:

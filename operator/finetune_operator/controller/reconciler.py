@@ -12,9 +12,8 @@ from finetune_operator.controller.resync import Resync
 from finetune_operator.job import Job
 from finetune_operator.kube.client import ApiError, Kube
 from finetune_operator.lifecycle.decide import decide
-from finetune_operator.lifecycle.decision import Decision
+from finetune_operator.lifecycle.decision import Decision, is_routine
 from finetune_operator.lifecycle.observation import Observation
-from finetune_operator.lifecycle.routine import is_routine
 from finetune_operator.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ class Reconciler:
             with self._metrics.reconcile_seconds.time():
                 return await self._reconcile(key, entry)
         except ApiError as error:
-            entry.is_in_doubt = True
+            entry.must_read_live = True
             if error.code == 409:
                 return 0
             logger.warning("%s/%s: %s", *key, error)
@@ -70,14 +69,14 @@ class Reconciler:
         """None for a job that is gone or going: the garbage collector removes its objects."""
         if entry.job is None:
             return None
-        if not entry.is_in_doubt:
+        if not entry.must_read_live:
             cached = await self._observer.cached(entry.job, entry)
             if cached.job.deleting:
                 return None
             decision = self._decide_or_fail(cached)
             if is_routine(cached.job.status, decision):
                 return cached.job, decision
-        entry.is_in_doubt = False
+        entry.must_read_live = False
         seen = await self._observer.live(key, entry)
         if seen is None or seen.job.deleting:
             return None

@@ -1,18 +1,19 @@
-"""Reads the Events that explain why a workload waits, or why a pod went."""
+"""Asks Events and Kueue why a workload waits, or why a pod went."""
 
 import asyncio
 
 from finetune_api.base import Json
-from finetune_operator.kube.client import Kube
-from finetune_operator.lifecycle.observation import Observation, WarningEvent
+from finetune_api.protocol import labels
+from finetune_operator.kube.client import ApiError, Kube
+from finetune_operator.lifecycle.observation import Admission, Child, Observation, WarningEvent, read_admission
 
 _MOST_OBJECTS_ASKED_ABOUT = 4  # a thousand pods are stuck for the same reason
 _A_NODE_IS_COMING = ("TriggeredScaleUp", "Nominated")  # by Cluster Autoscaler, and by Karpenter
 
 
 async def warnings_about(kube: Kube, seen: Observation) -> list[WarningEvent]:
-    """The newest first."""
-    workload = seen.job.status.ledger and seen.job.status.ledger.workload
+    """The Warning Events of the workload's objects that are missing or stuck, the newest first."""
+    workload = seen.workload
     if not workload:
         return []
     pods, runner = seen.pods_of(workload.name), seen.runner_of(workload.name)
@@ -27,7 +28,7 @@ async def warnings_about(kube: Kube, seen: Observation) -> list[WarningEvent]:
 
 
 async def is_scaling_up(kube: Kube, seen: Observation) -> bool:
-    workload = seen.job.status.ledger and seen.job.status.ledger.workload
+    workload = seen.workload
     if not workload or workload.awaits_nodes or not workload.partly_placed_since:
         return False
     uids = [pod.uid for pod in seen.pods_of(workload.name) if pod.node is None]
@@ -42,3 +43,27 @@ async def _events(kube: Kube, seen: Observation, uids: list[str], event_type: st
         )
     )
     return [each for items in lists for each in items]
+
+
+async def admission_of(kube: Kube, seen: Observation) -> Admission | None:
+    """What Kueue says of the workload. None if no queue holds it, and where Kueue's objects cannot be read."""
+    workload = seen.workload
+    runner = seen.runner_of(workload.name) if workload else None
+    if not (runner and seen.is_held_by_a_queue(runner.name)):
+        return None
+    for kind in ("Workload", "Workload.v1beta1"):
+        try:
+            return read_admission(await _find_workload(kube, kind, runner, seen))
+        except ApiError as error:
+            if error.code != 404:
+                return None  # such as Kueue's conversion webhook being down, which must not hold up the job
+    return read_admission(None)
+
+
+async def _find_workload(kube: Kube, kind: str, runner: Child, seen: Observation) -> Json | None:
+    """Older releases of Kueue tie a StatefulSet's Workload to its pods alone."""
+    namespace = seen.job.namespace
+    if found := await kube.find(kind, namespace, labelSelector=f"{labels.QUEUED_OBJECT}={runner.uid}"):
+        return found[0]
+    group = next((pod.queue_group for pod in seen.pods_of(runner.name) if pod.queue_group), None)
+    return await kube.get(kind, namespace, group) if group else None

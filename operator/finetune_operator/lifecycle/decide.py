@@ -5,26 +5,23 @@ from dataclasses import replace
 from finetune_api.catalog.traits import HOST
 from finetune_api.harmless_text import spelled_out
 from finetune_api.reasons import JobError, Reason
-from finetune_api.status.job import FINAL_PHASES, PHASES_OF_REST, JobStatus, Ledger, Note, Phase
+from finetune_api.status.job import FINAL_PHASES, PHASES_OF_REST, JobStatus, Ledger, Phase, PhaseMessage
+from finetune_api.status.reports import Outcome
 from finetune_api.times import timestamp
-from finetune_operator.lifecycle.decision import Decision, DeleteJob, Draft, Event
+from finetune_operator.lifecycle.decision import Decision, DeleteJob, Event
+from finetune_operator.lifecycle.draft import Draft, JobStage
 from finetune_operator.lifecycle.edits import apply_edits
-from finetune_operator.lifecycle.failures.consequences import (
-    accept_a_last_moment_result,
-    apply_ending,
-    conclude_if_done,
-)
-from finetune_operator.lifecycle.failures.endings import Finished, ending_of
-from finetune_operator.lifecycle.failures.long_rows import drop_rows_too_long
+from finetune_operator.lifecycle.failures.consequences import apply_ending
+from finetune_operator.lifecycle.failures.endings import ending_of
 from finetune_operator.lifecycle.observation import Observation
 from finetune_operator.lifecycle.requeue import expiry, needs_resync, seconds_until_due
 from finetune_operator.lifecycle.scheduling.queueing import count_queued_time
-from finetune_operator.lifecycle.scheduling.resizing import forget_the_size, resize
-from finetune_operator.lifecycle.summary import show
-from finetune_operator.lifecycle.upgrades import prepare_again_for_a_new_trainer
+from finetune_operator.lifecycle.scheduling.resizing import resize
+from finetune_operator.lifecycle.stages import finish, prepare, publish, train
+from finetune_operator.lifecycle.summary import display_of, set_phase
 from finetune_operator.lifecycle.workloads.cleanup import Leftovers, count_held_time, held_devices, remove_leftovers
-from finetune_operator.lifecycle.workloads.progress import absorb_reports, display_of, transfer_of
-from finetune_operator.lifecycle.workloads.starting import advance, publishing_note
+from finetune_operator.lifecycle.workloads.progress import absorb_reports, transfer_of
+from finetune_operator.lifecycle.workloads.starting import advance
 from finetune_operator.settings import Settings
 
 
@@ -37,10 +34,10 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
     try:
         apply_edits(draft)
         _follow_workload(draft)
-        conclude_if_done(draft)
-        _apply_when(draft)
-        prepare_again_for_a_new_trainer(draft)
-        drop_rows_too_long(draft)
+        finish.conclude_if_done(draft)
+        finish.apply_suspension_and_deadline(draft)
+        prepare.repeat_for_a_new_trainer(draft)
+        prepare.repeat_for_long_rows(draft)
         resize(draft)
     except JobError as error:
         draft.ledger.spec_unreadable = isinstance(seen.job.parsed_spec, str)
@@ -56,7 +53,7 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
 
     status = draft.status
     draft.ledger.cpu_image = settings.trainer_image(HOST)
-    show(status, note, seen.job.generation, now)
+    set_phase(status, note, seen.job.generation, now)
     count_queued_time(draft)
     status.transfer = transfer_of(draft)
     status.display = display_of(status)
@@ -73,65 +70,50 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
 def _follow_workload(draft: Draft) -> None:
     workload = draft.ledger.workload
     if workload is None:
-        accept_a_last_moment_result(draft)
+        train.accept_a_last_moment_result(draft)
         return
     ending = ending_of(workload, draft.seen, draft.now)
     if workload.started:
         draft.ledger.waiting_since = None
-    if ending and (isinstance(ending, Finished) or not draft.spec.suspend):
+    if ending and (isinstance(ending, Outcome) or not draft.spec.suspend):
         apply_ending(draft, workload, ending)
 
 
-def _apply_when(draft: Draft) -> None:
-    spec, ledger = draft.spec, draft.ledger
-    if ledger.verdict:
-        return
-    held = ledger.run_seconds + (draft.now - ledger.held_since if ledger.held_since else 0)
-    if spec.suspend:
-        ledger.workload = ledger.interruption = ledger.retry_at = ledger.waiting_since = None
-        forget_the_size(draft)
-    elif spec.max_run_seconds and held >= spec.max_run_seconds and not ledger.trained:
-        draft.conclude(
-            Phase.FAILED,
-            Reason.DEADLINE_EXCEEDED,
-            f"The job has held devices for maxRunSeconds, {spec.max_run_seconds}. Raise it to go on from the last "
-            "checkpoint.",
-        )
-    elif draft.status.phase == Phase.SUSPENDED and not (draft.status.checkpoints or ledger.trained):
-        draft.status.facts = draft.status.plan = None  # no step is kept, so prepare takes the inputs as they are now
-
-
-def _next_step(draft: Draft) -> Note | None:
+def _next_step(draft: Draft) -> PhaseMessage | None:
     """A job comes to rest only when its pods are gone, so a phase of rest always means that no device is held."""
     ledger = draft.ledger
     if ledger.sizing and ledger.workload is None:  # a standby goes with its attempt
         ledger.sizing.standby = None
     leftovers = remove_leftovers(draft)
-    if ledger.verdict or draft.spec.suspend:
+    if draft.stage is JobStage.FINISHED or draft.spec.suspend:
         message = "No device is held. Set suspend to false to go on."
-        rest = ledger.verdict or Note(phase=Phase.SUSPENDED, reason=Reason.SUSPENDED, message=message)
+        rest = ledger.conclusion or PhaseMessage(phase=Phase.SUSPENDED, reason=Reason.SUSPENDED, message=message)
         return rest if leftovers == Leftovers.NONE or draft.status.phase == rest.phase else _stopping(draft, rest)
     if ledger.workload is None and (leftovers == Leftovers.ACTIVE or draft.now < (ledger.retry_at or 0)):
         return ledger.interruption or _between_workloads(draft)
     return advance(draft)
 
 
-def _stopping(draft: Draft, rest: Note) -> Note:
+def _stopping(draft: Draft, rest: PhaseMessage) -> PhaseMessage:
     phase = draft.status.phase
     if phase is None or phase in PHASES_OF_REST:
         phase = Phase.PENDING
-    return Note(phase=phase, reason=Reason.STOPPING, message=f"The job will be {rest.phase} once its pods are gone.")
+    return PhaseMessage(
+        phase=phase, reason=Reason.STOPPING, message=f"The job will be {rest.phase} once its pods are gone."
+    )
 
 
-def _between_workloads(draft: Draft) -> Note:
-    if draft.ledger.trained:
-        return publishing_note(draft)
-    if draft.status.facts and not draft.status.plan:
-        return Note(phase=Phase.PREPARING, reason=Reason.PREPARING, message=draft.status.message or "")
-    return Note(phase=Phase.PENDING, reason=Reason.STOPPING, message="Earlier pods of this job are still stopping.")
+def _between_workloads(draft: Draft) -> PhaseMessage:
+    if draft.stage is JobStage.PUBLISH:
+        return publish.describe(draft)
+    if draft.stage is JobStage.TRAIN and not draft.status.plan:
+        return PhaseMessage(phase=Phase.PREPARING, reason=Reason.PREPARING, message=draft.status.message or "")
+    return PhaseMessage(
+        phase=Phase.PENDING, reason=Reason.STOPPING, message="Earlier pods of this job are still stopping."
+    )
 
 
-def _events(draft: Draft, before: JobStatus, note: Note) -> list[Event]:
+def _events(draft: Draft, before: JobStatus, note: PhaseMessage) -> list[Event]:
     if (before.reason, before.message) == (note.reason, note.message) or note.reason == Reason.STOPPING:
         return draft.events
     if any((event.reason, event.message) == (note.reason, note.message) for event in draft.events):

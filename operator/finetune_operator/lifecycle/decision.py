@@ -1,17 +1,11 @@
-"""What a decision consists of, and the draft in which it is worked out."""
+"""What a decision consists of: the next status, actions and Events."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from finetune_api.base import Json
-from finetune_api.reasons import Reason
-from finetune_api.spec import JobSpec
-from finetune_api.status.job import JobStatus, Ledger, Note, Phase, Run
-from finetune_operator.job import Job
-from finetune_operator.lifecycle.observation import Child, Observation
+from finetune_api.status.job import PHASES_OF_REST, JobStatus, Phase
+from finetune_operator.lifecycle.observation import Child
 from finetune_operator.lifecycle.pods import Pod
-from finetune_operator.settings import Settings
-
-_NO_FAULT = (Reason.SPEC_CHANGED, Reason.REPLANNED, Reason.RESIZED, Reason.ALIAS_MOVED)
 
 
 @dataclass(frozen=True)
@@ -20,7 +14,7 @@ class CreateWorkload:
 
     deepspeed: Json | None = None
     near_devices: bool = False
-    is_standby: bool = False  # or of the standby beside it
+    is_standby: bool = False  # create the standby beside it instead
 
 
 @dataclass(frozen=True)
@@ -65,7 +59,7 @@ class AnnounceStart:
 
 @dataclass(frozen=True)
 class DeleteJob:
-    pass
+    """Delete the FineTuneJob itself, after ttlSecondsAfterFinished."""
 
 
 Action = CreateWorkload | DeleteChild | DeletePod | Nudge | Enqueue | SetStallSeconds | AnnounceStart | DeleteJob
@@ -73,6 +67,8 @@ Action = CreateWorkload | DeleteChild | DeletePod | Nudge | Enqueue | SetStallSe
 
 @dataclass(frozen=True)
 class Event:
+    """A Kubernetes Event to post on the job."""
+
     warning: bool
     reason: str
     message: str
@@ -87,50 +83,25 @@ class Decision:
     events: list[Event]
     recheck_seconds: float | None  # until the clock alone may change the decision
     needs_resync: bool  # whether something that no watch reports may change it
-    failure: str | None  # the reason of one that has just happened
+    failure: str | None  # the reason of a failure that has just happened, for the metrics
 
 
-@dataclass
-class Draft:
-    seen: Observation
-    settings: Settings
-    now: int
-    status: JobStatus
-    actions: list[Action] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
-    failure: str | None = None
+def is_routine(before: JobStatus, decision: Decision) -> bool:
+    """Whether the decision may rest on the cache, which lags. Any other is made again on objects read live."""
+    after = decision.status
+    if before.ledger is None:  # a new job has no objects that the cache could lack
+        is_start = all(isinstance(action, CreateWorkload) for action in decision.actions)
+        return is_start and after.phase not in (Phase.FAILED, Phase.PENDING)
+    return all(
+        isinstance(action, Nudge | SetStallSeconds | AnnounceStart) for action in decision.actions
+    ) and _milestones(before) == _milestones(after)
 
-    @property
-    def job(self) -> Job:
-        return self.seen.job
 
-    @property
-    def spec(self) -> JobSpec:
-        return self.job.spec
-
-    @property
-    def ledger(self) -> Ledger:
-        assert self.status.ledger
-        return self.status.ledger
-
-    @property
-    def run(self) -> Run:
-        assert self.status.run
-        return self.status.run
-
-    def interrupt(self, reason: str, message: str) -> None:
-        """Ends the workload; another will follow."""
-        phase = Phase.PUBLISHING if self.ledger.trained else Phase.RESTARTING
-        self.ledger.workload = None
-        self.ledger.interruption = Note(phase=phase, reason=reason, message=message)
-        self.events.append(Event(reason not in _NO_FAULT, reason, message))
-
-    def conclude(self, phase: Phase, reason: str, message: str) -> None:
-        """Ends the workload; none will follow."""
-        ledger = self.ledger
-        if phase == Phase.FAILED and (ledger.trained or ledger.trained_earlier) and reason != Reason.GATE_FAILED:
-            message += " The trained weights are safe. An edit of the job publishes them again, without training."
-        if phase == Phase.FAILED and not (ledger.verdict and ledger.verdict.reason == reason):
-            self.failure = reason
-        ledger.workload = ledger.interruption = ledger.retry_at = ledger.waiting_since = None
-        ledger.verdict = Note(phase=phase, reason=reason, message=message)
+def _milestones(status: JobStatus) -> object:
+    """What changes only when a workload ends or starts, or an obstacle is named."""
+    ledger = status.ledger
+    assert ledger
+    is_at_rest = status.phase in PHASES_OF_REST
+    obstacle = status.message if status.phase == Phase.PENDING else None
+    names = [each and each.name for each in (ledger.workload, ledger.standby)]
+    return ledger.run_number, ledger.how, names, ledger.conclusion, is_at_rest, obstacle

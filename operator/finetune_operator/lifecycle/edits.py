@@ -1,14 +1,15 @@
-"""Edits of the spec: WHAT starts a new run, HOW resumes this one, and WHEN restarts nothing."""
+"""Edits of the spec. One of what is trained starts a new run, one of how it runs resumes this run, and one of when
+it runs restarts nothing. finetune_api.identity says which field is which."""
 
 from finetune_api import identity
 from finetune_api.reasons import Reason
 from finetune_api.spec.uris import join_uri
 from finetune_api.status.job import JobStatus, Ledger, Phase, Run
 from finetune_api.times import timestamp
-from finetune_operator.lifecycle.decision import Draft
-from finetune_operator.lifecycle.failures.consequences import evaluate_again, has_a_new_evaluation, has_more_to_publish
+from finetune_operator.lifecycle.draft import Draft, JobStage
 from finetune_operator.lifecycle.scheduling.obstacles import obstacle_of
-from finetune_operator.lifecycle.scheduling.resizing import forget_the_size
+from finetune_operator.lifecycle.scheduling.resizing import reset_size
+from finetune_operator.lifecycle.stages import prepare, publish
 
 
 def apply_edits(draft: Draft) -> None:
@@ -23,12 +24,12 @@ def apply_edits(draft: Draft) -> None:
     are_set = {field: value is not None for field, value in identity.changed_defaults(draft.spec).items()}
     if what != ledger.what or are_set != are_set | ledger.changed_defaults:
         _begin_run(draft, what, how)
-    elif ledger.verdict:
-        has_more_to_do = has_more_to_publish(draft) or has_a_new_evaluation(draft) or _has_new_samples(draft, how)
-        if edited and (ledger.verdict.phase == Phase.FAILED or has_more_to_do):
-            ledger.verdict = draft.status.completion_time = None
-            ledger.publish_failures = ledger.fruitless_disruptions = ledger.alias_moves = 0
-            draft.run.failures = draft.run.failures if ledger.trained else 0
+    elif ledger.conclusion:
+        has_more_to_do = publish.is_due(draft) or prepare.has_a_new_evaluation(draft) or _has_new_samples(draft, how)
+        if edited and (ledger.conclusion.phase == Phase.FAILED or has_more_to_do):
+            ledger.conclusion = draft.status.completion_time = None
+            ledger.publish_failures = ledger.disruptions_without_progress = ledger.alias_moves = 0
+            draft.run.failures = draft.run.failures if draft.stage is JobStage.PUBLISH else 0
             _start_over(draft, how, "The spec was edited, so the job is tried again.")
     elif how != ledger.how or _works_on_old_publishing(draft) or _works_on_an_old_evaluation(draft):
         _start_over(draft, how, "The spec was edited. The run saves a checkpoint, and goes on as the edit says.")
@@ -46,12 +47,12 @@ def _works_on_old_publishing(draft: Draft) -> bool:
 
 
 def _works_on_an_old_evaluation(draft: Draft) -> bool:
-    """Once an attempt may be training, the edit waits for its end."""
+    """Whether an edit of the evaluation applies now. Once an attempt may be training, it waits for its end."""
     ledger = draft.ledger
     is_checking = ledger.workload is not None and ledger.workload.traits.reads_sources
-    is_training = draft.run.attempt > 0 and not (ledger.trained or ledger.trained_earlier)
+    is_training = draft.run.attempt > 0 and not ledger.has_trained_weights
     has_been_checked = is_checking or draft.status.facts is not None
-    return has_a_new_evaluation(draft) and has_been_checked and (is_checking or not is_training)
+    return prepare.has_a_new_evaluation(draft) and has_been_checked and (is_checking or not is_training)
 
 
 def _has_new_samples(draft: Draft, how: str) -> bool:
@@ -75,17 +76,17 @@ def _begin_run(draft: Draft, what: str, how: str) -> None:
 
 def _start_over(draft: Draft, how: str, message: str) -> None:
     ledger = draft.ledger
-    must_look_again = draft.spec.evaluation or has_a_new_evaluation(draft) or _has_new_samples(draft, how)
+    must_look_again = draft.spec.evaluation or prepare.has_a_new_evaluation(draft) or _has_new_samples(draft, how)
     ledger.how = how
-    forget_the_size(draft)
+    reset_size(draft)
     ledger.pod_ooms = ledger.prepare_ooms = 0
     ledger.retry_at = ledger.waiting_since = ledger.hardware = ledger.leaner_than = ledger.row_limit = None
-    if ledger.trained_earlier or (ledger.trained and must_look_again):
-        evaluate_again(draft, Reason.SPEC_CHANGED, "The spec was edited, so the result is evaluated again.")
+    if ledger.trained_earlier or (draft.stage is JobStage.PUBLISH and must_look_again):
+        prepare.evaluate_again(draft, Reason.SPEC_CHANGED, "The spec was edited, so the result is evaluated again.")
         return
-    if ledger.trained:
+    if draft.stage is JobStage.PUBLISH:
         ledger.published, message = None, "The spec was edited, so the result is published again."
     else:
-        draft.status.facts = draft.status.plan = None  # prepare looks again, and skips what is done
+        prepare.repeat(draft)
         ledger.results = ledger.results if draft.run.attempt else {}
     draft.interrupt(Reason.SPEC_CHANGED, message)

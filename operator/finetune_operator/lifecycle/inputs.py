@@ -13,20 +13,19 @@ from finetune_api.status.job import Phase
 from finetune_api.status.plan import Hardware, Plan
 from finetune_api.status.warnings import WarningReason, warning
 from finetune_operator.job import Job
-from finetune_operator.lifecycle.decision import Draft
+from finetune_operator.lifecycle.draft import Draft
 from finetune_operator.lifecycle.observation import Claim, Surroundings
-from finetune_operator.lifecycle.warnings import add_warnings
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides, read_overrides
 from finetune_operator.planning.nodes import hardware_of
 from finetune_operator.planning.plan import DoesNotFitError, assumed_facts
-from finetune_operator.planning.retries import History, replan
+from finetune_operator.planning.retries import next_plan
 from finetune_operator.planning.row_splits import check_row_split
 from finetune_operator.pod_templates import check_pod_templates, claims_of
 
 
 def check_spec(spec: JobSpec) -> None:
-    """What the CRD's schema cannot see, because it lies in a free-form field."""
+    """Checks what the CRD's schema cannot see, because it lies in a free-form field."""
     check_extra_args(spec)
     check_evaluation(spec)
     check_hub_addresses(spec)
@@ -37,35 +36,35 @@ def check_spec(spec: JobSpec) -> None:
 
 
 def result_of(other: Job | None) -> str | None:
-    """Not that of an earlier spec, which is about to be replaced."""
+    """The URI of a job's result. None until it has succeeded with its current spec."""
     if other and other.status.phase == Phase.SUCCEEDED and other.status.observed_generation == other.generation:
         return other.status.result.uri if other.status.result else None
     return None
 
 
 def awaited_jobs(job: Job) -> list[str]:
-    """Those that its job:// URIs name, and whose results it does not have yet."""
+    """The jobs that this one's job:// URIs name, and whose results it does not have yet."""
     if isinstance(job.parsed_spec, str) or result_of(job):
         return []
     kept = job.status.ledger.results if job.status.ledger else {}
     return [name for name in job.spec.containers("job") if f"job://{name}" not in kept]
 
 
-def _way_back(start: str, home: str, jobs: dict[str, Job]) -> list[str] | None:
+def _waiting_chain(start: str, home: str, jobs: dict[str, Job]) -> list[str] | None:
     """The jobs through which `start` waits for `home`, if it does."""
-    ways, reached = [[start]], {start}
-    for way in ways:
-        for name in awaited_jobs(jobs[way[-1]]) if way[-1] in jobs else []:
+    chains, reached = [[start]], {start}
+    for chain in chains:
+        for name in awaited_jobs(jobs[chain[-1]]) if chain[-1] in jobs else []:
             if name == home:
-                return way
+                return chain
             if name not in reached:
                 reached.add(name)
-                ways.append([*way, name])
+                chains.append([*chain, name])
     return None
 
 
 def resolve_jobs(draft: Draft) -> None:
-    """Once per run, so the other job may then be deleted or trained again."""
+    """Looks each job:// URI up once per run, so the other job may then be deleted or trained again."""
     for name, field in draft.spec.containers("job").items():
         other = draft.seen.surroundings.jobs.get(name)
         if name == draft.job.name:
@@ -78,8 +77,8 @@ def resolve_jobs(draft: Draft) -> None:
             raise JobError(Reason.WAITING_FOR_JOB, f"{message} Set output.merge on that job.")
         if uri:
             draft.ledger.results[f"job://{name}"] = uri
-        elif way := _way_back(name, draft.job.name, draft.seen.surroundings.jobs):
-            cycle = " -> ".join([draft.job.name, *way, draft.job.name])
+        elif chain := _waiting_chain(name, draft.job.name, draft.seen.surroundings.jobs):
+            cycle = " -> ".join([draft.job.name, *chain, draft.job.name])
             raise JobError(
                 Reason.WAITING_FOR_JOB,
                 f"{field}: these jobs wait for each other in a cycle: {cycle}. Give one an input that is no job://.",
@@ -135,8 +134,8 @@ def plan_on(draft: Draft, nodes: int, hardware: Hardware | None = None) -> Plan:
     status, ledger = draft.status, draft.ledger
     assert status.facts
     saved_by = status.plan if status.checkpoints else None
-    history = History(hardware or ledger.hardware or Hardware(), saved_by, ledger.leaner_than, ledger.pod_ooms)
-    return replan(draft.spec.with_compute(nodes=nodes), status.facts, overrides_of(draft), history)
+    state = ledger.model_copy(update={"hardware": hardware}) if hardware else ledger
+    return next_plan(state, draft.spec.with_compute(nodes=nodes), status.facts, overrides_of(draft), saved_by)
 
 
 def plan_of(draft: Draft, nodes: int) -> Plan:
@@ -150,7 +149,7 @@ def plan_of(draft: Draft, nodes: int) -> Plan:
         hardware = Hardware() if hardware.source == "nodes" else hardware.model_copy(update={"node_bytes": None})
         plan = plan_on(draft, nodes, hardware)
         message = f"{error.message} Larger nodes may yet come, so the job is tried."
-        add_warnings(draft, [warning(WarningReason.MAY_NOT_FIT, message)])
+        draft.add_warnings([warning(WarningReason.MAY_NOT_FIT, message)])
     except ValidationError as error:  # an estimate of more bytes than a status can count
         raise JobError(
             Reason.DOES_NOT_FIT,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from finetune_api.base import Json
 from finetune_api.protocol import job_file, labels
+from finetune_api.status.job import Workload
 from finetune_api.status.reports import AgentState
 from finetune_api.times import parse_timestamp
 from finetune_operator.backends import runners
@@ -26,16 +27,16 @@ class Child:
     finished: bool = False  # a runner that will make no more pods
     queue: str | None = None
     suspended: bool = False  # by its queue
-    unanswered_since: int | None = (
-        None  # a runner's creation, until a controller that may be absent has written a status
-    )
+    unanswered_since: int | None = None  # a runner's creation, until its controller has written a status
     nudged_at: int = 0
     stall_seconds: str | None = None  # a ConfigMap's
-    tells_of_the_start: bool = False  # a ConfigMap, that all pods run
+    announces_start: bool = False  # a ConfigMap's: it tells the agents that all pods run
 
 
 @dataclass(frozen=True)
 class Claim:
+    """A PersistentVolumeClaim's state, which decides where and on how many nodes it can be mounted."""
+
     bound: bool
     shared: bool  # between nodes
     shared_for_reading: bool = False
@@ -54,6 +55,8 @@ class Admission:
 
 @dataclass(frozen=True)
 class WarningEvent:
+    """A Kubernetes Event of the type Warning, which may explain a wait or an eviction."""
+
     about: str  # an object's UID
     reason: str
     message: str
@@ -86,12 +89,18 @@ class Surroundings:
 
 @dataclass(frozen=True)
 class Observation:
+    """A job, its objects and its surroundings at one moment: the whole input of `decide`."""
+
     job: Job
     children: list[Child] = field(default_factory=list)
     pods: list[Pod] = field(default_factory=list)  # with those that were lately seen to go
     surroundings: Surroundings = field(default_factory=Surroundings)
     agent: AgentState | None = None
     refusal: Refusal | None = None
+
+    @property
+    def workload(self) -> Workload | None:
+        return self.job.status.ledger.workload if self.job.status.ledger else None
 
     def pods_of(self, workload: str) -> list[Pod]:
         return sorted((pod for pod in self.pods if pod.workload == workload), key=lambda pod: pod.index)
@@ -126,7 +135,7 @@ def read_child(kind: str, body: Json) -> Child:
         unanswered_since=parse_timestamp(metadata["creationTimestamp"]) if is_unanswered else None,
         nudged_at=int(nudged_at) if nudged_at.isdecimal() and len(nudged_at) < 12 else 0,
         stall_seconds=body.get("data", {}).get(job_file.STALL_FILE),
-        tells_of_the_start=job_file.STARTED_FILE in body.get("data", {}),
+        announces_start=job_file.STARTED_FILE in body.get("data", {}),
     )
 
 
@@ -141,7 +150,7 @@ def read_claim(body: Json, storage_classes: dict[str, Json] | None = None) -> Cl
 
 
 def read_device_classes(body: Json) -> list[str]:
-    """Of a ResourceClaim, or of a template for one."""
+    """The DeviceClasses that a ResourceClaim, or a template for one, asks for."""
     requests = body["spec"].get("spec", body["spec"]).get("devices", {}).get("requests", [])
     return [each["deviceClassName"] for one in requests for each in one.get("firstAvailable") or [one["exactly"]]]
 

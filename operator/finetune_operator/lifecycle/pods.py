@@ -31,6 +31,8 @@ class Waiting:
 
 @dataclass(frozen=True, slots=True)
 class Pod:
+    """One of a job's pods. It holds only what decisions go by, so that other changes of it start no pass."""
+
     name: str
     uid: str
     workload: str
@@ -45,7 +47,7 @@ class Pod:
     finished: bool = False  # the pod's own phase is final
     deleted_by: int | None = None  # the end of its grace period
     gone: bool = False
-    disruption: str | None = None  # Kubernetes' account of an eviction or a preemption
+    disruption: str | None = None  # what Kubernetes says of an eviction or a preemption
     unschedulable: str | None = None
     gated: bool = False  # by Kueue
     is_late_for_its_queue: bool = False  # Kueue has evicted it, since the pods were not all ready in time

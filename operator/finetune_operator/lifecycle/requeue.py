@@ -3,7 +3,7 @@
 from finetune_api.spec import JobSpec
 from finetune_api.status.job import Phase
 from finetune_api.times import parse_timestamp
-from finetune_operator.lifecycle.decision import Draft
+from finetune_operator.lifecycle.draft import Draft
 from finetune_operator.lifecycle.failures.endings import WAIT_FOR_A_CAUSE_SECONDS
 from finetune_operator.lifecycle.scheduling.resizing import (
     ALL_STEADY_SECONDS,

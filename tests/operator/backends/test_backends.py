@@ -178,7 +178,7 @@ def test_the_deadline_runs_from_admission_and_adds_up_over_attempts_that_never_s
     hold(cluster)
     admit(cluster)
     assert cluster.settle().reason == "StartDeadlineExceeded"
-    assert cluster.status.ledger.fruitless_disruptions == 0
+    assert cluster.status.ledger.disruptions_without_progress == 0
 
 
 def test_prepare_joins_the_jobs_queue_only_where_kueue_holds_it_back():

@@ -7,8 +7,8 @@ from random import Random
 import pytest
 
 from finetune_operator.lifecycle.decide import decide
+from finetune_operator.lifecycle.decision import is_routine
 from finetune_operator.lifecycle.observation import RUNNERS, Claim, Surroundings
-from finetune_operator.lifecycle.routine import is_routine
 from tests.operator.model_cluster import PREPARED, SUCCEEDED, ModelCluster, failure, stopped
 from tests.operator.spot_cluster import Spot
 from tests.support.invariants import check_status
@@ -109,7 +109,7 @@ class History:
         """A routine decision needs no input that a pass on the cache lacks, and sleeps through no change."""
         settings, now, before = self.cluster.settings, self.cluster.now, seen.job.status
         whole = decide(seen, settings, now)
-        if before.ledger and (before.ledger.workload or before.ledger.verdict):
+        if before.ledger and (before.ledger.workload or before.ledger.conclusion):
             blind = decide(
                 replace(seen, surroundings=Surroundings(lost_nodes=seen.surroundings.lost_nodes)), settings, now
             )
@@ -143,9 +143,9 @@ class History:
             assert getattr(after.run, count) >= getattr(before.run, count)
         assert after.run.attempt - before.run.attempt <= 1
         assert after.run.disruptions <= after.run.attempt
-        verdict, edited = before.ledger.verdict, after.observed_generation != before.observed_generation
+        verdict, edited = before.ledger.conclusion, after.observed_generation != before.observed_generation
         if verdict:
-            assert edited or after.ledger.verdict == verdict
+            assert edited or after.ledger.conclusion == verdict
             return
         counted = (
             after.run.failures - before.run.failures + after.ledger.publish_failures - before.ledger.publish_failures

@@ -121,7 +121,7 @@ def test_a_small_size_with_no_leaner_plan_waits_for_all_nodes_rather_than_fail()
     )
     cluster.end(cluster.current_pods()[0], failure("DeviceOutOfMemory"))
     assert cluster.pass_time(100) is None
-    assert (cluster.status.ledger.verdict, cluster.status.ledger.workload.size) == (None, 4)
+    assert (cluster.status.ledger.conclusion, cluster.status.ledger.workload.size) == (None, 4)
 
 
 @pytest.mark.parametrize("edit", [{"suspend": True}, {"checkpoints": {"keep": 7}}])

@@ -58,7 +58,7 @@ def test_that_limit_yields_to_the_users_deadline_and_spares_pods_with_no_device(
 
 def test_the_agents_are_told_once_all_pods_run():
     def is_told():
-        return next(each for each in cluster.children if each.kind == "ConfigMap").tells_of_the_start
+        return next(each for each in cluster.children if each.kind == "ConfigMap").announces_start
 
     cluster = ModelCluster(compute={"nodes": 2}).prepare()
     cluster.make_pods()

@@ -1,7 +1,5 @@
 """How a workload ended, told from its pods."""
 
-from dataclasses import dataclass
-
 from finetune_api import VERSION
 from finetune_api.reasons import NOT_WORTH_RETRYING, WORTH_RETRYING, Reason
 from finetune_api.status.job import Workload
@@ -28,25 +26,20 @@ _OVER_DISK_LIMIT = (
 )
 
 
-@dataclass(frozen=True)
-class Finished:
-    outcome: Outcome
-
-
-Ending = Finished | Failure
+Ending = Outcome | Failure  # the outcome of a workload that did its work, or why it did not
 
 
 def ending_of(workload: Workload, seen: Observation, now: int) -> Ending | None:
-    """Also notes in `workload` what must be remembered in order to tell later."""
+    """None while the workload goes on. Also notes in `workload` its pods, and since when they wait."""
     pods = seen.pods_of(workload.name)
-    _remember(workload, pods)
+    _note_pods(workload, pods)
     note_placement(workload, pods, seen, now)
     for pod in pods:
-        if (outcome := pod.outcome) and _is_whole(outcome, workload):
-            return Finished(outcome)
+        if (outcome := pod.outcome) and _is_complete(outcome, workload):
+            return outcome
     measured = (pod.outcome for pod in pods if pod.outcome and pod.outcome.kind == "Measured")
     if workload.traits.trains and (outcome := next((each for each in measured if each.device_bytes), None)):
-        return Finished(outcome)
+        return outcome
     if disruption := _disruption(workload, pods, seen):  # outranks the survivors' errors
         return late_for_the_queue(workload, pods, seen) or disruption
 
@@ -65,14 +58,14 @@ def ending_of(workload: Workload, seen: Observation, now: int) -> Ending | None:
     return overdue_start(workload, pods, seen, now)
 
 
-def _remember(workload: Workload, pods: list[Pod]) -> None:
+def _note_pods(workload: Workload, pods: list[Pod]) -> None:
     for pod in sorted(pods, key=lambda pod: not pod.gone):
         workload.pod_uids.setdefault(pod.name, pod.uid)
     present = [pod for pod in pods if not pod.gone]
     workload.started = workload.started or sum(pod.has_run for pod in present) == workload.size
 
 
-def _is_whole(outcome: Outcome, workload: Workload) -> bool:
+def _is_complete(outcome: Outcome, workload: Workload) -> bool:
     if outcome.kind == "Prepared":
         return workload.traits.reads_sources and bool(outcome.facts or outcome.folder_suffix)
     return outcome.kind == "Succeeded" and outcome.result is not None
@@ -82,11 +75,13 @@ def _disruption(workload: Workload, pods: list[Pod], seen: Observation) -> Failu
     by_uid, runner = {pod.uid: pod for pod in pods}, seen.runner_of(workload.name)
     for name, uid in workload.pod_uids.items():
         pod = by_uid.get(uid)
-        account = (pod and pod.disruption) or seen.warning(uid, "Evicted")
-        if account and any(text in account for text in _OVER_DISK_LIMIT):
-            return _failure(Reason.DISK_FULL, f"Pod {name} was evicted: {account.rstrip('. ')}. Raise compute.scratch.")
-        if account:
-            return _failure(Reason.DISRUPTED, f"Pod {name} was evicted: {account.rstrip('. ')}.")
+        eviction = (pod and pod.disruption) or seen.warning(uid, "Evicted")
+        if eviction and any(text in eviction for text in _OVER_DISK_LIMIT):
+            return _failure(
+                Reason.DISK_FULL, f"Pod {name} was evicted: {eviction.rstrip('. ')}. Raise compute.scratch."
+            )
+        if eviction:
+            return _failure(Reason.DISRUPTED, f"Pod {name} was evicted: {eviction.rstrip('. ')}.")
     for name, uid in workload.pod_uids.items():
         if uid not in by_uid or by_uid[uid].leaving:
             if runner and runner.suspended:
@@ -108,11 +103,13 @@ def _disruption(workload: Workload, pods: list[Pod], seen: Observation) -> Failu
             if any((each.container, each.reason) == gave_up for each in pod.waiting):
                 message = f"Pod {pod.name} gave up waiting for the master pod to run, so its devices are given back"
                 return _failure(Reason.PARTLY_SCHEDULED, f"{message} for a while. Check the master's Events.")
-            return _failure(Reason.CRASHED, f"Pod {pod.name} failed before the trainer started{_culprit(pod)}.")
+            return _failure(
+                Reason.CRASHED, f"Pod {pod.name} failed before the trainer started{_failed_container(pod)}."
+            )
     return None
 
 
-def _culprit(pod: Pod) -> str:
+def _failed_container(pod: Pod) -> str:
     return next((f": container {each.container}: {each.message}" for each in pod.waiting if each.reason == "Error"), "")
 
 

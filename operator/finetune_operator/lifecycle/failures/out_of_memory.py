@@ -3,25 +3,14 @@
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
 from finetune_api.status.job import Phase, Workload
-from finetune_api.status.plan import Hardware
 from finetune_api.status.reports import Failure
-from finetune_api.status.warnings import WarningReason
-from finetune_operator.lifecycle.decision import Draft
+from finetune_operator.lifecycle.draft import Draft
 from finetune_operator.lifecycle.inputs import plan_of
 from finetune_operator.lifecycle.scheduling.resizing import nodes_to_ask_for
-from finetune_operator.lifecycle.warnings import drop_warning
-from finetune_operator.planning.retries import as_measured, describe_changes, next_ceiling
+from finetune_operator.planning.retries import describe_changes, next_ceiling
 from finetune_operator.pod_templates import trainer_resources
 
 MOST_MEMORY_DOUBLINGS = 3
-
-
-def note_device(draft: Draft, workload: Workload) -> None:
-    """Keeps the size of the smallest device that the attempt's pods have measured."""
-    outcomes = (pod.outcome for pod in draft.seen.pods_of(workload.name))
-    if sizes := [outcome.device_bytes for outcome in outcomes if outcome and outcome.device_bytes]:
-        draft.ledger.hardware = as_measured(draft.ledger.hardware or Hardware(), sizes)
-        drop_warning(draft, WarningReason.MAY_NOT_FIT)
 
 
 def of_a_device(draft: Draft, failure: Failure) -> None:
@@ -46,9 +35,12 @@ def of_a_pod(draft: Draft, workload: Workload, failure: Failure) -> None:
         elif set_by_user:
             field = f"compute.memory, now {spec.compute.memory},"
         # On a CPU the pod's memory is the device's.
-        if set_by_user and spec.compute.device.is_host and _try_a_leaner_plan(draft, failure):
-            return
-        if (plan := draft.status.plan) and plan.offload != "none":
+        plan = draft.status.plan
+        if plan and set_by_user and spec.compute.device.is_host:
+            ledger.leaner_than = next_ceiling(plan)
+            if _try_a_leaner_plan(draft, failure):
+                return
+        if plan and plan.offload != "none":
             failure.message = f"{failure.message[:1800]} That is the host's memory, which offload {plan.offload} fills."
         ooms = ledger.pod_ooms = ledger.pod_ooms + 1
 
@@ -68,7 +60,6 @@ def _sets_memory(template: Json) -> bool:
 def _try_a_leaner_plan(draft: Draft, failure: Failure) -> bool:
     failed = draft.status.plan
     assert failed
-    draft.ledger.leaner_than = next_ceiling(failed)
     nodes = nodes_to_ask_for(draft)
     if failed.nodes and nodes > failed.nodes:
         draft.interrupt(

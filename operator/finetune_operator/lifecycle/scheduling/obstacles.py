@@ -24,6 +24,8 @@ _START_REASONS = (
 
 @dataclass(frozen=True)
 class Obstacle:
+    """Why pods cannot run yet. The job stays Pending, and goes on by itself once that is mended."""
+
     reason: Reason
     cause: str
     cure: str = ""  # unless the cause ends with it
@@ -127,27 +129,27 @@ def _missing_object(cause: str) -> Obstacle | None:
 
 
 def _scheduling_obstacle(pod: Pod, role: Role, spec: JobSpec) -> Obstacle:
-    verdict = re.split(r" preemption: | no new claims to deallocate", pod.unschedulable or "")[0].rstrip("., ")
-    if "PersistentVolumeClaim" in verdict or "persistentvolumeclaim" in verdict:
-        return Obstacle(Reason.CLAIM_UNBOUND, f"A claim has no volume: {verdict}. Check its storage class.")
-    if re.search("volume node affinity|PersistentVolume's node affinity|no available volume zone", verdict):
+    finding = re.split(r" preemption: | no new claims to deallocate", pod.unschedulable or "")[0].rstrip("., ")
+    if "PersistentVolumeClaim" in finding or "persistentvolumeclaim" in finding:
+        return Obstacle(Reason.CLAIM_UNBOUND, f"A claim has no volume: {finding}. Check its storage class.")
+    if re.search("volume node affinity|PersistentVolume's node affinity|no available volume zone", finding):
         return Obstacle(
             Reason.UNSCHEDULABLE,
-            f"A claim's disk is in a zone, or on a node, where nothing fits the pod: {verdict}. Add a node there, or "
+            f"A claim's disk is in a zone, or on a node, where nothing fits the pod: {finding}. Add a node there, or "
             "use a new claim, a ReadWriteMany claim or a bucket.",
         )
-    if spec.compute.device_class and re.search("cannot allocate all claims|device class", verdict):
+    if spec.compute.device_class and re.search("cannot allocate all claims|device class", finding):
         return Obstacle(
             Reason.UNSCHEDULABLE,
             f"No node has {spec.compute.devices_per_node} free devices of the class {spec.compute.device_class}: "
-            f"{verdict}. Wait for devices, check compute.deviceClass, or lower compute.devicesPerNode or nodes.",
+            f"{finding}. Wait for devices, check compute.deviceClass, or lower compute.devicesPerNode or nodes.",
         )
     resource = spec.compute.device_resource
-    if resource and f"Insufficient {resource}" in verdict:
+    if resource and f"Insufficient {resource}" in finding:
         return Obstacle(
             Reason.UNSCHEDULABLE,
-            f"No node has {spec.compute.devices_per_node} free {resource}: {verdict}. Wait for devices, add a node, "
+            f"No node has {spec.compute.devices_per_node} free {resource}: {finding}. Wait for devices, add a node, "
             "or lower compute.devicesPerNode or compute.nodes.",
         )
     fields = "compute.cpu, memory, scratch or podTemplate" if ROLES[role].on_devices else "cpuPodTemplate"
-    return Obstacle(Reason.UNSCHEDULABLE, f"No node fits a pod: {verdict}. Add a node, or change {fields}.")
+    return Obstacle(Reason.UNSCHEDULABLE, f"No node fits a pod: {finding}. Add a node, or change {fields}.")

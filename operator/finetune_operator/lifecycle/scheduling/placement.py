@@ -17,7 +17,7 @@ _NO_ACCELERATOR = re.compile(r"compute-domain|rdma|sriov|dranet|netdev|network|\
 
 @dataclass
 class Placement:
-    """These fields of the Workload."""
+    """The fields of a new Workload that say where it runs, and whether it asks for devices."""
 
     device_nodes: dict[str, list[str]] = field(default_factory=dict)
     takes_devices: bool = False

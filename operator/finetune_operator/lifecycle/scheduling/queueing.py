@@ -2,13 +2,13 @@
 
 from finetune_api.catalog.traits import DEFAULT_BACKEND
 from finetune_api.reasons import JobError, Reason
-from finetune_api.status.job import Note, Phase, Workload
+from finetune_api.status.job import Phase, PhaseMessage, Workload
 from finetune_operator.backends import backend_of
-from finetune_operator.lifecycle.decision import Draft
+from finetune_operator.lifecycle.draft import Draft
 from finetune_operator.lifecycle.scheduling.obstacles import Obstacle
 
 _KUEUE_ANSWERS_SECONDS = 30
-_LONGEST_ACCOUNT = 1000
+_LONGEST_MESSAGE = 1000
 
 
 def is_queued(draft: Draft, workload: Workload) -> bool:
@@ -22,20 +22,20 @@ def is_queued(draft: Draft, workload: Workload) -> bool:
 
 
 def queue_obstacle(draft: Draft, workload: Workload) -> Obstacle | None:
-    """Also keeps Kueue's account in `workload`, since most decisions are made without asking Kueue."""
+    """Also keeps Kueue's message in `workload`, since most decisions are made without asking Kueue."""
     backend = backend_of(workload)
     admission, age = draft.seen.surroundings.admission, draft.now - workload.created_at
     if not draft.seen.is_held_by_a_queue(workload.name):
-        workload.queue_account, workload.queue_is_unavailable = None, False
+        workload.queue_message, workload.queue_is_unavailable = None, False
     elif admission and admission.is_known:
-        account = admission.message[:_LONGEST_ACCOUNT].rstrip(". ")
-        workload.queue_account = f"Kueue says: {account}." if account else None
+        said = admission.message[:_LONGEST_MESSAGE].rstrip(". ")
+        workload.queue_message = f"Kueue says: {said}." if said else None
         workload.queue_is_unavailable = admission.is_misconfigured
     elif admission and backend.optional_queue_integration and age >= _KUEUE_ANSWERS_SECONDS:
-        workload.queue_account, workload.queue_is_unavailable = None, True
+        workload.queue_message, workload.queue_is_unavailable = None, True
     if not workload.queue_is_unavailable:
         return None
-    if workload.queue_account is None:
+    if workload.queue_message is None:
         return Obstacle(
             Reason.QUEUE_UNAVAILABLE,
             f"Kueue has not taken up the {backend.kind} {workload.name}. Set compute.backend to {DEFAULT_BACKEND}, "
@@ -44,7 +44,7 @@ def queue_obstacle(draft: Draft, workload: Workload) -> Obstacle | None:
         )
     return Obstacle(
         Reason.QUEUE_UNAVAILABLE,
-        f"The job cannot be admitted to {_queue(draft, workload)}. {workload.queue_account} Correct compute.queue, or "
+        f"The job cannot be admitted to {_queue(draft, workload)}. {workload.queue_message} Correct compute.queue, or "
         "that queue; `finetune doctor` lists those of this namespace.",
     )
 
@@ -61,14 +61,14 @@ def refuse_resizing_in_a_queue(draft: Draft, workload: Workload) -> None:
         )
 
 
-def queued_note(draft: Draft, workload: Workload) -> Note:
+def queued_note(draft: Draft, workload: Workload) -> PhaseMessage:
     who = f"Attempt {draft.run.attempt}" if workload.traits.trains else workload.role.capitalize()
     message = f"{who} is waiting for quota in {_queue(draft, workload)}."
-    if workload.queue_account:
-        message += f" {workload.queue_account}"
+    if workload.queue_message:
+        message += f" {workload.queue_message}"
     if (runner := draft.seen.runner_of(workload.name)) and not (runner.queue or draft.spec.compute.queue):
         message += " Kueue holds it back though it names no queue; set compute.queue."
-    return Note(phase=Phase.QUEUED, reason=Reason.QUEUED, message=message)
+    return PhaseMessage(phase=Phase.QUEUED, reason=Reason.QUEUED, message=message)
 
 
 def _queue(draft: Draft, workload: Workload) -> str:

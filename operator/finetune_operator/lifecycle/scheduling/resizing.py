@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.job import Sizing, Standby, Workload
-from finetune_operator.lifecycle.decision import Draft
+from finetune_operator.lifecycle.draft import Draft
 from finetune_operator.lifecycle.inputs import plan_on
 
 SHRINK_AFTER_SECONDS, SHRINK_AFTER_A_PROMISE_SECONDS = 60, 300  # the second, if an autoscaler is bringing nodes
@@ -49,7 +49,7 @@ def resize(draft: Draft) -> None:
         _grow_if_due(draft, attempt, _sizing(draft))
 
 
-def forget_the_size(draft: Draft) -> None:
+def reset_size(draft: Draft) -> None:
     """After an edit or a suspension the job asks for all its nodes again."""
     if sizing := draft.ledger.sizing:
         draft.ledger.sizing = Sizing(standbys=sizing.standbys)

@@ -3,7 +3,8 @@
 from enum import IntEnum
 
 from finetune_api.catalog.traits import ROLES
-from finetune_operator.lifecycle.decision import DeleteChild, DeletePod, Draft
+from finetune_operator.lifecycle.decision import DeleteChild, DeletePod
+from finetune_operator.lifecycle.draft import Draft
 from finetune_operator.lifecycle.observation import RUNNERS
 from finetune_operator.lifecycle.pods import Pod
 

@@ -1,18 +1,15 @@
 """Mirrors the pods' reports into the status."""
 
 from finetune_api.protocol.job_file import Holder
-from finetune_api.reasons import Reason
 from finetune_api.spec.uris import join_uri
-from finetune_api.status.job import Display, JobStatus, Phase
 from finetune_api.status.reports import AgentState, Checkpoint, CheckpointList, Report, Transfer
 from finetune_api.status.warnings import WarningReason
-from finetune_api.times import format_duration, timestamp
-from finetune_operator.lifecycle.decision import Draft
-from finetune_operator.lifecycle.warnings import add_warnings, drop_warning
+from finetune_api.times import timestamp
+from finetune_operator.lifecycle.draft import Draft
 
 
 def absorb_reports(draft: Draft) -> None:
-    """Takes the newest attempt's last word, even after it has ended: a stopping pod reports the checkpoint it saved."""
+    """Takes the newest attempt's last report, even after its end: a stopping pod reports the checkpoint it saved."""
     if draft.status.run is None:
         return
     ledger, job, agent = draft.ledger, draft.job, _current_agent(draft)
@@ -23,7 +20,7 @@ def absorb_reports(draft: Draft) -> None:
         return
     reports = [pod.outcome.report for pod in draft.seen.pods_of(name) if pod.outcome and pod.outcome.report]
     if agent:
-        add_warnings(draft, agent.warnings)
+        draft.add_warnings(agent.warnings)
     if not reports and agent and agent.report:
         reports = [agent.report]
     if reports:
@@ -55,7 +52,7 @@ def _absorb(draft: Draft, report: Report) -> None:
         return Checkpoint(step=step, uri=uri, eval_loss=eval_loss, time=time)
 
     if report.progress and report.progress.step:
-        drop_warning(draft, WarningReason.MAY_NOT_FIT)
+        draft.drop_warnings(WarningReason.MAY_NOT_FIT)
     status.progress = report.progress or status.progress
     run.lost_steps = max(run.lost_steps, report.lost_steps)
     run.transport = report.transport or run.transport
@@ -65,7 +62,7 @@ def _absorb(draft: Draft, report: Report) -> None:
     status.checkpoints = CheckpointList(latest=latest, best=best) if latest else None
     if workload := draft.ledger.workload:
         workload.origin = _origin(report)
-        if draft.ledger.sizing:  # which alone asks
+        if draft.ledger.sizing:  # only resizing needs to know
             workload.has_stepped = bool(report.progress and report.progress.step > (report.resumed_from or 0))
 
 
@@ -75,28 +72,3 @@ def _origin(report: Report) -> str:
         steps = ", ".join(f"step-{step}" for step in report.skipped_checkpoints)
         origin += f" (not whole, and so passed over: {steps})"
     return origin
-
-
-def display_of(status: JobStatus) -> Display | None:
-    progress, transfer = status.progress, status.transfer
-    moving = transfer and f"{transfer.action} {min(100, 100 * transfer.bytes // max(1, transfer.total_bytes))}%"
-    if progress is None:
-        score = _first_score(status)
-        return Display(progress=moving or "", score=score) if moving or score else None
-    if progress.total_answers and status.reason == Reason.EVALUATING and not moving:
-        moving = f"answering {100 * (progress.answers or 0) // progress.total_answers}%"
-    remaining = progress.remaining_seconds if status.phase == Phase.RUNNING else None
-    return Display(
-        progress=f"{progress.step}/{progress.total_steps}" + (f", {moving}" if moving else ""),
-        loss=None if progress.loss is None else f"{progress.loss:.4g}",
-        eta=format_duration(remaining) if remaining else None,
-        score=_first_score(status),
-    )
-
-
-def _first_score(status: JobStatus) -> str | None:
-    if not (status.result and status.result.scores):
-        return None
-    score = status.result.scores[0]
-    base = "" if score.base is None else f" (base {score.base:.3g})"
-    return f"{score.metric}={score.tuned:.3g}{base}"

@@ -3,13 +3,15 @@
 import re
 from dataclasses import asdict
 
+from finetune_api import VERSION
 from finetune_api.catalog.traits import ROLES, Role
-from finetune_api.identity import evaluation_hash, publishing_hash
+from finetune_api.identity import publishing_hash
 from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
-from finetune_api.status.job import Note, Phase, Workload
+from finetune_api.status.job import Phase, PhaseMessage, Workload
 from finetune_operator.backends import backend_of
-from finetune_operator.lifecycle.decision import AnnounceStart, CreateWorkload, Draft, Enqueue, Nudge, SetStallSeconds
-from finetune_operator.lifecycle.inputs import check_spec, check_surroundings, overrides_of, plan_of, resolve_jobs
+from finetune_operator.lifecycle.decision import AnnounceStart, CreateWorkload, Enqueue, Nudge, SetStallSeconds
+from finetune_operator.lifecycle.draft import Draft
+from finetune_operator.lifecycle.inputs import check_spec, check_surroundings, overrides_of, resolve_jobs
 from finetune_operator.lifecycle.scheduling.obstacles import (
     Obstacle,
     missing_kind,
@@ -24,8 +26,7 @@ from finetune_operator.lifecycle.scheduling.queueing import (
     queued_note,
     refuse_resizing_in_a_queue,
 )
-from finetune_operator.lifecycle.scheduling.resizing import nodes_to_ask_for
-from finetune_operator.lifecycle.upgrades import trainer_hash, usable_image
+from finetune_operator.lifecycle.stages import STAGES
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.pod_templates import claims_of
 
@@ -34,14 +35,14 @@ _BY_A_POLICY = "denied the request|ValidatingAdmissionPolicy|failed calling webh
 _REFUSALS = (Reason.BACKEND_UNAVAILABLE, Reason.QUOTA_EXCEEDED, Reason.CREATION_REFUSED)
 
 
-def advance(draft: Draft) -> Note | None:
-    """Returns what the status should say, or None if the job has failed instead."""
+def advance(draft: Draft) -> PhaseMessage | None:
+    """Starts or maintains the stage's workload. Returns what the status should say, or None if the job has failed."""
     ledger = draft.ledger
     if not (ledger.workload and ledger.workload.started):
         ledger.waiting_since = ledger.waiting_since or draft.now
     try:
         workload = ledger.workload = ledger.workload or _next_workload(draft)
-        obstacle = _tend(draft, workload)
+        obstacle = _maintain(draft, workload)
         if obstacle is None and is_queued(draft, workload):
             return queued_note(draft, workload)
     except JobError as error:
@@ -59,44 +60,24 @@ def advance(draft: Draft) -> Note | None:
         draft.conclude(Phase.FAILED, Reason.START_DEADLINE_EXCEEDED, f"{message} {cause}")
         return None
     if obstacle:
-        return Note(phase=Phase.PENDING, reason=obstacle.reason, message=obstacle.message)
-    return _note(draft, workload)
-
-
-def publishing_note(draft: Draft) -> Note:
-    if draft.status.result and draft.status.result.failed_gate:
-        message = "Training is done, but the gate failed. Sending the metrics to the trackers."
-        return Note(phase=Phase.PUBLISHING, reason=Reason.PUBLISHING, message=message)
-    if draft.spec.evaluates:
-        message = "Scoring the answers. If the gate holds, the result is published."
-        return Note(phase=Phase.PUBLISHING, reason=Reason.PUBLISHING, message=message)
-    return Note(phase=Phase.PUBLISHING, reason=Reason.PUBLISHING, message="Training is done. Publishing the result.")
+        return PhaseMessage(phase=Phase.PENDING, reason=obstacle.reason, message=obstacle.message)
+    return STAGES[workload.role].describe(draft, workload)
 
 
 def _next_workload(draft: Draft) -> Workload:
-    ledger, run = draft.ledger, draft.run
-    role: Role = "publish" if ledger.trained else "train" if draft.status.facts else "prepare"
+    ledger, role = draft.ledger, draft.stage.value
     traits = ROLES[role]
     check_spec(draft.spec)
     if draft.job.defaults_conflict and not traits.follows_training:
         raise JobError(Reason.INVALID_SPEC, draft.job.defaults_conflict)
-    image = usable_image(draft, role)
+    image = _usable_image(draft, role)
     resolve_jobs(draft)
     spec = draft.spec.located(ledger.results)
     check_surroundings(spec, draft.seen.surroundings, role)
     placement = placement_of(role, spec, draft.seen.surroundings)
-    size = nodes_to_ask_for(draft) if traits.trains else 1
-    if traits.trains:
-        draft.status.plan = plan_of(draft, size)
-        number = run.attempt = run.attempt + 1
-    elif traits.reads_sources:
-        overrides_of(draft)
-        ledger.evaluation, ledger.prepared_for = evaluation_hash(draft.spec), trainer_hash(draft.spec)
-        number = ledger.prepares = ledger.prepares + 1
-    else:
-        number = ledger.publishes = ledger.publishes + 1
+    number, size = STAGES[role].begin(draft)
     if not traits.follows_training:
-        run.image = draft.settings.image_for(draft.spec, "train")
+        draft.run.image = draft.settings.image_for(draft.spec, "train")
     ledger.interruption = ledger.retry_at = None
     return Workload(
         role=role,
@@ -111,14 +92,32 @@ def _next_workload(draft: Draft) -> Workload:
     )
 
 
-def _tend(draft: Draft, workload: Workload) -> Obstacle | None:
+def _usable_image(draft: Draft, role: Role) -> str:
+    """The image of the next workload. Raises JobError if that has proved to be of another release."""
+    image = draft.settings.image_for(draft.spec, role)
+    if image != draft.ledger.refused_image:
+        return image
+    if draft.job.own_spec and draft.job.own_spec.image:
+        cure = f"Remove image, or set it to one that is built on the trainer of {VERSION}."
+    else:
+        value = "jobDefaults.image" if draft.spec.image else "trainerImages"
+        cure = f"Remove it from the chart's {value}, or name one there that is built on the trainer of {VERSION}."
+    raise JobError(
+        Reason.TRAINER_MISMATCH,
+        f"The trainer image {image} is of another release than the operator, which is {VERSION}. {cure} The run then "
+        "goes on from its last checkpoint, if any.",
+    )
+
+
+def _maintain(draft: Draft, workload: Workload) -> Obstacle | None:
+    """Creates and updates the workload's objects, and returns what keeps its pods from running."""
     seen = draft.seen
     children = {child.kind: child for child in seen.children if child.name == workload.name}
     files = children.get("ConfigMap")
     if files and files.stall_seconds != str(draft.spec.stall_seconds):
         draft.actions.append(SetStallSeconds(files, draft.spec.stall_seconds))
     if workload.started:
-        if files and workload.size > 1 and not files.tells_of_the_start:
+        if files and workload.size > 1 and not files.announces_start:
             draft.actions.append(AnnounceStart(files))
         if (standby := draft.ledger.standby) and lacks_objects(draft, standby):
             draft.actions.append(CreateWorkload(is_standby=True))
@@ -137,6 +136,7 @@ def _tend(draft: Draft, workload: Workload) -> Obstacle | None:
 
 
 def lacks_objects(draft: Draft, workload: Workload) -> bool:
+    """Whether any of the workload's objects, other than its pods, has yet to be created."""
     backend = backend_of(workload)
     kinds = {"ConfigMap", backend.kind, *backend.companions}
     kinds |= {"NetworkPolicy"} if workload.traits.trains and draft.settings.network_policy.enabled else set()
@@ -173,24 +173,3 @@ def _creation(draft: Draft, workload: Workload) -> CreateWorkload:
     claims = map(draft.seen.surroundings.claims.get, names)
     is_tied_to_a_place = any(claim and not (claim.bound and claim.shared) for claim in claims)
     return CreateWorkload(near_devices=is_tied_to_a_place or workload.takes_devices or bool(workload.device_nodes))
-
-
-def _note(draft: Draft, workload: Workload) -> Note:
-    if workload.traits.reads_sources:
-        devices = "No device is claimed yet."
-        if workload.takes_devices:
-            devices = "It asks for the devices too, so that a new claim gets its disk in their zone."
-        work = "Checking what the finished run has yet to answer." if draft.ledger.trained_earlier else None
-        message = f"{work or 'Checking access, and tokenizing the rows.'} {devices}"
-        return Note(phase=Phase.PREPARING, reason=Reason.PREPARING, message=message)
-    if workload.traits.follows_training:
-        return publishing_note(draft)
-    attempt = f"Attempt {draft.run.attempt}"
-    if not workload.started:
-        pods = "its pod" if workload.size == 1 else f"its {workload.size} pods"
-        return Note(phase=Phase.STARTING, reason=Reason.STARTING, message=f"{attempt} is waiting for {pods} to run.")
-    if draft.ledger.trained_earlier or (draft.status.progress and draft.status.progress.total_answers is not None):
-        return Note(phase=Phase.RUNNING, reason=Reason.EVALUATING, message=f"{attempt} is evaluating the tuned model.")
-    nodes = draft.spec.compute.nodes
-    fewer = f" on {workload.size} of {nodes} nodes" if workload.size < nodes and draft.spec.compute.is_elastic else ""
-    return Note(phase=Phase.RUNNING, reason=Reason.TRAINING, message=f"{attempt} is training{fewer}{workload.origin}.")
