@@ -1711,38 +1711,39 @@ spec:
                 - Succeeded
                 - Failed
                 type: string
-                description: Where the job stands.
+                description: Where the job is in its life. Succeeded and Failed are final until the spec is edited.
               reason:
                 type: string
-                description: One word from the documented list.
+                description: Why the job is in its phase, in one word. The manual lists each word with its cure.
               message:
                 type: string
                 description: What happened, and what to do about it.
               conditions:
-                description: The phase, for kubectl wait and GitOps tools.
+                description: The phase as Kubernetes conditions, for kubectl wait and GitOps tools.
                 items:
+                  description: One aspect of the phase, in the form that kubectl wait and GitOps tools read.
                   properties:
                     type:
                       description: Ready, Reconciling and Stalled, as kstatus reads them; Complete, Failed and Suspended,
                         as on a Job.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
                       type: string
                     reason:
-                      description: status.reason.
+                      description: The job's status.reason, whether the condition holds or not.
                       type: string
                     message:
-                      description: status.message, where the condition holds.
+                      description: The job's status.message if the condition holds, and otherwise empty.
                       type: string
                     observedGeneration:
-                      description: The generation of the spec that it describes.
+                      description: The generation of the spec that the condition describes.
                       type: integer
                     lastTransitionTime:
-                      description: When its status last changed.
+                      description: When the condition last changed between True and False.
                       type: string
                   required:
                   - type
@@ -1754,9 +1755,10 @@ spec:
                 type: array
               warnings:
                 items:
+                  description: A problem that the user should know of, though the job goes on.
                   properties:
                     reason:
-                      description: One word from the documented list.
+                      description: The kind of warning, in one word. The manual lists each word with its cure.
                       maxLength: 64
                       pattern: ^[A-Za-z]+$
                       type: string
@@ -1770,27 +1772,28 @@ spec:
                   type: object
                 maxItems: 16
                 type: array
-                description: What you should know, though the job goes on.
+                description: Problems that you should know of, though the job goes on.
               run:
+                description: 'The current run: its folder, and counts of its attempts and failures.'
                 properties:
                   name:
                     description: The run folder's name.
                     type: string
                   uri:
-                    description: The run folder.
+                    description: The URI of the run folder, which holds the checkpoints, the metrics and the result.
                     type: string
                   image:
                     description: The trainer image of the run's latest attempt. After an upgrade, the next attempt takes the
                       new one.
                     type: string
                   tuning:
-                    description: Which weights train.
+                    description: 'Which weights train: a LoRA adapter, or all of the model''s.'
                     enum:
                     - lora
                     - full
                     type: string
                   attempt:
-                    description: Attempts begun.
+                    description: The number of attempts begun so far. An attempt is one start of the training pods.
                     minimum: 0
                     type: integer
                   failures:
@@ -1806,31 +1809,33 @@ spec:
                     minimum: 0
                     type: integer
                   deviceSeconds:
-                    description: Time holding devices, times their number.
+                    description: The seconds for which the run has held devices, multiplied by the number of devices.
                     minimum: 0
                     type: integer
                   queuedSeconds:
-                    description: Time that attempts have waited in a queue, without a wait that is still going on.
+                    description: The seconds that attempts have waited in a Kueue queue, not counting a wait that is still
+                      going on.
                     minimum: 0
                     type: integer
                   transport:
                     type: string
-                    description: How the ranks of the last attempt reached each other.
+                    description: The network transport over which the last attempt's ranks reached each other.
                   transforms:
                     items:
+                      description: One change to the model for speed or memory, and whether it was applied.
                       properties:
                         name:
-                          description: A change to the model for the sake of speed or memory.
+                          description: The name of a change to the model that saves time or memory.
                           maxLength: 64
                           pattern: ^[A-Za-z]+$
                           type: string
                         applied:
-                          description: Whether it took effect.
+                          description: Whether the change to the model took effect.
                           type: boolean
                         reason:
                           maxLength: 200
                           type: string
-                          description: If not, why.
+                          description: Why the change to the model was not applied.
                       required:
                       - name
                       - applied
@@ -1844,34 +1849,36 @@ spec:
                 - image
                 - tuning
                 type: object
-                description: The current run.
               facts:
+                description: What prepare found out about the model and the rows.
                 properties:
                   parameters:
-                    description: The base model's parameters.
+                    description: The number of parameters in the base model.
                     maximum: 17592186044416
                     minimum: 0
                     type: integer
                   trainableParameters:
-                    description: The parameters that train.
+                    description: The number of parameters that train.
                     maximum: 17592186044416
                     minimum: 0
                     type: integer
                   trains:
                     maxLength: 200
                     type: string
-                    description: Which layers those are, and which parts of the model stay frozen.
+                    description: Which layers train, and which parts of the model stay frozen.
                   layers:
-                    description: The model's layers.
+                    description: The number of layers in the model.
                     maximum: 4096
                     minimum: 0
                     type: integer
                   hiddenSize:
-                    description: The model's width.
+                    description: The model's hidden size.
                     maximum: 1048576
                     minimum: 0
                     type: integer
                   shape:
+                    description: The sizes that decide the model's memory. If absent, those of a Llama of the same depth and
+                      width are assumed.
                     properties:
                       vocabulary:
                         description: The number of tokens that the model knows.
@@ -1882,7 +1889,7 @@ spec:
                         description: Whether the input and the output embedding are one weight.
                         type: boolean
                       heads:
-                        description: Attention heads.
+                        description: The number of attention heads in a layer.
                         maximum: 1073741824
                         minimum: 0
                         type: integer
@@ -1914,15 +1921,15 @@ spec:
                         description: Whether the architecture lacks activation checkpointing.
                       balancesExperts:
                         type: boolean
-                        description: Whether its config asks for a loss that evens out the experts, beside which the logits
-                          are taken in chunks.
+                        description: Whether the model's config asks for a loss that balances its experts, which needs the
+                          logits in chunks.
                       norms:
-                        description: The values that pass through its normalizations.
+                        description: The values of one token that pass through a layer's normalizations.
                         maximum: 1073741824
                         minimum: 0
                         type: integer
                       inputs:
-                        description: The values that its linear maps read, and keep if they train.
+                        description: The values of one token that a layer's linear maps read, and keep if they train.
                         maximum: 1073741824
                         minimum: 0
                         type: integer
@@ -1932,12 +1939,14 @@ spec:
                         type: integer
                         description: 'For grpo: the values of one token that a layer keeps while it generates.'
                       adapterInputs:
-                        description: The values that its adapters read, counted once for each adapter.
+                        description: The values of one token that a layer's adapters read, counted once for each adapter that
+                          reads them.
                         maximum: 1073741824
                         minimum: 0
                         type: integer
                       adapterSharedInputs:
-                        description: The same, counted once.
+                        description: The values of one token that a layer's adapters read, counted once even if several adapters
+                          read them.
                         maximum: 1073741824
                         minimum: 0
                         type: integer
@@ -1945,8 +1954,8 @@ spec:
                         maximum: 17592186044416
                         minimum: 0
                         type: integer
-                        description: 'The weights that a layer''s adapters add themselves to in each pass, and so copy: fused
-                          experts.'
+                        description: The weights of a layer that are copied in each pass to add an adapter to them, as fused
+                          experts are.
                       trainsEmbeddings:
                         description: Whether the embeddings train beside an adapter.
                         type: boolean
@@ -1974,16 +1983,17 @@ spec:
                         maximum: 17592186044416
                         minimum: 0
                         type: integer
-                        description: What the processor makes of one row's images, at most.
+                        description: The most bytes that one row's images take once the model's processor has made tensors
+                          of them.
                       towerBytes:
                         maximum: 17592186044416
                         minimum: 0
                         type: integer
-                        description: What the tower holds at its peak for those images.
+                        description: The peak bytes that the vision tower holds for one row's images.
                       towerCallsVary:
                         type: boolean
-                        description: Whether the tower calls its layers once for each image, so that ranks which share them
-                          would fall out of step.
+                        description: Whether the vision tower runs once for each image, which keeps ZeRO-3 from splitting
+                          the weights.
                     required:
                     - vocabulary
                     - tied
@@ -1997,7 +2007,6 @@ spec:
                     - active
                     - largestLayer
                     type: object
-                    description: What decides the model's memory. Absent, it is taken for a Llama of that depth and width.
                   storedAs:
                     enum:
                     - mxfp4
@@ -2005,37 +2014,37 @@ spec:
                     - 4bit
                     - 8bit
                     type: string
-                    description: How the base model's weights are quantized in its files. 4bit and 8bit are bitsandbytes',
-                      and stay so.
+                    description: How the base model's files are quantized. 4bit and 8bit are bitsandbytes' formats, and stay
+                      so in training.
                   downloadBytes:
-                    description: The size of the model's download.
+                    description: The size of the model's download, in bytes.
                     maximum: 17592186044416
                     minimum: 0
                     type: integer
                   needsMerging:
                     maxLength: 100
                     type: string
-                    description: What about the adapter servers refuse or misread. It is then also merged, where there is
-                      room.
+                    description: Why servers refuse or misread this adapter. If set, a merged model is delivered too, where
+                      there is room.
                   mergeBytes:
                     maximum: 17592186044416
                     minimum: 0
                     type: integer
-                    description: The memory that merging the adapter takes, if that needs a whole layer at a time.
+                    description: The bytes of memory that merging the adapter takes, if that needs a whole layer at a time.
                   rows:
-                    description: Training rows kept.
+                    description: The number of training rows that were kept.
                     minimum: 0
                     type: integer
                   evalRows:
-                    description: Evaluation rows kept.
+                    description: The number of evaluation rows that were kept.
                     minimum: 0
                     type: integer
                   dropped:
-                    description: Training rows left out. The warning RowsDropped gives the causes.
+                    description: The number of training rows that were left out. The warning RowsDropped gives the causes.
                     minimum: 0
                     type: integer
                   truncated:
-                    description: Training rows kept, but cut to maxLength.
+                    description: The number of training rows that were kept, but cut to dataset.maxLength.
                     minimum: 0
                     type: integer
                   tokens:
@@ -2045,7 +2054,7 @@ spec:
                   learnedTokens:
                     minimum: 0
                     type: integer
-                    description: Those of them that get a loss.
+                    description: The tokens in the training rows that count toward the loss.
                   images:
                     minimum: 0
                     type: integer
@@ -2053,12 +2062,12 @@ spec:
                   imageTokens:
                     minimum: 0
                     type: integer
-                    description: The tokens that stand for them.
+                    description: The tokens that stand for images in the training rows.
                   imageBytes:
                     maximum: 17592186044416
                     minimum: 0
                     type: integer
-                    description: The size of the run's copy of its images.
+                    description: The size of the run's copy of its images, in bytes.
                   tokensPerStep:
                     maximum: 17592186044416
                     minimum: 0
@@ -2079,7 +2088,7 @@ spec:
                       after a checkpoint.
                     maximum: 2147483648
                   heaviestBatches:
-                    description: Tokens in the run's heaviest micro batch of 1, 2, 4, 8 and more rows, with no padding.
+                    description: The tokens in the run's heaviest micro batch of 1 row, of 2, of 4 and so on, without padding.
                     items:
                       maximum: 17592186044416
                       minimum: 1
@@ -2087,33 +2096,34 @@ spec:
                     maxItems: 9
                     type: array
                   globalBatchSize:
-                    description: Rows per step, fixed for the run.
+                    description: The rows in each optimizer step, over all devices. It is fixed for the run.
                     maximum: 1048576
                     minimum: 1
                     type: integer
                   totalSteps:
-                    description: Steps in the run.
+                    description: The number of optimizer steps in the run.
                     minimum: 0
                     type: integer
                   cpuRates:
+                    description: 'For accelerator cpu: the speed of the machine that prepare ran on.'
                     properties:
                       cores:
-                        description: The cores that were probed.
+                        description: The number of CPU cores that prepare probed.
                         maximum: 65536
                         minimum: 1
                         type: integer
                       operations:
-                        description: What they do in a second of a matrix product.
+                        description: The floating-point operations a second that the probed cores reach in a matrix product.
                         maximum: 9007199254740992
                         minimum: 1
                         type: integer
                       bandwidth:
-                        description: The bytes that they read and write in a second.
+                        description: The bytes of memory that the probed cores read and write in a second.
                         maximum: 9007199254740992
                         minimum: 1
                         type: integer
                       importSeconds:
-                        description: The CPU time that loading the libraries took.
+                        description: The seconds of CPU time that prepare took to load its libraries.
                         maximum: 1000000
                         minimum: 0
                         type: number
@@ -2123,23 +2133,22 @@ spec:
                     - bandwidth
                     - importSeconds
                     type: object
-                    description: 'For accelerator cpu: the speed of the machine that prepare ran on.'
                   checkpointLayout:
+                    description: The layout of the newest checkpoint that prepare found.
                     properties:
                       stage:
-                        description: The ZeRO stage.
+                        description: The ZeRO stage that the checkpoint was saved at; 0 is plain DDP.
                         maximum: 3
                         minimum: 0
                         type: integer
                       devices:
-                        description: The number of devices.
+                        description: The number of devices that saved the checkpoint.
                         minimum: 0
                         type: integer
                     required:
                     - stage
                     - devices
                     type: object
-                    description: The layout of the newest checkpoint that prepare found.
                 required:
                 - parameters
                 - trainableParameters
@@ -2152,8 +2161,8 @@ spec:
                 - globalBatchSize
                 - totalSteps
                 type: object
-                description: What prepare found out about the model and the rows.
               plan:
+                description: How the run is spread over its hardware.
                 properties:
                   stage:
                     description: The ZeRO stage; 0 is plain DDP.
@@ -2161,7 +2170,8 @@ spec:
                     minimum: 0
                     type: integer
                   offload:
-                    description: What is kept in the host's memory.
+                    description: 'What is kept in the host''s memory instead of the device''s: nothing, the optimizer, or
+                      the weights too.'
                     enum:
                     - none
                     - optimizer
@@ -2170,15 +2180,15 @@ spec:
                   devices:
                     minimum: 0
                     type: integer
-                    description: The devices in all pods.
+                    description: The number of devices in all pods together.
                   nodes:
                     minimum: 0
                     type: integer
-                    description: This attempt's pods, which with compute.minNodes may be fewer than compute.nodes.
+                    description: The number of pods in this attempt, which with compute.minNodes may be less than compute.nodes.
                   sequenceParallel:
                     minimum: 0
                     type: integer
-                    description: The devices that share each row.
+                    description: The number of devices that each row is split over.
                   microBatchSize:
                     description: Rows that a device computes at once.
                     minimum: 0
@@ -2188,15 +2198,16 @@ spec:
                     minimum: 0
                     type: integer
                   gradientCheckpointing:
-                    description: Whether any activations are recomputed.
+                    description: Whether any activations are recomputed in the backward pass, to save memory.
                     type: boolean
                   recomputedLayers:
                     minimum: 0
                     type: integer
-                    description: How many layers recompute theirs.
+                    description: How many layers recompute their activations in the backward pass.
                   attendsInBlocks:
                     type: boolean
-                    description: Whether an attention with sinks holds the scores of only a block of queries at a time.
+                    description: Whether attention is computed for a block of queries at a time, to save memory where no fused
+                      kernel applies.
                   paddingFree:
                     description: Whether a micro batch's rows are joined into one sequence, rather than padded.
                     type: boolean
@@ -2205,43 +2216,44 @@ spec:
                     type: boolean
                   logitsOnce:
                     type: boolean
-                    description: Whether the loss takes a block of learned tokens' logits at a time, and their gradient along
-                      with them.
+                    description: Whether the loss and its gradient are computed together, in blocks of tokens, so no logit
+                      is made twice.
                   compile:
                     description: Whether torch.compile compiles the decoder's layers.
                     type: boolean
                   deviceMemoryBytes:
-                    description: The estimated peak on each device; on cpu, in each process.
+                    description: The estimated peak memory of each device, in bytes; on cpu, of each process.
                     minimum: 0
                     type: integer
                   memory:
+                    description: The estimated peak memory of each device, by part.
                     properties:
                       weights:
-                        description: The model's weights, with its adapter.
+                        description: The bytes on each device for the model's weights, with its adapter.
                         minimum: 0
                         type: integer
                       gradients:
-                        description: The gradients.
+                        description: The bytes on each device for the gradients.
                         minimum: 0
                         type: integer
                       optimizer:
-                        description: The optimizer's state, and what its step needs.
+                        description: The bytes on each device for the optimizer's state, and for what its step needs.
                         minimum: 0
                         type: integer
                       activations:
-                        description: What the forward pass keeps for the backward pass.
+                        description: The bytes on each device for what the forward pass keeps for the backward pass.
                         minimum: 0
                         type: integer
                       loss:
-                        description: The logits, and their gradient.
+                        description: The bytes on each device for the logits and their gradient.
                         minimum: 0
                         type: integer
                       communication:
-                        description: Buckets of gradients, and weights that ZeRO-3 has gathered.
+                        description: The bytes on each device for buckets of gradients, and for weights that ZeRO-3 has gathered.
                         minimum: 0
                         type: integer
                       runtime:
-                        description: The libraries' own.
+                        description: The bytes on each device that the libraries need for themselves.
                         minimum: 0
                         type: integer
                     required:
@@ -2253,13 +2265,13 @@ spec:
                     - communication
                     - runtime
                     type: object
-                    description: That peak, by part.
                   hardware:
+                    description: The devices and nodes that the plan was made for.
                     properties:
                       deviceBytes:
                         minimum: 0
                         type: integer
-                        description: One device's memory. On cpu, a process's share of its pod's.
+                        description: One device's memory, in bytes. On cpu, one process's share of its pod's memory.
                       source:
                         enum:
                         - spec
@@ -2267,11 +2279,12 @@ spec:
                         - attempt
                         - machine
                         type: string
-                        description: Where that figure is from. Absent, the first attempt measures it.
+                        description: 'Where deviceBytes is from: the spec, the nodes'' labels, an attempt''s measurement,
+                          or the local machine.'
                       nodeBytes:
                         minimum: 0
                         type: integer
-                        description: The most memory that a pod could get on any of the job's nodes.
+                        description: The most bytes of memory that a pod could get on any of the job's nodes.
                       card:
                         maxLength: 32
                         type: string
@@ -2280,27 +2293,26 @@ spec:
                         type: boolean
                         description: Whether the nodes share each card among pods, so that deviceBytes is one pod's part.
                     type: object
-                    description: What the plan was made for.
                   validFor:
                     properties:
                       least:
-                        description: With less, the plan would not fit.
+                        description: The least device memory, in bytes, that the plan fits in.
                         minimum: 0
                         type: integer
                       most:
                         minimum: 0
                         type: integer
-                        description: With more, a faster plan would.
+                        description: The device memory, in bytes, above which a faster plan would fit.
                     required:
                     - least
                     type: object
-                    description: 'Until the device''s memory is measured or set: the sizes for which the attempt may go on
-                      with this plan.'
+                    description: The device sizes that this plan suits. An attempt that measures another size stops, and is
+                      planned again.
                   doubtful:
-                    description: Whether even this, the leanest plan, leaves less room than it should.
+                    description: Whether even the leanest plan, which this is, leaves less free memory than it should.
                     type: boolean
                   hostMemoryBytes:
-                    description: The estimated peak in each pod, with its shared memory.
+                    description: The estimated peak memory of each pod, in bytes, with its shared memory.
                     minimum: 0
                     type: integer
                   cpu:
@@ -2308,28 +2320,28 @@ spec:
                     type: integer
                     description: The cores that each pod requests.
                   scratchBytes:
-                    description: The local disk that each pod needs.
+                    description: The bytes of local disk that each pod needs.
                     minimum: 0
                     type: integer
                   graceSeconds:
-                    description: The time that a stopping pod gets to save a checkpoint.
+                    description: The seconds that a stopping pod gets to save a checkpoint.
                     minimum: 0
                     type: integer
                   seconds:
                     minimum: 0
                     type: integer
-                    description: The forecast for the whole run on this plan, from its pods' start to the trained weights.
+                    description: The forecast seconds of the whole run on this plan, from its pods' start to the trained weights.
                   deviceSeconds:
                     minimum: 0
                     type: integer
-                    description: That, times the devices.
+                    description: The forecast seconds of the whole run, multiplied by the number of devices.
                   cost:
                     type: number
-                    description: That, at compute.pricePerDeviceHour.
+                    description: The forecast cost of the whole run, at compute.pricePerDeviceHour.
                   forecast:
                     properties:
                       basis:
-                        description: Where its rates are from.
+                        description: Where the forecast's hardware speeds are from, such as the maker's figures for a card.
                         maxLength: 100
                         type: string
                       least:
@@ -2337,7 +2349,7 @@ spec:
                         minimum: 0
                         type: integer
                       most:
-                        description: The most.
+                        description: The most seconds that the run is likely to take.
                         minimum: 0
                         type: integer
                     required:
@@ -2345,7 +2357,7 @@ spec:
                     - least
                     - most
                     type: object
-                    description: How sure those are.
+                    description: How far the run's time may be from the forecast in plan.seconds, and what that rests on.
                 required:
                 - stage
                 - offload
@@ -2357,8 +2369,8 @@ spec:
                 - scratchBytes
                 - graceSeconds
                 type: object
-                description: How the run is spread over its hardware.
               progress:
+                description: How far training is.
                 properties:
                   step:
                     description: Optimizer steps made.
@@ -2369,13 +2381,13 @@ spec:
                     minimum: 0
                     type: integer
                   percent:
-                    description: step / totalSteps.
+                    description: The steps made, as a percentage of all steps.
                     maximum: 100
                     minimum: 0
                     type: integer
                   epoch:
                     type: number
-                    description: Passes over the rows.
+                    description: The passes over the training rows made so far, such as 1.5.
                   loss:
                     type: number
                     description: The mean training loss of the steps since the last line of metrics.jsonl.
@@ -2394,47 +2406,47 @@ spec:
                     description: The last step's gradient norm, before clipping.
                   tokensPerSecond:
                     type: number
-                    description: Tokens, not counting padding, over all devices.
+                    description: The tokens trained in a second over all devices, not counting padding.
                   shareOfPeak:
                     type: number
-                    description: Of the devices' peak, the share that goes into the products with weights which those tokens
-                      need.
+                    description: The share of the devices' peak arithmetic, from 0 to 1, that goes into the tokens' products
+                      with weights.
                   peakMemoryBytes:
                     minimum: 0
                     type: integer
-                    description: The most memory that any device has held; on cpu, any process.
+                    description: The most bytes of memory that any device has held; on cpu, any process.
                   remainingSeconds:
                     minimum: 0
                     type: integer
-                    description: The time left at the recent rate.
+                    description: The seconds of training that are left at the recent rate.
                   metrics:
                     maxProperties: 16
                     type: object
-                    description: 'For dpo and grpo: the reward, dpo''s margin and more, as means over the same steps as loss.'
+                    description: 'For dpo and grpo: the reward, dpo''s margin and more, as means since the last line of metrics.jsonl.'
                     additionalProperties:
                       type: number
                   answers:
                     minimum: 0
                     type: integer
-                    description: 'After training: the answers that the evaluation has, of all its models.'
+                    description: 'After training: the answers that the evaluation has generated so far, over all of its models.'
                   totalAnswers:
                     minimum: 0
                     type: integer
-                    description: The answers that it needs.
+                    description: The number of answers that the evaluation needs in all.
                   updateTime:
                     pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$
                     type: string
-                    description: When this was measured.
+                    description: When the trainer measured this progress.
                 required:
                 - step
                 - totalSteps
                 - percent
                 type: object
-                description: How far training is.
               transfer:
+                description: The download or upload that the first pod is busy with.
                 properties:
                   action:
-                    description: What is moved, and which way.
+                    description: What is being downloaded or uploaded.
                     maxLength: 64
                     type: string
                   bytes:
@@ -2442,7 +2454,7 @@ spec:
                     minimum: 0
                     type: integer
                   totalBytes:
-                    description: The bytes to move.
+                    description: The bytes to move in all.
                     minimum: 0
                     type: integer
                 required:
@@ -2450,26 +2462,25 @@ spec:
                 - bytes
                 - totalBytes
                 type: object
-                description: The download or upload that the first pod is busy with.
               checkpoints:
                 properties:
                   latest:
                     properties:
                       step:
-                        description: The step that it holds.
+                        description: The optimizer step after which the checkpoint was saved.
                         minimum: 0
                         type: integer
                       uri:
-                        description: Its folder.
+                        description: The URI of the checkpoint's folder.
                         maxLength: 2048
                         type: string
                       evalLoss:
                         type: number
-                        description: The eval loss at that step, if it was measured.
+                        description: The eval loss at the checkpoint's step, if it was measured.
                       time:
                         pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$
                         type: string
-                        description: When the operator first heard of it.
+                        description: When the operator first heard of the checkpoint.
                     required:
                     - step
                     - uri
@@ -2478,28 +2489,29 @@ spec:
                   best:
                     properties:
                       step:
-                        description: The step that it holds.
+                        description: The optimizer step after which the checkpoint was saved.
                         minimum: 0
                         type: integer
                       uri:
-                        description: Its folder.
+                        description: The URI of the checkpoint's folder.
                         maxLength: 2048
                         type: string
                       evalLoss:
                         type: number
-                        description: The eval loss at that step, if it was measured.
+                        description: The eval loss at the checkpoint's step, if it was measured.
                       time:
                         pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$
                         type: string
-                        description: When the operator first heard of it.
+                        description: When the operator first heard of the checkpoint.
                     required:
                     - step
                     - uri
                     type: object
                     description: The checkpoint with the lowest eval loss.
                 type: object
-                description: The checkpoints that matter.
+                description: The run's newest checkpoint, and its best.
               lastFailure:
+                description: The last failure, even if it was retried.
                 properties:
                   attempt:
                     minimum: 0
@@ -2510,7 +2522,7 @@ spec:
                     type: integer
                     description: The first rank that failed.
                   reason:
-                    description: One word from the documented list.
+                    description: The cause of the failure, in one word. The manual lists each word with its cure.
                     maxLength: 64
                     pattern: ^[A-Za-z]+$
                     type: string
@@ -2521,13 +2533,13 @@ spec:
                   logTail:
                     maxLength: 2048
                     type: string
-                    description: The end of that rank's log.
+                    description: The last lines of the failed rank's log.
                 required:
                 - reason
                 - message
                 type: object
-                description: The last failure, even if it was retried.
               result:
+                description: What the run delivered.
                 properties:
                   uri:
                     maxLength: 2048
@@ -2535,7 +2547,7 @@ spec:
                     description: The tuned model's or the adapter's folder.
                   alsoMerged:
                     type: boolean
-                    description: Whether model/, beside the adapter, has it merged unasked, because servers cannot take it
+                    description: Whether a merged model was delivered unasked in model/, because servers cannot take the adapter
                       as it is.
                   steps:
                     description: Optimizer steps made.
@@ -2557,9 +2569,10 @@ spec:
                   samples:
                     description: The answers to output.samples. In the status they are cut to fit; result.json has them whole.
                     items:
+                      description: One prompt of output.samples, with its answers before and after training.
                       properties:
                         prompt:
-                          description: The prompt.
+                          description: A prompt from output.samples.
                           type: string
                         before:
                           type: string
@@ -2574,28 +2587,29 @@ spec:
                     type: array
                   scores:
                     items:
+                      description: One metric of an evaluation, for each model that answered.
                       properties:
                         metric:
-                          description: evalLoss, or a scorer's metric.
+                          description: 'The name of the metric: evalLoss, or one that a scorer gives.'
                           maxLength: 100
                           type: string
                         tuned:
-                          description: The tuned model's mean.
+                          description: The metric's mean for the tuned model.
                           type: number
                         base:
                           type: number
-                          description: The mean of the model before training.
+                          description: The metric's mean for the model before training.
                         alias:
                           type: number
-                          description: The mean of the run that output.alias led to.
+                          description: The metric's mean for the run that output.alias led to.
                         low:
                           type: number
-                          description: The low end of the 95% interval of tuned.
+                          description: The low end of the 95% confidence interval of the tuned model's mean.
                         high:
                           type: number
-                          description: Its high end.
+                          description: The high end of the 95% confidence interval of the tuned model's mean.
                         rows:
-                          description: The rows in the tuned model's mean.
+                          description: The number of rows that the tuned model's mean is taken over.
                           minimum: 0
                           type: integer
                         scorerDigest:
@@ -2613,12 +2627,14 @@ spec:
                     description: The evaluation's metrics. The status has as many as fit, the gate's among them; result.json
                       has all.
                   gate:
+                    description: Whether the rules of evaluation.gate hold. With no rules, it is set only if training ruined
+                      the model.
                     properties:
                       passed:
-                        description: Whether every rule holds.
+                        description: Whether every rule of evaluation.gate holds, so that the result may be published.
                         type: boolean
                       failures:
-                        description: What does not hold, with the numbers.
+                        description: Each rule of the gate that does not hold, with its numbers.
                         items:
                           maxLength: 2048
                           type: string
@@ -2626,7 +2642,7 @@ spec:
                         type: array
                       unchecked:
                         type: boolean
-                        description: True while the rules have yet to be checked. Such a gate has not passed.
+                        description: True while the gate's rules have yet to be checked. Such a gate has not passed.
                       note:
                         maxLength: 200
                         type: string
@@ -2635,18 +2651,17 @@ spec:
                     required:
                     - passed
                     type: object
-                    description: The verdict of evaluation.gate. A job with no rules has one only if its run is ruined.
                   ruin:
-                    description: Set if training changed no weight, or clearly made the model worse, whatever the gate makes
-                      of that.
+                    description: Set if training changed no weight, or clearly made the model worse, whether or not that fails
+                      the gate.
                     properties:
                       reason:
-                        description: NothingLearned or ModelGotWorse.
+                        description: 'Why the run is of no use: NothingLearned or ModelGotWorse.'
                         maxLength: 64
                         pattern: ^[A-Za-z]+$
                         type: string
                       message:
-                        description: The numbers, and the cure.
+                        description: The numbers that show the run to be of no use, and what to do about it.
                         maxLength: 2048
                         type: string
                     required:
@@ -2656,7 +2671,7 @@ spec:
                   mlflowRunId:
                     maxLength: 64
                     type: string
-                    description: The MLflow run.
+                    description: The ID of the run in MLflow.
                   registeredVersion:
                     maxLength: 32
                     type: string
@@ -2665,39 +2680,41 @@ spec:
                 - steps
                 - trainLoss
                 type: object
-                description: What the run delivered.
               startTime:
                 type: string
                 description: When the run began.
               completionTime:
                 type: string
-                description: When it succeeded or failed.
+                description: When the job succeeded or failed.
               display:
                 properties:
                   progress:
-                    description: The PROGRESS column.
+                    description: 'The PROGRESS column of kubectl get: the step, and any transfer or evaluation that is under
+                      way.'
                     type: string
                   loss:
                     type: string
-                    description: The LOSS column.
+                    description: 'The LOSS column of kubectl get: the recent training loss.'
                   eta:
                     type: string
-                    description: The ETA column.
+                    description: 'The ETA column of kubectl get: the training time that is left.'
                   score:
                     type: string
-                    description: The SCORE column.
+                    description: 'The SCORE column of kubectl get: the evaluation''s first metric.'
                 required:
                 - progress
                 type: object
-                description: Columns for kubectl get.
+                description: The text of the columns that kubectl get shows.
               ledger:
+                description: The operator's own records, kept here so that it can restart at any moment. No part of the API.
                 properties:
                   hardware:
+                    description: What is known of the job's devices and nodes.
                     properties:
                       deviceBytes:
                         minimum: 0
                         type: integer
-                        description: One device's memory. On cpu, a process's share of its pod's.
+                        description: One device's memory, in bytes. On cpu, one process's share of its pod's memory.
                       source:
                         enum:
                         - spec
@@ -2705,11 +2722,12 @@ spec:
                         - attempt
                         - machine
                         type: string
-                        description: Where that figure is from. Absent, the first attempt measures it.
+                        description: 'Where deviceBytes is from: the spec, the nodes'' labels, an attempt''s measurement,
+                          or the local machine.'
                       nodeBytes:
                         minimum: 0
                         type: integer
-                        description: The most memory that a pod could get on any of the job's nodes.
+                        description: The most bytes of memory that a pod could get on any of the job's nodes.
                       card:
                         maxLength: 32
                         type: string
@@ -2718,17 +2736,17 @@ spec:
                         type: boolean
                         description: Whether the nodes share each card among pods, so that deviceBytes is one pod's part.
                     type: object
-                    description: What is known of the job's devices and nodes.
                   leanerThan:
                     minimum: 0
                     type: integer
-                    description: The estimate that the next plan must stay under, since a device ran out of memory.
+                    description: The bytes on each device that the next plan must stay under, because a device ran out of
+                      memory.
                   rowLimit:
                     minimum: 0
                     type: integer
                     description: The tokens of the longest row that the devices hold, if prepare is to drop a few longer ones.
                   aliasMoves:
-                    description: Times that the alias moved to a run which this one had not been compared with.
+                    description: Times that output.alias moved to a run which this one had not been compared with.
                     minimum: 0
                     type: integer
                   inputChanges:
@@ -2740,19 +2758,20 @@ spec:
                     minimum: 0
                     type: integer
                   what:
-                    description: The hash of what is trained.
+                    description: The hash of the fields that say what is trained. When it changes, a new run begins.
                     type: string
                   how:
-                    description: The hash of how it runs.
+                    description: The hash of the fields that say how the job runs. When it changes, the run restarts from
+                      its checkpoint.
                     type: string
                   changedDefaults:
-                    description: 'Whether each field whose default has changed is set: `what` does not tell a former default
-                      from none.'
+                    description: For each field whose default a release has changed, whether the spec sets it. The hashes
+                      cannot tell that.
                     type: object
                     additionalProperties:
                       type: boolean
                   runNumber:
-                    description: Runs that this object has begun.
+                    description: The number of runs that this FineTuneJob has begun.
                     minimum: 0
                     type: integer
                   prepares:
@@ -2764,7 +2783,7 @@ spec:
                     minimum: 0
                     type: integer
                   publishFailures:
-                    description: Its failures, which have a backoffLimit of their own.
+                    description: The failures of publish pods. They count toward backoffLimit apart from those of training.
                     minimum: 0
                     type: integer
                   trained:
@@ -2772,19 +2791,21 @@ spec:
                     - Completed
                     - Adopted
                     type: string
-                    description: How the run came by its result, once it has one.
+                    description: 'Set once the run has its weights: Completed if it trained them, and Adopted if its folder
+                      had them already.'
                   trainedEarlier:
                     enum:
                     - Completed
                     - Adopted
                     type: string
-                    description: The same, while a finished run goes through prepare and an attempt in order to be evaluated.
+                    description: The value of `trained` while a finished run goes through prepare and an attempt again, to
+                      be evaluated.
                   evaluation:
                     type: string
-                    description: The hash of the evaluation that prepare last checked.
+                    description: The hash of spec.evaluation as prepare last checked it.
                   published:
                     type: string
-                    description: The hash of what was last published.
+                    description: The hash of the spec's publishing fields as they were last published.
                   remarks:
                     description: Sentences for the final message, by topic.
                     type: object
@@ -2807,9 +2828,10 @@ spec:
                     description: The operator's trainer image for pods with no device, with which the finetune command reads
                       the run folder.
                   workload:
+                    description: The pods that the job may have now. The operator removes all others.
                     properties:
                       role:
-                        description: Prepare, an attempt, its standby, or publish.
+                        description: 'What the workload''s pods do: prepare, train, wait as a standby, or publish.'
                         enum:
                         - prepare
                         - train
@@ -2817,61 +2839,67 @@ spec:
                         - publish
                         type: string
                       name:
-                        description: The name of its objects.
+                        description: The name of the workload's Kubernetes objects.
                         type: string
                       size:
-                        description: Its number of pods.
+                        description: The number of pods in the workload.
                         minimum: 0
                         type: integer
                       image:
-                        description: Its pods' image.
+                        description: The trainer image of the workload's pods.
                         type: string
                       backend:
                         enum:
                         - StatefulSet
                         - PyTorchJob
                         type: string
-                        description: An attempt's compute.backend.
+                        description: 'For an attempt: the kind of object that runs its pods, from compute.backend.'
                       publishing:
                         type: string
-                        description: The hash of the publishing that a prepare pod checks, or that a publish pod does.
+                        description: The hash of the spec's publishing fields, as a prepare pod checks them or a publish pod
+                          applies them.
                       podUids:
-                        description: The UID under which each pod was first seen.
+                        description: The UID that each pod had when it was first seen, by the pod's name. Another UID means
+                          that it was replaced.
                         type: object
                         additionalProperties:
                           type: string
                       createdAt:
-                        description: When it was asked for, in Unix time, like the other times here.
+                        description: When the workload was asked for, in Unix time.
                         type: integer
                       started:
-                        description: Whether all its pods have run.
+                        description: Whether all of the workload's pods have run.
                         type: boolean
                       origin:
-                        description: Which checkpoint it resumed from, in the words of status.message.
+                        description: Which checkpoint the attempt resumed from, in the words of status.message.
                         type: string
                       partlyPlacedSince:
                         type: integer
-                        description: Since when some pods have a node and others none.
+                        description: The Unix time since which some of the workload's pods have a node and others have none.
                       placedSince:
                         type: integer
-                        description: Since when all its pods have a node, while some have yet to run.
+                        description: The Unix time since which all of the workload's pods have a node, while some have yet
+                          to run.
                       awaitsNodes:
-                        description: Whether an autoscaler may be bringing nodes for its other pods.
+                        description: Whether an autoscaler may be bringing nodes for the pods that have none.
                         type: boolean
                       queueAccount:
                         type: string
-                        description: What Kueue last said of its wait.
+                        description: What Kueue last said about why the workload waits.
                       queueIsUnavailable:
-                        description: Whether that was that its queue cannot admit it at all.
+                        description: Whether the workload's Kueue queue cannot admit it at all, as when the queue does not
+                          exist.
                         type: boolean
                       claimsNoAccelerator:
-                        description: Whether podTemplate's resource claims are all for other things, such as network cards.
+                        description: Whether podTemplate's resource claims are all for things other than accelerators, such
+                          as network cards.
                         type: boolean
                       takesDevices:
-                        description: Whether prepare asks for the devices, so that a claim is bound where they are.
+                        description: Whether prepare asks for the devices too, so that a new volume is made in their zone.
                         type: boolean
                       deviceNodes:
-                        description: 'For such a claim: the zones and host names of the nodes that have the devices.'
+                        description: The zones and host names of the nodes that have the devices. Prepare runs there to bind
+                          a new volume.
                         type: object
                         additionalProperties:
                           items:
@@ -2879,9 +2907,9 @@ spec:
                           type: array
                       unexplainedSince:
                         type: integer
-                        description: Since when a rank has lost a peer for no known cause.
+                        description: The Unix time at which a rank lost a peer for a cause that is not known yet.
                       hasStepped:
-                        description: Whether it has made a step of its own.
+                        description: Whether the attempt has made a step beyond the checkpoint that it resumed from.
                         type: boolean
                     required:
                     - role
@@ -2890,54 +2918,55 @@ spec:
                     - image
                     - createdAt
                     type: object
-                    description: The one workload that may run.
                   sizing:
                     properties:
                       nodes:
                         minimum: 0
                         type: integer
-                        description: The pods of the next attempt, while they are fewer than compute.nodes.
+                        description: The number of pods for the next attempt, while that is less than compute.nodes.
                       standby:
                         properties:
                           name:
-                            description: The name of its objects.
+                            description: The name of the standby's Kubernetes objects.
                             type: string
                           size:
-                            description: Its number of pods.
+                            description: The number of idle pods in the standby.
                             minimum: 0
                             type: integer
                           placedSince:
                             type: integer
-                            description: Since when one of them has a node.
+                            description: The Unix time since which at least one standby pod has a node.
                           ready:
-                            description: Those that run.
+                            description: The number of standby pods that run.
                             minimum: 0
                             type: integer
                           readySince:
                             type: integer
-                            description: Since when exactly that many run.
+                            description: The Unix time at which the number of running standby pods last changed.
                         required:
                         - name
                         - size
                         type: object
-                        description: The idle pods that wait for room beside an attempt that lacks some.
+                        description: Idle pods that wait for nodes beside an attempt that lacks some. When they run, the job
+                          can grow.
                       standbys:
-                        description: Times that those were asked for.
+                        description: The number of standbys that have been asked for.
                         minimum: 0
                         type: integer
                       grownAt:
                         type: integer
-                        description: When the job last grew, unless it has shrunk since.
+                        description: The Unix time at which the job last grew, unless it has shrunk since.
                       shortGrowths:
-                        description: Times in a row that it had to shrink soon after it grew.
+                        description: How many times in a row the job had to shrink soon after it grew.
                         minimum: 0
                         type: integer
                       growAfter:
                         type: integer
-                        description: The end of the pause before it looks for room again.
+                        description: The Unix time before which the job does not try to grow again.
                     type: object
                     description: How a job with compute.minNodes has shrunk and grown.
                   verdict:
+                    description: How the job has ended. The status shows it once the pods are gone.
                     properties:
                       phase:
                         enum:
@@ -2952,23 +2981,23 @@ spec:
                         - Succeeded
                         - Failed
                         type: string
-                        description: The phase to show.
+                        description: The value for status.phase.
                       reason:
-                        description: The reason to show.
+                        description: The value for status.reason.
                         type: string
                       message:
-                        description: The message to show.
+                        description: The value for status.message.
                         type: string
                     required:
                     - phase
                     - reason
                     - message
                     type: object
-                    description: The final phase, which is shown once the pods are gone.
                   specUnreadable:
-                    description: Whether the verdict is about a spec that could not be read.
+                    description: Whether the job failed because its spec could not be read.
                     type: boolean
                   interruption:
+                    description: Why the last workload ended, shown until the next one starts.
                     properties:
                       phase:
                         enum:
@@ -2983,37 +3012,37 @@ spec:
                         - Succeeded
                         - Failed
                         type: string
-                        description: The phase to show.
+                        description: The value for status.phase.
                       reason:
-                        description: The reason to show.
+                        description: The value for status.reason.
                         type: string
                       message:
-                        description: The message to show.
+                        description: The value for status.message.
                         type: string
                     required:
                     - phase
                     - reason
                     - message
                     type: object
-                    description: Why the last workload ended, shown until the next one starts.
                   retryAt:
                     type: integer
-                    description: The end of the back-off.
+                    description: The Unix time before which the next workload does not start.
                   waitingSince:
                     type: integer
-                    description: Since when startDeadlineSeconds counts.
+                    description: The Unix time from which startDeadlineSeconds is counted.
                   queuedSince:
                     type: integer
-                    description: Since when the workload waits in its queue.
+                    description: The Unix time since which the workload waits in its Kueue queue.
                   heldSince:
                     type: integer
-                    description: Since when devices are held and not yet counted.
+                    description: The Unix time up to which the devices that are held have been counted in deviceSeconds and
+                      runSeconds.
                   heldDevices:
-                    description: How many are held.
+                    description: The number of devices that the run's pods hold now.
                     minimum: 0
                     type: integer
                   runSeconds:
-                    description: The time counted toward maxRunSeconds.
+                    description: The seconds for which the run has held devices, as counted toward maxRunSeconds.
                     minimum: 0
                     type: integer
                   fruitlessDisruptions:
@@ -3021,7 +3050,8 @@ spec:
                     minimum: 0
                     type: integer
                   checkpointAtDisruption:
-                    description: The newest checkpoint's step at the last disruption, plus the evaluation's answers.
+                    description: 'The progress at the last disruption: the newest checkpoint''s step plus the evaluation''s
+                      answers.'
                     minimum: 0
                     type: integer
                   wasPartlyPlaced:
@@ -3038,7 +3068,6 @@ spec:
                 - what
                 - how
                 type: object
-                description: The operator's own records, kept here so that it can restart at any moment. No part of the API.
             type: object
             description: How the job stands.
             default: {}

@@ -21,6 +21,8 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 @dataclass(frozen=True)
 class Job:
+    """A FineTuneJob with its spec and status parsed. A spec that cannot be read is kept as its error."""
+
     namespace: str
     name: str
     uid: str
@@ -77,7 +79,7 @@ def read_job(body: Json, defaults: Json | None = None) -> Job:
     )
 
 
-def essentials(body: Json) -> Json:
+def trimmed(body: Json) -> Json:
     """What read_job needs, which is about a third of what the API server sends."""
     metadata = {key: value for key, value in body["metadata"].items() if key not in ("managedFields", "annotations")}
     if _applied_with_empty_lora(body["metadata"]):

@@ -20,6 +20,8 @@ class NetworkPolicy(Document):
 
 
 class Settings(Document):
+    """The chart's values that reach the operator, as settings.json."""
+
     image_registry: str = "localhost"
     trainer_images: dict[DeviceName, str] = {}
     cuda_version: CudaVersion = 13

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from finetune_api import VERSION
+from finetune_operator.backends import backend_resources
 from finetune_operator.settings import Settings
 from tests.support.environment import ROOT
 from tests.support.servers import run_program
@@ -130,3 +131,10 @@ def test_promtool_passes_the_alerts_and_every_alert_has_a_case():
     checks = [check for test in yaml.safe_load(cases.read_text())["tests"] for check in test["alert_rule_test"]]
     fired = {check["alertname"] for check in checks if "exp_alerts" in check}
     assert fired == {rule["alert"] for group in groups for rule in group["rules"]}
+
+
+def test_the_operator_has_its_rights_to_every_kind_that_a_back_end_creates():
+    rules = render()["ClusterRole", None, "finetune"]["rules"]
+    verbs = {(rule["apiGroups"][0], name): set(rule["verbs"]) for rule in rules for name in rule["resources"]}
+    for version, plural in backend_resources().values():
+        assert verbs[version.rpartition("/")[0], plural] >= {"get", "list", "watch", "create", "delete"}

@@ -14,19 +14,23 @@ QUERIES_IN_A_BLOCK = 128
 
 
 class CheckpointLayout(Document):
+    """The ZeRO stage and the device count that a checkpoint was saved with."""
+
     stage: Annotated[int, Field(ge=0, le=3)]
-    """The ZeRO stage."""
+    """The ZeRO stage that the checkpoint was saved at; 0 is plain DDP."""
     devices: Count
-    """The number of devices."""
+    """The number of devices that saved the checkpoint."""
 
 
 class Shape(Document):
+    """The sizes of a model that decide its memory in training."""
+
     vocabulary: Width
     """The number of tokens that the model knows."""
     tied: bool
     """Whether the input and the output embedding are one weight."""
     heads: Width
-    """Attention heads."""
+    """The number of attention heads in a layer."""
     attention: Literal["paddingFree", "fused", "eager"]
     """The fastest attention that the architecture allows."""
     attends_in_blocks: bool | None = None
@@ -40,19 +44,19 @@ class Shape(Document):
     cannot_recompute: bool | None = None
     """Whether the architecture lacks activation checkpointing."""
     balances_experts: bool | None = None
-    """Whether its config asks for a loss that evens out the experts, beside which the logits are taken in chunks."""
+    """Whether the model's config asks for a loss that balances its experts, which needs the logits in chunks."""
     norms: Width
-    """The values that pass through its normalizations."""
+    """The values of one token that pass through a layer's normalizations."""
     inputs: Width
-    """The values that its linear maps read, and keep if they train."""
+    """The values of one token that a layer's linear maps read, and keep if they train."""
     cached: Width | None = None
     """For grpo: the values of one token that a layer keeps while it generates."""
     adapter_inputs: Width = 0
-    """The values that its adapters read, counted once for each adapter."""
+    """The values of one token that a layer's adapters read, counted once for each adapter that reads them."""
     adapter_shared_inputs: Width = 0
-    """The same, counted once."""
+    """The values of one token that a layer's adapters read, counted once even if several adapters read them."""
     rebuilt: Size | None = None
-    """The weights that a layer's adapters add themselves to in each pass, and so copy: fused experts."""
+    """The weights of a layer that are copied in each pass to add an adapter to them, as fused experts are."""
     trains_embeddings: bool = False
     """Whether the embeddings train beside an adapter."""
     linear_sides: Size
@@ -64,63 +68,67 @@ class Shape(Document):
     largest_layer: Size
     """The parameters of the largest layer."""
     pixel_bytes: Size | None = None
-    """What the processor makes of one row's images, at most."""
+    """The most bytes that one row's images take once the model's processor has made tensors of them."""
     tower_bytes: Size | None = None
-    """What the tower holds at its peak for those images."""
+    """The peak bytes that the vision tower holds for one row's images."""
     tower_calls_vary: bool | None = None
-    """Whether the tower calls its layers once for each image, so that ranks which share them would fall out of step."""
+    """Whether the vision tower runs once for each image, which keeps ZeRO-3 from splitting the weights."""
 
 
 class CpuRates(Document):
+    """The speed of a CPU, as prepare's probe measured it."""
+
     cores: Annotated[int, Field(ge=1, le=2**16)]
-    """The cores that were probed."""
+    """The number of CPU cores that prepare probed."""
     operations: Annotated[int, Field(ge=1, le=2**53)]
-    """What they do in a second of a matrix product."""
+    """The floating-point operations a second that the probed cores reach in a matrix product."""
     bandwidth: Annotated[int, Field(ge=1, le=2**53)]
-    """The bytes that they read and write in a second."""
+    """The bytes of memory that the probed cores read and write in a second."""
     import_seconds: Annotated[float, Field(ge=0, le=10**6)]
-    """The CPU time that loading the libraries took."""
+    """The seconds of CPU time that prepare took to load its libraries."""
 
 
 class Facts(Document):
+    """What prepare found out about the model and the rows. The plan is made from it."""
+
     parameters: Size
-    """The base model's parameters."""
+    """The number of parameters in the base model."""
     trainable_parameters: Size
-    """The parameters that train."""
+    """The number of parameters that train."""
     trains: Annotated[str, Field(max_length=MAX_TRAINS_CHARACTERS)] | None = None
-    """Which layers those are, and which parts of the model stay frozen."""
+    """Which layers train, and which parts of the model stay frozen."""
     layers: Annotated[int, Field(ge=0, le=2**12)]
-    """The model's layers."""
+    """The number of layers in the model."""
     hidden_size: Annotated[int, Field(ge=0, le=2**20)]
-    """The model's width."""
+    """The model's hidden size."""
     shape: Shape | None = None
-    """What decides the model's memory. Absent, it is taken for a Llama of that depth and width."""
+    """The sizes that decide the model's memory. If absent, those of a Llama of the same depth and width are assumed."""
     stored_as: StoredQuantization | None = None
-    """How the base model's weights are quantized in its files. 4bit and 8bit are bitsandbytes', and stay so."""
+    """How the base model's files are quantized. 4bit and 8bit are bitsandbytes' formats, and stay so in training."""
     download_bytes: Size
-    """The size of the model's download."""
+    """The size of the model's download, in bytes."""
     needs_merging: Annotated[str, Field(max_length=100)] | None = None
-    """What about the adapter servers refuse or misread. It is then also merged, where there is room."""
+    """Why servers refuse or misread this adapter. If set, a merged model is delivered too, where there is room."""
     merge_bytes: Size | None = None
-    """The memory that merging the adapter takes, if that needs a whole layer at a time."""
+    """The bytes of memory that merging the adapter takes, if that needs a whole layer at a time."""
     rows: Count
-    """Training rows kept."""
+    """The number of training rows that were kept."""
     eval_rows: Count = 0
-    """Evaluation rows kept."""
+    """The number of evaluation rows that were kept."""
     dropped: Count = 0
-    """Training rows left out. The warning RowsDropped gives the causes."""
+    """The number of training rows that were left out. The warning RowsDropped gives the causes."""
     truncated: Count = 0
-    """Training rows kept, but cut to maxLength."""
+    """The number of training rows that were kept, but cut to dataset.maxLength."""
     tokens: Count
     """Tokens in the training rows."""
     learned_tokens: Count | None = None
-    """Those of them that get a loss."""
+    """The tokens in the training rows that count toward the loss."""
     images: Count | None = None
     """Images in the training rows, if there are any."""
     image_tokens: Count | None = None
-    """The tokens that stand for them."""
+    """The tokens that stand for images in the training rows."""
     image_bytes: Size | None = None
-    """The size of the run's copy of its images."""
+    """The size of the run's copy of its images, in bytes."""
     tokens_per_step: Size | None = None
     """Tokens in a step of the global batch, on average."""
     longest_row: Annotated[int, Field(ge=1, lt=2**31)]
@@ -128,11 +136,11 @@ class Facts(Document):
     lowest_row_limit: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     """The least that longestRow becomes if 1% of the rows are dropped. Absent if none may be, as after a checkpoint."""
     heaviest_batches: Annotated[list[Annotated[int, Field(ge=1, le=2**44)]], Field(max_length=9)] = []
-    """Tokens in the run's heaviest micro batch of 1, 2, 4, 8 and more rows, with no padding."""
+    """The tokens in the run's heaviest micro batch of 1 row, of 2, of 4 and so on, without padding."""
     global_batch_size: Annotated[int, Field(ge=1, le=2**20)]
-    """Rows per step, fixed for the run."""
+    """The rows in each optimizer step, over all devices. It is fixed for the run."""
     total_steps: Count
-    """Steps in the run."""
+    """The number of optimizer steps in the run."""
     cpu_rates: CpuRates | None = None
     """For accelerator cpu: the speed of the machine that prepare ran on."""
     checkpoint_layout: CheckpointLayout | None = None

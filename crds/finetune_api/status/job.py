@@ -33,31 +33,35 @@ PHASES_OF_REST = (*FINAL_PHASES, Phase.SUSPENDED)  # no pod is left
 
 
 class Condition(Document):
+    """One aspect of the phase, in the form that kubectl wait and GitOps tools read."""
+
     type: str
     """Ready, Reconciling and Stalled, as kstatus reads them; Complete, Failed and Suspended, as on a Job."""
     status: Literal["True", "False"]
-    """Whether it holds."""
+    """Whether the condition holds."""
     reason: str
-    """status.reason."""
+    """The job's status.reason, whether the condition holds or not."""
     message: str = ""
-    """status.message, where the condition holds."""
+    """The job's status.message if the condition holds, and otherwise empty."""
     observed_generation: int
-    """The generation of the spec that it describes."""
+    """The generation of the spec that the condition describes."""
     last_transition_time: str
-    """When its status last changed."""
+    """When the condition last changed between True and False."""
 
 
 class Run(Document):
+    """One training of one spec, in one run folder, over any number of attempts."""
+
     name: str
     """The run folder's name."""
     uri: str
-    """The run folder."""
+    """The URI of the run folder, which holds the checkpoints, the metrics and the result."""
     image: str
     """The trainer image of the run's latest attempt. After an upgrade, the next attempt takes the new one."""
     tuning: Literal["lora", "full"]
-    """Which weights train."""
+    """Which weights train: a LoRA adapter, or all of the model's."""
     attempt: Count = 0
-    """Attempts begun."""
+    """The number of attempts begun so far. An attempt is one start of the training pods."""
     failures: Count = 0
     """Crashes and stalls that count toward backoffLimit."""
     disruptions: Count = 0
@@ -65,67 +69,69 @@ class Run(Document):
     lost_steps: Count = 0
     """Steps that were made, and then made again from a checkpoint."""
     device_seconds: Count = 0
-    """Time holding devices, times their number."""
+    """The seconds for which the run has held devices, multiplied by the number of devices."""
     queued_seconds: Count = 0
-    """Time that attempts have waited in a queue, without a wait that is still going on."""
+    """The seconds that attempts have waited in a Kueue queue, not counting a wait that is still going on."""
     transport: str | None = None
-    """How the ranks of the last attempt reached each other."""
+    """The network transport over which the last attempt's ranks reached each other."""
     transforms: Transforms | None = None
     """What the last attempt changed in the model for speed or memory, and what it left out."""
 
 
 class Display(Document):
     progress: str
-    """The PROGRESS column."""
+    """The PROGRESS column of kubectl get: the step, and any transfer or evaluation that is under way."""
     loss: str | None = None
-    """The LOSS column."""
+    """The LOSS column of kubectl get: the recent training loss."""
     eta: str | None = None
-    """The ETA column."""
+    """The ETA column of kubectl get: the training time that is left."""
     score: str | None = None
-    """The SCORE column."""
+    """The SCORE column of kubectl get: the evaluation's first metric."""
 
 
 class Workload(Document):
+    """One group of pods with its objects: a prepare, an attempt, an attempt's standby, or a publish."""
+
     role: Role
-    """Prepare, an attempt, its standby, or publish."""
+    """What the workload's pods do: prepare, train, wait as a standby, or publish."""
     name: str
-    """The name of its objects."""
+    """The name of the workload's Kubernetes objects."""
     size: Count
-    """Its number of pods."""
+    """The number of pods in the workload."""
     image: str
-    """Its pods' image."""
+    """The trainer image of the workload's pods."""
     backend: BackendName | None = None
-    """An attempt's compute.backend."""
+    """For an attempt: the kind of object that runs its pods, from compute.backend."""
     publishing: str | None = None
-    """The hash of the publishing that a prepare pod checks, or that a publish pod does."""
+    """The hash of the spec's publishing fields, as a prepare pod checks them or a publish pod applies them."""
     pod_uids: dict[str, str] = {}
-    """The UID under which each pod was first seen."""
+    """The UID that each pod had when it was first seen, by the pod's name. Another UID means that it was replaced."""
     created_at: int
-    """When it was asked for, in Unix time, like the other times here."""
+    """When the workload was asked for, in Unix time."""
     started: bool = False
-    """Whether all its pods have run."""
+    """Whether all of the workload's pods have run."""
     origin: str = ""
-    """Which checkpoint it resumed from, in the words of status.message."""
+    """Which checkpoint the attempt resumed from, in the words of status.message."""
     partly_placed_since: int | None = None
-    """Since when some pods have a node and others none."""
+    """The Unix time since which some of the workload's pods have a node and others have none."""
     placed_since: int | None = None
-    """Since when all its pods have a node, while some have yet to run."""
+    """The Unix time since which all of the workload's pods have a node, while some have yet to run."""
     awaits_nodes: bool = False
-    """Whether an autoscaler may be bringing nodes for its other pods."""
+    """Whether an autoscaler may be bringing nodes for the pods that have none."""
     queue_message: str | None = Field(default=None, alias="queueAccount")
-    """What Kueue last said of its wait."""
+    """What Kueue last said about why the workload waits."""
     queue_is_unavailable: bool = False
-    """Whether that was that its queue cannot admit it at all."""
+    """Whether the workload's Kueue queue cannot admit it at all, as when the queue does not exist."""
     claims_no_accelerator: bool = False
-    """Whether podTemplate's resource claims are all for other things, such as network cards."""
+    """Whether podTemplate's resource claims are all for things other than accelerators, such as network cards."""
     takes_devices: bool = False
-    """Whether prepare asks for the devices, so that a claim is bound where they are."""
+    """Whether prepare asks for the devices too, so that a new volume is made in their zone."""
     device_nodes: dict[str, list[str]] = {}
-    """For such a claim: the zones and host names of the nodes that have the devices."""
+    """The zones and host names of the nodes that have the devices. Prepare runs there to bind a new volume."""
     unexplained_since: int | None = None
-    """Since when a rank has lost a peer for no known cause."""
+    """The Unix time at which a rank lost a peer for a cause that is not known yet."""
     has_stepped: bool = False
-    """Whether it has made a step of its own."""
+    """Whether the attempt has made a step beyond the checkpoint that it resumed from."""
 
     @property
     def traits(self) -> RoleTraits:
@@ -144,40 +150,42 @@ def _shortened(message: str) -> str:
 
 
 class PhaseMessage(Document):
+    """A phase with its reason and its message, as the status shows them together."""
+
     phase: Phase
-    """The phase to show."""
+    """The value for status.phase."""
     reason: str
-    """The reason to show."""
+    """The value for status.reason."""
     message: Annotated[str, AfterValidator(_shortened)]
-    """The message to show."""
+    """The value for status.message."""
 
 
 class Standby(Document):
     name: str
-    """The name of its objects."""
+    """The name of the standby's Kubernetes objects."""
     size: Count
-    """Its number of pods."""
+    """The number of idle pods in the standby."""
     placed_since: int | None = None
-    """Since when one of them has a node."""
+    """The Unix time since which at least one standby pod has a node."""
     ready: Count = 0
-    """Those that run."""
+    """The number of standby pods that run."""
     ready_since: int | None = None
-    """Since when exactly that many run."""
+    """The Unix time at which the number of running standby pods last changed."""
 
 
 class Sizing(Document):
     nodes: Count | None = None
-    """The pods of the next attempt, while they are fewer than compute.nodes."""
+    """The number of pods for the next attempt, while that is less than compute.nodes."""
     standby: Standby | None = None
-    """The idle pods that wait for room beside an attempt that lacks some."""
+    """Idle pods that wait for nodes beside an attempt that lacks some. When they run, the job can grow."""
     standbys: Count = 0
-    """Times that those were asked for."""
+    """The number of standbys that have been asked for."""
     grown_at: int | None = None
-    """When the job last grew, unless it has shrunk since."""
+    """The Unix time at which the job last grew, unless it has shrunk since."""
     short_growths: Count = 0
-    """Times in a row that it had to shrink soon after it grew."""
+    """How many times in a row the job had to shrink soon after it grew."""
     grow_after: int | None = None
-    """The end of the pause before it looks for room again."""
+    """The Unix time before which the job does not try to grow again."""
 
 
 class RetryState(Document):
@@ -186,11 +194,11 @@ class RetryState(Document):
     hardware: Hardware | None = None
     """What is known of the job's devices and nodes."""
     leaner_than: Count | None = None
-    """The estimate that the next plan must stay under, since a device ran out of memory."""
+    """The bytes on each device that the next plan must stay under, because a device ran out of memory."""
     row_limit: Count | None = None
     """The tokens of the longest row that the devices hold, if prepare is to drop a few longer ones."""
     alias_moves: Count = 0
-    """Times that the alias moved to a run which this one had not been compared with."""
+    """Times that output.alias moved to a run which this one had not been compared with."""
     input_changes: Count = 0
     """Times that an attempt found its inputs replaced, and went back to prepare."""
     pod_ooms: Count = 0
@@ -198,28 +206,30 @@ class RetryState(Document):
 
 
 class Ledger(RetryState):
+    """The operator's own records of a run, kept in the status so that it can restart at any moment."""
+
     what: str
-    """The hash of what is trained."""
+    """The hash of the fields that say what is trained. When it changes, a new run begins."""
     how: str
-    """The hash of how it runs."""
+    """The hash of the fields that say how the job runs. When it changes, the run restarts from its checkpoint."""
     changed_defaults: dict[str, bool] = {}
-    """Whether each field whose default has changed is set: `what` does not tell a former default from none."""
+    """For each field whose default a release has changed, whether the spec sets it. The hashes cannot tell that."""
     run_number: Count = 1
-    """Runs that this object has begun."""
+    """The number of runs that this FineTuneJob has begun."""
     prepares: Count = 0
     """Times that prepare was started for this run."""
     publishes: Count = 0
     """Times that publish was started for this run."""
     publish_failures: Count = 0
-    """Its failures, which have a backoffLimit of their own."""
+    """The failures of publish pods. They count toward backoffLimit apart from those of training."""
     trained: Literal["Completed", "Adopted"] | None = None
-    """How the run came by its result, once it has one."""
+    """Set once the run has its weights: Completed if it trained them, and Adopted if its folder had them already."""
     trained_earlier: Literal["Completed", "Adopted"] | None = None
-    """The same, while a finished run goes through prepare and an attempt in order to be evaluated."""
+    """The value of `trained` while a finished run goes through prepare and an attempt again, to be evaluated."""
     evaluation: str | None = None
-    """The hash of the evaluation that prepare last checked."""
+    """The hash of spec.evaluation as prepare last checked it."""
     published: str | None = None
-    """The hash of what was last published."""
+    """The hash of the spec's publishing fields as they were last published."""
     remarks: dict[str, str] = {}
     """Sentences for the final message, by topic."""
     results: dict[str, str] = {}
@@ -231,31 +241,31 @@ class Ledger(RetryState):
     cpu_image: str | None = None
     """The operator's trainer image for pods with no device, with which the finetune command reads the run folder."""
     workload: Workload | None = None
-    """The one workload that may run."""
+    """The pods that the job may have now. The operator removes all others."""
     sizing: Sizing | None = None
     """How a job with compute.minNodes has shrunk and grown."""
     conclusion: PhaseMessage | None = Field(default=None, alias="verdict")
-    """The final phase, which is shown once the pods are gone."""
+    """How the job has ended. The status shows it once the pods are gone."""
     spec_unreadable: bool = False
-    """Whether the verdict is about a spec that could not be read."""
+    """Whether the job failed because its spec could not be read."""
     interruption: PhaseMessage | None = None
     """Why the last workload ended, shown until the next one starts."""
     retry_at: int | None = None
-    """The end of the back-off."""
+    """The Unix time before which the next workload does not start."""
     waiting_since: int | None = None
-    """Since when startDeadlineSeconds counts."""
+    """The Unix time from which startDeadlineSeconds is counted."""
     queued_since: int | None = None
-    """Since when the workload waits in its queue."""
+    """The Unix time since which the workload waits in its Kueue queue."""
     held_since: int | None = None
-    """Since when devices are held and not yet counted."""
+    """The Unix time up to which the devices that are held have been counted in deviceSeconds and runSeconds."""
     held_devices: Count = 0
-    """How many are held."""
+    """The number of devices that the run's pods hold now."""
     run_seconds: Count = 0
-    """The time counted toward maxRunSeconds."""
+    """The seconds for which the run has held devices, as counted toward maxRunSeconds."""
     disruptions_without_progress: Count = Field(default=0, alias="fruitlessDisruptions")
     """Disruptions in a row with no new checkpoint."""
     checkpoint_at_disruption: Count = 0
-    """The newest checkpoint's step at the last disruption, plus the evaluation's answers."""
+    """The progress at the last disruption: the newest checkpoint's step plus the evaluation's answers."""
     was_partly_placed: bool = False
     """Whether the last attempt was ended because only some of its pods found a node."""
     lacked_disk: bool = False
@@ -280,17 +290,17 @@ class JobStatus(Document):
     observed_generation: int = -1
     """The generation of the spec that this status describes."""
     phase: Phase | None = None
-    """Where the job stands."""
+    """Where the job is in its life. Succeeded and Failed are final until the spec is edited."""
     reason: str | None = None
-    """One word from the documented list."""
+    """Why the job is in its phase, in one word. The manual lists each word with its cure."""
     message: str | None = None
     """What happened, and what to do about it."""
     conditions: list[Condition] = []
-    """The phase, for kubectl wait and GitOps tools."""
+    """The phase as Kubernetes conditions, for kubectl wait and GitOps tools."""
     warnings: Warnings | None = None
-    """What you should know, though the job goes on."""
+    """Problems that you should know of, though the job goes on."""
     run: Run | None = None
-    """The current run."""
+    """The current run: its folder, and counts of its attempts and failures."""
     facts: Facts | None = None
     """What prepare found out about the model and the rows."""
     plan: Plan | None = None
@@ -300,7 +310,7 @@ class JobStatus(Document):
     transfer: Transfer | None = None
     """The download or upload that the first pod is busy with."""
     checkpoints: CheckpointList | None = None
-    """The checkpoints that matter."""
+    """The run's newest checkpoint, and its best."""
     last_failure: Failure | None = None
     """The last failure, even if it was retried."""
     result: Result | None = None
@@ -308,8 +318,8 @@ class JobStatus(Document):
     start_time: str | None = None
     """When the run began."""
     completion_time: str | None = None
-    """When it succeeded or failed."""
+    """When the job succeeded or failed."""
     display: Display | None = None
-    """Columns for kubectl get."""
+    """The text of the columns that kubectl get shows."""
     ledger: Ledger | None = None
     """The operator's own records, kept here so that it can restart at any moment. No part of the API."""

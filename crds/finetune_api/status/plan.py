@@ -51,20 +51,22 @@ class Layout:
 
 
 class MemoryParts(Document):
+    """The estimated peak memory of one device, by part."""
+
     weights: Count
-    """The model's weights, with its adapter."""
+    """The bytes on each device for the model's weights, with its adapter."""
     gradients: Count
-    """The gradients."""
+    """The bytes on each device for the gradients."""
     optimizer: Count
-    """The optimizer's state, and what its step needs."""
+    """The bytes on each device for the optimizer's state, and for what its step needs."""
     activations: Count
-    """What the forward pass keeps for the backward pass."""
+    """The bytes on each device for what the forward pass keeps for the backward pass."""
     loss: Count
-    """The logits, and their gradient."""
+    """The bytes on each device for the logits and their gradient."""
     communication: Count
-    """Buckets of gradients, and weights that ZeRO-3 has gathered."""
+    """The bytes on each device for buckets of gradients, and for weights that ZeRO-3 has gathered."""
     runtime: Count
-    """The libraries' own."""
+    """The bytes on each device that the libraries need for themselves."""
 
     @property
     def total(self) -> int:
@@ -72,12 +74,14 @@ class MemoryParts(Document):
 
 
 class Hardware(Document):
+    """What is known of a job's devices and nodes. A plan is made for it."""
+
     device_bytes: Count | None = None
-    """One device's memory. On cpu, a process's share of its pod's."""
+    """One device's memory, in bytes. On cpu, one process's share of its pod's memory."""
     source: Literal["spec", "nodes", "attempt", "machine"] | None = None
-    """Where that figure is from. Absent, the first attempt measures it."""
+    """Where deviceBytes is from: the spec, the nodes' labels, an attempt's measurement, or the local machine."""
     node_bytes: Count | None = None
-    """The most memory that a pod could get on any of the job's nodes."""
+    """The most bytes of memory that a pod could get on any of the job's nodes."""
     card: Annotated[str, Field(max_length=32)] | None = None
     """The kind of card, if the nodes' labels name one that the forecast knows."""
     shared: bool | None = None
@@ -86,9 +90,9 @@ class Hardware(Document):
 
 class MemoryRange(Document):
     least: Count
-    """With less, the plan would not fit."""
+    """The least device memory, in bytes, that the plan fits in."""
     most: Count | None = None
-    """With more, a faster plan would."""
+    """The device memory, in bytes, above which a faster plan would fit."""
 
     def holds(self, device_bytes: int) -> bool:
         return self.least <= device_bytes and (self.most is None or device_bytes <= self.most)
@@ -96,68 +100,70 @@ class MemoryRange(Document):
 
 class Forecast(Document):
     basis: Annotated[str, Field(max_length=100)]
-    """Where its rates are from."""
+    """Where the forecast's hardware speeds are from, such as the maker's figures for a card."""
     least: Count
     """The fewest seconds that the run is likely to take."""
     most: Count
-    """The most."""
+    """The most seconds that the run is likely to take."""
 
 
 class Plan(Document):
+    """How a run is spread over its hardware: the fastest choice that fits, of all that the spec leaves open."""
+
     stage: Stage
     """The ZeRO stage; 0 is plain DDP."""
     offload: Offload
-    """What is kept in the host's memory."""
+    """What is kept in the host's memory instead of the device's: nothing, the optimizer, or the weights too."""
     devices: Count | None = None
-    """The devices in all pods."""
+    """The number of devices in all pods together."""
     nodes: Count | None = None
-    """This attempt's pods, which with compute.minNodes may be fewer than compute.nodes."""
+    """The number of pods in this attempt, which with compute.minNodes may be less than compute.nodes."""
     sequence_parallel: Count | None = None
-    """The devices that share each row."""
+    """The number of devices that each row is split over."""
     micro_batch_size: Count
     """Rows that a device computes at once."""
     gradient_accumulation: Count
     """Micro batches per step on each device."""
     gradient_checkpointing: bool
-    """Whether any activations are recomputed."""
+    """Whether any activations are recomputed in the backward pass, to save memory."""
     recomputed_layers: Count | None = None
-    """How many layers recompute theirs."""
+    """How many layers recompute their activations in the backward pass."""
     attends_in_blocks: bool | None = None
-    """Whether an attention with sinks holds the scores of only a block of queries at a time."""
+    """Whether attention is computed for a block of queries at a time, to save memory where no fused kernel applies."""
     padding_free: bool = False
     """Whether a micro batch's rows are joined into one sequence, rather than padded."""
     whole_logits: bool = False
     """Whether the loss takes the logits of all learned tokens at once, rather than in chunks."""
     logits_once: bool | None = None
-    """Whether the loss takes a block of learned tokens' logits at a time, and their gradient along with them."""
+    """Whether the loss and its gradient are computed together, in blocks of tokens, so no logit is made twice."""
     compile: bool = False
     """Whether torch.compile compiles the decoder's layers."""
     device_memory_bytes: Count
-    """The estimated peak on each device; on cpu, in each process."""
+    """The estimated peak memory of each device, in bytes; on cpu, of each process."""
     memory: MemoryParts | None = None
-    """That peak, by part."""
+    """The estimated peak memory of each device, by part."""
     hardware: Hardware = Hardware()
-    """What the plan was made for."""
+    """The devices and nodes that the plan was made for."""
     valid_for: MemoryRange | None = None
-    """Until the device's memory is measured or set: the sizes for which the attempt may go on with this plan."""
+    """The device sizes that this plan suits. An attempt that measures another size stops, and is planned again."""
     doubtful: bool = False
-    """Whether even this, the leanest plan, leaves less room than it should."""
+    """Whether even the leanest plan, which this is, leaves less free memory than it should."""
     host_memory_bytes: Count
-    """The estimated peak in each pod, with its shared memory."""
+    """The estimated peak memory of each pod, in bytes, with its shared memory."""
     cpu: Count | None = None
     """The cores that each pod requests."""
     scratch_bytes: Count
-    """The local disk that each pod needs."""
+    """The bytes of local disk that each pod needs."""
     grace_seconds: Count
-    """The time that a stopping pod gets to save a checkpoint."""
+    """The seconds that a stopping pod gets to save a checkpoint."""
     seconds: Count | None = None
-    """The forecast for the whole run on this plan, from its pods' start to the trained weights."""
+    """The forecast seconds of the whole run on this plan, from its pods' start to the trained weights."""
     device_seconds: Count | None = None
-    """That, times the devices."""
+    """The forecast seconds of the whole run, multiplied by the number of devices."""
     cost: float | None = None
-    """That, at compute.pricePerDeviceHour."""
+    """The forecast cost of the whole run, at compute.pricePerDeviceHour."""
     forecast: Forecast | None = None
-    """How sure those are."""
+    """How far the run's time may be from the forecast in plan.seconds, and what that rests on."""
 
     @property
     def layout(self) -> Layout:

@@ -20,14 +20,16 @@ MetricName = Annotated[str, Field(max_length=80)]
 
 
 class Progress(Document):
+    """How far training is, as rank 0 last reported it."""
+
     step: Count
     """Optimizer steps made."""
     total_steps: Count
     """Optimizer steps in the run."""
     percent: Annotated[int, Field(ge=0, le=100)]
-    """step / totalSteps."""
+    """The steps made, as a percentage of all steps."""
     epoch: float | None = None
-    """Passes over the rows."""
+    """The passes over the training rows made so far, such as 1.5."""
     loss: float | None = None
     """The mean training loss of the steps since the last line of metrics.jsonl."""
     eval_loss: float | None = None
@@ -39,41 +41,43 @@ class Progress(Document):
     grad_norm: float | None = None
     """The last step's gradient norm, before clipping."""
     tokens_per_second: float | None = None
-    """Tokens, not counting padding, over all devices."""
+    """The tokens trained in a second over all devices, not counting padding."""
     share_of_peak: float | None = None
-    """Of the devices' peak, the share that goes into the products with weights which those tokens need."""
+    """The share of the devices' peak arithmetic, from 0 to 1, that goes into the tokens' products with weights."""
     peak_memory_bytes: Count | None = None
-    """The most memory that any device has held; on cpu, any process."""
+    """The most bytes of memory that any device has held; on cpu, any process."""
     remaining_seconds: Count | None = None
-    """The time left at the recent rate."""
+    """The seconds of training that are left at the recent rate."""
     metrics: Annotated[dict[MetricName, float], Field(max_length=16)] | None = None
-    """For dpo and grpo: the reward, dpo's margin and more, as means over the same steps as loss."""
+    """For dpo and grpo: the reward, dpo's margin and more, as means since the last line of metrics.jsonl."""
     answers: Count | None = None
-    """After training: the answers that the evaluation has, of all its models."""
+    """After training: the answers that the evaluation has generated so far, over all of its models."""
     total_answers: Count | None = None
-    """The answers that it needs."""
+    """The number of answers that the evaluation needs in all."""
     update_time: Timestamp | None = None
-    """When this was measured."""
+    """When the trainer measured this progress."""
 
 
 class Transfer(Document):
+    """A download or an upload that is under way."""
+
     action: Annotated[str, Field(max_length=64)]
-    """What is moved, and which way."""
+    """What is being downloaded or uploaded."""
     bytes: Count
     """The bytes moved so far."""
     total_bytes: Count
-    """The bytes to move."""
+    """The bytes to move in all."""
 
 
 class Checkpoint(Document):
     step: Count
-    """The step that it holds."""
+    """The optimizer step after which the checkpoint was saved."""
     uri: Text
-    """Its folder."""
+    """The URI of the checkpoint's folder."""
     eval_loss: float | None = None
-    """The eval loss at that step, if it was measured."""
+    """The eval loss at the checkpoint's step, if it was measured."""
     time: Timestamp | None = None
-    """When the operator first heard of it."""
+    """When the operator first heard of the checkpoint."""
 
 
 class CheckpointList(Document):
@@ -84,8 +88,10 @@ class CheckpointList(Document):
 
 
 class Sample(Document):
+    """One prompt of output.samples, with its answers before and after training."""
+
     prompt: str
-    """The prompt."""
+    """A prompt from output.samples."""
     before: str | None = None
     """The base model's answer. Absent if the prompt was added after training began."""
     after: str | None = None
@@ -93,20 +99,22 @@ class Sample(Document):
 
 
 class Score(Document):
+    """One metric of an evaluation, for each model that answered."""
+
     metric: Annotated[str, Field(max_length=MAX_METRIC_CHARACTERS)]
-    """evalLoss, or a scorer's metric."""
+    """The name of the metric: evalLoss, or one that a scorer gives."""
     tuned: float
-    """The tuned model's mean."""
+    """The metric's mean for the tuned model."""
     base: float | None = None
-    """The mean of the model before training."""
+    """The metric's mean for the model before training."""
     alias: float | None = None
-    """The mean of the run that output.alias led to."""
+    """The metric's mean for the run that output.alias led to."""
     low: float | None = None
-    """The low end of the 95% interval of tuned."""
+    """The low end of the 95% confidence interval of the tuned model's mean."""
     high: float | None = None
-    """Its high end."""
+    """The high end of the 95% confidence interval of the tuned model's mean."""
     rows: Count
-    """The rows in the tuned model's mean."""
+    """The number of rows that the tuned model's mean is taken over."""
     scorer_digest: Annotated[str, Field(max_length=16)] | None = None
     """A digest of the judge's rubric and model, or of the function's file. Scores compare only if it is the same."""
 
@@ -115,18 +123,20 @@ class Ruin(Document):
     """Why a run that reached its end is of no use."""
 
     reason: Word
-    """NothingLearned or ModelGotWorse."""
+    """Why the run is of no use: NothingLearned or ModelGotWorse."""
     message: Text
-    """The numbers, and the cure."""
+    """The numbers that show the run to be of no use, and what to do about it."""
 
 
 class Gate(Document):
+    """Whether a result may be published, by the rules of evaluation.gate."""
+
     passed: bool
-    """Whether every rule holds."""
+    """Whether every rule of evaluation.gate holds, so that the result may be published."""
     failures: Annotated[list[Text], Field(max_length=3 * MAX_RULES)] = []
-    """What does not hold, with the numbers."""
+    """Each rule of the gate that does not hold, with its numbers."""
     unchecked: bool | None = None
-    """True while the rules have yet to be checked. Such a gate has not passed."""
+    """True while the gate's rules have yet to be checked. Such a gate has not passed."""
     note: Annotated[str, Field(max_length=200)] | None = None
     """Why some rules had nothing to check, as on an alias's first run; or that a failed run still has its alias."""
 
@@ -140,10 +150,12 @@ class Gate(Document):
 
 
 class Result(Document):
+    """What a finished run delivered: the content of result.json, and of status.result."""
+
     uri: Text | None = None
     """The tuned model's or the adapter's folder."""
     also_merged: bool | None = None
-    """Whether model/, beside the adapter, has it merged unasked, because servers cannot take it as it is."""
+    """Whether a merged model was delivered unasked in model/, because servers cannot take the adapter as it is."""
     steps: Count
     """Optimizer steps made."""
     train_loss: float
@@ -159,11 +171,11 @@ class Result(Document):
     scores: Annotated[list[Score], Field(max_length=128)] | None = None
     """The evaluation's metrics. The status has as many as fit, the gate's among them; result.json has all."""
     gate: Gate | None = None
-    """The verdict of evaluation.gate. A job with no rules has one only if its run is ruined."""
+    """Whether the rules of evaluation.gate hold. With no rules, it is set only if training ruined the model."""
     ruin: Ruin | None = None
-    """Set if training changed no weight, or clearly made the model worse, whatever the gate makes of that."""
+    """Set if training changed no weight, or clearly made the model worse, whether or not that fails the gate."""
     mlflow_run_id: Annotated[str, Field(max_length=64)] | None = None
-    """The MLflow run."""
+    """The ID of the run in MLflow."""
     registered_version: Annotated[str, Field(max_length=32)] | None = None
     """The version of the model that was registered in MLflow."""
 
@@ -177,25 +189,29 @@ class Result(Document):
 
 
 class Failure(Document):
+    """Why a workload failed, and what to do about it."""
+
     attempt: Count | None = None
     """The attempt that failed. Absent for prepare and publish."""
     rank: Count | None = None
     """The first rank that failed."""
     reason: Word
-    """One word from the documented list."""
+    """The cause of the failure, in one word. The manual lists each word with its cure."""
     message: Text
     """What happened, and what to do about it."""
     log_tail: Text | None = None
-    """The end of that rank's log."""
+    """The last lines of the failed rank's log."""
 
 
 class Transform(Document):
+    """One change to the model for speed or memory, and whether it was applied."""
+
     name: Word
-    """A change to the model for the sake of speed or memory."""
+    """The name of a change to the model that saves time or memory."""
     applied: bool
-    """Whether it took effect."""
+    """Whether the change to the model took effect."""
     reason: Annotated[str, Field(max_length=200)] | None = None
-    """If not, why."""
+    """Why the change to the model was not applied."""
 
 
 Transforms = Annotated[list[Transform], Field(max_length=16)]

@@ -49,8 +49,10 @@ OF_PUBLISHING = (
 
 
 class JobWarning(Document):
+    """A problem that the user should know of, though the job goes on."""
+
     reason: Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z]+$")]
-    """One word from the documented list."""
+    """The kind of warning, in one word. The manual lists each word with its cure."""
     message: Annotated[str, Field(max_length=2048)]
     """What was found, and what to do about it."""
 

@@ -1,4 +1,8 @@
-"""The kinds of object that run pods: each one's objects, its hosts, its ranks, and how to read its state."""
+"""The kinds of object that run pods: each one's objects, its hosts, its ranks, and how to read its state.
+
+A new one is a module here, a line in finetune_api.catalog.traits.BACKENDS, and its rights in the chart's rbac.yaml.
+These modules import only finetune_api.
+"""
 
 import importlib
 from dataclasses import dataclass
@@ -29,7 +33,8 @@ class Backend:
     kind: str
     api_version: str
     plural: str
-    companions: tuple[str, ...] = ()  # the kinds that it creates beside the runner
+    companions: dict[str, tuple[str, str]] = {}  # its other kinds of object, each with its API version and plural
+    final_conditions = ("Complete", "Succeeded", "Failed")  # of a runner that will make no more pods
     container = labels.CONTAINER  # what it calls the trainer's
     environment: tuple[Json, ...] = ()  # what the agent needs in order to know its pod's rank
     refusal_event = "FailedCreate"  # the reason of the runner's Event when a pod is refused
@@ -40,19 +45,19 @@ class Backend:
     waiting_container_cure = ""  # for a cluster that refuses that container
 
     def objects(self, group: PodGroup) -> list[Json]:
-        """In the order in which they are created, with the runner last."""
+        """The objects that run the group, in the order in which they are created, with the runner last."""
         raise NotImplementedError
 
     def pod_names(self, name: str, size: int) -> list[str] | None:
-        """By rank. None if they are random."""
+        """The pods' names by rank, or None if they are random."""
         return None
 
     def host_names(self, name: str, size: int) -> list[str]:
-        """By rank."""
+        """The names at which the pods reach each other, by rank."""
         return []
 
     def rank_of(self, pod_labels: dict[str, str]) -> int | None:
-        """None for a pod that this back end did not make."""
+        """A pod's rank, or None for a pod that this back end did not make."""
         return None
 
     def is_suspended(self, runner: Json) -> bool:
@@ -68,6 +73,12 @@ def runners() -> dict[str, Backend]:
     """By kind: the back ends of attempts, and the batch Job that runs every other role."""
     modules = (importlib.import_module(f"{__name__}.{name}") for name in (*BACKENDS.values(), "batch_job"))
     return {module.BACKEND.kind: module.BACKEND for module in modules}
+
+
+def backend_resources() -> dict[str, tuple[str, str]]:
+    """Every kind that a back end creates, with its API version and its plural."""
+    each_ones = ({each.kind: (each.api_version, each.plural)} | each.companions for each in runners().values())
+    return {kind: resource for resources in each_ones for kind, resource in resources.items()}
 
 
 def backend_of(workload: Workload) -> Backend:

@@ -10,7 +10,7 @@ _FROM_THE_INDEX = {"fieldRef": {"fieldPath": f"metadata.labels['{_POD_INDEX}']"}
 
 class StatefulSet(Backend):
     kind, api_version, plural = "StatefulSet", "apps/v1", "statefulsets"
-    companions = ("Service",)
+    companions = {"Service": ("v1", "services")}
     environment = ({"name": job_file.NODE_RANK_VARIABLE, "valueFrom": _FROM_THE_INDEX},)
     queue_gates_pods = True
 

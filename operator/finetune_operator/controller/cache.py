@@ -8,17 +8,17 @@ from dataclasses import dataclass, field, replace
 from finetune_api.base import Json
 from finetune_api.status.reports import AgentState
 from finetune_api.times import parse_timestamp
-from finetune_operator.job import essentials
+from finetune_operator.job import trimmed
 from finetune_operator.lifecycle.observation import Child, Refusal, read_child
 from finetune_operator.lifecycle.pods import Pod, read_pod
 
 Key = tuple[str, str]  # a job's namespace and name
-_REMEMBER_THE_GONE_SECONDS = 300
+_KEEP_DELETED_SECONDS = 300
 
 
 @dataclass(frozen=True, slots=True)
 class StoredJob:
-    """As text, which is a tenth of its parsed size. Beside it is what polling and the metrics read of every job."""
+    """A job as text, which is a tenth of its parsed size, with the few fields that polling and the metrics read."""
 
     text: str
     uid: str
@@ -38,7 +38,7 @@ class StoredJob:
         metadata, status = body["metadata"], body.get("status") or {}
         ledger = status.get("ledger", {})
         return cls(
-            text=json.dumps(essentials(body), separators=(",", ":")),
+            text=json.dumps(trimmed(body), separators=(",", ":")),
             uid=metadata["uid"],
             version=metadata["resourceVersion"],
             labels=metadata.get("labels") or {},
@@ -109,7 +109,7 @@ class Cache(defaultdict[Key, Entry]):
         super().__init__(Entry)
 
     def tidy(self) -> None:
-        long_ago = time.monotonic() - _REMEMBER_THE_GONE_SECONDS
+        long_ago = time.monotonic() - _KEEP_DELETED_SECONDS
         for key, entry in list(self.items()):
             for uid in [uid for uid, when in entry.gone_at.items() if when < long_ago]:
                 del entry.gone_at[uid]

@@ -50,7 +50,7 @@ class Leader:
         reconcile = Reconciler(self._kube, self._cache, resync, self._metrics, self._settings)
 
         async def work(key: Key) -> float | None:
-            await poller.freshen(key)
+            await poller.refresh_if_stale(key)
             return await reconcile(key)
 
         # Those that hold devices first.

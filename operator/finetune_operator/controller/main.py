@@ -52,7 +52,7 @@ async def _operate(settings: Settings) -> None:
         return kopf.login_with_service_account(**arguments) or kopf.login_with_kubeconfig(**arguments)
 
     @kopf.on.cleanup(registry=registry)
-    async def end_ours(**_: Any) -> None:
+    async def cancel_work(**_: Any) -> None:
         ours.cancel()
         await asyncio.wait([ours])
 

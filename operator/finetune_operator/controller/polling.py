@@ -21,31 +21,34 @@ class Poller:
         self._cache = cache
         self._queue = queue
         self._session = session
-        self._news_since: dict[Key, float] = {}  # of the jobs whose answer waits in the queue
+        self._changed_at: dict[Key, float] = {}  # of the jobs whose answer waits in the queue
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as polls:
             while True:
-                running, began = [key for key, entry in self._cache.items() if _first_pod(entry)], time.monotonic()
+                running, began = (
+                    [key for key, entry in self._cache.items() if _first_pod_address(entry)],
+                    time.monotonic(),
+                )
                 seconds = max(_SHORTEST_ROUND_SECONDS, len(running) / _JOBS_A_SECOND)
                 for number, key in enumerate(running):
                     await asyncio.sleep(began + seconds * number / len(running) - time.monotonic())
                     polls.create_task(self._poll(key))
                 await asyncio.sleep(began + seconds - time.monotonic())
 
-    async def freshen(self, key: Key) -> None:
-        """Before a pass. Behind a long queue, a status would else be as old as a round and that wait together."""
-        since = self._news_since.pop(key, None)
+    async def refresh_if_stale(self, key: Key) -> None:
+        """Polls again before a pass, if the last answer has grown old while the job waited in the queue."""
+        since = self._changed_at.pop(key, None)
         if since is not None and time.monotonic() - since > _FRESH_SECONDS:
-            await self._has_news(self._cache[key])
+            await self._fetch_changed_state(self._cache[key])
 
     async def _poll(self, key: Key) -> None:
-        if await self._has_news(self._cache[key]):
-            self._news_since[key] = time.monotonic()
+        if await self._fetch_changed_state(self._cache[key]):
+            self._changed_at[key] = time.monotonic()
             self._queue.add(key)
 
-    async def _has_news(self, entry: Entry) -> bool:
-        address = _first_pod(entry)
+    async def _fetch_changed_state(self, entry: Entry) -> bool:
+        address = _first_pod_address(entry)
         if address and (state := await read_agent(self._session, address, AGENT_PORT)) and state != entry.agent:
             entry.agent = state
             return True
@@ -69,7 +72,7 @@ async def read_agent(session: aiohttp.ClientSession, address: str, port: int) ->
         return None
 
 
-def _first_pod(entry: Entry) -> str | None:
+def _first_pod_address(entry: Entry) -> str | None:
     if not (workload := entry.job and entry.job.workload):
         entry.agent = None
         return None

@@ -11,17 +11,17 @@ import kopf
 from finetune_api import API_VERSION, KIND, PLURAL
 from finetune_api.base import Json
 from finetune_api.protocol import labels
-from finetune_operator.backends import runners
+from finetune_operator.backends import backend_resources
 from finetune_operator.controller.cache import Cache, Key, StoredJob
 from finetune_operator.kube.client import ApiError, Kube
 
 logger = logging.getLogger(__name__)
 
-CHILD_KINDS = (*runners(), "Service", "ConfigMap", "NetworkPolicy", "ResourceClaimTemplate")
+CHILD_KINDS = (*backend_resources(), "ConfigMap", "NetworkPolicy", "ResourceClaimTemplate")
 _OURS = f"{labels.JOB},{labels.WORKLOAD}"
 _RETRY_SECONDS = 2
 _ABSENT_SECONDS = 10
-_TIDY_SECONDS, _TIDIES_TO_A_CENSUS = 60, 10
+_TIDY_SECONDS, _TIDIES_BETWEEN_LISTS = 60, 10
 
 
 class Watches:
@@ -52,7 +52,7 @@ class Watches:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             for kind, scope in list(self._unlisted):
-                group.create_task(self._count_jobs(scope) if kind == KIND else self._follow(kind, scope))
+                group.create_task(self._keep_relisting_jobs(scope) if kind == KIND else self._follow(kind, scope))
 
     async def _record_job(self, event: Any, **_: Any) -> None:
         body = event["object"]
@@ -66,18 +66,18 @@ class Watches:
             entry.job = StoredJob.of(body)
         self.on_change(key)
 
-    async def _count_jobs(self, scope: str | None) -> None:
+    async def _keep_relisting_jobs(self, scope: str | None) -> None:
         while True:
             try:
-                await self._take_a_census(scope)
+                await self._relist_jobs(scope)
             except ApiError as error:
                 await self._pause_after(error, KIND, scope)
                 continue
-            for _ in range(_TIDIES_TO_A_CENSUS):
+            for _ in range(_TIDIES_BETWEEN_LISTS):
                 await asyncio.sleep(_TIDY_SECONDS)
                 self._cache.tidy()
 
-    async def _take_a_census(self, scope: str | None) -> None:
+    async def _relist_jobs(self, scope: str | None) -> None:
         """Forgets the jobs that went while kopf's watch was down, and tells when kopf has delivered all the others."""
         while True:
             known = {key: entry.job for key, entry in self._cache.items() if entry.job and scope in (None, key[0])}

@@ -36,6 +36,8 @@ class ApiError(Exception):
 
 
 class Kube:
+    """An asynchronous client of the API server. Every failure is an ApiError."""
+
     def __init__(self, client: ApiClient, count: Callable[[str, int], None]) -> None:
         self._client = client
         self._count = count
@@ -68,7 +70,7 @@ class Kube:
         return [item async for page in self.pages(kind, namespace, selectors) for item in page["items"]]
 
     async def recent_names(self, kind: str, namespace: str | None) -> set[tuple[str, str]]:
-        """With their namespaces, from the API server's cache: perhaps stale, but far less work than etcd's."""
+        """All namespaces and names of a kind, from the API server's cache: perhaps stale, but cheap."""
         found = await self._request("GET", _path(kind, namespace), query=_FROM_THE_CACHE, accept=_ONLY_METADATA)
         return {(item["metadata"]["namespace"], item["metadata"]["name"]) for item in found["items"] or []}
 
@@ -100,7 +102,7 @@ class Kube:
                     yield event
 
     async def create(self, body: Json) -> Json | None:
-        """None if it exists. A misspelt field is an error, where by default it would only be dropped."""
+        """The created object, or None if it exists. A misspelt field is an error, and is not just dropped."""
         path = _path(body["kind"], body["metadata"]["namespace"])
         return await self._unless(409, "POST", path, query={"fieldValidation": "Strict"}, body=body)
 
@@ -110,7 +112,7 @@ class Kube:
         return await self._unless(409, "POST", path, query={"fieldValidation": "Strict", "dryRun": "All"}, body=body)
 
     async def replace(self, body: Json) -> Json | None:
-        """None if the object has changed since `body` was read."""
+        """The stored object, or None if it has changed since `body` was read."""
         path = _path(body["kind"], body["metadata"]["namespace"], body["metadata"]["name"])
         return await self._unless(409, "PUT", path, body=body)
 

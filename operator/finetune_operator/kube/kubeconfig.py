@@ -18,10 +18,12 @@ _POD_NAMESPACE = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namesp
 
 
 class LoginError(Exception):
-    """Its text is meant for the user."""
+    """No credentials could be loaded. The text is meant for the user."""
 
 
 class Login:
+    """A user's kubeconfig and context, or else the pod's service account."""
+
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         wanted = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
         paths = (Path(each).expanduser() for each in wanted.split(os.pathsep) if each)

@@ -21,6 +21,8 @@ class Timing:
 
 
 class Lease:
+    """The Lease whose holder is the leading replica."""
+
     def __init__(self, kube: Kube, namespace: str, name: str, identity: str, timing: Timing | None = None) -> None:
         self._kube = kube
         self._namespace = namespace
@@ -36,7 +38,7 @@ class Lease:
             await asyncio.sleep(self._timing.asked_for_every)
 
     async def keep(self) -> None:
-        """Returns once it may be another's."""
+        """Renews the Lease, and returns once another replica may hold it."""
         with suppress(TimeoutError):
             while self._seen.get("holderIdentity") == self._identity:
                 async with asyncio.timeout_at(self._renewed_at + self._timing.given_up_after):

@@ -1,14 +1,13 @@
 """The kinds that the operator and the command read or write, each with its API version and its plural."""
 
 from finetune_api import API_VERSION, KIND, PLURAL
-from finetune_operator.backends import runners
+from finetune_operator.backends import backend_resources
 
 RESOURCES = {
     KIND: (API_VERSION, PLURAL),
-    **{kind: (each.api_version, each.plural) for kind, each in runners().items()},
+    **backend_resources(),
     "NetworkPolicy": ("networking.k8s.io/v1", "networkpolicies"),
     "Lease": ("coordination.k8s.io/v1", "leases"),
-    "Service": ("v1", "services"),
     "ConfigMap": ("v1", "configmaps"),
     "Pod": ("v1", "pods"),
     "PersistentVolumeClaim": ("v1", "persistentvolumeclaims"),

@@ -15,7 +15,7 @@ from finetune_operator.kube.client import ApiError, Kube
 from finetune_operator.kube.kubeconfig import Login, LoginError
 
 _RETRY_SECONDS = 2
-_WAKING_SECONDS = 30
+_SERVER_START_SECONDS = 30
 _LONGEST_LINE = 2**23
 
 
@@ -24,11 +24,13 @@ def may_pass(error: ApiError) -> bool:
 
 
 class UserKube(Kube):
+    """The command's client, which logs in again when credentials run out, and waits out an API server's restart."""
+
     def __init__(self, login: Login) -> None:
         self._login = login
         super().__init__(self._new_client(), self._note_answer)
         self._retired: list[ApiClient] = []
-        self._waking_until = 0.0
+        self._starting_until = 0.0
 
     @property
     def server(self) -> str:
@@ -86,7 +88,7 @@ class UserKube(Kube):
         """A plugin's token or certificate may run out without notice, so a 401 is answered by logging in again."""
         used = self._client
         answer = await super()._send(method, path, timeout, **options)
-        if answer.status == 403 and time.monotonic() < self._waking_until:
+        if answer.status == 403 and time.monotonic() < self._starting_until:
             answer.response.close()
             raise ApiError(503, "the API server has just started, and does not know yet who may do what")
         if answer.status != 401:
@@ -99,7 +101,7 @@ class UserKube(Kube):
 
     def _note_answer(self, _: str, code: int) -> None:
         if code == 0:
-            self._waking_until = time.monotonic() + _WAKING_SECONDS
+            self._starting_until = time.monotonic() + _SERVER_START_SECONDS
 
     def _new_client(self) -> ApiClient:
         try:

@@ -1,0 +1,5 @@
+"""A job's life, as the pure function in `decide`. It may import `backends` and `planning`, and does no I/O.
+
+`stages` has the steps of that life. `workloads` starts, follows and removes each stage's pods, `scheduling` knows why
+they wait, and `failures` what follows when they end.
+"""

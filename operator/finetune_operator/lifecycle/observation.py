@@ -13,7 +13,6 @@ from finetune_operator.lifecycle.pods import Pod, is_a_pods_ready_timeout
 from finetune_operator.planning.nodes import Node
 
 RUNNERS = tuple(runners())
-_ENDS = ("Complete", "Succeeded", "Failed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,13 +122,14 @@ def read_child(kind: str, body: Json) -> Child:
     conditions = body.get("status", {}).get("conditions") or []
     backend = runners().get(kind)
     is_unanswered = backend and backend.controller and not conditions
+    final = backend.final_conditions if backend else ()
     nudged_at = metadata.get("annotations", {}).get(labels.NUDGED_AT, "")
     return Child(
         kind=kind,
         name=metadata["name"],
         uid=metadata["uid"],
         deleting="deletionTimestamp" in metadata,
-        finished=any(each["type"] in _ENDS and each["status"] == "True" for each in conditions),
+        finished=any(each["type"] in final and each["status"] == "True" for each in conditions),
         queue=metadata.get("labels", {}).get(labels.QUEUE),
         suspended=bool(backend and backend.is_suspended(body)),
         unanswered_since=parse_timestamp(metadata["creationTimestamp"]) if is_unanswered else None,

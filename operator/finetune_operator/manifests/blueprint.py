@@ -18,6 +18,8 @@ from finetune_operator.settings import Settings
 
 @dataclass(frozen=True)
 class Blueprint:
+    """A workload with its job, its plan and the chart's settings: all that the manifest builders read."""
+
     job: Job
     workload: Workload
     run_name: str

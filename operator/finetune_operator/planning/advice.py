@@ -19,7 +19,7 @@ _SHORTEST_USEFUL_ROW = 256
 
 
 def cures(task: Task, overrides: DeepSpeedOverrides, hardware: Hardware, device_bytes: int) -> list[str]:
-    """Each was planned, and fits by itself."""
+    """Changes to the spec, as text. Each was planned, and makes the job fit by itself."""
 
     def fits(other: Task, fixed: DeepSpeedOverrides = overrides) -> bool:
         return bool(fitting(other, options_of(other, fixed, hardware), device_bytes))
@@ -37,7 +37,7 @@ def cures(task: Task, overrides: DeepSpeedOverrides, hardware: Hardware, device_
         if count > devices
         and not (task.generates and task.facts.global_batch_size % count)
         and count % (spec.compute.sequence_parallel or 1) == 0
-        and fits(_on(task, count), on_the_devices)
+        and fits(_on_devices(task, count), on_the_devices)
     )
     if not task.on_cpu and (count := next(more, None)):
         found.append(f"{count - devices} more device{'s' * (count - devices > 1)}")
@@ -90,7 +90,7 @@ def _with(task: Task, **sections: Json) -> Task:
     return Task(task.spec.model_copy(update=changed), task.facts)
 
 
-def _on(task: Task, devices: int) -> Task:
+def _on_devices(task: Task, devices: int) -> Task:
     return _with(task, compute={"nodes": 1, "devices_per_node": devices})
 
 

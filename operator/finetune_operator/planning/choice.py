@@ -69,7 +69,7 @@ class Task:
 
     @cached_property
     def attends_in_blocks(self) -> bool:
-        """Its mask tells padding from tokens, but not one packed row from the next."""
+        """Whether attention goes by blocks. Its mask tells padding from tokens, but no packed row from the next."""
         spec = self.spec
         takes_ours = spec.compute.attention != "eager" and not spec.compute.device.needs_fixed_shapes
         return bool(self.shape.attends_in_blocks) and takes_ours and spec.dataset.packing != "whole"
@@ -112,7 +112,7 @@ class Task:
         return bool(self.shape.balances_experts if coefficient is None else coefficient)
 
     def heaviest_tokens(self, choice: Choice) -> int:
-        """On one device in any micro batch of the run, with its padding."""
+        """The most tokens that one device has in any micro batch of the run, with padding."""
         rows = -(-self.rows_per_device(choice.layout) // self.accumulation(choice))
         return -(-self._tokens_in(rows) // choice.layout.sequence_parallel)
 

@@ -7,7 +7,7 @@ from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides, merge
 
 
 def deepspeed_config(spec: JobSpec, plan: Plan, overrides: DeepSpeedOverrides) -> Json | None:
-    """None at stage 0, which is plain DDP. transformers fills in each "auto"."""
+    """The content of deepspeed.json, or None at stage 0, which is plain DDP. transformers fills in each "auto"."""
     if not plan.layout.engine.reads_deepspeed_config:
         return None
     on_device = not spec.compute.device.is_host

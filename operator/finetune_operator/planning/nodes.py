@@ -20,6 +20,8 @@ _GKE_GIB = {"nvidia-tesla-t4": 15, "nvidia-tesla-v100": 16, "nvidia-l4": 22, "nv
 
 @dataclass(frozen=True)
 class Node:
+    """A Kubernetes node, with only what decides whether a job's pods fit on it."""
+
     name: str
     labels: dict[str, str]
     allocatable: dict[str, str]
@@ -32,7 +34,7 @@ def read_node(body: Json) -> Node:
 
 
 def nodes_for(spec: JobSpec, nodes: list[Node]) -> list[Node]:
-    """None are known for a queue, whose flavors choose them, or for a DeviceClass."""
+    """The nodes that could take the job's pods. None are known for a queue, whose flavors choose, or a DeviceClass."""
     compute, resource, pod = spec.compute, spec.compute.device_resource, spec.pod_template.get("spec") or {}
     if compute.queue or compute.device_class:
         return []
@@ -48,7 +50,7 @@ def device_tolerations(spec: JobSpec) -> list[Json]:
 
 
 def untolerated_taints(node: Node, tolerations: list[Json]) -> list[Json]:
-    """Without Kubernetes' own, which tell of passing states."""
+    """The taints that keep a pod off the node, other than Kubernetes' own for passing states."""
     lasting = (taint for taint in node.taints if not taint["key"].startswith("node.kubernetes.io/"))
     return [
         taint
@@ -88,7 +90,7 @@ def selected_card(spec: JobSpec) -> Card | None:
 
 
 def assumed_device_bytes(spec: JobSpec) -> int:
-    """Until a label or an attempt tells. A card that is sold as 80 GB reports 79 GiB."""
+    """A device's memory until a label or an attempt tells. A card that is sold as 80 GB reports 79 GiB."""
     card = selected_card(spec)
     return (card.gigabytes if card else 80) * GIB * 79 // 80
 

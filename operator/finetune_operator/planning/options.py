@@ -29,6 +29,8 @@ _OFFLOADS: tuple[Offload, ...] = ("none", "optimizer", "all")
 
 @dataclass(frozen=True)
 class Option:
+    """A choice with its estimated memory, and its time for a step."""
+
     choice: Choice
     memory: MemoryParts
     device_bytes: int  # the parts' sum
@@ -40,7 +42,7 @@ class Option:
 
 
 def options_of(task: Task, overrides: DeepSpeedOverrides, hardware: Hardware) -> list[Option]:
-    """An offload that nobody asked for is among them only if the pod can have the memory for it."""
+    """Every choice, priced. An offload that nobody asked for is among them only if the pod has the memory for it."""
     compute = task.spec.compute
     host = parse_quantity(compute.memory) if compute.memory else _UNASKED_OFFLOAD_PER_DEVICE * compute.devices_per_node
     host = min(host, hardware.node_bytes or math.inf)
@@ -53,7 +55,7 @@ def options_of(task: Task, overrides: DeepSpeedOverrides, hardware: Hardware) ->
 
 
 def fastest(options: list[Option]) -> Option:
-    """Of those that are about as fast, the simplest."""
+    """The simplest of the options that are about as fast as the fastest."""
     best = min(option.seconds for option in options)
 
     def complexity(option: Option) -> tuple[int, ...]:

@@ -33,9 +33,11 @@ _NO_HARDWARE = Hardware()
 
 
 class DoesNotFitError(JobError):
+    """No plan fits the hardware. It carries the closest, which `finetune plan` shows."""
+
     def __init__(self, reason: Reason, message: str, plan: Plan) -> None:
         super().__init__(reason, message)
-        self.plan = plan  # the one that came closest
+        self.plan = plan
 
 
 def make_plan(
@@ -47,8 +49,9 @@ def make_plan(
     leaner_than: int | None = None,
     pod_ooms: int = 0,
 ) -> Plan:
-    task, hardware = Task(spec, facts), as_the_spec_says(spec, hardware)
-    overrides = allowed_by_the_run(spec, facts, overrides)
+    """Raises DoesNotFitError, with the cures, if even the leanest choice is clearly too large."""
+    task, hardware = Task(spec, facts), with_memory_from_spec(spec, hardware)
+    overrides = constrained_overrides(spec, facts, overrides)
     if task.generates and facts.global_batch_size % spec.compute.devices:
         raise JobError(
             Reason.CHECKPOINT_LAYOUT_CHANGED,
@@ -65,15 +68,15 @@ def make_plan(
     plan = _plan_of(task, option, hardware, pod_ooms)
     plan.doubtful = not with_room and hardware.source is not None
     if hardware.source in (None, "nodes") and not task.on_cpu:  # the pod may land on a node that is not there yet
-        sizes = _sizes_that_lead_to(task, option, options)
+        sizes = _valid_device_sizes(task, option, options)
         may_drop_rows = not with_room and facts.lowest_row_limit  # but only for a device that was measured
-        plan.valid_for = sizes if may_drop_rows else _with_the_hint(sizes, hardware)
+        plan.valid_for = sizes if may_drop_rows else _widened_to_the_labels(sizes, hardware)
     if leaner_than is None:  # what has run once is not refused
         _check_fit(task, overrides, plan, pod.held_host_bytes(task, option.choice))
     return plan
 
 
-def allowed_by_the_run(spec: JobSpec, facts: Facts, overrides: DeepSpeedOverrides) -> DeepSpeedOverrides:
+def constrained_overrides(spec: JobSpec, facts: Facts, overrides: DeepSpeedOverrides) -> DeepSpeedOverrides:
     """The overrides, narrowed to what the checkpoint and the optimizer allow. Raises for what cannot run at all."""
     check_model_limits(spec, facts, overrides)
     check_row_split(Task(spec, facts))
@@ -107,7 +110,7 @@ def assumed_facts(spec: JobSpec) -> Facts:
     return facts
 
 
-def as_the_spec_says(spec: JobSpec, hardware: Hardware) -> Hardware:
+def with_memory_from_spec(spec: JobSpec, hardware: Hardware) -> Hardware:
     compute = spec.compute
     if compute.device_memory:
         size = round(parse_quantity(compute.device_memory))
@@ -159,7 +162,7 @@ def _compiling_pays(task: Task, option: Option) -> bool:
     return spec.compute.device.runs_cuda and is_plain and is_long and not task.generates
 
 
-def _sizes_that_lead_to(task: Task, option: Option, options: list[Option]) -> MemoryRange:
+def _valid_device_sizes(task: Task, option: Option, options: list[Option]) -> MemoryRange:
     """A restart costs minutes, so a plan stands unless another is clearly faster."""
     faster = [
         each.device_bytes for each in options if each.seconds < 0.9 * option.seconds and best_of([option, each]) is each
@@ -169,7 +172,7 @@ def _sizes_that_lead_to(task: Task, option: Option, options: list[Option]) -> Me
     )
 
 
-def _with_the_hint(sizes: MemoryRange, hardware: Hardware) -> MemoryRange:
+def _widened_to_the_labels(sizes: MemoryRange, hardware: Hardware) -> MemoryRange:
     """A device that is as its labels say restarts nothing. A shared card may measure as large as the whole."""
     if not hardware.device_bytes:
         return sizes
@@ -192,7 +195,7 @@ def _check_fit(task: Task, overrides: DeepSpeedOverrides, plan: Plan, held_on_th
             problem = f"compute.memory is {compute.memory}, but each pod would hold {describe_bytes(held_on_the_host)}"
             raise DoesNotFitError(Reason.POD_MEMORY_TOO_SMALL, f"{problem}. It needs more, or {needs}.", plan)
         problem = f"The leanest plan holds {describe_bytes(plan.device_memory_bytes)} on each device"
-        against = _against(hardware, likely_size)
+        against = _describe_device(hardware, likely_size)
         raise DoesNotFitError(Reason.DOES_NOT_FIT, f"{problem}, {against}. It needs {needs}.", plan)
     if (
         plan.offload != "none"
@@ -208,7 +211,7 @@ def _check_fit(task: Task, overrides: DeepSpeedOverrides, plan: Plan, held_on_th
         )
 
 
-def _against(hardware: Hardware, device_bytes: int) -> str:
+def _describe_device(hardware: Hardware, device_bytes: int) -> str:
     size = describe_bytes(device_bytes)
     return {
         "spec": f"and compute.deviceMemory is {size}",

@@ -59,14 +59,14 @@ def scratch_bytes(task: Task, choice: Choice) -> int:
 
 
 def grace_seconds(task: Task, choice: Choice) -> int:
-    """To finish a step and save. In a bucket, an upload that is under way comes first."""
+    """The time to finish a step and save. In a bucket, an upload that is under way comes first."""
     saves = 2 if _saves_to_a_bucket(task.spec) else 1
     work = 2 * step_seconds(task, choice) + saves * checkpoint_bytes(task, choice) / _SAVE_BYTES_PER_SECOND
     return min(_MOST_GRACE_SECONDS, _LEAST_GRACE_SECONDS + int(work))
 
 
 def checkpoint_bytes(task: Task, choice: Choice) -> int:
-    """The first pod's part, which is the largest."""
+    """The first pod's part of a checkpoint, which is the largest."""
     state = memory.optimizer_bytes(task, choice) / (task.spec.compute.nodes if choice.layout.shards_optimizer else 1)
     return round(task.facts.trainable_parameters * (state + memory.FP32))
 

@@ -9,16 +9,16 @@ from finetune_operator.planning.advice import with_rows_of
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
 from finetune_operator.planning.options import fitting, options_of
-from finetune_operator.planning.plan import LARGEST_DEVICE_BYTES, allowed_by_the_run, as_the_spec_says
+from finetune_operator.planning.plan import LARGEST_DEVICE_BYTES, constrained_overrides, with_memory_from_spec
 
 
 def row_limit(spec: JobSpec, facts: Facts, overrides: DeepSpeedOverrides, hardware: Hardware) -> int | None:
     """The most tokens that prepare should keep a row with. None if all rows fit, or dropping 1% would not help."""
-    hardware = as_the_spec_says(spec, hardware)
+    hardware = with_memory_from_spec(spec, hardware)
     is_certain = hardware.source not in (None, "nodes")  # labels cost no row, since larger nodes may come
     if facts.lowest_row_limit is None or (spec.compute.device.is_host and not is_certain):
         return None
-    task, overrides = Task(spec, facts), allowed_by_the_run(spec, facts, overrides)
+    task, overrides = Task(spec, facts), constrained_overrides(spec, facts, overrides)
     size = hardware.device_bytes if is_certain and hardware.device_bytes else LARGEST_DEVICE_BYTES
 
     def fits(other: Task) -> bool:

@@ -9,6 +9,8 @@ from finetune_operator.planning.network import network_of
 
 @dataclass(frozen=True)
 class Rates:
+    """The speeds of a device and of its links."""
+
     operations: float  # a second, as are the bytes below
     within_a_node: float
     between_nodes: float
@@ -29,7 +31,7 @@ def nominal_rates(task: Task) -> Rates:
 
 
 def tokens_per_device(task: Task, choice: Choice) -> float:
-    """In a step. Sorted rows are padded by about half the spread of their micro batch."""
+    """The tokens of a device in a step. Sorted rows are padded by about half the spread of their micro batch."""
     tokens = task.tokens_per_step / task.spec.compute.devices
     if task.padding_free or choice.micro_batch_size == 1:
         return tokens
@@ -68,7 +70,7 @@ def step_seconds(task: Task, choice: Choice, rates: Rates | None = None, *, lear
 
 
 def _products(task: Task, choice: Choice) -> float:
-    """For each token: those that it needs, and those that are made again."""
+    """The operations of one token's matrix products, with those that are recomputed."""
     facts, head = task.facts, task.shape.vocabulary * task.facts.hidden_size
     needed = operations_per_token(facts, adapted=task.spec.lora is not None)
     again = 2 * max(0, task.shape.active - head) * choice.recomputed_layers / max(1, facts.layers)
@@ -80,7 +82,7 @@ def _products(task: Task, choice: Choice) -> float:
 
 
 def _attention_operations(task: Task, choice: Choice) -> float:
-    """For each token, which meets half of its row. With very long rows this is most of the work."""
+    """Attention's operations for one token, which meets half of its row. With very long rows they dominate."""
     facts = task.facts
     row = task.tokens_per_step / facts.global_batch_size / task.spec.method_traits.sequences_per_row
     return 2 * row * facts.hidden_size * (3 * facts.layers + choice.recomputed_layers)

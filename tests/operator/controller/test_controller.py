@@ -93,11 +93,11 @@ def test_an_answer_that_grew_old_in_the_queue_is_asked_for_again_once(monkeypatc
         while not queue.depth:
             await asyncio.sleep(0)
         rounds.cancel()
-        await poller.freshen(key)
-        await poller.freshen(key)
+        await poller.refresh_if_stale(key)
+        await poller.refresh_if_stale(key)
 
     monkeypatch.setattr(polling, "_FRESH_SECONDS", fresh_seconds)
-    monkeypatch.setattr(polling, "_first_pod", lambda entry: "127.0.0.1")
+    monkeypatch.setattr(polling, "_first_pod_address", lambda entry: "127.0.0.1")
     monkeypatch.setattr(polling, "read_agent", answer)
     cache[key] = Entry()
     asyncio.run(scenario())

@@ -1,0 +1,1 @@
+"""How a workload ended, and what follows. It may import `stages` and `scheduling`."""

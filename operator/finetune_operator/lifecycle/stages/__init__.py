@@ -1,6 +1,6 @@
 """A job's stages, in order: prepare, train, publish, finish. `Draft.stage` tells which one it is in.
 
-An edit, an upgrade or a failure may send it back to prepare. These modules may import scheduling and inputs.
+An edit, an upgrade or a failure may send it back to prepare. These modules may import `scheduling` and `inputs`.
 """
 
 from typing import Protocol

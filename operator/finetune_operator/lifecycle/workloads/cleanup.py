@@ -26,8 +26,8 @@ def remove_leftovers(draft: Draft) -> Leftovers:
 
     # Pods that are saving keep their Service and their files.
     in_use = {pod.workload for pod in active if pod.running}
-    doomed = runners + [child for child in children if child.kind not in RUNNERS and child.name not in in_use]
-    draft.actions += [DeleteChild(child) for child in doomed if not child.deleting]
+    unused = runners + [child for child in children if child.kind not in RUNNERS and child.name not in in_use]
+    draft.actions += [DeleteChild(child) for child in unused if not child.deleting]
     can_save = {workload: _can_save(draft, workload) for workload in {pod.workload for pod in pods}}
     for pod in pods:
         if can_save[pod.workload]:
