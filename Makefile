@@ -45,7 +45,7 @@ e2e: cluster-images .venv/installed
 
 long: servers ## The tests marked long, first without a cluster and then on one
 	$(BIN)/pytest -q -m long tests
-	$(CLUSTER) with $(BIN)/pytest -q -m long e2e
+	CLUSTER_RELEASE=49c03b8 $(CLUSTER) with $(BIN)/pytest -q -m long e2e
 
 models: .venv/installed ## Train a tiny copy of each family of models, and write their table in the manual
 	$(BIN)/pytest -q -m models tests

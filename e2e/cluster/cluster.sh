@@ -4,8 +4,10 @@
 #   cluster.sh flavour              prints kind or native; fails, saying why, where neither can run
 #   cluster.sh up | load | down     start it; build and load the images; remove it
 #   cluster.sh build                only install its programs and build the images, which makes `load` quick
+#   cluster.sh load-release COMMIT  build and load the images of an earlier release, to upgrade from
 #   cluster.sh in COMMAND...        run a command that can reach it
-#   cluster.sh with COMMAND...      up, load, in and, whatever happens, down. With CLUSTER_IMAGES empty it loads nothing
+#   cluster.sh with COMMAND...      up, load, in and, whatever happens, down. With CLUSTER_IMAGES empty it loads nothing,
+#                                   and with CLUSTER_RELEASE it also loads that release
 #
 # A command run `in` it gets KUBECONFIG, CLUSTER_FLAVOUR, CLUSTER_VOLUMES (a folder that every node sees at the same
 # path) and, on the native cluster, CLUSTER_HOST (the address at which pods reach the command's servers).
@@ -67,6 +69,15 @@ load() {
   rm -rf "$ARCHIVES"
 }
 
+# By the release's own scripts, so its images have its version as their tag. The native cluster has no route out, so a
+# test cannot build them itself. It finds the release's files beside CLUSTER_VOLUMES.
+load_release() {
+  git -C "$root" cat-file -e "$1^{commit}" 2>/dev/null || { say "This clone lacks the release $1"; return; }
+  rm -rf "$home/release"; mkdir "$home/release"
+  git -C "$root" archive "$1" | tar -x -C "$home/release"
+  "$home/release/e2e/cluster/cluster.sh" load
+}
+
 inside() {
   [[ -e $home/flavour ]] || fail "No cluster is up: run cluster.sh up."
   export CLUSTER_VOLUMES=$home/volumes CLUSTER_FLAVOUR; CLUSTER_FLAVOUR=$(<"$home/flavour")
@@ -94,7 +105,9 @@ verb=${1:-}; shift || true
 case $verb in
   flavour | build | up | down) "$verb" ;;
   load) if (($#)); then load "$@"; else load operator cpu; fi ;;
+  load-release) load_release "$1" ;;
   in) inside "$@" ;;
-  with) down; trap down EXIT; trap 'exit 1' INT TERM; up; [[ -z ${CLUSTER_IMAGES-all} ]] || load operator cpu; inside "$@" ;;
-  *) fail "usage: cluster.sh flavour | build | up | load | down | in COMMAND... | with COMMAND..." ;;
+  with) down; trap down EXIT; trap 'exit 1' INT TERM; up; [[ -z ${CLUSTER_IMAGES-all} ]] || load operator cpu
+    [[ -z ${CLUSTER_RELEASE:-} ]] || load_release "$CLUSTER_RELEASE"; inside "$@" ;;
+  *) fail "usage: cluster.sh flavour | build | up | load | load-release COMMIT | down | in COMMAND... | with COMMAND..." ;;
 esac
