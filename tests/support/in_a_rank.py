@@ -53,7 +53,7 @@ def _after_llamas_forward(fault):
 
     def faulty(self, *arguments, **options):
         output = forward(self, *arguments, **options)
-        if self.training and len(self.layers) > 1:  # not in the proof, whose copy has one layer
+        if self.training and len(self.layers) > 1:  # not in the check, whose copy has one layer
             fault(self)
         return output
 
@@ -101,3 +101,20 @@ def illegal_access_of_fused_adapters():
 
 def illegal_access_of_fused_adapters_in_a_step():
     _after_llamas_forward(lambda _: illegal_access_of_fused_adapters())
+
+
+def dequantization_of_the_second_release():
+    """Its QLoRA run was made on a CPU with AVX-512, where bitsandbytes misread the tiny model's weights."""
+    from finetune_trainer.patches import bitsandbytes
+    from tests.support.quantized import dequantize_as_with_avx512
+
+    bitsandbytes._dequantize_by_blocks = lambda stock, keys, *arguments: dequantize_as_with_avx512(*arguments)
+
+
+def one_dnn_on_any_cpu():
+    """The log then says whether a product went through it."""
+    from finetune_trainer.patches import one_dnn
+
+    plain = one_dnn.one_dnn_linear
+    one_dnn.why_not, one_dnn._SHORTEST_SIDE = lambda: None, 8
+    one_dnn.one_dnn_linear = lambda *pair: print("A product through oneDNN") or plain(*pair)

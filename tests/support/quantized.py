@@ -48,3 +48,14 @@ def store_by_bitsandbytes(folder, bits):
     model.save_pretrained(folder.with_name("quantized"))
     for name in ("config.json", "model.safetensors"):
         (folder.with_name("quantized") / name).replace(folder / name)
+
+
+def dequantize_as_with_avx512(packed, scales, block, kind, shape, dtype):
+    """What bitsandbytes 0.50 computes with AVX-512, where it takes each row to begin a block of scales."""
+    from bitsandbytes.functional import get_4bit_type
+
+    (rows, width), packed = shape, packed.view(torch.uint8).flatten().long()
+    codes = get_4bit_type(kind, "cpu")[torch.stack([packed >> 4, packed & 15], dim=1)].view(shape)
+    row, column = torch.arange(rows)[:, None], torch.arange(width)
+    blocks = (row * width + column) // block if width % 16 else row * (width // block) + column // block
+    return (codes * scales[blocks]).to(dtype)

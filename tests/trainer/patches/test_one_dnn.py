@@ -1,6 +1,7 @@
 """Products through oneDNN are those of torch's own kernels."""
 
 import os
+import platform
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -57,7 +58,7 @@ def test_a_product_is_added_in_place_to_a_part_of_a_tensor(monkeypatch):
 def test_a_ranks_memory_does_not_grow_with_each_new_length():
     program = """
 import psutil, torch
-from finetune_trainer import one_dnn
+from finetune_trainer.patches import one_dnn
 with one_dnn.multiplying():
     for rows in range(600, 100, -1):
         torch.ones(rows, 576) @ torch.ones(576, 576).T
@@ -66,3 +67,8 @@ with one_dnn.multiplying():
     environment = os.environ | SUPPORT.environment(SimpleNamespace(peers=[]))
     mebibytes = subprocess.check_output([sys.executable, "-c", program], env=environment).split()
     assert int(mebibytes[-1]) - int(mebibytes[100]) < 20
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the patch is for AMD's processors")
+def test_torch_still_multiplies_through_mkl():
+    assert "BLAS_INFO=mkl" in torch.__config__.show()

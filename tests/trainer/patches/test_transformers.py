@@ -1,50 +1,24 @@
-"""Each private name of transformers and TRL that private_api.py relies on is still there, and still used as it was."""
+"""Each private name of transformers that the trainer uses is still there, and each workaround is still needed."""
 
 import inspect
+import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM, Trainer, core_model_loading
-from trl import DPOTrainer, GRPOTrainer
-from trl.kernels import chunked_logprob
+from accelerate import Accelerator
+from transformers import (
+    Llama4ForCausalLM,
+    Llama4TextConfig,
+    LlamaConfig,
+    LlamaForCausalLM,
+    MixtralConfig,
+    Trainer,
+    core_model_loading,
+)
+from transformers.integrations import hub_kernels
 
 from finetune_trainer.patches import transformers
-
-PARAMETERS = {
-    (Trainer, "_prepare_inputs"): "inputs",
-    (Trainer, "_save_optimizer_and_scheduler"): "output_dir",
-    (Trainer, "_save_scaler"): "output_dir",
-    (Trainer, "save_model"): "output_dir _internal_call",
-    (Trainer, "_load_best_model"): "",
-    (Trainer, "_load_rng_state"): "checkpoint",
-    (Trainer, "_issue_warnings_after_load"): "load_result",
-    (Trainer, "_maybe_log_save_evaluate"): "tr_loss grad_norm",
-    (DPOTrainer, "_prepare_dataset"): "dataset",
-    (DPOTrainer, "_precompute_ref_logps"): "dataset",
-    (GRPOTrainer, "_generate"): "prompts",
-    (GRPOTrainer, "_calculate_rewards"): "inputs prompts completions completion_ids_list",
-    (GRPOTrainer, "_tokenize_prompts"): "prompts",
-    (GRPOTrainer, "_generate_single_turn"): "",
-    (GRPOTrainer, "_generate_and_score_completions"): "inputs",
-}
-HOOKS = {Trainer: transformers.TrainerHooks, DPOTrainer: transformers.DpoHooks, GRPOTrainer: transformers.GrpoHooks}
-
-
-@pytest.mark.parametrize(("owner", "name"), PARAMETERS, ids=[name for _, name in PARAMETERS])
-def test_a_method_begins_with_the_same_parameters_and_its_class_still_calls_it(owner, name):
-    wanted = PARAMETERS[owner, name].split()
-    assert list(inspect.signature(getattr(owner, name)).parameters)[1:][: len(wanted)] == wanted
-    assert f"self.{name}(" in inspect.getsource(inspect.getmodule(owner))
-
-
-def test_every_override_is_among_those():
-    overridden = {(owner, name) for owner, ours in HOOKS.items() for name in vars(ours) if hasattr(owner, name)}
-    assert {(owner, name) for owner, name in overridden if not name.startswith("__")} <= PARAMETERS.keys()
-
-
-@pytest.mark.parametrize("name", ["_metrics", "_pending_metrics", "_pending_extra_logs"])
-def test_grpo_keeps_its_metrics_where_they_are_read(name):
-    assert f"self.{name} = " in inspect.getsource(GRPOTrainer.__init__)
 
 
 def test_a_config_holds_its_attention():
@@ -75,8 +49,30 @@ def test_only_a_weight_that_is_not_tied_is_called_missing(monkeypatch):
     assert warnings == ["There were missing keys in the checkpoint model loaded: ['model.norm.weight']."]
 
 
-def test_trls_head_asks_one_switch_whether_to_use_triton(monkeypatch):
-    monkeypatch.setattr(chunked_logprob, "_TRITON_AVAILABLE", None)
-    for wanted in (True, False):
-        transformers.use_triton_head(wanted)
-        assert chunked_logprob._use_triton(torch.device("cuda")) == wanted
+def test_a_config_holds_its_experts_kernel():
+    config = MixtralConfig(experts_implementation="grouped_mm")
+    assert transformers.experts_kernel_of(config) == "grouped_mm"
+    transformers.set_experts_kernel(config, "eager")
+    assert transformers.experts_kernel_of(config) == "eager"
+
+
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_a_function_shows_whether_another_packages_kernel_runs_in_its_place(is_installed, monkeypatch):
+    monkeypatch.setattr(hub_kernels, "use_kernel_forward_from_hub", lambda _: lambda function: function)
+    if is_installed:
+        monkeypatch.setitem(sys.modules, "other_kernels", SimpleNamespace(double=lambda x: x + x))
+    function = hub_kernels.use_kernel_func_from_hub_with_fallback("double", "other_kernels")(lambda x: 2 * x)
+    assert transformers.calls_another_package(function) == is_installed
+
+
+def test_accelerate_still_wraps_even_a_single_ranks_model_unless_it_is_for_evaluation():
+    source = inspect.getsource(Accelerator.prepare_model)
+    assert "if not evaluation_mode:\n            if self.multi_device and not" in source
+    assert "num_processes" not in source.partition("DistributedDataParallel(")[0]
+
+
+def test_llama_4_still_names_no_base_model():
+    """Once it does, expose_base_model may go."""
+    with torch.device("meta"):
+        model = Llama4ForCausalLM(Llama4TextConfig(num_hidden_layers=1))
+    assert model.base_model is model

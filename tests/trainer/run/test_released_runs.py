@@ -36,22 +36,24 @@ def test_it_ends_with_the_losses_of_the_releases_undisturbed_run(ranks, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("name", "stage", "devices", "tolerance"),
+    ("name", "stage", "devices", "tolerance", "within"),
     [
-        ("cut", 0, 1, 1e-4),
-        ("zero-2", 2, 2, 1e-4),
-        ("zero-2", 0, 1, 1e-4),
-        pytest.param("zero-2", 3, 2, 1e-4, marks=pytest.mark.long),
-        ("qlora", 0, 1, 0.02),  # it began with adapters in bf16, and goes on in fp32
+        ("cut", 0, 1, 1e-4, ""),
+        ("zero-2", 2, 2, 1e-4, ""),
+        ("zero-2", 0, 1, 1e-4, ""),
+        pytest.param("zero-2", 3, 2, 1e-4, "", marks=pytest.mark.long),
+        # It began with adapters in bf16, and goes on in fp32.
+        ("qlora", 0, 1, 0.02, "dequantization_of_the_second_release"),
+        ("qlora", 0, 1, 0.07, ""),  # and on base weights that are read rightly
     ],
 )
 def test_a_run_of_the_second_release_ends_with_its_own_losses(
-    ranks, tmp_path, monkeypatch, name, stage, devices, tolerance
+    ranks, tmp_path, monkeypatch, name, stage, devices, tolerance, within
 ):
     layout = {"deepspeed": {"stage": stage}, "compute": {"devicesPerNode": devices}}
     job = job_of_the_second_release(name, tmp_path, monkeypatch, **layout)
 
-    channel = ranks(job)
+    channel = ranks(job, IN_A_RANK=within)
     assert outcome_of(channel).kind == "Succeeded", channel.log("rank-0").read_text()
     assert channel.report().resumed_from == 5
     undisturbed = dict(enumerate(json.loads(Path("losses.json").read_text())[name], 1))

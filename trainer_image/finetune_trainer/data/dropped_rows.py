@@ -80,7 +80,7 @@ class DropReport:
         self.too_long += other.too_long
         self.cut += other.cut
         self.over_length += other.over_length
-        self._first = other._first | self._first
+        self._first = other._first | self._first  # noqa: SLF001
 
     @property
     def faulty(self) -> int:

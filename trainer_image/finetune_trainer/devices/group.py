@@ -52,7 +52,7 @@ class Group:
     def for_another_thread(self) -> "Group":
         """The same ranks over connections of their own, since two threads' exchanges come in no fixed order."""
         other = copy.copy(self)
-        other._host = distributed.new_group(backend="gloo", timeout=DISTRIBUTED_TIMEOUT)
+        other._host = distributed.new_group(backend="gloo", timeout=DISTRIBUTED_TIMEOUT)  # noqa: SLF001
         return other
 
     def gather(self, value: T) -> list[T]:

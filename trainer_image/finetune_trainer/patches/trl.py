@@ -1,22 +1,19 @@
 """Private names of TRL, each behind a public one of ours."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from transformers import Trainer as Mixin
-else:  # so that importing this loads no library
-    Mixin = object
+from finetune_trainer.patches.transformers import Mixin
 
 
 def use_triton_head(wanted: bool) -> None:
-    """For the whole process. Without its Triton kernels, TRL's fused head takes the same tiles in plain torch."""
+    """Switches the Triton kernels of TRL's fused head for the process. Without them it computes in plain torch."""
     from trl.kernels import chunked_logprob
 
     chunked_logprob._TRITON_AVAILABLE = wanted
 
 
 class DpoHooks(Mixin):
-    """For TRL's DPOTrainer, whose rows prepare has tokenized, and whose reference is kept with the run."""
+    """Keeps TRL's DPOTrainer from tokenizing rows and scoring the reference, since the run has both already."""
 
     def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
         return dataset
@@ -26,13 +23,13 @@ class DpoHooks(Mixin):
 
 
 class GrpoHooks(Mixin):
-    """For TRL's GRPOTrainer, whose prompts prepare has tokenized."""
+    """Public names for the private methods of TRL's GRPOTrainer, which gets our tokens and our generator."""
 
     tokens_before_sampling = 0
 
     def sample_and_score(self, rows: list[Any]) -> Any:
         """One completion for each row. Returns every rank's rewards, with a column for each function."""
-        inputs = self._take(rows)
+        inputs = self._remember_rows(rows)
         prompts = [row["prompt"] for row in inputs]
         _, completion_ids, _, completions, *_ = self._generate(prompts)
         scores = self._calculate_rewards(inputs, prompts, completions, completion_ids)
@@ -45,7 +42,7 @@ class GrpoHooks(Mixin):
         raise NotImplementedError
 
     def completion_for_rewards(self, row: Any, completion: Any, ids: list[int]) -> Any:
-        """`completion` is TRL's reading of `ids`: a text, or a list of one message."""
+        """What the rewards get. `completion` is TRL's reading of `ids`: a text, or a list of one message."""
         return completion
 
     def after_scoring(self, scores: Any) -> None:
@@ -57,7 +54,7 @@ class GrpoHooks(Mixin):
         self._metrics["train"] = type(theirs)(list)
         return theirs
 
-    def _take(self, rows: list[Any]) -> list[Any]:
+    def _remember_rows(self, rows: list[Any]) -> list[Any]:
         self._sampled_rows = rows
         return [{"prompt": row["prompt"], "columns": row["columns"]} for row in rows]
 
@@ -75,4 +72,4 @@ class GrpoHooks(Mixin):
 
     def _generate_and_score_completions(self, inputs: list[Any]) -> Any:
         self.tokens_before_sampling = self.state.num_input_tokens_seen
-        return super()._generate_and_score_completions(self._take(inputs))
+        return super()._generate_and_score_completions(self._remember_rows(inputs))

@@ -34,7 +34,7 @@ from tests.trainer.training.test_fast_path import small_model
 
 IN_BF16 = partial(torch.autocast, "cpu", torch.bfloat16)
 LENGTHS = [(5 + 3 * number, 32, 7)[: 1 + number % 3] for number in range(20)]
-# After the proof, and after all lengths. docs/how-it-works/performance.md has the reasons.
+# After the check, and after all lengths. docs/how-it-works/performance.md has the reasons.
 MORE_GRAPHS = {"gpt-oss": (7, 7), "Granite 4": (2, 4), "Nemotron-H": (3, 5)}
 
 
@@ -89,7 +89,7 @@ def test_a_gpu_gets_one_kernel_for_all_rows_with_a_window_or_with_smaller_values
 
 
 @pytest.mark.parametrize("bits", ["load_in_4bit", "load_in_8bit"])
-def test_the_proof_leaves_a_quantized_model_as_it_was(bits, tmp_path):
+def test_the_check_leaves_a_quantized_model_as_it_was(bits, tmp_path):
     import_bitsandbytes()
     small_model("llama").save_pretrained(tmp_path)
     options = {"quantization_config": BitsAndBytesConfig(**{bits: True}), "device_map": "cpu", "dtype": torch.bfloat16}
@@ -173,7 +173,7 @@ def test_a_grouped_product_that_fails_takes_no_other_transform_with_it(monkeypat
     assert reasons["oneKernelAttention"] is None
 
 
-def test_a_transform_is_proved_with_the_dropout_that_it_will_train_with(monkeypatch):
+def test_a_transform_is_checked_with_the_dropout_that_it_will_train_with(monkeypatch):
     assert transformed(adapted(small_model("llama"), lora_dropout=0.3))["fusedAdapters"] is None
     fused = adapters._Fused.forward
     monkeypatch.setattr(adapters._Fused, "forward", lambda layer, inputs: fused(layer.eval(), inputs))
@@ -235,11 +235,11 @@ def test_each_kind_of_layer_is_one_graph_for_any_lengths(name, compilations, tmp
     joined, kinds = attention.can_go_padding_free(model), {layer_signature(layer) for layer in layers_of(model)}
     reasons = transformed(model, compile=True, logits_once=True)
     assert not [each for each in reasons.values() if each and each.startswith("Dropped")]
-    of_the_proof = compilations.frame_count
+    after_the_check = compilations.frame_count
     for lengths in LENGTHS if joined else [(4, *each) for each in LENGTHS]:
         with IN_BF16():
             equivalence.hidden_states(model.train(), batch_of(lengths, joined=joined)).float().sum().backward()
-    assert (of_the_proof, compilations.frame_count) == MORE_GRAPHS.get(name, (len(kinds), len(kinds)))
+    assert (after_the_check, compilations.frame_count) == MORE_GRAPHS.get(name, (len(kinds), len(kinds)))
 
 
 class Traffic(TorchDispatchMode):
