@@ -12,7 +12,7 @@ from finetune_trainer.report.run_report import run_report
 from finetune_trainer.run.folder import RunFolder
 from tests.support.evaluating import answer, complete, job_named, plain_answers, prepare, publish, rows_of, scores_of
 from tests.support.forked_ranks import outcome_of
-from tests.support.tiny_model import pairs, write_jsonl
+from tests.support.tiny_model import build_tokenizer, pairs, write_jsonl
 
 TWO = {"compute": {"devicesPerNode": 2}}
 ZERO_3 = TWO | {"deepspeed": {"stage": 3}}
@@ -51,6 +51,19 @@ def test_padding_takes_no_part_in_a_repetition_penalty(here, ranks):
     complete(ranks, job_named("run", evaluation=SHORT))
     rows = rows_of("run")
     assert [row["tuned"] for row in rows] == plain_answers("runs/run/model", [row["prompt"] for row in rows], 12)
+
+
+def test_a_stop_token_that_only_the_generation_config_names_is_no_part_of_an_answer(here, ranks):
+    """As Llama 3's <|eom_id|> is."""
+    tokenizer = build_tokenizer()
+    tokenizer.add_special_tokens({"extra_special_tokens": ["~"]})
+    tokenizer.save_pretrained("model")
+    stop = tokenizer.convert_tokens_to_ids("~")
+    Path("model/generation_config.json").write_text(json.dumps({"eos_token_id": [stop], "forced_eos_token_id": stop}))
+    complete(ranks, job_named("run", evaluation=SHORT))
+    answers = json.loads(next(Path("runs/run/evaluation").glob("base-*.json")).read_text())["answers"].values()
+    assert any(each["ids"][-1] == stop for each in answers)
+    assert [each["text"] for each in answers if "~" in each["text"]] == []
 
 
 def test_a_stopped_evaluation_keeps_its_answers_and_goes_on(here, ranks):

@@ -1,7 +1,9 @@
 """An answer is read as a server would read it, whichever template wrote it."""
 
+import copy
 import json
 
+import numpy as np
 import pytest
 
 from finetune_api.spec.dataset import Dataset
@@ -9,22 +11,26 @@ from finetune_trainer.data.chat.rendering import Renderer
 from finetune_trainer.data.formats.examples import Chat
 from finetune_trainer.generation.answers import AnswerParser
 from finetune_trainer.generation.prompts import PromptTokenizer
-from finetune_trainer.run.questions import Question
+from finetune_trainer.methods import method_class
+from finetune_trainer.prepare.rows.questions import PendingQuestions, write_questions
+from finetune_trainer.run.questions import QUESTIONS_FILE, Question
 from tests.support.chat_templates import tokenizer_for
+from tests.trainer.data.formats.test_row_shapes import ASKED, said, text_of
 
+BOX = "<|box_start|>(4,8),(40,52)<|box_end|>"
 DATASET = Dataset(uri="./rows.jsonl")
 CALL = {"name": "add", "arguments": {"a": 1, "b": "two"}}
 PARAMETERS = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "string"}}}
 TOOLS = [{"type": "function", "function": {"name": "add", "description": "Adds.", "parameters": PARAMETERS}}]
-ASKED = [{"role": "user", "content": "What is one and two?"}]
+SUM = [{"role": "user", "content": "What is one and two?"}]
 
 
 def read_back(template, answer, tools=None):
     """What a model that has learned that answer perfectly is taken to have said."""
     tokenizer = tokenizer_for(template)
-    rendered = Renderer(tokenizer, DATASET).render("row", Chat([*ASKED, {"role": "assistant"} | answer], tools))
+    rendered = Renderer(tokenizer, DATASET).render("row", Chat([*SUM, {"role": "assistant"} | answer], tools))
     start, end = rendered.learned[-1]
-    question = Question(prompt=ASKED, tools=tools, reasons="reasoning_content" in answer)
+    question = Question(prompt=SUM, tools=tools, reasons="reasoning_content" in answer)
     prompts = PromptTokenizer(tokenizer, DATASET)
     parser, prompt = AnswerParser(prompts, [tokenizer.eos_token_id]), prompts.from_question(question).ids
     assert tokenizer.decode(prompt) == rendered.text[:start]
@@ -44,7 +50,7 @@ def test_a_call_is_found_in_a_row_with_no_tools_unless_that_json_is_what_the_row
     tokenizer = tokenizer_for("phi3")
     parser, text = AnswerParser(PromptTokenizer(tokenizer, DATASET), []), json.dumps(CALL)
     ids = tokenizer.encode(text, add_special_tokens=False)
-    found = [parser.parse(Question(prompt=ASKED, expected=each), [], ids).calls for each in ("No tool.", text)]
+    found = [parser.parse(Question(prompt=SUM, expected=each), [], ids).calls for each in ("No tool.", text)]
     assert found == [[CALL], []]
 
 
@@ -53,3 +59,42 @@ def test_a_call_is_found_in_a_row_with_no_tools_unless_that_json_is_what_the_row
 def test_only_the_answer_is_scored_and_not_the_reasoning(template, reasoning):
     answer = read_back(template, {"content": "Three."} | ({"reasoning_content": reasoning} if reasoning else {}))
     assert (answer.text, answer.reasoning) == ("Three.", reasoning)
+
+
+def with_boxes(template):
+    tokenizer = copy.deepcopy(tokenizer_for(template))
+    tokenizer.add_special_tokens({"extra_special_tokens": ["<|box_start|>", "<|box_end|>"]})
+    return tokenizer
+
+
+def question_of(row, tokenizer, folder, method="sft", **fields):
+    dataset, kind, candidates = Dataset(uri="./rows", **fields), method_class(method), PendingQuestions(folder)
+    encoder = kind.encoder(tokenizer, dataset, 4096)
+    list(map(candidates.keep, encoder.encode(candidates.reading(kind.reader("dataset", dataset), [("line 1", row)]))))
+    write_questions(folder, [candidates], [np.ones(1, bool)], 0, None, encoder.renderer)
+    return Question.model_validate_json((folder / QUESTIONS_FILE).read_text())
+
+
+def answered(question, tokenizer, text, **fields):
+    """The prompt, and what is read from a model that writes `text` and stops."""
+    prompts = PromptTokenizer(tokenizer, Dataset(uri="./rows", **fields))
+    parser, prompt = AnswerParser(prompts, [tokenizer.eos_token_id]), prompts.from_question(question).ids
+    return tokenizer.decode(prompt), parser.parse(question, prompt, tokenizer.encode(text, add_special_tokens=False))
+
+
+@pytest.mark.parametrize(("template", "end"), [("qwen2_5", "<|im_end|>"), ("qwen3", "<|im_end|>"), ("phi3", "<|end|>")])
+@pytest.mark.parametrize("layout", ["chat", "plain"])
+def test_an_answer_keeps_the_special_tokens_that_its_row_has(template, end, layout, tmp_path):
+    tokenizer = with_boxes(template)
+    question = question_of({"prompt": "hive", "completion": BOX + end}, tokenizer, tmp_path, template=layout)
+    assert question.expected == answered(question, tokenizer, BOX + end, template=layout)[1].text == BOX
+
+
+@pytest.mark.parametrize(("template", "end"), [("qwen2_5", "<|im_end|>"), ("qwen3", "<|im_end|>"), ("phi3", "<|end|>")])
+@pytest.mark.parametrize("method", ["sft", "grpo"])
+def test_an_evaluation_goes_on_from_a_rows_prefill(template, end, method, tmp_path):
+    row = {"prompt": [ASKED, said("There are")], "completion": " nine."}
+    question = question_of(row, tokenizer_for(template), tmp_path, method)
+    prompt, answer = answered(question, tokenizer_for(template), f" nine.{end}")
+    assert (prompt, answer.text) == (text_of(row, template).partition(" [[")[0], "There are nine.")
+    assert question.expected == {"sft": "There are nine.", "grpo": "nine."}[method]

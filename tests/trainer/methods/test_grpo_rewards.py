@@ -1,69 +1,24 @@
-"""Rewards and scorers get the whole of an answer: the start that its prompt gave it, and its own special tokens."""
+"""Rewards get the whole of an answer: the start that its prompt gave it, and its own special tokens."""
 
-import copy
 import json
 import math
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 
 from finetune_api.spec.dataset import Dataset
 from finetune_operator.planning.deepspeed_input import merged
 from finetune_trainer.data.chat.answer_text import AnswerText
-from finetune_trainer.generation.answers import AnswerParser
-from finetune_trainer.generation.prompts import PromptTokenizer
 from finetune_trainer.methods import method_class
 from finetune_trainer.methods.grpo.trainer import GrpoTrainer
-from finetune_trainer.prepare.rows.questions import PendingQuestions, write_questions
-from finetune_trainer.run.questions import QUESTIONS_FILE, Question
 from tests.support.chat_templates import tokenizer_for
 from tests.support.local_runs import finish, start
 from tests.support.preferences import GRPO, write_inputs
-from tests.trainer.data.formats.test_row_shapes import ASKED, encoded, said, text_of
+from tests.trainer.data.formats.test_row_shapes import ASKED, encoded, said
+from tests.trainer.generation.test_answers import BOX, with_boxes
 
-BOX = "<|box_start|>(4,8),(40,52)<|box_end|>"
 NAN = math.nan
-
-
-def with_boxes(template):
-    tokenizer = copy.deepcopy(tokenizer_for(template))
-    tokenizer.add_special_tokens({"extra_special_tokens": ["<|box_start|>", "<|box_end|>"]})
-    return tokenizer
-
-
-def question_of(row, tokenizer, folder, method="sft", **fields):
-    dataset, kind, candidates = Dataset(uri="./rows", **fields), method_class(method), PendingQuestions(folder)
-    encoder = kind.encoder(tokenizer, dataset, 4096)
-    list(map(candidates.keep, encoder.encode(candidates.reading(kind.reader("dataset", dataset), [("line 1", row)]))))
-    write_questions(folder, [candidates], [np.ones(1, bool)], 0, None, encoder.renderer)
-    return Question.model_validate_json((folder / QUESTIONS_FILE).read_text())
-
-
-def answered(question, tokenizer, text, **fields):
-    """The prompt, and what is read from a model that writes `text` and stops."""
-    prompts = PromptTokenizer(tokenizer, Dataset(uri="./rows", **fields))
-    parser, prompt = AnswerParser(prompts, [tokenizer.eos_token_id]), prompts.from_question(question).ids
-    return tokenizer.decode(prompt), parser.parse(question, prompt, tokenizer.encode(text, add_special_tokens=False))
-
-
-@pytest.mark.parametrize(("template", "end"), [("qwen2_5", "<|im_end|>"), ("qwen3", "<|im_end|>"), ("phi3", "<|end|>")])
-@pytest.mark.parametrize("layout", ["chat", "plain"])
-def test_an_answer_keeps_the_special_tokens_that_its_row_has(template, end, layout, tmp_path):
-    tokenizer = with_boxes(template)
-    question = question_of({"prompt": "hive", "completion": BOX + end}, tokenizer, tmp_path, template=layout)
-    assert question.expected == answered(question, tokenizer, BOX + end, template=layout)[1].text == BOX
-
-
-@pytest.mark.parametrize(("template", "end"), [("qwen2_5", "<|im_end|>"), ("qwen3", "<|im_end|>"), ("phi3", "<|end|>")])
-@pytest.mark.parametrize("method", ["sft", "grpo"])
-def test_an_evaluation_goes_on_from_a_rows_prefill(template, end, method, tmp_path):
-    row = {"prompt": [ASKED, said("There are")], "completion": " nine."}
-    question = question_of(row, tokenizer_for(template), tmp_path, method)
-    prompt, answer = answered(question, tokenizer_for(template), f" nine.{end}")
-    assert (prompt, answer.text) == (text_of(row, template).partition(" [[")[0], "There are nine.")
-    assert question.expected == {"sft": "There are nine.", "grpo": "nine."}[method]
 
 
 def trainer_for(tokenizer, weights=(1.0,)):
