@@ -1,7 +1,7 @@
 """Fine-tuning from a notebook or a pipeline. docs/reference/command.md shows its use."""
 
 from finetune.jobs import FineTuneError, Manifest, run, runs, submit, wait
-from finetune_api.protocol.run_commands import RunSummary
+from finetune_api.protocol.replies import RunSummary
 from finetune_api.spec import JobSpec
 from finetune_api.status.job import JobStatus
 from finetune_api.status.reports import Result, Score

@@ -4,21 +4,25 @@ import asyncio
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from finetune_api import API_VERSION, KIND
 from finetune_api.base import Json
-from finetune_api.protocol.run_commands import Request, RunSummary
+from finetune_api.protocol.replies import RunList, RunSummary
+from finetune_api.protocol.requests import ListRuns
 from finetune_api.reasons import Reason
 from finetune_api.spec import JobSpec
 from finetune_api.status.job import JobStatus, Phase
 from finetune_api.status.reports import Result
-from finetune_cli.cluster.options import ClusterOptions
+from finetune_cli.cluster.options import ClusterOptions, HelperPodOptions
 from finetune_cli.display.output import InputError
 from finetune_cli.local.run import run_here
 from finetune_cli.local.trainer import local_trainer
 from finetune_cli.manifest.files import ManifestFile, manifest_of, read_manifest_file
-from finetune_cli.run_folders import Access, ask, place_of
+from finetune_cli.outputs.locations import parse_location
+from finetune_cli.outputs.requests import ask
+from finetune_cli.trainer.process import Claims
 
 if TYPE_CHECKING:
     from finetune_operator.kube.user_client import UserKube
@@ -97,7 +101,7 @@ def run(
     """Trains on this machine. With `check`, a failed gate raises FineTuneError, as any other failure does."""
     with (
         _translating_errors(),
-        local_trainer(_read(manifest, name), _as_options(claims), needs="everything") as trainer,
+        local_trainer(_read(manifest, name), _folders(claims), needs="everything") as trainer,
     ):
         result, _ = run_here(trainer)
     if check and (gate := result.failed_gate):
@@ -114,9 +118,10 @@ def runs(
     kubeconfig: str | None = None,
 ) -> list[RunSummary]:
     """The runs under a job's output.uri, oldest first."""
-    access = Access(_as_options(claims), ClusterOptions(namespace, context, kubeconfig))
+    cluster = ClusterOptions(namespace, context, kubeconfig)
     with _translating_errors():
-        return ask(place_of(os.fspath(uri), is_a_run=False), Request(command="runs"), access).runs or []
+        location = parse_location(os.fspath(uri), is_a_run=False)
+        return ask(location, ListRuns(), RunList, _folders(claims), cluster, HelperPodOptions()).runs
 
 
 def _read(manifest: Manifest, name: str | None) -> ManifestFile:
@@ -149,8 +154,8 @@ async def _create_or_replace(kube: "UserKube", body: Json) -> None:
     raise InputError(f"{ours['name']} kept changing while it was being edited. Try again.")
 
 
-def _as_options(claims: Mapping[str, FilePath] | None) -> list[str]:
-    return [f"{name}={os.fspath(folder)}" for name, folder in (claims or {}).items()]
+def _folders(claims: Mapping[str, FilePath] | None) -> Claims:
+    return {name: Path(folder).expanduser() for name, folder in (claims or {}).items()}
 
 
 @contextmanager

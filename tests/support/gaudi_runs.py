@@ -7,8 +7,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from finetune_api.protocol.requests import MODULE, REQUEST_FILE, RunStep
 from finetune_api.status.plan import Hardware
 from finetune_api.status.reports import Outcome
+from finetune_cli.trainer.replies import read_replies
 from finetune_operator.manifests.workloads import config_files
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.planning.deepspeed_input import merged, read_overrides
@@ -47,12 +49,12 @@ def train(here, job_file, name, *changes, python=sys.executable):
     paths = [ROOT / "crds", ROOT / "trainer_image", *[ROOT / "tests/support/habana_stand_in"] * on_gaudi]
     environment = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "HABANA_STAND_IN_CALLS": str(pod / "calls")}
     (pod / "calls").touch()
-    command = [python, "-m", "finetune_trainer.agent", "train", "--port=0", f"--config={pod}", f"--state={pod}"]
-    command += [f"--termination-log={pod / 'message'}", f"--whole-outcome={pod / 'whole.json'}"]
+    (pod / REQUEST_FILE).write_text(RunStep(step="train").model_dump_json())
+    command = [python, "-m", MODULE, f"--config={pod}", f"--state={pod}"]
     agent = subprocess.run(
         command, env=os.environ | _NO_CARD | environment, capture_output=True, text=True, timeout=600
     )
-    outcome = Outcome.model_validate_json((pod / "whole.json").read_bytes())
+    outcome = next(read_replies(agent.stdout.split("\n"), Outcome))
     assert outcome.kind == "Succeeded", agent.stdout + agent.stderr
     calls = {}
     for line in map(json.loads, (pod / "calls").read_text().splitlines()):

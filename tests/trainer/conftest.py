@@ -2,12 +2,10 @@ import json
 import os
 import shutil
 import tempfile
-from pathlib import Path
 
 import pytest
 
 from finetune_api.protocol.job_file import Holder, JobFile
-from finetune_api.protocol.preview import PREVIEW_FILE, Preview
 from finetune_api.spec import JobSpec
 from finetune_trainer.runtime.channel import AgentChannel
 from tests.support.hub_stand_in import hub_server
@@ -60,13 +58,12 @@ def prepare(here, job_file):
 @pytest.fixture
 def preview(here, job_file):
     """What `finetune data` would show, of every row."""
-    from finetune_trainer.prepare.preview import write_preview
+    from finetune_trainer.prepare.preview import preview as preview_rows
 
     def run(**changes):
-        job = job_file(**changes).model_copy(update={"preview_rows": 1000, "scratch_dir": tempfile.mkdtemp(dir=here)})
+        job = job_file(**changes).model_copy(update={"scratch_dir": tempfile.mkdtemp(dir=here)})
         (here / "job.json").write_text(json.dumps(job.to_json()))
-        write_preview(AgentChannel(here, here, os.getpid()))
-        return Preview.model_validate_json(Path(job.scratch_dir, PREVIEW_FILE).read_bytes())
+        return preview_rows(AgentChannel(here, here, os.getpid()), 1000)
 
     return run
 

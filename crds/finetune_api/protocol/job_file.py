@@ -73,7 +73,6 @@ class JobFile(Workspace):
     peers: list[str] = []  # every pod's host name by rank, if there are several
     follows_an_edit: bool = False  # the job had another run before this one
     row_limit: Count | None = None  # the tokens of the longest row that the devices hold, if some rows have more
-    preview_rows: Count | None = None  # for `finetune data`
 
     @field_validator("release")
     @classmethod
@@ -93,5 +92,8 @@ class JobFile(Workspace):
         return self.plan is not None
 
     def to_json(self) -> Json:
-        spec = {key: value for key, value in self.spec.as_written().items() if key not in _POD_FIELDS}
-        return super().to_json() | {"spec": spec}
+        return super().to_json() | {"spec": spec_for_the_trainer(self.spec)}
+
+
+def spec_for_the_trainer(spec: JobSpec) -> Json:
+    return {key: value for key, value in spec.as_written().items() if key not in _POD_FIELDS}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from finetune_api.base import Json
 from finetune_api.catalog.traits import ROLES
 from finetune_api.protocol import labels
-from finetune_api.protocol.stored_logs import LogLine
+from finetune_api.protocol.replies import LogLine
 from finetune_operator.backends import identify_pod
 from finetune_operator.job import Job
 from finetune_operator.kube.client import ApiError

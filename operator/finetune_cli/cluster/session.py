@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing
@@ -55,10 +54,6 @@ def is_in(job: Job, *phases: Phase) -> bool:
 
 def has_ended(job: Job) -> bool:
     return is_in(job, *FINAL_PHASES)
-
-
-def remark(text: str) -> None:
-    print(harmless_lines(text), file=sys.stderr, flush=True)
 
 
 def with_job(cluster: ClusterOptions, name: str, work: Callable[[Session], Awaitable[T]]) -> T:

@@ -1,18 +1,21 @@
 """finetune chat"""
 
 import json
-import subprocess
 import sys
 from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from finetune_api.protocol.run_commands import Request
+from finetune_api.protocol.job_file import spec_for_the_trainer
+from finetune_api.protocol.replies import AnswerPiece, ChatReady
+from finetune_api.protocol.requests import Chat
+from finetune_cli.commands.options import ClaimOption, parse_claims
 from finetune_cli.display.output import InputError
 from finetune_cli.display.text import harmless_lines
-from finetune_cli.local.trainer import ClaimOption
-from finetune_cli.run_folders import Access, place_of, read_reply, trainer_process
+from finetune_cli.outputs.locations import parse_location
+from finetune_cli.outputs.requests import start_here
+from finetune_cli.trainer.process import TrainerProcess
 
 _NEW = "/new"
 
@@ -25,21 +28,22 @@ def chat(
     claim: ClaimOption = None,
 ) -> None:
     """Talk to a run's model on this machine, with its own system prompt. It answers greedily."""
-    place = place_of(run, is_a_run=True)
-    if place.job:
-        raise InputError(f"chat runs the model here. Name the run folder, which is status.run.uri of {place.job}.")
+    location = parse_location(run, is_a_run=True)
+    if name := location.job_name:
+        raise InputError(f"chat runs the model here. Name the run folder, which is status.run.uri of {name}.")
     if prompt is not None and not prompt.strip():
         raise InputError("--prompt is empty. Give it a question.")
-    request = Request(command="chat", base=base, max_new_tokens=max_new_tokens)
-    with trainer_process(place, request, Access(claim or [])) as process, suppress(EOFError):
-        read_reply(process)  # it has loaded
+    spec = spec_for_the_trainer(job.spec) if (job := location.manifest_job) else None
+    request = Chat(base=base, max_new_tokens=max_new_tokens, spec=spec)
+    with start_here(location, request, parse_claims(claim)) as trainer, suppress(EOFError):
+        next(trainer.replies(ChatReady))
         if prompt is not None:
-            _answer(process, [prompt])
+            _answer(trainer, [prompt])
         else:
-            _converse(process)
+            _converse(trainer)
 
 
-def _converse(process: "subprocess.Popen[str]") -> None:
+def _converse(trainer: TrainerProcess) -> None:
     turns: list[str] = []
     if is_a_person := sys.stdin.isatty():
         print(f"{_NEW} forgets the conversation, and Ctrl-D ends it.", file=sys.stderr)
@@ -47,15 +51,16 @@ def _converse(process: "subprocess.Popen[str]") -> None:
         if (said := input("> " * is_a_person).strip()) == _NEW:
             turns = []
         elif said:
-            turns += [said, _answer(process, [*turns, said])]
+            turns += [said, _answer(trainer, [*turns, said])]
 
 
-def _answer(process: "subprocess.Popen[str]", turns: list[str]) -> str:
-    """Prints it as it comes."""
-    print(json.dumps([each.encode(errors="replace").decode() for each in turns]), file=process.stdin, flush=True)
+def _answer(trainer: TrainerProcess, turns: list[str]) -> str:
+    """The model's answer to the last turn, which is printed as it comes."""
+    line = json.dumps([each.encode(errors="replace").decode() for each in turns])
+    print(line, file=trainer.process.stdin, flush=True)
     text = shown = ""
-    while not (reply := read_reply(process)).is_last:
-        text += reply.text or ""
+    while isinstance(reply := next(trainer.replies(AnswerPiece, ChatReady)), AnswerPiece):
+        text += reply.text
         print(harmless_lines(text.strip()[len(shown) :]), end="", flush=True)
         shown = text.strip()
     print()

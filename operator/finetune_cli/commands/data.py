@@ -9,13 +9,14 @@ from rich.console import Console
 from rich.text import Text
 
 from finetune_api.harmless_text import spelled_out
-from finetune_api.protocol.preview import PREVIEW_FILE, Preview
+from finetune_api.protocol.replies import Preview
 from finetune_api.reasons import JobError
 from finetune_api.spec.dataset import SEQUENCE_TOKENS
+from finetune_cli.commands.options import ClaimOption, FileArgument, parse_claims
 from finetune_cli.display.output import Format, FormatOption, InputError, print_json
 from finetune_cli.display.text import print_warnings
 from finetune_cli.local.survey import survey
-from finetune_cli.local.trainer import ClaimOption, FileArgument, LocalTrainer, local_trainer, unless_failed
+from finetune_cli.local.trainer import LocalTrainer, local_trainer
 
 _REPEATED_TOKEN = r"(<[^<>]{1,40}>|\[[A-Z_]{1,40}\])\1{3,}"  # an image may be thousands of them
 
@@ -27,26 +28,21 @@ def data(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Show the rows as the trainer sees them, with the tokens that are learned in colour."""
-    with local_trainer(file, claim, needs="inputs") as trainer:
-        preview = _preview(trainer, rows)
+    with local_trainer(file, parse_claims(claim), needs="inputs") as trainer:
+        preview = trainer.preview(rows)
         if _may_not_fit(trainer, preview):
             with suppress(InputError, JobError):  # the rows can be shown for a model that cannot be planned
                 survey(trainer, trainer.deepspeed_text(required=False))
-            preview = _preview(trainer, rows) if trainer.row_limit else preview
+            preview = trainer.preview(rows) if trainer.row_limit else preview
     if output == Format.JSON:
-        idle = set() if preview.images else {"images", "image_tokens"}
-        hidden: dict[str, Any] = dict.fromkeys({"longest_row", *idle}, True) | {
-            "examples": {"__all__": {"stretches", *idle}}
+        unused = set() if preview.images else {"images", "image_tokens"}
+        hidden: dict[str, Any] = dict.fromkeys({"longest_row", *unused}, True) | {
+            "examples": {"__all__": {"stretches", *unused}}
         }
         print_json(preview.model_dump(exclude=hidden))
     else:
         _show(preview, Console(highlight=False, soft_wrap=True))
         print_warnings(preview.warnings)
-
-
-def _preview(trainer: LocalTrainer, rows: int) -> Preview:
-    unless_failed(trainer.start("preview", trainer.job.spec, preview_rows=rows))
-    return Preview.model_validate_json((trainer.scratch / PREVIEW_FILE).read_bytes())
 
 
 def _may_not_fit(trainer: LocalTrainer, preview: Preview) -> bool:

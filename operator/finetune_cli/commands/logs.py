@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from finetune_api.protocol.stored_logs import LogChoice
+from finetune_api.protocol.requests import ReadLogs
 from finetune_cli.cluster.options import ClusterOptions, HelperPodOptions, NameArgument
 from finetune_cli.display.output import Format, FormatOption
 
@@ -25,14 +25,10 @@ def logs(
 ) -> None:
     """Print a job's logs: from its pods, or once they are gone from its run folder, through a short-lived pod."""
     from finetune_cli.cluster.job_logs import show_logs
-    from finetune_cli.cluster.output_pod import Reader
     from finetune_cli.cluster.session import with_job
     from finetune_cli.display.log_output import log_output
 
-    choice, reader = (
-        LogChoice(attempt=attempt, rank=rank, tail=tail),
-        Reader(helper_pod.image, helper_pod.operator_namespace),
-    )
+    request = ReadLogs(attempt=attempt, rank=rank, tail=tail)
     with log_output(output) as show:
-        work = partial(show_logs, choice=choice, follow=follow, reader=reader, show=show)
+        work = partial(show_logs, request=request, follow=follow, helper_pod=helper_pod, show=show)
         with_job(cluster, name, work)

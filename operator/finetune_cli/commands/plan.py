@@ -3,11 +3,12 @@
 import typer
 from rich.console import Console
 
+from finetune_cli.commands.options import ClaimOption, FileArgument, parse_claims
 from finetune_cli.display.output import Format, FormatOption, print_json
 from finetune_cli.display.plan import show_plan, smaller_node_counts
 from finetune_cli.display.text import print_note, print_warnings
 from finetune_cli.local.survey import survey
-from finetune_cli.local.trainer import ClaimOption, FileArgument, local_trainer
+from finetune_cli.local.trainer import local_trainer
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import read_overrides
 from finetune_operator.planning.plan import DoesNotFitError, make_plan
@@ -15,7 +16,7 @@ from finetune_operator.planning.plan import DoesNotFitError, make_plan
 
 def plan(file: FileArgument, claim: ClaimOption = None, output: FormatOption = Format.TEXT) -> None:
     """Say whether the job fits its devices, how it would run, and for how long. A model's config.json is enough."""
-    with local_trainer(file, claim, needs="model") as trainer:
+    with local_trainer(file, parse_claims(claim), needs="model") as trainer:
         spec, text = trainer.job.spec, trainer.deepspeed_text(required=False)
         read_overrides(spec, text, spec.training.global_batch_size)
         surveyed = survey(trainer, text)

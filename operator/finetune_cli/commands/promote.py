@@ -6,12 +6,14 @@ import typer
 from pydantic import TypeAdapter, ValidationError
 
 from finetune_api.harmless_text import one_line
-from finetune_api.protocol.run_commands import Request
+from finetune_api.protocol.replies import Promotion
+from finetune_api.protocol.requests import Promote
 from finetune_api.spec.fields import FileName
 from finetune_cli.cluster.options import ClusterOptions, HelperPodOptions
+from finetune_cli.commands.options import ClaimOption, parse_claims
 from finetune_cli.display.output import InputError
-from finetune_cli.local.trainer import ClaimOption
-from finetune_cli.run_folders import Access, ask, place_of
+from finetune_cli.outputs.locations import parse_location
+from finetune_cli.outputs.requests import ask
 
 
 def promote(
@@ -28,7 +30,7 @@ def promote(
         TypeAdapter(FileName).validate_python(alias)
     except ValidationError as error:
         raise InputError(f"--alias: {alias!r} is no name of a file. Use letters, digits, -, _ and dots.") from error
-    access = Access(claim or [], cluster, helper_pod)
-    reply = ask(place_of(run, is_a_run=True), Request(command="promote", alias=alias, force=force), access)
-    before = f" It led to {reply.previous}." if reply.previous not in (None, reply.promoted) else ""
-    print(one_line(f"{alias} now leads to {reply.promoted}.{before} {reply.note or ''}".strip()))
+    location, request = parse_location(run, is_a_run=True), Promote(alias=alias, force=force)
+    reply = ask(location, request, Promotion, parse_claims(claim), cluster, helper_pod)
+    before = f" It led to {reply.previous}." if reply.previous not in (None, reply.run) else ""
+    print(one_line(f"{alias} now leads to {reply.run}.{before} {reply.note or ''}".strip()))

@@ -7,15 +7,17 @@ from typing import Annotated
 import typer
 
 from finetune_api.harmless_text import one_line
-from finetune_api.protocol.run_commands import Request, RunSummary
+from finetune_api.protocol.replies import RunList, RunSummary
+from finetune_api.protocol.requests import ListRuns
 from finetune_api.spec.metrics import EVAL_LOSS, lower_is_better
 from finetune_api.status.score_table import score_text
 from finetune_api.validation.spec_errors import did_you_mean
 from finetune_cli.cluster.options import ClusterOptions, HelperPodOptions
+from finetune_cli.commands.options import ClaimOption, parse_claims
 from finetune_cli.display.output import Format, FormatOption, InputError, print_json
 from finetune_cli.display.text import aligned, counted
-from finetune_cli.local.trainer import ClaimOption
-from finetune_cli.run_folders import Access, ask, place_of
+from finetune_cli.outputs.locations import parse_location
+from finetune_cli.outputs.requests import ask
 
 _MOST_METRICS, _LONGEST_SETTING = 6, 40
 
@@ -30,8 +32,8 @@ def runs(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """List the runs under an output, with the settings that differ and their scores."""
-    access = Access(claim or [], cluster, helper_pod)
-    found = ask(place_of(uri, is_a_run=False), Request(command="runs"), access).runs or []
+    location = parse_location(uri, is_a_run=False)
+    found = ask(location, ListRuns(), RunList, parse_claims(claim), cluster, helper_pod).runs
     winner = _best_of(found, best) if best else None
     if output == Format.JSON:
         print_json(
@@ -42,14 +44,14 @@ def runs(
     else:
         print("\n".join(aligned(_table(found))) if found else f"{one_line(uri)} has no runs.")
         for metric in _metrics_of(found)[:_MOST_METRICS]:
-            if len({_scorer_behind(each, metric) for each in found} - {None}) > 1:
+            if len({_scorer_digest(each, metric) for each in found} - {None}) > 1:
                 print(f"Warning: {one_line(metric)} is not by one rubric or function for all runs.", file=sys.stderr)
         if left_out := _metrics_of(found)[_MOST_METRICS:]:
             print(f"-o json has {counted(len(left_out), 'more metric')}.", file=sys.stderr)
 
 
 def _best_of(found: list[RunSummary], metric: str) -> RunSummary:
-    """Of equals, the one with the lower eval loss."""
+    """The run with the best score that passed its gate. Of equals, the one with the lower eval loss."""
     scored = [each for each in found if metric in each.scores]
     if not scored:
         known = list(dict.fromkeys(name for each in found for name in each.scores))
@@ -57,27 +59,27 @@ def _best_of(found: list[RunSummary], metric: str) -> RunSummary:
         raise InputError(one_line(f"--best: no finished run has {metric}.{hint}"))
     if not (passed := [each for each in scored if each.result and not each.result.failed_gate]):
         raise InputError(f"--best: every run with {one_line(metric)} has failed its gate, or has yet to pass it.")
-    newest = next(filter(None, (_scorer_behind(each, metric) for each in reversed(scored))), None)
-    if others := [each for each in passed if _scorer_behind(each, metric) not in (None, newest)]:
+    newest = next(filter(None, (_scorer_digest(each, metric) for each in reversed(scored))), None)
+    if others := [each for each in passed if _scorer_digest(each, metric) not in (None, newest)]:
         problem = f"{counted(len(others), 'run')} scored by another rubric or function than the newest run"
         if not (passed := [each for each in passed if each not in others]):
             raise InputError(f"--best: only {problem} passed the gate. Run its job again with today's evaluation.")
         print(f"Left out: {problem}.", file=sys.stderr)
-    if len({(each.eval_rows_digest, _rows_behind(each, metric)) for each in passed}) > 1:
+    if len({(each.eval_rows_digest, _scored_rows(each, metric)) for each in passed}) > 1:
         print("Warning: these runs were scored on different rows, so their scores may not compare.", file=sys.stderr)
     sign = 1 if lower_is_better(metric) else -1
     return min(passed, key=lambda each: (sign * each.scores[metric], each.scores.get(EVAL_LOSS, 0)))
 
 
-def _scorer_behind(run: RunSummary, metric: str) -> str | None:
-    """None for a built-in metric, and for a run that an earlier release scored."""
+def _scorer_digest(run: RunSummary, metric: str) -> str | None:
+    """The digest of the metric's rubric or function. None for a built-in one, and from an earlier release."""
     return next(
         (each.scorer_digest for each in (run.result and run.result.scores) or [] if each.metric == metric), None
     )
 
 
-def _rows_behind(run: RunSummary, metric: str) -> int | None:
-    """evaluation.rows limits the answers, and not the loss."""
+def _scored_rows(run: RunSummary, metric: str) -> int | None:
+    """How many answers the score is of. None for the loss, which evaluation.rows does not limit."""
     scores = (run.result and metric != EVAL_LOSS and run.result.scores) or []
     return next((each.rows for each in scores if each.metric == metric), None)
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.style import Style
 
 from finetune_api.harmless_text import one_line
-from finetune_api.protocol.stored_logs import LogLine
+from finetune_api.protocol.replies import LogLine
 from finetune_cli.display.output import Format
 
 Show = Callable[[LogLine], None]

@@ -17,7 +17,7 @@ SHARED_CLAIM = {
 }
 
 
-def start_readers(api, log='{"lines": 0}', state=None):
+def start_readers(api, log='LogsEnd {"lines": 0}', state=None):
     """Plays the kubelet. Returns the list in which the pods that the command creates are kept."""
     created = []
 
@@ -88,7 +88,8 @@ def test_following_repeats_no_line_after_a_cut_and_goes_on_into_the_next_attempt
 
 def test_once_the_pods_are_gone_a_pod_reads_the_run_folder_and_is_removed(api, command, tmp_path):
     def run_its_command(pod):
-        (tmp_path / "job.json").write_text(pod["metadata"]["annotations"]["finetune.dev/job.json"])
+        for file in ("request.json", "place.json"):
+            (tmp_path / file).write_text(pod["metadata"]["annotations"][f"finetune.dev/{file}"])
         arguments = [*pod["spec"]["containers"][0]["command"][1:], f"--config={tmp_path}", f"--state={tmp_path}"]
         return "a warning\n" + subprocess.check_output([sys.executable, *arguments], text=True)
 
@@ -113,7 +114,7 @@ def test_the_pod_is_restricted_and_has_what_the_store_needs_from_the_job_and_the
     put_settings(api, "finetune", jobDefaults=defaults, caBundle=certificate)
     put_settings(api, "team", jobDefaults={"image": "planted"})
     spec = {"model": {"uri": "pvc://gone/model"}, "output": {"uri": "s3://bucket"}, "env": env(AWS_REGION="north")}
-    spec["secrets"] = {"huggingFace": {"name": "gone"}}
+    spec |= {"secrets": {"huggingFace": {"name": "gone"}}, "cache": {"uri": "pvc://gone-too/cache"}}
     ledger = {"what": "", "how": "", "cpuImage": "trainer:cpu"}
     api.put("finetunejobs", job("Suspended", spec, run=RUN | {"uri": "s3://bucket/run"}, ledger=ledger))
     created = start_readers(api)
@@ -150,13 +151,12 @@ def test_the_claim_is_mounted_for_reading_and_only_one_nodes_claim_brings_the_jo
 @pytest.mark.parametrize(
     ("reader", "code", "words"),
     [
-        ({"log": '{"lines": 0, "error": "output.uri: it is refused."}'}, 1, "refused.\nThe chart's jobDefaults and"),
-        ({"log": "python: No module named finetune_trainer.agent.read_logs"}, 1, "newer trainer image with --image"),
+        ({"log": 'Refusal {"message": "output.uri: it is refused."}'}, 1, "refused.\nThe chart's jobDefaults and"),
         ({"log": HOSTILE}, 1, f"ended early: {SPELLED_OUT}"),
-        ({"log": '{"lines": 3}'}, 0, "dropped 3 lines"),
+        ({"log": 'LogsEnd {"lines": 3}'}, 0, "dropped 3 lines"),
         ({"state": {"waiting": {"reason": "CreateContainerConfigError", "message": "no secret aws"}}}, 1, "secret aws"),
     ],
-    ids=["no access", "old image", "killed", "rotated", "no secret"],
+    ids=["no access", "killed", "rotated", "no secret"],
 )
 def test_a_pod_that_cannot_read_says_why_and_is_removed(api, command, reader, code, words):
     api.put("finetunejobs", job("Failed"))

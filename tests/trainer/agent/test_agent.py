@@ -10,13 +10,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from finetune_api.status.reports import MAX_OUTCOME_BYTES, AgentState, Outcome, Progress, Report, Result, Sample
 from finetune_trainer.agent.logs import Logs
 from finetune_trainer.agent.processes import ranks_of
-from finetune_trainer.agent.redaction import Redactor
 from finetune_trainer.agent.server import serve
 from finetune_trainer.agent.stalls import waits_for_others
 from finetune_trainer.agent.supervisor import Supervisor
 from finetune_trainer.agent.termination import termination_message
 from finetune_trainer.process.diagnosis import failure_of
 from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.runtime.redaction import SecretFilter
 from tests.operator.model_cluster import FACTS
 
 PROGRESS = Progress(
@@ -71,7 +71,7 @@ def test_any_outcome_fits_a_termination_message_and_stays_readable(text):
 
 def test_a_secret_is_blanked_out_when_it_is_quoted_escaped_or_written_in_two_parts(tmp_path, capsys):
     channel = AgentChannel(tmp_path, tmp_path, os.getpid())
-    logs = Logs(channel, Redactor({"FINETUNE_SECRET_0": 'pass/"word"\nsecond-line\n', "FINETUNE_SECRET_1": "1"}))
+    logs = Logs(channel, SecretFilter({"FINETUNE_SECRET_0": 'pass/"word"\nsecond-line\n', "FINETUNE_SECRET_1": "1"}))
     logs.keep_in(tmp_path / "kept")
     for part in ('1 pass/\\"word\\" pass%2F%22word%22\nsecond', "-line\n"):
         with channel.log("rank-0").open("a") as log:
@@ -84,7 +84,7 @@ def test_a_secret_is_blanked_out_when_it_is_quoted_escaped_or_written_in_two_par
 def test_a_row_that_a_child_logs_cannot_drive_the_terminal(tmp_path, capsys):
     channel = AgentChannel(tmp_path, tmp_path, os.getpid())
     channel.log("publish").write_text("bad row \x1b]0;title\x07\n")
-    Logs(channel, Redactor({})).pump()
+    Logs(channel, SecretFilter({})).pump()
     assert capsys.readouterr().out == "[publish] bad row \\x1b]0;title\\x07\n"
 
 
@@ -121,7 +121,7 @@ run_as_child("prepare", work)
 """
     (tmp_path / "stall-seconds").write_text("3")
     channel = AgentChannel(tmp_path, tmp_path, os.getpid())
-    outcome = Supervisor(job_file(), channel, Logs(channel, Redactor({})), 0).run("prepare", ["-c", program])
+    outcome = Supervisor(job_file(), channel, Logs(channel, SecretFilter({})), 0).run("prepare", ["-c", program])
     assert (outcome.failure and outcome.failure.reason) == reason
 
 
@@ -135,7 +135,7 @@ run_as_child("prepare", lambda exchange: time.sleep(60))
     (tmp_path / "stall-seconds").write_text("1")
     channel, job = AgentChannel(tmp_path, tmp_path, os.getpid()), job_file()
     job = job.model_copy(update={"peers": ["here-0.job", "there-1.job"]})
-    outcome = Supervisor(job, channel, Logs(channel, Redactor({})), 0).run("prepare", ["-c", program])
+    outcome = Supervisor(job, channel, Logs(channel, SecretFilter({})), 0).run("prepare", ["-c", program])
     assert outcome.failure.reason == "PeerLost"
     assert "Pod there-1 has stopped answering" in outcome.failure.message
 
@@ -179,16 +179,14 @@ def test_an_agent_that_hangs_on_its_volume_ends_and_says_where(here, job_file):
     assert "read_bytes" in failure.log_tail
 
 
-@pytest.mark.parametrize(("asks_for_the_outcome", "times"), [(False, 1), (True, 0)])
-def test_an_error_is_printed_once_by_the_pod_or_by_the_command(here, job_file, asks_for_the_outcome, times):
+def test_a_pod_prints_its_error_once(here, job_file):
     (here / "job.json").write_text(json.dumps(job_file(cache={"uri": "./train.jsonl/cache"}).to_json()))
     (here / "stall-seconds").write_text("60")
     options = [f"--config={here}", f"--state={here}", f"--termination-log={here / 'message'}", "--port=0"]
-    options += [f"--whole-outcome={here / 'whole'}"] * asks_for_the_outcome
     pod = subprocess.run([sys.executable, "-m", "finetune_trainer.agent", "prepare", *options], capture_output=True)
     failure = Outcome.model_validate_json((here / "message").read_bytes()).failure
     assert (failure.reason, failure.log_tail) == ("OutputNotWritable", None)
-    assert (pod.stdout + pod.stderr).decode().count(failure.message) == times
+    assert (pod.stdout + pod.stderr).decode().count(failure.message) == 1
 
 
 def test_there_is_one_process_a_device_whatever_the_cpu_count(job_file):

@@ -8,10 +8,12 @@ from html.parser import HTMLParser
 import pytest
 
 from finetune_api.identity import what_is_trained
-from finetune_api.protocol.stored_logs import LogChoice, LogLine
+from finetune_api.protocol.replies import LogLine, LogsEnd
+from finetune_api.protocol.requests import ReadLogs
 from finetune_api.status.reports import Failure, Outcome, Progress, Report, Result, Sample
-from finetune_trainer.agent import read_logs, report_keeper
+from finetune_trainer.agent import report_keeper
 from finetune_trainer.agent.report_keeper import ReportKeeper, make_up_for_the_report
+from finetune_trainer.commands.logs import send_logs
 from finetune_trainer.report.charts import LineChart
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.records import ModelRecord, Position, RunRecord, TokenizerRecord
@@ -163,8 +165,9 @@ def test_in_a_bucket_the_page_is_written_and_the_logs_are_read(job_file, here, t
         attempt(job, here, 0, 10, Outcome(kind="Succeeded"))
         assert "Finished. The result is in s3://bucket/runs/run/model." in Page(folder).texts
         folder.store.write("logs/attempt-1/rank-0.log", b"one\ntwo\n")
-        lines = list(read_logs.lines_in(folder, LogChoice(tail=1)))
-        assert lines == [LogLine(source="attempt-1/rank-0", text="two")]
+        lines = []
+        send_logs(folder, ReadLogs(tail=1), lines.append)
+        assert lines == [LogLine(source="attempt-1/rank-0", text="two"), LogsEnd(lines=1)]
 
 
 def test_a_long_curve_is_thinned_but_keeps_its_spike():

@@ -11,11 +11,11 @@ import pytest
 from finetune_api.reasons import JobError
 from finetune_api.spec.evaluation import Evaluation, GateRule
 from finetune_trainer.agent.logs import Logs
-from finetune_trainer.agent.redaction import Redactor
 from finetune_trainer.agent.supervisor import Supervisor
 from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.questions import Question
 from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.runtime.redaction import SecretFilter
 from finetune_trainer.scoring import function_scorer
 from finetune_trainer.scoring.scored_rows import ScoredRows
 from finetune_trainer.scoring.scorers import Scorers
@@ -40,7 +40,7 @@ run_as_child("prepare", work)
 def supervised(folder, program):
     (folder / "stall-seconds").write_text("120")
     channel = AgentChannel(folder, folder, os.getpid())
-    return Supervisor(job_named("run"), channel, Logs(channel, Redactor({})), 0).run("prepare", ["-c", program])
+    return Supervisor(job_named("run"), channel, Logs(channel, SecretFilter({})), 0).run("prepare", ["-c", program])
 
 
 def tried(folder, body, seconds):

@@ -7,17 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from finetune_api.harmless_text import one_line
-from finetune_trainer.agent.redaction import Redactor
 from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.runtime.redaction import SecretFilter
 
 _TAIL_LINES = 40
 _LONGEST_LINE = 2**20
 
 
 class Logs:
-    def __init__(self, channel: AgentChannel, redactor: Redactor) -> None:
+    def __init__(self, channel: AgentChannel, secrets: SecretFilter) -> None:
         self._channel = channel
-        self._redactor = redactor
+        self._secrets = secrets
         self._offsets: dict[str, int] = defaultdict(int)
         self._tails: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=_TAIL_LINES))
         self._folder: Path | None = None
@@ -36,7 +36,7 @@ class Logs:
             with suppress(OSError):  # a full disk is the ranks' to report
                 self._folder.mkdir(parents=True, exist_ok=True)
                 with (self._folder / name).open("a", encoding="utf-8") as file:
-                    file.write(self._redactor.text(text))
+                    file.write(self._secrets.text(text))
 
     def pump(self, *, to_the_end: bool = False) -> None:
         for path in sorted(self._channel.folder.glob("*.log")):
@@ -66,7 +66,7 @@ class Logs:
         self._offsets[process] += len(data)
         text = data.decode(errors="replace")
         self.keep(self._file_name(process), text)
-        lines = [line for line in re.split(r"[\r\n]+", self._redactor.text(text)) if line]
+        lines = [line for line in re.split(r"[\r\n]+", self._secrets.text(text)) if line]
         self._tails[process].extend(lines)
         if shown:
             with suppress(BrokenPipeError):

@@ -1,7 +1,6 @@
 """Keeps report.html up to date from a thread, so that neither an error nor a slow store can harm the run."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -11,12 +10,12 @@ from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Outcome, Report
 from finetune_api.times import timestamp
-from finetune_trainer.agent.redaction import Redactor
 from finetune_trainer.report.run_report import is_final, run_report
 from finetune_trainer.run.attempts import with_a_new_attempt, write_attempts
 from finetune_trainer.run.folder import REPORT, RunFolder
 from finetune_trainer.run.records import AttemptEntry
 from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.runtime.redaction import blanked
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ class ReportKeeper:
         self._thread.join(_WAIT_AFTER_SUCCESS_SECONDS if outcome.kind == "Succeeded" else _WAIT_OTHERWISE_SECONDS)
 
     def _work(self) -> None:
-        with _harmless():
+        with _logging_errors():
             self._attempts = with_a_new_attempt(self._folder)
             write_attempts(self._folder, self._attempts)
         written_step, due = None, 0.0
@@ -56,8 +55,7 @@ class ReportKeeper:
         self._write(self._channel.report(), self._outcome)
 
     def _write(self, report: Report | None, outcome: Outcome | None) -> None:
-        redactor = Redactor(os.environ)
-        with _harmless():
+        with _logging_errors():
             self._attempts = self._attempts or with_a_new_attempt(self._folder)
             entry = self._attempts[-1]
             if report and report.progress:
@@ -65,29 +63,29 @@ class ReportKeeper:
             if outcome:
                 entry.ended, entry.ending = timestamp(time.time()), outcome.kind
                 if outcome.failure:
-                    entry.ending, entry.message = outcome.failure.reason, redactor.text(outcome.failure.message)
+                    entry.ending, entry.message = outcome.failure.reason, blanked(outcome.failure.message)
             write_attempts(self._folder, self._attempts)
-            page = run_report(self._folder, redactor.text)
+            page = run_report(self._folder, blanked)
             self._folder.check_hold()
             self._folder.store.write(REPORT, page)
 
 
 def make_up_for_the_report(job: JobFile) -> None:
     """For a finished run whose pod vanished before its last report, or that an earlier release trained."""
-    _write_aside(job, unless_final=True)
+    _write_in_a_thread(job, unless_final=True)
 
 
 def rewrite_the_report(job: JobFile) -> None:
     """For a finished run that has new answers or scores."""
-    _write_aside(job, unless_final=False)
+    _write_in_a_thread(job, unless_final=False)
 
 
-def _write_aside(job: JobFile, *, unless_final: bool) -> None:
+def _write_in_a_thread(job: JobFile, *, unless_final: bool) -> None:
     def work() -> None:
-        with _harmless():
+        with _logging_errors():
             folder = RunFolder(job, patience_seconds=0)
             if not (unless_final and is_final(folder.store.read(REPORT))):
-                folder.store.write(REPORT, run_report(folder, Redactor(os.environ).text))
+                folder.store.write(REPORT, run_report(folder, blanked))
 
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
@@ -95,13 +93,11 @@ def _write_aside(job: JobFile, *, unless_final: bool) -> None:
 
 
 @contextmanager
-def _harmless() -> Iterator[None]:
+def _logging_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
         if isinstance(error, JobError) and error.reason == Reason.RUN_FOLDER_DAMAGED:
             return  # the ranks report that
         with suppress(OSError):
-            logger.warning(
-                Redactor(os.environ).text(f"{REPORT} was not written, which does not affect the run: {error}")
-            )
+            logger.warning(blanked(f"{REPORT} was not written, which does not affect the run: {error}"))

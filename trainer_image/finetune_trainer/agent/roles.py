@@ -1,7 +1,7 @@
 """What the agent does in each kind of pod."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
@@ -26,11 +26,13 @@ from finetune_trainer.run.samples import unanswered_samples
 from finetune_trainer.run.stored_progress import standing_of
 from finetune_trainer.runtime.channel import AgentChannel
 
-_TRACKERS_LAST_WORD_SECONDS = 3
+_TRACKERS_FLUSH_SECONDS = 3
 
 
 @dataclass(frozen=True)
 class Pod:
+    """What a role works with: the job, and the agent's means to run and watch processes."""
+
     job: JobFile
     channel: AgentChannel
     logs: Logs
@@ -52,8 +54,12 @@ class Pod:
         if self.port:
             serve(self.port, state)
 
-    def run(self, name: str, module: str) -> Outcome:
-        return self.supervisor.run(name, ["-m", f"finetune_trainer.{module}"])
+    def run(self, name: str, module: str, *arguments: str) -> Outcome:
+        return self.supervisor.run(name, ["-m", f"finetune_trainer.{module}", *arguments])
+
+    def run_prepare(self, program: str, *arguments: str) -> Outcome:
+        """Runs one of the programs that prepare/__main__.py lists."""
+        return self.run(program, "prepare", program, *arguments)
 
     def ranks(self, program: str) -> AbstractContextManager[Children]:
         names = processes.ranks_of(self.job, self.node, program)
@@ -71,7 +77,7 @@ class Pod:
 
 def prepare(pod: Pod) -> Outcome:
     pod.serve()
-    outcome = pod.run("prepare", "prepare")
+    outcome = pod.run_prepare("prepare")
     if outcome.kind == "Succeeded":
         make_up_for_the_report(pod.job)
     folder = RunFolder(pod.job, patience_seconds=0)
@@ -80,14 +86,6 @@ def prepare(pod: Pod) -> Outcome:
             with pod.keeping_logs(folder, "prepare"):
                 pass
     return outcome
-
-
-def preview(pod: Pod) -> Outcome:
-    return pod.run("preview", "prepare.preview")
-
-
-def survey(pod: Pod) -> Outcome:
-    return pod.run("survey", "prepare.survey")
 
 
 def standby(pod: Pod) -> Outcome:
@@ -130,7 +128,7 @@ def train(pod: Pod) -> Outcome:
     device_bytes = None
     with pod.keeping_logs(folder, f"attempt-{job.holder.attempt}", pod.node):
         if job.plan and job.plan.valid_for:  # before the download, which another plan's pods would repeat
-            measured = pod.run("measure", "prepare.measure")
+            measured = pod.run_prepare("measure")
             if measured.device_bytes is None or not job.plan.valid_for.holds(measured.device_bytes):
                 return measured
             device_bytes = measured.device_bytes
@@ -150,6 +148,10 @@ def train(pod: Pod) -> Outcome:
         return outcome.model_copy(update={"device_bytes": device_bytes})
 
 
+Role = Callable[[Pod], Outcome]
+ROLES: dict[str, Role] = {"prepare": prepare, "train": train, "standby": standby, "publish": publish}
+
+
 def _train(pod: Pod, folder: RunFolder, ranks: Children) -> Outcome:
     keeper = ReportKeeper(pod.job, pod.channel) if pod.node == 0 else None
     outcome = _train_beside_the_trackers(pod, ranks)
@@ -160,13 +162,13 @@ def _train(pod: Pod, folder: RunFolder, ranks: Children) -> Outcome:
     return outcome
 
 
-def _evaluate_after_training(pod: Pod, folder: RunFolder, so_far: Report | None) -> Outcome:
+def _evaluate_after_training(pod: Pod, folder: RunFolder, last_report: Report | None) -> Outcome:
     """In new processes, which have the devices' whole memory, and load the delivered files as a server would."""
     if pod.supervisor.stop_requests:
-        return Outcome(kind="Stopped", report=so_far)
+        return Outcome(kind="Stopped", report=last_report)
     with pod.ranks("evaluation") as ranks:
         outcome = _evaluate(pod, folder, ranks)
-    outcome.report = outcome.report or so_far
+    outcome.report = outcome.report or last_report
     return outcome
 
 
@@ -197,6 +199,6 @@ def _train_beside_the_trackers(pod: Pod, ranks: Children) -> Outcome:
         with suppress(psutil.Error):
             if outcome.failure:
                 pod.channel.write_outcome("attempt", outcome)
-                trackers.wait(_TRACKERS_LAST_WORD_SECONDS)
+                trackers.wait(_TRACKERS_FLUSH_SECONDS)
         processes.kill(trackers)
     return outcome

@@ -1,15 +1,16 @@
 """Answers each line of its input, which is a conversation so far, with a run's model."""
 
 import json
+import sys
 import warnings
-from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 import transformers
 
-from finetune_api.protocol.run_commands import Reply, Request
+from finetune_api.protocol.replies import AnswerPiece, ChatReady, Send
+from finetune_api.protocol.requests import Chat
 from finetune_api.spec import JobSpec
 from finetune_api.spec.uris import parse_uri
 from finetune_trainer.evaluation.models import RunModel
@@ -21,27 +22,24 @@ from finetune_trainer.run.folder import StoredRun
 from finetune_trainer.run.model_files import ADAPTER_CONFIG
 from finetune_trainer.run.records import RunRecord
 
-Send = Callable[[Reply], None]
 
-
-def converse(
-    folder: StoredRun, record: RunRecord, spec: JobSpec, request: Request, lines: Iterable[str], send: Send
-) -> None:
+def converse(folder: StoredRun, record: RunRecord, request: Chat, send: Send) -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     import_bitsandbytes()
     turn_off_cudnn_attention()
     _find_the_base(folder, record)
+    spec = JobSpec.model_validate(request.spec) if request.spec else None
     model, has_a_gpu = RunModel.fetch(folder, record, spec, base=request.base), torch.cuda.is_available()
     half = torch.bfloat16 if has_a_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     device, dtype = ("cuda", half) if has_a_gpu else ("cpu", torch.float32)
     generator = Generator(model.load(dtype, device, lambda _: nullcontext()), device)
-    prompter, new_tokens = model.prompter(), request.max_new_tokens or 1
-    send(Reply())
-    for line in lines:
-        reply(generator, prompter, json.loads(line), new_tokens, lambda text: send(Reply(text=text, is_last=False)))
-        send(Reply())
+    prompter = model.prompter()
+    send(ChatReady())
+    for line in sys.stdin:
+        reply(generator, prompter, json.loads(line), request.max_new_tokens, lambda text: send(AnswerPiece(text=text)))
+        send(ChatReady())
 
 
 def _find_the_base(folder: StoredRun, record: RunRecord) -> None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from finetune_api.protocol.run_commands import Reply, RunSummary
+from finetune_api.protocol.replies import Promotion, RunSummary
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.metrics import EVAL_LOSS
 from finetune_api.spec.uris import ResultKind
@@ -52,7 +52,7 @@ def finished_run(output: Output, name: str) -> tuple[StoredRun, RunRecord]:
     return folder, record
 
 
-def promote(output: Output, run: str, name: str, *, force: bool) -> Reply:
+def promote(output: Output, run: str, name: str, *, force: bool) -> Promotion:
     folder, _ = finished_run(output, run)
     run, result = folder.name, folder.result()
     assert result
@@ -69,11 +69,11 @@ def promote(output: Output, run: str, name: str, *, force: bool) -> Reply:
                 previous and not folder.store.entries("model") and folder.sibling(previous).store.entries("model")
             )
             note = f"It was never merged, so {name}/model is gone: it has only {name}/adapter." if lost_model else None
-            return Reply(promoted=run, previous=previous, note=note)
+            return Promotion(run=run, previous=previous, note=note)
 
 
 def _summary(folder: StoredRun) -> RunSummary | None:
-    """None for whatever else is kept there."""
+    """None for a folder that holds no run."""
     with suppress(JobError):
         if record := folder.read("run.json", RunRecord):
             result, held_out = folder.result(), (record.prepared_files or {}).get(QUESTIONS_FILE)

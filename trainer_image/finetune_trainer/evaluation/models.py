@@ -10,6 +10,8 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from finetune_api.base import Json
 from finetune_api.spec import JobSpec
+from finetune_api.spec.dataset import Dataset
+from finetune_api.spec.model import Model
 from finetune_trainer.generation.prompting import Prompter, kept_prompting
 from finetune_trainer.models.adapters import first_adapter
 from finetune_trainer.models.loading.model import Gathered, load_model
@@ -33,7 +35,7 @@ class RunModel:
     delivered: Path  # it has the tokenizer and prompting.json
 
     @classmethod
-    def fetch(cls, folder: StoredRun, record: RunRecord, spec: JobSpec, *, base: bool = False) -> Self:
+    def fetch(cls, folder: StoredRun, record: RunRecord, spec: JobSpec | None, *, base: bool = False) -> Self:
         result = folder.result()
         assert result
         spec, name = _as_it_was_trained(spec, record), result.kind
@@ -85,8 +87,10 @@ def _base_model(folder: StoredRun, record: RunRecord) -> Path:
     return fetch_model(workspace, "model.uri", model)
 
 
-def _as_it_was_trained(ours: JobSpec, record: RunRecord) -> JobSpec:
+def _as_it_was_trained(ours: JobSpec | None, record: RunRecord) -> JobSpec:
     """The run may be another job's. Whether to trust a model's code is still this job's to say."""
+    if ours is None:  # with no job, every other setting has its default
+        ours = JobSpec.model_construct(model=Model.model_construct(), dataset=Dataset.model_construct())  # type: ignore[call-arg]
     theirs = record.resolved
     model = {"uri": record.model.uri, "quantization": theirs["model"].get("quantization", "none")}
     dataset = {

@@ -1,13 +1,37 @@
+"""Runs one of prepare's programs as a child of the agent. Each is imported only once its output goes to its log."""
+
+import sys
+from pathlib import Path
+
 from finetune_api.status.reports import Outcome
+from finetune_trainer.patches.lazy_imports import import_bitsandbytes
+from finetune_trainer.prepare.measure import check_devices, measure
 from finetune_trainer.process.child import run_as_child
 from finetune_trainer.runtime.channel import AgentChannel
 
 
-def _work(channel: AgentChannel) -> Outcome:
+def _prepare(channel: AgentChannel) -> Outcome:
     from finetune_trainer.prepare.folder import prepare_folder
 
     return prepare_folder(channel)
 
 
+def _survey(channel: AgentChannel) -> Outcome:
+    import_bitsandbytes()
+    from finetune_trainer.prepare.survey import survey
+
+    return survey(channel)
+
+
+def _preview(channel: AgentChannel) -> Outcome:
+    from finetune_trainer.prepare.preview import preview
+
+    rows, file = sys.argv[2:]
+    Path(file).write_text(preview(channel, int(rows)).model_dump_json(), encoding="utf-8")
+    return Outcome(kind="Prepared")
+
+
+_PROGRAMS = {"prepare": _prepare, "survey": _survey, "preview": _preview, "measure": measure, "devices": check_devices}
+
 if __name__ == "__main__":
-    run_as_child("prepare", _work)
+    run_as_child(sys.argv[1], _PROGRAMS[sys.argv[1]])

@@ -10,22 +10,16 @@ from finetune_api.base import Json
 from finetune_api.identity import WHAT, changed_defaults, what_is_trained
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
-from finetune_api.status.facts import Facts
 from finetune_trainer.data.readers.sources import data_fingerprint, open_sources
 from finetune_trainer.export.base_files import keep_base_files
 from finetune_trainer.generation.prompting import prompting_of_the_rows
 from finetune_trainer.methods import method_of
 from finetune_trainer.methods.trl_config import check_arguments
-from finetune_trainer.models.loading.tokenizer import build_tokenizer
-from finetune_trainer.prepare.advice import model_warnings, training_warnings
-from finetune_trainer.prepare.base_model import BaseModel
-from finetune_trainer.prepare.cpu_probe import probe_again, probe_cpu
+from finetune_trainer.prepare.cpu_probe import probe_cpu
 from finetune_trainer.prepare.delivery_trial import try_delivery
-from finetune_trainer.prepare.facts import model_facts, row_facts
-from finetune_trainer.prepare.measurements import with_measurements
+from finetune_trainer.prepare.inspection import Inspection
 from finetune_trainer.prepare.rows.lengths import NO_LIMIT
 from finetune_trainer.prepare.step_trial import try_step
-from finetune_trainer.prepare.untrained_tokens import find_untrained_tokens
 from finetune_trainer.run.model_files import resolve_model
 from finetune_trainer.run.records import RunRecord, TokenizerRecord
 from finetune_trainer.runtime.channel import AgentChannel
@@ -44,16 +38,16 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_re
     sources = open_sources(job)
     rewards_fingerprint = method.keep_files(job, staging)
     check_arguments(spec, spec.training.max_steps or 1000, channel.folder)
-    base = BaseModel(job, model)
-    skeleton = base.skeleton()
-    tokenizer, added_ids = build_tokenizer(job, base.folder, base.adapter_folder)
-    about_the_model = model_facts(base, skeleton, added_ids)
+    inspection = Inspection(job, model, staging, channel)
+    inspection.check_model()
+    base, tokenizer, added_ids = inspection.base, inspection.tokenizer, inspection.added_ids
+    inspection.model_facts()
     if base.adapter:
         base.adapter.keep_in(staging)
     trial = try_step(spec, base.config, base.auto_class, base.adapter_folder)
     method.try_settings(tokenizer, added_ids, channel.folder)
 
-    preparation = base.row_preparation(tokenizer, added_ids, staging, channel)
+    preparation = inspection.row_preparation()
     preparation.encoder.renderer.is_for_a_stored_run = as_released
     rows, encoder = preparation.run(*sources), preparation.encoder
     columns = method.try_rows(encoder, staging, tokenizer)
@@ -61,10 +55,8 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_re
     chat = encoder.renderer.used_chat_template
     stop_ids = {tokenizer.eos_token_id, encoder.renderer.end_of_turn_id if chat else None}
 
-    if untrained_ids := find_untrained_tokens(job, base, tokenizer, added_ids, staging):
-        about_the_model = model_facts(base, base.skeleton(), added_ids, untrained_ids)
-    facts = Facts(**about_the_model, **row_facts(spec, rows, staging), cpu_rates=probe_again(spec, cpu_rates))
-    facts = with_measurements(facts, base, rows.heaviest_row, staging)
+    inspection.find_untrained_tokens()
+    facts, warnings = inspection.conclude(rows, cpu_rates)
     logger.info(
         f"{facts.trainable_parameters:,} of {facts.parameters:,} parameters will train for {facts.total_steps:,} "
         f"steps. {facts.trains}"
@@ -82,7 +74,7 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_re
         aligns_weights=True,
         needs_own_logits=bool(trial and trial.needs_own_logits),
         tokenizer=TokenizerRecord(
-            added_ids=added_ids, untrained_ids=untrained_ids, stop_ids=sorted(stop_ids - {None}), chat=chat
+            added_ids=added_ids, untrained_ids=inspection.untrained_ids, stop_ids=sorted(stop_ids - {None}), chat=chat
         ),
         data_fingerprint=data_fingerprint(*sources),
         rewards_fingerprint=rewards_fingerprint,
@@ -90,7 +82,7 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_re
         parts=rows.parts,
         created=datetime.now(UTC).isoformat(),
         facts=facts,
-        warnings=rows.warnings + training_warnings(spec, facts.total_steps) + model_warnings(base, facts),
+        warnings=warnings,
         libraries={"finetune-operator": VERSION} | {name: version(name) for name in _LIBRARIES},
     )
     keep_base_files(job, model, staging)

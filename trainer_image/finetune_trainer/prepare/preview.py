@@ -5,31 +5,28 @@ from pathlib import Path
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_api.protocol.preview import PREVIEW_FILE, Example, Preview, Stretch
-from finetune_api.status.reports import Outcome
-from finetune_trainer.process.child import run_as_child
+from finetune_api.protocol.replies import Example, Preview, Stretch
+from finetune_trainer.data.images.image_file import IMAGE_COLUMN, ImageReader
+from finetune_trainer.data.readers.sources import open_sources
+from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
+from finetune_trainer.prepare.advice import training_warnings
+from finetune_trainer.prepare.inspection import Inspection
+from finetune_trainer.run.model_files import resolve_model
 from finetune_trainer.runtime.channel import AgentChannel
 
 
-def write_preview(channel: AgentChannel) -> Outcome:
-    from finetune_trainer.data.readers.sources import open_sources
-    from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
-    from finetune_trainer.models.loading.tokenizer import build_tokenizer
-    from finetune_trainer.prepare.advice import training_warnings
-    from finetune_trainer.prepare.base_model import BaseModel
-    from finetune_trainer.run.model_files import resolve_model
-
+def preview(channel: AgentChannel, count: int) -> Preview:
     job = channel.job()
     spec, scratch = job.spec, Path(job.scratch_dir)
-    base = BaseModel(job, resolve_model(job, "model.uri", spec.model.uri, spec.model.revision, weights=False))
-    tokenizer, added_ids = build_tokenizer(job, base.folder, base.adapter_folder)
-    prepared = base.row_preparation(tokenizer, added_ids, scratch, channel).run(*open_sources(job), pack=False)
+    model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision, weights=False)
+    inspection = Inspection(job, model, scratch, channel)
+    prepared = inspection.row_preparation().run(*open_sources(job), pack=False)
 
     # The rows are shown unpacked, so a packed run's steps are not known here.
     is_packed = spec.dataset.packing != "none"
     steps = spec.training.max_steps if is_packed else prepared.schedule(spec).total_steps(spec.training)
     rows = (row for batch in read_batches(scratch / TRAIN_FILE) for row in batch.to_pylist())
-    preview = Preview(
+    return Preview(
         format=prepared.format,
         rows=prepared.train.rows,
         dropped=prepared.dropped,
@@ -37,16 +34,12 @@ def write_preview(channel: AgentChannel) -> Outcome:
         longest_row=prepared.longest_sequence if prepared.lowest_limit else None,
         images=prepared.train.images,
         image_tokens=prepared.train.image_tokens,
-        examples=[_example(tokenizer, row, scratch) for row in itertools.islice(rows, job.preview_rows)],
+        examples=[_example(inspection.tokenizer, row, scratch) for row in itertools.islice(rows, count)],
         warnings=prepared.warnings + training_warnings(spec, steps),
     )
-    (scratch / PREVIEW_FILE).write_text(preview.model_dump_json(), encoding="utf-8")
-    return Outcome(kind="Prepared")
 
 
 def _example(tokenizer: Any, row: Json, folder: Path) -> Example:
-    from finetune_trainer.data.images.image_file import IMAGE_COLUMN, ImageReader
-
     def decode(ids: list[int]) -> str:
         return str(tokenizer.decode(ids, clean_up_tokenization_spaces=False))
 
@@ -66,7 +59,3 @@ def _example(tokenizer: Any, row: Json, folder: Path) -> Example:
         stretches=stretches,
         images=[ImageReader(folder)[number].size for number in row.get(IMAGE_COLUMN, ())],
     )
-
-
-if __name__ == "__main__":
-    run_as_child("preview", write_preview)
