@@ -21,8 +21,9 @@ import psutil
 from benchmarks.support.inputs import SMOL, gsm8k_rows, made_rows, model_folder
 from benchmarks.support.our_run import Run, run_ours
 from benchmarks.support.peers import Peer, Timing, run_peer
-from finetune_api.catalog.cards import card_named, operations_per_token
+from finetune_api.catalog.cards import card_named
 from finetune_api.quantities import GIB
+from finetune_api.status.facts import operations_per_token
 from finetune_trainer.data.schedule import Schedule
 from tests.support.tiny_model import write_jsonl
 

@@ -1,5 +1,7 @@
-"""The words of status.reason. docs/reference/troubleshooting.md gives each one's cure."""
+"""The words of status.reason, and JobError. docs/reference/troubleshooting.md gives each word's cure."""
 
+import difflib
+from collections.abc import Iterable
 from enum import StrEnum
 
 
@@ -133,3 +135,10 @@ def gist(error: object, characters: int = 400) -> str:
     """Another library's words on one line, cut between words, so that no secret is halved before it is blanked out."""
     words = " ".join(str(error).split())
     return words if len(words) <= characters else words[:characters].rpartition(" ")[0] + " ..."
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest choice, or nothing."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]}?" if close else ""

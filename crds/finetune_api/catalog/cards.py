@@ -1,13 +1,13 @@
-"""The makers' figures for their cards, and the arithmetic that a token needs of one."""
+"""The makers' figures for their cards."""
 
 import re
 from dataclasses import dataclass
 
-from finetune_api.status.facts import Facts
-
 
 @dataclass(frozen=True)
 class Card:
+    """An accelerator's memory and peak speeds, from which a run's time is forecast."""
+
     name: str
     accelerator: str
     gigabytes: int
@@ -47,13 +47,3 @@ def card_named(text: str) -> Card | None:
     words = set(re.findall(r"[a-z0-9]+", text.lower()))
     fitting = [card for card in CARDS if words >= set(card.name.lower().split())]
     return max(fitting, key=lambda card: len(card.name), default=None)
-
-
-def operations_per_token(facts: Facts, *, adapted: bool) -> float:
-    """Of the products with weights alone: none recomputed, and the output layer's only where a token is learned."""
-    if facts.shape is None:
-        return (4 if adapted else 6) * facts.parameters
-    head = facts.shape.vocabulary * facts.hidden_size
-    unlearned = max(0, 1 - facts.learned_tokens / facts.tokens) if facts.tokens and facts.learned_tokens else 0
-    weights = max(0, facts.shape.active - head * unlearned)
-    return 4 * weights + 6 * facts.trainable_parameters if adapted else 6 * weights

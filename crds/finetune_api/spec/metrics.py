@@ -1,9 +1,8 @@
 """The metrics of an evaluation: their names, and which of them a spec's scorers give."""
 
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, did_you_mean
 from finetune_api.spec import JobSpec
 from finetune_api.spec.evaluation import GateRule, Scorer
-from finetune_api.validation.spec_errors import did_you_mean
 
 EVAL_LOSS = "evalLoss"
 JSON_FIELD = "json/fields/"

@@ -145,3 +145,13 @@ class Facts(Document):
     """For accelerator cpu: the speed of the machine that prepare ran on."""
     checkpoint_layout: CheckpointLayout | None = None
     """The layout of the newest checkpoint that prepare found."""
+
+
+def operations_per_token(facts: Facts, *, adapted: bool) -> float:
+    """A token's operations in products with weights: none recomputed, and the output layer's only if it is learned."""
+    if facts.shape is None:
+        return (4 if adapted else 6) * facts.parameters
+    head = facts.shape.vocabulary * facts.hidden_size
+    unlearned = max(0, 1 - facts.learned_tokens / facts.tokens) if facts.tokens and facts.learned_tokens else 0
+    weights = max(0, facts.shape.active - head * unlearned)
+    return 4 * weights + 6 * facts.trainable_parameters if adapted else 6 * weights

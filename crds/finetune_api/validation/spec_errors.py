@@ -1,13 +1,12 @@
 """pydantic's complaints about a spec, in the user's terms."""
 
-import difflib
 import json
-from collections.abc import Iterable
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from finetune_api.base import Json
+from finetune_api.reasons import did_you_mean as did_you_mean
 from finetune_api.validation.crd import object_schema
 
 EMPTY_LORA = (
@@ -23,13 +22,6 @@ def describe_errors(error: ValidationError) -> list[str]:
         field, problem = _describe(detail)
         by_field.setdefault(field, problem)
     return [f"{field}: {problem}" for field, problem in by_field.items()]
-
-
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, or nothing."""
-    by_lower_case = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
-    return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
 
 
 def _describe(detail: ErrorDetails) -> tuple[str, str]:

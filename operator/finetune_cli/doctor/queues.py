@@ -4,8 +4,8 @@ from finetune_api.base import Json
 from finetune_api.catalog.traits import DEFAULT_BACKEND
 from finetune_api.protocol import labels
 from finetune_api.quantities import parse_quantity
+from finetune_api.reasons import did_you_mean
 from finetune_api.spec import JobSpec
-from finetune_api.validation.spec_errors import did_you_mean
 from finetune_cli.doctor.cluster_state import ClusterState, name_of
 from finetune_cli.doctor.findings import Finding, Level, listed, not_allowed
 from finetune_operator.backends import runners

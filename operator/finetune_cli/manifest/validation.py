@@ -9,12 +9,12 @@ from pydantic import ValidationError
 
 from finetune_api import API_VERSION
 from finetune_api.base import Json
-from finetune_api.reasons import JobError
+from finetune_api.reasons import JobError, did_you_mean
 from finetune_api.spec import JobSpec
 from finetune_api.spec.fields import depth_problem
 from finetune_api.spec.hub_addresses import hub_hint
 from finetune_api.validation.crd import object_schema
-from finetune_api.validation.spec_errors import describe_errors, did_you_mean
+from finetune_api.validation.spec_errors import describe_errors
 from finetune_operator.cel_rules import broken_rules
 from finetune_operator.job import read_job
 from finetune_operator.lifecycle.inputs import check_spec

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from finetune_api.catalog.cards import operations_per_token
+from finetune_api.status.facts import operations_per_token
 from finetune_operator.planning.choice import Choice, Task
 from finetune_operator.planning.network import network_of
 

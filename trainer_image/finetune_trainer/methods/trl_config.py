@@ -12,9 +12,8 @@ from transformers import PrinterCallback, Trainer, get_scheduler
 from transformers.training_args import OptimizerNames
 
 from finetune_api.base import Json
-from finetune_api.reasons import JobError, Reason, gist
+from finetune_api.reasons import JobError, Reason, did_you_mean, gist
 from finetune_api.spec import JobSpec
-from finetune_api.validation.spec_errors import did_you_mean
 from finetune_trainer.devices import support_of
 from finetune_trainer.methods import method_of
 from finetune_trainer.models.extra_args import check_against_dataclass

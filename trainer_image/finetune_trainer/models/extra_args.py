@@ -6,8 +6,7 @@ from typing import Any, get_type_hints
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from finetune_api.reasons import JobError, Reason
-from finetune_api.validation.spec_errors import did_you_mean
+from finetune_api.reasons import JobError, Reason, did_you_mean
 
 
 def check_against_dataclass(section: str, arguments: dict[str, Any], config: Any, title: str) -> None:

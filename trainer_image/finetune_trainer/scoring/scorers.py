@@ -8,10 +8,9 @@ from typing import Self
 
 from finetune_api.identity import digest
 from finetune_api.protocol.job_file import JobFile
-from finetune_api.reasons import JobError, Reason, gist
+from finetune_api.reasons import JobError, Reason, did_you_mean, gist
 from finetune_api.spec.evaluation import MAX_METRIC_CHARACTERS, Evaluation
 from finetune_api.spec.metrics import JSON_FIELD, metrics_of
-from finetune_api.validation.spec_errors import did_you_mean
 from finetune_trainer.run.answers import FOLDER, Answer
 from finetune_trainer.run.code_files import read_code
 from finetune_trainer.run.folder import RunFolder

@@ -11,11 +11,10 @@ from types import ModuleType
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_api.reasons import JobError, Reason, gist
+from finetune_api.reasons import JobError, Reason, did_you_mean, gist
 from finetune_api.spec.evaluation import Scorer
 from finetune_api.spec.methods import Grpo, Reward
 from finetune_api.spec.uris import unsigned
-from finetune_api.validation.spec_errors import did_you_mean
 from finetune_trainer.run.code_files import REWARDS_FOLDER, invalid_code
 
 _FROM_TRL = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric")

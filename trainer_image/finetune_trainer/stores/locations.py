@@ -6,8 +6,8 @@ from pathlib import Path
 
 from finetune_api.identity import digest
 from finetune_api.protocol.job_file import Workspace
+from finetune_api.reasons import did_you_mean
 from finetune_api.spec.uris import parse_uri
-from finetune_api.validation.spec_errors import did_you_mean
 from finetune_trainer.stores.base import Store
 from finetune_trainer.stores.local import LocalStore
 from finetune_trainer.stores.retrying import RetryingStore

@@ -4,8 +4,8 @@ import logging
 import math
 import time
 
-from finetune_api.catalog.cards import operations_per_token
 from finetune_api.spec.tuning import EarlyStopping
+from finetune_api.status.facts import operations_per_token
 from finetune_api.status.reports import Report
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.errors import StopRequested, diverged

@@ -3,7 +3,7 @@
 import posixpath
 
 from finetune_api.base import Json
-from finetune_api.validation.spec_errors import did_you_mean
+from finetune_api.reasons import did_you_mean
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.leftovers import NOT_TEXT
 from finetune_cli.importing.locations import find, input_uri, read_mapping

@@ -3,7 +3,7 @@
 import re
 
 from finetune_api.base import Json
-from finetune_api.validation.spec_errors import did_you_mean
+from finetune_api.reasons import did_you_mean
 from finetune_trainer.data.chat.writer import ChatWriter
 from finetune_trainer.data.errors import bad, excerpt
 

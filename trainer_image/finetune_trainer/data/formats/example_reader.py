@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_api.reasons import JobError
+from finetune_api.reasons import JobError, did_you_mean
 from finetune_api.spec.dataset import Source
-from finetune_api.validation.spec_errors import did_you_mean
 from finetune_trainer.data.cells import decode_json, decode_list, is_missing, normalized_name, without_nulls
 from finetune_trainer.data.errors import bad, excerpt, quoted_names
 from finetune_trainer.data.formats.columns import Columns

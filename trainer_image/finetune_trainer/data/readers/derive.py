@@ -9,8 +9,7 @@ from jinja2.filters import do_default, do_float, do_int
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from finetune_api.base import Json
-from finetune_api.reasons import JobError, Reason, gist
-from finetune_api.validation.spec_errors import did_you_mean
+from finetune_api.reasons import JobError, Reason, did_you_mean, gist
 from finetune_trainer.data.cells import is_missing, normalized_name
 from finetune_trainer.data.errors import bad, quoted_names
 from finetune_trainer.data.limits import MAX_ROW_CHARACTERS, template_limits, too_long

@@ -6,9 +6,8 @@ from pathlib import Path
 from peft import LoraConfig
 from transformers import PreTrainedModel
 
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, did_you_mean
 from finetune_api.spec.tuning import Lora
-from finetune_api.validation.spec_errors import did_you_mean
 from finetune_trainer.models.adapters.first_adapter import config_of
 from finetune_trainer.models.adapters.targets import (
     ALL_LINEAR,

@@ -13,9 +13,8 @@ from peft.utils.transformers_weight_conversion import (
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, did_you_mean
 from finetune_api.spec.tuning import Lora
-from finetune_api.validation.spec_errors import did_you_mean
 from finetune_trainer.models.structure import fused_experts_of, is_within, routers_of, towers_of, unfit_for_adapters
 
 ALL_LINEAR, EXPERTS = "all-linear", "experts"
