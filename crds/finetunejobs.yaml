@@ -1693,12 +1693,14 @@ spec:
                 (!has(each.format) || each.format in [''auto'', ''prompt'']))))'
             description: What to train, how and when.
           status:
+            description: How the job stands.
             properties:
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 type: integer
                 default: -1
               phase:
+                description: Where the job is in its life. Succeeded and Failed are final until the spec is edited.
                 enum:
                 - Pending
                 - Preparing
@@ -1711,7 +1713,6 @@ spec:
                 - Succeeded
                 - Failed
                 type: string
-                description: Where the job is in its life. Succeeded and Failed are final until the spec is edited.
               reason:
                 type: string
                 description: Why the job is in its phase, in one word. The manual lists each word with its cure.
@@ -2969,6 +2970,7 @@ spec:
                     description: How the job has ended. The status shows it once the pods are gone.
                     properties:
                       phase:
+                        description: The value for status.phase.
                         enum:
                         - Pending
                         - Preparing
@@ -2981,7 +2983,6 @@ spec:
                         - Succeeded
                         - Failed
                         type: string
-                        description: The value for status.phase.
                       reason:
                         description: The value for status.reason.
                         type: string
@@ -3000,6 +3001,7 @@ spec:
                     description: Why the last workload ended, shown until the next one starts.
                     properties:
                       phase:
+                        description: The value for status.phase.
                         enum:
                         - Pending
                         - Preparing
@@ -3012,7 +3014,6 @@ spec:
                         - Succeeded
                         - Failed
                         type: string
-                        description: The value for status.phase.
                       reason:
                         description: The value for status.reason.
                         type: string
@@ -3069,7 +3070,6 @@ spec:
                 - how
                 type: object
             type: object
-            description: How the job stands.
             default: {}
         x-kubernetes-validations:
         - rule: self.metadata.name.size() <= 63

@@ -4,24 +4,9 @@ import re
 
 MIB = 2**20
 GIB = 2**30
-_UNITS = {
-    "": 1,
-    "n": 1e-9,
-    "u": 1e-6,
-    "m": 1e-3,
-    "k": 10**3,
-    "M": 10**6,
-    "G": 10**9,
-    "T": 10**12,
-    "P": 10**15,
-    "E": 10**18,
-    "Ki": 2**10,
-    "Mi": MIB,
-    "Gi": GIB,
-    "Ti": 2**40,
-    "Pi": 2**50,
-    "Ei": 2**60,
-}
+_UNITS: dict[str, float] = {"": 1, "n": 1e-9, "u": 1e-6, "m": 1e-3}
+_UNITS |= {prefix: 1000**power for power, prefix in enumerate("kMGTPE", start=1)}
+_UNITS |= {f"{prefix}i": 1024**power for power, prefix in enumerate("KMGTPE", start=1)}
 
 
 def parse_quantity(quantity: str | float) -> float:

@@ -6,6 +6,8 @@ from enum import StrEnum
 
 
 class Reason(StrEnum):
+    """Why a job is in its phase, in one word."""
+
     # The ordinary way of a job
     PREPARING = "Preparing"
     QUEUED = "Queued"

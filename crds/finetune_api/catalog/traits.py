@@ -101,6 +101,9 @@ ENGINES = {
     Sharding.WEIGHTS: _DEEPSPEED,
 }
 
+# Optimizers whose state is a number for each weight, so it can be split anew. Others keep blocks, factors or scales.
+PORTABLE_OPTIMIZERS = ("adamw", "adamw_torch", "adamw_torch_fused", "sgd", "adagrad", "rmsprop")
+
 
 @dataclass(frozen=True)
 class DeviceTraits:

@@ -3,8 +3,7 @@
 from pydantic import JsonValue
 
 from finetune_api.base import rule, rules
-from finetune_api.catalog.optimizers import PORTABLE_OPTIMIZERS
-from finetune_api.catalog.traits import METHODS
+from finetune_api.catalog.traits import METHODS, PORTABLE_OPTIMIZERS
 
 _IS_SFT = "!has(self.method) || self.method == 'sft'"
 

@@ -16,6 +16,8 @@ _LONGEST_MESSAGE = 4096
 
 
 class Phase(StrEnum):
+    """Where a job is in its life, as status.phase shows it."""
+
     PENDING = "Pending"
     PREPARING = "Preparing"
     QUEUED = "Queued"
@@ -287,6 +289,8 @@ class Ledger(RetryState):
 
 
 class JobStatus(Document):
+    """All that the operator says of a job, and all that it remembers of it."""
+
     observed_generation: int = -1
     """The generation of the spec that this status describes."""
     phase: Phase | None = None

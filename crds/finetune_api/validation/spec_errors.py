@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from finetune_api.base import Json
-from finetune_api.reasons import did_you_mean as did_you_mean
+from finetune_api.reasons import did_you_mean
 from finetune_api.validation.crd import object_schema
 
 EMPTY_LORA = (

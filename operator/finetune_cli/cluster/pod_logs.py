@@ -13,7 +13,7 @@ from finetune_api.protocol.replies import LogLine
 from finetune_operator.backends import identify_pod
 from finetune_operator.job import Job
 from finetune_operator.kube.client import ApiError
-from finetune_operator.kube.user_client import UserKube, may_pass
+from finetune_operator.kube.user_client import UserKube, is_transient
 from finetune_operator.lifecycle.pods import read_pod
 
 _RECONNECT_SECONDS = 1
@@ -86,7 +86,7 @@ async def follow_log(kube: UserKube, pod: LoggingPod, tail: int | None) -> Async
                         latest = max(latest, time)
                         yield _line(pod, text)
         except ApiError as error:
-            if error.code not in _GONE and not may_pass(error):
+            if error.code not in _GONE and not is_transient(error):
                 raise
         if is_last or not pod.running:
             return
@@ -98,7 +98,7 @@ async def _may_say_more(kube: UserKube, pod: LoggingPod) -> bool:
     try:
         body = await kube.get("Pod", pod.namespace, pod.name)
     except ApiError as error:
-        if not may_pass(error):
+        if not is_transient(error):
             raise
         return True
     return any(now.uid == pod.uid and now.running for now in logging_pods([body] if body else []))

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from finetune_api import KIND
 from finetune_api.base import Json
+from finetune_api.reasons import did_you_mean
 from finetune_api.status.job import FINAL_PHASES, Phase
-from finetune_api.validation.spec_errors import did_you_mean
 from finetune_cli.cluster.options import ClusterOptions
 from finetune_cli.display.output import InputError
 from finetune_cli.display.text import harmless_lines

@@ -9,9 +9,9 @@ import typer
 from finetune_api.harmless_text import one_line
 from finetune_api.protocol.replies import RunList, RunSummary
 from finetune_api.protocol.requests import ListRuns
+from finetune_api.reasons import did_you_mean
 from finetune_api.spec.metrics import EVAL_LOSS, lower_is_better
 from finetune_api.status.score_table import score_text
-from finetune_api.validation.spec_errors import did_you_mean
 from finetune_cli.cluster.options import ClusterOptions, HelperPodOptions
 from finetune_cli.commands.options import ClaimOption, parse_claims
 from finetune_cli.display.output import Format, FormatOption, InputError, print_json

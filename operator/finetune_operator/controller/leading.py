@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from dataclasses import dataclass
 
 from finetune_operator.controller.cache import Cache, Key
 from finetune_operator.controller.metrics import Metrics
@@ -19,17 +20,19 @@ logger = logging.getLogger(__name__)
 _WORKERS = 16
 
 
+@dataclass
 class Leader:
-    def __init__(self, kube: Kube, cache: Cache, watches: Watches, metrics: Metrics, settings: Settings) -> None:
-        self._kube = kube
-        self._cache = cache
-        self._watches = watches
-        self._metrics = metrics
-        self._settings = settings
+    """Runs the workers, the polling and the resync for as long as this replica holds the Lease."""
+
+    kube: Kube
+    cache: Cache
+    watches: Watches
+    metrics: Metrics
+    settings: Settings
 
     async def run(self, lease: Lease | None) -> None:
         """With no Lease, this is the only replica."""
-        await self._watches.complete.wait()
+        await self.watches.complete.wait()
         if lease is None:
             return await self._lead()
         try:
@@ -46,20 +49,20 @@ class Leader:
 
     async def _lead(self) -> None:
         queue, session = WorkQueue(), agent_session()
-        resync, poller = Resync(self._cache, queue), Poller(self._cache, queue, session)
-        reconcile = Reconciler(self._kube, self._cache, resync, self._metrics, self._settings)
+        resync, poller = Resync(self.cache, queue), Poller(self.cache, queue, session)
+        reconcile = Reconciler(self.kube, self.cache, resync, self.metrics, self.settings)
 
         async def work(key: Key) -> float | None:
             await poller.refresh_if_stale(key)
             return await reconcile(key)
 
         # Those that hold devices first.
-        for key, entry in sorted(self._cache.items(), key=lambda item: not (item[1].job and item[1].job.held_devices)):
+        for key, entry in sorted(self.cache.items(), key=lambda item: not (item[1].job and item[1].job.held_devices)):
             entry.agent = entry.refusal = None  # from an earlier term
             queue.add(key)
-        self._watches.on_change = queue.add
-        self._metrics.queue_depth.set_function(lambda: queue.depth)
-        self._metrics.set_leading(True)
+        self.watches.on_change = queue.add
+        self.metrics.queue_depth.set_function(lambda: queue.depth)
+        self.metrics.set_leading(True)
         try:
             async with session, asyncio.TaskGroup() as group:
                 group.create_task(resync.run())
@@ -67,6 +70,6 @@ class Leader:
                 for _ in range(_WORKERS):
                     group.create_task(queue.serve(work))
         finally:
-            self._watches.on_change = lambda _: None
-            self._metrics.queue_depth.set_function(lambda: 0)
-            self._metrics.set_leading(False)
+            self.watches.on_change = lambda _: None
+            self.metrics.queue_depth.set_function(lambda: 0)
+            self.metrics.set_leading(False)

@@ -19,7 +19,7 @@ _SERVER_START_SECONDS = 30
 _LONGEST_LINE = 2**23
 
 
-def may_pass(error: ApiError) -> bool:
+def is_transient(error: ApiError) -> bool:
     return error.code in (0, 410, 429) or error.code >= 500
 
 
@@ -59,7 +59,7 @@ class UserKube(Kube):
                         del objects[uid]
                     yield list(objects.values())
             except ApiError as error:
-                if not (has_begun and may_pass(error)):
+                if not (has_begun and is_transient(error)):
                     raise
                 if error.code != 410:
                     on_outage(error)

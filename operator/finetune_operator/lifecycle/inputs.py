@@ -16,11 +16,11 @@ from finetune_operator.job import Job
 from finetune_operator.lifecycle.draft import Draft
 from finetune_operator.lifecycle.observation import Claim, Surroundings
 from finetune_operator.planning.choice import Task
+from finetune_operator.planning.constraints import check_row_split
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides, read_overrides
 from finetune_operator.planning.nodes import hardware_of
 from finetune_operator.planning.plan import DoesNotFitError, assumed_facts
 from finetune_operator.planning.retries import next_plan
-from finetune_operator.planning.row_splits import check_row_split
 from finetune_operator.pod_templates import check_pod_templates, claims_of
 
 

@@ -10,7 +10,7 @@ from finetune_api.protocol import labels
 from finetune_api.protocol.job_file import Holder
 from finetune_api.spec import JobSpec
 from finetune_api.status.facts import Facts
-from finetune_api.status.job import JobStatus, Workload
+from finetune_api.status.job import JobStatus, Ledger, Workload
 from finetune_api.status.plan import Plan
 from finetune_operator.job import Job
 from finetune_operator.settings import Settings
@@ -27,18 +27,14 @@ class Blueprint:
     settings: Settings
     plan: Plan | None = None  # an attempt's
     deepspeed: Json | None = None
-    results: dict[str, str] = field(default_factory=dict)
-    row_limit: int | None = None
-    prepare_ooms: int = 0
+    ledger: Ledger = field(default_factory=lambda: Ledger(what="", how=""))  # unless given, that of a new run
     merge_bytes: int = 0
-    lacked_disk: bool = False
-    follows_an_edit: bool = False
     evaluation_is_checked: bool = True
     near_devices: bool = False  # a CPU pod mounts a claim that will be tied to the node or zone where it runs
 
     @cached_property
     def spec(self) -> JobSpec:
-        return self.job.spec.located(self.results)
+        return self.job.spec.located(self.ledger.results)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -94,12 +90,8 @@ def blueprint_of(
         settings=settings,
         plan=status.plan if workload.traits.on_devices else None,
         deepspeed=deepspeed,
-        results=ledger.results,
-        row_limit=ledger.row_limit,
-        prepare_ooms=ledger.prepare_ooms,
+        ledger=ledger,
         merge_bytes=_merge_bytes(job.spec, status.facts) if workload.traits.follows_training else 0,
-        lacked_disk=ledger.lacked_disk,
-        follows_an_edit=ledger.run_number > 1,
         evaluation_is_checked=ledger.evaluation == evaluation_hash(job.spec),
         near_devices=near_devices,
     )

@@ -44,7 +44,7 @@ def attempt_pod(blueprint: Blueprint) -> Json:
     )
     _default_resource(template, "cpu", str(plan.cpu or compute.devices_per_node))
     # Only at need: few queues have a quota for disk, and an autoscaler may take a group of no nodes to have none.
-    if blueprint.lacked_disk and compute.queue is None:
+    if blueprint.ledger.lacked_disk and compute.queue is None:
         _default_resource(template, "ephemeral-storage", format_bytes(plan.scratch_bytes))
     return _finish(blueprint, template, tolerate_devices=True)
 
@@ -67,9 +67,9 @@ def cpu_pod(blueprint: Blueprint) -> Json:
                 container["resources"] = {"claims": claims}
 
     template = strategic_merge(strategic_merge(_base(blueprint), inherited), blueprint.spec.cpu_pod_template)
-    usual, merging = _CPU_POD_MEMORY_LIMIT * 2**blueprint.prepare_ooms, blueprint.merge_bytes
-    limit = usual + merging * 2**blueprint.prepare_ooms
-    _default_resource(template, "memory", format_bytes(usual // 4 + merging), format_bytes(limit))
+    factor, merging = 2**blueprint.ledger.prepare_ooms, blueprint.merge_bytes
+    request, limit = _CPU_POD_MEMORY_LIMIT * factor // 4 + merging, (_CPU_POD_MEMORY_LIMIT + merging) * factor
+    _default_resource(template, "memory", format_bytes(request), format_bytes(limit))
     _default_resource(template, "cpu", "250m")
     if takes_devices:
         _trainer(template)["resources"]["limits"] |= device_requests(blueprint)

@@ -52,9 +52,9 @@ def _config_map(blueprint: Blueprint) -> Json:
         run_name=blueprint.run_name,
         holder=blueprint.holder,
         spec=spec,
-        results=blueprint.results,
-        follows_an_edit=blueprint.follows_an_edit,
-        row_limit=blueprint.row_limit,
+        results=blueprint.ledger.results,
+        follows_an_edit=blueprint.ledger.run_number > 1,
+        row_limit=blueprint.ledger.row_limit,
         plan=blueprint.plan,
         peers=backend_of(workload).host_names(workload.name, workload.size) if workload.size > 1 else [],
     )

@@ -11,10 +11,9 @@ from finetune_api.status.plan import Hardware, Layout, MemoryParts
 from finetune_api.validation.optimizers import needs_whole_weights
 from finetune_operator.planning import pod
 from finetune_operator.planning.choice import Choice, Task
-from finetune_operator.planning.constraints import why_weights_stay_whole
+from finetune_operator.planning.constraints import row_splits, why_weights_stay_whole
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
 from finetune_operator.planning.memory import device_memory
-from finetune_operator.planning.row_splits import row_splits
 from finetune_operator.planning.speed import step_seconds
 
 MOST_OVERESTIMATE = 1.15  # `make bench` holds the memory model to this

@@ -8,11 +8,10 @@ from finetune_api.spec import JobSpec
 from finetune_api.spec.dataset import SEQUENCE_TOKENS
 from finetune_api.status.facts import Facts
 from finetune_api.status.plan import Hardware, MemoryRange, Plan
-from finetune_api.validation.optimizers import needs_whole_weights
 from finetune_operator.planning import pod
 from finetune_operator.planning.advice import cures
 from finetune_operator.planning.choice import Task
-from finetune_operator.planning.constraints import check_model_limits, keep_checkpoint_layout
+from finetune_operator.planning.constraints import constrained_overrides
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
 from finetune_operator.planning.forecast import COMPILING_PAYS_AFTER_SECONDS, forecast
 from finetune_operator.planning.nodes import assumed_device_bytes
@@ -25,7 +24,6 @@ from finetune_operator.planning.options import (
     leanest,
     options_of,
 )
-from finetune_operator.planning.row_splits import check_row_split
 
 LARGEST_DEVICE_BYTES = 288 * GIB
 _LABEL_TOLERANCE = 0.03
@@ -74,20 +72,6 @@ def make_plan(
     if leaner_than is None:  # what has run once is not refused
         _check_fit(task, overrides, plan, pod.held_host_bytes(task, option.choice))
     return plan
-
-
-def constrained_overrides(spec: JobSpec, facts: Facts, overrides: DeepSpeedOverrides) -> DeepSpeedOverrides:
-    """The overrides, narrowed to what the checkpoint and the optimizer allow. Raises for what cannot run at all."""
-    check_model_limits(spec, facts, overrides)
-    check_row_split(Task(spec, facts))
-    overrides = keep_checkpoint_layout(spec, facts, overrides)
-    if needs_whole_weights(spec) and facts.checkpoint_layout is None and overrides.lowest_stage > 0:
-        raise JobError(
-            Reason.INVALID_SPEC,
-            f"training.optimizer {spec.training.optimizer} works on whole matrices, but deepspeed asks for ZeRO stage "
-            f"{overrides.lowest_stage}, which would hand it flat shards. Use adamw, or remove deepspeed.",
-        )
-    return overrides
 
 
 def assumed_facts(spec: JobSpec) -> Facts:

@@ -7,9 +7,10 @@ from finetune_api.status.facts import Facts
 from finetune_api.status.plan import Hardware
 from finetune_operator.planning.advice import with_rows_of
 from finetune_operator.planning.choice import Task
+from finetune_operator.planning.constraints import constrained_overrides
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
 from finetune_operator.planning.options import fitting, options_of
-from finetune_operator.planning.plan import LARGEST_DEVICE_BYTES, constrained_overrides, with_memory_from_spec
+from finetune_operator.planning.plan import LARGEST_DEVICE_BYTES, with_memory_from_spec
 
 
 def row_limit(spec: JobSpec, facts: Facts, overrides: DeepSpeedOverrides, hardware: Hardware) -> int | None:

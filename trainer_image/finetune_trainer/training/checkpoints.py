@@ -3,7 +3,7 @@
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from finetune_api.catalog.optimizers import PORTABLE_OPTIMIZERS
+from finetune_api.catalog.traits import PORTABLE_OPTIMIZERS
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.facts import CheckpointLayout
 from finetune_api.status.plan import Layout

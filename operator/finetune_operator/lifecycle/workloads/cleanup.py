@@ -12,6 +12,8 @@ SHORT_GRACE_SECONDS = 3
 
 
 class Leftovers(IntEnum):
+    """How much is left of a job's earlier workloads."""
+
     NONE = 0
     AT_REST = 1  # nothing of them runs or will run, so the next workload may start
     ACTIVE = 2
