@@ -1,8 +1,7 @@
 """finetune import"""
 
 import sys
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,11 +12,7 @@ from finetune_cli.importing.draft import Kind
 from finetune_cli.importing.invocation import Tool, read_invocation
 from finetune_cli.manifest.kubectl_yaml import print_documents
 
-
-class Method(StrEnum):
-    SFT = "sft"
-    DPO = "dpo"
-    GRPO = "grpo"
+Method = Literal["sft", "dpo", "grpo"]
 
 
 def import_config(
@@ -39,7 +34,7 @@ def import_config(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Write a manifest from a TRL, axolotl or LLaMA-Factory config."""
-    choices = Choices(tool, method.value if method else None, name, nodes, devices, output_uri)
+    choices = Choices(tool, method, name, nodes, devices, output_uri)
     manifest, draft = convert(read_invocation(config), choices)
     for line in draft.lines() if manifest else draft.lines(Kind.REFUSED, Kind.MISSING):
         print(one_line(line), file=sys.stderr)

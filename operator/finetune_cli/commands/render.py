@@ -1,8 +1,7 @@
 """finetune render"""
 
 import sys
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -16,14 +15,9 @@ from finetune_operator.job import Job
 from finetune_operator.settings import Settings
 
 
-class ObjectFormat(StrEnum):
-    YAML = "yaml"
-    JSON = "json"
-
-
 def render(
     file: Annotated[str, typer.Argument(help="A manifest; - is standard input.")],
-    output: Annotated[ObjectFormat, typer.Option("--output", "-o")] = ObjectFormat.YAML,
+    output: Annotated[Literal["yaml", "json"], typer.Option("--output", "-o")] = "yaml",
     image_registry: Annotated[str, typer.Option(help="The chart's imageRegistry.")] = Settings().image_registry,
 ) -> None:
     """Print the objects of prepare and of the first attempt, planned for a model of a billion parameters."""
@@ -32,7 +26,7 @@ def render(
         objects = [body for job in manifest.valid_jobs() for body in _objects(manifest, job, settings)]
     except JobError as error:
         raise InputError(f"{file}: {error.message}") from error
-    if output == ObjectFormat.JSON:
+    if output == "json":
         print_json({"apiVersion": "v1", "kind": "List", "items": objects})
     else:
         print_documents(objects)

@@ -9,7 +9,7 @@ from finetune_cli.display.output import InputError
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.invocation import Invocation, Tool, tool_of
 from finetune_cli.importing.launcher import LAUNCHER_NAMES, convert_launcher, count_devices, read_launcher
-from finetune_cli.importing.leftovers import SECRET, Rule, note_unread_settings
+from finetune_cli.importing.leftovers import SECRET, note_unread_settings
 from finetune_cli.importing.manifest import manifest_for
 from finetune_cli.importing.settings import Settings, is_secret
 from finetune_cli.importing.tools import axolotl, llama_factory, llama_factory_v1, trl
@@ -42,25 +42,14 @@ def convert(invocation: Invocation, choices: Choices) -> tuple[Json | None, Draf
     _put_devices(draft, launcher, environment, choices)
     draft.put("output.uri", choices.output_uri, "--output-uri")
 
-    method = choices.method or invocation.method
-    rules: tuple[Rule, ...]
-    if tool == Tool.TRL:
-        trl.convert(draft, settings, environment, method)
-        rules = trl.LEFTOVERS
-    elif tool == Tool.AXOLOTL:
-        axolotl.convert(draft, settings)
-        rules = axolotl.LEFTOVERS
-    elif settings.has("model") or settings.has("train_dataset"):
-        llama_factory_v1.convert(draft, settings, method)
-        rules = llama_factory_v1.LEFTOVERS
-    else:
-        llama_factory.convert(draft, settings, environment)
-        rules = llama_factory.LEFTOVERS
+    is_v1 = settings.has("model") or settings.has("train_dataset")
+    converter = {Tool.TRL: trl, Tool.AXOLOTL: axolotl}.get(tool) or (llama_factory_v1 if is_v1 else llama_factory)
+    converter.convert(draft, settings, environment, choices.method or invocation.method)
     if choices.method not in (None, draft.get("method")):
         draft.note(Kind.REFUSED, "--method", f"it is {choices.method}, but the config says {draft.get('method')}")
 
     convert_launcher(draft, launcher)
-    note_unread_settings(draft, settings, rules)
+    note_unread_settings(draft, settings, converter.LEFTOVERS)
     _note_variables(draft, environment, invocation.expanded)
     if invocation.own_script:
         draft.note(Kind.CHECK, invocation.own_script, f"its arguments are read as {tool}'s; its code is not read")

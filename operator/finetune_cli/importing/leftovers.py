@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 
 from finetune_cli.importing.draft import Draft, Kind
 from finetune_cli.importing.settings import Settings, is_on, is_secret
@@ -29,21 +30,10 @@ def left_out(text: str, names: str) -> Rule:
     return Rule(Kind.LEFT_OUT, text, names, even_if_off=True)
 
 
-def speed(names: str) -> Rule:
-    return left_out("speed and memory are the plan's to arrange", names)
-
-
-def preparing(names: str) -> Rule:
-    return left_out("the job loads the model and prepares the rows in its own way", names)
-
-
-def saving(names: str) -> Rule:
-    return left_out("the job saves and resumes by itself; see spec.checkpoints", names)
-
-
-def reporting(names: str) -> Rule:
-    return left_out("the job logs and evaluates in its own way; see spec.reporting", names)
-
+speed = partial(left_out, "speed and memory are the plan's to arrange")
+preparing = partial(left_out, "the job loads the model and prepares the rows in its own way")
+saving = partial(left_out, "the job saves and resumes by itself; see spec.checkpoints")
+reporting = partial(left_out, "the job logs and evaluates in its own way; see spec.reporting")
 
 NOT_TEXT = "import takes only rows of text. For images, remove it and add dataset.columns.images to the result"
 SECRET = "a credential is never copied. Put it in a Secret, and name that under spec.secrets"

@@ -54,7 +54,7 @@ def input_uri(draft: Draft, setting: str, written: str) -> str:
 
 def hub_or_path_uri(draft: Draft, setting: str, written: str) -> str:
     """As transformers and datasets decide: what exists here is a path, and org/name is on the Hub."""
-    if _exists_here(written):
+    if os.path.exists(written):  # noqa: PTH110, as pathlib raises for a name that is too long
         return input_uri(draft, setting, written)
     if re.fullmatch(uris.HUB_REPO, f"hf://{written}") and not _DATA_FILE.search(written):
         return f"hf://{written}"
@@ -63,10 +63,6 @@ def hub_or_path_uri(draft: Draft, setting: str, written: str) -> str:
         draft.note(Kind.REFUSED, setting, text)
         return written
     return input_uri(draft, setting, written)
-
-
-def _exists_here(written: str) -> bool:
-    return os.path.exists(written)  # noqa: PTH110, as pathlib raises for a name that is too long
 
 
 def _remote_uri(draft: Draft, setting: str, written: str) -> str:

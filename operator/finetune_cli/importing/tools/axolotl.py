@@ -1,13 +1,67 @@
 """An axolotl config."""
 
+from finetune_cli.importing import leftovers
 from finetune_cli.importing.draft import Draft, Kind
+from finetune_cli.importing.leftovers import NOT_TEXT, Rule, lacking
 from finetune_cli.importing.sections import grpo, model, outputs, sharding, training
 from finetune_cli.importing.settings import Settings, is_on, quoted
 from finetune_cli.importing.tools.axolotl_data import convert_data
-from finetune_cli.importing.tools.axolotl_leftovers import LEFTOVERS, note_plugins
 
-__all__ = ["LEFTOVERS", "convert"]
-
+LEFTOVERS = (
+    Rule(Kind.REFUSED, NOT_TEXT, "processor_type image_size"),
+    Rule(Kind.REFUSED, "this release trains no reward model", "reward_model process_reward_model num_labels"),
+    Rule(Kind.REFUSED, "this release trains no diffusion model", "diffusion"),
+    Rule(Kind.REFUSED, "this release starts from a model's trained weights", "reinit_weights"),
+    Rule(Kind.REFUSED, "this release cannot load GPTQ or 1-bit weights. Name the original", "gptq use_onebitllms"),
+    Rule(Kind.REFUSED, "the model needs a patch of axolotl's. Name the original", "llama4_linearized_experts"),
+    Rule(Kind.MISSING, "weights cannot be chosen by name: all train, or the whole adapter", "unfrozen_parameters"),
+    Rule(Kind.MISSING, "the model's config is used as it is", "overrides_of_model_kwargs cls_model_config"),
+    Rule(Kind.MISSING, "weights are loaded as they are stored", "model_quantization_config* nvfp4_* dsv4_fp4_*"),
+    lacking("quantization-aware training", "qat quantization"),
+    lacking("sparse fine-tuning", "llmcompressor"),
+    lacking("LISA", "lisa_*"),
+    lacking("ReLoRA", "relora relora_* jagged_restart_*"),
+    lacking("other way to start an adapter", "peft peft_init_lora_weights peft_layer_replication"),
+    lacking("entropy-aware loss", "use_eaft eaft_*"),
+    lacking("such learning rate schedule", "cosine_*_lr_ratio lr_quadratic_warmup lr_groups embedding_lr*"),
+    lacking("filter on rows", "dataset_exact_deduplication min_sample_len drop_system_message shards shards_idx"),
+    lacking("fixed order of rows", "curriculum_sampling"),
+    Rule(Kind.DIFFERS, "reasoning is always put in the form that the chat template has for it", "split_thinking"),
+    lacking("choice of turns by a field", "message_field_training*"),
+    lacking("repair of untrained tokens", "fix_untrained_tokens added_tokens_overrides"),
+    lacking("reference that follows the model", "sync_ref_model ref_model_*"),
+    Rule(Kind.DIFFERS, "the tokenizer's own is kept", "unk_token"),
+    Rule(Kind.DIFFERS, "the end of a turn is taken from the chat template, and always learned", "eot_tokens"),
+    Rule(Kind.DIFFERS, "the embeddings grow only as far as the new tokens need", "resize_token_embeddings_to_32x"),
+    Rule(Kind.DIFFERS, "transformers' tokenizer and its template are used", "tokenizer_use_mistral_common"),
+    Rule(Kind.DIFFERS, "the experts' weights are not quantized, and take more memory", "quantize_moe_experts"),
+    leftovers.left_out("there is no adapter, there as here", "lora_r lora_alpha lora_dropout lora_target_*"),
+    leftovers.left_out("rows of text do not reach a model's other towers", "freeze_mm_modules"),
+    leftovers.left_out("it reaches no row in axolotl; dataset.systemPrompt would", "default_system_message"),
+    leftovers.left_out("a job is not stopped for a high loss", "loss_watchdog_*"),
+    leftovers.speed(
+        """*_attention attn_* batch_flattening chunked_cross_entropy* cut_cross_entropy deepcompile
+        dpo_padding_free dpo_use_liger_kernel eval_batch_size experimental_skip_move_to_device expert_parallel_*
+        experts_implementation streaming_multipack_buffer_size
+        flash_attn_* flash_optimum flex_attn_* fused_attn_kernel gc_* gemma4_hybrid_attn_impl gpu_memory_limit
+        heads_k_stride layer_offloading lora_*_kernel lora_on_cpu max_memory multipack_real_batches
+        pad_to_sequence_len precompute_ref_log_probs qlora_sharded_model_loading ring_attn_func sample_packing_*
+        sdpa_varlen selective_checkpointing tiled_mlp* torchdistx_path unsloth_* use_*kernels use_scattermoe
+        use_sonicmoe world_size"""
+    ),
+    leftovers.preparing(
+        """base_model_ignore_patterns dataset_keep_in_memory dataset_prepared_path dataset_processes ds_type
+        is_*_derived_model lora_fan_in_fan_out max_packed_sequence_len model_type push_dataset_to_hub
+        shuffle_merged_datasets skip_prepare_dataset strict tokenizer_legacy tokenizer_type tokenizer_use_fast
+        torch_dtype trust_remote_code type_of_model"""
+    ),
+    leftovers.saving("auto_resume_from_checkpoints save_first_step saves_per_epoch"),
+    leftovers.reporting(
+        """comet_* use_comet do_*_eval evals_per_epoch hf_mlflow_log_artifacts mlflow_run_name otel_* use_otel_metrics
+        profiler_* use_wandb"""
+    ),
+)
+_HARMLESS_PLUGINS = "CutCrossEntropyPlugin ExpertParallelPlugin KernelsPlugin LigerPlugin SwanLabPlugin"
 _OLD_ATTENTION_FLAGS = {"flash_attention": "flash", "sdp_attention": "sdpa", "eager_attention": "eager"}
 _PEFT_OPTIONS = {
     "lora_alpha_pattern": "alpha_pattern",
@@ -19,13 +73,13 @@ _PEFT_OPTIONS = {
 }
 
 
-def convert(draft: Draft, settings: Settings) -> None:
+def convert(draft: Draft, settings: Settings, environment: Settings, method: str | None) -> None:
     _convert_model(draft, settings)
     _convert_method(draft, settings)
     _convert_tokens(draft, settings)
     convert_data(draft, settings)
     _convert_training(draft, settings)
-    note_plugins(draft, settings)
+    _note_plugins(draft, settings)
     if (recomputes := settings.take("gradient_checkpointing")) is not None:
         draft.put("compute.gradientCheckpointing", is_on(recomputes))
         if "offload" in str(recomputes):
@@ -75,9 +129,8 @@ def _convert_model(draft: Draft, settings: Settings) -> None:
 def _convert_lora(draft: Draft, settings: Settings) -> None:
     alpha, dropout = settings.number("lora_alpha", default=8), settings.number("lora_dropout", default=0)
     model.put_lora(draft, settings, settings.count("lora_r", default=8), alpha, dropout, prefix="peft_")
-    targets = settings.texts("lora_target_modules") + (
-        [model.ALL_LINEAR] if settings.flag("lora_target_linear") else []
-    )
+    targets = settings.texts("lora_target_modules")
+    targets += [model.ALL_LINEAR] if settings.flag("lora_target_linear") else []
     if not targets and settings.has("lora_target_parameters"):
         text = "an adapter here cannot be on parameters alone, so q_proj and v_proj get one too"
         draft.note(Kind.MISSING, "lora_target_parameters", text)
@@ -135,14 +188,11 @@ def _put_batch_size(draft: Draft, settings: Settings) -> None:
     if total and not settings.has("micro_batch_size"):
         micro = max(1, total // settings.count("gradient_accumulation_steps"))
     accumulation = settings.count("gradient_accumulation_steps", default=max(1, (total or micro) // micro))
-    sharing = settings.count("context_parallel_size", "sequence_parallel_degree") * settings.count(
-        "tensor_parallel_size"
-    )
+    split_rows, split_layers = ("context_parallel_size", "sequence_parallel_degree"), "tensor_parallel_size"
+    sharing = settings.count(*split_rows) * settings.count(split_layers)
     if sharing > 1:
-        name = settings.path("context_parallel_size", "sequence_parallel_degree", "tensor_parallel_size")
-        draft.note(
-            Kind.CHECK, name, "a device here computes whole rows and layers; see if they fit with `finetune plan`"
-        )
+        text = "a device here computes whole rows and layers; see if they fit with `finetune plan`"
+        draft.note(Kind.CHECK, settings.path(*split_rows, split_layers), text)
     training.put_batch_size(draft, "micro_batch_size", micro, accumulation, devices_per_row=sharing)
 
 
@@ -157,3 +207,12 @@ def _convert_outputs(draft: Draft, settings: Settings) -> None:
     uri, experiment = settings.text("mlflow_tracking_uri"), settings.text("mlflow_experiment_name")
     if settings.flag("use_mlflow") or uri or experiment:
         outputs.put_mlflow(draft, "mlflow_tracking_uri", uri, experiment)
+
+
+def _note_plugins(draft: Draft, settings: Settings) -> None:
+    for plugin in settings.texts("plugins"):
+        name = plugin.rpartition(".")[2]
+        if name in _HARMLESS_PLUGINS.split():
+            draft.note(Kind.LEFT_OUT, f"plugins ({name})", "it changes speed or reports, not what is learned")
+        else:
+            draft.note(Kind.MISSING, f"plugins ({name})", "axolotl's plugins do not run here")

@@ -44,7 +44,7 @@ LEFTOVERS = (
 )
 
 
-def convert(draft: Draft, settings: Settings, environment: Settings) -> None:
+def convert(draft: Draft, settings: Settings, environment: Settings, method: str | None) -> None:
     stage = settings.word("stage") or "sft"
     draft.put("method", "sft" if stage == "pt" else stage, "stage")
     if settings.flag("do_train") is False or (settings.flag("do_predict") and not settings.flag("do_train")):

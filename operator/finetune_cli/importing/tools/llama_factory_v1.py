@@ -19,7 +19,7 @@ LEFTOVERS = (
 _FORMATS = {"alpaca": "alpaca", "sharegpt": "chat", "pair": "preference"}
 
 
-def convert(draft: Draft, settings: Settings, method: str | None) -> None:
+def convert(draft: Draft, settings: Settings, environment: Settings, method: str | None) -> None:
     _convert_model(draft, settings)
     sources = _sources(draft, settings, "train_dataset")
     dataset.put_sources(draft, "train_dataset", sources)

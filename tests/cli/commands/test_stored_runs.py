@@ -1,29 +1,18 @@
-"""`run` with a gate, `runs`, `promote`, `chat`, `sweep` and the Python package, as a user calls them."""
+"""`run` with a gate, `runs`, `promote`, `chat` and the Python package, as a user calls them."""
 
 import json
 import shutil
-import subprocess
-import sys
 
 import pytest
-import yaml
 
 import finetune
 from finetune_cli.display.text import harmless_lines
-from finetune_cli.manifest.kubectl_yaml import parse_documents
-from finetune_cli.manifest.validation import problems_of
 from finetune_trainer.runtime.files import edited
+from tests.support.command_line import command
 from tests.support.evaluating import BASE, answer, job_named, plain_answers, publish
 from tests.support.specs import manifest
 
 RUNS = {"slow": 0.001, "fast": 0.01, "barred": 0.02}
-
-
-def command(*arguments, code=0, **options):
-    line = [sys.executable, "-m", "finetune_cli.app", *map(str, arguments)]
-    done = subprocess.run(line, capture_output=True, text=True, **{"cwd": "/"} | options)
-    assert done.returncode == code, done.stderr
-    return done
 
 
 def changes_of(run):
@@ -106,67 +95,3 @@ def test_chat_answers_with_the_runs_system_prompt_and_remembers_the_conversation
     ]
     talk = command("chat", here / "runs/latest", *options, input="say cat\nred\n")
     assert talk.stdout == shown(first) + shown(plain(turns, True))
-
-
-def sweep(tmp_path, *settings, code=0, **changes):
-    config_map = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "rows"}, "data": {"a": "b"}}
-    (path := tmp_path / "job.yaml").write_text(yaml.safe_dump_all([config_map, manifest("x" * 63, BASE, **changes)]))
-    return command("sweep", path, *(f"--set={each}" for each in settings), code=code)
-
-
-def test_sweep_prints_a_valid_job_for_each_combination(tmp_path):
-    done = sweep(tmp_path, "training.learningRate=1e-4,3e-4", "lora.r=8,32", output={"alias": "latest"}, runName="a")
-    config_map, *jobs = parse_documents("sweep", done.stdout)
-    assert config_map["kind"] == "ConfigMap"
-    assert [problems_of(job) for job in jobs] == [[]] * 4
-    specs = [job["spec"] for job in jobs]
-    assert [(each["training"]["learningRate"], each["lora"]["r"]) for each in specs] == [
-        (1e-4, 8),
-        (1e-4, 32),
-        (3e-4, 8),
-        (3e-4, 32),
-    ]
-    assert len({job["metadata"]["name"] for job in jobs}) == len({each["runName"] for each in specs}) == 4
-    assert jobs[0]["metadata"]["name"].endswith("x-lr0-0001-r8")
-    assert "alias" not in specs[0]["output"]
-    assert "output.alias" in done.stderr
-
-
-def test_sweep_takes_lists_and_null(tmp_path):
-    _, *jobs = parse_documents("sweep", sweep(tmp_path, "lora={targetModules: [q_proj, v_proj]},null").stdout)
-    assert [job["spec"].get("lora") for job in jobs] == [{"targetModules": ["q_proj", "v_proj"]}, None]
-
-
-@pytest.mark.parametrize(
-    ("setting", "complaint"),
-    [
-        ("training.learningrate=1", "Did you mean learningRate"),
-        ("lora.r=8,0", "With lora.r=0"),
-        ("lora.r", "is not FIELD=A,B"),
-        ("lora.r=[8", "no YAML"),
-        ("evaluation.gate[3].atLeast=1", "no such place"),
-        ("training.seed=" + ",".join(map(str, range(300))), "the limit is 256"),
-    ],
-    ids=lambda value: value[:20],
-)
-def test_sweep_refuses_and_prints_nothing(tmp_path, setting, complaint):
-    done = sweep(tmp_path, setting, code=1)
-    assert (complaint in done.stderr, done.stdout) == (True, "")
-
-
-@pytest.mark.parametrize(
-    ("changes", "complaint"),
-    [
-        ({"dataset": {"eval": None}}, "evaluation needs held-out rows"),
-        ({"evaluation": {"gate": [{"metric": "exactmatch", "atLeast": 1}]}}, "Did you mean exactMatch"),
-        ({"evaluation": {"gate": [{"metric": "json/fields/a", "atLeast": 1}]}}, "no scorer gives json/fields/a"),
-        ({"evaluation": {"gate": [{"metric": "exactMatch", "atLeast": 90}]}}, "Write 90% as 0.9"),
-        ({"evaluation": {"gate": [{"metric": "exactMatch"}]}}, "asks for nothing"),
-        ({"evaluation": {"gate": [{"metric": "evalLoss", "noWorseThan": "alias"}]}}, "Set output.alias"),
-        ({"evaluation": {"scorers": [{"type": "json"}] * 2}}, "a metric already"),
-        ({"evaluation": {"scorers": [{"type": "json", "model": "a"}]}}, "type json takes no model"),
-        ({"evaluation": {"scorers": [{"type": "judge", "uri": "http://a/v1"}]}}, "needs uri, model and rubric"),
-    ],
-)
-def test_a_mistaken_evaluation_is_refused_offline(changes, complaint):
-    assert complaint in " ".join(problems_of(manifest(base=BASE, **changes)))
