@@ -9,8 +9,8 @@ from huggingface_hub import constants
 
 from finetune_api.reasons import JobError
 from finetune_trainer.export.hub_push import push_to_hub
+from finetune_trainer.inputs.model_files import resolve_model
 from finetune_trainer.prepare.folder import check_destinations
-from finetune_trainer.run.model_files import resolve_model
 from finetune_trainer.runtime import activity
 from finetune_trainer.stores import hub_rate_limit
 from tests.support.hub_stand_in import hub_server

@@ -15,10 +15,10 @@ from finetune_api.reasons import JobError
 from finetune_api.status.facts import CheckpointLayout
 from finetune_trainer.agent.pod_environment import trust_the_ca_bundle
 from finetune_trainer.data.images import fetching
+from finetune_trainer.inputs.model_files import fetch_model, resolve_model
 from finetune_trainer.run.aliases import Alias, alias_target
 from finetune_trainer.run.checkpoints import CheckpointStore
 from finetune_trainer.run.folder import RunFolder
-from finetune_trainer.run.model_files import fetch_model, resolve_model
 from finetune_trainer.run.records import CommitMarker, Tally
 from finetune_trainer.runtime import activity
 from finetune_trainer.runtime.files import files_in

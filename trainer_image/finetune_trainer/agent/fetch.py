@@ -6,8 +6,8 @@ from finetune_trainer.runtime.channel import AgentChannel
 
 
 def _fetch(channel: AgentChannel) -> Outcome:
+    from finetune_trainer.inputs.model_files import fetch_model
     from finetune_trainer.run.folder import RunFolder
-    from finetune_trainer.run.model_files import fetch_model
 
     job = channel.job()
     folder = RunFolder(job)

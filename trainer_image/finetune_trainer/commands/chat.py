@@ -18,8 +18,7 @@ from finetune_trainer.generation.chat import reply
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 from finetune_trainer.patches.torch import turn_off_cudnn_attention
-from finetune_trainer.run.folder import StoredRun
-from finetune_trainer.run.model_files import ADAPTER_CONFIG
+from finetune_trainer.run.folder import ADAPTER_CONFIG, StoredRun
 from finetune_trainer.run.records import RunRecord
 
 

@@ -13,11 +13,11 @@ from finetune_api.spec import JobSpec
 from finetune_api.spec.dataset import Dataset
 from finetune_api.spec.model import Model
 from finetune_trainer.generation.prompting import Prompter, kept_prompting
+from finetune_trainer.inputs.model_files import changed_since_the_run_began, fetch_model, is_weights, resolve_model
 from finetune_trainer.models.adapters import first_adapter
 from finetune_trainer.models.loading.model import Gathered, load_model
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import StoredRun
-from finetune_trainer.run.model_files import changed_since_the_run_began, fetch_model, is_weights, resolve_model
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.redaction import blanked
 

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from finetune_api.base import Json
 from finetune_trainer.models.adapters.targets import matches
-from finetune_trainer.run.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from finetune_trainer.run.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from finetune_trainer.runtime.files import edited
 
 PEFT_PREFIX = "base_model.model."  # of each tensor's name, before the layer's path

@@ -8,7 +8,7 @@ from pathlib import Path
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError
 from finetune_api.spec.uris import parse_uri, unsigned
-from finetune_trainer.run.model_files import fetch_model, fetch_notices, small_files
+from finetune_trainer.inputs.model_files import fetch_model, fetch_notices, small_files
 from finetune_trainer.run.records import ModelRecord
 from finetune_trainer.stores.locations import local_path
 

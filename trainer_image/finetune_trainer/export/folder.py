@@ -17,7 +17,7 @@ from finetune_trainer.export.model_card import model_card
 from finetune_trainer.export.modelfile import MODELFILE, modelfile
 from finetune_trainer.export.tokenizer_files import TOKENIZER_CONFIG, update_tokenizer_files
 from finetune_trainer.generation.prompting import Prompter, Prompting, kept_prompting
-from finetune_trainer.run.model_files import ADAPTER_CONFIG
+from finetune_trainer.run.folder import ADAPTER_CONFIG
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.files import files_in, read_json
 

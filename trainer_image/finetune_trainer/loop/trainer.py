@@ -26,6 +26,7 @@ from finetune_trainer.data.tokens.token_files import EVAL_FILE, TRAIN_FILE, row_
 from finetune_trainer.generation.chat import reply
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.generation.prompting import Prompter, kept_prompting
+from finetune_trainer.inputs.model_files import fetch_model
 from finetune_trainer.loop.batches import MicroBatches, Rows
 from finetune_trainer.loop.collators import WithImages
 from finetune_trainer.loop.context import Context
@@ -37,7 +38,6 @@ from finetune_trainer.models.attention import with_stock_attention
 from finetune_trainer.models.loading.towers import set_frozen_towers_to_eval
 from finetune_trainer.patches.peft import save_embeddings_once
 from finetune_trainer.patches.transformers import TrainerHooks
-from finetune_trainer.run.model_files import fetch_model
 
 
 class StepListener(Protocol):

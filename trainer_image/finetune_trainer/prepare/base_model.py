@@ -12,6 +12,7 @@ from finetune_api.protocol.job_file import JobFile
 from finetune_trainer.data.images.collector import ImageCollector
 from finetune_trainer.devices import support_of
 from finetune_trainer.export.adapter_form import why_servers_need_it_merged
+from finetune_trainer.inputs.model_files import fetch_model, small_files
 from finetune_trainer.methods import method_of
 from finetune_trainer.models.adapters.first_adapter import class_for, fetch_first_adapter
 from finetune_trainer.models.adapters.lora import embedding_paths
@@ -22,7 +23,6 @@ from finetune_trainer.models.loading.tokenizer import embedded_tokens
 from finetune_trainer.prepare.rows.lengths import longest_row_allowed
 from finetune_trainer.prepare.rows.preparation import RowPreparation
 from finetune_trainer.prepare.rows.tokenizing import TokenCheck
-from finetune_trainer.run.model_files import fetch_model, small_files
 from finetune_trainer.run.records import AutoClass, ModelRecord
 from finetune_trainer.runtime.channel import AgentChannel
 

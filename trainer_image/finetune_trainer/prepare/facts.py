@@ -18,6 +18,7 @@ from finetune_trainer.data.images.image_file import IMAGE_FILE
 from finetune_trainer.data.micro_batches import heaviest_batches
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, row_lengths
 from finetune_trainer.export.mergeable import is_plain_lora
+from finetune_trainer.inputs.model_files import download_bytes
 from finetune_trainer.models.adapters import first_adapter
 from finetune_trainer.models.adapters.lora import check_lora, lora_config
 from finetune_trainer.models.loading.model import grow_embeddings
@@ -27,7 +28,6 @@ from finetune_trainer.models.probing.shape import shape_of, with_adapters
 from finetune_trainer.models.structure import count_parameters, fused_experts_of, is_within, layers_of, towers_of
 from finetune_trainer.prepare.base_model import BaseModel
 from finetune_trainer.prepare.rows.preparation import PreparedRows
-from finetune_trainer.run.model_files import download_bytes
 
 _COPIES_IN_A_MERGE = 5  # of a layer: as stored, fused, the change in fp32, and on its way out
 

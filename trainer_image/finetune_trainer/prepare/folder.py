@@ -10,8 +10,9 @@ from finetune_api.spec.uris import ResultKind, join_uri, parse_uri
 from finetune_api.status.reports import Outcome, Result
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning
 from finetune_api.validation.optimizers import needs_whole_weights
-from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
 from finetune_trainer.export.hub_push import check_push_access
+from finetune_trainer.inputs.changes import changed_inputs, changes_are_ignored, describe_changes
+from finetune_trainer.inputs.model_files import changed_since_the_run_began, fetch_model, resolve_model
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes, importing
 from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer, keep_verdict, reset_gate
 from finetune_trainer.prepare.volume_check import check_cache_volume, check_output_volume
@@ -19,7 +20,6 @@ from finetune_trainer.run.aliases import check_alias
 from finetune_trainer.run.checkpoints import CheckpointStore
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import Output, RunFolder
-from finetune_trainer.run.model_files import changed_since_the_run_began, fetch_model, resolve_model
 from finetune_trainer.run.own_folder import suffix_of_own_folder
 from finetune_trainer.run.prepared_files import damage_to_prepared, describe_files
 from finetune_trainer.run.questions import QUESTIONS_FILE

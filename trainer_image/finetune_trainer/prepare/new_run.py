@@ -13,6 +13,7 @@ from finetune_api.spec import JobSpec
 from finetune_trainer.data.readers.sources import data_fingerprint, open_sources
 from finetune_trainer.export.base_files import keep_base_files
 from finetune_trainer.generation.prompting import prompting_of_the_rows
+from finetune_trainer.inputs.model_files import resolve_model
 from finetune_trainer.methods import method_of
 from finetune_trainer.methods.trl_config import check_arguments
 from finetune_trainer.prepare.cpu_probe import probe_cpu
@@ -20,7 +21,6 @@ from finetune_trainer.prepare.delivery_trial import try_delivery
 from finetune_trainer.prepare.inspection import Inspection
 from finetune_trainer.prepare.rows.lengths import NO_LIMIT
 from finetune_trainer.prepare.step_trial import try_step
-from finetune_trainer.run.model_files import resolve_model
 from finetune_trainer.run.records import RunRecord, TokenizerRecord
 from finetune_trainer.runtime.channel import AgentChannel
 

@@ -9,9 +9,9 @@ from finetune_api.protocol.replies import Example, Preview, Stretch
 from finetune_trainer.data.images.image_file import IMAGE_COLUMN, ImageReader
 from finetune_trainer.data.readers.sources import open_sources
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
+from finetune_trainer.inputs.model_files import resolve_model
 from finetune_trainer.prepare.advice import training_warnings
 from finetune_trainer.prepare.inspection import Inspection
-from finetune_trainer.run.model_files import resolve_model
 from finetune_trainer.runtime.channel import AgentChannel
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Outcome
 from finetune_trainer.data.readers.sources import open_sources
+from finetune_trainer.inputs.model_files import resolve_model
 from finetune_trainer.prepare.cpu_probe import probe_cpu
 from finetune_trainer.prepare.inspection import Inspection
-from finetune_trainer.run.model_files import resolve_model
 from finetune_trainer.runtime.channel import AgentChannel
 
 logger = logging.getLogger(__name__)

@@ -14,10 +14,10 @@ import torch
 from finetune_api.protocol.job_file import JobFile
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
 from finetune_trainer.export.mergeable import loaded_names
+from finetune_trainer.inputs.weight_rows import WeightRows
 from finetune_trainer.models.adapters.lora import trains_whole_embeddings
 from finetune_trainer.models.loading.tokenizer import own_chat_template
 from finetune_trainer.prepare.base_model import BaseModel
-from finetune_trainer.run.weight_rows import WeightRows
 
 # The cosine above which two rows are twins. Tuning moves a row very little: SmolLM2-135M's <|im_end|> has 0.9999 with
 # the unused tokens, and that of its Instruct model still 0.991. So a token of the model's own template needs more.

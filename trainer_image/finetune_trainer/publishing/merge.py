@@ -17,6 +17,7 @@ from finetune_api.status.reports import Result
 from finetune_trainer.export.adapter_form import PEFT_PREFIX, scale_of
 from finetune_trainer.export.folder import WEIGHTS, ServingFiles
 from finetune_trainer.export.mergeable import is_plain_lora, loaded_names
+from finetune_trainer.inputs.model_files import fetch_model, is_weights
 from finetune_trainer.models.adapters.token_rows import ROWS_SUFFIX, token_ids_of
 from finetune_trainer.models.loading.model import build_skeleton, grow_embeddings
 from finetune_trainer.models.loading.quantized_layers import Rounding, roundings_of
@@ -30,7 +31,7 @@ from finetune_trainer.models.loading.stored_quantization import (
 )
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 from finetune_trainer.publishing.rounding import rounded_at_random
-from finetune_trainer.run.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, fetch_model, is_weights
+from finetune_trainer.run.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.files import files_in, read_json
 

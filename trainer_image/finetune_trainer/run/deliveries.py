@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterator
 
 from finetune_api.spec import JobSpec
-from finetune_trainer.run.folder import RunFolder, StoredRun
-from finetune_trainer.run.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from finetune_trainer.run.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, RunFolder, StoredRun
 from finetune_trainer.run.records import Delivered, RunRecord
 
 _DELIVERED = "state/delivered.json"

@@ -6,12 +6,12 @@ from typing import Any
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Outcome, Result, Sample
 from finetune_api.validation.optimizers import optimizer_warnings
-from finetune_trainer.data.input_changes import changed_inputs, changes_are_ignored, describe_changes
+from finetune_trainer.inputs.changes import changed_inputs, changes_are_ignored, describe_changes
+from finetune_trainer.inputs.model_files import changed_since_the_run_began
 from finetune_trainer.loop.context import Context, run_with_context
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.run.gate_state import is_exempt, mark_judged
 from finetune_trainer.run.journal import read_baseline
-from finetune_trainer.run.model_files import changed_since_the_run_began
 from finetune_trainer.run.prepared_files import check_prepared
 from finetune_trainer.run.records import Tally
 from finetune_trainer.runtime.channel import AgentChannel

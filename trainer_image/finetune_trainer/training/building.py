@@ -12,6 +12,7 @@ from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE
 from finetune_trainer.devices.device import BatchBounds
 from finetune_trainer.devices.group import DISTRIBUTED_TIMEOUT
+from finetune_trainer.inputs.model_files import fetch_model
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.methods import method_of
@@ -20,7 +21,6 @@ from finetune_trainer.models.adapters import first_adapter
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.model import load_model
 from finetune_trainer.models.transforms import Target
-from finetune_trainer.run.model_files import fetch_model
 
 logger = logging.getLogger(__name__)
 

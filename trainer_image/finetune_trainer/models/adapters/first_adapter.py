@@ -16,11 +16,12 @@ from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec.extra_args import unusable_lora_argument
 from finetune_api.spec.tuning import Lora
+from finetune_trainer.inputs.model_files import fetch_model, resolve_adapter
 from finetune_trainer.models.adapters.targets import ALL_LINEAR, EXPERTS
 from finetune_trainer.models.adapters.token_rows import ROWS_SUFFIX
 from finetune_trainer.models.loading.classes import has_a_class_for_text_alone, own_class
 from finetune_trainer.models.loading.model import Gathered
-from finetune_trainer.run.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, fetch_model, resolve_adapter
+from finetune_trainer.run.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from finetune_trainer.run.records import AutoClass, ModelRecord
 
 KEPT_AS = "adapter"  # in the prepared folder

@@ -11,6 +11,7 @@ from transformers.utils import is_flash_attn_2_available
 
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
+from finetune_trainer.inputs.model_files import is_weights
 from finetune_trainer.models.loading.classes import AUTO_CLASSES, MODEL_MAPPINGS
 from finetune_trainer.models.loading.quantized_layers import quantization_config
 from finetune_trainer.models.loading.stored_quantization import KEPT_QUANTIZED, dequantized, shapes_in, tensors_in
@@ -18,7 +19,6 @@ from finetune_trainer.models.loading.towers import expose_base_model, freeze_tow
 from finetune_trainer.patches.bitsandbytes import set_up_quantized_layers, sharding_4bit_weights
 from finetune_trainer.patches.peft import patch_trainable_tokens
 from finetune_trainer.patches.transformers import forget_unused_renamings
-from finetune_trainer.run.model_files import is_weights
 from finetune_trainer.run.records import AutoClass, RunRecord
 
 # A context in which those weights are whole, and can be changed.

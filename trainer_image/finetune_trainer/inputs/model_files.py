@@ -12,6 +12,7 @@ from finetune_api.identity import digest
 from finetune_api.protocol.job_file import JobFile, Workspace
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.uris import parse_uri
+from finetune_trainer.run.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from finetune_trainer.run.records import ModelRecord
 from finetune_trainer.stores.https import PROCESSOR_FILES
 from finetune_trainer.stores.hub import download_from_hub, hub_errors
@@ -23,7 +24,6 @@ _WEIGHTS = (r"model[^/]*\.safetensors", r"pytorch_model[^/]*\.bin")
 _SMALL_FILES = r"([^/]+\.(json|txt|model|jinja|py|tiktoken)|tokenizer\.model[^/]*|additional_chat_templates/[^/]+)"
 _NOTICES = r"(?i)(licen[cs]e|notice|copying|use_policy)([._-][^/]*)?"
 _SAMPLED_BYTES = 2**20
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
 def resolve_model(workspace: Workspace, field: str, uri: str, revision: str, *, weights: bool = True) -> ModelRecord:

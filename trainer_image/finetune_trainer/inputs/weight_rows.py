@@ -16,7 +16,7 @@ from finetune_api.base import Json
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec.uris import parse_uri
-from finetune_trainer.run.model_files import fetch_model, is_weights
+from finetune_trainer.inputs.model_files import fetch_model, is_weights
 from finetune_trainer.run.records import ModelRecord
 from finetune_trainer.stores.hub import hub_errors
 

@@ -8,8 +8,8 @@ from finetune_api.reasons import JobError
 from finetune_api.spec.uris import parse_uri
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
 from finetune_trainer.data.readers.sources import data_fingerprint, open_sources
+from finetune_trainer.inputs.model_files import resolve_adapter, resolve_model
 from finetune_trainer.run.code_files import read_rewards, rewards_fingerprint
-from finetune_trainer.run.model_files import resolve_adapter, resolve_model
 from finetune_trainer.run.records import RunRecord
 
 _FIELDS = {"model": "model.uri", "dataset": "dataset", "adapter": "lora.from", "rewards": "grpo.rewards"}
