@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 from finetune_trainer.prepare.survey import survey
 from finetune_trainer.publishing.merge import merge_adapter
 from finetune_trainer.run.folder import RunFolder
-from finetune_trainer.run.journal import read_metrics
+from finetune_trainer.run.progress import read_metrics
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.runtime.files import read_json
 from tests.support.evaluating import complete, job_named, rows_of

@@ -17,7 +17,7 @@ from finetune_trainer.models.loading.classes import AUTO_CLASSES, own_class
 from finetune_trainer.prepare.untrained_tokens import untrained_among
 from finetune_trainer.publishing.merge import merge_adapter
 from finetune_trainer.run.folder import RunFolder
-from finetune_trainer.run.journal import read_metrics
+from finetune_trainer.run.progress import read_metrics
 from tests.support.evaluating import complete, job_named, scores_of
 from tests.support.families import FAMILIES
 from tests.support.forked_ranks import outcome_of

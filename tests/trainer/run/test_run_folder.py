@@ -6,7 +6,7 @@ from finetune_api.reasons import JobError
 from finetune_api.status.facts import CheckpointLayout
 from finetune_trainer.run.checkpoints import CheckpointStore
 from finetune_trainer.run.folder import RunFolder
-from finetune_trainer.run.journal import Journal, read_metrics
+from finetune_trainer.run.progress import ProgressLog, read_metrics
 from finetune_trainer.run.records import CommitMarker, MetricsLine, Tally
 
 
@@ -41,7 +41,7 @@ def test_a_writer_that_was_replaced_commits_nothing(holder, successor):
     for write in (
         lambda: save(zombie, 2),
         lambda: store.prune(newest=5, keep=0, best=None),
-        lambda: Journal(zombie).append(line(2)),
+        lambda: ProgressLog(zombie).append(line(2)),
         lambda: zombie.put(store.staging(2), "model"),
     ):
         with pytest.raises(JobError, match="now trains in"):
@@ -85,7 +85,7 @@ def test_pruning_keeps_the_newest_whole_ones_and_the_best(holder):
 
 def test_rewinding_drops_later_lines_and_a_torn_one_and_counts_the_lost_steps(holder):
     folder = holder()
-    journal = Journal(folder)
+    journal = ProgressLog(folder)
     journal.rewind(0)
     for step in (1, 2, 3):
         journal.note_step(step)

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, MixtralConfig
 
 from finetune_operator.planning.deepspeed_input import merged
 from finetune_trainer.run.folder import RunFolder
-from finetune_trainer.run.journal import read_metrics
+from finetune_trainer.run.progress import read_metrics
 from tests.support import servers
 from tests.support.forked_ranks import outcome_of
 from tests.support.preferences import DPO, GRPO, write_inputs

@@ -12,7 +12,7 @@ from finetune_api.status.plan import Hardware
 from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
 from finetune_trainer.run.folder import RunFolder
-from finetune_trainer.run.journal import read_metrics
+from finetune_trainer.run.progress import read_metrics
 from tests.support.evaluating import complete, job_named, rows_of, scores_of
 from tests.support.families import FAMILIES
 from tests.support.forked_ranks import outcome_of

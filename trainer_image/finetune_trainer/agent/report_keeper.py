@@ -11,8 +11,8 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Outcome, Report
 from finetune_api.times import timestamp
 from finetune_trainer.report.run_report import is_final, run_report
-from finetune_trainer.run.attempts import with_a_new_attempt, write_attempts
 from finetune_trainer.run.folder import REPORT, RunFolder
+from finetune_trainer.run.progress import with_a_new_attempt, write_attempts
 from finetune_trainer.run.records import AttemptEntry
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.runtime.redaction import blanked

@@ -21,9 +21,9 @@ from finetune_trainer.agent.supervisor import Children, Supervisor
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.prepared_files import check_prepared
+from finetune_trainer.run.progress import stored_report
 from finetune_trainer.run.records import PlanRecord
 from finetune_trainer.run.samples import unanswered_samples
-from finetune_trainer.run.stored_progress import standing_of
 from finetune_trainer.runtime.channel import AgentChannel
 
 _TRACKERS_FLUSH_SECONDS = 3
@@ -118,7 +118,7 @@ def train(pod: Pod) -> Outcome:
             if pod.node == 0:
                 make_up_for_the_report(job)
             warnings = folder.result_warnings()
-            return Outcome(kind="Succeeded", result=result, report=standing_of(folder), warnings=warnings)
+            return Outcome(kind="Succeeded", result=result, report=stored_report(folder), warnings=warnings)
     check_prepared(folder, record)
     if pod.node == 0:
         folder.take_hold()

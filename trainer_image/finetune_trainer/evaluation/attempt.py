@@ -21,10 +21,10 @@ from finetune_trainer.loop.context import Context, run_with_context
 from finetune_trainer.loop.errors import StopRequested
 from finetune_trainer.loop.kernel_history import KernelHistory
 from finetune_trainer.run.answers import Answer, AnswerStore, ScoredModel
+from finetune_trainer.run.progress import stored_report
 from finetune_trainer.run.questions import read_questions
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.run.samples import unanswered_samples
-from finetune_trainer.run.stored_progress import standing_of
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.runtime.redaction import blanked
 from finetune_trainer.scoring.gate import unscored
@@ -53,7 +53,7 @@ class Evaluation:
         questions = self._group.from_leader(lambda: read_questions(folder)) if context.spec.evaluates else None
         self._book = book = AnswerStore(folder, context.record, questions or [])
         result, rival, self._report = self._group.from_leader(
-            lambda: (folder.result(), book.compared_model(), standing_of(folder))
+            lambda: (folder.result(), book.compared_model(), stored_report(folder))
         )
         assert result
         self._result, self._samples = result, [Sample(prompt=each) for each in unanswered_samples(context.spec, result)]

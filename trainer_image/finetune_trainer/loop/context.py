@@ -15,7 +15,7 @@ from finetune_trainer.engines import engine_of
 from finetune_trainer.loop.errors import StopRequested
 from finetune_trainer.patches.lazy_imports import importing
 from finetune_trainer.run.folder import RunFolder
-from finetune_trainer.run.journal import Journal
+from finetune_trainer.run.progress import ProgressLog
 from finetune_trainer.runtime.channel import AgentChannel
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Context:
             self.engine = engine_of(self.plan.layout)
         channel.wait_for("files")
         self.folder = RunFolder(self.job)
-        self.record, self.journal = self.folder.prepared_record(), Journal(self.folder)
+        self.record, self.journal = self.folder.prepared_record(), ProgressLog(self.folder)
 
     @property
     def total_steps(self) -> int:

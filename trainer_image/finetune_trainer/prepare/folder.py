@@ -22,10 +22,10 @@ from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import Output, RunFolder
 from finetune_trainer.run.own_folder import suffix_of_own_folder
 from finetune_trainer.run.prepared_files import damage_to_prepared, describe_files
+from finetune_trainer.run.progress import stored_report
 from finetune_trainer.run.questions import QUESTIONS_FILE
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.run.samples import unanswered_samples
-from finetune_trainer.run.stored_progress import standing_of
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.gate import unscored
 from finetune_trainer.scoring.scorers import Scorers
@@ -87,7 +87,7 @@ def prepare_folder(channel: AgentChannel) -> Outcome:
         keep_verdict(folder, result)
         folder.store.remove("result.json")
 
-    report = standing_of(folder)
+    report = stored_report(folder)
     marker = checkpoints.marker(report.latest_checkpoint) if report.latest_checkpoint else None
     facts = record.facts.model_copy(update={"checkpoint_layout": marker.layout if marker else None})
     if has_checkpoint or job.spec.dataset.max_length:
@@ -127,7 +127,7 @@ def _go_on_from_the_result(folder: RunFolder, record: RunRecord, result: Result,
         with folder.claiming() as staging:
             record = _repair(folder, record, damage, staging, channel)
     facts = record.facts.model_copy(update={"lowest_row_limit": None})
-    report, warnings = standing_of(folder), _warnings_of_training(folder)
+    report, warnings = stored_report(folder), _warnings_of_training(folder)
     if needs_whole_weights(spec) and report.latest_checkpoint:  # only a checkpoint lets the plan keep its ZeRO stage
         marker = CheckpointStore(folder).marker(report.latest_checkpoint)
         facts.checkpoint_layout = marker.layout if marker else None
@@ -163,7 +163,7 @@ def _adopt(folder: RunFolder, record: RunRecord, result: Result) -> Outcome:
         result=unscored(spec, result),
         # Nothing is left to plan, and the samples need the room.
         facts=record.facts.model_copy(update={"shape": None, "heaviest_batches": []}),
-        report=standing_of(folder),
+        report=stored_report(folder),
         changed_inputs=changed_inputs(folder.job, record, follow_the_hub=True),
         warnings=_warnings_of_training(folder),
     )

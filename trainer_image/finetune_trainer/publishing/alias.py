@@ -7,7 +7,7 @@ from finetune_trainer.run.alias_history import is_reverting, was_published
 from finetune_trainer.run.aliases import Alias
 from finetune_trainer.run.answers import damage_to_result
 from finetune_trainer.run.folder import RunFolder, StoredRun
-from finetune_trainer.run.journal import read_metrics
+from finetune_trainer.run.progress import read_metrics
 from finetune_trainer.scoring.run_scores import alias_moved
 
 logger = logging.getLogger(__name__)

@@ -19,7 +19,7 @@ from finetune_trainer.run.alias_history import PUBLISHED
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.gate_state import alias_note
-from finetune_trainer.run.journal import read_metrics
+from finetune_trainer.run.progress import read_metrics
 from finetune_trainer.run.records import Published
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.gate import gate_before_scoring

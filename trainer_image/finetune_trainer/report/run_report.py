@@ -17,10 +17,9 @@ from finetune_api.status.reports import Result, Sample
 from finetune_api.times import format_duration, parse_timestamp, timestamp
 from finetune_trainer.report.charts import Curves, LineChart, Mark, number_label
 from finetune_trainer.report.score_report import score_sections
-from finetune_trainer.run.attempts import read_attempts
 from finetune_trainer.run.folder import METRICS, RunFolder
 from finetune_trainer.run.gate_state import EARLIER_SCORES, alias_note
-from finetune_trainer.run.journal import read_baseline
+from finetune_trainer.run.progress import read_attempts, read_baseline
 from finetune_trainer.run.records import AttemptEntry, PlanRecord, RunRecord
 
 if TYPE_CHECKING:

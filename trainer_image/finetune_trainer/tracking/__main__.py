@@ -8,7 +8,7 @@ from contextlib import suppress
 from tenacity import RetryCallState, Retrying, wait_fixed
 
 from finetune_trainer.run.folder import METRICS, RunFolder
-from finetune_trainer.run.journal import parse_metrics
+from finetune_trainer.run.progress import parse_metrics
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.tracking import Connect, trackers_of
 from finetune_trainer.tracking.base import Tracker

@@ -11,8 +11,8 @@ from finetune_trainer.inputs.model_files import changed_since_the_run_began
 from finetune_trainer.loop.context import Context, run_with_context
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.run.gate_state import is_exempt, mark_judged
-from finetune_trainer.run.journal import read_baseline
 from finetune_trainer.run.prepared_files import check_prepared
+from finetune_trainer.run.progress import read_baseline
 from finetune_trainer.run.records import Tally
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.runtime.redaction import blanked

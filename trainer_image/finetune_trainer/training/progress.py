@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from finetune_api.status.reports import Progress
 from finetune_api.times import format_duration, timestamp
-from finetune_trainer.run.journal import Journal
+from finetune_trainer.run.progress import ProgressLog
 from finetune_trainer.run.records import MetricsLine, Tally
 
 logger = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class ProgressTracker:
         self._recent.append((tokens, now - self._step_began, now - self._last_step_ended))
         self._last_step_ended = now
 
-    def write_line(self, step: int, journal: Journal | None) -> None:
+    def write_line(self, step: int, journal: ProgressLog | None) -> None:
         """Only the first rank gives a journal."""
         of_this_step = {"evalLoss": self.tally.eval_losses.get(step), "evalLossError": self.tally.eval_errors.get(step)}
         self.last_line = MetricsLine.model_validate(self.at(step).to_json() | of_this_step | {"evalStep": None})

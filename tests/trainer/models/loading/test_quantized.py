@@ -12,7 +12,7 @@ from finetune_api.reasons import JobError
 from finetune_trainer.models.loading.stored_quantization import dequantized
 from finetune_trainer.publishing.merge import merge_adapter
 from finetune_trainer.run.folder import RunFolder
-from finetune_trainer.run.journal import read_metrics
+from finetune_trainer.run.progress import read_metrics
 from finetune_trainer.runtime.files import read_json
 from tests.support.families import FAMILIES
 from tests.support.forked_ranks import outcome_of, prepare_and_plan

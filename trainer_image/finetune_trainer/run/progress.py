@@ -1,4 +1,4 @@
-"""The files that follow training as it goes: metrics.jsonl, the last step made, and the model's baseline."""
+"""The files that follow training as it goes: metrics.jsonl, the last step made, the baseline and the attempts."""
 
 import json
 import os
@@ -9,14 +9,19 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from finetune_api.reasons import JobError
+from finetune_api.status.reports import Progress, Report
+from finetune_api.times import timestamp
+from finetune_trainer.run.checkpoints import CheckpointStore, best_step
 from finetune_trainer.run.folder import METRICS, RunFolder, StoredRun
-from finetune_trainer.run.records import Baseline, MetricsLine, Position
+from finetune_trainer.run.records import AttemptEntry, Attempts, Baseline, MetricsLine, Position
 from finetune_trainer.runtime.files import write_atomically
 from finetune_trainer.runtime.redaction import blanked
 
 _POSITION = "state/position.json"
+_ATTEMPTS = "state/attempts.json"
 _BASELINE = "state/baseline.json"
 _UPLOAD_SECONDS = 10
+_MOST_ATTEMPTS_KEPT = 1000
 
 
 def parse_metrics(data: bytes | None) -> list[MetricsLine]:
@@ -41,8 +46,8 @@ def read_baseline(folder: RunFolder) -> Baseline:
     return folder.read(_BASELINE, Baseline) or Baseline()
 
 
-class Journal:
-    """Rank 0's. In a bucket the files are kept on this machine and uploaded aside, so that no step waits for them."""
+class ProgressLog:
+    """Rank 0's writer of metrics and steps. For a bucket it uploads in the background, so that no step waits."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
@@ -59,7 +64,7 @@ class Journal:
         write_atomically(folder.local / METRICS, "".join(map(_text, kept)))
         if not folder.is_shared:
             self.flush()
-            threading.Thread(target=self._upload_now_and_then, daemon=True).start()
+            threading.Thread(target=self._upload_periodically, daemon=True).start()
         return kept, self._lost_steps
 
     def note_step(self, step: int) -> None:
@@ -93,12 +98,12 @@ class Journal:
                     folder.store.write(name, data)
                     self._uploaded[name] = data
 
-    def _upload_now_and_then(self) -> None:
-        impatient = RunFolder(self._folder.job, patience_seconds=0)
+    def _upload_periodically(self) -> None:
+        without_retries = RunFolder(self._folder.job, patience_seconds=0)
         while True:
             time.sleep(max(_UPLOAD_SECONDS, len(self._uploaded[METRICS]) / 1e5))  # an object is rewritten whole
             with suppress(JobError):  # the next checkpoint meets the same trouble, and deals with it
-                self.flush(impatient)
+                self.flush(without_retries)
 
     def _check_hold(self) -> None:
         if self._folder.is_shared:
@@ -107,3 +112,37 @@ class Journal:
 
 def _text(line: MetricsLine) -> str:
     return json.dumps(line.to_json()) + "\n"
+
+
+def read_attempts(folder: RunFolder) -> list[AttemptEntry]:
+    with suppress(ValidationError):
+        return Attempts.model_validate_json(folder.store.read(_ATTEMPTS) or b"{}").attempts
+    return []
+
+
+def with_a_new_attempt(folder: RunFolder) -> list[AttemptEntry]:
+    """The attempts, and this one. Call it before the ranks rewind, which forgets how far a vanished pod got."""
+    attempts = read_attempts(folder)
+    if attempts and attempts[-1].ending is None and attempts[-1].first_step is not None:
+        attempts[-1].last_step = max(attempts[-1].last_step or 0, read_position(folder).step)
+    return [*attempts, AttemptEntry(attempt=folder.job.holder.attempt, started=timestamp(time.time()))]
+
+
+def write_attempts(folder: RunFolder, attempts: list[AttemptEntry]) -> None:
+    folder.check_hold()
+    folder.write(_ATTEMPTS, Attempts(attempts=attempts[-_MOST_ATTEMPTS_KEPT:]))
+
+
+def stored_report(folder: RunFolder) -> Report:
+    """How far the run has got, told from its folder alone."""
+    committed, lines = CheckpointStore(folder).committed_steps(), read_metrics(folder)
+    eval_losses = {line.step: line.eval_loss for line in lines if line.eval_loss is not None}
+    best = best_step(committed, eval_losses)
+    finished = lines and (lines[-1].step == lines[-1].total_steps or folder.store.info("result.json"))
+    return Report(
+        progress=Progress.model_validate(lines[-1].to_json()) if finished else None,
+        latest_checkpoint=committed[0] if committed else None,
+        best_checkpoint=best,
+        best_eval_loss=None if best is None else eval_losses[best],
+        lost_steps=read_position(folder).lost_steps,
+    )
