@@ -18,12 +18,12 @@ from finetune_trainer.agent.rank_environment import rank_environment
 from finetune_trainer.agent.report_keeper import ReportKeeper, make_up_for_the_report, rewrite_the_report
 from finetune_trainer.agent.server import serve
 from finetune_trainer.agent.supervisor import Children, Supervisor
+from finetune_trainer.run.answers import unanswered_samples
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.prepared_files import check_prepared
 from finetune_trainer.run.progress import stored_report
 from finetune_trainer.run.records import PlanRecord
-from finetune_trainer.run.samples import unanswered_samples
 from finetune_trainer.runtime.channel import AgentChannel
 
 _TRACKERS_FLUSH_SECONDS = 3

@@ -20,11 +20,10 @@ from finetune_trainer.generation.prompts import Prompt, PromptTokenizer
 from finetune_trainer.loop.context import Context, run_with_context
 from finetune_trainer.loop.errors import StopRequested
 from finetune_trainer.loop.kernel_history import KernelHistory
-from finetune_trainer.run.answers import Answer, AnswerStore, ScoredModel
+from finetune_trainer.run.answers import Answer, AnswerStore, ScoredModel, unanswered_samples
 from finetune_trainer.run.progress import stored_report
 from finetune_trainer.run.questions import read_questions
 from finetune_trainer.run.records import RunRecord
-from finetune_trainer.run.samples import unanswered_samples
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.runtime.redaction import blanked
 from finetune_trainer.scoring.gate import unscored

@@ -17,6 +17,7 @@ from finetune_trainer.patches.lazy_imports import import_bitsandbytes, importing
 from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer, keep_verdict, reset_gate
 from finetune_trainer.prepare.volume_check import check_cache_volume, check_output_volume
 from finetune_trainer.run.aliases import check_alias
+from finetune_trainer.run.answers import unanswered_samples
 from finetune_trainer.run.checkpoints import CheckpointStore
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import Output, RunFolder
@@ -25,7 +26,6 @@ from finetune_trainer.run.prepared_files import damage_to_prepared, describe_fil
 from finetune_trainer.run.progress import stored_report
 from finetune_trainer.run.questions import QUESTIONS_FILE
 from finetune_trainer.run.records import RunRecord
-from finetune_trainer.run.samples import unanswered_samples
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.gate import unscored
 from finetune_trainer.scoring.scorers import Scorers

@@ -7,13 +7,15 @@ from typing import Any
 from finetune_api.base import Count, Document, Json
 from finetune_api.identity import digest, evaluation_hash
 from finetune_api.reasons import JobError, Reason
+from finetune_api.spec import JobSpec
+from finetune_api.status.reports import Result
 from finetune_trainer.run.alias_history import is_reverting, was_published
 from finetune_trainer.run.aliases import alias_target
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import R, RunFolder, StoredRun
 from finetune_trainer.run.questions import Question
 from finetune_trainer.run.records import Record, ResultRecord, RunRecord
-from finetune_trainer.runtime.redaction import with_secrets_referenced, with_secrets_restored
+from finetune_trainer.runtime.redaction import blanked, with_secrets_referenced, with_secrets_restored
 
 FOLDER = "evaluation"
 COMPARED = f"{FOLDER}/compared.json"
@@ -141,3 +143,9 @@ def _readable(folder: StoredRun, name: str, kind: type[R]) -> R | None:
         if error.reason != Reason.OUTPUT_CONFLICT:  # a store that is down says nothing of the run
             raise
         return None
+
+
+def unanswered_samples(spec: JobSpec, result: Result) -> list[str]:
+    answered = {each.prompt for each in result.samples}
+    prompts = dict.fromkeys(each.prompt for each in spec.output.samples)
+    return [each for each in prompts if answered.isdisjoint((each, blanked(each)))]
