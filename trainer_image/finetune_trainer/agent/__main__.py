@@ -11,8 +11,8 @@ from finetune_api.protocol import job_file
 from finetune_trainer.agent.roles import ROLES
 from finetune_trainer.agent.running import run_role
 from finetune_trainer.agent.termination import termination_message
+from finetune_trainer.runtime.channel import log_to_stdout
 from finetune_trainer.runtime.files import write_atomically
-from finetune_trainer.runtime.log_setup import log_to_stdout
 from finetune_trainer.runtime.redaction import blanked
 
 logger = logging.getLogger("finetune_trainer.agent")

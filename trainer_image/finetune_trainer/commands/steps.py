@@ -7,7 +7,7 @@ from finetune_api.protocol.requests import JobRequest, PreviewRows
 from finetune_api.status.reports import Outcome
 from finetune_trainer.agent.roles import ROLES, Pod
 from finetune_trainer.agent.running import run_role
-from finetune_trainer.runtime.log_setup import log_to_stdout
+from finetune_trainer.runtime.channel import log_to_stdout
 
 
 def run_step(request: JobRequest, config: Path, state: Path, send: Send) -> None:

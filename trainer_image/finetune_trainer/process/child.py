@@ -12,8 +12,7 @@ from finetune_api.reasons import JobError
 from finetune_api.status.reports import Outcome
 from finetune_trainer.process.diagnosis import failure_of, printable
 from finetune_trainer.runtime import activity
-from finetune_trainer.runtime.channel import AgentChannel
-from finetune_trainer.runtime.log_setup import log_to_stdout
+from finetune_trainer.runtime.channel import AgentChannel, log_to_stdout
 
 logger = logging.getLogger(__name__)
 

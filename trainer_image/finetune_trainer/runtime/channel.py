@@ -2,8 +2,10 @@
 
 import faulthandler
 import json
+import logging
 import os
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -184,3 +186,10 @@ class AgentChannel:
         with suppress(FileNotFoundError):
             return kind.model_validate_json((self.folder / name).read_bytes())
         return None
+
+
+def log_to_stdout() -> None:
+    """Bare messages, since the agent adds the process's name and the time."""
+    logger = logging.getLogger("finetune_trainer")
+    logger.handlers, logger.propagate = [logging.StreamHandler(sys.stdout)], False
+    logger.setLevel(logging.INFO)
