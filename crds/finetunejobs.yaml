@@ -2081,6 +2081,13 @@ spec:
                     minimum: 1
                     type: integer
                     maximum: 2147483648
+                  secondLongestRow:
+                    exclusiveMaximum: true
+                    minimum: 1
+                    type: integer
+                    description: The most tokens of a row in any micro batch but a step's first, which gets the longest. Absent
+                      if unknown.
+                    maximum: 2147483648
                   lowestRowLimit:
                     exclusiveMaximum: true
                     minimum: 1

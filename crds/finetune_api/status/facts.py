@@ -133,6 +133,8 @@ class Facts(Document):
     """Tokens in a step of the global batch, on average."""
     longest_row: Annotated[int, Field(ge=1, lt=2**31)]
     """Tokens in the longest row, or packed sequence; for dpo, one side of a pair; for grpo, with its completion."""
+    second_longest_row: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    """The most tokens of a row in any micro batch but a step's first, which gets the longest. Absent if unknown."""
     lowest_row_limit: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     """The least that longestRow becomes if 1% of the rows are dropped. Absent if none may be, as after a checkpoint."""
     heaviest_batches: Annotated[list[Annotated[int, Field(ge=1, le=2**44)]], Field(max_length=9)] = []

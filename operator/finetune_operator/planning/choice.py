@@ -88,6 +88,16 @@ class Task:
     def gathers_to_generate(self) -> bool:
         return bool(self.extra_args.get("ds3_gather_for_generation", self.facts.parameters <= GATHERED_PARAMETERS))
 
+    @cached_property
+    def without_longest_row(self) -> "Task":
+        """The task as a step's later micro batches see it: the longest row is always in the first."""
+        facts = self.facts
+        length = min(facts.second_longest_row or facts.longest_row, facts.longest_row)
+        if length == facts.longest_row:
+            return self
+        heaviest = [min(tokens, 2**power * length) for power, tokens in enumerate(facts.heaviest_batches)]
+        return Task(self.spec, facts.model_copy(update={"longest_row": length, "heaviest_batches": heaviest}))
+
     def rows_per_device(self, layout: Layout) -> int:
         """The rows of a step that a device has a part in."""
         return -(-self.facts.global_batch_size // layout.data_parallel)

@@ -24,6 +24,15 @@ _SUB_GROUP, _KEPT_FOR_REUSE = 10**9, 5 * 10**8
 
 
 def device_memory(task: Task, choice: Choice) -> MemoryParts:
+    """The larger peak of a step's first micro batch, and of a later one, which also holds the gradients so far."""
+    first = _micro_batch_peak(task, choice, holds_gradients=choice.layout.shards_gradients)
+    if task.accumulation(choice) == 1:
+        return first
+    later = _micro_batch_peak(task.without_longest_row, choice, holds_gradients=True)
+    return max(later, first, key=lambda parts: parts.total)
+
+
+def _micro_batch_peak(task: Task, choice: Choice, *, holds_gradients: bool) -> MemoryParts:
     slack = _HEAP_SLACK if task.on_cpu else 1
     gradients = _gradients(task, choice) * (_GRADIENTS_HEAP_SLACK[choice.layout.sharding] if task.on_cpu else 1)
     step = _optimizer_step(task, choice)
@@ -31,8 +40,8 @@ def device_memory(task: Task, choice: Choice) -> MemoryParts:
         _activations(task, choice) * slack,
         (_loss(task, choice) + _head_with_trained_rows(task)) * slack,
     )
-    # The optimizer steps once the activations are gone. With one micro batch, the gradients also take their place.
-    in_their_place = gradients if task.accumulation(choice) == 1 and not choice.layout.shards_gradients else 0
+    # The optimizer steps once the activations are gone. A step's first gradients also take their place.
+    in_their_place = 0 if holds_gradients else gradients
     # A heap's holes cannot take the one flat tensor of stages 1 and 2, and an offload never frees its own.
     needs_new_room = task.on_cpu and (choice.layout.packs_weights or choice.offload != "none")
     if activations + loss > step + in_their_place:

@@ -201,3 +201,13 @@ def test_under_zero_a_tied_embedding_has_two_whole_gradients():
     overrides = read_overrides(spec, None, tied.global_batch_size)
     more, less = (make_plan(spec, facts, overrides).memory.communication for facts in (tied, untied))
     assert more - less == 128256 * 2048 * 2
+
+
+def test_gradients_are_not_added_to_the_longest_row_which_comes_before_them():
+    def peak(batch=2, **rows):
+        facts = {"global_batch_size": batch, "heaviest_batches": []} | rows
+        compute = {"microBatchSize": 1, "gradientCheckpointing": False, "deviceMemory": "141Gi"}
+        return planned("Llama-3.2-1B", facts=facts, compute=compute).device_memory_bytes
+
+    assert peak(longest_row=4000, second_longest_row=3900) == peak(longest_row=3900) < peak(longest_row=4000)
+    assert peak(longest_row=8000, second_longest_row=100) == peak(batch=1, longest_row=8000)

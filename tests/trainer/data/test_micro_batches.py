@@ -32,3 +32,12 @@ def test_the_heaviest_micro_batches_are_those_of_the_run():
         for size in (1, 2, 4, 8, 16)
     ]
     assert heaviest_batches(schedule, 250, lengths) == true
+
+
+def test_a_steps_longest_row_is_in_a_first_micro_batch_as_the_plan_assumes():
+    random = np.random.RandomState(0)
+    for _ in range(200):
+        devices, size, padded = random.randint(1, 5), random.randint(1, 5), bool(random.randint(2))
+        lengths = random.permutation(1000)[: random.randint(1, 40)] + 1
+        first = MicroBatcher(0, devices, size, padded).micro_batches(list(range(len(lengths))), lengths)[0]
+        assert lengths.argmax() in first

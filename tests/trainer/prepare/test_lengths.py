@@ -180,6 +180,12 @@ def test_the_plan_hears_of_an_eval_row_that_is_longer_than_all_training_rows(pre
     assert prepare(dataset={"eval": {"uri": "./eval.jsonl"}}).facts.heaviest_batches[0] > 3000
 
 
+def test_the_plan_hears_of_the_second_longest_row(prepare, rows):
+    rows(3000, 2000)
+    facts = prepare().facts
+    assert facts.longest_row - facts.second_longest_row == 1000
+
+
 def test_rows_too_long_for_the_devices_are_dropped_once_and_for_all(job_file, rows, here):
     rows(3000, 2000, 1000)
     assert 1000 < prepared(job_file()).facts.lowest_row_limit < 1020

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from peft import PeftModel, get_peft_model
 from peft.tuners.lora import LoraLayer, ParamWrapper
 from transformers import PreTrainedModel
@@ -91,6 +92,10 @@ def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:
     heaviest = [] if generates else heaviest_batches(schedule, steps, lengths)
     # Those steps may miss an eval row, or one that a source with a low weight gives in a late epoch.
     least = rows.longest_sequence if schedule.mix else rows.longest_eval_sequence
+    # A mix can put one row in a step twice, and pairs are ordered by their sum and not by their longer side.
+    longest_is_first = (
+        len(lengths) > 1 and not (generates or schedule.mix) and spec.method_traits.sequences_per_row == 1
+    )
     return {
         "rows": rows.train.rows,
         "eval_rows": rows.eval.rows,
@@ -101,6 +106,7 @@ def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:
         **_image_facts(rows, folder / IMAGE_FILE),
         "tokens_per_step": round((lengths.mean() + room) * (spec.global_batch_size if generates else rows_per_step)),
         "longest_row": rows.longest_sequence + room,
+        "second_longest_row": int(np.partition(lengths, -2)[-2]) if longest_is_first else None,
         "lowest_row_limit": rows.lowest_limit and rows.lowest_limit + room,
         "heaviest_batches": [max(each, least) for each in heaviest],
         "global_batch_size": spec.global_batch_size,
