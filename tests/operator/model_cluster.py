@@ -7,7 +7,7 @@ stays until its grace period ends, and one on a lost node stays, and runs, for e
 import itertools
 from dataclasses import replace
 
-from finetune_api.protocol import labels
+from finetune_api.protocol import job_file, labels
 from finetune_api.status.facts import Facts
 from finetune_api.status.job import JobStatus
 from finetune_api.status.reports import Failure, Outcome, Progress, Report, Result
@@ -111,12 +111,15 @@ class ModelCluster:
                 return [lambda: self.delete_child(child)]
             case decision.DeletePod(pod, grace):
                 return [lambda: self.delete_pod(pod.uid, grace or 120)]
-            case decision.SetStallSeconds(child, seconds):
-                return [lambda: self.update_child(child, stall_seconds=str(seconds))]
-            case decision.AnnounceStart(child):
+            case decision.PatchChild(child, {"data": {job_file.STALL_FILE: seconds}}):
+                return [lambda: self.update_child(child, stall_seconds=seconds)]
+            case decision.PatchChild(child, {"data": {job_file.STARTED_FILE: _}}):
                 return [lambda: self.update_child(child, announces_start=True)]
-            case decision.Nudge(child, now):
-                return [lambda: self.update_child(child, nudged_at=now)]
+            case decision.PatchChild(child, {"metadata": {"annotations": {labels.NUDGED_AT: now}}}):
+                return [lambda: self.update_child(child, nudged_at=int(now))]
+            case decision.PatchChild(child, {"metadata": {"labels": {labels.QUEUE: queue}}}):
+                return [lambda: self.update_child(child, queue=queue)]
+        assert action == decision.DeleteJob()
         return [lambda: setattr(self, "deleted", True)]
 
     def _create(self, body):

@@ -5,7 +5,6 @@ import time
 from typing import assert_never
 
 from finetune_api import API_VERSION, KIND
-from finetune_api.protocol import job_file, labels
 from finetune_api.status.job import JobStatus
 from finetune_api.times import timestamp
 from finetune_operator.controller.cache import Entry
@@ -34,15 +33,8 @@ async def act(
             await kube.delete(child.kind, namespace, child.name, {"uid": child.uid})
         case decision.DeletePod(pod, grace_seconds):
             await kube.delete("Pod", namespace, pod.name, {"uid": pod.uid}, grace_seconds)
-        case decision.Nudge(child, now):
-            annotations = {labels.NUDGED_AT: str(now)}
-            await kube.patch(child.kind, namespace, child.name, {"metadata": {"annotations": annotations}})
-        case decision.Enqueue(child, queue):
-            await kube.patch(child.kind, namespace, child.name, {"metadata": {"labels": {labels.QUEUE: queue}}})
-        case decision.SetStallSeconds(child, seconds):
-            await kube.patch(child.kind, namespace, child.name, {"data": {job_file.STALL_FILE: str(seconds)}})
-        case decision.AnnounceStart(child):
-            await kube.patch(child.kind, namespace, child.name, {"data": {job_file.STARTED_FILE: "true"}})
+        case decision.PatchChild(child, patch):
+            await kube.patch(child.kind, namespace, child.name, patch)
         case decision.DeleteJob():
             await kube.delete(KIND, namespace, job.name, {"uid": job.uid, "resourceVersion": job.resource_version})
         case _:

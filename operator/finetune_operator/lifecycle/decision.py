@@ -29,32 +29,12 @@ class DeletePod:
 
 
 @dataclass(frozen=True)
-class Nudge:
-    """Touch a child, which ends its controller's back-off."""
+class PatchChild:
+    """Apply a merge patch to one of a workload's objects."""
 
     child: Child
-    now: int
-
-
-@dataclass(frozen=True)
-class Enqueue:
-    """Name the job's queue on prepare or publish, where Kueue holds back even a Job that names none."""
-
-    child: Child
-    queue: str
-
-
-@dataclass(frozen=True)
-class SetStallSeconds:
-    child: Child
-    seconds: int
-
-
-@dataclass(frozen=True)
-class AnnounceStart:
-    """Tell the agents that all pods run, which starts the clock on their wait for each other."""
-
-    child: Child
+    patch: Json
+    is_routine: bool = True  # a stale cache can make it needless, but never wrong
 
 
 @dataclass(frozen=True)
@@ -62,7 +42,7 @@ class DeleteJob:
     """Delete the FineTuneJob itself, after ttlSecondsAfterFinished."""
 
 
-Action = CreateWorkload | DeleteChild | DeletePod | Nudge | Enqueue | SetStallSeconds | AnnounceStart | DeleteJob
+Action = CreateWorkload | DeleteChild | DeletePod | PatchChild | DeleteJob
 
 
 @dataclass(frozen=True)
@@ -92,9 +72,8 @@ def is_routine(before: JobStatus, decision: Decision) -> bool:
     if before.ledger is None:  # a new job has no objects that the cache could lack
         is_start = all(isinstance(action, CreateWorkload) for action in decision.actions)
         return is_start and after.phase not in (Phase.FAILED, Phase.PENDING)
-    return all(
-        isinstance(action, Nudge | SetStallSeconds | AnnounceStart) for action in decision.actions
-    ) and _milestones(before) == _milestones(after)
+    only_patches = all(isinstance(action, PatchChild) and action.is_routine for action in decision.actions)
+    return only_patches and _milestones(before) == _milestones(after)
 
 
 def _milestones(status: JobStatus) -> object:

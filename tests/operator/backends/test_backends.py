@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from finetune_operator.lifecycle.decision import Enqueue
+from finetune_operator.lifecycle.decision import PatchChild
 from finetune_operator.lifecycle.observation import Refusal, WarningEvent, read_admission
 from finetune_operator.lifecycle.pods import Waiting, read_pod
 from tests.operator.model_cluster import SUCCEEDED, ModelCluster, stopped
@@ -186,7 +186,8 @@ def test_prepare_joins_the_jobs_queue_only_where_kueue_holds_it_back():
     cluster.reconcile()
     assert cluster.reconcile().actions == []
     cluster.update_child(cluster.children[-1], suspended=True)
-    assert cluster.reconcile(writes=0).actions == [Enqueue(cluster.children[-1], "team-a")]
+    naming_the_queue = {"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "team-a"}}}
+    assert cluster.reconcile(writes=0).actions == [PatchChild(cluster.children[-1], naming_the_queue, is_routine=False)]
 
 
 def test_a_gated_pod_that_kueues_finalizer_keeps_does_not_hold_up_the_next_attempt():

@@ -6,10 +6,11 @@ from dataclasses import asdict
 from finetune_api import VERSION
 from finetune_api.catalog.traits import ROLES, Role
 from finetune_api.identity import publishing_hash
+from finetune_api.protocol import job_file, labels
 from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
 from finetune_api.status.job import Phase, PhaseMessage, Workload
 from finetune_operator.backends import backend_of
-from finetune_operator.lifecycle.decision import AnnounceStart, CreateWorkload, Enqueue, Nudge, SetStallSeconds
+from finetune_operator.lifecycle.decision import CreateWorkload, PatchChild
 from finetune_operator.lifecycle.draft import Draft
 from finetune_operator.lifecycle.inputs import check_spec, check_surroundings, overrides_of, resolve_jobs
 from finetune_operator.lifecycle.scheduling.obstacles import (
@@ -115,10 +116,11 @@ def _maintain(draft: Draft, workload: Workload) -> Obstacle | None:
     children = {child.kind: child for child in seen.children if child.name == workload.name}
     files = children.get("ConfigMap")
     if files and files.stall_seconds != str(draft.spec.stall_seconds):
-        draft.actions.append(SetStallSeconds(files, draft.spec.stall_seconds))
+        draft.actions.append(PatchChild(files, {"data": {job_file.STALL_FILE: str(draft.spec.stall_seconds)}}))
     if workload.started:
         if files and workload.size > 1 and not files.announces_start:
-            draft.actions.append(AnnounceStart(files))
+            # This starts the clock on the agents' wait for each other.
+            draft.actions.append(PatchChild(files, {"data": {job_file.STARTED_FILE: "true"}}))
         if (standby := draft.ledger.standby) and lacks_objects(draft, standby):
             draft.actions.append(CreateWorkload(is_standby=True))
         return None
@@ -129,9 +131,11 @@ def _maintain(draft: Draft, workload: Workload) -> Obstacle | None:
     refuse_resizing_in_a_queue(draft, workload)
     runner = seen.runner_of(workload.name)
     if runner and runner.suspended and not runner.queue and (queue := draft.spec.compute.queue):
-        draft.actions.append(Enqueue(runner, queue))
+        # Kueue may hold back even a Job that names no queue, such as prepare's, and would never admit it.
+        draft.actions.append(PatchChild(runner, {"metadata": {"labels": {labels.QUEUE: queue}}}, is_routine=False))
     if runner and refused_pods(workload, seen) and draft.now - runner.nudged_at >= _NUDGE_SECONDS:
-        draft.actions.append(Nudge(runner, draft.now))
+        # Any change of the runner ends its controller's back-off.
+        draft.actions.append(PatchChild(runner, {"metadata": {"annotations": {labels.NUDGED_AT: str(draft.now)}}}))
     return queue_obstacle(draft, workload) or obstacle_of(workload, seen, draft.now)
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from finetune_operator.lifecycle.decision import Nudge
 from finetune_operator.lifecycle.observation import Claim, Refusal, WarningEvent
 from finetune_operator.lifecycle.pods import Waiting, read_pod
 from tests.operator.model_cluster import ModelCluster
@@ -28,7 +27,8 @@ def waiting():
 def test_refused_pods_are_named_without_their_random_name_and_the_controller_is_nudged(waiting, cause, reason):
     message = f'Error creating: pods "job-prepare1-x7k2p" is forbidden: {cause}'
     waiting.warnings = [WarningEvent(waiting.children[-1].uid, "FailedCreate", message)]
-    assert [type(action) for action in waiting.reconcile().actions] == [Nudge]
+    nudge = {"metadata": {"annotations": {"finetune.dev/nudged-at": str(waiting.now)}}}
+    assert [action.patch for action in waiting.reconcile().actions] == [nudge]
     assert (waiting.status.phase, waiting.status.reason) == ("Pending", reason)
     assert cause in waiting.status.message
     assert "x7k2p" not in waiting.status.message
