@@ -15,6 +15,7 @@ import kopf
 from prometheus_client import disable_created_metrics
 from pydantic import ValidationError
 
+from finetune_api import API_VERSION, KIND, PLURAL
 from finetune_operator.controller.cache import Cache
 from finetune_operator.controller.leading import Leader
 from finetune_operator.controller.metrics import Metrics
@@ -33,7 +34,7 @@ async def _operate(settings: Settings) -> None:
     metrics = Metrics(cache, settings.propagate_labels)
     kube = await Kube.connect(metrics.count_request)
     watches = Watches(kube, cache, settings.watch_namespaces)
-    watches.register(registry)
+    kopf.on.event(API_VERSION, PLURAL, id=KIND, registry=registry)(watches.record_job)
 
     async def work() -> None:
         async with AsyncExitStack() as stack:

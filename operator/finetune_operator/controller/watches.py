@@ -6,9 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import kopf
-
-from finetune_api import API_VERSION, KIND, PLURAL
+from finetune_api import KIND, PLURAL
 from finetune_api.base import Json
 from finetune_api.protocol import labels
 from finetune_operator.backends import backend_resources
@@ -36,10 +34,6 @@ class Watches:
         self._scopes: list[str | None] = [*namespaces] or [None]
         self._unlisted = {(kind, scope) for kind in (KIND, "Pod", *CHILD_KINDS) for scope in self._scopes}
 
-    def register(self, registry: kopf.OperatorRegistry) -> None:
-        """A handler of events that returns nothing, so kopf writes nothing to any job."""
-        kopf.on.event(API_VERSION, PLURAL, id=KIND, registry=registry)(self._record_job)
-
     async def until_jobs_are_served(self) -> None:
         """kopf looks for the kind once, as it starts."""
         while True:
@@ -54,7 +48,8 @@ class Watches:
             for kind, scope in list(self._unlisted):
                 group.create_task(self._keep_relisting_jobs(scope) if kind == KIND else self._follow(kind, scope))
 
-    async def _record_job(self, event: Any, **_: Any) -> None:
+    async def record_job(self, event: Any, **_: Any) -> None:
+        """kopf's handler of events. It returns nothing, so kopf writes nothing to any job."""
         body = event["object"]
         key = body["metadata"]["namespace"], body["metadata"]["name"]
         entry = self._cache[key]
@@ -115,7 +110,8 @@ class Watches:
         await asyncio.sleep(_ABSENT_SECONDS if is_absent else _RETRY_SECONDS)
 
     async def _list(self, kind: str, scope: str | None) -> str:
-        missing = self._known(kind, scope)
+        in_scope = (key for key in self._cache if scope in (None, key[0]))
+        missing = {uid: key for key in in_scope for uid in self._cache[key].uids(kind)}
         async for page in self._kube.pages(kind, scope, {"labelSelector": _OURS}):
             for body in page["items"]:
                 missing.pop(body["metadata"]["uid"], None)
@@ -123,9 +119,6 @@ class Watches:
         self._mark_deleted(missing)
         self._note_listed(kind, scope)
         return str(page["metadata"]["resourceVersion"])
-
-    def _known(self, kind: str, scope: str | None) -> dict[str, Key]:
-        return {uid: key for key, entry in self._cache.items() if scope in (None, key[0]) for uid in entry.uids(kind)}
 
     def _mark_deleted(self, objects: dict[str, Key]) -> None:
         for uid, key in objects.items():

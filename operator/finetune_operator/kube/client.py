@@ -59,11 +59,11 @@ class Kube:
         await self._client.close()
 
     async def get(self, kind: str, namespace: str | None, name: str) -> Json | None:
-        return await self._unless(404, "GET", _path(kind, namespace, name))
+        return await self._unless({404}, "GET", _path(kind, namespace, name))
 
     async def serves(self, kind: str) -> bool:
         version, plural = RESOURCES[kind]
-        found = await self._unless(404, "GET", f"/apis/{version}")
+        found = await self._unless({404}, "GET", f"/apis/{version}")
         return found is not None and any(each["name"] == plural for each in found["resources"])
 
     async def find(self, kind: str, namespace: str | None, **selectors: str) -> list[Json]:
@@ -101,23 +101,22 @@ class Kube:
                         raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
                     yield event
 
-    async def create(self, body: Json) -> Json | None:
+    async def create(self, body: Json, **query: str) -> Json | None:
         """The created object, or None if it exists. A misspelt field is an error, and is not just dropped."""
         path = _path(body["kind"], body["metadata"]["namespace"])
-        return await self._unless(409, "POST", path, query={"fieldValidation": "Strict"}, body=body)
+        return await self._unless({409}, "POST", path, query={"fieldValidation": "Strict"} | query, body=body)
 
     async def dry_run(self, body: Json) -> Json | None:
         """The object as admission would leave it, or None if it exists. Nothing is stored."""
-        path = _path(body["kind"], body["metadata"]["namespace"])
-        return await self._unless(409, "POST", path, query={"fieldValidation": "Strict", "dryRun": "All"}, body=body)
+        return await self.create(body, dryRun="All")
 
     async def replace(self, body: Json) -> Json | None:
         """The stored object, or None if it has changed since `body` was read."""
         path = _path(body["kind"], body["metadata"]["namespace"], body["metadata"]["name"])
-        return await self._unless(409, "PUT", path, body=body)
+        return await self._unless({409}, "PUT", path, body=body)
 
     async def patch(self, kind: str, namespace: str, name: str, changes: Json) -> None:
-        await self._unless(404, "PATCH", _path(kind, namespace, name), body=changes, content="merge-patch+json")
+        await self._unless({404}, "PATCH", _path(kind, namespace, name), body=changes, content="merge-patch+json")
 
     async def delete(
         self, kind: str, namespace: str, name: str, preconditions: dict[str, str], grace_seconds: int | None = None
@@ -126,11 +125,7 @@ class Kube:
         options: Json = {"preconditions": preconditions, "propagationPolicy": "Background"}
         if grace_seconds is not None:
             options["gracePeriodSeconds"] = grace_seconds
-        try:
-            await self._request("DELETE", _path(kind, namespace, name), body=options)
-        except ApiError as error:
-            if error.code not in (404, 409):
-                raise
+        await self._unless({404, 409}, "DELETE", _path(kind, namespace, name), body=options)
 
     async def write_status(self, namespace: str, name: str, resource_version: str, status: Json) -> Json:
         """Fails with 409 if the job has changed since `resource_version`."""
@@ -141,11 +136,11 @@ class Kube:
         path = f"{_path(KIND, namespace, name)}/status"
         return await self._request("PATCH", path, body=operations, content="json-patch+json")
 
-    async def _unless(self, harmless_code: int, method: str, path: str, **options: Any) -> Json | None:
+    async def _unless(self, harmless_codes: set[int], method: str, path: str, **options: Any) -> Json | None:
         try:
             return await self._request(method, path, **options)
         except ApiError as error:
-            if error.code != harmless_code:
+            if error.code not in harmless_codes:
                 raise
             return None
 

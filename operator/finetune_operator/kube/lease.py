@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from finetune_api.base import Json
@@ -11,43 +10,38 @@ from finetune_operator.kube.client import ApiError, Kube
 
 logger = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Timing:
-    lasts: float = 15
-    given_up_after: float = 10  # without a renewal, and so before anyone else may take it
-    renewed_every: float = 2
-    asked_for_every: float = 1
+_LASTS_SECONDS = 15
+_GIVE_UP_SECONDS = 10  # without a renewal, and so before anyone else may take it
+_RENEW_SECONDS, _ASK_SECONDS = 2, 1
 
 
 class Lease:
     """The Lease whose holder is the leading replica."""
 
-    def __init__(self, kube: Kube, namespace: str, name: str, identity: str, timing: Timing | None = None) -> None:
+    def __init__(self, kube: Kube, namespace: str, name: str, identity: str) -> None:
         self._kube = kube
         self._namespace = namespace
         self._name = name
         self._identity = identity
-        self._timing = timing or Timing()
         # Its age goes by our own clock, from when we saw it change, since the holder's may differ.
         self._seen: Json = {}
         self._seen_at = self._renewed_at = 0.0
 
     async def acquire(self) -> None:
         while not await self._try_to_hold():
-            await asyncio.sleep(self._timing.asked_for_every)
+            await asyncio.sleep(_ASK_SECONDS)
 
     async def keep(self) -> None:
         """Renews the Lease, and returns once another replica may hold it."""
         with suppress(TimeoutError):
             while self._seen.get("holderIdentity") == self._identity:
-                async with asyncio.timeout_at(self._renewed_at + self._timing.given_up_after):
-                    await asyncio.sleep(self._timing.renewed_every)
+                async with asyncio.timeout_at(self._renewed_at + _GIVE_UP_SECONDS):
+                    await asyncio.sleep(_RENEW_SECONDS)
                     await self._try_to_hold()
 
     async def release(self) -> None:
         with suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(self._timing.renewed_every):
+            async with asyncio.timeout(_RENEW_SECONDS):
                 body = await self._kube.get("Lease", self._namespace, self._name)
                 if body and body["spec"].get("holderIdentity") == self._identity:
                     await self._kube.replace(body | {"spec": body["spec"] | {"holderIdentity": None}})
@@ -61,7 +55,7 @@ class Lease:
             if spec != self._seen:
                 self._seen, self._seen_at = spec, clock()
             is_free = spec.get("holderIdentity") in (None, "", self._identity)
-            if not is_free and clock() - self._seen_at < self._timing.lasts:
+            if not is_free and clock() - self._seen_at < _LASTS_SECONDS:
                 return False
             written = await (self._kube.replace if body else self._kube.create)(self._ours(body, spec))
         except ApiError as error:
@@ -80,5 +74,5 @@ class Lease:
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
             "metadata": body["metadata"] if body else {"namespace": self._namespace, "name": self._name},
-            "spec": spec | {"renewTime": now, "leaseDurationSeconds": round(self._timing.lasts)},
+            "spec": spec | {"renewTime": now, "leaseDurationSeconds": _LASTS_SECONDS},
         }
