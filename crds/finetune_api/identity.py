@@ -67,9 +67,6 @@ FROZEN_DEFAULTS: Json = {
         "extraArgs": {},
     },
 }
-# Fields whose default is no longer the frozen one. A hash is the same with the frozen default written out as with the
-# field unset, so run.json tells those two runs apart.
-CHANGED_DEFAULTS = ("dataset.maxLength",)
 
 
 def what_is_trained(spec: JobSpec) -> Json:
@@ -119,9 +116,11 @@ def run_name(namespace: str, name: str, spec: JobSpec) -> str:
 
 
 def changed_defaults(spec: JobSpec) -> Json:
-    """What the spec has written in each field whose default has changed, or None."""
-    written = spec.as_written()
-    return {field: _at(written, field) for field in CHANGED_DEFAULTS}
+    """What the spec has written, or None, in each field whose default is no longer the frozen one.
+
+    A hash is the same with the frozen default written out as with the field unset, so run.json tells those runs apart.
+    """
+    return {"dataset.maxLength": spec.dataset.max_length}
 
 
 def folder_suffixes(written: Json) -> dict[str, str]:
@@ -131,11 +130,6 @@ def folder_suffixes(written: Json) -> dict[str, str]:
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
-
-
-def _at(values: Json, path: str) -> object:
-    key, _, rest = path.partition(".")
-    return _at(values.get(key) or {}, rest) if rest else values.get(key)
 
 
 def _without_defaults(values: Json, defaults: Json) -> Json:

@@ -86,24 +86,6 @@ class Reason(StrEnum):
     START_DEADLINE_EXCEEDED = "StartDeadlineExceeded"
 
 
-WORTH_RETRYING = frozenset(
-    {
-        Reason.CRASHED,
-        Reason.STALLED,
-        Reason.PEER_LOST,
-        Reason.PEER_UNREACHABLE,
-        Reason.DEVICE_ERROR,
-        Reason.DEVICE_UNAVAILABLE,
-        Reason.COMMUNICATION_ERROR,
-        Reason.HUB_UNAVAILABLE,
-        Reason.STORE_UNAVAILABLE,
-        Reason.PUBLISH_FAILED,
-        Reason.SCORER_FAILED,
-        Reason.ALIAS_MOVED,
-        Reason.RUN_FOLDER_DAMAGED,
-        Reason.CHECKPOINT_LAYOUT_CHANGED,
-    }
-)
 NOT_WORTH_RETRYING = frozenset(
     {
         Reason.INVALID_SPEC,

@@ -20,7 +20,7 @@ from finetune_operator.lifecycle.scheduling.resizing import resize
 from finetune_operator.lifecycle.stages import finish, prepare, publish, train
 from finetune_operator.lifecycle.summary import display_of, set_phase
 from finetune_operator.lifecycle.workloads.cleanup import Leftovers, count_held_time, held_devices, remove_leftovers
-from finetune_operator.lifecycle.workloads.progress import absorb_reports, transfer_of
+from finetune_operator.lifecycle.workloads.progress import absorb_reports, current_agent
 from finetune_operator.lifecycle.workloads.starting import advance
 from finetune_operator.settings import Settings
 
@@ -55,7 +55,7 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
     draft.ledger.cpu_image = settings.trainer_image(HOST)
     set_phase(status, note, seen.job.generation, now)
     count_queued_time(draft)
-    status.transfer = transfer_of(draft)
+    status.transfer = agent.transfer if (agent := current_agent(draft)) else None
     status.display = display_of(status)
     status.completion_time = (status.completion_time or timestamp(now)) if note.phase in FINAL_PHASES else None
     # The clock alone is no reason for a write.

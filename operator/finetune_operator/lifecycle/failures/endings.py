@@ -1,7 +1,7 @@
 """How a workload ended, told from its pods."""
 
 from finetune_api import VERSION
-from finetune_api.reasons import NOT_WORTH_RETRYING, WORTH_RETRYING, Reason
+from finetune_api.reasons import NOT_WORTH_RETRYING, Reason
 from finetune_api.status.job import Workload
 from finetune_api.status.reports import Failure, Outcome
 from finetune_operator.backends import backend_of
@@ -11,13 +11,27 @@ from finetune_operator.lifecycle.scheduling.start_limits import late_for_the_que
 
 # Long enough for Kubernetes to notice a lost node, which is the usual cause.
 WAIT_FOR_A_CAUSE_SECONDS = 90
-_RETRIED_FOR_FREE = {
+# The reasons that a pod may give. Any other counts as a crash.
+_REPORTABLE = NOT_WORTH_RETRYING | {
+    Reason.CRASHED,
+    Reason.STALLED,
+    Reason.PEER_LOST,
+    Reason.PEER_UNREACHABLE,
+    Reason.DEVICE_ERROR,
+    Reason.DEVICE_UNAVAILABLE,
+    Reason.COMMUNICATION_ERROR,
+    Reason.HUB_UNAVAILABLE,
+    Reason.STORE_UNAVAILABLE,
+    Reason.PUBLISH_FAILED,
+    Reason.SCORER_FAILED,
+    Reason.ALIAS_MOVED,
+    Reason.RUN_FOLDER_DAMAGED,
+    Reason.CHECKPOINT_LAYOUT_CHANGED,
     Reason.DEVICE_OUT_OF_MEMORY,
     Reason.POD_OUT_OF_MEMORY,
     Reason.INPUTS_CHANGED,
     Reason.TRAINER_MISMATCH,
 }
-_REPORTABLE = NOT_WORTH_RETRYING | WORTH_RETRYING | _RETRIED_FOR_FREE
 _REFUSAL_BY_0_1_0 = "for JobFile formatVersion"  # pydantic's words, in the crash with which that trainer meets job.json
 _OVER_DISK_LIMIT = (
     "Usage of EmptyDir volume",

@@ -2,7 +2,7 @@
 
 from finetune_api.protocol.job_file import Holder
 from finetune_api.spec.uris import join_uri
-from finetune_api.status.reports import AgentState, Checkpoint, CheckpointList, Report, Transfer
+from finetune_api.status.reports import AgentState, Checkpoint, CheckpointList, Report
 from finetune_api.status.warnings import WarningReason
 from finetune_api.times import timestamp
 from finetune_operator.lifecycle.draft import Draft
@@ -12,7 +12,7 @@ def absorb_reports(draft: Draft) -> None:
     """Takes the newest attempt's last report, even after its end: a stopping pod reports the checkpoint it saved."""
     if draft.status.run is None:
         return
-    ledger, job, agent = draft.ledger, draft.job, _current_agent(draft)
+    ledger, job, agent = draft.ledger, draft.job, current_agent(draft)
     name = job.workload_name(ledger.run_number, "train", draft.run.attempt)
     if ledger.workload and ledger.workload.traits.reads_sources:
         name = ledger.workload.name
@@ -27,12 +27,8 @@ def absorb_reports(draft: Draft) -> None:
         _absorb(draft, max(reports, key=lambda each: each.progress.step if each.progress else -1))
 
 
-def transfer_of(draft: Draft) -> Transfer | None:
-    agent = _current_agent(draft)
-    return agent.transfer if agent else None
-
-
-def _current_agent(draft: Draft) -> AgentState | None:
+def current_agent(draft: Draft) -> AgentState | None:
+    """The first pod's last answer, unless it is from an earlier workload."""
     agent, ledger = draft.seen.agent, draft.ledger
     if agent is None or ledger.workload is None or not ledger.workload.started:
         return None
