@@ -3,9 +3,9 @@
 from finetune_api.status.plan import Hardware
 from finetune_api.status.reports import Outcome
 from finetune_cli.local.trainer import LocalTrainer, unless_failed
+from finetune_operator.planning.advice import row_limit
 from finetune_operator.planning.deepspeed_input import read_overrides
 from finetune_operator.planning.nodes import assumed_device_bytes
-from finetune_operator.planning.row_limit import row_limit
 
 
 def survey(trainer: LocalTrainer, deepspeed_text: str | None) -> Outcome:

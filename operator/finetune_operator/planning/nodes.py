@@ -10,8 +10,10 @@ from finetune_api.spec import JobSpec
 from finetune_api.status.plan import Hardware
 from finetune_operator.planning.pod import bytes_for_each_process
 
+LARGEST_DEVICE_BYTES = 288 * GIB
 HOST_LABEL = "kubernetes.io/hostname"
 ZONE_LABEL = "topology.kubernetes.io/zone"
+_SHARED = ".shared"  # ends a shared card's resource, but not its labels
 _KARPENTER = "karpenter.k8s.aws/instance-gpu-memory"
 _GKE = "cloud.google.com/gke-accelerator"
 _CARD_LABELS = ("nvidia.com/gpu.product", _GKE, "karpenter.k8s.aws/instance-gpu-name")
@@ -39,7 +41,7 @@ def nodes_for(spec: JobSpec, nodes: list[Node]) -> list[Node]:
     if compute.queue or compute.device_class:
         return []
     tolerations = [*(pod.get("tolerations") or []), *device_tolerations(spec)]
-    ours = [node for node in nodes if _is_selected(node, pod) and not untolerated_taints(node, tolerations)]
+    ours = [node for node in nodes if _is_selected(node, pod) and _admits(node, tolerations)]
     return [node for node in ours if not resource or amount(node, resource) >= compute.devices_per_node]
 
 
@@ -49,14 +51,11 @@ def device_tolerations(spec: JobSpec) -> list[Json]:
     return [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in sorted(filter(None, resources))]
 
 
-def untolerated_taints(node: Node, tolerations: list[Json]) -> list[Json]:
-    """The taints that keep a pod off the node, other than Kubernetes' own for passing states."""
+def _admits(node: Node, tolerations: list[Json]) -> bool:
+    """Whether no taint keeps a pod off the node, other than Kubernetes' own for passing states."""
     lasting = (taint for taint in node.taints if not taint["key"].startswith("node.kubernetes.io/"))
-    return [
-        taint
-        for taint in lasting
-        if taint["effect"] != "PreferNoSchedule" and not any(_tolerates(each, taint) for each in tolerations)
-    ]
+    strict = (taint for taint in lasting if taint["effect"] != "PreferNoSchedule")
+    return all(any(_tolerates(each, taint) for each in tolerations) for taint in strict)
 
 
 def hardware_of(spec: JobSpec, nodes: list[Node]) -> Hardware:
@@ -69,7 +68,7 @@ def hardware_of(spec: JobSpec, nodes: list[Node]) -> Hardware:
         sizes = [device_bytes(node, resource) // pods_per_card(node, resource) for node in ours]
         size = min(sizes) if sizes and min(sizes) >= 0.95 * max(sizes) else None
     is_shared = bool(size and resource and any(pods_per_card(node, resource) > 1 for node in ours))
-    cards = {card_in(node.labels) for node in ours if resource}
+    cards = {_card_in(node.labels) for node in ours if resource}
     card = cards.pop() if len(cards) == 1 else None
     return Hardware(
         device_bytes=size or None,
@@ -80,13 +79,24 @@ def hardware_of(spec: JobSpec, nodes: list[Node]) -> Hardware:
     )
 
 
-def card_in(labels: Json) -> Card | None:
+def with_memory_from_spec(spec: JobSpec, hardware: Hardware) -> Hardware:
+    compute = spec.compute
+    if compute.device_memory:
+        size = round(parse_quantity(compute.device_memory))
+    elif compute.device.is_host and compute.memory:
+        size = bytes_for_each_process(spec, parse_quantity(compute.memory))
+    else:
+        return hardware
+    return Hardware(device_bytes=size, source="spec", node_bytes=hardware.node_bytes, card=hardware.card)
+
+
+def _card_in(labels: Json) -> Card | None:
     return next(filter(None, (card_named(str(labels.get(key, ""))) for key in _CARD_LABELS)), None)
 
 
 def selected_card(spec: JobSpec) -> Card | None:
     selector = (spec.pod_template.get("spec") or {}).get("nodeSelector")
-    return card_in(selector) if isinstance(selector, dict) else None
+    return _card_in(selector) if isinstance(selector, dict) else None
 
 
 def assumed_device_bytes(spec: JobSpec) -> int:
@@ -97,14 +107,10 @@ def assumed_device_bytes(spec: JobSpec) -> int:
 
 def pods_per_card(node: Node, resource: str) -> int:
     """Under MPS or time slicing, a node advertises each card several times, and labels it with its whole memory."""
-    for label in (f"{_labelled_as(resource)}.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu"):
+    for label in (f"{resource.removesuffix(_SHARED)}.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu"):
         if re.fullmatch(r"[1-9][0-9]{0,3}", node.labels.get(label, "")):
             return int(node.labels[label])
     return 1
-
-
-def _labelled_as(resource: str) -> str:
-    return resource.removesuffix(".shared")
 
 
 def amount(node: Node, resource: str) -> float:
@@ -116,7 +122,7 @@ def amount(node: Node, resource: str) -> float:
 
 def device_bytes(node: Node, resource: str) -> int:
     """NVIDIA's feature discovery labels each resource, MIG slices too, with its memory in MiB. 0 if none says."""
-    resource = _labelled_as(resource)
+    resource = resource.removesuffix(_SHARED)
     is_whole_gpu = resource == "nvidia.com/gpu"
     for label in (f"{resource}.memory", *[_KARPENTER] * is_whole_gpu):
         if re.fullmatch(r"[0-9]{1,7}", node.labels.get(label, "")):

@@ -2,7 +2,7 @@
 
 import math
 
-from finetune_api.quantities import GIB, describe_bytes, parse_quantity
+from finetune_api.quantities import describe_bytes, parse_quantity
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.spec.dataset import SEQUENCE_TOKENS
@@ -14,7 +14,7 @@ from finetune_operator.planning.choice import Task
 from finetune_operator.planning.constraints import constrained_overrides
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
 from finetune_operator.planning.forecast import COMPILING_PAYS_AFTER_SECONDS, forecast
-from finetune_operator.planning.nodes import assumed_device_bytes
+from finetune_operator.planning.nodes import LARGEST_DEVICE_BYTES, assumed_device_bytes, with_memory_from_spec
 from finetune_operator.planning.options import (
     MOST_OVERESTIMATE,
     Option,
@@ -25,7 +25,6 @@ from finetune_operator.planning.options import (
     options_of,
 )
 
-LARGEST_DEVICE_BYTES = 288 * GIB
 _LABEL_TOLERANCE = 0.03
 _NO_HARDWARE = Hardware()
 
@@ -92,17 +91,6 @@ def assumed_facts(spec: JobSpec) -> Facts:
         fit_to_split = {"attention": "paddingFree", "heads": spec.compute.sequence_parallel}
         facts.shape = Task(spec, facts).shape.model_copy(update=fit_to_split)
     return facts
-
-
-def with_memory_from_spec(spec: JobSpec, hardware: Hardware) -> Hardware:
-    compute = spec.compute
-    if compute.device_memory:
-        size = round(parse_quantity(compute.device_memory))
-    elif compute.device.is_host and compute.memory:
-        size = pod.bytes_for_each_process(spec, parse_quantity(compute.memory))
-    else:
-        return hardware
-    return Hardware(device_bytes=size, source="spec", node_bytes=hardware.node_bytes, card=hardware.card)
 
 
 def _plan_of(task: Task, option: Option, hardware: Hardware, pod_ooms: int) -> Plan:

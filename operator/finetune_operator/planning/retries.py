@@ -10,9 +10,9 @@ from finetune_api.spec import JobSpec
 from finetune_api.status.facts import CheckpointLayout, Facts
 from finetune_api.status.job import RetryState
 from finetune_api.status.plan import Hardware, Plan
+from finetune_operator.planning.advice import row_limit
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
 from finetune_operator.planning.plan import make_plan
-from finetune_operator.planning.row_limit import row_limit
 
 _FREE_INPUT_CHANGES, _FREE_ALIAS_MOVES = 3, 32
 _FIRST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_SECONDS = 10, 300

@@ -4,10 +4,10 @@ import pytest
 
 from finetune_api.quantities import GIB
 from finetune_api.status.plan import Hardware
+from finetune_operator.planning.advice import row_limit
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import read_overrides
 from finetune_operator.planning.plan import DoesNotFitError, make_plan
-from finetune_operator.planning.row_limit import row_limit
 from tests.operator.planning.test_fit import spec_of
 from tests.support.published_shapes import llama_facts
 
