@@ -14,7 +14,7 @@ kind: FineTuneJob
 metadata: {name: smol-dpo}
 spec:
   model: {uri: hf://HuggingFaceTB/SmolLM2-360M-Instruct}
-  # After a first job that tunes every weight, write `model: {uri: job://smol-sft}` instead.
+  # If the first job had no `lora`, you would write `model: {uri: job://smol-sft}` instead.
   lora: {from: {uri: job://smol-sft}}
   method: dpo
   dataset: {uri: hf://trl-lib/ultrafeedback_binarized, eval: {split: test}}

@@ -1,4 +1,4 @@
-# Gemma 3 27B with QLoRA on one 48 GB GPU. The merged model keeps its vision tower.
+# Gemma 3 27B with QLoRA on one 48 GB GPU. The merged model keeps its vision encoder.
 apiVersion: finetune.dev/v1alpha1
 kind: FineTuneJob
 metadata: {name: gemma3-27b-capybara}

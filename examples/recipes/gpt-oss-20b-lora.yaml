@@ -1,4 +1,4 @@
-# gpt-oss-20b on two 80 GB GPUs, with adapters on its experts too. Its MXFP4 weights train, and are merged, in bf16.
+# gpt-oss-20b on two 80 GB GPUs, with adapters on its experts too. Its MXFP4 weights are loaded and merged as bf16.
 apiVersion: finetune.dev/v1alpha1
 kind: FineTuneJob
 metadata: {name: gpt-oss-20b-capybara}

@@ -1,4 +1,4 @@
-# Qwen3-VL 8B with LoRA on one 80 GB GPU, on photos that lie beside their rows in S3.
+# Qwen3-VL 8B with LoRA on one 80 GB GPU, on photos that are stored next to their rows in S3.
 # A row is like {"prompt": "What is the total?", "completion": "12.40", "images": ["photos/0001.jpg"]}.
 apiVersion: finetune.dev/v1alpha1
 kind: FineTuneJob
