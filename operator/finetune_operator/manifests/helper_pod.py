@@ -13,7 +13,7 @@ from finetune_api.spec.uris import parse_uri
 from finetune_api.status.job import Workload
 from finetune_operator.job import Job
 from finetune_operator.manifests.blueprint import Blueprint
-from finetune_operator.manifests.pods import cpu_pod
+from finetune_operator.manifests.pods import cpu_pod, prefer_hosts
 from finetune_operator.settings import Settings
 
 _LIFE_SECONDS = 900  # ends it even if the command was killed
@@ -47,8 +47,8 @@ def helper_pod(
     _mount_only_the_output(spec, pod, container, writes=request.writes)
     files = {REQUEST_FILE: request.model_dump_json(), PLACE_FILE: place.model_dump_json()}
     _carry_files_in_annotations(blueprint, files, metadata, pod)
-    if near_devices:
-        _prefer_the_jobs_node(job, pod)
+    if near_devices:  # a ReadWriteOnce claim that is in use can be mounted on its node alone
+        prefer_hosts(pod, "podAffinity", {labels.JOB: job.name})
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}
 
 
@@ -81,11 +81,3 @@ def _carry_files_in_annotations(blueprint: Blueprint, files: dict[str, str], met
         if volume.get("configMap", {}).get("name") == blueprint.workload.name:
             del volume["configMap"]
             volume["downwardAPI"] = {"items": items}
-
-
-def _prefer_the_jobs_node(job: Job, pod: Json) -> None:
-    """A ReadWriteOnce claim that is in use can be mounted on that node alone."""
-    beside = {"labelSelector": {"matchLabels": {labels.JOB: job.name}}, "topologyKey": "kubernetes.io/hostname"}
-    affinity = pod.setdefault("affinity", {}).setdefault("podAffinity", {})
-    preferred = affinity.setdefault("preferredDuringSchedulingIgnoredDuringExecution", [])
-    preferred.append({"weight": 100, "podAffinityTerm": beside})

@@ -1,6 +1,7 @@
 """The pod templates of an attempt, and of prepare and publish."""
 
 import copy
+from typing import Literal
 
 from finetune_api.base import Json
 from finetune_api.protocol import job_file, labels
@@ -9,7 +10,7 @@ from finetune_operator.manifests.blueprint import Blueprint
 from finetune_operator.manifests.devices import claim_devices, device_requests, stay_near_devices
 from finetune_operator.manifests.environment import environment, environment_sources, mark_secrets
 from finetune_operator.manifests.volumes import add_volumes
-from finetune_operator.planning.nodes import device_tolerations
+from finetune_operator.planning.nodes import HOST_LABEL, device_tolerations
 from finetune_operator.strategic_merge import strategic_merge
 
 _AGENT = ["python", "-m", "finetune_trainer.agent"]
@@ -29,11 +30,7 @@ def attempt_pod(blueprint: Blueprint) -> Json:
     }
     template["spec"]["terminationGracePeriodSeconds"] = plan.grace_seconds
     if compute.nodes > 1:
-        apart = {"labelSelector": {"matchLabels": blueprint.selector}, "topologyKey": "kubernetes.io/hostname"}
-        preferred = [{"weight": 100, "podAffinityTerm": apart}]
-        template["spec"]["affinity"] = {
-            "podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}
-        }
+        prefer_hosts(template["spec"], "podAntiAffinity", blueprint.selector)
     _trainer(template)["ports"] = [{"name": "agent", "containerPort": job_file.AGENT_PORT}]
     _trainer(template)["resources"] = _explicit_resources(blueprint)
 
@@ -79,6 +76,14 @@ def cpu_pod(blueprint: Blueprint) -> Json:
     if template["spec"].get("hostNetwork") and _trainer(template).get("command") == [*_AGENT, blueprint.workload.role]:
         _trainer(template)["command"] += ["--port", "0"]
     return _finish(blueprint, template, tolerate_devices=blueprint.near_devices)
+
+
+def prefer_hosts(pod: Json, affinity: Literal["podAffinity", "podAntiAffinity"], others: dict[str, str]) -> None:
+    """Prefers the nodes that have a pod with those labels, or else the nodes that have none."""
+    term = {"labelSelector": {"matchLabels": others}, "topologyKey": HOST_LABEL}
+    rules = pod.setdefault("affinity", {}).setdefault(affinity, {})
+    preferred = rules.setdefault("preferredDuringSchedulingIgnoredDuringExecution", [])
+    preferred.append({"weight": 100, "podAffinityTerm": term})
 
 
 def _needs_a_device(container: Json) -> bool:

@@ -49,18 +49,14 @@ class Task:
         return stored_as if stored_as in ("4bit", "8bit") else self.spec.model.quantization
 
     @cached_property
-    def extra_args(self) -> dict[str, object]:
-        return self.spec.extra_args
-
-    @cached_property
     def pads_to_multiple_of(self) -> int | None:
         """The user's own pad_to_multiple_of. TRL's "auto" counts as unset."""
-        multiple = self.extra_args.get("pad_to_multiple_of")
+        multiple = self.spec.extra_args.get("pad_to_multiple_of")
         return multiple if isinstance(multiple, int) and multiple > 0 else None
 
     @cached_property
     def padding_free(self) -> bool:
-        compute, extra = self.spec.compute, self.extra_args
+        compute, extra = self.spec.compute, self.spec.extra_args
         # NEFTune scales its noise by the sequence's length.
         needs_rows = extra.get("neftune_noise_alpha") or compute.device.needs_fixed_shapes
         wants_padding = compute.attention in ("sdpa", "eager") or extra.get("padding_free") is False
@@ -86,7 +82,7 @@ class Task:
 
     @cached_property
     def gathers_to_generate(self) -> bool:
-        return bool(self.extra_args.get("ds3_gather_for_generation", self.facts.parameters <= GATHERED_PARAMETERS))
+        return bool(self.spec.extra_args.get("ds3_gather_for_generation", self.facts.parameters <= GATHERED_PARAMETERS))
 
     @cached_property
     def without_longest_row(self) -> "Task":
@@ -111,14 +107,14 @@ class Task:
 
     def logits_once(self, choice: Choice) -> bool:
         """Whether a GPU takes the loss's gradient along with the loss. That needs a plain sum, and the head whole."""
-        spec, extra = self.spec, self.extra_args
+        spec, extra = self.spec, self.spec.extra_args
         is_plain = extra.get("loss_type", "nll") == "nll" and not extra.get("label_smoothing_factor")
         is_a_sum = spec.method_traits.has_own_loss and is_plain and not self._balances_experts
         return spec.compute.device.runs_cuda and is_a_sum and not choice.layout.shards_weights
 
     @cached_property
     def _balances_experts(self) -> bool:
-        coefficient = self.extra_args.get("router_aux_loss_coef")
+        coefficient = self.spec.extra_args.get("router_aux_loss_coef")
         return bool(self.shape.balances_experts if coefficient is None else coefficient)
 
     def heaviest_tokens(self, choice: Choice) -> int:

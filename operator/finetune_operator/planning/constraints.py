@@ -94,7 +94,7 @@ def _possible_splits(task: Task) -> list[int]:
 
 
 def _why_rows_stay_whole(task: Task) -> str | None:
-    spec, extra = task.spec, task.extra_args
+    spec, extra = task.spec, task.spec.extra_args
     if not spec.method_traits.splits_rows:
         return f"method {spec.method} needs each row on one device"
     if spec.compute.device.needs_fixed_shapes:

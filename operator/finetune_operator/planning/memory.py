@@ -109,7 +109,7 @@ def _weights(task: Task, choice: Choice) -> float:
 
 def _reference_weights(task: Task, choice: Choice) -> float:
     """Only GRPO's penalty needs a second model, and only if every weight trains. DPO keeps log-probabilities."""
-    return _weights(task, choice) if task.generates and not task.spec.lora and task.extra_args.get("beta") else 0
+    return _weights(task, choice) if task.generates and not task.spec.lora and task.spec.extra_args.get("beta") else 0
 
 
 def _sampling(task: Task, choice: Choice) -> float:

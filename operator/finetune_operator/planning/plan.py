@@ -128,7 +128,7 @@ def _compiling_pays(task: Task, option: Option) -> bool:
     is_plain = (
         not option.choice.layout.shards_weights
         and task.quantization == "none"
-        and "torch_compile" not in task.extra_args
+        and "torch_compile" not in task.spec.extra_args
     )
     is_long = option.seconds * task.facts.total_steps >= COMPILING_PAYS_AFTER_SECONDS
     return spec.compute.device.runs_cuda and is_plain and is_long and not task.generates

@@ -25,16 +25,11 @@ def held_host_bytes(task: Task, choice: Choice) -> int:
     compute = task.spec.compute
     if task.on_cpu:
         return _AGENT_BYTES + compute.devices_per_node * memory.device_memory(task, choice).total
-    return _AGENT_BYTES + compute.devices_per_node * _HOST_BYTES_PER_DEVICE + offloaded_bytes(task, choice)
-
-
-def offloaded_bytes(task: Task, choice: Choice) -> int:
-    if choice.offload == "none" or task.on_cpu:
-        return 0
-    gradients = memory.FP32 + task.value_bytes
-    total = task.facts.trainable_parameters * (memory.optimizer_bytes(task, choice) + gradients)
-    weights = memory.whole_weights(task, choice) if choice.offload == "all" else 0
-    return round((total + weights) / task.spec.compute.nodes)
+    offloaded = memory.whole_weights(task, choice) if choice.offload == "all" else 0
+    if choice.offload != "none":
+        gradients = memory.FP32 + task.value_bytes
+        offloaded += task.facts.trainable_parameters * (memory.optimizer_bytes(task, choice) + gradients)
+    return _AGENT_BYTES + compute.devices_per_node * _HOST_BYTES_PER_DEVICE + round(offloaded / compute.nodes)
 
 
 def bytes_for_each_process(spec: JobSpec, pod_bytes: float) -> int:
