@@ -54,8 +54,10 @@ spec:
           metadata:
             type: object
           spec:
+            description: What to train, how and when.
             properties:
               model:
+                description: The model to start from.
                 properties:
                   uri:
                     description: 'Where the model is: on the Hugging Face Hub (hf://org/name), in a folder that transformers
@@ -93,7 +95,6 @@ spec:
                 x-kubernetes-validations:
                 - message: revision applies to an hf:// uri alone; remove it
                   rule: '!has(self.revision) || self.revision == ''main'' || self.uri.startsWith(''hf://'')'
-                description: The model to start from.
               tokenizer:
                 properties:
                   chatTemplate:
@@ -147,6 +148,7 @@ spec:
                   rule: '!(has(self.chatTemplate) && has(self.chatTemplateFrom))'
                 description: Changes to the model's tokenizer.
               dataset:
+                description: The rows to train on.
                 properties:
                   subset:
                     maxLength: 256
@@ -269,6 +271,7 @@ spec:
                       configmap://name/key.'
                   sources:
                     items:
+                      description: One data set or file, with how it is read and how much of it an epoch takes.
                       properties:
                         subset:
                           maxLength: 256
@@ -629,7 +632,6 @@ spec:
                 - message: with sources, uri, split and the like go in each source
                   rule: '!has(self.sources) || !(has(self.uri) || has(self.subset) || has(self.revision) || has(self.split)
                     || has(self.format) || has(self.columns) || has(self.derive))'
-                description: The rows to train on.
               method:
                 description: 'How the model learns. sft: supervised, from given answers. dpo: from pairs of a better and a
                   worse answer. grpo: by reinforcement, from rewards for its own answers. Default: sft.'
@@ -672,11 +674,13 @@ spec:
                 type: object
                 description: 'Settings for `method: dpo`, which learns from pairs of a better and a worse answer.'
               grpo:
+                description: 'Settings for `method: grpo`, which learns from rewards for the model''s own answers.'
                 properties:
                   rewards:
                     description: Your Python functions that score each completion. The model learns to raise their weighted
                       sum.
                     items:
+                      description: A Python function that scores each completion, and its weight in their sum.
                       properties:
                         uri:
                           description: The Python file with the reward function, such as configmap://name/key. It runs in
@@ -720,8 +724,9 @@ spec:
                 required:
                 - rewards
                 type: object
-                description: 'Settings for `method: grpo`, which learns from rewards for the model''s own answers.'
               lora:
+                description: 'Train a small LoRA adapter and leave the model''s weights frozen; `lora: {}` takes the defaults.
+                  Unless set, every weight trains.'
                 properties:
                   r:
                     description: 'The adapter''s rank. A higher one can learn more, and takes more memory. Default: 16.'
@@ -791,10 +796,9 @@ spec:
                     description: Continue training this existing adapter, with its tokenizer. It decides all of lora's other
                       fields except dropout; any that are set must agree with it.
                 type: object
-                description: 'Train a small LoRA adapter and leave the model''s weights frozen; `lora: {}` takes the defaults.
-                  Unless set, every weight trains.'
                 nullable: true
               training:
+                description: The length of the run and the optimizer's settings.
                 properties:
                   epochs:
                     description: 'How many passes to make over the training rows. It may be a fraction, such as 0.5. Default:
@@ -881,6 +885,8 @@ spec:
                     type: integer
                     maximum: 2147483648
                   earlyStopping:
+                    description: 'Stop when the loss on dataset.eval no longer falls, and make the weights with the lowest
+                      loss the result; `earlyStopping: {}` takes the defaults.'
                     properties:
                       patience:
                         description: 'Training ends after this many evaluations in a row with no better eval loss. Default:
@@ -895,8 +901,6 @@ spec:
                         minimum: 0
                         type: number
                     type: object
-                    description: 'Stop when the loss on dataset.eval no longer falls, and make the weights with the lowest
-                      loss the result; `earlyStopping: {}` takes the defaults.'
                   extraArgs:
                     description: Further arguments of TRL's SFTConfig, DPOConfig or GRPOConfig, such as adam_beta2. One that
                       this spec has a field for is refused.
@@ -908,7 +912,6 @@ spec:
                   rule: '!(has(self.epochs) && has(self.maxSteps))'
                 - message: warmupRatio and warmupSteps are both set; keep one
                   rule: '!(has(self.warmupRatio) && has(self.warmupSteps))'
-                description: The length of the run and the optimizer's settings.
               trigger:
                 maxLength: 1024
                 type: string
@@ -944,6 +947,7 @@ spec:
                     description: 'A stable name, such as latest: <output.uri>/<alias> points to the newest finished run that
                       passed its gate. It is a link on a volume, and a pointer file in a bucket.'
                   hub:
+                    description: Push the result to the Hugging Face Hub, with the token of secrets.huggingFace.
                     properties:
                       repo:
                         description: The repository to push to, as org/name. It is created if it does not exist.
@@ -956,7 +960,6 @@ spec:
                     required:
                     - repo
                     type: object
-                    description: Push the result to the Hugging Face Hub, with the token of secrets.huggingFace.
                   samples:
                     description: Prompts that the model answers before and after training, to compare by eye. One that is
                       added to a finished job is answered too.
@@ -977,6 +980,8 @@ spec:
                 type: object
                 description: Where the tuned model, its checkpoints and its report are written, and where the model is published.
               compute:
+                description: The hardware to train on, and how it is used. status.plan shows what the operator chose for the
+                  fields left unset.
                 properties:
                   nodes:
                     description: 'The number of training pods. Each gets devicesPerNode devices. Default: 1.'
@@ -1126,8 +1131,6 @@ spec:
                     eager'
                   rule: '!(has(self.accelerator) && self.accelerator == ''gaudi'') || !has(self.compile) || !(self.compile
                     || (has(self.gaudiMode) && self.gaudiMode == ''compile''))'
-                description: The hardware to train on, and how it is used. status.plan shows what the operator chose for the
-                  fields left unset.
               deepspeed:
                 properties:
                   stage:
@@ -1218,6 +1221,7 @@ spec:
                       if that is shorter.'
                     maximum: 2147483648
                   mlflow:
+                    description: Log the parameters and live metrics to MLflow. It stays one MLflow run across restarts.
                     properties:
                       uri:
                         description: 'The tracking server: an http(s) address, or databricks. Credentials go in secrets.mlflow.'
@@ -1239,7 +1243,6 @@ spec:
                     required:
                     - uri
                     type: object
-                    description: Log the parameters and live metrics to MLflow. It stays one MLflow run across restarts.
                   tensorboard:
                     properties: {}
                     type: object
@@ -1264,6 +1267,8 @@ spec:
                 type: object
                 description: How often losses are measured and logged, and the experiment trackers that get them.
               evaluation:
+                description: Have the base and the tuned model answer the rows of dataset.eval, score the answers, and publish
+                  the model only if it passes the gate. An edit restarts no training; a finished run is evaluated again.
                 properties:
                   rows:
                     description: 'The models answer at most this many rows of dataset.eval, chosen at random by training.seed.
@@ -1281,6 +1286,7 @@ spec:
                     description: How the answers are scored. Each scorer gives one metric or more; the metric evalLoss needs
                       no scorer.
                     items:
+                      description: One way of scoring the answers, which gives one metric or more.
                       properties:
                         type:
                           description: 'How an answer is scored. exactMatch: it equals the expected text. json: it is the
@@ -1365,6 +1371,7 @@ spec:
                     type: array
                   gate:
                     items:
+                      description: What one metric must reach for the model to be published.
                       properties:
                         metric:
                           description: 'The metric that this rule checks: evalLoss, or one that a scorer gives, such as exactMatch
@@ -1404,9 +1411,9 @@ spec:
                       fails only if it changed no weight or clearly got worse. `gate: []` publishes even such a run, and needs
                       no dataset.eval.'
                 type: object
-                description: Have the base and the tuned model answer the rows of dataset.eval, score the answers, and publish
-                  the model only if it passes the gate. An edit restarts no training; a finished run is evaluated again.
               cache:
+                description: Where downloaded models and data are kept, and shared between jobs. Unless set, each pod downloads
+                  to its own disk.
                 properties:
                   uri:
                     description: 'The cache''s folder: pvc://claim/path, or a path on a volume of the pod. Any number of jobs
@@ -1421,9 +1428,9 @@ spec:
                 required:
                 - uri
                 type: object
-                description: Where downloaded models and data are kept, and shared between jobs. Unless set, each pod downloads
-                  to its own disk.
               secrets:
+                description: The Secrets with credentials for the Hub, buckets and trackers. Their values go to the job's
+                  pods alone.
                 properties:
                   huggingFace:
                     properties:
@@ -1527,8 +1534,6 @@ spec:
                     type: object
                     description: A Secret with a YTsaurus token, for yt:// URIs.
                 type: object
-                description: The Secrets with credentials for the Hub, buckets and trackers. Their values go to the job's
-                  pods alone.
               image:
                 maxLength: 1024
                 pattern: ^[!-~]+$
@@ -1691,7 +1696,6 @@ spec:
                 || self.dataset.format in [''auto'', ''prompt'']) && (!has(self.dataset.eval) || (!has(self.dataset.eval.format)
                 || self.dataset.eval.format in [''auto'', ''prompt''])) && (!has(self.dataset.sources) || self.dataset.sources.all(each,
                 (!has(each.format) || each.format in [''auto'', ''prompt'']))))'
-            description: What to train, how and when.
           status:
             description: How the job stands.
             properties:
@@ -2302,6 +2306,8 @@ spec:
                         description: Whether the nodes share each card among pods, so that deviceBytes is one pod's part.
                     type: object
                   validFor:
+                    description: The device sizes that this plan suits. An attempt that measures another size stops, and is
+                      planned again.
                     properties:
                       least:
                         description: The least device memory, in bytes, that the plan fits in.
@@ -2314,8 +2320,6 @@ spec:
                     required:
                     - least
                     type: object
-                    description: The device sizes that this plan suits. An attempt that measures another size stops, and is
-                      planned again.
                   doubtful:
                     description: Whether even the leanest plan, which this is, leaves less free memory than it should.
                     type: boolean
@@ -2471,30 +2475,10 @@ spec:
                 - totalBytes
                 type: object
               checkpoints:
+                description: The run's newest checkpoint, and its best.
                 properties:
                   latest:
-                    properties:
-                      step:
-                        description: The optimizer step after which the checkpoint was saved.
-                        minimum: 0
-                        type: integer
-                      uri:
-                        description: The URI of the checkpoint's folder.
-                        maxLength: 2048
-                        type: string
-                      evalLoss:
-                        type: number
-                        description: The eval loss at the checkpoint's step, if it was measured.
-                      time:
-                        pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$
-                        type: string
-                        description: When the operator first heard of the checkpoint.
-                    required:
-                    - step
-                    - uri
-                    type: object
                     description: The checkpoint that the run would resume from.
-                  best:
                     properties:
                       step:
                         description: The optimizer step after which the checkpoint was saved.
@@ -2515,9 +2499,29 @@ spec:
                     - step
                     - uri
                     type: object
+                  best:
                     description: The checkpoint with the lowest eval loss.
+                    properties:
+                      step:
+                        description: The optimizer step after which the checkpoint was saved.
+                        minimum: 0
+                        type: integer
+                      uri:
+                        description: The URI of the checkpoint's folder.
+                        maxLength: 2048
+                        type: string
+                      evalLoss:
+                        type: number
+                        description: The eval loss at the checkpoint's step, if it was measured.
+                      time:
+                        pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$
+                        type: string
+                        description: When the operator first heard of the checkpoint.
+                    required:
+                    - step
+                    - uri
+                    type: object
                 type: object
-                description: The run's newest checkpoint, and its best.
               lastFailure:
                 description: The last failure, even if it was retried.
                 properties:
@@ -2695,6 +2699,7 @@ spec:
                 type: string
                 description: When the job succeeded or failed.
               display:
+                description: The text of the columns that kubectl get shows.
                 properties:
                   progress:
                     description: 'The PROGRESS column of kubectl get: the step, and any transfer or evaluation that is under
@@ -2712,7 +2717,6 @@ spec:
                 required:
                 - progress
                 type: object
-                description: The text of the columns that kubectl get shows.
               ledger:
                 description: The operator's own records, kept here so that it can restart at any moment. No part of the API.
                 properties:
@@ -2927,12 +2931,15 @@ spec:
                     - createdAt
                     type: object
                   sizing:
+                    description: How a job with compute.minNodes has shrunk and grown.
                     properties:
                       nodes:
                         minimum: 0
                         type: integer
                         description: The number of pods for the next attempt, while that is less than compute.nodes.
                       standby:
+                        description: Idle pods that wait for nodes beside an attempt that lacks some. When they run, the job
+                          can grow.
                         properties:
                           name:
                             description: The name of the standby's Kubernetes objects.
@@ -2955,8 +2962,6 @@ spec:
                         - name
                         - size
                         type: object
-                        description: Idle pods that wait for nodes beside an attempt that lacks some. When they run, the job
-                          can grow.
                       standbys:
                         description: The number of standbys that have been asked for.
                         minimum: 0
@@ -2972,7 +2977,6 @@ spec:
                         type: integer
                         description: The Unix time before which the job does not try to grow again.
                     type: object
-                    description: How a job with compute.minNodes has shrunk and grown.
                   verdict:
                     description: How the job has ended. The status shows it once the pods are gone.
                     properties:

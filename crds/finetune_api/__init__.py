@@ -1,4 +1,4 @@
-"""What the operator, the command and the trainer share."""
+"""What the operator, the command and the trainer share. It imports none of them, and no Kubernetes client."""
 
 VERSION = "0.2.0"
 GROUP = "finetune.dev"

@@ -17,6 +17,8 @@ _DEVICES = f"({_NODES} * (has(self.devicesPerNode) ? self.devicesPerNode : 1))"
 
 
 class Compute(SpecPart):
+    """The pods and devices of a job. The plan chooses what it leaves unset."""
+
     model_config = ConfigDict(
         json_schema_extra=rules(
             rule(

@@ -83,6 +83,8 @@ class _Reading(SpecPart):
 
 
 class Source(_Reading):
+    """One data set or file, with how it is read and how much of it an epoch takes."""
+
     model_config = ConfigDict(json_schema_extra=rules(_HUB_ONLY))
 
     uri: DataUri = Field(description=_URI)
@@ -129,6 +131,8 @@ class Eval(SpecPart):
 
 
 class Dataset(_Reading):
+    """Where a job's rows are, and how they become tokens."""
+
     model_config = ConfigDict(
         json_schema_extra=rules(
             _HUB_ONLY,

@@ -21,6 +21,8 @@ def _only_for(kinds: tuple[str, ...], field: str) -> dict[str, JsonValue]:
 
 
 class Scorer(SpecPart):
+    """One way of scoring the answers, which gives one metric or more."""
+
     model_config = ConfigDict(
         json_schema_extra=rules(
             rule(
@@ -66,6 +68,8 @@ class Scorer(SpecPart):
 
 
 class GateRule(SpecPart):
+    """What one metric must reach for the model to be published."""
+
     model_config = ConfigDict(
         json_schema_extra=rules(
             rule(
@@ -91,6 +95,8 @@ class GateRule(SpecPart):
 
 
 class Evaluation(SpecPart):
+    """The rows that the models answer after training, their scorers, and the gate."""
+
     rows: Annotated[int, Field(ge=1, le=MAX_EVALUATED_ROWS)] = 256
     """The models answer at most this many rows of dataset.eval, chosen at random by training.seed."""
     max_new_tokens: Annotated[int, Field(ge=1, le=2**20)] | None = None

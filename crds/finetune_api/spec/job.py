@@ -34,6 +34,8 @@ class EnvVar(SpecPart):
 
 
 class JobSpec(SpecPart):
+    """All that a user asks of a job: what is trained, how it runs, and when."""
+
     model_config = ConfigDict(json_schema_extra=JOB_RULES)
 
     model: Model

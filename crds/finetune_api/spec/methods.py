@@ -34,6 +34,8 @@ class Dpo(SpecPart):
 
 
 class Reward(SpecPart):
+    """A Python function that scores each completion, and its weight in their sum."""
+
     uri: CodeUri
     """The Python file with the reward function, such as configmap://name/key. It runs in the job's pods, and the run
     keeps a copy."""
@@ -45,6 +47,8 @@ class Reward(SpecPart):
 
 
 class Grpo(SpecPart):
+    """The rewards of method grpo, and how its completions are sampled."""
+
     rewards: Annotated[list[Reward], Field(min_length=1, max_length=8)]
     """Your Python functions that score each completion. The model learns to raise their weighted sum."""
     num_generations: Annotated[int, Field(ge=2, le=1024)] = 8

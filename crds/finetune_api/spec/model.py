@@ -14,6 +14,8 @@ HUB_REVISION = rule(
 
 
 class Model(SpecPart):
+    """Where the base model is, and how it is loaded."""
+
     model_config = ConfigDict(json_schema_extra=rules(HUB_REVISION))
 
     uri: ModelUri

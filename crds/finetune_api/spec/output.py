@@ -16,6 +16,8 @@ class SamplePrompt(SpecPart):
 
 
 class HubRepository(SpecPart):
+    """Where on the Hugging Face Hub a result is pushed."""
+
     repo: Annotated[str, Field(max_length=193, pattern=r"^[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*$")]
     """The repository to push to, as org/name. It is created if it does not exist."""
     private: bool = True
@@ -52,6 +54,8 @@ class Checkpoints(SpecPart):
 
 
 class Mlflow(SpecPart):
+    """The MLflow server that gets a run's metrics, and may register its model."""
+
     uri: Annotated[str, Field(max_length=1024, pattern=r"^(https?://[^@ ]+|databricks(://[^ ]+)?)$")]
     """The tracking server: an http(s) address, or databricks. Credentials go in secrets.mlflow."""
     experiment: Name | None = None
@@ -74,6 +78,8 @@ class WeightsAndBiases(SpecPart):
 
 
 class Cache(SpecPart):
+    """A folder that keeps downloads beyond a pod's life."""
+
     uri: CacheUri
     """The cache's folder: pvc://claim/path, or a path on a volume of the pod. Any number of jobs may use it at once."""
 

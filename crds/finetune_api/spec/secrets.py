@@ -24,6 +24,8 @@ class VariablesSecret(SpecPart):
 
 
 class Secrets(SpecPart):
+    """The Secrets that a job's pods get. The operator passes on their names, and never reads them."""
+
     hugging_face: TokenSecret | None = None
     """A Secret with a Hugging Face token, for gated and private models and data sets, and for output.hub."""
     s3: VariablesSecret | None = None

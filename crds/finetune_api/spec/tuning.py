@@ -34,6 +34,8 @@ class Adapter(SpecPart):
 
 
 class Lora(SpecPart):
+    """The adapter that trains in place of the model's weights."""
+
     r: Annotated[int, Field(ge=1, le=4096)] = 16
     """The adapter's rank. A higher one can learn more, and takes more memory."""
     alpha: Annotated[float, Field(gt=0)] = 32
@@ -54,6 +56,8 @@ class Lora(SpecPart):
 
 
 class EarlyStopping(SpecPart):
+    """When an eval loss that no longer falls ends the run."""
+
     patience: Positive = 3
     """Training ends after this many evaluations in a row with no better eval loss."""
     min_delta: Annotated[float, Field(ge=0)] = 0.0
@@ -61,6 +65,8 @@ class EarlyStopping(SpecPart):
 
 
 class Training(SpecPart):
+    """The run's length, its batch and its optimizer, all of which decide the result."""
+
     model_config = ConfigDict(
         json_schema_extra=rules(at_most_one_of("epochs", "maxSteps"), at_most_one_of("warmupRatio", "warmupSteps"))
     )

@@ -81,6 +81,8 @@ class Run(Document):
 
 
 class Display(Document):
+    """Ready-made text, since a printer column can only show a field as it is."""
+
     progress: str
     """The PROGRESS column of kubectl get: the step, and any transfer or evaluation that is under way."""
     loss: str | None = None
@@ -163,6 +165,8 @@ class PhaseMessage(Document):
 
 
 class Standby(Document):
+    """Idle pods beside a shrunken attempt, which show that there is room once they run."""
+
     name: str
     """The name of the standby's Kubernetes objects."""
     size: Count
@@ -176,6 +180,8 @@ class Standby(Document):
 
 
 class Sizing(Document):
+    """What a job with compute.minNodes remembers in order to shrink and grow."""
+
     nodes: Count | None = None
     """The number of pods for the next attempt, while that is less than compute.nodes."""
     standby: Standby | None = None

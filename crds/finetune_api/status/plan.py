@@ -89,6 +89,8 @@ class Hardware(Document):
 
 
 class MemoryRange(Document):
+    """The device sizes for which a plan stands."""
+
     least: Count
     """The least device memory, in bytes, that the plan fits in."""
     most: Count | None = None

@@ -70,6 +70,8 @@ class Transfer(Document):
 
 
 class Checkpoint(Document):
+    """A saved step that a run can resume from."""
+
     step: Count
     """The optimizer step after which the checkpoint was saved."""
     uri: Text
@@ -81,6 +83,8 @@ class Checkpoint(Document):
 
 
 class CheckpointList(Document):
+    """The two checkpoints that the status names."""
+
     latest: Checkpoint | None = None
     """The checkpoint that the run would resume from."""
     best: Checkpoint | None = None

@@ -19,11 +19,15 @@ class CreateWorkload:
 
 @dataclass(frozen=True)
 class DeleteChild:
+    """Delete an object of a workload that has ended."""
+
     child: Child
 
 
 @dataclass(frozen=True)
 class DeletePod:
+    """Delete a pod, with its own grace period unless it has nothing to save."""
+
     pod: Pod
     grace_seconds: int | None = None
 

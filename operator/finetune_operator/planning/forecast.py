@@ -1,4 +1,4 @@
-"""A run's time and cost. docs/guides/sizing.md has the reasoning, and `make bench-forecast` checks it."""
+"""A run's time and cost. docs/guides/sizing.md has the reasoning, and `make bench NAME=forecast` checks it."""
 
 import math
 from dataclasses import dataclass, replace
