@@ -101,8 +101,8 @@ def test_the_agent_serves_its_progress_to_prometheus():
 @pytest.mark.parametrize(
     ("work", "reason"),
     [
-        ("exchange.beat()", None),
-        ("(exchange.folder / 'download').open('ab').write(bytes(20_000))", None),
+        ("channel.beat()", None),
+        ("(channel.folder / 'download').open('ab').write(bytes(20_000))", None),
         ("print('still waiting')", "Stalled"),
     ],
     ids=["slow tokenizing", "slow download", "only talk"],
@@ -112,7 +112,7 @@ def test_slow_work_is_not_taken_for_a_stall(tmp_path, job_file, work, reason):
 import time
 from finetune_api.status.reports import Outcome
 from finetune_trainer.process.child import run_as_child
-def work(exchange):
+def work(channel):
     for _ in range({600 if reason else 50}):
         {work}
         time.sleep(0.1)
@@ -129,7 +129,7 @@ def test_a_silent_peer_is_blamed_wherever_this_pods_process_stands(tmp_path, job
     program = """
 import time
 from finetune_trainer.process.child import run_as_child
-run_as_child("prepare", lambda exchange: time.sleep(60))
+run_as_child("prepare", lambda channel: time.sleep(60))
 """
     monkeypatch.setattr("finetune_trainer.agent.supervisor.ask_peers", lambda hosts, holder: [None])
     (tmp_path / "stall-seconds").write_text("1")

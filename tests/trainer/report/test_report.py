@@ -12,7 +12,7 @@ from finetune_api.protocol.replies import LogLine, LogsEnd
 from finetune_api.protocol.requests import ReadLogs
 from finetune_api.status.reports import Failure, Outcome, Progress, Report, Result, Sample
 from finetune_trainer.agent import report_keeper
-from finetune_trainer.agent.report_keeper import ReportKeeper, make_up_for_the_report
+from finetune_trainer.agent.report_keeper import ReportKeeper, rewrite_the_report
 from finetune_trainer.commands.logs import send_logs
 from finetune_trainer.report.charts import LineChart
 from finetune_trainer.run.folder import RunFolder
@@ -105,7 +105,7 @@ def test_every_kind_of_interruption_is_marked_with_the_steps_that_it_cost(job_fi
 def test_the_page_gives_the_speed_and_its_share_of_the_peak(job_file):
     folder = prepared(job_file(), shareOfPeak=0.4321)
     folder.write_result(Result(steps=10, train_loss=1))
-    make_up_for_the_report(job_file())
+    rewrite_the_report(job_file(), unless_final=True)
     texts = Page(folder).texts
     assert [texts[texts.index(name) - 1] for name in ("Tokens/s, median", "Of the peak, median")] == ["50", "43%"]
 
@@ -113,7 +113,7 @@ def test_the_page_gives_the_speed_and_its_share_of_the_peak(job_file):
 def test_an_earlier_releases_folder_gains_a_page_on_which_users_text_is_only_text(job_file):
     folder = prepared(job_file(), metrics={"reward": 0.5, HOSTILE: -2, "broken": float("nan")})
     folder.write_result(Result(steps=10, train_loss=1, samples=[Sample(prompt=HOSTILE, before="old", after="new")]))
-    make_up_for_the_report(job_file())
+    rewrite_the_report(job_file(), unless_final=True)
     page = Page(folder)
     assert {"Loss", "Learning rate", "Tokens per second", "reward", "old", "new", "32,000"} <= set(page.texts)
     assert page.texts.count(HOSTILE) == 2
@@ -122,7 +122,7 @@ def test_an_earlier_releases_folder_gains_a_page_on_which_users_text_is_only_tex
     assert not page.attributes & {"src", "href"}
 
     written = folder.store.info("report.html")
-    make_up_for_the_report(job_file())
+    rewrite_the_report(job_file(), unless_final=True)
     assert folder.store.info("report.html") == written
 
 
@@ -130,7 +130,7 @@ def test_an_earlier_releases_folder_gains_a_page_on_which_users_text_is_only_tex
 def test_a_loss_fits_its_tile(job_file, loss, shown):
     folder = prepared(job_file(), loss=loss)
     folder.write_result(Result(steps=10, train_loss=1))
-    make_up_for_the_report(job_file())
+    rewrite_the_report(job_file(), unless_final=True)
     assert f"<b>{shown}</b>Loss, from {shown}<" in Page(folder).source
 
 

@@ -11,7 +11,7 @@ import pytest
 from finetune_api.protocol.job_file import SECRET_PREFIX
 from finetune_api.reasons import JobError
 from finetune_api.status.reports import Failure
-from finetune_trainer.agent.folder_faults import with_its_true_cause
+from finetune_trainer.agent.roles import with_its_true_cause
 from finetune_trainer.report.run_report import run_report
 from finetune_trainer.run.folder import RunFolder
 from tests.support import networks

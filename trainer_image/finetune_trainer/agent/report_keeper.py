@@ -70,17 +70,12 @@ class ReportKeeper:
             self._folder.store.write(REPORT, page)
 
 
-def make_up_for_the_report(job: JobFile) -> None:
-    """For a finished run whose pod vanished before its last report, or that an earlier release trained."""
-    _write_in_a_thread(job, unless_final=True)
+def rewrite_the_report(job: JobFile, *, unless_final: bool = False) -> None:
+    """For a finished run that has new answers or scores.
 
+    `unless_final` is for one whose pod may have vanished before its last report, or that an earlier release trained.
+    """
 
-def rewrite_the_report(job: JobFile) -> None:
-    """For a finished run that has new answers or scores."""
-    _write_in_a_thread(job, unless_final=False)
-
-
-def _write_in_a_thread(job: JobFile, *, unless_final: bool) -> None:
     def work() -> None:
         with _logging_errors():
             folder = RunFolder(job, patience_seconds=0)

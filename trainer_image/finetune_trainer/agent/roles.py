@@ -8,14 +8,13 @@ from dataclasses import dataclass
 import psutil
 
 from finetune_api.protocol.job_file import JobFile
-from finetune_api.reasons import JobError
-from finetune_api.status.reports import AgentState, Outcome, Report
+from finetune_api.reasons import JobError, Reason
+from finetune_api.status.reports import AgentState, Failure, Outcome, Report
 from finetune_trainer.agent import processes
-from finetune_trainer.agent.folder_faults import with_its_true_cause
 from finetune_trainer.agent.log_upload import LogUpload
 from finetune_trainer.agent.logs import Logs
 from finetune_trainer.agent.rank_environment import rank_environment
-from finetune_trainer.agent.report_keeper import ReportKeeper, make_up_for_the_report, rewrite_the_report
+from finetune_trainer.agent.report_keeper import ReportKeeper, rewrite_the_report
 from finetune_trainer.agent.server import serve
 from finetune_trainer.agent.supervisor import Children, Supervisor
 from finetune_trainer.run.answers import unanswered_samples
@@ -25,8 +24,11 @@ from finetune_trainer.run.prepared_files import check_prepared
 from finetune_trainer.run.progress import stored_report
 from finetune_trainer.run.records import PlanRecord
 from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.tracking import trackers_of
 
 _TRACKERS_FLUSH_SECONDS = 3
+_MAY_BE_THE_FOLDER = (Reason.CRASHED, Reason.OUTPUT_NOT_WRITABLE)
+_OF_THE_FOLDER = (Reason.RUN_FOLDER_DAMAGED, Reason.OUTPUT_NOT_WRITABLE, Reason.STORE_UNAVAILABLE)
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def prepare(pod: Pod) -> Outcome:
     pod.serve()
     outcome = pod.run_prepare("prepare")
     if outcome.kind == "Succeeded":
-        make_up_for_the_report(pod.job)
+        rewrite_the_report(pod.job, unless_final=True)
     folder = RunFolder(pod.job, patience_seconds=0)
     with suppress(JobError):
         if outcome.kind != "Succeeded" and not outcome.folder_suffix and folder.own_record():
@@ -116,7 +118,7 @@ def train(pod: Pod) -> Outcome:
         # Every pod must decide alike, so what the evaluation still lacks is left to the first rank.
         if not (job.spec.evaluates or unanswered_samples(job.spec, result)):
             if pod.node == 0:
-                make_up_for_the_report(job)
+                rewrite_the_report(job, unless_final=True)
             warnings = folder.result_warnings()
             return Outcome(kind="Succeeded", result=result, report=stored_report(folder), warnings=warnings)
     check_prepared(folder, record)
@@ -188,10 +190,9 @@ def _outcome_of(pod: Pod, ranks: Children) -> Outcome:
 
 
 def _train_beside_the_trackers(pod: Pod, ranks: Children) -> Outcome:
-    reporting = pod.job.spec.reporting
     # In a process of their own, which nothing waits for, so that a tracker can neither slow nor crash training.
     trackers = None
-    if pod.node == 0 and (reporting.mlflow or reporting.tensorboard or reporting.wandb):
+    if pod.node == 0 and trackers_of(pod.job.spec):
         trackers = processes.start(pod.channel, "tracking", ["-m", "finetune_trainer.tracking"], {}, {})
 
     outcome = _outcome_of(pod, ranks)
@@ -202,3 +203,16 @@ def _train_beside_the_trackers(pod: Pod, ranks: Children) -> Outcome:
                 trackers.wait(_TRACKERS_FLUSH_SECONDS)
         processes.kill(trackers)
     return outcome
+
+
+def with_its_true_cause(failure: Failure, folder: RunFolder) -> Failure:
+    """Blames the run folder if that is why the ranks failed. Each library words that in its own way, or not at all."""
+    if folder.is_shared and failure.reason in _MAY_BE_THE_FOLDER:
+        try:
+            with suppress(OSError):
+                check_prepared(folder, folder.prepared_record())
+                folder.probe()
+        except JobError as error:
+            if error.reason in _OF_THE_FOLDER:
+                return failure.model_copy(update={"reason": error.reason, "message": error.message})
+    return failure

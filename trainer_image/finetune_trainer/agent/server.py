@@ -3,12 +3,10 @@
 import errno
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import AgentState
@@ -26,14 +24,12 @@ _GAUGES = {
 }
 
 
-class _Gauges(Collector):
-    def __init__(self, state: AgentState) -> None:
-        self._progress = state.report.progress if state.report else None
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        for field, meaning in _GAUGES.items():
-            if (value := getattr(self._progress, field, None)) is not None:
-                yield GaugeMetricFamily(f"finetune_trainer_{field}", meaning, value=value)
+def _metrics(state: AgentState) -> bytes:
+    registry, progress = CollectorRegistry(), state.report and state.report.progress
+    for field, meaning in _GAUGES.items():
+        if (value := getattr(progress, field, None)) is not None:
+            Gauge(f"finetune_trainer_{field}", meaning, registry=registry).set(value)
+    return generate_latest(registry)
 
 
 def serve(port: int, state: Callable[[], AgentState]) -> ThreadingHTTPServer:
@@ -44,7 +40,7 @@ def serve(port: int, state: Callable[[], AgentState]) -> ThreadingHTTPServer:
             if self.path == "/progress":
                 kind, body = "application/json", state().model_dump_json(exclude_none=True).encode()
             elif self.path == "/metrics":
-                kind, body = CONTENT_TYPE_LATEST, generate_latest(_Gauges(state()))
+                kind, body = CONTENT_TYPE_LATEST, _metrics(state())
             else:
                 self.send_error(404)
                 return

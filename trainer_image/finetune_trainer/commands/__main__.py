@@ -8,13 +8,15 @@ from typing import assert_never
 
 from finetune_api.base import Document
 from finetune_api.protocol import job_file, requests
-from finetune_api.protocol.replies import Refusal, RunList, Send, encode
+from finetune_api.protocol.replies import Preview, Refusal, RunList, Send, encode
 from finetune_api.reasons import JobError
+from finetune_api.status.reports import Outcome
 from finetune_trainer.agent.pod_environment import trust_the_ca_bundle
 from finetune_trainer.commands.logs import send_logs
 from finetune_trainer.commands.runs import finished_run, list_runs, promote
 from finetune_trainer.run.folder import Output
 from finetune_trainer.run.own_folder import resolve_run_name
+from finetune_trainer.runtime.channel import log_to_stdout
 from finetune_trainer.runtime.redaction import blanked
 
 
@@ -32,9 +34,7 @@ def main() -> None:
             print(*encode(reply), sep="\n", file=stream, flush=True)
 
     if isinstance(request, requests.JobRequest):
-        from finetune_trainer.commands.steps import run_step  # the agent's libraries would slow the others
-
-        run_step(request, options.config, options.state, send)
+        _run_step(request, options.config, options.state, send)
         return
     trust_the_ca_bundle(options.config, options.state)
     place = requests.Place.model_validate_json((options.config / requests.PLACE_FILE).read_bytes())
@@ -44,6 +44,24 @@ def main() -> None:
         send(Refusal(message=blanked(error.message)))
     except OSError as error:
         send(Refusal(message=blanked(f"{place.output} cannot be used: {error}.")))
+
+
+def _run_step(request: requests.JobRequest, config: Path, state: Path, send: Send) -> None:
+    """A step of a job for `finetune run`, `plan` or `data`. The agent supervises it, as it would in a pod."""
+    from finetune_trainer.agent.roles import ROLES, Pod  # the agent's libraries would slow the other requests
+    from finetune_trainer.agent.running import run_role
+
+    def work(pod: Pod) -> Outcome:
+        if not isinstance(request, requests.PreviewRows):
+            return ROLES[request.step](pod) if request.step in ROLES else pod.run_prepare(request.step)
+        file = state / "preview.json"
+        outcome = pod.run_prepare("preview", str(request.rows), str(file))
+        if outcome.kind == "Prepared":
+            send(Preview.model_validate_json(file.read_bytes()))
+        return outcome
+
+    log_to_stdout()
+    run_role(work, config, state, port=0, report=lambda outcome: send(Outcome.model_validate(outcome)))
 
 
 def _answer(request: requests.AnyPlaceRequest, place: requests.Place, send: Send) -> None:

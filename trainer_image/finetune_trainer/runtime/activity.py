@@ -42,6 +42,8 @@ def waiting() -> None:
 
 
 class Meter:
+    """Adds up the bytes that several threads move, and shows the sum now and then."""
+
     def __init__(self, action: str, total_bytes: int) -> None:
         self._action, self._total = action, total_bytes
         self._moved: dict[str, int] = {}

@@ -22,7 +22,7 @@ from finetune_trainer.runtime.redaction import blanked
 
 D = TypeVar("D", bound=Document)
 Need = Literal["files", "peers"]
-_VARIABLE = "FINETUNE_EXCHANGE"
+_VARIABLE = "FINETUNE_CHANNEL"
 
 
 class AgentChannel:
@@ -48,7 +48,7 @@ class AgentChannel:
         os.dup2(log, 2)
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1, os.open(channel.stacks(process), os.O_WRONLY | os.O_CREAT))
-        write_atomically(channel.folder / f"{process}.pid", str(os.getpid()), durable=False)
+        channel._write(f"{process}.pid", str(os.getpid()))
         return channel
 
     def job(self) -> JobFile:
@@ -68,9 +68,7 @@ class AgentChannel:
         return self.folder / f"{process}.stacks"
 
     def pid(self, process: str) -> int | None:
-        with suppress(FileNotFoundError):
-            return int((self.folder / f"{process}.pid").read_text())
-        return None
+        return int(text) if (text := self._text(f"{process}.pid")) else None
 
     def beat(self) -> None:
         """Tells the agent that work was done, so that it sees no stall."""
@@ -118,7 +116,7 @@ class AgentChannel:
 
     def write_report(self, report: Report) -> None:
         report = report.model_copy(update={"transport": self.transport})
-        write_atomically(self.folder / "report.json", report.model_dump_json(), durable=False)
+        self._write("report.json", report.model_dump_json())
 
     def report(self) -> Report | None:
         """None until the ranks are ready to train, and so have something to lose."""
@@ -126,7 +124,7 @@ class AgentChannel:
 
     def warn(self, warning: JobWarning) -> None:
         text = json.dumps(warning.to_json() | {"message": blanked(warning.message)})
-        write_atomically(self.folder / f"{warning.reason}.warning", text, durable=False)
+        self._write(f"{warning.reason}.warning", text)
 
     def warnings(self) -> list[JobWarning]:
         """What this pod's processes have warned of so far."""
@@ -134,42 +132,32 @@ class AgentChannel:
 
     def show_transfer(self, transfer: Transfer | None) -> None:
         self.beat()
-        if transfer:
-            write_atomically(self.folder / "transfer.json", transfer.model_dump_json(), durable=False)
-        else:
-            (self.folder / "transfer.json").unlink(missing_ok=True)
+        self._write("transfer.json", transfer.model_dump_json() if transfer else None)
 
     def transfer(self) -> Transfer | None:
         return self._read("transfer.json", Transfer)
 
     def show_call(self, function: str | None) -> None:
         self.beat()
-        if function:
-            write_atomically(self.folder / "call", function, durable=False)
-        else:
-            (self.folder / "call").unlink(missing_ok=True)
+        self._write("call", function)
 
     def call(self) -> str | None:
         """The scorer's function that is being waited for."""
-        with suppress(FileNotFoundError):
-            return (self.folder / "call").read_text(encoding="utf-8")
-        return None
+        return self._text("call")
 
     def logged_bytes(self) -> int:
         return sum(path.stat().st_size for path in self.folder.glob("*.log"))
 
     def write_known_fault(self, process: str, message: str) -> None:
         """What a process leaves in place of a traceback."""
-        write_atomically(self.folder / f"{process}.fault", message, durable=False)
+        self._write(f"{process}.fault", message)
 
     def known_fault(self, process: str) -> str | None:
-        with suppress(FileNotFoundError):
-            return (self.folder / f"{process}.fault").read_text(encoding="utf-8")
-        return None
+        return self._text(f"{process}.fault")
 
     def write_outcome(self, process: str, outcome: Outcome) -> None:
         outcome = outcome.model_copy(update={"warnings": one_for_each_reason([*self.warnings(), *outcome.warnings])})
-        write_atomically(self.folder / f"{process}.outcome", outcome.model_dump_json(), durable=False)
+        self._write(f"{process}.outcome", outcome.model_dump_json())
 
     def forget_processes(self, processes: list[str]) -> None:
         """Before others of the same names start. With no report, a request to stop waits for none of them."""
@@ -182,10 +170,19 @@ class AgentChannel:
     def outcome_time(self, process: str) -> int:
         return (self.folder / f"{process}.outcome").stat().st_mtime_ns
 
-    def _read(self, name: str, kind: type[D]) -> D | None:
+    def _write(self, name: str, text: str | None) -> None:
+        if text is None:
+            (self.folder / name).unlink(missing_ok=True)
+        else:
+            write_atomically(self.folder / name, text, durable=False)
+
+    def _text(self, name: str) -> str | None:
         with suppress(FileNotFoundError):
-            return kind.model_validate_json((self.folder / name).read_bytes())
+            return (self.folder / name).read_text(encoding="utf-8")
         return None
+
+    def _read(self, name: str, kind: type[D]) -> D | None:
+        return kind.model_validate_json(text) if (text := self._text(name)) else None
 
 
 def log_to_stdout() -> None:

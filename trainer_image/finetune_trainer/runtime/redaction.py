@@ -30,6 +30,8 @@ _TOKEN_VARIABLES = (
 
 
 class SecretFilter:
+    """Finds an environment's secrets in text, also where they are quoted or escaped."""
+
     def __init__(self, environment: Mapping[str, str]) -> None:
         values = [
             value for name, value in environment.items() if name.startswith(SECRET_PREFIX) or name in _TOKEN_VARIABLES

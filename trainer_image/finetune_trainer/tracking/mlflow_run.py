@@ -37,6 +37,8 @@ def mlflow_client(settings: Mlflow) -> Any:
 
 
 class MlflowRun:
+    """The Tracker for MLflow. It finds its run by a tag, or creates it."""
+
     def __init__(self, job: JobFile, record: RunRecord) -> None:
         settings = job.spec.reporting.mlflow
         assert settings
