@@ -45,7 +45,7 @@ def on_a_grid(text: re.Match[str]) -> str:
 def main() -> None:
     history = with_job(ClusterOptions(), "quickstart", follow)
     console = Console(file=io.StringIO(), record=True, force_terminal=True, width=100, height=24)
-    console.print(Dashboard(console, history))
+    console.print(Dashboard(history))
     picture = PLOT_ROW.sub(on_a_grid, console.export_svg(title="kubectl finetune watch quickstart"))
     PICTURE.write_text(re.sub(r"@font-face \{.*?\}", "", picture, flags=re.DOTALL))  # so that it fetches no font
 

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import aclosing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,7 @@ from finetune_cli.local.trainer import local_trainer
 from finetune_cli.manifest.files import ManifestFile, manifest_of, read_manifest_file
 from finetune_cli.outputs.locations import parse_location
 from finetune_cli.outputs.requests import ask
-from finetune_cli.trainer.process import Claims
+from finetune_cli.trainer import Claims
 
 if TYPE_CHECKING:
     from finetune_operator.kube.user_client import UserKube
@@ -83,10 +83,8 @@ def wait(
     from finetune_cli.cluster.session import Session, has_ended, with_job
 
     async def until_its_end(session: Session) -> JobStatus:
-        async with asyncio.timeout(timeout), aclosing(session.changes()) as changes:
-            while not has_ended(job := await anext(changes)):
-                pass
-        return job.status
+        async with asyncio.timeout(timeout):
+            return (await session.until(has_ended)).status
 
     with _translating_errors():
         status = with_job(ClusterOptions(namespace, context, kubeconfig), name, until_its_end)

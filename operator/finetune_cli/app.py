@@ -25,8 +25,7 @@ from finetune_cli.commands.suspend import resume, suspend
 from finetune_cli.commands.sweep import sweep
 from finetune_cli.commands.validate import validate
 from finetune_cli.commands.watch import watch
-from finetune_cli.display.output import InputError
-from finetune_cli.display.text import harmless_lines
+from finetune_cli.display.output import InputError, print_note
 
 
 def _with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -53,7 +52,7 @@ def _with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (validate, render, data, plan, run, chat, sweep):
     app.command()(command)
-app.command("import")(import_config)
+app.command("import")(_with_option_groups(import_config))
 _ON_A_CLUSTER = [
     app.command()(_with_option_groups(each)).__name__ for each in (doctor, watch, logs, suspend, resume, runs, promote)
 ]
@@ -88,7 +87,7 @@ def main() -> None:
     try:
         app()
     except InputError as error:
-        print(harmless_lines(str(error)), file=sys.stderr)
+        print_note(str(error))
         sys.exit(1)
 
 

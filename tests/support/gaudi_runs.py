@@ -10,7 +10,7 @@ from pathlib import Path
 from finetune_api.protocol.requests import MODULE, REQUEST_FILE, RunStep
 from finetune_api.status.plan import Hardware
 from finetune_api.status.reports import Outcome
-from finetune_cli.trainer.replies import read_replies
+from finetune_cli.trainer import read_replies
 from finetune_operator.manifests.workloads import config_files
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.planning.deepspeed_input import merged, read_overrides

@@ -15,8 +15,7 @@ from finetune_api.protocol.requests import Place, PlaceRequest
 from finetune_api.reasons import JobError
 from finetune_cli.cluster.options import HelperPodOptions
 from finetune_cli.cluster.session import Session
-from finetune_cli.display.output import InputError
-from finetune_cli.display.text import print_note
+from finetune_cli.display.output import InputError, print_note
 from finetune_operator.job import Job, read_job
 from finetune_operator.kube.client import ApiError
 from finetune_operator.kube.user_client import UserKube

@@ -12,9 +12,8 @@ from finetune_cli.cluster.options import HelperPodOptions
 from finetune_cli.cluster.pod_logs import LoggingPod, follow_log, logging_pods, read_log, selector_of
 from finetune_cli.cluster.session import Session, has_ended, is_in
 from finetune_cli.display.log_output import Show
-from finetune_cli.display.output import InputError
-from finetune_cli.display.text import print_note
-from finetune_cli.trainer.replies import NoReplyError, read_replies
+from finetune_cli.display.output import InputError, print_note
+from finetune_cli.trainer import NoReplyError, read_replies
 from finetune_operator.job import Job
 
 _LAST_LINES_SECONDS = 5
@@ -111,10 +110,7 @@ async def _follow(session: Session, request: ReadLogs, show: Show) -> None:
 
     async with asyncio.TaskGroup() as tasks:
         finder = tasks.create_task(find_pods())
-        async with aclosing(session.changes()) as changes:
-            async for now in changes:
-                if _is_over(now, request):
-                    break
+        await session.until(lambda now: _is_over(now, request))
         finder.cancel()
         await asyncio.wait([finder, *streams.values()], timeout=_LAST_LINES_SECONDS)
         for stream in streams.values():

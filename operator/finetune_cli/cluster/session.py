@@ -14,8 +14,7 @@ from finetune_api.base import Json
 from finetune_api.reasons import did_you_mean
 from finetune_api.status.job import FINAL_PHASES, Phase
 from finetune_cli.cluster.options import ClusterOptions
-from finetune_cli.display.output import InputError
-from finetune_cli.display.text import harmless_lines
+from finetune_cli.display.output import InputError, harmless_lines
 from finetune_operator.job import Job, read_job
 from finetune_operator.kube.client import ApiError
 from finetune_operator.kube.kubeconfig import Login, LoginError
@@ -45,6 +44,13 @@ class Session:
                 if not bodies or bodies[0]["metadata"]["uid"] != first.uid:
                     raise InputError(f"{first.name} was deleted. Its run folder is kept.")
                 yield _read(bodies[0])
+
+    async def until(self, holds: Callable[[Job], bool]) -> Job:
+        """The job, as soon as that holds of it."""
+        async with aclosing(self.changes()) as changes:
+            while not holds(job := await anext(changes)):
+                pass
+        return job
 
 
 def is_in(job: Job, *phases: Phase) -> bool:

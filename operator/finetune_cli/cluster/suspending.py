@@ -5,8 +5,7 @@ from contextlib import aclosing
 from finetune_api import KIND
 from finetune_api.status.job import Phase
 from finetune_cli.cluster.session import Session, has_ended, is_in
-from finetune_cli.display.output import InputError
-from finetune_cli.display.text import print_note
+from finetune_cli.display.output import InputError, print_note
 from finetune_operator.job import Job
 
 

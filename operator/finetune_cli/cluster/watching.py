@@ -2,10 +2,11 @@
 
 import asyncio
 import re
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 from typing import TextIO
 
 from rich.console import Console
+from rich.live import Live
 
 from finetune_api.status.job import JobStatus
 from finetune_cli.cluster.pod_logs import logging_pods, read_log, selector_of
@@ -23,19 +24,19 @@ _REPORT_LINE = re.compile(r"step ([0-9]{1,12})/[0-9]+ +loss (-?[0-9]{1,12}\.[0-9
 async def watch_job(session: Session, *, screen: TextIO) -> JobStatus:
     history, console = JobHistory(session.job), Console(file=screen, highlight=False)
     is_live = screen.isatty() and console.is_interactive
-    view = Dashboard(console, history) if is_live else PlainView(screen, history)
+    view = Live(Dashboard(history), console=console, auto_refresh=False) if is_live else PlainView(screen, history)
     selector = f"involvedObject.uid={history.job.uid}"
 
     def note_outage(error: ApiError) -> None:
         history.outage = error.message
-        view.update()
+        view.refresh()
 
     async def follow_events() -> None:
         with suppress(ApiError):  # such as for a user who may not list them
             async with aclosing(session.kube.follow("Event", history.job.namespace, fieldSelector=selector)) as updates:
                 async for events in updates:
                     history.update_events(events)
-                    view.update()
+                    view.refresh()
 
     async def recall_losses() -> None:
         with suppress(ApiError):
@@ -43,18 +44,18 @@ async def watch_job(session: Session, *, screen: TextIO) -> JobStatus:
             losses = await _losses_in_the_log(session)
             if run and history.job.status.run and history.job.status.run.uri == run.uri:
                 history.losses = losses | history.losses
-                view.update()
+                view.refresh()
 
     with suppress(ApiError):
         history.update_events(await session.kube.find("Event", history.job.namespace, fieldSelector=selector))
-    with view:
-        view.update()
+    with view if isinstance(view, Live) else nullcontext():
+        view.refresh()
         if not has_ended(history.job):
             async with asyncio.TaskGroup() as tasks, aclosing(session.changes(note_outage)) as changes:
                 background = [tasks.create_task(work()) for work in [follow_events] + [recall_losses] * is_live]
                 async for job in changes:
                     history.update(job)
-                    view.update()
+                    view.refresh()
                     if has_ended(job):
                         break
                 for task in background:

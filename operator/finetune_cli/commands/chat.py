@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import suppress
+from subprocess import Popen
 from typing import Annotated
 
 import typer
@@ -10,12 +11,10 @@ import typer
 from finetune_api.protocol.job_file import spec_for_the_trainer
 from finetune_api.protocol.replies import AnswerPiece, ChatReady
 from finetune_api.protocol.requests import Chat
-from finetune_cli.commands.options import ClaimOption, parse_claims
-from finetune_cli.display.output import InputError
-from finetune_cli.display.text import harmless_lines
+from finetune_cli.display.output import InputError, harmless_lines
 from finetune_cli.outputs.locations import parse_location
 from finetune_cli.outputs.requests import start_here
-from finetune_cli.trainer.process import TrainerProcess
+from finetune_cli.trainer import ClaimOption, parse_claims, replies_of
 
 _NEW = "/new"
 
@@ -36,14 +35,14 @@ def chat(
     spec = spec_for_the_trainer(job.spec) if (job := location.manifest_job) else None
     request = Chat(base=base, max_new_tokens=max_new_tokens, spec=spec)
     with start_here(location, request, parse_claims(claim)) as trainer, suppress(EOFError):
-        next(trainer.replies(ChatReady))
+        next(replies_of(trainer, ChatReady))
         if prompt is not None:
             _answer(trainer, [prompt])
         else:
             _converse(trainer)
 
 
-def _converse(trainer: TrainerProcess) -> None:
+def _converse(trainer: Popen[str]) -> None:
     turns: list[str] = []
     if is_a_person := sys.stdin.isatty():
         print(f"{_NEW} forgets the conversation, and Ctrl-D ends it.", file=sys.stderr)
@@ -54,12 +53,12 @@ def _converse(trainer: TrainerProcess) -> None:
             turns += [said, _answer(trainer, [*turns, said])]
 
 
-def _answer(trainer: TrainerProcess, turns: list[str]) -> str:
+def _answer(trainer: Popen[str], turns: list[str]) -> str:
     """The model's answer to the last turn, which is printed as it comes."""
     line = json.dumps([each.encode(errors="replace").decode() for each in turns])
-    print(line, file=trainer.process.stdin, flush=True)
+    print(line, file=trainer.stdin, flush=True)
     text = shown = ""
-    while isinstance(reply := next(trainer.replies(AnswerPiece, ChatReady)), AnswerPiece):
+    while isinstance(reply := next(replies_of(trainer, AnswerPiece, ChatReady)), AnswerPiece):
         text += reply.text
         print(harmless_lines(text.strip()[len(shown) :]), end="", flush=True)
         shown = text.strip()

@@ -12,11 +12,9 @@ from finetune_api.harmless_text import spelled_out
 from finetune_api.protocol.replies import Preview
 from finetune_api.reasons import JobError
 from finetune_api.spec.dataset import SEQUENCE_TOKENS
-from finetune_cli.commands.options import ClaimOption, FileArgument, parse_claims
-from finetune_cli.display.output import Format, FormatOption, InputError, print_json
-from finetune_cli.display.text import print_warnings
-from finetune_cli.local.survey import survey
-from finetune_cli.local.trainer import LocalTrainer, local_trainer
+from finetune_cli.display.output import Format, FormatOption, InputError, print_json, print_warnings
+from finetune_cli.local.trainer import FileArgument, LocalTrainer, local_trainer
+from finetune_cli.trainer import ClaimOption, parse_claims
 
 _REPEATED_TOKEN = r"(<[^<>]{1,40}>|\[[A-Z_]{1,40}\])\1{3,}"  # an image may be thousands of them
 
@@ -32,7 +30,7 @@ def data(
         preview = trainer.preview(rows)
         if _may_not_fit(trainer, preview):
             with suppress(InputError, JobError):  # the rows can be shown for a model that cannot be planned
-                survey(trainer, trainer.deepspeed_text(required=False))
+                trainer.survey(trainer.deepspeed_text(required=False))
             preview = trainer.preview(rows) if trainer.row_limit else preview
     if output == Format.JSON:
         unused = set() if preview.images else {"images", "image_tokens"}

@@ -8,8 +8,7 @@ import typer
 
 from finetune_api.harmless_text import one_line
 from finetune_cli.cluster.options import ClusterOptions
-from finetune_cli.display.output import Format, FormatOption, print_json
-from finetune_cli.display.text import counted
+from finetune_cli.display.output import Format, FormatOption, counted, print_json
 from finetune_cli.doctor.findings import Finding, Level
 from finetune_cli.manifest.files import read_manifest_file
 

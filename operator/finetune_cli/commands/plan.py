@@ -3,12 +3,10 @@
 import typer
 from rich.console import Console
 
-from finetune_cli.commands.options import ClaimOption, FileArgument, parse_claims
-from finetune_cli.display.output import Format, FormatOption, print_json
+from finetune_cli.display.output import Format, FormatOption, print_json, print_note, print_warnings
 from finetune_cli.display.plan import show_plan, smaller_node_counts
-from finetune_cli.display.text import print_note, print_warnings
-from finetune_cli.local.survey import survey
-from finetune_cli.local.trainer import local_trainer
+from finetune_cli.local.trainer import FileArgument, local_trainer
+from finetune_cli.trainer import ClaimOption, parse_claims
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import read_overrides
 from finetune_operator.planning.plan import DoesNotFitError, make_plan
@@ -19,7 +17,7 @@ def plan(file: FileArgument, claim: ClaimOption = None, output: FormatOption = F
     with local_trainer(file, parse_claims(claim), needs="model") as trainer:
         spec, text = trainer.job.spec, trainer.deepspeed_text(required=False)
         read_overrides(spec, text, spec.training.global_batch_size)
-        surveyed = survey(trainer, text)
+        surveyed = trainer.survey(text)
         facts = surveyed.facts
         assert facts
         overrides, refusal = read_overrides(spec, text, facts.global_batch_size), None

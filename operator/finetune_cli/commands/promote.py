@@ -10,10 +10,10 @@ from finetune_api.protocol.replies import Promotion
 from finetune_api.protocol.requests import Promote
 from finetune_api.spec.fields import FileName
 from finetune_cli.cluster.options import ClusterOptions, HelperPodOptions
-from finetune_cli.commands.options import ClaimOption, parse_claims
 from finetune_cli.display.output import InputError
 from finetune_cli.outputs.locations import parse_location
 from finetune_cli.outputs.requests import ask
+from finetune_cli.trainer import ClaimOption, parse_claims
 
 
 def promote(

@@ -1,13 +1,12 @@
 """finetune render"""
 
-import sys
 from typing import Annotated, Literal
 
 import typer
 
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
-from finetune_cli.display.output import InputError, print_json
+from finetune_cli.display.output import InputError, print_json, print_note
 from finetune_cli.manifest.files import ManifestFile, read_manifest_file
 from finetune_cli.manifest.job_objects import first_objects
 from finetune_cli.manifest.kubectl_yaml import print_documents
@@ -35,5 +34,5 @@ def render(
 def _objects(manifest: ManifestFile, job: Job, settings: Settings) -> list[Json]:
     spec, text = job.spec, manifest.deepspeed_text(job)
     if spec.deepspeed.config_map_ref and text is None:
-        print(f"The ConfigMap of deepspeed.configMapRef is not in {manifest.name}, so it is left out.", file=sys.stderr)
+        print_note(f"The ConfigMap of deepspeed.configMapRef is not in {manifest.name}, so it is left out.")
     return first_objects(job, text, settings)

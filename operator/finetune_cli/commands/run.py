@@ -1,16 +1,14 @@
 """finetune run"""
 
-import sys
-
 import typer
 
 from finetune_api.harmless_text import one_line
 from finetune_api.reasons import Reason
-from finetune_cli.commands.options import ClaimOption, FileArgument, parse_claims
-from finetune_cli.display.output import Format, FormatOption, print_json
+from finetune_cli.display.output import Format, FormatOption, print_json, print_note
 from finetune_cli.display.status import describe_result
 from finetune_cli.local.run import run_here
-from finetune_cli.local.trainer import local_trainer
+from finetune_cli.local.trainer import FileArgument, local_trainer
+from finetune_cli.trainer import ClaimOption, parse_claims
 
 
 def run(file: FileArgument, claim: ClaimOption = None, output: FormatOption = Format.TEXT) -> None:
@@ -24,5 +22,5 @@ def run(file: FileArgument, claim: ClaimOption = None, output: FormatOption = Fo
         if warnings:
             print(f"Warnings: {', '.join(each.reason for each in warnings)}. They are above, and in result.json.")
     if gate := result.failed_gate:
-        print(one_line(f"{Reason.GATE_FAILED}: {gate.message}"), file=sys.stderr)
+        print_note(one_line(f"{Reason.GATE_FAILED}: {gate.message}"))
         raise typer.Exit(1)

@@ -1,7 +1,6 @@
 """finetune runs"""
 
 import json
-import sys
 from typing import Annotated
 
 import typer
@@ -13,11 +12,10 @@ from finetune_api.reasons import did_you_mean
 from finetune_api.spec.metrics import EVAL_LOSS, lower_is_better
 from finetune_api.status.score_table import score_text
 from finetune_cli.cluster.options import ClusterOptions, HelperPodOptions
-from finetune_cli.commands.options import ClaimOption, parse_claims
-from finetune_cli.display.output import Format, FormatOption, InputError, print_json
-from finetune_cli.display.text import aligned, counted
+from finetune_cli.display.output import Format, FormatOption, InputError, aligned, counted, print_json, print_note
 from finetune_cli.outputs.locations import parse_location
 from finetune_cli.outputs.requests import ask
+from finetune_cli.trainer import ClaimOption, parse_claims
 
 _MOST_METRICS, _LONGEST_SETTING = 6, 40
 
@@ -45,9 +43,9 @@ def runs(
         print("\n".join(aligned(_table(found))) if found else f"{one_line(uri)} has no runs.")
         for metric in _metrics_of(found)[:_MOST_METRICS]:
             if len({_scorer_digest(each, metric) for each in found} - {None}) > 1:
-                print(f"Warning: {one_line(metric)} is not by one rubric or function for all runs.", file=sys.stderr)
+                print_note(f"Warning: {one_line(metric)} is not by one rubric or function for all runs.")
         if left_out := _metrics_of(found)[_MOST_METRICS:]:
-            print(f"-o json has {counted(len(left_out), 'more metric')}.", file=sys.stderr)
+            print_note(f"-o json has {counted(len(left_out), 'more metric')}.")
 
 
 def _best_of(found: list[RunSummary], metric: str) -> RunSummary:
@@ -64,9 +62,9 @@ def _best_of(found: list[RunSummary], metric: str) -> RunSummary:
         problem = f"{counted(len(others), 'run')} scored by another rubric or function than the newest run"
         if not (passed := [each for each in passed if each not in others]):
             raise InputError(f"--best: only {problem} passed the gate. Run its job again with today's evaluation.")
-        print(f"Left out: {problem}.", file=sys.stderr)
+        print_note(f"Left out: {problem}.")
     if len({(each.eval_rows_digest, _scored_rows(each, metric)) for each in passed}) > 1:
-        print("Warning: these runs were scored on different rows, so their scores may not compare.", file=sys.stderr)
+        print_note("Warning: these runs were scored on different rows, so their scores may not compare.")
     sign = 1 if lower_is_better(metric) else -1
     return min(passed, key=lambda each: (sign * each.scores[metric], each.scores.get(EVAL_LOSS, 0)))
 

@@ -5,7 +5,6 @@ import itertools
 import json
 import math
 import re
-import sys
 from typing import Annotated, Any
 
 import typer
@@ -13,8 +12,7 @@ import typer
 from finetune_api.base import Json
 from finetune_api.identity import digest
 from finetune_api.protocol import labels
-from finetune_cli.display.output import InputError
-from finetune_cli.display.text import harmless_lines
+from finetune_cli.display.output import InputError, print_note
 from finetune_cli.manifest.files import read_manifest_file
 from finetune_cli.manifest.kubectl_yaml import parse_documents, print_documents
 from finetune_cli.manifest.validation import problems_of
@@ -47,7 +45,7 @@ def sweep(
     jobs = [_job(body, *each) for each in zip(combinations, suffixes, strict=True)]
     if left_out := sorted({field for job in jobs for field in _leave_out_destinations(job, values)}):
         cure = "Pick the winner with `finetune runs --best`, and `finetune promote` it."
-        print(f"Left out, since the last job to finish would take it: {', '.join(left_out)}. {cure}", file=sys.stderr)
+        print_note(f"Left out, since the last job to finish would take it: {', '.join(left_out)}. {cure}")
     print_documents([*manifest.others, *jobs])
 
 
@@ -86,7 +84,7 @@ def _job(body: Json, combination: Json, suffix: str) -> Json:
         _put(job["spec"], field, copy.deepcopy(value))
     if problems := problems_of(job):
         given = ", ".join(f"{field}={json.dumps(value)}" for field, value in combination.items())
-        raise InputError(harmless_lines("\n".join(f"With {given}: {problem}" for problem in problems)))
+        raise InputError("\n".join(f"With {given}: {problem}" for problem in problems))
     return job
 
 

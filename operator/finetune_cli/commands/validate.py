@@ -6,8 +6,7 @@ import typer
 
 from finetune_api.base import Json
 from finetune_api.reasons import JobError
-from finetune_cli.display.output import Format, FormatOption, InputError, print_json
-from finetune_cli.display.text import harmless_lines, print_note
+from finetune_cli.display.output import Format, FormatOption, InputError, harmless_lines, print_json, print_note
 from finetune_cli.manifest.files import ManifestFile, read_manifest_file
 from finetune_cli.manifest.validation import problems_of
 from finetune_operator.job import read_job

@@ -1,11 +1,9 @@
 """`watch` on a terminal. Everything is drawn as Text, so that nothing from the cluster is taken for markup."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from datetime import datetime
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
-from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -13,8 +11,8 @@ from rich.text import Text
 from finetune_api.status.job import Phase
 from finetune_cli.display.job_history import JobHistory
 from finetune_cli.display.loss_plot import loss_plot
+from finetune_cli.display.output import describe_warning, harmless_line
 from finetune_cli.display.status import describe_numbers, describe_phase, describe_plan, describe_run, describe_transfer
-from finetune_cli.display.text import describe_warning, harmless_line
 
 _EVENTS = 5
 _WIDEST = 120
@@ -22,22 +20,11 @@ _PLOT_LINES = range(3, 13)
 _COLOURS = {Phase.SUCCEEDED: "green", Phase.FAILED: "red", Phase.RUNNING: "cyan"}
 
 
-class Dashboard(AbstractContextManager["Dashboard"]):
-    """A live screen of a job: its progress, loss curve, plan, warnings and latest events."""
+class Dashboard:
+    """A screen of a job, for rich's Live: its progress, loss curve, plan, warnings and latest events."""
 
-    def __init__(self, console: Console, history: JobHistory) -> None:
+    def __init__(self, history: JobHistory) -> None:
         self._history = history
-        self._live = Live(self, console=console, auto_refresh=False)
-
-    def __enter__(self) -> "Dashboard":
-        self._live.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._live.stop()
-
-    def update(self) -> None:
-        self._live.refresh()
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         options = options.update(width=min(options.max_width, _WIDEST), height=None)

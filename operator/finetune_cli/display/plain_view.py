@@ -1,19 +1,18 @@
 """`watch` in a pipe or a CI log: one line for each thing that has changed."""
 
 import time
-from contextlib import AbstractContextManager
 from typing import TextIO
 
 from finetune_api.times import timestamp
 from finetune_cli.display.job_history import Event, JobHistory
+from finetune_cli.display.output import describe_warning, harmless_line
 from finetune_cli.display.status import describe_numbers, describe_phase, describe_plan, describe_transfer
-from finetune_cli.display.text import describe_warning, harmless_line
 
 _EARLIER_EVENTS = 10
 _EVENT_MESSAGE_LENGTH = 1024
 
 
-class PlainView(AbstractContextManager["PlainView"]):
+class PlainView:
     """Prints each change of a job once, with its time."""
 
     def __init__(self, screen: TextIO, history: JobHistory) -> None:
@@ -23,10 +22,7 @@ class PlainView(AbstractContextManager["PlainView"]):
         self._events: set[Event] | None = None
         self._notes: set[tuple[str | None, str]] = set()
 
-    def __exit__(self, *_: object) -> None:
-        pass
-
-    def update(self) -> None:
+    def refresh(self) -> None:
         history, status = self._history, self._history.job.status
         # Most events repeat a status, which is printed with its phase.
         self._notes.add((status.reason, (status.message or "")[:_EVENT_MESSAGE_LENGTH]))

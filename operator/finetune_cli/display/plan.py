@@ -11,7 +11,7 @@ from finetune_api.quantities import describe_bytes
 from finetune_api.reasons import JobError
 from finetune_api.status.plan import Plan
 from finetune_api.times import format_duration
-from finetune_cli.display.text import counted, harmless_lines
+from finetune_cli.display.output import counted, harmless_lines
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
 from finetune_operator.planning.nodes import assumed_device_bytes

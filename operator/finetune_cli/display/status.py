@@ -9,7 +9,7 @@ from finetune_api.status.job import JobStatus, Phase
 from finetune_api.status.reports import Result
 from finetune_api.status.score_table import score_table
 from finetune_api.times import format_duration
-from finetune_cli.display.text import aligned, counted
+from finetune_cli.display.output import aligned, counted
 from finetune_operator.job import Job
 
 

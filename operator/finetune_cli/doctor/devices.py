@@ -5,7 +5,7 @@ from collections import Counter
 from finetune_api.catalog.cuda_builds import CUDA_BUILDS, CudaBuild
 from finetune_api.quantities import describe_bytes
 from finetune_api.spec import JobSpec
-from finetune_cli.display.text import counted
+from finetune_cli.display.output import counted
 from finetune_cli.doctor.cluster_state import ClusterState, name_of
 from finetune_cli.doctor.findings import Finding, Level, listed, not_allowed
 from finetune_operator.lifecycle.scheduling.obstacles import missing_kind

@@ -3,6 +3,9 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
 
 from finetune_api.base import Json
 from finetune_cli.display.output import InputError
@@ -14,17 +17,19 @@ from finetune_cli.importing.manifest import manifest_for
 from finetune_cli.importing.settings import Settings, is_secret
 from finetune_cli.importing.tools import axolotl, llama_factory, llama_factory_v1, trl
 
+Method = Literal["sft", "dpo", "grpo"]
+
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user adds to the config."""
+    """What the user adds to the config, as the command's options."""
 
-    tool: Tool | None = None
-    method: str | None = None
-    name: str | None = None
-    nodes: int | None = None
-    devices: int | None = None
-    output_uri: str | None = None
+    devices: Annotated[int | None, typer.Option(min=1, max=64, help="Devices on each node, there and here.")] = None
+    nodes: Annotated[int | None, typer.Option(min=1, max=1024, help="Nodes, there and here.")] = None
+    name: Annotated[str | None, typer.Option(help="The job's name. Unless set, the file's.")] = None
+    output_uri: Annotated[str | None, typer.Option(help="In place of output_dir, such as pvc://models/x.")] = None
+    method: Annotated[Method | None, typer.Option(help="For a config that does not say, as TRL's do not.")] = None
+    tool: Annotated[Tool | None, typer.Option("--from", help="Unless set, told from the settings.")] = None
 
 
 def convert(invocation: Invocation, choices: Choices) -> tuple[Json | None, Draft]:

@@ -9,7 +9,7 @@ from finetune_api.status.job import RetryState
 from finetune_api.status.plan import Hardware, Plan
 from finetune_api.status.reports import Outcome, Result
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning, one_for_each_reason
-from finetune_cli.display.text import print_note, print_warnings
+from finetune_cli.display.output import print_note, print_warnings
 from finetune_cli.local.trainer import LocalTrainer, unless_failed
 from finetune_operator.planning.deepspeed_config import deepspeed_config
 from finetune_operator.planning.deepspeed_input import read_overrides

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import current_thread, main_thread
-from typing import Literal
+from typing import Annotated, Literal
+
+import typer
 
 from finetune_api.base import Json
 from finetune_api.identity import run_name
@@ -17,16 +19,18 @@ from finetune_api.protocol.replies import Preview
 from finetune_api.protocol.requests import JobRequest, PreviewRows, RunStep, Step
 from finetune_api.reasons import JobError
 from finetune_api.spec import JobSpec
-from finetune_api.status.plan import Plan
+from finetune_api.status.plan import Hardware, Plan
 from finetune_api.status.reports import Outcome
-from finetune_cli.display.output import InputError
-from finetune_cli.display.text import print_note
+from finetune_cli.display.output import InputError, print_note
 from finetune_cli.manifest.files import ManifestFile, read_manifest_file
-from finetune_cli.trainer.process import Claims, Workspace, open_workspace
-from finetune_cli.trainer.replies import NoReplyError
+from finetune_cli.trainer import Claims, NoReplyError, Workspace, open_workspace, replies_of
 from finetune_operator.job import Job
 from finetune_operator.manifests.workloads import config_files
+from finetune_operator.planning.advice import row_limit
+from finetune_operator.planning.deepspeed_input import read_overrides
+from finetune_operator.planning.nodes import assumed_device_bytes
 
+FileArgument = Annotated[str, typer.Argument(help="A manifest with one FineTuneJob. Paths in it are relative to it.")]
 # The fields whose claims a command cannot do without.
 Needs = Literal["model", "inputs", "everything"]
 
@@ -84,6 +88,17 @@ class LocalTrainer:
             return self.start(step, spec)
         return outcome
 
+    def survey(self, deepspeed_text: str | None) -> Outcome:
+        """What prepare would find, with no device at hand. If a few rows are too long, it sets row_limit first."""
+        spec = self.job.spec
+        surveyed = unless_failed(self.start("survey", spec))
+        assert surveyed.facts
+        overrides = read_overrides(spec, deepspeed_text, surveyed.facts.global_batch_size)
+        assumed = Hardware(device_bytes=assumed_device_bytes(spec), source="attempt")
+        hardware = Hardware() if spec.compute.device.is_host else assumed
+        self.row_limit = row_limit(spec, surveyed.facts, overrides, hardware)
+        return unless_failed(self.start("survey", spec)) if self.row_limit else surveyed
+
     def preview(self, rows: int) -> Preview:
         outcome, preview = self._ask(PreviewRows(rows=rows), config_files(self._job_file(self.job.spec, None), None))
         unless_failed(outcome)
@@ -105,12 +120,12 @@ class LocalTrainer:
 
     def _ask(self, request: JobRequest, files: dict[str, str]) -> tuple[Outcome, Preview | None]:
         preview = outcome = None
-        with self._workspace.start(request, files) as trainer, _passing_signals_on(trainer.process) as signals:
+        with self._workspace.start(request, files) as trainer, _passing_signals_on(trainer) as signals:
             with suppress(NoReplyError):
-                for reply in trainer.replies(Preview, Outcome):
+                for reply in replies_of(trainer, Preview, Outcome):
                     preview = reply if isinstance(reply, Preview) else preview
                     outcome = reply if isinstance(reply, Outcome) else outcome
-            code = trainer.process.wait()
+            code = trainer.wait()
         if signals and (outcome is None or outcome.kind == "Prepared"):
             return Outcome(kind="Stopped"), None
         if outcome is None:
@@ -146,7 +161,7 @@ def _write_config_maps(spec: JobSpec, manifest: ManifestFile, folder: Path, need
 
 
 @contextmanager
-def _passing_signals_on(agent: "subprocess.Popen[str]") -> Iterator[list[int]]:
+def _passing_signals_on(agent: subprocess.Popen[str]) -> Iterator[list[int]]:
     """Yields the list of the signals that have come."""
     signals: list[int] = []
 

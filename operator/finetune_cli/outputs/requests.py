@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from subprocess import Popen
 
 from finetune_api import KIND
 from finetune_api.protocol.replies import R
@@ -10,8 +11,7 @@ from finetune_api.spec.uris import parse_uri
 from finetune_cli.cluster.options import ClusterOptions, HelperPodOptions
 from finetune_cli.display.output import InputError
 from finetune_cli.outputs.locations import Location
-from finetune_cli.trainer.process import Claims, TrainerProcess, open_workspace
-from finetune_cli.trainer.replies import read_replies
+from finetune_cli.trainer import Claims, open_workspace, read_replies, replies_of
 
 
 def ask(
@@ -26,11 +26,11 @@ def ask(
     if location.job_name or _unmounted_claim(location, claims):
         return _ask_on_the_cluster(location, request, reply, cluster, helper_pod)
     with start_here(location, request, claims) as trainer:
-        return next(trainer.replies(reply))
+        return next(replies_of(trainer, reply))
 
 
 @contextmanager
-def start_here(location: Location, request: PlaceRequest, claims: Claims) -> Iterator[TrainerProcess]:
+def start_here(location: Location, request: PlaceRequest, claims: Claims) -> Iterator[Popen[str]]:
     if claim := _unmounted_claim(location, claims):
         raise InputError(f"{location.output} is on a claim. Say which folder stands for it: --claim {claim}=DIR")
     job, place = location.manifest_job, location.place()

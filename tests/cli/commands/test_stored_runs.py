@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import finetune
-from finetune_cli.display.text import harmless_lines
+from finetune_cli.display.output import harmless_lines
 from finetune_trainer.runtime.files import edited
 from tests.support.command_line import command
 from tests.support.evaluating import BASE, answer, job_named, plain_answers, publish

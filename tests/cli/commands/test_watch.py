@@ -136,7 +136,7 @@ def test_the_dashboard_fits_the_terminal(width, height):
     history = JobHistory(read_job(job(plan=PLAN, progress=progress(5, 1.0))))
     history.losses = {step: 1 / step for step in range(1, 5000)}
     console = Console(file=io.StringIO(), width=width, height=height)
-    console.print(Dashboard(console, history))
+    console.print(Dashboard(history))
     lines = console.file.getvalue().splitlines()
     assert len(lines) < height
     assert max(map(len, lines)) <= width

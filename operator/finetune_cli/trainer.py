@@ -1,34 +1,37 @@
-"""The trainer as a process on this machine, with the files and folders that a pod would mount."""
+"""Starts the trainer on this machine with the files that a pod would mount, and reads its replies wherever it ran."""
 
 import importlib.util
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from finetune_api.base import Document
-from finetune_api.protocol.replies import R
+from finetune_api.harmless_text import one_line
+from finetune_api.protocol.replies import R, Refusal, decode
 from finetune_api.protocol.requests import MODULE, REQUEST_FILE
+from finetune_api.reasons import gist
 from finetune_api.spec import JobSpec
 from finetune_cli.display.output import InputError
-from finetune_cli.trainer.replies import read_replies
 
 Claims = dict[str, Path]  # the folder that stands for each claim
+ClaimOption = Annotated[list[str] | None, typer.Option(metavar="NAME=DIR", help="The folder for pvc://NAME.")]
 
 
-@dataclass(frozen=True)
-class TrainerProcess:
-    """A trainer that works on one request."""
-
-    process: "subprocess.Popen[str]"
-
-    def replies(self, *types: type[R]) -> Iterator[R]:
-        assert self.process.stdout
-        return read_replies(self.process.stdout, *types)
+def parse_claims(options: list[str] | None) -> Claims:
+    claims = {}
+    for text in options or []:
+        name, _, folder = text.partition("=")
+        if not name or not folder:
+            raise typer.BadParameter(f"{text} is not NAME=DIR.", param_hint="--claim")
+        claims[name] = Path(folder).expanduser()
+    return claims
 
 
 class Workspace:
@@ -45,7 +48,7 @@ class Workspace:
                 (self.claims / name).symlink_to(path.absolute())
 
     @contextmanager
-    def start(self, request: Document, files: dict[str, str]) -> Iterator[TrainerProcess]:
+    def start(self, request: Document, files: dict[str, str]) -> Iterator[subprocess.Popen[str]]:
         """The trainer has a session of its own, so that Ctrl-C reaches the command alone. It ends with the context."""
         config = Path(tempfile.mkdtemp(dir=self._folder))
         for name, text in (files | {REQUEST_FILE: request.model_dump_json()}).items():
@@ -60,7 +63,7 @@ class Workspace:
             start_new_session=True,
         ) as process:
             try:
-                yield TrainerProcess(process)
+                yield process
             finally:
                 process.kill()
 
@@ -72,3 +75,29 @@ def open_workspace(claims: Claims, manifest_folder: Path, spec: JobSpec | None) 
         raise InputError('This command needs the trainer extra. In a clone of the project: pip install ".[trainer]"')
     with tempfile.TemporaryDirectory(prefix="finetune-") as folder:
         yield Workspace(Path(folder), claims, manifest_folder, spec)
+
+
+class NoReplyError(InputError):
+    """The trainer ended before its last reply, as it does when it is killed."""
+
+    def __init__(self, last_line: str) -> None:
+        super().__init__(f"The trainer ended with no answer. {one_line(gist(last_line))}".strip())
+        self.last_line = last_line
+
+
+def read_replies(lines: Iterable[str], *types: type[R]) -> Iterator[R]:
+    """The replies of those types. The caller stops at the last one that it expects, so the lines' end is an error."""
+    last_line = ""
+    for reply in decode(lines, *types):
+        if isinstance(reply, Refusal):
+            raise InputError(reply.message)
+        if isinstance(reply, str):
+            last_line = reply.strip() or last_line
+        else:
+            yield reply
+    raise NoReplyError(last_line)
+
+
+def replies_of(trainer: subprocess.Popen[str], *types: type[R]) -> Iterator[R]:
+    assert trainer.stdout
+    return read_replies(trainer.stdout, *types)

@@ -7,7 +7,7 @@ import pytest
 from finetune_api.protocol.replies import LogLine, LogsEnd, RunList, RunSummary, encode
 from finetune_api.status.reports import Result, Score
 from finetune_cli.display.output import InputError
-from finetune_cli.trainer.replies import read_replies
+from finetune_cli.trainer import read_replies
 
 KUBELETS_LOG_BYTES = 10 * 2**20
 RUNTIMES_LINE_BYTES = 16 * 2**10
