@@ -57,3 +57,11 @@ def test_the_index_lists_every_page():
     index = ROOT / "docs/README.md"
     listed = {index.parent / link for link in relative_links(index)}
     assert [page.name for page in PAGES if page not in listed] == [index.name]
+
+
+def test_every_file_and_folder_that_the_architecture_names_exists():
+    paths = [f"{each}/" if each.is_dir() else str(each) for folder in CODE for each in (ROOT / folder).rglob("*")]
+    page = prose(ROOT / "docs/how-it-works/architecture.md")
+    named = re.findall(r"`([\w./-]+(?:\.py|\.sh|\.yaml|/))`", page)
+    assert named
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
