@@ -4,7 +4,7 @@ import pytest
 
 from finetune_api.spec.evaluation import GateRule
 from finetune_api.status.reports import Score
-from finetune_trainer.scoring.gate import gate_of
+from finetune_trainer.scoring.gate import failures_of_rule
 
 
 @pytest.mark.parametrize(
@@ -21,5 +21,6 @@ from finetune_trainer.scoring.gate import gate_of
 )
 def test_a_rule(rule, failure):
     scores = [Score(metric="m", tuned=0.9, alias=0.91, rows=9), Score(metric="evalLoss", tuned=1, base=2, rows=9)]
-    gate = gate_of([GateRule.model_validate(rule)], scores, has_an_alias=True, alias_problem="Why.")
-    assert (gate.passed, gate.failures) == (failure is None, [failure] if failure else [])
+    score = next((each for each in scores if each.metric == rule["metric"]), None)
+    failures = failures_of_rule(GateRule.model_validate(rule), score, has_an_alias=True, problem="Why.")
+    assert list(failures) == ([failure] if failure else [])

@@ -83,7 +83,7 @@ class Publication:
         self._warnings += verdict.warnings
         self._save()
         update_cards(self._folder, self._result)
-        return verdict.rival
+        return verdict.compared_run
 
     def _point_alias(self, name: str, compared_with: str | None) -> None:
         with self._unchecked_if_the_alias_moves():

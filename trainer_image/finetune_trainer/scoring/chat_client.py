@@ -9,7 +9,6 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import httpx2
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
@@ -21,7 +20,6 @@ from finetune_trainer.scoring.chat_protocol import Completion, HttpReply
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Chat = list[Json]
 
 _AT_ONCE = 8
@@ -31,7 +29,7 @@ _MOST_REDIRECTS = 3
 _MOST_SLOW_TRIES = 2  # of those that take all of a reply's time
 _MOST_PAUSES = 10  # for a quota, with no reply between them; they add up to five minutes or more
 _LONGEST_PAUSE, _LONGEST_NAMED_PAUSE = 60, 600
-_MORE_TOKENS = 4  # times as many, for a reply that was cut
+_MAX_TOKENS, _MAX_TOKENS_AFTER_A_CUT = 4096, 16384
 
 
 class ChatError(Exception):
@@ -45,10 +43,6 @@ class ChatError(Exception):
 
 class MisconfiguredError(ChatError):
     """The address, the model or the key is wrong, so no chat can succeed."""
-
-
-class QuotaError(ChatError):
-    """The quota is spent for longer than is worth waiting."""
 
 
 class RefusedError(ChatError):
@@ -72,17 +66,16 @@ class ChatServer:
     key: str
     reply_seconds: float
     pauses: Sequence[float]  # before each further try
-    max_tokens: int = 4096
 
 
-class ChatClient(Generic[T]):
-    """`read` makes a chat's result from its key and the reply's text, or raises TransientError to have it asked again.
+class ChatClient:
+    """Asks chats, and gives `take` each one's key and reply. That may raise TransientError to have it asked again.
 
-    `keep` gets each result as it arrives, in a thread, so that a failure or a kill loses none that was paid for.
+    It is called as each reply arrives, in a thread, so that a failure or a kill loses none that was paid for.
     """
 
-    def __init__(self, server: ChatServer, read: Callable[[str, str], T], keep: Callable[[str, T], None]) -> None:
-        self._server, self._read, self._keep = server, read, keep
+    def __init__(self, server: ChatServer, take: Callable[[str, str], None]) -> None:
+        self._server, self._take = server, take
         self._url = protocol.completions_url(server.uri)
         self._sampling, self._limit_field = {"temperature": 0}, "max_tokens"
         self._is_context_limit: dict[int, bool] = {}  # by a prompt's tokens
@@ -100,7 +93,7 @@ class ChatClient(Generic[T]):
             nonlocal failed_in_a_row, is_hopeless
             while not is_hopeless and (item := next(waiting, None)):
                 try:
-                    await asyncio.to_thread(self._keep, item[0], await self._with_retries(http, *item))
+                    await self._with_retries(http, *item)
                     failed_in_a_row = 0
                 except RefusedError as error:
                     error.chat, refused[item[0]] = item[0], error
@@ -127,8 +120,8 @@ class ChatClient(Generic[T]):
             raise next(refused[key] for key in chats if key in refused)
         return refused
 
-    async def _with_retries(self, http: httpx2.AsyncClient, key: str, chat: Chat) -> T:
-        pauses, errors, max_tokens = self._server.pauses, list[TransientError](), self._server.max_tokens
+    async def _with_retries(self, http: httpx2.AsyncClient, key: str, chat: Chat) -> None:
+        pauses, errors, max_tokens = self._server.pauses, list[TransientError](), _MAX_TOKENS
 
         def pause(state: RetryCallState) -> float:
             return max(pauses[min(state.attempt_number, len(pauses)) - 1], min(errors[-1].delay, _LONGEST_PAUSE))
@@ -136,23 +129,19 @@ class ChatClient(Generic[T]):
         def is_enough(_: RetryCallState) -> bool:
             return len(errors) > len(pauses) or sum(each.is_slow for each in errors) >= _MOST_SLOW_TRIES
 
-        async def try_once() -> T:
-            nonlocal max_tokens
-            try:
-                completion = await self._complete(http, chat, max_tokens)
-                if completion.is_cut:
-                    cut_at, max_tokens = max_tokens, _MORE_TOKENS * self._server.max_tokens
-                    problem = f"does not end its reply within {cut_at:,} tokens"
-                    raise TransientError(problem, "Use a model that reasons less.", is_slow=True)
-                return self._read(key, completion.text)
-            except TransientError as error:
-                errors.append(error)
-                raise
-
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(TransientError), wait=pause, stop=is_enough, reraise=True
-        )
-        return await retrying(try_once)
+        retry = retry_if_exception_type(TransientError)
+        async for attempt in AsyncRetrying(retry=retry, wait=pause, stop=is_enough, reraise=True):
+            with attempt:
+                try:
+                    completion = await self._complete(http, chat, max_tokens)
+                    if completion.is_cut:
+                        problem = f"does not end its reply within {max_tokens:,} tokens"
+                        max_tokens = _MAX_TOKENS_AFTER_A_CUT
+                        raise TransientError(problem, "Use a model that reasons less.", is_slow=True)
+                    await asyncio.to_thread(self._take, key, completion.text)
+                except TransientError as error:
+                    errors.append(error)
+                    raise
 
     async def _complete(self, http: httpx2.AsyncClient, chat: Chat, max_tokens: int) -> Completion:
         reply = await self._negotiate(http, chat, max_tokens)
@@ -216,7 +205,7 @@ class ChatClient(Generic[T]):
             delay = reply.named_delay()
             is_spent = reply.mentions("insufficient_quota") or delay > _LONGEST_NAMED_PAUSE
             if is_spent or self._pauses_in_a_row >= _MOST_PAUSES:
-                raise QuotaError(reply.summary(), "Raise its quota, or try again when that is renewed.")
+                raise ChatError(reply.summary(), "Raise its quota, or try again when that is renewed.")
             if self._resume_at == last_pause:  # else another request has begun the pause
                 pause = max(delay, min(_LONGEST_PAUSE, self._server.pauses[0] * 2**self._pauses_in_a_row))
                 self._resume_at, self._pauses_in_a_row = time.monotonic() + pause, self._pauses_in_a_row + 1

@@ -35,28 +35,21 @@ def unscored(spec: JobSpec, result: Result) -> Result:
     return result.model_copy(update={"scores": None, "gate": gate})
 
 
-def gate_of(rules: list[GateRule], scores: list[Score], *, has_an_alias: bool, alias_problem: str) -> Gate:
-    """`alias_problem` says why an alias that exists may lack a score."""
-    by_metric, failures = {each.metric: each for each in scores}, list[str]()
-    for rule in rules:
-        if (score := by_metric.get(rule.metric)) is None:
-            failures.append(f"{rule.metric} scored no row.")
-            continue
-        failures += _beyond_bounds(rule, score)
-        if rule.no_worse_than == "base":
-            failures += _worse_than("the base model", score.base, rule, score, "It scored no row.")
-        elif rule.no_worse_than and has_an_alias:
-            failures += _worse_than("the alias", score.alias, rule, score, alias_problem)
-    return Gate(passed=not failures, failures=failures)
-
-
-def _beyond_bounds(rule: GateRule, score: Score) -> Iterator[str]:
+def failures_of_rule(rule: GateRule, score: Score | None, *, has_an_alias: bool, problem: str = "") -> Iterator[str]:
+    """How the score of a rule's metric fails it. `problem` says why an alias that exists may lack a score."""
+    if score is None:
+        yield f"{rule.metric} scored no row."
+        return
     if rule.at_least is not None and score.tuned < rule.at_least - _ROUNDING:
         ours, bound = _distinguishable(score.tuned, rule.at_least)
         yield f"{rule.metric} is {ours}, and must be at least {bound}."
     if rule.at_most is not None and score.tuned > rule.at_most + _ROUNDING:
         ours, bound = _distinguishable(score.tuned, rule.at_most)
         yield f"{rule.metric} is {ours}, and must be at most {bound}."
+    if rule.no_worse_than == "base":
+        yield from _worse_than("the base model", score.base, rule, score, "It scored no row.")
+    elif rule.no_worse_than and has_an_alias:
+        yield from _worse_than("the alias", score.alias, rule, score, problem)
 
 
 def _worse_than(name: str, other: float | None, rule: GateRule, score: Score, problem: str) -> Iterator[str]:

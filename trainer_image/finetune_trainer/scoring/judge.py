@@ -57,7 +57,7 @@ class _Case:
 
 
 class Judge:
-    """`unjudged` has the rows that it refused for any model so far, each with the cause."""
+    """Scores answers by a rubric. `unjudged` has the rows that it has refused for any model, each with the cause."""
 
     def __init__(self, field: str, scorer: Scorer, stall_seconds: int) -> None:
         self._rubric, self._subject = scorer.rubric, f"{field}: the judge {scorer.model} at {scorer.uri}"
@@ -89,15 +89,15 @@ class Judge:
     def _ask(
         self, cases: dict[str, _Case], keep: Callable[[str, bool], None], most_refused: int
     ) -> dict[str, RefusedError]:
-        def read(key: str, reply: str) -> bool:
+        def take(key: str, reply: str) -> None:
             if (passed := verdict_in(reply, cases[key].answer, cases[key].tag)) is None:
                 ending = gist(" ".join(reply.split()[-30:]), 200)
                 raise TransientError(f'ends with neither PASS nor FAIL, but with "{ending}"', "Try a larger model.")
-            return passed
+            keep(key, passed)
 
         try:
             chats = {key: each.chat for key, each in cases.items()}
-            return ChatClient(self._server, read, keep).ask(chats, most_refused=most_refused)
+            return ChatClient(self._server, take).ask(chats, most_refused=most_refused)
         except ChatError as error:
             raise self._failure(error, None if error.chat is None else cases[error.chat]) from error
 

@@ -17,20 +17,23 @@ from finetune_trainer.run.questions import QUESTIONS_FILE, Question, read_questi
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.redaction import blanked
 from finetune_trainer.scoring.built_in import RowScores
-from finetune_trainer.scoring.gate import failures_of_training, gate_of
+from finetune_trainer.scoring.gate import failures_of_rule, failures_of_training
 from finetune_trainer.scoring.intervals import interval_of_a_loss, interval_of_a_mean, loss_per_token
 from finetune_trainer.scoring.scored_rows import ScoredRows
 from finetune_trainer.scoring.scorers import Scorers
 
 _MOST_CUT = 0.1  # of the tuned model's answers, before it is warned of
 _OTHER_TOKENS = "Its tokenizer is another, so its loss is per other tokens. Compare a scorer's metric instead."
+_LINE_BREAKS = {each: f"\\u{each:04x}" for each in (0x85, 0x2028, 0x2029)}  # at which some readers split a line
 
 
 @dataclass(frozen=True)
 class RunScores:
+    """What an evaluation found, for publishing to act on."""
+
     scores: list[Score]
     gate: Gate | None
-    rival: str | None  # the name of the alias's run
+    compared_run: str | None  # the name of the alias's run
     warnings: list[JobWarning]
 
 
@@ -44,14 +47,14 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
     assert evaluation
     if (questions := read_questions(folder)) is None:
         raise folder.damaged(f"prepared/{QUESTIONS_FILE} is gone")
-    book = AnswerStore(folder, record, questions)
-    models = {"base": book.read(book.base), "tuned": book.read(book.tuned)}
-    if not all(map(book.is_complete, models.values())):
+    store = AnswerStore(folder, record, questions)
+    models = {"base": store.read(store.base), "tuned": store.read(store.tuned)}
+    if not all(map(store.is_complete, models.values())):
         raise folder.damaged("evaluation/ lacks answers")
-    rival = _answered_rival(book)
-    of_the_rival = book.read(rival) if rival else Answers()
-    if rival and not of_the_rival.problem:
-        models["alias"] = of_the_rival
+    alias = _answered_alias(store)
+    of_the_alias = store.read(alias) if alias else Answers()
+    if alias and not of_the_alias.problem:
+        models["alias"] = of_the_alias
 
     answers = {name: [each.answers[question.rank] for question in questions] for name, each in models.items()}
     rows = scorers.score(questions, answers, folder, beat)
@@ -62,57 +65,56 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
     gated = [each.metric for each in evaluation.rules if each.metric != EVAL_LOSS]
     scores.sort(key=lambda each: gated.index(each.metric) if each.metric in gated else len(gated))
     binary_metrics = [each for each in metrics if each not in {scorer.function for scorer in evaluation.scorers}]
-    scored_rows = ScoredRows(rows, answers, binary_metrics, None if evaluation.max_new_tokens else book.max_new_tokens)
-    gate = _gate(book, result, scores, scored_rows, rival, of_the_rival)
+    scored_rows = ScoredRows(rows, answers, binary_metrics, None if evaluation.max_new_tokens else store.max_new_tokens)
+    gate = _gate(store, result, scores, scored_rows, alias, of_the_alias)
 
     written = _lines(questions, models, rows, scorers.unjudged)
     lines = (json.dumps(blanked(each), ensure_ascii=False) + "\n" for each in written)
     folder.store.write(EVALUATION, "".join(lines).translate(_LINE_BREAKS).encode(errors="replace"))
-    book.record_comparison(rival)
-    warnings = list(_warnings(book, models["tuned"], rival, of_the_rival.problem))
+    store.record_comparison(alias)
+    warnings = list(_warnings(store, models["tuned"], alias, of_the_alias.problem))
     if unjudged := scorers.unjudged:
         message = f"The judge refused {len(unjudged):,} of {len(questions):,} rows, which are left out for every model."
         warnings.append(warning(WarningReason.ROWS_NOT_JUDGED, f"{message} {unjudged[min(unjudged)]}"))
-    return RunScores(scores, gate, rival.run if rival else None, warnings)
-
-
-_LINE_BREAKS = {each: f"\\u{each:04x}" for each in (0x85, 0x2028, 0x2029)}  # at which some readers split a line
+    return RunScores(scores, gate, alias.run if alias else None, warnings)
 
 
 def _gate(
-    book: AnswerStore,
+    store: AnswerStore,
     result: Result,
     scores: list[Score],
     scored_rows: ScoredRows,
-    rival: ScoredModel | None,
+    alias: ScoredModel | None,
     theirs: Answers,
 ) -> Gate | None:
-    spec, is_revert = book.folder.job.spec, is_reverting(book.folder)
+    spec, is_revert = store.folder.job.spec, is_reverting(store.folder)
     assert spec.evaluation
     rules = spec.evaluation.rules
     has_a_threshold = any(
         each.no_worse_than != "alias" or (each.at_least, each.at_most) != (None, None) for each in rules
     )
-    is_measured = has_a_threshold or (bool(rules) and (is_revert or rival not in (None, book.tuned)))
+    is_measured = has_a_threshold or (bool(rules) and (is_revert or alias not in (None, store.tuned)))
     failures = failures_of_training(spec, result.ruin, is_measured_by_rules=is_measured)
     problem = theirs.problem or (_OTHER_TOKENS if theirs.has_other_tokens else "It scored no row.")
+    by_metric = {each.metric: each for each in scores}
     for rule in rules:
-        by_means = gate_of([rule], scores, has_an_alias=rival is not None, alias_problem=problem)
-        failures += by_means.failures
-        if by_means.passed and rule.metric != EVAL_LOSS and (why := scored_rows.why_inconclusive(rule)):
+        score = by_metric.get(rule.metric)
+        if by_means := list(failures_of_rule(rule, score, has_an_alias=alias is not None, problem=problem)):
+            failures += by_means
+        elif rule.metric != EVAL_LOSS and (why := scored_rows.why_inconclusive(rule)):
             failures.append(why)
-    is_first = spec.evaluation.compares_with_alias and not (rival or is_revert)
+    is_first = spec.evaluation.compares_with_alias and not (alias or is_revert)
     note = f"First run for the alias {spec.output.alias}: nothing to compare with." if is_first else None
     return Gate(passed=not failures, failures=failures, note=note) if rules or failures else None
 
 
-def _answered_rival(book: AnswerStore) -> ScoredModel | None:
+def _answered_alias(store: AnswerStore) -> ScoredModel | None:
     """The alias may have moved since the models answered. That matters only to a rule against it."""
-    spec, rival = book.folder.job.spec, book.compared_model()
-    if rival is None or book.is_complete(book.read(rival)):
-        return rival
+    spec, alias = store.folder.job.spec, store.compared_model()
+    if alias is None or store.is_complete(store.read(alias)):
+        return alias
     if spec.evaluation and spec.evaluation.compares_with_alias:
-        raise alias_moved(spec.output.alias, rival.run)
+        raise alias_moved(spec.output.alias, alias.run)
     return None
 
 
@@ -153,14 +155,14 @@ def _lines(
 
 
 def _warnings(
-    book: AnswerStore, tuned: Answers, rival: ScoredModel | None, problem: str | None
+    store: AnswerStore, tuned: Answers, alias: ScoredModel | None, problem: str | None
 ) -> Iterator[JobWarning]:
-    spec, count = book.folder.job.spec, len(book.questions)
-    if (cut := sum(tuned.answers[each.rank].is_cut for each in book.questions)) > _MOST_CUT * count:
+    spec, count = store.folder.job.spec, len(store.questions)
+    if (cut := sum(tuned.answers[each.rank].is_cut for each in store.questions)) > _MOST_CUT * count:
         yield warning(
             WarningReason.ANSWERS_CUT,
-            f"{cut:,} of the tuned model's {count:,} answers had not ended after {book.max_new_tokens:,} tokens, and "
+            f"{cut:,} of the tuned model's {count:,} answers had not ended after {store.max_new_tokens:,} tokens, and "
             "were scored as they stood. If they are sensible, raise evaluation.maxNewTokens.",
         )
-    if rival and problem and not (spec.evaluation and spec.evaluation.compares_with_alias):  # else its rule has failed
-        yield warning(WarningReason.ALIAS_NOT_COMPARED, f"{rival.run}, the alias's run, could not answer. {problem}")
+    if alias and problem and not (spec.evaluation and spec.evaluation.compares_with_alias):  # else its rule has failed
+        yield warning(WarningReason.ALIAS_NOT_COMPARED, f"{alias.run}, the alias's run, could not answer. {problem}")

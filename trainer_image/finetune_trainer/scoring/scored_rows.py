@@ -7,7 +7,7 @@ from finetune_api.spec.evaluation import GateRule
 from finetune_api.status.reports import Score
 from finetune_trainer.run.answers import Answer
 from finetune_trainer.scoring.built_in import RowScores
-from finetune_trainer.scoring.gate import gate_of
+from finetune_trainer.scoring.gate import failures_of_rule
 
 _FEWEST_ROWS = 10
 
@@ -62,4 +62,4 @@ class ScoredRows:
         models = [each for each in self.scores if each in ("tuned", rule.no_worse_than)]
         means = {model: statistics.fmean(value(model, row) for row in rows) for model in models}
         score = Score(metric=rule.metric, rows=len(rows), **means)
-        return next(iter(gate_of([rule], [score], has_an_alias="alias" in means, alias_problem="").failures), None)
+        return next(failures_of_rule(rule, score, has_an_alias="alias" in means), None)
