@@ -71,7 +71,7 @@ def question_of(row, tokenizer, folder, method="sft", **fields):
     dataset, kind, candidates = Dataset(uri="./rows", **fields), method_class(method), PendingQuestions(folder)
     encoder = kind.encoder(tokenizer, dataset, 4096)
     list(map(candidates.keep, encoder.encode(candidates.reading(kind.reader("dataset", dataset), [("line 1", row)]))))
-    write_questions(folder, [candidates], [np.ones(1, bool)], 0, None, encoder.renderer)
+    write_questions(folder, [(candidates, np.ones(1, bool))], 0, encoder)
     return Question.model_validate_json((folder / QUESTIONS_FILE).read_text())
 
 

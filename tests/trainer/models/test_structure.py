@@ -153,4 +153,4 @@ def test_a_model_whose_logits_trl_would_get_wrong_learns_from_its_own_or_is_refu
 @pytest.mark.parametrize("name", ["Llama-2-70b", "Mixtral-8x7B"])
 def test_a_model_of_full_size_is_shrunk_and_tried(job_file, here, name):
     config = AutoConfig.from_pretrained(write_config(here / name, name))
-    assert try_step(job_file(lora={}).spec, config, own_class(config), None)
+    assert try_step(job_file(lora={}).spec, config, own_class(config), None) is not None

@@ -75,7 +75,7 @@ def test_only_the_planned_layers_are_recomputed():
 
 
 def test_a_pod_measures_its_smallest_device(job_file, monkeypatch):
-    from finetune_trainer.prepare.measure import measure
+    from finetune_trainer.prepare.__main__ import measure
 
     chosen = []
     stand_in = {

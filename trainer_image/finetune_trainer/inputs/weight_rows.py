@@ -2,9 +2,8 @@
 
 import json
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -22,11 +21,10 @@ from finetune_trainer.stores.hub import hub_errors
 
 _DTYPES = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 _MOST_HEADER_BYTES = 10**8  # safetensors' own limit
-_ReadBytes = Callable[[int, int], bytes]  # from an offset, that many
 
 
 class WeightRows:
-    """On the Hub and on a volume, only those rows are read. From a bucket, the file that has them is fetched."""
+    """Reads rows of a model's tensors: on the Hub or a volume those alone, and from a bucket their whole file."""
 
     def __init__(self, job: JobFile, model: ModelRecord) -> None:
         self._job, self._model = job, model
@@ -41,7 +39,7 @@ class WeightRows:
                 listed = json.loads((self._fetch(index)).read_bytes())["weight_map"]
                 return {name: file for name, file in listed.items() if file in self._model.files}
             if first.endswith(".safetensors"):
-                return dict.fromkeys(_header(self._reader(first))[0], first)
+                return dict.fromkeys(self._header(first)[0], first)
             return dict.fromkeys(self._unpickled(first), first)
 
     def read(self, file: str, name: str, rows: list[int]) -> torch.Tensor | None:
@@ -50,20 +48,29 @@ class WeightRows:
             if not file.endswith(".safetensors"):
                 whole = self._unpickled(file)[name]
                 return whole[rows].float() if whole.ndim == 2 and len(whole) > rows[-1] else None
-            header, start = _header(read := self._reader(file))
+            header, start = self._header(file)
             dtype, shape = _DTYPES.get(header[name]["dtype"]), header[name]["shape"]
             if dtype is None or len(shape) != 2 or shape[0] <= rows[-1]:
                 return None
             start, width, data = start + header[name]["data_offsets"][0], shape[1] * dtype.itemsize, bytearray()
             for _, neighbours in groupby(enumerate(rows), lambda each: each[1] - each[0]):
                 stretch = [row for _, row in neighbours]
-                data += read(start + stretch[0] * width, len(stretch) * width)
+                data += self._read_bytes(file, start + stretch[0] * width, len(stretch) * width)
             return torch.frombuffer(data, dtype=dtype).view(len(rows), shape[1]).float()
 
-    def _reader(self, file: str) -> _ReadBytes:
+    def _header(self, file: str) -> tuple[Json, int]:
+        """A safetensors file's table of tensors, and the offset at which their values begin."""
+        (size,) = struct.unpack("<Q", self._read_bytes(file, 0, 8))
+        if size > _MOST_HEADER_BYTES:
+            raise ValueError("it is no safetensors file")
+        return json.loads(self._read_bytes(file, 8, size)), 8 + size
+
+    def _read_bytes(self, file: str, start: int, size: int) -> bytes:
         if parse_uri(self._model.uri).scheme == "hf" and not self._job.spec.cache:
-            return partial(self._read_on_the_hub, file)
-        return partial(_read_here, self._fetch(file))
+            return self._read_on_the_hub(file, start, size)
+        with self._fetch(file).open("rb") as opened:
+            opened.seek(start)
+            return opened.read(size)
 
     def _fetch(self, file: str) -> Path:
         return fetch_model(self._job, "model.uri", self._model, [file]) / file
@@ -97,17 +104,3 @@ class WeightRows:
         except (ValueError, KeyError, TypeError, RuntimeError, struct.error) as error:
             message = f"model.uri: {file} of {self._model.uri} is damaged: {gist(error, 200)}. Copy it again."
             raise JobError(Reason.INVALID_MODEL, message) from error
-
-
-def _read_here(path: Path, start: int, size: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(start)
-        return file.read(size)
-
-
-def _header(read: _ReadBytes) -> tuple[Json, int]:
-    """A safetensors file's table of tensors, and the offset at which their values begin."""
-    (size,) = struct.unpack("<Q", read(0, 8))
-    if size > _MOST_HEADER_BYTES:
-        raise ValueError("it is no safetensors file")
-    return json.loads(read(8, size)), 8 + size

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from finetune_api.status.reports import Outcome
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
-from finetune_trainer.prepare.measure import check_devices, measure
 from finetune_trainer.process.child import run_as_child
+from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.runtime.channel import AgentChannel
 
 
@@ -29,6 +29,20 @@ def _preview(channel: AgentChannel) -> Outcome:
     rows, file = sys.argv[2:]
     Path(file).write_text(preview(channel, int(rows)).model_dump_json(), encoding="utf-8")
     return Outcome(kind="Prepared")
+
+
+def measure(channel: AgentChannel) -> Outcome:
+    """Finds the smallest device's memory, for a plan that was made without knowing it."""
+    from finetune_trainer.devices.device import open_device  # it imports torch
+
+    spec = channel.job().spec
+    sizes = [open_device(spec, index).memory_bytes() for index in range(spec.compute.devices_per_node)]
+    return Outcome(kind="Measured", device_bytes=min(sizes))
+
+
+def check_devices(channel: AgentChannel) -> Outcome:
+    """Comes before `finetune run` prepares a job, which may take an hour. A finished run may need no device."""
+    return Outcome(kind="Measured") if RunFolder(channel.job()).result() else measure(channel)
 
 
 _PROGRAMS = {"prepare": _prepare, "survey": _survey, "preview": _preview, "measure": measure, "devices": check_devices}

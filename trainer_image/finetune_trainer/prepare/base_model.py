@@ -1,7 +1,6 @@
 """The model that a job starts from, as prepare, `finetune plan` and `finetune data` all see it: with no weights."""
 
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from peft import LoraConfig
@@ -9,22 +8,16 @@ from transformers import PreTrainedModel
 
 from finetune_api.catalog.traits import METHODS
 from finetune_api.protocol.job_file import JobFile
-from finetune_trainer.data.images.collector import ImageCollector
 from finetune_trainer.devices import support_of
 from finetune_trainer.export.adapter_form import why_servers_need_it_merged
 from finetune_trainer.inputs.model_files import fetch_model, small_files
-from finetune_trainer.methods import method_of
 from finetune_trainer.models.adapters.first_adapter import class_for, fetch_first_adapter
 from finetune_trainer.models.adapters.lora import embedding_paths
 from finetune_trainer.models.loading.classes import own_class, takes_images
 from finetune_trainer.models.loading.model import build_skeleton, load_config
 from finetune_trainer.models.loading.stored_quantization import check_stored_quantization
-from finetune_trainer.models.loading.tokenizer import embedded_tokens
 from finetune_trainer.prepare.rows.lengths import longest_row_allowed
-from finetune_trainer.prepare.rows.preparation import RowPreparation
-from finetune_trainer.prepare.rows.tokenizing import TokenCheck
 from finetune_trainer.run.records import AutoClass, ModelRecord
-from finetune_trainer.runtime.channel import AgentChannel
 
 
 class BaseModel:
@@ -60,16 +53,7 @@ class BaseModel:
             is_for_text_alone=self.auto_class != own_class(self.config),
         )
 
-    def row_preparation(
-        self, tokenizer: Any, added_ids: list[int], target: Path, channel: AgentChannel
-    ) -> RowPreparation:
-        images = ImageCollector(self._job, self.folder, target, self._why_no_images())
-        encoder = method_of(self.spec).encoder(tokenizer, self.spec.dataset, self.max_length, images)
-        image_token_id = None if images.why_no_images else getattr(self.config, "image_token_id", None)
-        check = TokenCheck(tokenizer, embedded_tokens(self.spec, self.folder, added_ids), image_token_id)
-        return RowPreparation(self.spec, encoder, target, channel, check)
-
-    def _why_no_images(self) -> str | None:
+    def why_no_images(self) -> str | None:
         spec = self.spec
         if not (self.folder / "config.json").exists() or not takes_images(self.config, self.auto_class):
             culprit = "lora.from is an adapter for text alone" if self.adapter else f"{spec.model.uri} takes only text"

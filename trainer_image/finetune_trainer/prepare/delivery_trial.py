@@ -18,6 +18,7 @@ from finetune_trainer.export.mergeable import is_plain_lora
 from finetune_trainer.models.adapters import first_adapter
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.model import build_skeleton, grow_embeddings, make_generation_config_saveable
+from finetune_trainer.prepare.step_trial import trying
 from finetune_trainer.run.deliveries import whole_model_bytes
 from finetune_trainer.run.records import RunRecord
 
@@ -35,29 +36,22 @@ def try_delivery(job: JobFile, record: RunRecord, prepared: Path) -> None:
 
 
 def _try_files(files: ServingFiles, skeleton: PreTrainedModel) -> None:
-    result = Result(steps=1, train_loss=0)
-    with tempfile.TemporaryDirectory() as scratch:
+    spec, result = files.job.spec, Result(steps=1, train_loss=0)
+    problem = f"model.uri: {spec.model.uri} could not be saved after training"
+    cure = "Correct that in a copy of the model, and name the copy."
+    with tempfile.TemporaryDirectory() as scratch, trying(Reason.INVALID_MODEL, problem, cure):
         folder = Path(scratch)
-        try:
-            with suppress(OSError):  # it has none
-                skeleton.generation_config = GenerationConfig.from_pretrained(files.base)
-            make_generation_config_saveable(skeleton)
-            if files.job.spec.lora:
-                files.write_for_adapter(folder, result)
-            else:
-                skeleton.config.save_pretrained(folder)
-                skeleton.generation_config.save_pretrained(folder)
-            if not files.job.spec.lora or files.job.spec.merges:
-                files.write_for_model(folder, result, skeleton)
-                type(skeleton.config).from_pretrained(folder)
-        except (JobError, OSError):
-            raise
-        except Exception as error:  # each model's classes fail in ways of their own
-            raise JobError(
-                Reason.INVALID_MODEL,
-                f"model.uri: {files.job.spec.model.uri} could not be saved after training: {gist(error, 400)} Correct "
-                "that in a copy of the model, and name the copy.",
-            ) from error
+        with suppress(OSError):  # it has none
+            skeleton.generation_config = GenerationConfig.from_pretrained(files.base)
+        make_generation_config_saveable(skeleton)
+        if spec.lora:
+            files.write_for_adapter(folder, result)
+        else:
+            skeleton.config.save_pretrained(folder)
+            skeleton.generation_config.save_pretrained(folder)
+        if not spec.lora or spec.merges:
+            files.write_for_model(folder, result, skeleton)
+            type(skeleton.config).from_pretrained(folder)
 
 
 def _try_merging(job: JobFile, record: RunRecord, skeleton: PreTrainedModel, prepared: Path) -> None:

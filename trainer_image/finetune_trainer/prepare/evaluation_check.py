@@ -24,11 +24,11 @@ def check_evaluation(folder: RunFolder, record: RunRecord, scorers: Scorers, *, 
 
 
 def has_more_to_answer(folder: RunFolder, record: RunRecord) -> bool:
-    book = AnswerStore(folder, record, read_questions(folder) or [])
-    rival = book.compared_model()
-    if rival and book.read(rival).problem and not was_published(folder):  # it may have been mended
-        book.write(rival, Answers())
-    return not all(book.is_complete(book.read(each)) for each in (book.base, book.tuned, rival) if each)
+    store = AnswerStore(folder, record, read_questions(folder) or [])
+    alias = store.compared_model()
+    if alias and store.read(alias).problem and not was_published(folder):  # it may have been mended
+        store.write(alias, Answers())
+    return not all(store.is_complete(store.read(each)) for each in (store.base, store.tuned, alias) if each)
 
 
 def _check_calls(folder: RunFolder, record: RunRecord, question: Question) -> None:

@@ -22,7 +22,7 @@ from finetune_trainer.run.checkpoints import CheckpointStore
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import Output, RunFolder
 from finetune_trainer.run.own_folder import suffix_of_own_folder
-from finetune_trainer.run.prepared_files import damage_to_prepared, describe_files
+from finetune_trainer.run.prepared_files import damage_to_prepared
 from finetune_trainer.run.progress import stored_report
 from finetune_trainer.run.questions import QUESTIONS_FILE
 from finetune_trainer.run.records import RunRecord
@@ -183,13 +183,9 @@ def _check_access_to_the_model(job: JobFile, record: RunRecord) -> None:
 def _prepare(job: JobFile, staging: Path, channel: AgentChannel, *, as_released: bool = False) -> RunRecord:
     with importing():  # only now, since torch takes seconds to load
         import_bitsandbytes()
-        from finetune_trainer.methods.trl_config import warmup_of_a_short_run
         from finetune_trainer.prepare.new_run import prepare_new_run
 
-    record = prepare_new_run(job, staging, channel, as_released=as_released)
-    record.warmup_steps = warmup_of_a_short_run(job.spec, record.facts.total_steps)
-    record.prepared_files = describe_files(staging)
-    return record
+    return prepare_new_run(job, staging, channel, as_released=as_released)
 
 
 def _prepare_again(job: JobFile, record: RunRecord, staging: Path, channel: AgentChannel) -> RunRecord:

@@ -8,7 +8,9 @@ from finetune_api.base import Json
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.status.facts import CpuRates, Facts
 from finetune_api.status.warnings import JobWarning
-from finetune_trainer.models.loading.tokenizer import build_tokenizer
+from finetune_trainer.data.images.collector import ImageCollector
+from finetune_trainer.methods import method_of
+from finetune_trainer.models.loading.tokenizer import build_tokenizer, embedded_tokens
 from finetune_trainer.prepare.advice import model_warnings, training_warnings
 from finetune_trainer.prepare.base_model import BaseModel
 from finetune_trainer.prepare.cpu_probe import probe_again
@@ -16,6 +18,7 @@ from finetune_trainer.prepare.facts import assumed_row_facts, model_facts, row_f
 from finetune_trainer.prepare.measurements import with_measurements
 from finetune_trainer.prepare.rows.lengths import LengthRule
 from finetune_trainer.prepare.rows.preparation import PreparedRows, RowPreparation
+from finetune_trainer.prepare.rows.tokenizing import TokenCheck
 from finetune_trainer.prepare.untrained_tokens import find_untrained_tokens
 from finetune_trainer.run.records import ModelRecord
 from finetune_trainer.runtime.channel import AgentChannel
@@ -47,7 +50,12 @@ class Inspection:
         self._skeleton = self.base.skeleton()
 
     def row_preparation(self) -> RowPreparation:
-        return self.base.row_preparation(self.tokenizer, self.added_ids, self._folder, self._channel)
+        spec, base, tokenizer = self._job.spec, self.base, self.tokenizer
+        images = ImageCollector(self._job, base.folder, self._folder, base.why_no_images())
+        encoder = method_of(spec).encoder(tokenizer, spec.dataset, base.max_length, images)
+        image_token_id = None if images.why_no_images else getattr(base.config, "image_token_id", None)
+        check = TokenCheck(tokenizer, embedded_tokens(spec, base.folder, self.added_ids), image_token_id)
+        return RowPreparation(spec, encoder, self._folder, self._channel, check)
 
     def find_untrained_tokens(self) -> None:
         """Comes after the rows are prepared. Such tokens train too, which changes the model's facts."""

@@ -28,17 +28,17 @@ _FP32 = 4
 def with_measurements(facts: Facts, base: BaseModel, heaviest_row: Json | None, folder: Path) -> Facts:
     """`heaviest_row` is the one with the most tokens of images, and `folder` has the prepared files."""
     assert facts.shape
-    dtype, hollow = DTYPES[base.spec.expected_precision], base.skeleton()
-    give_placeholder_weights(hollow, dtype)
-    of_the_tower = _towers(base, hollow, heaviest_row, folder, dtype) if heaviest_row else {}
-    of_the_layers = _layers(facts, facts.shape, hollow, dtype)
+    dtype, model = DTYPES[base.spec.expected_precision], base.skeleton()
+    give_placeholder_weights(model, dtype)
+    of_the_tower = _towers(base, model, heaviest_row, folder, dtype) if heaviest_row else {}
+    of_the_layers = _layers(facts, facts.shape, model, dtype)
     return facts.model_copy(update={"shape": facts.shape.model_copy(update=of_the_tower | of_the_layers)})
 
 
-def _layers(facts: Facts, shape: Shape, hollow: Any, dtype: torch.dtype) -> Json:
+def _layers(facts: Facts, shape: Shape, model: Any, dtype: torch.dtype) -> Json:
     padded = shape.attention != "paddingFree" or facts.images is not None
     try:
-        kept = measure_layer_activations(hollow, facts.longest_row, padded=padded)
+        kept = measure_layer_activations(model, facts.longest_row, padded=padded)
     except Exception as error:  # each architecture fails in ways of its own
         logger.warning(f"The layers' memory cannot be measured, so they are planned as a Llama's: {gist(error, 200)}")
         return {"activations_per_token": shape.activations_per_token + _KEPT_BY_A_LLAMA * facts.hidden_size}
@@ -47,7 +47,7 @@ def _layers(facts: Facts, shape: Shape, hollow: Any, dtype: torch.dtype) -> Json
     return {"activations_per_token": mean, "working": round(kept.working / dtype.itemsize)}
 
 
-def _towers(base: BaseModel, hollow: Any, row: Json, folder: Path, dtype: torch.dtype) -> Json:
+def _towers(base: BaseModel, model: Any, row: Json, folder: Path, dtype: torch.dtype) -> Json:
     processor = ImageProcessor(base.spec, base.folder)
 
     def run(images: Any, *rows: Json) -> tuple[TowerCost, int]:
@@ -55,13 +55,13 @@ def _towers(base: BaseModel, hollow: Any, row: Json, folder: Path, dtype: torch.
         # Their values do not matter, and memory that is never written to takes no room.
         pixels = {name: torch.empty(each.shape, dtype=dtype) for name, each in inputs.items() if is_floats(each)}
         del inputs["labels"]
-        return measure_towers(hollow, inputs | pixels), sum(inputs[name].nbytes for name in pixels)
+        return measure_towers(model, inputs | pixels), sum(inputs[name].nbytes for name in pixels)
 
     small = {"input_ids": processor.small_image_ids, IMAGE_COLUMN: [0]}
     sizes = [ImageReader(folder)[number].size for number in row[IMAGE_COLUMN]]
     heaviest = {"input_ids": row["input_ids"][: row.get("chosen_length")], IMAGE_COLUMN: range(len(sizes))}
     try:
-        expose_base_model(hollow)
+        expose_base_model(model)
         largest, pixel_bytes = with_blank_images(sizes, lambda images: run(images, heaviest))
         two, _ = run([processor.small_image], small, small)
         if not largest.calls:

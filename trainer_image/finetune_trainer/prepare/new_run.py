@@ -15,12 +15,13 @@ from finetune_trainer.export.base_files import keep_base_files
 from finetune_trainer.generation.prompting import prompting_of_the_rows
 from finetune_trainer.inputs.model_files import resolve_model
 from finetune_trainer.methods import method_of
-from finetune_trainer.methods.trl_config import check_arguments
+from finetune_trainer.methods.trl_config import check_arguments, warmup_of_a_short_run
 from finetune_trainer.prepare.cpu_probe import probe_cpu
 from finetune_trainer.prepare.delivery_trial import try_delivery
 from finetune_trainer.prepare.inspection import Inspection
 from finetune_trainer.prepare.rows.lengths import NO_LIMIT
 from finetune_trainer.prepare.step_trial import try_step
+from finetune_trainer.run.prepared_files import describe_files
 from finetune_trainer.run.records import RunRecord, TokenizerRecord
 from finetune_trainer.runtime.channel import AgentChannel
 
@@ -44,7 +45,7 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_re
     inspection.model_facts()
     if base.adapter:
         base.adapter.keep_in(staging)
-    trial = try_step(spec, base.config, base.auto_class, base.adapter_folder)
+    needs_own_logits = try_step(spec, base.config, base.auto_class, base.adapter_folder)
     method.try_settings(tokenizer, added_ids, channel.folder)
 
     preparation = inspection.row_preparation()
@@ -52,8 +53,8 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_re
     rows, encoder = preparation.run(*sources), preparation.encoder
     columns = method.try_rows(encoder, staging, tokenizer)
     tokenizer.save_pretrained(staging / "tokenizer")
+    stop_ids = sorted(each for each in {tokenizer.eos_token_id, encoder.renderer.end_of_turn_id} if each is not None)
     chat = encoder.renderer.used_chat_template
-    stop_ids = {tokenizer.eos_token_id, encoder.renderer.end_of_turn_id if chat else None}
 
     inspection.find_untrained_tokens()
     facts, warnings = inspection.conclude(rows, cpu_rates)
@@ -67,14 +68,15 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_re
         changed_defaults=changed_defaults(spec),
         indifferent_to=[] if rows.has_long_rows else ["dataset.maxLength"],
         row_limit=job.row_limit,
+        warmup_steps=warmup_of_a_short_run(spec, facts.total_steps),
         model=model,
         adapter=base.adapter.record if base.adapter else None,
         auto_class=base.auto_class,
         trains_language_model_only=True,
         aligns_weights=True,
-        needs_own_logits=bool(trial and trial.needs_own_logits),
+        needs_own_logits=bool(needs_own_logits),
         tokenizer=TokenizerRecord(
-            added_ids=added_ids, untrained_ids=inspection.untrained_ids, stop_ids=sorted(stop_ids - {None}), chat=chat
+            added_ids=added_ids, untrained_ids=inspection.untrained_ids, stop_ids=stop_ids, chat=chat
         ),
         data_fingerprint=data_fingerprint(*sources),
         rewards_fingerprint=rewards_fingerprint,
@@ -88,6 +90,7 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_re
     keep_base_files(job, model, staging)
     prompting_of_the_rows(spec.dataset, encoder.renderer.styles, has_images=bool(facts.images)).save_in(staging)
     try_delivery(job, record, staging)
+    record.prepared_files = describe_files(staging)
     return record
 
 

@@ -5,7 +5,6 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,45 +33,40 @@ _ROW, _SHORT_ROW = list(range(110, 122)), list(range(130, 138))
 _OTHER_MODEL = "Name another model."
 
 
-@dataclass(frozen=True)
-class Trial:
-    needs_own_logits: bool
-
-
-def try_step(spec: JobSpec, config: Any, auto_class: AutoClass, adapter_folder: Path | None) -> Trial | None:
-    """None if the model could not be shrunk, and so was not tried."""
+def try_step(spec: JobSpec, config: Any, auto_class: AutoClass, adapter_folder: Path | None) -> bool | None:
+    """Returns whether the loss needs the model's own logits, or None if the model cannot be shrunk to try it."""
     model = _working_copy(config, auto_class)
     if model is None:
         return None
     about_the_model = f"model.uri: {spec.model.uri}"
-    with _trying(Reason.INVALID_MODEL, f"{about_the_model} cannot learn to continue a text", _OTHER_MODEL):
+    with trying(Reason.INVALID_MODEL, f"{about_the_model} cannot learn to continue a text", _OTHER_MODEL):
         _check_causal(model)
-    with _trying(Reason.INVALID_MODEL, f"{about_the_model} cannot be saved and loaded again", _OTHER_MODEL):
+    with trying(Reason.INVALID_MODEL, f"{about_the_model} cannot be saved and loaded again", _OTHER_MODEL):
         _check_saving(model, None, auto_class)
     if spec.dataset.packing == "whole":
         problem = f"dataset.packing is whole, but {spec.model.uri} cannot keep packed rows apart"
-        with _trying(Reason.INVALID_SPEC, problem, "Remove dataset.packing."):
+        with trying(Reason.INVALID_SPEC, problem, "Remove dataset.packing."):
             _check_packing(model)
     base = copy.deepcopy(model) if spec.lora else None
     fault = Reason.INVALID_MODEL, f"{about_the_model} fails in a trial step", _OTHER_MODEL
-    with _trying(*fault):
+    with trying(*fault):
         needs_own_logits = not _trl_has_the_same_loss(model)
     if needs_own_logits and not (can_keep_logits(model) and method_of(spec).can_use_own_logits):
         raise unsupported_logits(spec)
     if spec.lora:
         cure = "Name other lora.targetModules. If none work, remove lora or name another model."
         fault = Reason.INVALID_SPEC, "lora: this adapter fails in a trial step", cure
-        with _trying(*fault):
+        with trying(*fault):
             adapter = lora_config(spec.lora, model, adapter_folder, train_embeddings=False)
             if rows := adapter.trainable_token_indices:  # of lora.from, whose tokens the small vocabulary may lack
                 adapter.trainable_token_indices = dict.fromkeys(rows, _ROW[:2]) if isinstance(rows, dict) else _ROW[:2]
             model = get_peft_model(model, adapter)
             model.enable_input_require_grads()  # as recomputing activations does
-    with _trying(*fault):
+    with trying(*fault):
         _step(model, whole_logits=needs_own_logits)
         if base is not None:
             _check_saving(model, base, auto_class)
-    return Trial(needs_own_logits)
+    return needs_own_logits
 
 
 def _working_copy(config: Any, auto_class: AutoClass) -> Any:
@@ -99,13 +93,14 @@ def _working_copy(config: Any, auto_class: AutoClass) -> Any:
 
 
 @contextmanager
-def _trying(reason: Reason, problem: str, cure: str) -> Iterator[None]:
+def trying(reason: Reason, problem: str, cure: str) -> Iterator[None]:
+    """Gives a cause and a cure to whatever is raised, since each model's classes fail in ways of their own."""
     try:
         yield
     except (JobError, OSError):
         raise
     except Exception as error:
-        raise JobError(reason, f"{problem}: {gist(error, 300).rstrip('.')}. {cure}") from error
+        raise JobError(reason, f"{problem}: {gist(error).rstrip('.')}. {cure}") from error
 
 
 def _logits(model: Any, row: list[int]) -> torch.Tensor:

@@ -21,7 +21,7 @@ from finetune_trainer.data.limits import MAX_IMAGE_BYTES
 from finetune_trainer.data.readers.files import FileReader
 from finetune_trainer.data.readers.interface import ColumnSelection, ImageReference, Row, Splits
 from finetune_trainer.data.readers.listing import by_split, matching, skipped_files, split_glob
-from finetune_trainer.data.readers.source import RowSource, path_beside, uri_beside
+from finetune_trainer.data.readers.row_source import RowSource, path_beside, uri_beside
 from finetune_trainer.runtime.files import checksum
 from finetune_trainer.stores.base import FileInfo, join
 from finetune_trainer.stores.hub import download_from_hub

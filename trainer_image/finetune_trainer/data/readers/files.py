@@ -3,7 +3,7 @@
 import errno
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -63,16 +63,17 @@ class FileReader:
                 yield {"train": partial(self._plain_rows, path, kind_by_name(name), start, subject)}
                 return
             archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(unpacked(path, subject))))
-            splits = self._packed_splits(archive, name, subject, is_nested=isinstance(path, zipfile.Path))
+            splits, skipped = self._packed_splits(archive, subject, is_nested=isinstance(path, zipfile.Path))
+            self._skipped.update({f"{part} in {name.rpartition('/')[2]}": why for part, why in skipped.items()})
             yield splits if len(splits) > 1 else {"train": next(iter(splits.values()))}
 
-    def _packed_splits(self, archive: zipfile.ZipFile, name: str, subject: str, *, is_nested: bool) -> Splits:
+    def _packed_splits(self, archive: zipfile.ZipFile, subject: str, *, is_nested: bool) -> tuple[Splits, Skipped]:
         members = members_of(archive, subject)
         if "xl/workbook.xml" in members:
             from finetune_trainer.data.readers.workbooks import sheet_splits  # openpyxl is slow to load
 
             check_members(archive, list(members.values()), subject)
-            return sheet_splits(archive, subject, self._columns, self._requested_split, self._note_skipped(name))
+            return sheet_splits(archive, subject, self._columns, self._requested_split)
         if members.keys() & {"[Content_Types].xml", "mimetype", "Index/Document.iwa"}:
             raise bad(f"{subject} is an office document, but no .xlsx workbook. Save its table as .xlsx or CSV.")
         if is_nested:
@@ -82,8 +83,7 @@ class FileReader:
         if not splits:
             raise bad(f"{subject} holds no file of rows. It has: {', '.join(sorted(members)[:8]) or 'nothing'}.")
         check_members(archive, [members[each] for names in splits.values() for each in names], subject)
-        for member, why in skipped_files(list(members), splits, self._requested_split).items():
-            self._note_skipped(name)(member, why)
+        skipped = skipped_files(list(members), splits, self._requested_split)
 
         def rows_of(names: list[str]) -> Iterator[Row]:
             for member in names:
@@ -92,7 +92,7 @@ class FileReader:
                 yield from self.rows(self.member, member, f"{subject}/{inner}")
             self.member = None
 
-        return {split: partial(rows_of, names) for split, names in splits.items()}
+        return {split: partial(rows_of, names) for split, names in splits.items()}, skipped
 
     def _plain_rows(self, path: StoredFile, kind: str | None, start: bytes, subject: str) -> Iterator[Row]:
         if start.startswith(tables.MAGIC) or kind in ("parquet", "arrow", "feather"):
@@ -104,9 +104,6 @@ class FileReader:
         if kind in ("txt", "text"):
             return _text_rows(path, subject, self._columns.name_of("text"))
         return json_rows(path, subject)
-
-    def _note_skipped(self, name: str) -> Callable[[str, str], None]:
-        return lambda part, why: self._skipped.update({f"{part} in {name.rpartition('/')[2]}": why})
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from typing import TypeVar
+from zipfile import ZipInfo
 
 from fsspec.utils import glob_translate
 
@@ -15,10 +15,8 @@ _NO_ROWS = r"(dataset_dict|dataset_infos?|state)\.json|(readme|licen[cs]e|requir
 # What lies beside rows, and that nobody expects to be read.
 _NO_DATA = r"(readme|licen[cs]e|notice|citation|changelog)\b.*|.*\.(md|py|lock|crc|sha256|md5)|thumbs\.db|desktop\.ini"
 _IMAGES = r".*\.(png|jpe?g|webp|gif|bmp|tiff?|avif)"  # rows name those that they need
-_SKIPPED_SHOWN = 5
 
 Skipped = dict[str, str]  # why, by the name of each file or sheet
-_Member = TypeVar("_Member")
 _KINDS = r"\.(jsonl|ndjson|json|csv|tsv|parquet|arrow|feather|txt|text|xlsx|xlsm|zip)(\.(gz|gzip|zst|zstd))?$"
 PACKED_KINDS = ("xlsx", "xlsm", "zip")
 
@@ -62,15 +60,7 @@ def skipped_files(names: list[str], splits: dict[str, list[str]], requested_spli
     }
 
 
-def describe_skipped(subject: str, skipped: Skipped) -> str:
-    shown = [f"{name} ({why})" for name, why in list(skipped.items())[:_SKIPPED_SHOWN]]
-    more = f", and {len(skipped) - len(shown):,} more" if len(skipped) > len(shown) else ""
-    return (
-        f"{subject}: skipped {', '.join(shown)}{more}. To read a file, name it or a glob in the uri; a sheet, in split."
-    )
-
-
-def within_top_folder(members: dict[str, _Member]) -> dict[str, _Member]:
+def within_top_folder(members: dict[str, ZipInfo]) -> dict[str, ZipInfo]:
     """An archive's members, less a folder around them all, whose name says nothing of their splits."""
     members = {name: member for name, member in members.items() if not _is_system_file(name)}
     while len({name.partition("/")[0] for name in members}) == 1 and all("/" in name for name in members):

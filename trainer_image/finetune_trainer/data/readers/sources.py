@@ -13,10 +13,11 @@ from finetune_api.status.warnings import JobWarning, WarningReason, warning
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.readers.file_source import FileSource
 from finetune_trainer.data.readers.interface import ColumnSelection, ImageReference, Row
-from finetune_trainer.data.readers.listing import describe_skipped
-from finetune_trainer.data.readers.source import RowSource, uri_beside
+from finetune_trainer.data.readers.row_source import RowSource, uri_beside
 from finetune_trainer.data.readers.tables import rows_of_batches
 from finetune_trainer.stores.locations import hub_cache
+
+_SKIPPED_SHOWN = 5
 
 
 class _HubDataset(RowSource):
@@ -75,6 +76,13 @@ def skipped_warnings(sources: list[RowSource]) -> list[JobWarning]:
     described: dict[str, str] = {}
     for source in sources:
         alike = [each for each in sources if each.source.uri == source.source.uri]
-        if by_all := {name: why for name, why in source.skipped.items() if all(name in each.skipped for each in alike)}:
-            described.setdefault(source.source.uri, describe_skipped(source.subject, by_all))
+        by_all = [
+            f"{name} ({why})" for name, why in source.skipped.items() if all(name in each.skipped for each in alike)
+        ]
+        if by_all and source.source.uri not in described:
+            more = f", and {len(by_all) - _SKIPPED_SHOWN:,} more" if len(by_all) > _SKIPPED_SHOWN else ""
+            described[source.source.uri] = (
+                f"{source.subject}: skipped {', '.join(by_all[:_SKIPPED_SHOWN])}{more}. To read a file, name it or a "
+                "glob in the uri; a sheet, in split."
+            )
     return [warning(WarningReason.FILES_SKIPPED, " ".join(described.values()))] if described else []

@@ -3,23 +3,19 @@
 import itertools
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.limits import MAX_ROW_CHARACTERS, too_long
 from finetune_trainer.data.readers.headers import HEADER_WITHIN_LINES, checked_header, find_header
 from finetune_trainer.data.readers.interface import ColumnSelection, Row, Splits
-from finetune_trainer.data.readers.listing import split_named_by
+from finetune_trainer.data.readers.listing import Skipped, split_named_by
 from finetune_trainer.data.readers.sheets import Cells, Sheet, Unreadable, open_sheets
 
 
 def sheet_splits(
-    archive: zipfile.ZipFile,
-    subject: str,
-    columns: ColumnSelection,
-    requested_split: str,
-    note_skipped: Callable[[str, str], None],
-) -> Splits:
+    archive: zipfile.ZipFile, subject: str, columns: ColumnSelection, requested_split: str
+) -> tuple[Splits, Skipped]:
     """A split for each visible sheet that has the needed columns. Two such may be months, or a draft and its copy."""
     tables = [table for sheet in open_sheets(archive, subject) if (table := _Table(sheet, columns)).names]
     visible = [table for table in tables if table.sheet.is_visible]
@@ -27,10 +23,11 @@ def sheet_splits(
         raise bad(f"{subject} has no visible sheet with anything on it.")
     # With none, the likeliest is read, so that the error can list its columns.
     chosen = [table for table in visible if table.has_rows] or [max(visible, key=lambda table: len(table.names))]
+    skipped: Skipped = {}
     for table in tables:
         if table not in chosen and (table.sheet.is_visible or table.has_rows):
             why = "no rows with the needed columns" if table.sheet.is_visible else "hidden"
-            note_skipped(f'sheet "{table.sheet.title}"', why)
+            skipped[f'sheet "{table.sheet.title}"'] = why
     splits: Splits = {}
     for number, table in enumerate(chosen, 1):
         name = re.sub(r"[^a-z0-9]+", "_", table.sheet.title.lower()).strip("_")
@@ -38,8 +35,8 @@ def sheet_splits(
             name = f"{name or 'sheet'}_{number}"
         splits[name] = table.rows
         if len(chosen) > 1 and not re.search(rf"\b{name}\b", requested_split) and not split_named_by(name):
-            note_skipped(f'sheet "{table.sheet.title}"', f"split does not name {name}")
-    return splits
+            skipped[f'sheet "{table.sheet.title}"'] = f"split does not name {name}"
+    return splits, skipped
 
 
 class _Table:

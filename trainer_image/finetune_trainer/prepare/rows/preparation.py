@@ -12,7 +12,7 @@ from finetune_api.base import Json
 from finetune_api.spec import JobSpec
 from finetune_api.status.warnings import JobWarning
 from finetune_trainer.data.dropped_rows import Drop, DropReport
-from finetune_trainer.data.readers.source import RowSource
+from finetune_trainer.data.readers.row_source import RowSource
 from finetune_trainer.data.readers.sources import skipped_warnings
 from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.data.tokens import token_files
@@ -89,13 +89,8 @@ class RowPreparation:
         expected: list[str] = []
         if evaluated:
             self._write(EVAL_FILE, self._eval_sequences(evaluated, prepared))
-            pending, masks = (
-                [each.questions for each, _ in evaluated if each.questions],
-                [mask for _, mask in evaluated],
-            )
-            expected = write_questions(
-                self._folder, pending, masks, spec.training.seed, encoder.images, encoder.renderer
-            )
+            pending = [(each.questions, mask) for each, mask in evaluated if each.questions]
+            expected = write_questions(self._folder, pending, spec.training.seed, encoder)
         self._write(TRAIN_FILE, self._train_sequences(trained, prepared, spec.dataset.packing if pack else "none"))
         self._note_lengths(sources, drops, prepared)
         prepared.warnings = [
@@ -120,9 +115,9 @@ class RowPreparation:
     def _write(self, name: str, batches: Iterator[Any]) -> None:
         if self._has_images:
             self._check.refuse_stray_image_tokens()
-        token_files.write_batches(
-            self._folder / name, batches if self._has_images else token_files.without_images(batches)
-        )
+        else:
+            batches = token_files.without_images(batches)
+        token_files.write_batches(self._folder / name, batches)
 
     def _eval_sequences(self, rows: Selection, prepared: PreparedRows) -> Iterator[Any]:
         sequences = Counts()
@@ -149,11 +144,9 @@ class RowPreparation:
             prepared.longest_sequence = max(prepared.longest_sequence, sequences.longest_row)
 
     def _in_sequences(self, source: TokenizedSource, batches: Iterator[Any]) -> Iterator[Any]:
-        return (
-            token_files.continued(batches, self._rule.sequence_tokens, self.encoder.begin_ids)
-            if source.is_continued
-            else batches
-        )
+        if not source.is_continued:
+            return batches
+        return token_files.continued(batches, self._rule.sequence_tokens, self.encoder.begin_ids)
 
     def _note_lengths(self, sources: list[TokenizedSource], drops: DropReport, prepared: PreparedRows) -> None:
         rule, dataset = self._rule, self._spec.dataset

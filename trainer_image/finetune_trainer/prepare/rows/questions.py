@@ -16,14 +16,13 @@ from pydantic_core import to_jsonable_python
 from finetune_api.base import Json
 from finetune_api.spec.evaluation import MAX_EVALUATED_ROWS
 from finetune_trainer.data.cells import json_text
-from finetune_trainer.data.chat.rendering import Renderer
 from finetune_trainer.data.formats.example_reader import ExampleReader
 from finetune_trainer.data.formats.examples import Chat, Preference, Prompt, PromptCompletion, Text, as_chat
 from finetune_trainer.data.formats.image_markers import as_parts, has_image_markers, keys_in
 from finetune_trainer.data.formats.split_answers import PREFILL, PREFIX
 from finetune_trainer.data.images.collector import ImageCollector
 from finetune_trainer.data.readers.interface import UNREAD_FILES, Row
-from finetune_trainer.data.tokens.encoding import IGNORED, Encoded
+from finetune_trainer.data.tokens.encoding import IGNORED, Encoded, Encoder
 from finetune_trainer.run.questions import QUESTIONS_FILE, Question
 from finetune_trainer.runtime.redaction import with_secrets_referenced
 
@@ -68,23 +67,18 @@ class PendingQuestions:
 
 
 def write_questions(
-    folder: Path,
-    sources: list[PendingQuestions],
-    chosen: list[NDArray[np.bool_]],
-    seed: int,
-    images: ImageCollector | None,
-    renderer: Renderer | None = None,
+    folder: Path, chosen: list[tuple[PendingQuestions, NDArray[np.bool_]]], seed: int, encoder: Encoder
 ) -> list[str]:
-    """Writes the chosen rows as the run's questions, and returns their expected answers."""
-    expected, is_stored = [], bool(renderer and renderer.is_for_a_stored_run)
-    ranks = np.random.default_rng(seed).permutation(sum(int(each.sum()) for each in chosen))
-    questions = (each for pair in zip(sources, chosen, strict=True) for each in pair[0].questions(pair[1], images))
+    """Writes the rows that each source's mask chooses as the run's questions, and returns their expected answers."""
+    expected, is_stored = [], encoder.renderer.is_for_a_stored_run
+    ranks = np.random.default_rng(seed).permutation(sum(int(mask.sum()) for _, mask in chosen))
+    questions = (each for source, mask in chosen for each in source.questions(mask, encoder.images))
     with (folder / QUESTIONS_FILE).open("w", encoding="ascii") as file:
         for question, rank in zip(questions, ranks, strict=False):
             if rank < MAX_EVALUATED_ROWS:
                 question.rank = int(rank)
-                if renderer and question.expected and not is_stored:  # as the answers are, which it is compared with
-                    question.expected = renderer.answer_text.cleaned(question.expected).strip()
+                if question.expected and not is_stored:  # as the answers are, which it is compared with
+                    question.expected = encoder.renderer.answer_text.cleaned(question.expected).strip()
                 expected.append(question.expected or "")
                 fields = question.model_dump(exclude_defaults=True) | {"version": 1 if is_stored else question.version}
                 plain = to_jsonable_python(fields, bytes_mode="base64", inf_nan_mode="null", fallback=str)

@@ -18,7 +18,7 @@ from finetune_trainer.data.errors import bad, quoted_names
 from finetune_trainer.data.formats.example_reader import ExampleReader
 from finetune_trainer.data.formats.image_placement import ImagePlacer
 from finetune_trainer.data.readers.interface import Row
-from finetune_trainer.data.readers.source import RowSource
+from finetune_trainer.data.readers.row_source import RowSource
 from finetune_trainer.data.tokens import token_files
 from finetune_trainer.data.tokens.encoding import Encoded, Encoder
 from finetune_trainer.data.tokens.token_files import Counts, counted, read_batches, sequence_lengths
