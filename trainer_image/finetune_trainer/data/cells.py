@@ -45,6 +45,10 @@ def json_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
+def without(mapping: Json, *keys: str) -> Json:
+    return {key: value for key, value in mapping.items() if key not in keys}
+
+
 def without_nulls(mapping: Json) -> Json:
     """A table fills the keys that a mapping lacks with null."""
     return {key: value for key, value in mapping.items() if value is not None}

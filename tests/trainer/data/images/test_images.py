@@ -113,7 +113,9 @@ def test_images_keep_their_order_and_are_kept_once(prepare, settings, job_file, 
     changes = settings(two, FORMS["OpenAI"], chat("No image"), dataset={"lossOn": "all"})
     facts = prepare(**changes).facts
     images = ImageReader(RunFolder(job_file(**changes)).prepared)
-    assert [images[number].getpixel((0, 0)) for number in range(len(images))] == [COLOURS["blue"], COLOURS["red"]]
+    assert [images[number].getpixel((0, 0)) for number in (0, 1)] == [COLOURS["blue"], COLOURS["red"]]
+    with pytest.raises(ValueError, match="out of range"):  # the red one is stored once
+        images[2]
     assert (facts.images, facts.image_tokens, facts.tokens - facts.learned_tokens) == (3, 16, 16)
     assert facts.shape.pixel_bytes == 10 * 4 * (3 * 2 * 16 * 16) * 4 and facts.shape.tower_bytes
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from transformers import PreTrainedTokenizerBase
 
-from finetune_trainer.data.chat.template import ANSWER, QUESTION, ChatTemplate
+from finetune_trainer.data.chat.template import ANSWER, QUESTION, SYSTEM, ChatTemplate
 
 _OF_A_THOUGHT = re.compile(r"(?i)think|<\|channel>|<channel\|>")
 
@@ -40,8 +40,8 @@ def turn_tokens(tokenizer: PreTrainedTokenizerBase) -> set[str]:
     """The special tokens that begin and end a text, and those by which the chat template parts the turns."""
     written = ""
     if tokenizer.chat_template:
-        template, system = ChatTemplate(tokenizer, {}), {"role": "system", "content": "s"}
-        written = template.probe([QUESTION, ANSWER]) + template.probe([system, QUESTION, ANSWER, QUESTION], ask=True)
+        template = ChatTemplate(tokenizer, {})
+        written = template.probe([QUESTION, ANSWER]) + template.probe([SYSTEM, QUESTION, ANSWER, QUESTION], ask=True)
     special = (each.content for each in tokenizer.added_tokens_decoder.values() if each.special)
     found = {each for each in special if each in written and not _OF_A_THOUGHT.search(each)}
     return found | {str(each) for each in (tokenizer.bos_token, tokenizer.eos_token) if each}

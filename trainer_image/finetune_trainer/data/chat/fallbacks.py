@@ -7,7 +7,7 @@ from functools import cached_property
 from transformers import PreTrainedTokenizerBase
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import json_text
+from finetune_trainer.data.cells import json_text, without
 from finetune_trainer.data.chat.template import ANSWER, PROBE, QUESTION, ChatTemplate
 
 _ID_LENGTH = 9  # what Mistral's templates insist on
@@ -166,39 +166,26 @@ def _with_results_matched(messages: list[Json], *, new_ids: bool = False) -> lis
 
 def _with_one_call_a_turn(messages: list[Json]) -> list[Json]:
     """Each call is followed by its own result."""
-    rewritten: list[Json] = []
-    later_calls: list[Json] = []
-    results: list[Json] = []
-
-    def flush() -> None:
-        for turn in later_calls:
-            own = [each for each in results if each.get("tool_call_id") == turn["tool_calls"][0]["id"]][:1]
-            rewritten.extend([turn, *own])
-            results[:] = [each for each in results if not own or each is not own[0]]
-        rewritten.extend(results)
-        later_calls.clear()
-        results.clear()
-
+    groups: list[list[Json]] = []
+    calls: list[list[Json]] = []  # the latest turn's groups: each is a call, and then its result
     for message in messages:
-        if message["role"] == "tool" and later_calls:
-            results.append(message)
-            continue
-        flush()
-        if "tool_calls" in message:
+        calls = calls if message["role"] == "tool" else []
+        asking = (each for each in calls if each[0]["tool_calls"][0]["id"] == message.get("tool_call_id"))
+        if unanswered := next((each for each in asking if len(each) == 1), None):
+            unanswered.append(message)
+        elif "tool_calls" in message:
             bare = {"role": "assistant", "content": "", "weight": message.get("weight", 1)}
-            later_calls += [(bare if i else message) | {"tool_calls": [c]} for i, c in enumerate(message["tool_calls"])]
+            calls = [[(bare if i else message) | {"tool_calls": [c]}] for i, c in enumerate(message["tool_calls"])]
+            groups += calls
         else:
-            rewritten.append(message)
-    flush()
-    return rewritten
+            groups.append([message])
+    return [message for group in groups for message in group]
 
 
 def _with_calls_as_text(message: Json) -> Json:
     calls = [json_text(call["function"]) for call in message.get("tool_calls", [])]
     parts = [message["content"], *(f"<tool_call>\n{call}\n</tool_call>" for call in calls)]
-    return {key: value for key, value in message.items() if key != "tool_calls"} | {
-        "content": "\n".join(filter(None, parts))
-    }
+    return without(message, "tool_calls") | {"content": "\n".join(filter(None, parts))}
 
 
 def _with_results_from_the_user(messages: list[Json]) -> list[Json]:

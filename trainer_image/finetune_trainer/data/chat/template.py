@@ -21,7 +21,7 @@ PROBE_TOOLS = [
         "function": {"name": "zqtool", "description": "c", "parameters": {"type": "object", "properties": {}}},
     }
 ]
-_SYSTEM = {"role": "system", "content": "s"}
+SYSTEM = {"role": "system", "content": "s"}
 _EXCHANGE = [QUESTION | {"content": PROBE}, ANSWER | {"content": PROBE}]
 _STARTED = datetime.now()  # for templates that print the date, so that a row reads the same each time
 
@@ -31,7 +31,7 @@ class TemplateRefusalError(Exception):
 
 
 class ChatTemplate:
-    """Some models have a second template for rows with tools, hence `with_tools`."""
+    """A tokenizer's chat template, compiled. `with_tools` picks the second one that some have for rows with tools."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, arguments: Json, *, with_tools: bool = False) -> None:
         self.probe_tools = PROBE_TOOLS if with_tools else None
@@ -57,7 +57,7 @@ class ChatTemplate:
 
     def render_made_up(self, messages: list[Json], *, ask: bool = False) -> str:
         """The text of a made-up conversation, with which we find out what the template does."""
-        opening = [_SYSTEM] if self._needs_system and messages[0]["role"] != "system" else []
+        opening = [SYSTEM] if self._needs_system and messages[0]["role"] != "system" else []
         return self.render([*opening, *messages], self.probe_tools, ask=ask)
 
     def reads(self, variable: str) -> bool:
@@ -87,7 +87,7 @@ class ChatTemplate:
     @cached_property
     def _needs_system(self) -> bool:
         """Some templates take the first message for the system's, whatever its role."""
-        return not self._shows(_EXCHANGE) and self._shows([_SYSTEM, *_EXCHANGE])
+        return not self._shows(_EXCHANGE) and self._shows([SYSTEM, *_EXCHANGE])
 
     def _shows(self, messages: list[Json]) -> bool:
         try:

@@ -41,6 +41,8 @@ _FALLBACK_NAMES = {
 
 
 class Columns:
+    """Finds a source's name for each column of ours, and notes which columns the rows were made from."""
+
     def __init__(self, source: Source, *, takes_images: bool = False) -> None:
         self._named: dict[str, str] = source.columns.as_written()
         self._format = source.format
@@ -69,6 +71,9 @@ class Columns:
     def find(self, row: Json, column: str) -> str | None:
         """The first of the row's names for the column that has a value."""
         return next((name for name in self.names_in(row, column) if row[name] is not None), None)
+
+    def was_taken(self, column: str) -> bool:
+        return bool(self.names_in(dict.fromkeys(self.taken), column))
 
     def names_in(self, row: Json, column: str) -> list[str]:
         return self._names_for(tuple(row), column)

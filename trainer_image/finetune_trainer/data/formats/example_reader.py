@@ -69,15 +69,11 @@ class ExampleReader:
             yield where, example
         if not self.is_for_a_stored_run:
             self._labels.refuse_ambiguous()
-        if self._invalid_history and self.columns.names_in(dict.fromkeys(self.columns.taken), "history"):
+        if self._invalid_history and self.columns.was_taken("history"):
             raise _no_history(*self._invalid_history)  # other rows have turns there, so this one's would be lost
         if self._lacks_answers:
             self._refuse_other_tasks(where, row)
-        if (
-            row
-            and (named := self._source.columns.images)
-            and not self.columns.names_in(dict.fromkeys(self.columns.taken), "images")
-        ):
+        if row and (named := self._source.columns.images) and not self.columns.was_taken("images"):
             raise bad(
                 f'{self._field}.columns.images is "{named}", and no row has an image there. The last row has '
                 f"{quoted_names(row)}.{did_you_mean(named, row)}"
@@ -213,7 +209,7 @@ class ExampleReader:
         prompt = turns_in_text(self._required(where, row, "prompt"))
         if isinstance(prompt, list) or not isinstance(self.columns.lookup(row, "input"), str | int | float):
             return prompt
-        prompt, context = self._text(where, row, "prompt"), self._optional(where, row, "input") or ""
+        prompt, context = self._text(where, row, "prompt"), self._input(where, row)
         is_repeated = len(context.split()) > 1 and context.strip() in prompt
         return f"{prompt}\n\n{context}" if context.strip() and context != prompt and not is_repeated else prompt
 
@@ -256,7 +252,7 @@ class ExampleReader:
         return self._instruction(where, row, self._text(where, row, column), system)
 
     def _instruction(self, where: str, row: Json, answer: str, system: str | None) -> PromptCompletion | Chat:
-        instruction, context = self._text(where, row, "instruction"), self._optional(where, row, "input") or ""
+        instruction, context = self._text(where, row, "instruction"), self._input(where, row)
         prompt = f"{instruction}\n\n{context}" if context else instruction
         history = decode_list(self.columns.take(row, "history"))
         if history and not is_missing(history) and read_history(where, history) is None:
@@ -313,8 +309,8 @@ class ExampleReader:
     def _text(self, where: str, row: Json, column: str) -> str:
         return as_text(where, f'"{self.columns.name_of(column)}"', self._required(where, row, column))
 
-    def _optional(self, where: str, row: Json, column: str) -> str | None:
-        return None if is_missing(self.columns.take(row, column)) else self._text(where, row, column)
+    def _input(self, where: str, row: Json) -> str:
+        return "" if is_missing(self.columns.take(row, "input")) else self._text(where, row, "input")
 
 
 def _no_history(where: str, value: Any) -> JobError:

@@ -8,7 +8,7 @@ from typing import Any
 import xxhash
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import decode_list
+from finetune_trainer.data.cells import decode_list, without
 from finetune_trainer.data.errors import bad, excerpt
 from finetune_trainer.data.formats.image_markers import UNASSIGNED, image_marker
 from finetune_trainer.data.formats.image_references import ImageIndex, reference_in
@@ -93,6 +93,6 @@ def _with_places(messages: list[Json], listed: int) -> list[Json]:
 def _with_its_own_list(message: Json) -> Json:
     """Ollama lists a message's images beside its text."""
     beside = list(map(reference_in, cells_of(message.get("images"))))
-    rest = {key: value for key, value in message.items() if key != "images"}
+    rest = without(message, "images")
     parts = [None if isinstance(each, ImageIndex) else each for each in message.get(IMAGE_PARTS, [])]
     return rest | {IMAGE_PARTS: beside + parts, "content": UNASSIGNED * len(beside) + rest["content"]}

@@ -14,7 +14,7 @@ IMAGE_PARTS = "image_parts"  # a message's key for its images, until they are pl
 @dataclass
 class Parts:
     texts: list[str] = field(default_factory=list)
-    images: list[Any] = field(default_factory=list)  # one for each PLACE among the texts
+    images: list[Any] = field(default_factory=list)  # one for each UNASSIGNED marker among the texts
     thoughts: list[str] = field(default_factory=list)
     calls: list[Any] = field(default_factory=list)
     results: list[Json] = field(default_factory=list)  # as messages of their own

@@ -3,7 +3,7 @@
 from typing import Any, TypeGuard
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import decode_json, without_nulls
+from finetune_trainer.data.cells import decode_json, without, without_nulls
 
 VENDOR_COLUMNS = frozenset({"contents", "completions", "toolConfig"})
 _MAY_BE_NESTED = VENDOR_COLUMNS | {"input", "messages"}
@@ -14,13 +14,13 @@ def from_vendor_format(row: Json) -> Json:
     if _MAY_BE_NESTED.isdisjoint(row):
         return row
     if isinstance(given := row.get("input"), dict) and "messages" in given:  # OpenAI's preference rows
-        row = _without(row, "input") | given
+        row = without(row, "input") | given
     if _is_list_of(contents := decode_json(row.get("contents")), "parts") and not row.get("messages"):  # Vertex AI
-        row = _without(row, "contents") | {"messages": [{"role": "user"} | without_nulls(each) for each in contents]}
+        row = without(row, "contents") | {"messages": [{"role": "user"} | without_nulls(each) for each in contents]}
     if _is_list_of(scored := row.get("completions"), "completion"):  # its preference rows
-        row = _without(row, "completions") | _sides(scored, "score", 1, 0, lambda each: each["completion"])
+        row = without(row, "completions") | _sides(scored, "score", 1, 0, lambda each: each["completion"])
     if isinstance(config := row.get("toolConfig"), dict) and config.get("tools"):  # Bedrock
-        row = _without(row, "toolConfig") | {"tools": config["tools"]}
+        row = without(row, "toolConfig") | {"tools": config["tools"]}
     messages = row.get("messages")
     last = messages[-1] if isinstance(messages, list) and messages else None
     if isinstance(last, dict) and _is_list_of(candidates := last.get("candidates"), "preferenceLabel"):  # and its own
@@ -38,7 +38,3 @@ def _sides(answers: list[Json], key: str, better: object, worse: object, as_mess
 
 def _is_list_of(value: Any, key: str) -> TypeGuard[list[Json]]:
     return isinstance(value, list) and bool(value) and all(isinstance(each, dict) and key in each for each in value)
-
-
-def _without(row: Json, name: str) -> Json:
-    return {key: value for key, value in row.items() if key != name}

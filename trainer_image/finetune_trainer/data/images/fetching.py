@@ -46,7 +46,9 @@ class ImageFetcher:
         except ValueError:
             raise bad(f"{subject} is on no known kind of store. Use https://, a bucket's URI or a path.") from None
         if uri.is_mounted:
-            return self._read_mounted(subject, uri, local_path(self._job, text))
+            if uri.scheme != "path" and uri.container not in self._job.spec.containers(uri.scheme):
+                raise bad(f"{subject} is on a volume that the job does not name. Put the images where the rows are.")
+            return _read_file(subject, local_path(self._job, text))
         if uri.scheme == "job":
             raise bad(f"{subject} is a job, and no file. Use https://, a bucket's URI or a path.")
         with tempfile.TemporaryDirectory() as folder:
@@ -63,11 +65,6 @@ class ImageFetcher:
                     raise
                 raise JobError(error.reason, f"{subject} cannot be fetched. {error.message}") from None
             return copy.read_bytes()
-
-    def _read_mounted(self, subject: str, uri: Uri, path: Path) -> bytes:
-        if uri.scheme != "path" and uri.container not in self._job.spec.containers(uri.scheme):
-            raise bad(f"{subject} is on a volume that the job does not name. Put the images where the rows are.")
-        return _read_file(subject, path)
 
     def _from_the_hub(self, subject: str, uri: Uri, folder: Path) -> Path:
         """At the revision of the rows, if they are in the same repository."""

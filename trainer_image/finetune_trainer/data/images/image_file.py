@@ -43,8 +43,5 @@ class ImageReader:
     def __init__(self, folder: Path) -> None:
         self._file = pa.ipc.open_file(pa.OSFile(str(folder / IMAGE_FILE)))
 
-    def __len__(self) -> int:
-        return int(self._file.num_record_batches)
-
     def __getitem__(self, number: int) -> Image.Image:
         return pixels_of(self._file.get_batch(number)["file"][0].as_py())
