@@ -73,6 +73,8 @@ def _client_factory(container: str) -> Any:
 
 
 class AzureStore(BucketStore):
+    translating_errors = staticmethod(_translated)
+
     def __init__(self, uri: Uri, retries: int) -> None:
         super().__init__(uri)
         session = requests.Session()
@@ -121,15 +123,12 @@ class AzureStore(BucketStore):
             if _code(error) not in ("DirectoryIsNotEmpty", "DirectoryNotEmpty"):  # another pod has just written there
                 raise
 
-    @_translated()
     def _get(self, key: str) -> bytes:
         return bytes(self._client.download_blob(key).readall())
 
-    @_translated()
     def _put(self, key: str, data: bytes) -> None:
         self._client.upload_blob(key, data, overwrite=True, content_settings=ContentSettings(content_type(key)))
 
-    @_translated()
     def _put_if_absent(self, key: str, data: bytes) -> bool:
         # In one request: two writers' blocks would have the same names, and mix.
         client = self._new_client(max_single_put_size=len(data))
@@ -141,25 +140,20 @@ class AzureStore(BucketStore):
             return False
         return True
 
-    @_translated()
     def _head(self, key: str) -> FileInfo | None:
         return _info(self._client.get_blob_client(key).get_blob_properties())
 
-    @_translated()
     def _children(self, prefix: str) -> list[str]:
         return [each.name for each in self._client.walk_blobs(prefix or None)]
 
     def _objects(self, prefix: str) -> Iterator[tuple[str, FileInfo]]:
-        with _translated():
-            for blob in self._client.list_blobs(prefix or None, include=["metadata"]):
-                if info := _info(blob):
-                    yield blob.name, info
+        for blob in self._client.list_blobs(prefix or None, include=["metadata"]):
+            if info := _info(blob):
+                yield blob.name, info
 
-    @_translated()
     def _delete(self, key: str) -> None:
         self._client.delete_blob(key)
 
-    @_translated()
     def _upload(self, local: Path, key: str, on_bytes: OnBytes) -> None:
         size = local.stat().st_size
         # The SDK streams a block of more than 4 MiB, so larger ones take no more memory.
@@ -175,7 +169,6 @@ class AzureStore(BucketStore):
                 progress_hook=lambda moved, _: on_bytes(moved),
             )
 
-    @_translated()
     def _download(self, key: str, local: Path, on_bytes: OnBytes) -> None:
         blob = self._client.get_blob_client(key)
         properties = blob.get_blob_properties()

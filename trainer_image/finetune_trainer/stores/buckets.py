@@ -5,9 +5,8 @@ import mimetypes
 import os
 import ssl
 from abc import abstractmethod
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ import fsspec.config
 from finetune_api.spec.uris import Uri
 from finetune_trainer.stores.base import FileInfo, OnBytes, Store, join
 from finetune_trainer.stores.errors import AbsentError, FailingError, RefusedError
+from finetune_trainer.stores.transfers import in_parallel
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +24,9 @@ PARTS_AT_ONCE = 8
 
 
 class BucketStore(Store):
-    """A bucket. A subclass has a method for each request, which takes a whole key and raises errors.py's errors."""
+    """A bucket. A subclass has a method for each request, which takes a whole key."""
 
+    translating_errors: Callable[[], AbstractContextManager[None]]  # turns its client's errors into errors.py's
     connect_seconds: float = 10
     read_seconds: float = 60
 
@@ -33,12 +34,13 @@ class BucketStore(Store):
         self._root = uri.path
 
     def read(self, name: str) -> bytes | None:
-        with suppress(AbsentError):
+        with suppress(AbsentError), self.translating_errors():
             return self._get(key) if (key := join(self._root, name)) else None
         return None
 
     def write(self, name: str, data: bytes) -> None:
-        self._put(join(self._root, name), data)
+        with self.translating_errors():
+            self._put(join(self._root, name), data)
 
     def create(self, name: str, data: bytes) -> None:
         """Safe to repeat after any failure: a write that did land is then a file that exists.
@@ -46,8 +48,9 @@ class BucketStore(Store):
         It looks first for the sake of a server that ignores the condition.
         """
         try:
-            if self.info(name) or self._put_if_absent(join(self._root, name), data):
-                return
+            with self.translating_errors():
+                if self.info(name) or self._put_if_absent(join(self._root, name), data):
+                    return
         except NotImplementedError as lack:
             logger.warning(f"{lack}, so two jobs that prepare one run folder at the same moment may both go on.")
             if not self.info(name):
@@ -58,7 +61,8 @@ class BucketStore(Store):
 
     def info(self, name: str) -> FileInfo | None:
         try:
-            return self._head(key) if (key := join(self._root, name)) else None
+            with self.translating_errors():
+                return self._head(key) if (key := join(self._root, name)) else None
         except AbsentError:
             return None
         except RefusedError:
@@ -68,29 +72,31 @@ class BucketStore(Store):
 
     def entries(self, folder: str) -> list[str]:
         prefix = self._prefix(folder)
-        with suppress(AbsentError):
+        with suppress(AbsentError), self.translating_errors():
             return sorted({key.removeprefix(prefix).rstrip("/") for key in self._children(prefix)} - {""})
         return []
 
     def files(self, folder: str) -> dict[str, FileInfo]:
         prefix = self._prefix(folder)
-        with suppress(AbsentError):  # a console makes a folder as an empty key that ends in /
+        with suppress(AbsentError), self.translating_errors():
+            # A console makes a folder as an empty key that ends in /.
             return {key.removeprefix(prefix): info for key, info in self._objects(prefix) if not key.endswith("/")}
         return {}
 
     def remove(self, name: str) -> None:
         def remove_file(inner: str) -> None:
-            with suppress(AbsentError):
+            with suppress(AbsentError), self.translating_errors():
                 self._delete(join(self._root, name, inner))
 
-        with ThreadPoolExecutor(PARTS_AT_ONCE) as pool:
-            list(pool.map(remove_file, [""] if self.info(name) else self.files(name)))
+        in_parallel(remove_file, [""] if self.info(name) else self.files(name))
 
     def upload(self, local: Path, name: str, on_bytes: OnBytes) -> None:
-        self._upload(local, join(self._root, name), on_bytes)
+        with self.translating_errors():
+            self._upload(local, join(self._root, name), on_bytes)
 
     def download(self, name: str, local: Path, on_bytes: OnBytes) -> None:
-        self._download(join(self._root, name), local, on_bytes)
+        with self.translating_errors():
+            self._download(join(self._root, name), local, on_bytes)
 
     def _prefix(self, folder: str) -> str:
         return f"{key}/" if (key := join(self._root, folder)) else ""

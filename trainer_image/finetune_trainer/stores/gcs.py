@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import google.auth
 from google.api_core import exceptions
@@ -12,6 +12,7 @@ from google.auth import exceptions as auth_exceptions
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
 from google.cloud.storage.retry import DEFAULT_RETRY
+from tqdm.utils import CallbackIOWrapper
 
 from finetune_api.spec.uris import Uri
 from finetune_trainer.patches.storage_clients import set_gcs_ca_bundle
@@ -50,6 +51,8 @@ def _credentials() -> Any:
 
 
 class GcsStore(BucketStore):
+    translating_errors = staticmethod(_translated)
+
     @_translated()
     def __init__(self, uri: Uri, retries: int) -> None:
         super().__init__(uri)
@@ -68,15 +71,12 @@ class GcsStore(BucketStore):
             "retry": DEFAULT_RETRY.with_timeout(retries * _SECONDS_FOR_A_RETRY) if retries else None,
         }
 
-    @_translated()
     def _get(self, key: str) -> bytes:
         return bytes(self._bucket.blob(key).download_as_bytes(**self._limits))
 
-    @_translated()
     def _put(self, key: str, data: bytes) -> None:
         self._bucket.blob(key, _CHUNK_BYTES).upload_from_string(data, content_type(key), **self._limits)
 
-    @_translated()
     def _put_if_absent(self, key: str, data: bytes) -> bool:
         try:
             self._bucket.blob(key).upload_from_string(data, content_type(key), if_generation_match=0, **self._limits)
@@ -84,54 +84,32 @@ class GcsStore(BucketStore):
             return False
         return True
 
-    @_translated()
     def _head(self, key: str) -> FileInfo | None:
         blob = self._bucket.get_blob(key, **self._limits)
         return _info(blob) if blob else None
 
-    @_translated()
     def _children(self, prefix: str) -> list[str]:
         listing = self._bucket.list_blobs(prefix=prefix, delimiter="/", **self._limits)
         return [blob.name for blob in listing] + list(listing.prefixes)  # which fill as the pages are read
 
     def _objects(self, prefix: str) -> Iterator[tuple[str, FileInfo]]:
-        with _translated():
-            for blob in self._bucket.list_blobs(prefix=prefix, **self._limits):
-                yield blob.name, _info(blob)
+        for blob in self._bucket.list_blobs(prefix=prefix, **self._limits):
+            yield blob.name, _info(blob)
 
-    @_translated()
     def _delete(self, key: str) -> None:
         self._bucket.delete_blob(key, **self._limits)
 
-    @_translated()
     def _upload(self, local: Path, key: str, on_bytes: OnBytes) -> None:
         with local.open("rb") as file:
+            metered = CallbackIOWrapper(lambda _: on_bytes(file.tell()), file, "read")  # the SDK reports no progress
             self._bucket.blob(key, _CHUNK_BYTES).upload_from_file(
-                _MeteredFile(file, on_bytes), size=local.stat().st_size, content_type=content_type(key), **self._limits
+                metered, size=local.stat().st_size, content_type=content_type(key), **self._limits
             )
 
-    @_translated()
     def _download(self, key: str, local: Path, on_bytes: OnBytes) -> None:
         with local.open("wb") as file:
-            self._bucket.blob(key).download_to_file(_MeteredFile(file, on_bytes), **self._limits)
-
-
-class _MeteredFile:
-    """The SDK reports no progress, so this tells how far it has read or written."""
-
-    def __init__(self, file: IO[bytes], on_bytes: OnBytes) -> None:
-        self._file, self._on_bytes = file, on_bytes
-
-    def read(self, size: int = -1) -> bytes:
-        self._on_bytes(self._file.tell())
-        return self._file.read(size)
-
-    def write(self, data: bytes) -> int:
-        self._on_bytes(self._file.tell() + len(data))
-        return self._file.write(data)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)
+            metered = CallbackIOWrapper(lambda _: on_bytes(file.tell()), file, "write")
+            self._bucket.blob(key).download_to_file(metered, **self._limits)
 
 
 def _info(blob: Any) -> FileInfo:

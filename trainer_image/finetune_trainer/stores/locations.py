@@ -3,6 +3,7 @@
 import importlib
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from finetune_api.identity import digest
 from finetune_api.protocol.job_file import Workspace
@@ -25,7 +26,7 @@ def open_store(workspace: Workspace, field: str, text: str, patience_seconds: fl
     if patience_seconds is None:
         patience_seconds = TRAINING_PATIENCE_SECONDS if workspace.is_training else OTHER_PATIENCE_SECONDS
     retries = _RETRIES_OF_A_REQUEST if patience_seconds else 0
-    return RetryingStore(partial(connect, text, retries), field, text, patience_seconds)
+    return cast(Store, RetryingStore(partial(connect, text, retries), field, text, patience_seconds))
 
 
 def connect(text: str, retries: int = _RETRIES_OF_A_REQUEST) -> Store:

@@ -10,8 +10,8 @@ import threading
 import time
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
-from typing import TypeVar
+from operator import methodcaller
+from typing import Any, TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
@@ -19,7 +19,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.uris import parse_uri, unsigned
 from finetune_trainer.runtime import activity
 from finetune_trainer.stores import errors
-from finetune_trainer.stores.base import FileInfo, OnBytes, Store
+from finetune_trainer.stores.base import Store
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +28,8 @@ _IF_ABSENT = {"output": Reason.OUTPUT_NOT_WRITABLE, "dataset": Reason.DATASET_NO
 _LONGEST_PAUSE_SECONDS = 10
 
 
-class RetryingStore(Store):
-    """A remote store that connects on first use, retries for `patience_seconds`, and fails with a JobError."""
+class RetryingStore:
+    """A Store's proxy that connects on first use, retries for `patience_seconds`, and fails with a JobError."""
 
     def __init__(self, connect: Callable[[], Store], field: str, uri: str, patience_seconds: float) -> None:
         self._connect, self._field, self._uri = connect, field, uri
@@ -37,32 +37,10 @@ class RetryingStore(Store):
         self._connected: Store | None = None
         self._connecting = threading.Lock()
 
-    def read(self, name: str) -> bytes | None:
-        return self._try(lambda store: store.read(name))
-
-    def write(self, name: str, data: bytes) -> None:
-        self._try(lambda store: store.write(name, data))
-
-    def create(self, name: str, data: bytes) -> None:
-        self._try(lambda store: store.create(name, data))
-
-    def info(self, name: str) -> FileInfo | None:
-        return self._try(lambda store: store.info(name))
-
-    def entries(self, folder: str) -> list[str]:
-        return self._try(lambda store: store.entries(folder))
-
-    def files(self, folder: str) -> dict[str, FileInfo]:
-        return self._try(lambda store: store.files(folder))
-
-    def remove(self, name: str) -> None:
-        self._try(lambda store: store.remove(name))
-
-    def upload(self, local: Path, name: str, on_bytes: OnBytes) -> None:
-        self._try(lambda store: store.upload(local, name, on_bytes))
-
-    def download(self, name: str, local: Path, on_bytes: OnBytes) -> None:
-        self._try(lambda store: store.download(name, local, on_bytes))
+    def __getattr__(self, operation: str) -> Callable[..., Any]:
+        if not hasattr(Store, operation):
+            raise AttributeError(operation)
+        return lambda *arguments, **options: self._try(methodcaller(operation, *arguments, **options))
 
     def _try(self, call: Callable[[Store], T]) -> T:
         first_failure = cache(time.monotonic)  # patience starts there, since a transfer may run long before it fails

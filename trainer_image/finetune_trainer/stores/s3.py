@@ -73,6 +73,8 @@ def _answer(error: Any) -> tuple[int, str, str]:
 
 
 class S3Store(BucketStore):
+    translating_errors = staticmethod(_translated)
+
     @_translated()
     def __init__(self, uri: Uri, retries: int) -> None:
         super().__init__(uri)
@@ -103,15 +105,12 @@ class S3Store(BucketStore):
         self._payer = {"RequestPayer": "requester"} if is_true(options.get("requester_pays")) else {}
         self._of_writes = self._payer | options.get("s3_additional_kwargs", {})
 
-    @_translated()
     def _get(self, key: str) -> bytes:
         return bytes(self._client.get_object(Bucket=self._bucket, Key=key, **self._payer)["Body"].read())
 
-    @_translated()
     def _put(self, key: str, data: bytes) -> None:
         self._client.put_object(Bucket=self._bucket, Key=key, Body=data, **self._write_arguments(key))
 
-    @_translated()
     def _put_if_absent(self, key: str, data: bytes) -> bool:
         """A 409 is a race that nobody has won yet, and is tried again like any failure."""
         try:
@@ -127,7 +126,6 @@ class S3Store(BucketStore):
             raise NotImplementedError(f"s3://{self._bucket} has no conditional writes") from error
         return True
 
-    @_translated()
     def _head(self, key: str) -> FileInfo:
         try:
             head = self._client.head_object(Bucket=self._bucket, Key=key, **self._payer)
@@ -137,28 +135,23 @@ class S3Store(BucketStore):
             raise
         return FileInfo(head["ContentLength"], head.get("ETag", "").strip('"'))
 
-    @_translated()
     def _children(self, prefix: str) -> list[str]:
         found = self._pages(Prefix=prefix, Delimiter="/").search("[CommonPrefixes[].Prefix, Contents[].Key][]")
         return [key for key in found if key]
 
     def _objects(self, prefix: str) -> Iterator[tuple[str, FileInfo]]:
-        with _translated():
-            for page in self._pages(Prefix=prefix):
-                for each in page.get("Contents", []):
-                    yield each["Key"], FileInfo(each["Size"], each.get("ETag", "").strip('"'))
+        for page in self._pages(Prefix=prefix):
+            for each in page.get("Contents", []):
+                yield each["Key"], FileInfo(each["Size"], each.get("ETag", "").strip('"'))
 
-    @_translated()
     def _delete(self, key: str) -> None:
         self._client.delete_object(Bucket=self._bucket, Key=key, **self._payer)
 
-    @_translated()
     def _upload(self, local: Path, key: str, on_bytes: OnBytes) -> None:
         self._client.upload_file(
             str(local), self._bucket, key, self._write_arguments(key), _adding(on_bytes), TRANSFERS
         )
 
-    @_translated()
     def _download(self, key: str, local: Path, on_bytes: OnBytes) -> None:
         with local.open("wb") as file:
             self._client.download_fileobj(self._bucket, key, file, dict(self._payer), _adding(on_bytes), TRANSFERS)

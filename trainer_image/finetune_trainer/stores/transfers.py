@@ -53,8 +53,6 @@ def upload_files(
 
 
 def in_parallel(work: Callable[[str], object], names: Iterable[str]) -> None:
-    pool = ThreadPoolExecutor(PARALLEL_FILES)
-    try:
+    """After a failure, the work that has not begun is cancelled."""
+    with ThreadPoolExecutor(PARALLEL_FILES) as pool:
         list(pool.map(work, names))
-    finally:
-        pool.shutdown(cancel_futures=True)
