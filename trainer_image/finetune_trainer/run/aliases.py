@@ -7,8 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ValidationError
-
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.uris import join_uri
 from finetune_api.times import timestamp
@@ -24,10 +22,8 @@ def alias_target(output: Output, alias: str) -> str | None:
     if output.mounted_at:
         link = output.mounted_at / alias
         return link.readlink().name if link.is_symlink() else None
-    store = output.store
-    with suppress(ValidationError):
-        return AliasPointer.model_validate_json(store.read(alias) or b"").run if store.info(alias) else None
-    return None
+    pointer = AliasPointer.if_valid(output.store.read(alias)) if output.store.info(alias) else None
+    return pointer.run if pointer else None
 
 
 def check_alias(output: Output, alias: str, field: str = "output.alias") -> None:
@@ -92,9 +88,7 @@ class Alias:
             self._store.write(self._name, AliasPointer(run=move.run, uri=move.uri).model_dump_json(indent=2).encode())
 
     def _read(self, number: int) -> AliasMove | None:
-        with suppress(ValidationError):
-            return AliasMove.model_validate_json(self._store.read(self._file(number)) or b"")
-        return None
+        return AliasMove.if_valid(self._store.read(self._file(number)))
 
     def _file(self, number: int) -> str:
         return f"{_MOVES}/{self._name}/{number:06}.json"

@@ -6,10 +6,7 @@ its own, which the marker names: a writer that was replaced can then spoil nothi
 
 import re
 import shutil
-from contextlib import suppress
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.records import CommitMarker, FileRecord
@@ -42,8 +39,7 @@ class CheckpointStore:
 
     def marker(self, step: int) -> CommitMarker | None:
         """None unless the checkpoint was committed and its files are there at their sizes."""
-        with suppress(ValidationError):
-            marker = CommitMarker.model_validate_json(self._store.read(_name(step, _MARKER)) or b"")
+        if marker := CommitMarker.if_valid(self._store.read(_name(step, _MARKER))):
             sizes = {name: info.size for name, info in self._store.files(_name(step, marker.subfolder)).items()}
             if marker.step == step and all(sizes.get(name) == file.size for name, file in marker.files.items()):
                 return marker

@@ -248,10 +248,6 @@ class RunFolder(StoredRun):
         """The files in the folder `name` that are lost with this pod unless it uploads them. A volume has none."""
         return [] if self.is_shared else sorted((self.local / name).glob("*"))
 
-    def needs_fetching(self, record: RunRecord) -> bool:
-        """Whether a pod must download the model or the prepared files before it trains."""
-        return bool(record.facts.download_bytes) or not self.is_shared
-
     def free_bytes(self) -> int | None:
         """None for a bucket, which reports no size even if it is mounted."""
         return disk.free if self.is_shared and (disk := shutil.disk_usage(self.local)).total else None

@@ -33,10 +33,3 @@ def damage_to_prepared(folder: RunFolder, record: RunRecord, *, read_whole: bool
 def check_prepared(folder: RunFolder, record: RunRecord, *, read_whole: bool = False) -> None:
     if damage := damage_to_prepared(folder, record, read_whole=read_whole):
         raise folder.damaged(damage)
-
-
-def check_volume(folder: RunFolder) -> None:
-    """Raises if the run is on a volume that has lost its prepared files, or can no longer be written."""
-    if folder.is_shared:
-        check_prepared(folder, folder.prepared_record())
-        folder.probe()

@@ -6,8 +6,6 @@ import threading
 import time
 from contextlib import suppress
 
-from pydantic import ValidationError
-
 from finetune_api.reasons import JobError
 from finetune_api.status.reports import Progress, Report
 from finetune_api.times import timestamp
@@ -25,11 +23,7 @@ _MOST_ATTEMPTS_KEPT = 1000
 
 
 def parse_metrics(data: bytes | None) -> list[MetricsLine]:
-    lines = []
-    for text in (data or b"").splitlines():
-        with suppress(ValidationError):  # a line that a crash cut short
-            lines.append(MetricsLine.model_validate_json(text))
-    return lines
+    return [line for text in (data or b"").splitlines() if (line := MetricsLine.if_valid(text))]
 
 
 def read_metrics(folder: StoredRun) -> list[MetricsLine]:
@@ -37,9 +31,7 @@ def read_metrics(folder: StoredRun) -> list[MetricsLine]:
 
 
 def read_position(folder: RunFolder) -> Position:
-    with suppress(ValidationError):  # it is not flushed, so a power cut may tear it
-        return Position.model_validate_json(folder.store.read(_POSITION) or b"{}")
-    return Position()
+    return Position.if_valid(folder.store.read(_POSITION)) or Position()  # it is not flushed, so it may be torn
 
 
 def read_baseline(folder: RunFolder) -> Baseline:
@@ -115,9 +107,7 @@ def _text(line: MetricsLine) -> str:
 
 
 def read_attempts(folder: RunFolder) -> list[AttemptEntry]:
-    with suppress(ValidationError):
-        return Attempts.model_validate_json(folder.store.read(_ATTEMPTS) or b"{}").attempts
-    return []
+    return (Attempts.if_valid(folder.store.read(_ATTEMPTS)) or Attempts()).attempts
 
 
 def with_a_new_attempt(folder: RunFolder) -> list[AttemptEntry]:

@@ -1,9 +1,10 @@
 """The JSON files of a run folder. Users keep these, so a field may be added but never changed."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from finetune_api.base import Count, Document, Json
 from finetune_api.protocol.job_file import Holder
@@ -20,6 +21,13 @@ class Record(Document):
     """A JSON file of a run folder. A reader refuses a formatVersion that it does not know."""
 
     format_version: Literal[1] = 1
+
+    @classmethod
+    def if_valid(cls, data: bytes | None) -> Self | None:
+        """None for a file that is absent or damaged, as one that a crash has cut short."""
+        with suppress(ValidationError):
+            return cls.model_validate_json(data or b"")
+        return None
 
 
 class ModelRecord(Document):
