@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
@@ -14,15 +13,6 @@ from finetune_api.status.plan import Plan
 
 Precision = Literal["bf16", "fp16", "fp32"]
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
-
-
-@dataclass(frozen=True)
-class BatchBounds:
-    """What a device needs in order to pad every micro batch to one of a few shapes."""
-
-    filler: Any  # a row with nothing to learn
-    rows: int
-    longest_row: int
 
 
 class Device:
@@ -77,7 +67,7 @@ class Device:
         """What compiles a model for it, if it has a way of its own and the job asks for that."""
         return None
 
-    def adapt_trainer(self, trainer: Any, plan: Plan, bounds: BatchBounds) -> None:
+    def adapt_trainer(self, trainer: Any, plan: Plan, facts: Facts) -> None:
         """Adds to any method's trainer what transformers' own support of the device lacks."""
 
 

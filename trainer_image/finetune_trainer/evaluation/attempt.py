@@ -3,8 +3,6 @@
 import logging
 import time
 
-from transformers import AutoTokenizer
-
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Outcome, Result, Sample
 from finetune_trainer.data.images.image_file import IMAGE_FILE, ImageReader
@@ -20,6 +18,7 @@ from finetune_trainer.generation.prompts import Prompt, PromptTokenizer
 from finetune_trainer.loop.context import Context, run_with_context
 from finetune_trainer.loop.errors import StopRequested
 from finetune_trainer.loop.kernel_history import KernelHistory
+from finetune_trainer.models.loading.tokenizer import load_tokenizer
 from finetune_trainer.run.answers import Answer, AnswerStore, ScoredModel, unanswered_samples
 from finetune_trainer.run.progress import stored_report
 from finetune_trainer.run.questions import read_questions
@@ -129,16 +128,13 @@ class Evaluation:
         has_images = context.spec.evaluates and (context.folder.prepared / IMAGE_FILE).exists()
         processor = ImageProcessor(model.spec, model.weights) if has_images else None
         images = (processor, ImageReader(context.folder.prepared)) if processor else None
-        prompts = PromptTokenizer(model.tokenizer(), model.spec.dataset, images)
+        prompts = PromptTokenizer(load_tokenizer(model.spec, model.delivered), model.spec.dataset, images)
         if name == "alias":
-            self._answers[name].has_other_tokens = prompts.tokenizer.get_vocab() != self._vocabulary()
+            ours = load_tokenizer(context.spec, context.folder.prepared / "tokenizer")
+            self._answers[name].has_other_tokens = prompts.tokenizer.get_vocab() != ours.get_vocab()
             for question in self._book.questions:  # its template may refuse a row
                 prompts.from_question(question)
         return model, prompts, processor
-
-    def _vocabulary(self) -> dict[str, int]:
-        folder, trusts = self._context.folder.prepared / "tokenizer", self._context.spec.model.trust_remote_code
-        return dict(AutoTokenizer.from_pretrained(folder, trust_remote_code=trusts).get_vocab())
 
     def _answer_questions(self, name: str, model: RunModel, prompts: PromptTokenizer, generator: Generator) -> None:
         answers, group, new_tokens = self._answers[name].answers, self._group, self._book.max_new_tokens
@@ -160,8 +156,8 @@ class Evaluation:
             room = generator.room_after(lengths[key], new_tokens)
             return bool(questions[key].images), room, 0 if may_pad else lengths[key]
 
-        limit = self._placement.batch_limit(model, generator, new_tokens)
-        for batches in rounds_of(lengths, kind_of, limit, group.size):
+        rows_that_fit = self._placement.rows_that_fit(model, generator, new_tokens)
+        for batches in rounds_of(lengths, kind_of, rows_that_fit, group.size):
             is_idle, ours = group.rank >= len(batches), dict[int, Answer]()
             if generator.is_sharded or not is_idle:
                 keys = batches[0][:1] if is_idle else batches[group.rank]

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from finetune_api.base import Json
 from finetune_api.spec import JobSpec
@@ -16,6 +15,7 @@ from finetune_trainer.generation.prompting import Prompter, kept_prompting
 from finetune_trainer.inputs.model_files import changed_since_the_run_began, fetch_model, is_weights, resolve_model
 from finetune_trainer.models.adapters import first_adapter
 from finetune_trainer.models.loading.model import Gathered, load_model
+from finetune_trainer.models.loading.tokenizer import load_tokenizer
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import StoredRun
 from finetune_trainer.run.records import RunRecord
@@ -50,13 +50,9 @@ class RunModel:
         first = folder.fetch(f"prepared/{first_adapter.KEPT_AS}") if base and record.adapter else None
         return cls(spec, record, _base_model(folder, record), first if base else delivered, delivered)
 
-    def tokenizer(self) -> PreTrainedTokenizerBase:
-        trusts = self.spec.model.trust_remote_code
-        return AutoTokenizer.from_pretrained(self.delivered, trust_remote_code=trusts)
-
     def prompter(self) -> Prompter:
-        dataset = self.spec.dataset
-        return Prompter(self.tokenizer(), dataset, kept_prompting(self.delivered, dataset, self.record))
+        dataset, tokenizer = self.spec.dataset, load_tokenizer(self.spec, self.delivered)
+        return Prompter(tokenizer, dataset, kept_prompting(self.delivered, dataset, self.record))
 
     def weight_bytes(self, dtype: torch.dtype) -> float:
         quantization = self.record.facts.stored_as or self.spec.model.quantization

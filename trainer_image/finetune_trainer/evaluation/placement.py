@@ -15,7 +15,7 @@ from finetune_trainer.devices.device import Device
 from finetune_trainer.devices.group import Group
 from finetune_trainer.engines import Engine
 from finetune_trainer.evaluation.models import RunModel
-from finetune_trainer.generation.batches import BatchLimit, row_bytes
+from finetune_trainer.generation.batches import row_bytes
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.loop.kernel_history import KernelHistory
 from finetune_trainer.loop.losses import without_peft
@@ -56,13 +56,14 @@ class Placement:
         if torch.accelerator.is_available():
             torch.accelerator.empty_cache()
 
-    def batch_limit(self, model: RunModel, generator: Generator, new_tokens: int) -> BatchLimit:
-        """How many prompts fit beside the weights. It is the same on every rank."""
+    def rows_that_fit(self, model: RunModel, generator: Generator, new_tokens: int) -> Callable[[int], int]:
+        """How many prompts fit beside the weights, by the length of the longest. It is the same on every rank."""
         dtype = self.device.dtype
         weights = model.weight_bytes(dtype) / (self.group.size if generator.is_sharded else 1)
         free = min(self.group.gather(self._usable_bytes() - weights))
         bytes_of = row_bytes(generator.model.config.get_text_config(), model.record.facts, dtype.itemsize, new_tokens)
-        return BatchLimit(free, _MOST_ROWS_ON_A_CPU if self.device.traits.is_host else _MOST_ROWS, bytes_of)
+        most = _MOST_ROWS_ON_A_CPU if self.device.traits.is_host else _MOST_ROWS
+        return lambda length: max(1, min(most, int(free / bytes_of(length))))
 
     def _with_proved_kernels(self, model: Any) -> Any:
         """A model that only answers has no transforms but those that the libraries make unasked."""

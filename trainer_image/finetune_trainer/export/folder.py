@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from finetune_api.base import Json
 from finetune_api.protocol.job_file import JobFile
@@ -17,6 +17,7 @@ from finetune_trainer.export.model_card import model_card
 from finetune_trainer.export.modelfile import MODELFILE, modelfile
 from finetune_trainer.export.tokenizer_files import TOKENIZER_CONFIG, update_tokenizer_files
 from finetune_trainer.generation.prompting import Prompter, Prompting, kept_prompting
+from finetune_trainer.models.loading.tokenizer import load_tokenizer
 from finetune_trainer.run.folder import ADAPTER_CONFIG
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.files import files_in, read_json
@@ -36,8 +37,7 @@ class ServingFiles:
 
     @classmethod
     def of_run(cls, job: JobFile, record: RunRecord, prepared: Path) -> Self:
-        trusts = job.spec.model.trust_remote_code
-        tokenizer = AutoTokenizer.from_pretrained(prepared / "tokenizer", trust_remote_code=trusts)
+        tokenizer = load_tokenizer(job.spec, prepared / "tokenizer")
         prompting = kept_prompting(prepared, job.spec.dataset, record)
         return cls(job, record, base_files(job, record.model, prepared), tokenizer, prompting)
 
@@ -45,8 +45,7 @@ class ServingFiles:
     def of_adapter(cls, job: JobFile, record: RunRecord, adapter: Path) -> Self:
         """From the adapter and the base model alone, since a finished run may have lost the rest."""
         base = fetch_base_files(job, record.model)
-        source = adapter if (adapter / TOKENIZER_CONFIG).exists() else base
-        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=job.spec.model.trust_remote_code)
+        tokenizer = load_tokenizer(job.spec, adapter if (adapter / TOKENIZER_CONFIG).exists() else base)
         return cls(job, record, base, tokenizer, kept_prompting(adapter, job.spec.dataset, record))
 
     def write_for_adapter(self, folder: Path, result: Result) -> None:
@@ -75,8 +74,7 @@ class ServingFiles:
         copy_files(self.base, folder, names)
 
     def _write_shared_files(self, folder: Path) -> tuple[Prompter, dict[str, int]]:
-        trusts = self.job.spec.model.trust_remote_code
-        token_ids = update_tokenizer_files(folder, self.base, self.tokenizer, trust_remote_code=trusts)
+        token_ids = update_tokenizer_files(folder, self.base, self.tokenizer, self.job.spec)
         stop_ids = update_generation_config(folder, self.base, self.record.tokenizer.stop_ids, token_ids)
         prompter = Prompter(self.tokenizer, self.job.spec.dataset, self.prompting)
         prompter.spell_out(stop_ids)

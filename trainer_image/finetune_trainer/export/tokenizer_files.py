@@ -3,10 +3,12 @@
 import shutil
 from pathlib import Path
 
-from transformers import AutoTokenizer, PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase
 
 from finetune_api.base import Json
+from finetune_api.spec import JobSpec
 from finetune_trainer.data.tokens.encoding import begin_ids
+from finetune_trainer.models.loading.tokenizer import load_tokenizer
 from finetune_trainer.runtime.files import edited
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -14,11 +16,9 @@ _NAMED_TOKENS = ("bos_token", "eos_token", "pad_token")
 _PROBE = " It's 12,345 km\n\n\tto Zürich (苏黎世)!  "
 
 
-def update_tokenizer_files(
-    folder: Path, base: Path, trained: PreTrainedTokenizerBase, *, trust_remote_code: bool
-) -> dict[str, int]:
+def update_tokenizer_files(folder: Path, base: Path, trained: PreTrainedTokenizerBase, spec: JobSpec) -> dict[str, int]:
     """`folder` has a copy of the files in `base`. Returns the ids of the special tokens that the run changed."""
-    original = AutoTokenizer.from_pretrained(base, trust_remote_code=trust_remote_code)
+    original = load_tokenizer(spec, base)
     named = {name: getattr(trained, name) for name in _NAMED_TOKENS}
     changed = {name: token for name, token in named.items() if token and token != getattr(original, name)}
     if trained.is_fast and not (folder / "tokenizer.json").exists():  # a converter cannot do without
@@ -33,7 +33,7 @@ def update_tokenizer_files(
             config.setdefault("tokenizer_class", type(trained).__name__)
     _translate_for_transformers_4(folder, trained)
 
-    if _behaviour(AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)) != _behaviour(trained):
+    if _behaviour(load_tokenizer(spec, folder)) != _behaviour(trained):
         # As when the adapter in lora.from brought a tokenizer that is not the model's.
         for name in ("special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt"):
             (folder / name).unlink(missing_ok=True)

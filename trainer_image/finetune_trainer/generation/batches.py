@@ -2,25 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from finetune_api.status.facts import Facts
 
 _WORKING_WIDTHS = 24  # a Llama layer's values for one token, in widths
 _LOGIT_BYTES = 16  # generate keeps a few fp32 copies of each row's last logits
-
-
-@dataclass(frozen=True)
-class BatchLimit:
-    """How many prompts a device answers at once."""
-
-    free_bytes: float
-    most_rows: int
-    bytes_of: Callable[[int], float]  # a row, by the length of the batch's longest prompt
-
-    def rows(self, length: int) -> int:
-        return max(1, min(self.most_rows, int(self.free_bytes / self.bytes_of(length))))
 
 
 def row_bytes(config: Any, facts: Facts, value_bytes: int, new_tokens: int) -> Callable[[int], float]:
@@ -38,14 +25,14 @@ def row_bytes(config: Any, facts: Facts, value_bytes: int, new_tokens: int) -> C
 
 
 def rounds_of(
-    lengths: dict[int, int], kind_of: Callable[[int], Any], limit: BatchLimit, ranks: int
+    lengths: dict[int, int], kind_of: Callable[[int], Any], rows_that_fit: Callable[[int], int], ranks: int
 ) -> Iterator[list[list[int]]]:
     """Each round has a batch of keys for each rank, or fewer at the end. Keys of different kinds share no round."""
     ordered = sorted(lengths, key=lambda key: (kind_of(key), -lengths[key]))
     for _, of_a_kind in itertools.groupby(ordered, kind_of):
         left = list(of_a_kind)
         while left:
-            count = limit.rows(lengths[left[0]]) * ranks
+            count = rows_that_fit(lengths[left[0]]) * ranks
             count = -(-len(left) // -(-len(left) // count))  # evenly, so that the last round is no handful
             taken, left = left[:count], left[count:]
             yield [taken[rank::ranks] for rank in range(min(ranks, len(taken)))]

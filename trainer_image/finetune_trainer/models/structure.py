@@ -61,14 +61,10 @@ def is_within(path: str, parents: list[str]) -> bool:
     return any(f"{path}.".startswith(f"{parent}.") for parent in parents)
 
 
-def layer_list_of(model: torch.nn.Module) -> torch.nn.ModuleList:
+def layers_of(model: torch.nn.Module) -> torch.nn.ModuleList:
     """The decoder's repeated blocks: the list of modules that holds the most parameters."""
     lists = [module for module in language_model_of(model).modules() if isinstance(module, torch.nn.ModuleList)]
     return max(lists, key=count_parameters, default=torch.nn.ModuleList())
-
-
-def layers_of(model: torch.nn.Module) -> list[torch.nn.Module]:
-    return list(layer_list_of(model))
 
 
 def count_parameters(module: torch.nn.Module) -> int:

@@ -25,11 +25,12 @@ from finetune_trainer.models.loading.stored_quantization import (
     KEPT_QUANTIZED,
     Tensors,
     dequantized,
-    names_in,
     plain_names,
+    shapes_in,
     tensors_in,
 )
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
+from finetune_trainer.publishing.by_layer import LayerMerger
 from finetune_trainer.publishing.rounding import rounded_at_random
 from finetune_trainer.run.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from finetune_trainer.run.records import RunRecord
@@ -88,8 +89,6 @@ class _Adapter:
 def merge_adapter(job: JobFile, record: RunRecord, result: Result, adapter: Path, target: Path) -> Iterator[Path]:
     """Writes the whole model to `target`, and yields each file as it is done; the caller may move it away."""
     import_bitsandbytes()
-    from finetune_trainer.publishing.by_layer import LayerMerger
-
     target.mkdir(parents=True, exist_ok=True)
     files = ServingFiles.of_adapter(job, record, adapter)
     model = build_skeleton(job.spec, files.base, record.auto_class)
@@ -160,7 +159,7 @@ def _stored_names(job: JobFile, record: RunRecord) -> list[str]:
     index = "model.safetensors.index.json" if is_safetensors else "pytorch_model.bin.index.json"
     if index in record.model.files:
         return list(read_json(fetch_model(job, "model.uri", record.model, [index]) / index)["weight_map"])
-    return names_in(fetch_model(job, "model.uri", record.model, [first]) / first)
+    return list(shapes_in(fetch_model(job, "model.uri", record.model, [first]) / first))
 
 
 def _stored_weights(job: JobFile, record: RunRecord) -> Iterator[tuple[str, torch.Tensor]]:

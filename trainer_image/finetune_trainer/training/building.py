@@ -5,12 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from datasets import Dataset
-from transformers import AutoTokenizer
 
 from finetune_api.base import Json
-from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE
-from finetune_trainer.devices.device import BatchBounds
 from finetune_trainer.devices.group import DISTRIBUTED_TIMEOUT
 from finetune_trainer.inputs.model_files import fetch_model
 from finetune_trainer.loop.context import Context
@@ -20,6 +17,7 @@ from finetune_trainer.methods.trl_config import trl_config
 from finetune_trainer.models.adapters import first_adapter
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.model import load_model
+from finetune_trainer.models.loading.tokenizer import load_tokenizer
 from finetune_trainer.models.transforms import Target
 
 logger = logging.getLogger(__name__)
@@ -44,9 +42,7 @@ def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
         model=model,
         args=config,
         train_dataset=Dataset.from_file(str(prepared / TRAIN_FILE)),
-        processing_class=AutoTokenizer.from_pretrained(
-            prepared / "tokenizer", trust_remote_code=spec.model.trust_remote_code
-        ),
+        processing_class=load_tokenizer(spec, prepared / "tokenizer"),
         peft_config=_adapter_config(context, model),
     )
     context.engine.set_up(trainer)
@@ -58,7 +54,7 @@ def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
     if context.group.leads:
         applied = ", ".join(each.name for each in trainer.transforms if each.applied)
         logger.info(f"Training with {applied or 'no transform'}.")  # status.run.transforms says why not the others
-    context.device.adapt_trainer(trainer, plan, _batch_bounds(context, trainer))
+    context.device.adapt_trainer(trainer, plan, context.record.facts)
     if spec.first_adapter:
         first_adapter.load_weights(trainer.model, prepared / first_adapter.KEPT_AS, context.engine.gathered)
     return trainer
@@ -115,9 +111,3 @@ def _adapter_config(context: Context, model: Any) -> Any:
         untrained_ids=record.tokenizer.untrained_ids,
         language_model_only=record.trains_language_model_only,
     )
-
-
-def _batch_bounds(context: Context, trainer: ScheduledTrainer) -> BatchBounds:
-    facts = context.record.facts
-    rows = -(-facts.global_batch_size // (context.group.size * context.plan.gradient_accumulation))
-    return BatchBounds(trainer.rows(trainer.train_dataset)[FILLER], rows, facts.longest_row)

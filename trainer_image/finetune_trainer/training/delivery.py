@@ -1,6 +1,5 @@
 """Writes the tuned weights, reads them back, and only then calls the run finished."""
 
-import json
 from pathlib import Path
 
 import torch
@@ -17,6 +16,8 @@ from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.errors import diverged
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.run.deliveries import note_delivery
+from finetune_trainer.run.folder import ADAPTER_CONFIG
+from finetune_trainer.runtime.files import edited
 
 
 def deliver(context: Context, trainer: ScheduledTrainer, result: Result) -> Result:
@@ -30,7 +31,7 @@ def deliver(context: Context, trainer: ScheduledTrainer, result: Result) -> Resu
         _check_saved_weights(context, staging)
         files = ServingFiles.of_run(context.job, context.record, folder.prepared)
         if context.spec.lora:
-            _name_the_base_model(context, staging / "adapter_config.json")
+            _name_the_base_model(context, staging / ADAPTER_CONFIG)
             make_plain(staging)
             files.write_for_adapter(staging, result)
         else:
@@ -68,7 +69,7 @@ def _check_saved_weights(context: Context, folder: Path) -> None:
 def _name_the_base_model(context: Context, path: Path) -> None:
     """PEFT has noted the folder that the model was loaded from, which may be gone with the job."""
     model, uri = context.record.model, parse_uri(context.record.model.uri)
-    origin = {"base_model_name_or_path": base_model_name(context.job, model)}
-    if uri.scheme == "hf":
-        origin["revision"] = model.fingerprint
-    path.write_text(json.dumps(json.loads(path.read_bytes()) | origin, indent=2))
+    with edited(path) as config:
+        config["base_model_name_or_path"] = base_model_name(context.job, model)
+        if uri.scheme == "hf":
+            config["revision"] = model.fingerprint

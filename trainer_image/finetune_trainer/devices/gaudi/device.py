@@ -1,5 +1,6 @@
 """One Gaudi card, and what it needs beyond transformers' own support of it."""
 
+import math
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import torch
 
 from finetune_api.spec import JobSpec
+from finetune_api.status.facts import Facts
 from finetune_api.status.plan import Plan
-from finetune_trainer.devices.device import BatchBounds, Device
+from finetune_trainer.data.micro_batches import FILLER
+from finetune_trainer.devices.device import Device
 from finetune_trainer.devices.gaudi import bridge
 from finetune_trainer.devices.gaudi.model import FUSED_ATTENTION, BucketedCollator, compile_layers, uses_fused_attention
 from finetune_trainer.patches.transformers import attention_of
@@ -38,12 +41,12 @@ class Gaudi(Device):
     def own_compiler(self) -> Callable[[Any], None] | None:
         return compile_layers if self.spec.compute.gaudi_mode == "compile" else None
 
-    def adapt_trainer(self, trainer: Any, plan: Plan, bounds: BatchBounds) -> None:
+    def adapt_trainer(self, trainer: Any, plan: Plan, facts: Facts) -> None:
         trainer.data_collator = BucketedCollator(
             trainer.data_collator,
-            filler=bounds.filler,
-            rows=bounds.rows,
-            longest=None if trainer.args.pad_to_multiple_of else bounds.longest_row,
+            filler=trainer.rows(trainer.train_dataset)[FILLER],
+            rows=math.ceil(facts.global_batch_size / (torch.distributed.get_world_size() * plan.gradient_accumulation)),
+            longest=None if trainer.args.pad_to_multiple_of else facts.longest_row,
             needs_mask=attention_of(trainer.model.config) != FUSED_ATTENTION or trainer.aux_loss_enabled,
         )
         self._use_fused_optimizer(trainer, plan)
@@ -81,12 +84,12 @@ class Gaudi(Device):
 
 
 def _with_mark_step(work: Callable[..., Any]) -> Callable[..., Any]:
-    from finetune_trainer.devices.gaudi.kernels import run_recorded_graph
+    from habana_frameworks.torch.core import mark_step
 
     @wraps(work)
     def and_run(*arguments: Any, **options: Any) -> Any:
         result = work(*arguments, **options)
-        run_recorded_graph()
+        mark_step()  # lazy mode only records operations until this is called
         return result
 
     return and_run

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from habana_frameworks.torch.core import mark_step
 from habana_frameworks.torch.hpex.kernels import FusedSDPA
 from habana_frameworks.torch.hpex.normalization import FusedClipNorm
 from habana_frameworks.torch.hpex.optimizers import FusedAdamW
@@ -48,8 +47,3 @@ def causal_attention(
         mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill(~mask, torch.finfo(query.dtype).min)
     softmax_mode, recompute = "None", True  # the exact softmax, and no matrix of scores kept for the backward pass
     return FusedSDPA.apply(query, key, value, mask, dropout, mask is None, scale, softmax_mode, recompute)
-
-
-def run_recorded_graph() -> None:
-    """Lazy mode only records operations until this is called."""
-    mark_step()

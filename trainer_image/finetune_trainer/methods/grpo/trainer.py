@@ -57,9 +57,8 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
         self._answer_text = AnswerText(self.processing_class, context.record.tokenizer.stop_ids)
         self._shares: defaultdict[str, list[float]] = defaultdict(list)  # each step's, since the metrics were taken
         self.eval_rewards: list[float] = []  # of this rank's completions that the latest evaluation scored
-        for layer in layers_of(self.model)[
-            :1
-        ]:  # scoring a step's completions with the reference may outlast stallSeconds
+        # Scoring a step's completions with the reference may outlast stallSeconds.
+        for layer in layers_of(self.model)[:1]:
             layer.register_forward_pre_hook(lambda *_: context.channel.beat())
 
     def rows(self, dataset: Dataset) -> Rows:

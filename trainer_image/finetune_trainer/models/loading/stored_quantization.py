@@ -132,10 +132,6 @@ def _scaled(weight: torch.Tensor, scales: torch.Tensor, block: Any) -> torch.Ten
     return weight.float().mul_(scales)
 
 
-def names_in(path: Path) -> list[str]:
-    return list(shapes_in(path))
-
-
 def shapes_in(path: Path) -> dict[str, torch.Tensor]:
     return dict(load_state_dict(str(path), map_location="meta"))
 
@@ -145,6 +141,6 @@ def tensors_in(path: Path) -> Iterator[tuple[str, torch.Tensor]]:
     if path.suffix != ".safetensors":
         yield from torch.load(path, map_location="cpu", weights_only=True).items()
         return
-    for name in names_in(path):
+    for name in shapes_in(path):
         with safe_open(path, framework="pt") as shard:  # closing it lets go of the pages that were read
             yield name, shard.get_tensor(name)

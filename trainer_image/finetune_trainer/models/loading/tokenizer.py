@@ -16,6 +16,11 @@ from finetune_trainer.models.loading.model import load_config
 from finetune_trainer.patches.transformers import compile_chat_template
 
 
+def load_tokenizer(spec: JobSpec, folder: Path) -> PreTrainedTokenizerBase:
+    """The tokenizer as it is saved in `folder`. The spec says whether code that comes with it may run."""
+    return AutoTokenizer.from_pretrained(folder, trust_remote_code=spec.model.trust_remote_code)
+
+
 def build_tokenizer(
     job: JobFile, model_folder: Path, adapter_folder: Path | None = None
 ) -> tuple[PreTrainedTokenizerBase, list[int]]:
@@ -94,7 +99,7 @@ def _copy_template(job: JobFile, tokenizer: PreTrainedTokenizerBase, uri: str) -
 def _load(job: JobFile, field: str, uri: str, folder: Path) -> PreTrainedTokenizerBase:
     cure = "Put the tokenizer's files beside the model."
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=job.spec.model.trust_remote_code)
+        tokenizer = load_tokenizer(job.spec, folder)
     except Exception as error:  # each tokenizer's class fails in a way of its own
         if not any(any(folder.glob(pattern)) for pattern in ("*token*", "*vocab*", "*.model")):
             raise JobError(Reason.INVALID_MODEL, f"{field}: {uri} has no tokenizer. {cure}") from error

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from finetune_trainer.models.structure import language_model_of, layer_list_of
+from finetune_trainer.models.structure import language_model_of, layers_of
 
 _MOST_KINDS = 6  # where a constant depends on the depth, every layer is a kind of its own
 _ADAPTER_SPREAD = 0.05  # with which an adapter adds about as much as its layer does
@@ -18,7 +18,7 @@ def layer_signature(layer: torch.nn.Module) -> str:
 
 def weights_of_reduced_copy(model: Any) -> list[Any]:
     """The weights that must be gathered while a reduced copy is made and run."""
-    layers, text = layer_list_of(model), language_model_of(model)
+    layers, text = layers_of(model), language_model_of(model)
     unused = set(layers.parameters()) - {
         weight for index in _first_of_each_kind(layers) for weight in layers[index].parameters()
     }
@@ -28,7 +28,7 @@ def weights_of_reduced_copy(model: Any) -> list[Any]:
 
 def reduced_copy(model: Any, device: str, cast: torch.dtype | None) -> Any:
     """Makes the copy. `cast` is the type for its trained weights, where the engine will hold them in that."""
-    layers, generator = layer_list_of(model), torch.Generator().manual_seed(0)
+    layers, generator = layers_of(model), torch.Generator().manual_seed(0)
     used, indices = set(weights_of_reduced_copy(model)), _first_of_each_kind(layers)
     copies: dict[int, Any] = {id(each): each.to(device, copy=True) for each in model.buffers()}
     for name, weight in model.named_parameters():

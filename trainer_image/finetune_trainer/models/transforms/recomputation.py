@@ -19,7 +19,7 @@ class Recomputation(ModelTransform):
 
 def recompute_only(model: torch.nn.Module, count: int) -> None:
     """Recomputes only the first `count` layers, whose activations would be held the longest."""
-    layers = layers_of(model)
+    layers = list(layers_of(model))
 
     def keep_the_others(*_: object) -> None:
         for layer in layers[count:]:
