@@ -49,30 +49,28 @@ class Evaluation:
     def __init__(self, context: Context) -> None:
         self._context, self._group, folder = context, context.group, context.folder
         questions = self._group.from_leader(lambda: read_questions(folder)) if context.spec.evaluates else None
-        self._book = book = AnswerStore(folder, context.record, questions or [])
-        result, rival, self._report = self._group.from_leader(
-            lambda: (folder.result(), book.compared_model(), stored_report(folder))
+        self._store = store = AnswerStore(folder, context.record, questions or [])
+        result, compared, self._report = self._group.from_leader(
+            lambda: (folder.result(), store.compared_model(), stored_report(folder))
         )
         assert result
         self._result, self._samples = result, [Sample(prompt=each) for each in unanswered_samples(context.spec, result)]
-        self._contenders = {"tuned": book.tuned, "base": book.base} | (
-            {"alias": rival} if rival and rival != book.tuned else {}
+        self._models = {"tuned": store.tuned, "base": store.base} | (
+            {"alias": compared} if compared and compared != store.tuned else {}
         )
-        self._answers = self._group.from_leader(
-            lambda: {name: book.read(each) for name, each in self._contenders.items()}
-        )
+        self._answers = self._group.from_leader(lambda: {name: store.read(each) for name, each in self._models.items()})
         kernels = KernelHistory(folder, context.group)
         self._placement = Placement(context.plan, context.device, context.engine, context.group, kernels)
         self._saved_at = time.monotonic()
 
     def complete(self) -> Result:
         self._show_progress()
-        for name, contender in self._contenders.items():
+        for name, scored in self._models.items():
             has_samples = self._samples and name != "alias"
-            if has_samples or not self._book.is_complete(self._answers[name]):
+            if has_samples or not self._store.is_complete(self._answers[name]):
                 self._context.stop_if_asked()
                 try:
-                    self._evaluate_model(name, contender)
+                    self._evaluate_model(name, scored)
                 except StopRequested:
                     self._save(name)
                     raise
@@ -81,21 +79,21 @@ class Evaluation:
             self._group.from_leader(self._save_samples)
         return self._result
 
-    def _evaluate_model(self, name: str, contender: ScoredModel) -> None:
+    def _evaluate_model(self, name: str, scored: ScoredModel) -> None:
         context, answers = self._context, self._answers[name]
-        if not (prepared := self._prepare(name, contender)):
+        if not (prepared := self._prepare(name, scored)):
             return
         model, prompts, processor = prepared
         if self._group.leads:
-            logger.info(f"Evaluating the {name} model" if name != "alias" else f"Evaluating {contender.run}, the alias")
+            logger.info(f"Evaluating the {name} model" if name != "alias" else f"Evaluating {scored.run}, the alias")
         began, known = time.monotonic(), len(answers.answers)
         with self._placement.load(model, processor, context.channel.beat) as generator:
             self._answer_questions(name, model, prompts, generator)
             if self._group.leads and (count := len(answers.answers) - known):
                 logger.info(f"The {name} model gave {count:,} answers in {time.monotonic() - began:.1f} s")
             if self._samples and name != "alias":
-                self._answer_samples("before" if contender.is_base else "after", model, generator)
-            if self._book.needs_losses and answers.losses is None and not answers.has_other_tokens:
+                self._answer_samples("before" if scored.is_base else "after", model, generator)
+            if self._store.needs_losses and answers.losses is None and not answers.has_other_tokens:
                 answers.losses = row_losses(
                     generator,
                     context.folder.prepared,
@@ -105,12 +103,12 @@ class Evaluation:
                     before_batch=context.stop_if_asked,
                 )
 
-    def _prepare(self, name: str, contender: ScoredModel) -> _Fetched | None:
+    def _prepare(self, name: str, scored: ScoredModel) -> _Fetched | None:
         """None if the model is another run's and cannot take part, which is for the gate to weigh."""
         prepared = problem = None
         for fetches_now in (self._group.leads_pod, not self._group.leads_pod):  # a pod downloads once
             try:
-                prepared = self._fetch(name, contender) if fetches_now else prepared
+                prepared = self._fetch(name, scored) if fetches_now else prepared
             except JobError as error:
                 if name != "alias" or error.reason not in _OF_ANOTHER_RUN:
                     raise
@@ -120,11 +118,11 @@ class Evaluation:
                 return None
         return prepared
 
-    def _fetch(self, name: str, contender: ScoredModel) -> _Fetched:
-        context, folder = self._context, self._context.folder.sibling(contender.run)
+    def _fetch(self, name: str, scored: ScoredModel) -> _Fetched:
+        context, folder = self._context, self._context.folder.sibling(scored.run)
         if (record := folder.read("run.json", RunRecord)) is None:
             raise folder.damaged("run.json is gone")
-        model = RunModel.fetch(folder, record, context.spec, base=contender.is_base)
+        model = RunModel.fetch(folder, record, context.spec, base=scored.is_base)
         has_images = context.spec.evaluates and (context.folder.prepared / IMAGE_FILE).exists()
         processor = ImageProcessor(model.spec, model.weights) if has_images else None
         images = (processor, ImageReader(context.folder.prepared)) if processor else None
@@ -132,13 +130,13 @@ class Evaluation:
         if name == "alias":
             ours = load_tokenizer(context.spec, context.folder.prepared / "tokenizer")
             self._answers[name].has_other_tokens = prompts.tokenizer.get_vocab() != ours.get_vocab()
-            for question in self._book.questions:  # its template may refuse a row
+            for question in self._store.questions:  # its template may refuse a row
                 prompts.from_question(question)
         return model, prompts, processor
 
     def _answer_questions(self, name: str, model: RunModel, prompts: PromptTokenizer, generator: Generator) -> None:
-        answers, group, new_tokens = self._answers[name].answers, self._group, self._book.max_new_tokens
-        questions = {each.rank: each for each in self._book.questions if each.rank not in answers}
+        answers, group, new_tokens = self._answers[name].answers, self._group, self._store.max_new_tokens
+        questions = {each.rank: each for each in self._store.questions if each.rank not in answers}
         if not questions:
             return
 
@@ -181,7 +179,7 @@ class Evaluation:
         self._show_progress()
         if self._group.leads and self._context.spec.evaluates:
             self._context.folder.check_hold()
-            self._book.write(self._contenders[name], self._answers[name])
+            self._store.write(self._models[name], self._answers[name])
 
     def _save_samples(self) -> None:
         """In the spec's order. Those that it no longer has go, since a result holds no more than a spec does."""
@@ -194,7 +192,9 @@ class Evaluation:
     def _show_progress(self) -> None:
         if progress := self._report.progress:
             asked = [each for each in self._answers.values() if not each.problem]
-            progress.answers = sum(question.rank in each.answers for each in asked for question in self._book.questions)
-            progress.total_answers, progress.remaining_seconds = len(asked) * len(self._book.questions), None
+            progress.answers = sum(
+                question.rank in each.answers for each in asked for question in self._store.questions
+            )
+            progress.total_answers, progress.remaining_seconds = len(asked) * len(self._store.questions), None
         if self._group.leads_pod:
             self._context.channel.write_report(self._report)

@@ -43,7 +43,7 @@ class Placement:
         split = self.plan.layout.shards_weights and any(self.group.gather(is_too_large))
 
         def load() -> Any:
-            return self._with_proved_kernels(model.load(device.dtype, device.name, engine.gathered, split=split))
+            return self._with_checked_kernels(model.load(device.dtype, device.name, engine.gathered, split=split))
 
         offload = self.plan.offload == "all"
         holding = contextmanager(engine.shard_for_inference)(load, device.precision, offload=offload) if split else None
@@ -65,7 +65,7 @@ class Placement:
         most = _MOST_ROWS_ON_A_CPU if self.device.traits.is_host else _MOST_ROWS
         return lambda length: max(1, min(most, int(free / bytes_of(length))))
 
-    def _with_proved_kernels(self, model: Any) -> Any:
+    def _with_checked_kernels(self, model: Any) -> Any:
         """A model that only answers has no transforms but those that the libraries make unasked."""
         if self.device.traits.runs_cuda:
             add_fused_lm_head(without_peft(model))

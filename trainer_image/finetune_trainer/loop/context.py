@@ -35,7 +35,7 @@ class Context:
             self.engine = engine_of(self.plan.layout)
         channel.wait_for("files")
         self.folder = RunFolder(self.job)
-        self.record, self.journal = self.folder.prepared_record(), ProgressLog(self.folder)
+        self.record, self.progress_log = self.folder.prepared_record(), ProgressLog(self.folder)
 
     @property
     def total_steps(self) -> int:

@@ -119,7 +119,7 @@ class Checkpoints:
             self.store.free_scratch(step)
 
         def commit() -> None:
-            self._context.journal.flush()
+            self._context.progress_log.flush()
             self.store.commit(CommitMarker(step=step, layout=self._layout, tally=tally, files=files))
 
         self._thread_group.from_leader(commit)

@@ -36,7 +36,7 @@ def deliver(context: Context, trainer: ScheduledTrainer, result: Result) -> Resu
             files.write_for_adapter(staging, result)
         else:
             files.write_for_model(staging, result, trainer.model)
-        context.journal.flush()
+        context.progress_log.flush()
         folder.put(staging, folder.delivery)
         folder.check_hold()
         note_delivery(folder, folder.delivery)

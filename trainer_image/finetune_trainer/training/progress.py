@@ -77,13 +77,13 @@ class ProgressTracker:
         self._recent.append((tokens, now - self._step_began, now - self._last_step_ended))
         self._last_step_ended = now
 
-    def write_line(self, step: int, journal: ProgressLog | None) -> None:
-        """Only the first rank gives a journal."""
+    def write_line(self, step: int, progress_log: ProgressLog | None) -> None:
+        """Only the first rank gives a log."""
         of_this_step = {"evalLoss": self.tally.eval_losses.get(step), "evalLossError": self.tally.eval_errors.get(step)}
         self.last_line = MetricsLine.model_validate(self.at(step).to_json() | of_this_step | {"evalStep": None})
         self.mark_reported()
-        if journal:
-            journal.append(self.last_line)
+        if progress_log:
+            progress_log.append(self.last_line)
             logger.info(_describe(self.last_line))
 
     def mark_reported(self) -> None:

@@ -50,7 +50,7 @@ class StepController:
 
     def begin(self) -> None:
         context, step, tally = self._context, self.step, self.tally
-        lines, self._report.lost_steps = context.group.from_leader(lambda: context.journal.rewind(step))
+        lines, self._report.lost_steps = context.group.from_leader(lambda: context.progress_log.rewind(step))
         self._checkpoints.committed = context.group.from_leader(self._checkpoints.store.committed_steps)
         tally.eval_losses |= {line.step: line.eval_loss for line in lines if line.eval_loss is not None}
         tally.eval_errors |= {line.step: line.eval_loss_error for line in lines if line.eval_loss_error is not None}
@@ -133,7 +133,7 @@ class StepController:
             self._evaluate()
             self._write_line()
         baseline = Baseline(eval_loss=self.tally.eval_losses.get(0), answers=self._trainer.sample_answers())
-        context.group.from_leader(lambda: context.journal.write_baseline(baseline))
+        context.group.from_leader(lambda: context.progress_log.write_baseline(baseline))
         self._send_report()
 
     def _evaluate(self) -> None:
@@ -163,7 +163,7 @@ class StepController:
         self._progress.add_step(loss, metrics, self._trainer.tokens_of(step))
         context.channel.beat()
         if context.group.leads:
-            context.journal.note_step(step)
+            context.progress_log.note_step(step)
 
     def _evaluation_is_due(self) -> bool:
         context = self._context
@@ -181,7 +181,7 @@ class StepController:
         self._write_line()
 
     def _write_line(self) -> None:
-        self._progress.write_line(self.step, self._context.journal if self._context.group.leads else None)
+        self._progress.write_line(self.step, self._context.progress_log if self._context.group.leads else None)
 
     def _save(self) -> None:
         if self._checkpoints.has(self.step):

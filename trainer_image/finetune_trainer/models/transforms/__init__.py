@@ -84,7 +84,7 @@ class BrokenDeviceError(RuntimeError):
     """A transform's check has left the device unusable, as an illegal memory access does."""
 
     def __init__(self, transform: str, fault: str) -> None:
-        super().__init__(f"The proof of {transform} broke the device, so the next attempt leaves it out. {fault}")
+        super().__init__(f"The check of {transform} broke the device, so the next attempt leaves it out. {fault}")
         self.transform = transform
 
 
