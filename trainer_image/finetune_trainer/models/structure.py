@@ -1,5 +1,6 @@
 """Finds a model's parts: its language model, layers, towers (encoders of images and sound), routers and experts."""
 
+import re
 from typing import Any
 
 import torch
@@ -65,6 +66,12 @@ def layers_of(model: torch.nn.Module) -> torch.nn.ModuleList:
     """The decoder's repeated blocks: the list of modules that holds the most parameters."""
     lists = [module for module in language_model_of(model).modules() if isinstance(module, torch.nn.ModuleList)]
     return max(lists, key=count_parameters, default=torch.nn.ModuleList())
+
+
+def layer_prefix(name: str) -> str:
+    """The start of a weight's name up to its layer's number, or "" outside the numbered layers."""
+    layer = re.match(r".*?\.\d+\.", name)
+    return layer[0] if layer else ""
 
 
 def count_parameters(module: torch.nn.Module) -> int:

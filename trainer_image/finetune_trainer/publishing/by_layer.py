@@ -1,7 +1,6 @@
 """Has PEFT merge an adapter a layer at a time, where a tensor at a time will not do: for fused experts, or DoRA."""
 
 import copy
-import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from finetune_trainer.export.mergeable import converted_names, loaded_names
 from finetune_trainer.models.loading.quantized_layers import Rounding
 from finetune_trainer.models.loading.stored_quantization import Tensors
 from finetune_trainer.models.probing.dry_run import give_placeholder_weights
+from finetune_trainer.models.structure import layer_prefix
 from finetune_trainer.patches.transformers import forget_unused_renamings
 from finetune_trainer.publishing.rounding import rounded_at_random
 
@@ -106,8 +106,7 @@ class LayerMerger:
 
 def _layer_of(name: str) -> str:
     """Outside the numbered layers, each module is one."""
-    layer = re.match(r".*?\.\d+\.", name)
-    return layer[0] if layer else name.rpartition(".")[0]
+    return layer_prefix(name) or name.rpartition(".")[0]
 
 
 def _failure(cause: str) -> JobError:

@@ -4,7 +4,6 @@ They are not always there under their own names: PEFT drops the adapter's, and t
 original format, in which one weight of fused experts is many tensors.
 """
 
-import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from peft import PeftModel, get_peft_model_state_dict
 from safetensors import safe_open
 from transformers.core_model_loading import revert_weight_conversion
 
-from finetune_trainer.models.structure import full_shape, size_of, trained_weights
+from finetune_trainer.models.structure import full_shape, layer_prefix, size_of, trained_weights
 
 
 class SavedWeights:
@@ -30,8 +29,8 @@ class SavedWeights:
         self._keys = {name: keys[id(weight)] for name, weight in self._weights.items() if id(weight) in keys}
         self.converted = [name for name in self._weights if name not in self._keys]
         self._layers: dict[str, list[str]] = defaultdict(list)
-        for name in self.converted:
-            self._layers[_layer_of(name)].append(name)
+        for name in self.converted:  # one saved tensor may hold several weights, but only of one layer
+            self._layers[layer_prefix(name)].append(name)
         self._last_layer: dict[str, torch.Tensor] = {}
 
     def read(self, name: str) -> torch.Tensor:
@@ -39,7 +38,7 @@ class SavedWeights:
             return self._tensor(self._keys[name])
         if name not in self._last_layer:
             self._last_layer = {}
-            self._last_layer = self._converted_back(self._layers[_layer_of(name)])
+            self._last_layer = self._converted_back(self._layers[layer_prefix(name)])
         return self._last_layer[name]
 
     def _tensor(self, key: str) -> torch.Tensor:
@@ -60,9 +59,3 @@ class SavedWeights:
         for key, where in revert_weight_conversion(self._model, positions).items():
             values[where.flatten()] = self._tensor(key).flatten().float()
         return dict(zip(names, values.split(sizes), strict=True))
-
-
-def _layer_of(name: str) -> str:
-    """The prefix of a weight's layer. One saved tensor may hold several weights, but only of one layer."""
-    layer = re.match(r".*?\.\d+\.", name)
-    return layer[0] if layer else ""
