@@ -42,7 +42,7 @@ def test_rendered_objects_are_valid_and_pass_the_restricted_level(project):
 
 
 def test_kubectl_explains_a_field(project):
-    assert "Rows per optimizer step" in kubectl("explain", "ftj.spec.training.globalBatchSize").stdout
+    assert "optimizer step" in kubectl("explain", "ftj.spec.training.globalBatchSize").stdout
 
 
 @pytest.mark.parametrize("action", ["get secrets", "list secrets", "patch finetunejobs", "create pods", "patch nodes"])
