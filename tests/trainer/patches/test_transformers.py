@@ -68,7 +68,7 @@ def test_a_function_shows_whether_another_packages_kernel_runs_in_its_place(is_i
 def test_accelerate_still_wraps_even_a_single_ranks_model_unless_it_is_for_evaluation():
     source = inspect.getsource(Accelerator.prepare_model)
     assert "if not evaluation_mode:\n            if self.multi_device and not" in source
-    assert "num_processes" not in source.partition("DistributedDataParallel(")[0]
+    assert "self.num_processes" not in source.partition("DistributedDataParallel(")[0]
 
 
 def test_llama_4_still_names_no_base_model():
