@@ -44,15 +44,15 @@ class LayerMerger:
         self._skeleton, self._whole, self._roundings = skeleton, whole, roundings
         self._names, self._converted = loaded_names(skeleton, stored), converted_names(skeleton, stored)
         self._sizes = Counter(map(_layer_of, stored))
-        hollow = copy.deepcopy(skeleton)
-        give_placeholder_weights(hollow, torch.float32)
-        self._weights = dict(hollow.named_parameters(remove_duplicate=False))
+        placeholder = copy.deepcopy(skeleton)
+        give_placeholder_weights(placeholder, torch.float32)
+        self._weights = dict(placeholder.named_parameters(remove_duplicate=False))
         config = LoraConfig.from_pretrained(str(adapter))
         config.trainable_token_indices = None  # the tensors come with those rows in place
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Found unexpected adapter keys.*trainable_tokens")
             options: Any = {"config": config, "low_cpu_mem_usage": True, "torch_device": "cpu"}
-            adapted = PeftModel.from_pretrained(hollow, adapter, **options)
+            adapted = PeftModel.from_pretrained(placeholder, adapter, **options)
         self._adapters: dict[int, list[LoraLayer]] = defaultdict(list)  # by the weight that each changes
         for each in (each for each in adapted.modules() if isinstance(each, LoraLayer)):
             self._adapters[id(each.get_param() if isinstance(each, ParamWrapper) else each.weight)].append(each)
