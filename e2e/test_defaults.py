@@ -13,8 +13,10 @@ def test_a_ruined_run_is_held_back_until_the_gate_is_emptied(project):
     assert job.reaches("Failed", "GateFailed")["result"]["ruin"]["reason"] == "ModelGotWorse"
     assert not (project.disk / "runs/latest").exists()
 
+    steps = (job.folder() / "metrics.jsonl").read_text()
     job.edit(evaluation={"gate": []})
-    assert job.reaches("Succeeded", "Completed")["run"]["attempt"] == 1
+    job.reaches("Succeeded", "Completed")
+    assert (job.folder() / "metrics.jsonl").read_text() == steps  # it is scored, and not trained again
     assert (project.disk / "runs/latest").resolve() == job.folder()
 
 
