@@ -397,8 +397,8 @@ spec:
                           - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                             rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
                         weight:
-                          description: 'How much of this source an epoch takes. 0.5 is half of its rows, and other ones in
-                            the next epoch; 2 is each row twice. Default: 1.'
+                          description: 'How much of this source an epoch takes. 0.5 is half of its rows, and the other half
+                            in the next epoch; 2 is each row twice. Default: 1.'
                           exclusiveMinimum: true
                           maximum: 100
                           type: number
@@ -447,8 +447,8 @@ spec:
                         - messageExpression: '''%s is no split; write it like train, train[:1000], train[10%%:] or train[:100]+test''.format([self])'
                           rule: self.matches('^[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?( *[+]
                             *[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?)*$')
-                        description: The split that has the evaluation rows, such as test or test[:500]. Unless set, dataset.split,
-                          with its slice.
+                        description: The split that has the evaluation rows, such as test or test[:500]. Unless set, the same
+                          as dataset.split.
                       format:
                         enum:
                         - auto
@@ -587,9 +587,9 @@ spec:
                     exclusiveMaximum: true
                     minimum: 2
                     type: integer
-                    description: 'Truncate rows to this many tokens, or to the model''s own limit if that is lower. Unless
-                      set, no row is truncated: rows too long for the model or the device are dropped, and the job fails if
-                      they are over 1%.'
+                    description: Truncate rows to this many tokens, or to the model's own limit if that is lower. Unless set,
+                      long plain text is split, and other rows too long for the model or the device are dropped; over 1% of
+                      them fail the job.
                     maximum: 2147483648
                   maxDroppedFraction:
                     maximum: 1
@@ -842,8 +842,8 @@ spec:
                     - warmup_stable_decay
                     type: string
                   warmupRatio:
-                    description: 'The fraction of the steps over which the learning rate rises to its peak. A run of at most
-                      3 steps skips a warm-up of one step. Default: 0.03.'
+                    description: 'The fraction of the steps over which the learning rate rises to its peak. In a run of at
+                      most 3 steps, a warm-up of a single step is skipped, since its learning rate would be 0. Default: 0.03.'
                     exclusiveMaximum: true
                     minimum: 0
                     type: number
@@ -944,8 +944,8 @@ spec:
                     maxLength: 128
                     pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                     type: string
-                    description: 'A stable name, such as latest: <output.uri>/<alias> points to the newest finished run that
-                      passed its gate. It is a link on a volume, and a pointer file in a bucket.'
+                    description: 'A stable name, such as latest: <output.uri>/<alias> is moved to each new run that passes
+                      its gate. It is a symbolic link on a volume, and a small JSON file in a bucket.'
                   hub:
                     description: Push the result to the Hugging Face Hub, with the token of secrets.huggingFace.
                     properties:
@@ -1574,8 +1574,8 @@ spec:
                 type: array
               podTemplate:
                 description: A partial pod template, applied to the training pods as a strategic merge patch. Name the container
-                  `trainer`. The CPU pods that prepare the data and publish the model take it too, without its placement and
-                  resources.
+                  `trainer`. The CPU pods that prepare the data and publish the model take it too, less its resources and,
+                  usually, placement.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               cpuPodTemplate:
@@ -1719,7 +1719,7 @@ spec:
                 type: string
               reason:
                 type: string
-                description: Why the job is in its phase, in one word. The manual lists each word with its cure.
+                description: Why the job is in its phase, in one word. The manual's Troubleshooting page explains each.
               message:
                 type: string
                 description: What happened, and what to do about it.
@@ -1763,7 +1763,7 @@ spec:
                   description: A problem that the user should know of, though the job goes on.
                   properties:
                     reason:
-                      description: The kind of warning, in one word. The manual lists each word with its cure.
+                      description: The kind of warning, in one word. The manual's Troubleshooting page explains each.
                       maxLength: 64
                       pattern: ^[A-Za-z]+$
                       type: string
@@ -1830,24 +1830,25 @@ spec:
                       description: One change to the model for speed or memory, and whether it was applied.
                       properties:
                         name:
-                          description: The name of a change to the model that saves time or memory.
+                          description: The name of an optimization that saves time or memory.
                           maxLength: 64
                           pattern: ^[A-Za-z]+$
                           type: string
                         applied:
-                          description: Whether the change to the model took effect.
+                          description: Whether the optimization was applied.
                           type: boolean
                         reason:
                           maxLength: 200
                           type: string
-                          description: Why the change to the model was not applied.
+                          description: Why the optimization was not applied.
                       required:
                       - name
                       - applied
                       type: object
                     maxItems: 16
                     type: array
-                    description: What the last attempt changed in the model for speed or memory, and what it left out.
+                    description: The optimizations of the model for speed or memory, and whether the last attempt applied
+                      each.
                 required:
                 - name
                 - uri
@@ -1855,7 +1856,7 @@ spec:
                 - tuning
                 type: object
               facts:
-                description: What prepare found out about the model and the rows.
+                description: What the prepare step, which runs before training, found out about the model and the rows.
                 properties:
                   parameters:
                     description: The number of parameters in the base model.
@@ -1912,7 +1913,7 @@ spec:
                         description: Whether attention drops weights in training.
                         type: boolean
                       kept:
-                        description: The values of one token that a layer keeps for the backward pass, whichever weights train.
+                        description: How many values per token a layer keeps for the backward pass, whichever weights train.
                         maximum: 1073741824
                         minimum: 0
                         type: integer
@@ -1920,7 +1921,7 @@ spec:
                         maximum: 1073741824
                         minimum: 0
                         type: integer
-                        description: The values of one token that the largest layer holds at the peak of its backward pass.
+                        description: How many values per token the largest layer holds at the peak of its backward pass.
                       cannotRecompute:
                         type: boolean
                         description: Whether the architecture lacks activation checkpointing.
@@ -1929,12 +1930,12 @@ spec:
                         description: Whether the model's config asks for a loss that balances its experts, which needs the
                           logits in chunks.
                       norms:
-                        description: The values of one token that pass through a layer's normalizations.
+                        description: How many values per token pass through a layer's normalizations.
                         maximum: 1073741824
                         minimum: 0
                         type: integer
                       inputs:
-                        description: The values of one token that a layer's linear maps read, and keep if they train.
+                        description: How many values per token a layer's linear modules read. They keep those if they train.
                         maximum: 1073741824
                         minimum: 0
                         type: integer
@@ -1942,15 +1943,15 @@ spec:
                         maximum: 1073741824
                         minimum: 0
                         type: integer
-                        description: 'For grpo: the values of one token that a layer keeps while it generates.'
+                        description: 'For grpo: how many values per token a layer caches while it generates.'
                       adapterInputs:
-                        description: The values of one token that a layer's adapters read, counted once for each adapter that
+                        description: How many values per token a layer's adapters read, counted once for each adapter that
                           reads them.
                         maximum: 1073741824
                         minimum: 0
                         type: integer
                       adapterSharedInputs:
-                        description: The values of one token that a layer's adapters read, counted once even if several adapters
+                        description: How many values per token a layer's adapters read, counted once even if several adapters
                           read them.
                         maximum: 1073741824
                         minimum: 0
@@ -1959,13 +1960,14 @@ spec:
                         maximum: 17592186044416
                         minimum: 0
                         type: integer
-                        description: The weights of a layer that are copied in each pass to add an adapter to them, as fused
+                        description: How many of a layer's weights are copied in each pass to add an adapter to them, as fused
                           experts are.
                       trainsEmbeddings:
                         description: Whether the embeddings train beside an adapter.
                         type: boolean
                       linearSides:
-                        description: 'The inputs and outputs of all linear maps: the parameters of an adapter of rank 1.'
+                        description: The input and output widths of all linear modules, summed. An adapter of rank 1 has that
+                          many parameters.
                         maximum: 17592186044416
                         minimum: 0
                         type: integer
@@ -1994,10 +1996,10 @@ spec:
                         maximum: 17592186044416
                         minimum: 0
                         type: integer
-                        description: The peak bytes that the vision tower holds for one row's images.
+                        description: The peak bytes that the vision encoder holds for one row's images.
                       towerCallsVary:
                         type: boolean
-                        description: Whether the vision tower runs once for each image, which keeps ZeRO-3 from splitting
+                        description: Whether the vision encoder runs once for each image, which keeps ZeRO-3 from splitting
                           the weights.
                     required:
                     - vocabulary
@@ -2029,8 +2031,8 @@ spec:
                   needsMerging:
                     maxLength: 100
                     type: string
-                    description: Why servers refuse or misread this adapter. If set, a merged model is delivered too, where
-                      there is room.
+                    description: Why inference servers cannot load this adapter. If set, a merged model is saved too, if there
+                      is room.
                   mergeBytes:
                     maximum: 17592186044416
                     minimum: 0
@@ -2096,11 +2098,12 @@ spec:
                     exclusiveMaximum: true
                     minimum: 1
                     type: integer
-                    description: The least that longestRow becomes if 1% of the rows are dropped. Absent if none may be, as
-                      after a checkpoint.
+                    description: What longestRow would be without the longest 1% of the rows. Absent if no more rows may be
+                      dropped.
                     maximum: 2147483648
                   heaviestBatches:
-                    description: The tokens in the run's heaviest micro batch of 1 row, of 2, of 4 and so on, without padding.
+                    description: The most tokens in any micro batch of the run, without padding, for micro batch sizes of
+                      1, 2, 4 and so on.
                     items:
                       maximum: 17592186044416
                       minimum: 1
@@ -2228,8 +2231,7 @@ spec:
                     type: boolean
                   logitsOnce:
                     type: boolean
-                    description: Whether the loss and its gradient are computed together, in blocks of tokens, so no logit
-                      is made twice.
+                    description: Whether the loss and its gradient are computed together, in blocks, so that no logit is recomputed.
                   compile:
                     description: Whether torch.compile compiles the decoder's layers.
                     type: boolean
@@ -2321,7 +2323,8 @@ spec:
                     - least
                     type: object
                   doubtful:
-                    description: Whether even the leanest plan, which this is, leaves less free memory than it should.
+                    description: True if no plan fits with a safe margin, so the one that needs the least memory is tried
+                      anyway.
                     type: boolean
                   hostMemoryBytes:
                     description: The estimated peak memory of each pod, in bytes, with its shared memory.
@@ -2369,7 +2372,7 @@ spec:
                     - least
                     - most
                     type: object
-                    description: How far the run's time may be from the forecast in plan.seconds, and what that rests on.
+                    description: The likely range around the forecast in plan.seconds, and what the forecast is based on.
                 required:
                 - stage
                 - offload
@@ -2421,8 +2424,8 @@ spec:
                     description: The tokens trained in a second over all devices, not counting padding.
                   shareOfPeak:
                     type: number
-                    description: The share of the devices' peak arithmetic, from 0 to 1, that goes into the tokens' products
-                      with weights.
+                    description: 'Like model FLOPs utilization: the rate of multiplications with weights, as a fraction of
+                      the devices'' peak.'
                   peakMemoryBytes:
                     minimum: 0
                     type: integer
@@ -2534,7 +2537,7 @@ spec:
                     type: integer
                     description: The first rank that failed.
                   reason:
-                    description: The cause of the failure, in one word. The manual lists each word with its cure.
+                    description: The cause of the failure, in one word. The manual's Troubleshooting page explains each.
                     maxLength: 64
                     pattern: ^[A-Za-z]+$
                     type: string
@@ -2551,7 +2554,7 @@ spec:
                 - message
                 type: object
               result:
-                description: What the run delivered.
+                description: The finished run's model, losses and scores.
                 properties:
                   uri:
                     maxLength: 2048
@@ -2559,8 +2562,8 @@ spec:
                     description: The tuned model's or the adapter's folder.
                   alsoMerged:
                     type: boolean
-                    description: Whether a merged model was delivered unasked in model/, because servers cannot take the adapter
-                      as it is.
+                    description: Whether model/ has a merged model even without output.merge, because servers cannot load
+                      the adapter.
                   steps:
                     description: Optimizer steps made.
                     minimum: 0
@@ -2570,14 +2573,14 @@ spec:
                     type: number
                   evalLoss:
                     type: number
-                    description: The delivered model's eval loss.
+                    description: The tuned model's eval loss.
                   baseEvalLoss:
                     type: number
                     description: The eval loss before training.
                   bestStep:
                     minimum: 0
                     type: integer
-                    description: With checkpoints.useBest or training.earlyStopping, the step that was delivered.
+                    description: With checkpoints.useBest or training.earlyStopping, the step whose weights are the result.
                   samples:
                     description: The answers to output.samples. In the status they are cut to fit; result.json has them whole.
                     items:
@@ -2613,7 +2616,7 @@ spec:
                           description: The metric's mean for the model before training.
                         alias:
                           type: number
-                          description: The metric's mean for the run that output.alias led to.
+                          description: The metric's mean for the run that output.alias pointed to.
                         low:
                           type: number
                           description: The low end of the 95% confidence interval of the tuned model's mean.
@@ -2658,8 +2661,8 @@ spec:
                       note:
                         maxLength: 200
                         type: string
-                        description: Why some rules had nothing to check, as on an alias's first run; or that a failed run
-                          still has its alias.
+                        description: A remark, such as that the alias did not exist yet, or that it still points to this run,
+                          which has now failed.
                     required:
                     - passed
                     type: object
@@ -2718,7 +2721,8 @@ spec:
                 - progress
                 type: object
               ledger:
-                description: The operator's own records, kept here so that it can restart at any moment. No part of the API.
+                description: The operator's own records, kept here so that it can restart at any moment. They may change in
+                  any release.
                 properties:
                   hardware:
                     description: What is known of the job's devices and nodes.

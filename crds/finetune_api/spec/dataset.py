@@ -89,8 +89,8 @@ class Source(_Reading):
 
     uri: DataUri = Field(description=_URI)
     weight: Annotated[float, Field(gt=0, le=100)] = 1
-    """How much of this source an epoch takes. 0.5 is half of its rows, and other ones in the next epoch; 2 is each row
-    twice."""
+    """How much of this source an epoch takes. 0.5 is half of its rows, and the other half in the next epoch; 2 is each
+    row twice."""
 
 
 class Eval(SpecPart):
@@ -117,7 +117,7 @@ class Eval(SpecPart):
     revision: Name | None = None
     """The branch, tag or commit of a Hub data set that has the evaluation rows. Unless set, dataset.revision."""
     split: Split | None = None
-    """The split that has the evaluation rows, such as test or test[:500]. Unless set, dataset.split, with its slice."""
+    """The split that has the evaluation rows, such as test or test[:500]. Unless set, the same as dataset.split."""
     format: RowFormat | None = None
     """The kind of the evaluation rows. Unless set, dataset.format."""
     columns: Columns | None = None
@@ -156,8 +156,8 @@ class Dataset(_Reading):
     system_prompt: Annotated[str, Field(min_length=1, max_length=65536)] | None = None
     """A system prompt for rows that have none, and for output.samples."""
     max_length: Annotated[int, Field(ge=2, lt=2**31)] | None = None
-    """Truncate rows to this many tokens, or to the model's own limit if that is lower. Unless set, no row is truncated:
-    rows too long for the model or the device are dropped, and the job fails if they are over 1%."""
+    """Truncate rows to this many tokens, or to the model's own limit if that is lower. Unless set, long plain text is
+    split, and other rows too long for the model or the device are dropped; over 1% of them fail the job."""
     max_dropped_fraction: Annotated[float, Field(ge=0, le=1)] | None = None
     """The job fails if more than this fraction of a source's rows is dropped for a fault, such as an empty answer.
     Unless set, a tenth, or 5 rows if that is more."""

@@ -90,7 +90,7 @@ class JobSpec(SpecPart):
     """ConfigMaps and Secrets whose keys become environment variables of the job's pods, as in a container's envFrom."""
     pod_template: FreeForm = {}
     """A partial pod template, applied to the training pods as a strategic merge patch. Name the container `trainer`.
-    The CPU pods that prepare the data and publish the model take it too, without its placement and resources."""
+    The CPU pods that prepare the data and publish the model take it too, less its resources and, usually, placement."""
     cpu_pod_template: FreeForm = {}
     """A partial pod template like podTemplate, but only for the CPU pods that prepare the data and publish the
     model."""

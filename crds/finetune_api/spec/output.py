@@ -32,8 +32,8 @@ class Output(SpecPart):
     """With lora, also write the base model with the adapter merged into it, and make that the job's result. Without
     this, an adapter that inference servers cannot load still gets a merged copy, if there is room."""
     alias: FileName | None = None
-    """A stable name, such as latest: <output.uri>/<alias> points to the newest finished run that passed its gate. It is
-    a link on a volume, and a pointer file in a bucket."""
+    """A stable name, such as latest: <output.uri>/<alias> is moved to each new run that passes its gate. It is a
+    symbolic link on a volume, and a small JSON file in a bucket."""
     hub: HubRepository | None = None
     """Push the result to the Hugging Face Hub, with the token of secrets.huggingFace."""
     samples: Annotated[list[SamplePrompt], Field(max_length=MAX_SAMPLES)] = []

@@ -84,8 +84,8 @@ class Training(SpecPart):
     scheduler: Scheduler = "cosine"
     """How the learning rate changes over the run, by transformers' name for the schedule."""
     warmup_ratio: Proportion = 0.03
-    """The fraction of the steps over which the learning rate rises to its peak. A run of at most 3 steps skips a
-    warm-up of one step."""
+    """The fraction of the steps over which the learning rate rises to its peak. In a run of at most 3 steps, a warm-up
+    of a single step is skipped, since its learning rate would be 0."""
     warmup_steps: NonNegative | None = None
     """The number of steps over which the learning rate rises to its peak, in place of warmupRatio."""
     optimizer: Name = "adamw"

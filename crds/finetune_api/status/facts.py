@@ -38,29 +38,29 @@ class Shape(Document):
     attention_dropout: bool = False
     """Whether attention drops weights in training."""
     activations_per_token: Width = Field(alias="kept")
-    """The values of one token that a layer keeps for the backward pass, whichever weights train."""
+    """How many values per token a layer keeps for the backward pass, whichever weights train."""
     working: Width | None = None
-    """The values of one token that the largest layer holds at the peak of its backward pass."""
+    """How many values per token the largest layer holds at the peak of its backward pass."""
     cannot_recompute: bool | None = None
     """Whether the architecture lacks activation checkpointing."""
     balances_experts: bool | None = None
     """Whether the model's config asks for a loss that balances its experts, which needs the logits in chunks."""
     norms: Width
-    """The values of one token that pass through a layer's normalizations."""
+    """How many values per token pass through a layer's normalizations."""
     inputs: Width
-    """The values of one token that a layer's linear maps read, and keep if they train."""
+    """How many values per token a layer's linear modules read. They keep those if they train."""
     cached: Width | None = None
-    """For grpo: the values of one token that a layer keeps while it generates."""
+    """For grpo: how many values per token a layer caches while it generates."""
     adapter_inputs: Width = 0
-    """The values of one token that a layer's adapters read, counted once for each adapter that reads them."""
+    """How many values per token a layer's adapters read, counted once for each adapter that reads them."""
     adapter_shared_inputs: Width = 0
-    """The values of one token that a layer's adapters read, counted once even if several adapters read them."""
+    """How many values per token a layer's adapters read, counted once even if several adapters read them."""
     rebuilt: Size | None = None
-    """The weights of a layer that are copied in each pass to add an adapter to them, as fused experts are."""
+    """How many of a layer's weights are copied in each pass to add an adapter to them, as fused experts are."""
     trains_embeddings: bool = False
     """Whether the embeddings train beside an adapter."""
     linear_sides: Size
-    """The inputs and outputs of all linear maps: the parameters of an adapter of rank 1."""
+    """The input and output widths of all linear modules, summed. An adapter of rank 1 has that many parameters."""
     quantizable: Size
     """The parameters that model.quantization shrinks."""
     active: Size
@@ -70,9 +70,9 @@ class Shape(Document):
     pixel_bytes: Size | None = None
     """The most bytes that one row's images take once the model's processor has made tensors of them."""
     tower_bytes: Size | None = None
-    """The peak bytes that the vision tower holds for one row's images."""
+    """The peak bytes that the vision encoder holds for one row's images."""
     tower_calls_vary: bool | None = None
-    """Whether the vision tower runs once for each image, which keeps ZeRO-3 from splitting the weights."""
+    """Whether the vision encoder runs once for each image, which keeps ZeRO-3 from splitting the weights."""
 
 
 class CpuRates(Document):
@@ -89,7 +89,7 @@ class CpuRates(Document):
 
 
 class Facts(Document):
-    """What prepare found out about the model and the rows. The plan is made from it."""
+    """What the prepare step found out about the model and the rows. The plan is made from it."""
 
     parameters: Size
     """The number of parameters in the base model."""
@@ -108,7 +108,7 @@ class Facts(Document):
     download_bytes: Size
     """The size of the model's download, in bytes."""
     needs_merging: Annotated[str, Field(max_length=100)] | None = None
-    """Why servers refuse or misread this adapter. If set, a merged model is delivered too, where there is room."""
+    """Why inference servers cannot load this adapter. If set, a merged model is saved too, if there is room."""
     merge_bytes: Size | None = None
     """The bytes of memory that merging the adapter takes, if that needs a whole layer at a time."""
     rows: Count
@@ -136,9 +136,9 @@ class Facts(Document):
     second_longest_row: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     """The most tokens of a row in any micro batch but a step's first, which gets the longest. Absent if unknown."""
     lowest_row_limit: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    """The least that longestRow becomes if 1% of the rows are dropped. Absent if none may be, as after a checkpoint."""
+    """What longestRow would be without the longest 1% of the rows. Absent if no more rows may be dropped."""
     heaviest_batches: Annotated[list[Annotated[int, Field(ge=1, le=2**44)]], Field(max_length=9)] = []
-    """The tokens in the run's heaviest micro batch of 1 row, of 2, of 4 and so on, without padding."""
+    """The most tokens in any micro batch of the run, without padding, for micro batch sizes of 1, 2, 4 and so on."""
     global_batch_size: Annotated[int, Field(ge=1, le=2**20)]
     """The rows in each optimizer step, over all devices. It is fixed for the run."""
     total_steps: Count

@@ -77,7 +77,7 @@ class Run(Document):
     transport: str | None = None
     """The network transport over which the last attempt's ranks reached each other."""
     transforms: Transforms | None = None
-    """What the last attempt changed in the model for speed or memory, and what it left out."""
+    """The optimizations of the model for speed or memory, and whether the last attempt applied each."""
 
 
 class Display(Document):
@@ -302,7 +302,7 @@ class JobStatus(Document):
     phase: Phase | None = None
     """Where the job is in its life. Succeeded and Failed are final until the spec is edited."""
     reason: str | None = None
-    """Why the job is in its phase, in one word. The manual lists each word with its cure."""
+    """Why the job is in its phase, in one word. The manual's Troubleshooting page explains each."""
     message: str | None = None
     """What happened, and what to do about it."""
     conditions: list[Condition] = []
@@ -312,7 +312,7 @@ class JobStatus(Document):
     run: Run | None = None
     """The current run: its folder, and counts of its attempts and failures."""
     facts: Facts | None = None
-    """What prepare found out about the model and the rows."""
+    """What the prepare step, which runs before training, found out about the model and the rows."""
     plan: Plan | None = None
     """How the run is spread over its hardware."""
     progress: Progress | None = None
@@ -324,7 +324,7 @@ class JobStatus(Document):
     last_failure: Failure | None = None
     """The last failure, even if it was retried."""
     result: Result | None = None
-    """What the run delivered."""
+    """The finished run's model, losses and scores."""
     start_time: str | None = None
     """When the run began."""
     completion_time: str | None = None
@@ -332,4 +332,4 @@ class JobStatus(Document):
     display: Display | None = None
     """The text of the columns that kubectl get shows."""
     ledger: Ledger | None = None
-    """The operator's own records, kept here so that it can restart at any moment. No part of the API."""
+    """The operator's own records, kept here so that it can restart at any moment. They may change in any release."""

@@ -137,7 +137,7 @@ class Plan(Document):
     whole_logits: bool = False
     """Whether the loss takes the logits of all learned tokens at once, rather than in chunks."""
     logits_once: bool | None = None
-    """Whether the loss and its gradient are computed together, in blocks of tokens, so no logit is made twice."""
+    """Whether the loss and its gradient are computed together, in blocks, so that no logit is recomputed."""
     compile: bool = False
     """Whether torch.compile compiles the decoder's layers."""
     device_memory_bytes: Count
@@ -149,7 +149,7 @@ class Plan(Document):
     valid_for: MemoryRange | None = None
     """The device sizes that this plan suits. An attempt that measures another size stops, and is planned again."""
     doubtful: bool = False
-    """Whether even the leanest plan, which this is, leaves less free memory than it should."""
+    """True if no plan fits with a safe margin, so the one that needs the least memory is tried anyway."""
     host_memory_bytes: Count
     """The estimated peak memory of each pod, in bytes, with its shared memory."""
     cpu: Count | None = None
@@ -165,7 +165,7 @@ class Plan(Document):
     cost: float | None = None
     """The forecast cost of the whole run, at compute.pricePerDeviceHour."""
     forecast: Forecast | None = None
-    """How far the run's time may be from the forecast in plan.seconds, and what that rests on."""
+    """The likely range around the forecast in plan.seconds, and what the forecast is based on."""
 
     @property
     def layout(self) -> Layout:

@@ -43,7 +43,7 @@ class Progress(Document):
     tokens_per_second: float | None = None
     """The tokens trained in a second over all devices, not counting padding."""
     share_of_peak: float | None = None
-    """The share of the devices' peak arithmetic, from 0 to 1, that goes into the tokens' products with weights."""
+    """Like model FLOPs utilization: the rate of multiplications with weights, as a fraction of the devices' peak."""
     peak_memory_bytes: Count | None = None
     """The most bytes of memory that any device has held; on cpu, any process."""
     remaining_seconds: Count | None = None
@@ -112,7 +112,7 @@ class Score(Document):
     base: float | None = None
     """The metric's mean for the model before training."""
     alias: float | None = None
-    """The metric's mean for the run that output.alias led to."""
+    """The metric's mean for the run that output.alias pointed to."""
     low: float | None = None
     """The low end of the 95% confidence interval of the tuned model's mean."""
     high: float | None = None
@@ -142,7 +142,7 @@ class Gate(Document):
     unchecked: bool | None = None
     """True while the gate's rules have yet to be checked. Such a gate has not passed."""
     note: Annotated[str, Field(max_length=200)] | None = None
-    """Why some rules had nothing to check, as on an alias's first run; or that a failed run still has its alias."""
+    """A remark, such as that the alias did not exist yet, or that it still points to this run, which has now failed."""
 
     @property
     def message(self) -> str:
@@ -159,17 +159,17 @@ class Result(Document):
     uri: Text | None = None
     """The tuned model's or the adapter's folder."""
     also_merged: bool | None = None
-    """Whether a merged model was delivered unasked in model/, because servers cannot take the adapter as it is."""
+    """Whether model/ has a merged model even without output.merge, because servers cannot load the adapter."""
     steps: Count
     """Optimizer steps made."""
     train_loss: float
     """The mean training loss over all steps."""
     eval_loss: float | None = None
-    """The delivered model's eval loss."""
+    """The tuned model's eval loss."""
     base_eval_loss: float | None = None
     """The eval loss before training."""
     best_step: Count | None = None
-    """With checkpoints.useBest or training.earlyStopping, the step that was delivered."""
+    """With checkpoints.useBest or training.earlyStopping, the step whose weights are the result."""
     samples: Annotated[list[Sample], Field(max_length=MAX_SAMPLES)] = []
     """The answers to output.samples. In the status they are cut to fit; result.json has them whole."""
     scores: Annotated[list[Score], Field(max_length=128)] | None = None
@@ -200,7 +200,7 @@ class Failure(Document):
     rank: Count | None = None
     """The first rank that failed."""
     reason: Word
-    """The cause of the failure, in one word. The manual lists each word with its cure."""
+    """The cause of the failure, in one word. The manual's Troubleshooting page explains each."""
     message: Text
     """What happened, and what to do about it."""
     log_tail: Text | None = None
@@ -211,11 +211,11 @@ class Transform(Document):
     """One change to the model for speed or memory, and whether it was applied."""
 
     name: Word
-    """The name of a change to the model that saves time or memory."""
+    """The name of an optimization that saves time or memory."""
     applied: bool
-    """Whether the change to the model took effect."""
+    """Whether the optimization was applied."""
     reason: Annotated[str, Field(max_length=200)] | None = None
-    """Why the change to the model was not applied."""
+    """Why the optimization was not applied."""
 
 
 Transforms = Annotated[list[Transform], Field(max_length=16)]

@@ -52,7 +52,7 @@ class JobWarning(Document):
     """A problem that the user should know of, though the job goes on."""
 
     reason: Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z]+$")]
-    """The kind of warning, in one word. The manual lists each word with its cure."""
+    """The kind of warning, in one word. The manual's Troubleshooting page explains each."""
     message: Annotated[str, Field(max_length=2048)]
     """What was found, and what to do about it."""
 
