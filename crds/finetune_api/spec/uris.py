@@ -70,6 +70,10 @@ class Uri:
         return self.scheme in ("pvc", "configmap", "path")
 
     @property
+    def is_in_bucket(self) -> bool:
+        return self.scheme in STORES and STORES[self.scheme].address == BUCKET
+
+    @property
     def is_writable(self) -> bool:
         return self.scheme in ("pvc", "path", *STORES)
 

@@ -7,6 +7,7 @@ from finetune_api.quantities import parse_quantity
 from finetune_api.reasons import Reason
 from finetune_cli.doctor.cluster_state import ClusterState, name_of
 from finetune_cli.doctor.findings import Finding, Level, listed, not_allowed
+from finetune_operator.backends import runners
 from finetune_operator.kube.client import ApiError, Kube
 from finetune_operator.lifecycle.scheduling.obstacles import refusal_obstacle
 
@@ -75,10 +76,9 @@ def _user_lacks_the_right(error: ApiError) -> bool:
 
 
 def _pod_of(body: Json) -> Json | None:
-    spec = body.get("spec", {})
-    template = spec.get("pytorchReplicaSpecs", {}).get("Master", spec).get("template")
-    if template is None:
+    if body["kind"] not in runners():
         return None
+    template = runners()[body["kind"]].pod_template(body)
     metadata = template["metadata"] | {"name": name_of(body), "namespace": body["metadata"]["namespace"]}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
 

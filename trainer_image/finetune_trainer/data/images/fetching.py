@@ -54,7 +54,7 @@ class ImageFetcher:
         with tempfile.TemporaryDirectory() as folder:
             if uri.scheme == "hf":
                 return _read_file(subject, self._from_the_hub(subject, uri, Path(folder)))
-            root = text if uri.scheme in ("https", "yt") else f"{uri.scheme}://{uri.container}"
+            root = f"{uri.scheme}://{uri.container}" if uri.is_in_bucket else text
             try:
                 name, copy = "" if root == text else uri.path, Path(folder, "image")
                 self._store(root).download(name, copy, lambda moved: _check_size(subject, moved))
