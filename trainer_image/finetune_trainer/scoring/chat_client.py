@@ -129,8 +129,12 @@ class ChatClient:
         def is_enough(_: RetryCallState) -> bool:
             return len(errors) > len(pauses) or sum(each.is_slow for each in errors) >= _MOST_SLOW_TRIES
 
+        def give_up(_: RetryCallState) -> None:
+            """With the latest error that has a cure, since a 5xx between unclear replies says little."""
+            raise next((each for each in reversed(errors) if each.cure), errors[-1])
+
         retry = retry_if_exception_type(TransientError)
-        async for attempt in AsyncRetrying(retry=retry, wait=pause, stop=is_enough, reraise=True):
+        async for attempt in AsyncRetrying(retry=retry, wait=pause, stop=is_enough, retry_error_callback=give_up):
             with attempt:
                 try:
                     completion = await self._complete(http, chat, max_tokens)
@@ -209,7 +213,7 @@ class ChatClient:
             if self._resume_at == last_pause:  # else another request has begun the pause
                 pause = max(delay, min(_LONGEST_PAUSE, self._server.pauses[0] * 2**self._pauses_in_a_row))
                 self._resume_at, self._pauses_in_a_row = time.monotonic() + pause, self._pauses_in_a_row + 1
-                logger.info(f"{self._server.model} is at its quota, so it is left alone for {pause:.0f} s")
+                logger.info(f"The server of {self._server.model} is rate limited (429). Waiting {pause:.0f} s.")
 
     async def _post(self, http: httpx2.AsyncClient, body: Json) -> HttpReply:
         seconds = self._server.reply_seconds

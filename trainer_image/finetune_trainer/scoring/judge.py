@@ -46,7 +46,6 @@ class _Case:
 
     row: int
     question: Question
-    answer: str
     tag: str | None  # a digest of the answer, which the answer therefore cannot hold
     chat: Chat
 
@@ -90,9 +89,10 @@ class Judge:
         self, cases: dict[str, _Case], keep: Callable[[str, bool], None], most_refused: int
     ) -> dict[str, RefusedError]:
         def take(key: str, reply: str) -> None:
-            if (passed := verdict_in(reply, cases[key].answer, cases[key].tag)) is None:
+            if (passed := verdict_in(reply, cases[key].tag)) is None:
                 ending = gist(" ".join(reply.split()[-30:]), 200)
-                raise TransientError(f'ends with neither PASS nor FAIL, but with "{ending}"', "Try a larger model.")
+                lack = "no verdict after the tag that it was asked for" if cases[key].tag else "neither PASS nor FAIL"
+                raise TransientError(f'ends with {lack}, but with "{ending}"', "Try a larger model.")
             keep(key, passed)
 
         try:
@@ -106,7 +106,7 @@ class Judge:
         if isinstance(error, RefusedError):
             message += f" It refuses too many rows, such as {case}."
         elif case:
-            message += f" That was its last try at {case}."
+            message += f" It gave no verdict in any try at {case}."
         message = f"{message} {error.cure}".strip()
         if isinstance(error, MisconfiguredError | RefusedError):
             return JobError(Reason.INVALID_SCORER, message)
@@ -131,4 +131,4 @@ class Judge:
         tag = f"Verdict-{digest(text)}" if could_vote(given) else None
         instructions = _INSTRUCTIONS.format(rubric=self._rubric) + (_WITH_A_TAG.format(tag=tag) if tag else "")
         chat = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
-        return _Case(row, question, given, tag, chat)
+        return _Case(row, question, tag, chat)
