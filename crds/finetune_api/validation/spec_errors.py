@@ -33,8 +33,7 @@ def _describe(detail: ErrorDetails) -> tuple[str, str]:
         elif part in schema.get("properties", {}):
             field, schema = f"{field}.{part}", schema["properties"][part]
         elif detail["type"] == "extra_forbidden":
-            known = schema["properties"]
-            return f"{field}.{part}", "unknown field." + (did_you_mean(part, known) or f" Known: {', '.join(known)}.")
+            return f"{field}.{part}", f"unknown field.{_cure_for_unknown(part, detail['input'], schema['properties'])}"
 
     meaning = schema.get("description", "")
     if detail["type"] == "missing":
@@ -48,3 +47,10 @@ def _describe(detail: ErrorDetails) -> tuple[str, str]:
         fields = f" of {', '.join(schema['properties'])}" if "properties" in schema else ""
         return field, f"{value} should be a mapping{fields}."
     return field, f"{value} is refused. {detail['msg']}."
+
+
+def _cure_for_unknown(name: str, value: object, known: Json) -> str:
+    if homes := [section for section, schema in known.items() if name in schema.get("properties", {})]:
+        return f" It belongs under {' or '.join(homes)}."
+    cure = did_you_mean(name, known) or f" Known: {', '.join(known)}."
+    return cure + " If it is the rest of a text with a comma, put that text in quotes." * (value is None)

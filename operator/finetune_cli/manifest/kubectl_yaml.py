@@ -5,6 +5,7 @@ import json
 import math
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,11 @@ def print_documents(documents: list[Any]) -> None:
 
 def read_documents(name: str) -> list[Any]:
     """The objects in a file, or with `-` on standard input, as the JSON that kubectl would send."""
-    return parse_documents(name, read_text(name))
+    text = read_text(name)
+    documents = parse_documents(name, text)
+    with suppress(yaml.YAMLError):  # JSON that is indented with tabs
+        _refuse_repeated_keys(name, text)
+    return documents
 
 
 def parse_documents(name: str, text: str) -> list[Any]:
@@ -77,7 +82,7 @@ def parse_documents(name: str, text: str) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         indent = re.match(r"\s*", "".join(text.splitlines()[line : line + 1]))
-        hint = " Indent with plain spaces." if indent and indent[0].strip(" ") else ""
+        hint = " Indent with plain spaces." if indent and indent[0].strip(" ") else " Check its indentation and quotes."
         raise InputError(f"{name} line {line + 1} is no YAML: {error.problem}.{hint}") from error
     except (RecursionError, StopIteration) as error:
         raise InputError(f"{name} is nested too deeply, or its anchors repeat too much.") from error
@@ -115,6 +120,23 @@ def _check_depth(text: str) -> None:
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > _MAX_DEPTH:
             raise RecursionError
+
+
+def _refuse_repeated_keys(name: str, text: str) -> None:
+    """kubectl keeps the last, and silently loses the fields of the first."""
+    children: list[list[Any]] = [[]]  # the first event of each child, for each open collection
+    for event in yaml.parse(text, Loader=_Loader):
+        if isinstance(event, yaml.NodeEvent):
+            children[-1].append(event)
+        if isinstance(event, yaml.CollectionStartEvent):
+            children.append([])
+        elif isinstance(event, yaml.SequenceEndEvent):
+            children.pop()
+        elif isinstance(event, yaml.MappingEndEvent):
+            keys = [each for each in children.pop()[::2] if getattr(each, "value", "<<") != "<<"]
+            seen: dict[str, Any] = {}
+            if key := next((each for each in keys if seen.setdefault(each.value, each) is not each), None):
+                raise InputError(f"{name} line {key.start_mark.line + 1}: {key.value} is written twice. Join the two.")
 
 
 def _as_json(value: Any, budget: Any, path: tuple[Any, ...] = ()) -> Any:

@@ -38,7 +38,7 @@ def problems_of(body: Json) -> list[str]:
         return describe_errors(error)
     stored = {"metadata": {"name": body["metadata"]["name"]}, "spec": spec.as_written()}
     if problems := list(broken_rules("", object_schema(), stored)):
-        return list(map(_with_hub_hint, problems))
+        return list(map(_with_uri_hint, problems))
     try:
         check_spec(read_job(body).spec)
     except JobError as error:
@@ -46,9 +46,15 @@ def problems_of(body: Json) -> list[str]:
     return list(_unknown_extra_args(spec))
 
 
-def _with_hub_hint(problem: str) -> str:
-    refused = re.search(r": (\S+) is none of hf://", problem)
-    return problem + hub_hint(refused[1]) if refused else problem
+def _with_uri_hint(problem: str) -> str:
+    if not (refused := re.search(r": (.+) is none of (hf|pvc)://", problem)):
+        return problem
+    uri = refused[1]
+    if uri.startswith("~"):
+        return f"{problem} ~ is not expanded, so write the whole path."
+    if refused[2] == "hf" and (hint := hub_hint(uri)):
+        return problem + hint
+    return problem if "://" in uri else f"{problem} If it is a path, write ./{uri}"
 
 
 def _unknown_extra_args(spec: JobSpec) -> Iterator[str]:

@@ -1,5 +1,7 @@
 import pytest
 
+from finetune_cli.display.output import InputError
+from finetune_cli.manifest.kubectl_yaml import read_documents
 from finetune_cli.manifest.validation import problems_of
 from tests.support.evaluating import BASE
 from tests.support.specs import manifest
@@ -21,3 +23,25 @@ from tests.support.specs import manifest
 )
 def test_a_mistaken_evaluation_is_refused_offline(changes, complaint):
     assert complaint in " ".join(problems_of(manifest(base=BASE, **changes)))
+
+
+@pytest.mark.parametrize(
+    ("changes", "cure"),
+    [
+        ({"output": {"uri": "runs"}}, "If it is a path, write ./runs"),
+        ({"dataset": {"uri": "An export (1).csv"}}, "If it is a path, write ./An export (1).csv"),
+        ({"output": {"uri": "~/runs"}}, "~ is not expanded"),
+        ({"epochs": 2}, "It belongs under training."),
+    ],
+)
+def test_a_common_slip_gets_its_cure(changes, cure):
+    assert cure in " ".join(problems_of(manifest(base=BASE, **changes)))
+
+
+def test_a_key_that_is_written_twice_is_refused_but_one_that_overrides_a_merge_is_not(tmp_path):
+    path = tmp_path / "job.yaml"
+    path.write_text("a: &a {x: x, z: [x, x, x]}\nb: {<<: *a, x: 2}\n---\na: 1\n")
+    assert read_documents(str(path))[0]["b"]["x"] == 2
+    path.write_text("spec:\n  training: {epochs: 9}\n  training: {seed: 1}\n")
+    with pytest.raises(InputError, match="line 3: training is written twice"):
+        read_documents(str(path))
