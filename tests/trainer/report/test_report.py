@@ -126,6 +126,23 @@ def test_an_earlier_releases_folder_gains_a_page_on_which_users_text_is_only_tex
     assert folder.store.info("report.html") == written
 
 
+def test_an_eval_loss_from_before_training_is_not_shown_as_a_result(job_file):
+    folder = prepared(job_file())
+    folder.store.write("metrics.jsonl", b'{"step": 0, "evalLoss": 7.12}\n{"step": 12, "loss": 2.56}\n')
+    rewrite_the_report(job_file(), unless_final=True)
+    assert "<b>7.12</b>Eval, before training<" in Page(folder).source
+
+
+def test_the_page_names_a_quantized_base_a_borrowed_template_and_the_model_to_serve(job_file):
+    job = job_file(lora={}, model={"uri": "/m", "quantization": "4bit"}, tokenizer={"chatTemplateFrom": "hf://a/b"})
+    folder = prepared(job)
+    folder.write_result(Result(steps=10, train_loss=1, also_merged=True))
+    rewrite_the_report(job, unless_final=True)
+    page = Page(folder)
+    assert {"4bit", "hf://a/b"} <= set(page.texts)
+    assert "Serve the merged model/" in page.source
+
+
 @pytest.mark.parametrize(("loss", "shown"), [(0.00054971, "5.5e-4"), (0.0012345, "0.00123"), (2.1599, "2.16")])
 def test_a_loss_fits_its_tile(job_file, loss, shown):
     folder = prepared(job_file(), loss=loss)

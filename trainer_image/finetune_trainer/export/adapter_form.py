@@ -62,7 +62,7 @@ def _with_one_rank_and_scale(name: str, tensor: torch.Tensor, config: Json, rank
 def why_servers_need_it_merged(
     config: Json, embedding_paths: list[str], *, is_quantized: bool, is_for_text_alone: bool
 ) -> str | None:
-    """What about an adapter makes a server refuse it, or answer otherwise than was scored. It follows "The adapter"."""
+    """What about an adapter makes a server refuse it, or give other answers than scored. It follows "The adapter"."""
     targets = config.get("target_modules") or []
     causes = {
         "was made for the text model alone, and has other names than the whole model's layers": is_for_text_alone,

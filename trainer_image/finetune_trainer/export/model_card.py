@@ -40,10 +40,12 @@ def model_card(job: JobFile, record: RunRecord, result: Result, prompting: Promp
         "Base model": f"{unsigned(record.model.uri)} ({record.model.fingerprint})",
         "Data": f"{', '.join(map(unsigned, sources))}: {facts.rows:,} rows, {facts.tokens:,} tokens",
         "Trained parameters": f"{facts.trainable_parameters:,} of {facts.parameters:,}",
-        "Steps": f"{result.steps:,}, each on {facts.global_batch_size} sequences",
+        "Steps": f"{result.steps:,}, with a global batch size of {facts.global_batch_size}",
         "Learning rate": f"{spec.learning_rate:g}, {spec.training.scheduler}",
         "Training loss": f"{result.train_loss:.4f}, as a mean over all steps",
     }
+    if spec.tokenizer.chat_template_from:
+        table["Chat template"] = f"that of {unsigned(spec.tokenizer.chat_template_from)}"
     if result.best_step not in (None, result.steps):
         table["Steps"] += f"; these are the weights of step {result.best_step:,}, whose eval loss was lowest"
     if result.eval_loss is not None and result.base_eval_loss is not None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from finetune_api.quantities import describe_bytes
 from finetune_api.reasons import JobError
+from finetune_api.spec import JobSpec
 from finetune_api.spec.uris import unsigned
 from finetune_api.status.plan import Plan
 from finetune_api.status.reports import Result, Sample
@@ -45,7 +46,7 @@ def is_final(page: bytes | None) -> bool:
 def run_report(folder: RunFolder, redact: Callable[[str], str]) -> bytes:
     record, result, attempts = folder.prepared_record(), folder.result(), read_attempts(folder)
     curves, extra_curves = _read_curves(folder)
-    plan = None
+    spec, plan = folder.job.spec, None
     with suppress(JobError):  # another release's
         plan = folder.read("state/plan.json", PlanRecord)
     unanswered = [Sample(prompt=prompt, before=text) for prompt, text in read_baseline(folder).answers.items()]
@@ -63,7 +64,11 @@ def run_report(folder: RunFolder, redact: Callable[[str], str]) -> bytes:
         charts=_charts(curves, extra_curves, marks, record.facts.total_steps),
         interruptions=interruptions,
         answers=[[redact(text or "") for text in (each.prompt, each.before, each.after)] for each in samples],
-        settings={"Data": _data(record, folder), "Plan": plan and _plan(plan, curves), "Training": _training(record)},
+        settings={
+            "Data": _data(record, folder),
+            "Plan": plan and _plan(plan, curves),
+            "Training": _training(record, spec),
+        },
         now=_clock(timestamp(time.time())),
         libraries=record.libraries,
     )
@@ -106,7 +111,8 @@ def _summary(folder: RunFolder, result: Result | None, attempts: list[AttemptEnt
             stale = f" {EARLIER_SCORES}" if gate.unchecked and result.scores else ""
             held_back = f". {note}" if (note := alias_note(folder)) else ", so it is held back."
             return f"Trained, but its gate {state}{held_back}{stale} The weights are in {result.uri}.{best}"
-        return f"Finished. The result is in {result.uri}.{best}"
+        merged = " Serve the merged model/ beside it, since servers cannot use this adapter." * bool(result.also_merged)
+        return f"Finished. The result is in {result.uri}.{merged}{best}"
     if attempts and attempts[-1].ending:
         return f"Not finished. The last attempt ended as {attempts[-1].ending}."
     return "Not finished. Training was going on when this page was written."
@@ -127,7 +133,10 @@ def _tiles(
         # Each line has the mean since the line before, so only one of step 1 tells where the model began.
         name = f"Loss, from {_short(losses[0][1])}" if losses[0][0] == 1 else "Loss, last steps"
         tiles[name] = _short(losses[-1][1])
-    if eval_losses := curves["evalLoss"]:
+    eval_losses = curves["evalLoss"]
+    if eval_losses and not result and eval_losses[-1][0] == 0:
+        tiles["Eval, before training"] = _short(eval_losses[-1][1])
+    elif eval_losses:
         delivered = result.eval_loss if result and result.eval_loss is not None else eval_losses[-1][1]
         tiles[f"Eval, from {_short(eval_losses[0][1])}"] = _short(delivered)
     if speeds := curves["tokensPerSecond"]:
@@ -179,14 +188,14 @@ def _data(record: RunRecord, folder: RunFolder) -> dict[str, object]:
         "Format": dataset.get("format"),
         "Training rows": facts.rows,
         "Evaluation rows": facts.eval_rows,
-        "Cut to maxLength": facts.truncated,
+        "Rows cut": facts.truncated,
         "Dropped": facts.dropped,
         "Tokens": facts.tokens,
         "Tokens that are learned": facts.learned_tokens,
         "Images": facts.images,
         "Tokens of images": facts.image_tokens,
         "Longest sequence": facts.longest_row,
-        "maxLength": dataset.get("maxLength"),
+        "Limit on a row's tokens": dataset.get("maxLength"),
     }
 
 
@@ -196,7 +205,7 @@ def _plan(plan: Plan, curves: Curves) -> dict[str, object]:
         "Devices": plan.devices,
         "ZeRO stage": plan.stage,
         "Offload": plan.offload,
-        "Devices to a row": plan.sequence_parallel,
+        "Sequence parallelism": plan.sequence_parallel,
         "Micro batch": plan.micro_batch_size,
         "Micro batches a step": plan.gradient_accumulation,
         "Recomputed layers": plan.gradient_checkpointing if plan.recomputed_layers is None else plan.recomputed_layers,
@@ -207,10 +216,12 @@ def _plan(plan: Plan, curves: Curves) -> dict[str, object]:
     }
 
 
-def _training(record: RunRecord) -> dict[str, object]:
+def _training(record: RunRecord, spec: JobSpec) -> dict[str, object]:
     facts, training, lora = record.facts, record.resolved.get("training", {}), record.resolved.get("lora")
     return {
         "Base model": unsigned(record.model.uri),
+        "Base quantized to": None if spec.model.quantization == "none" else spec.model.quantization,
+        "Chat template from": spec.tokenizer.chat_template_from and unsigned(spec.tokenizer.chat_template_from),
         "Method": record.resolved.get("method"),
         "Weights": f"LoRA of rank {lora.get('r')}" if lora else "all",
         "Trained parameters": f"{facts.trainable_parameters:,} of {facts.parameters:,}",
