@@ -149,7 +149,8 @@ class Gate(Document):
         findings = " ".join([*self.failures, self.note] if self.note else self.failures)
         return (
             f"The gate failed, so nothing was published: {findings} The run folder keeps the weights, "
-            "and its report.html has the details. Train otherwise, or change evaluation.gate, which trains nothing."
+            "and its report.html has the details. Change the data or the settings to train again, or change "
+            "evaluation.gate to have these weights checked again."
         )
 
 

@@ -43,7 +43,7 @@ def runs(
         print("\n".join(aligned(_table(found))) if found else f"{one_line(uri)} has no runs.")
         for metric in _metrics_of(found)[:_MOST_METRICS]:
             if len({_scorer_digest(each, metric) for each in found} - {None}) > 1:
-                print_note(f"Warning: {one_line(metric)} is not by one rubric or function for all runs.")
+                print_note(f"Warning: these runs' {one_line(metric)} scores come from different rubrics or functions.")
         if left_out := _metrics_of(found)[_MOST_METRICS:]:
             print_note(f"-o json has {counted(len(left_out), 'more metric')}.")
 

@@ -45,7 +45,7 @@ def sweep(
     jobs = [_job(body, *each) for each in zip(combinations, suffixes, strict=True)]
     if left_out := sorted({field for job in jobs for field in _leave_out_destinations(job, values)}):
         cure = "Pick the winner with `finetune runs --best`, and `finetune promote` it."
-        print_note(f"Left out, since the last job to finish would take it: {', '.join(left_out)}. {cure}")
+        print_note(f"The jobs leave out {', '.join(left_out)}, which the last to finish would overwrite. {cure}")
     print_documents([*manifest.others, *jobs])
 
 

@@ -103,6 +103,8 @@ def _show_memory(console: Console, planned: Plan, size: int | None) -> None:
         console.print(Text.assemble(" ", (letter, colour), f" {name:14}{describe_bytes(parts[name]):>12}"))
     if not parts["activations"]:
         console.print("The peak is in the optimizer's step, when the activations are gone.")
+    elif not parts["gradients"]:
+        console.print("The peak comes before the gradients exist. They later take the activations' place.")
 
 
 def _alternatives(task: Task, overrides: DeepSpeedOverrides, planned: Plan, size: int | None) -> Table:
@@ -133,7 +135,7 @@ def describe_forecast(plan: Plan, *, on_cpu: bool) -> list[str]:
     if not (plan.seconds and plan.device_seconds and plan.forecast):
         return ["The time is unknown until the rows can be read, or training.maxSteps is set."]
     cost = f"a cost of {_amount(plan.cost)}" if plan.cost is not None else "set compute.pricePerDeviceHour for the cost"
-    doubt = "A busy machine takes longer." if on_cpu else "No run on a card has checked that range."
+    doubt = "A busy machine takes longer." if on_cpu else "No run on an accelerator has checked that range."
     least, most = format_duration(plan.forecast.least), format_duration(plan.forecast.most)
     return [
         f"About {format_duration(plan.seconds)}, or {_amount(plan.device_seconds / 3600)} device-hours; {cost}.",

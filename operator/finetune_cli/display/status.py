@@ -30,7 +30,7 @@ def describe_numbers(status: JobStatus) -> str:
         *(f"{one_line(name)} {value:.4g}" for name, value in extra.items()),
         progress.learning_rate is not None and f"lr {progress.learning_rate:.2e}",
         running and progress.tokens_per_second and f"{progress.tokens_per_second:,.0f} tokens/s",
-        running and progress.share_of_peak and f"{progress.share_of_peak:.0%} of the peak",
+        running and progress.share_of_peak and f"{progress.share_of_peak:.0%} of peak FLOPS",
         running and progress.remaining_seconds and f"{format_duration(progress.remaining_seconds)} left",
     ]
     return _joined(parts, "  ")

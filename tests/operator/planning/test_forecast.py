@@ -108,7 +108,7 @@ def test_a_short_run_does_not_read_as_free_and_a_cards_range_is_called_unchecked
     plan = plan_of().model_copy(update={"seconds": 9, "device_seconds": 9, "cost": 0.0})
     summary, _, doubt = describe_forecast(plan, on_cpu=False)
     assert summary == "About 9s, or under 0.01 device-hours; a cost of under 0.01."
-    assert doubt.startswith("No run on a card has checked that range.")
+    assert doubt.startswith("No run on an accelerator has checked that range.")
 
 
 def test_the_guess_at_a_selected_cards_memory_refuses_nothing():

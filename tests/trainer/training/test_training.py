@@ -64,7 +64,7 @@ def test_ctrl_c_saves_and_running_again_resumes_exactly_past_a_half_written_chec
     assert_same_run(folder, here / "runs/undisturbed")
     log = (folder / "logs/attempt-1/rank-0.log").read_text()
     assert f"step-11 is not whole, and is passed over.\nResuming from checkpoint step-{saved}" in log
-    assert "Training with attention, fusedAdapters" in log
+    assert "Optimizations in use: attention, fusedAdapters" in log
     assert "cpuAdam" not in log
     assert not (folder / "checkpoints/step-11").exists()
     page = (folder / "report.html").read_text()

@@ -16,7 +16,8 @@ class Drop(Enum):
     EMPTY_ANSWER = "no answer", ""
     ALL_WEIGHTS_ZERO = "a weight of 0 on every answer", ""
     NO_SHARED_PROMPT = "no prompt, and two texts that differ from the start", "Name the prompt in dataset.columns"
-    SAME_ANSWERS = "the same tokens for chosen and rejected", "If they part only after the cut, raise dataset.maxLength"
+    SAME_ANSWERS = "the same tokens for chosen and rejected", ""
+    SAME_UNTIL_CUT = "the same tokens for chosen and rejected within the first {}", "Raise dataset.maxLength"
     ANSWER_CUT_OFF = (
         "nothing to learn within the first {} tokens",
         "Shorten the prompt, or raise dataset.maxLength if the model takes more",
@@ -42,6 +43,7 @@ _FAULTS = (
     Drop.EMPTY_ANSWER,
     Drop.NO_SHARED_PROMPT,
     Drop.SAME_ANSWERS,
+    Drop.SAME_UNTIL_CUT,
     Drop.TOO_LONG,
     Drop.TEMPLATE_TOKENS,
 )

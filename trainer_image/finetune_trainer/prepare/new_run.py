@@ -60,7 +60,7 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_re
     facts, warnings = inspection.conclude(rows, cpu_rates)
     logger.info(
         f"{facts.trainable_parameters:,} of {facts.parameters:,} parameters will train for {facts.total_steps:,} "
-        f"steps. {facts.trains}"
+        f"step{'s' * (facts.total_steps != 1)}. {facts.trains}"
     )
     record = RunRecord(
         what=what_is_trained(spec),

@@ -58,8 +58,8 @@ def merge_for_servers(
     if not obstacle:
         return []
     message = (
-        f"The adapter {cause}, so vLLM and llama.cpp refuse it or answer otherwise than was scored, and it was not "
-        f"merged: {obstacle}. Load it as its README.md says, or mend that and set output.merge."
+        f"The adapter {cause}, so vLLM and llama.cpp refuse it or give other answers than those scored. It was not "
+        f"merged: {obstacle}. Load it as its README.md says, or remove that cause and set output.merge."
     )
     return [warning(WarningReason.ADAPTER_NOT_MERGED, message)]
 

@@ -53,7 +53,7 @@ def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
     trainer.transforms = trainer.kernels.apply_transforms(target, context.engine.gathered)
     if context.group.leads:
         applied = ", ".join(each.name for each in trainer.transforms if each.applied)
-        logger.info(f"Training with {applied or 'no transform'}.")  # status.run.transforms says why not the others
+        logger.info(f"Optimizations in use: {applied or 'none'}.")  # status.run.transforms says why not the others
     context.device.adapt_trainer(trainer, plan, context.record.facts)
     if spec.first_adapter:
         first_adapter.load_weights(trainer.model, prepared / first_adapter.KEPT_AS, context.engine.gathered)

@@ -98,7 +98,7 @@ def _describe(line: MetricsLine) -> str:
         line.eval_loss is not None and f"eval loss {line.eval_loss:.4f}",
         *(f"{name} {value:.4f}" for name, value in (line.metrics or {}).items() if name in ("reward", "margin")),
         line.tokens_per_second and f"{line.tokens_per_second:,.0f} tokens/s",
-        line.share_of_peak and f"{line.share_of_peak:.0%} of the peak",
+        line.share_of_peak and f"{line.share_of_peak:.0%} of peak FLOPS",
         line.remaining_seconds and f"{format_duration(line.remaining_seconds)} left",
     ]
     return "  ".join(part for part in parts if isinstance(part, str))

@@ -107,6 +107,6 @@ def put_held_out(draft: Draft, settings: Settings, name: str) -> None:
 def put_max_length(draft: Draft, settings: Settings, *names: str, default: int) -> None:
     """The tool cuts rows even where its config does not say so, and this project only where the manifest does."""
     if (length := settings.integer(*names, minimum=1)) is None:
-        text = f"unset, it is {default} there, so longer rows are cut. Remove dataset.maxLength to keep them whole"
+        text = f"the tool's default is {default}, so longer rows are cut. Remove dataset.maxLength to keep them whole"
         draft.note(Kind.CHECK, names[0], text)
     draft.put("dataset.maxLength", length or default, settings.path(*names))

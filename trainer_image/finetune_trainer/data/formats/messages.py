@@ -90,7 +90,8 @@ def _messages(where: str, number: int, turn: Any) -> list[Json]:
     if speaker not in _ROLES:
         if exchange := _exchange(message):
             return [each for half in exchange for each in _messages(where, number, half)]
-        raise bad(f'{where}: message {number} is {excerpt(turn)}. It needs a "role": system, user, assistant or tool.')
+        cure = 'It needs a "role" that is system, user, assistant or tool.'
+        raise bad(f"{where}: message {number} is {excerpt(turn)}. {cure}")
     role, name = _ROLES[speaker], f'the "content" of message {number}'
     content = _pop_first(message, ("content", "value", "parts", "refusal"))
     calls = _pop_first(message, ("tool_calls", "function_call", "tool_call"))

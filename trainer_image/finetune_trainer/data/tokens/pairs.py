@@ -52,7 +52,8 @@ def _joined(pair: Preference, chosen: Encoded, rejected: Encoded) -> Encoded:
     is_unlearned = any((side.labels == IGNORED).all() for side in (chosen, rejected))
     is_cut = chosen.truncated or rejected.truncated
     unlearned = (Drop.ANSWER_CUT_OFF if is_cut else Drop.EMPTY_ANSWER) if is_unlearned else None
-    same = Drop.SAME_ANSWERS if np.array_equal(chosen.ids, rejected.ids) else None
+    are_equal = np.array_equal(chosen.ids, rejected.ids)
+    same = (Drop.SAME_UNTIL_CUT if is_cut else Drop.SAME_ANSWERS) if are_equal else None
     unasked = Drop.NO_SHARED_PROMPT if texts and not _share_a_prompt(*texts) else None
     dropped = chosen.dropped or rejected.dropped or unasked or unlearned or same
     if not dropped and chosen.image_numbers != rejected.image_numbers:
