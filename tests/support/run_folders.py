@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from finetune_api.status.reports import Result
 from finetune_trainer.run.checkpoints import CheckpointStore
 from finetune_trainer.run.deliveries import note_delivery
@@ -24,11 +26,11 @@ def weights_of(folder):
     return folder / "adapter" if (folder / "adapter").exists() else folder / "model"
 
 
-def assert_same_run(folder, undisturbed):
+def assert_same_run(folder, undisturbed, loss_tolerance=0):
     """Bit for bit, and with each step once."""
     assert [line["step"] for line in metrics(folder)] == [line["step"] for line in metrics(undisturbed)]
-    assert losses(folder) == losses(undisturbed)
-    assert losses(folder, "evalLoss") == losses(undisturbed, "evalLoss")
+    for key in ("loss", "evalLoss"):
+        assert losses(folder, key) == pytest.approx(losses(undisturbed, key), rel=0, abs=loss_tolerance)
     assert largest_difference(weights_of(folder), weights_of(undisturbed)) == 0
 
 

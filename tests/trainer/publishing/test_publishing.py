@@ -83,6 +83,7 @@ def test_a_tracker_that_is_down_costs_no_training_and_publishing_is_made_up_for_
         assert (folder / "logs/attempt-1/rank-0.log").read_text().count("step 12/12") == 1
 
         mlflow.set_tracking_uri(mlflow_settings["uri"])  # a prepare of another test may have set its own
+        mlflow.set_registry_uri(mlflow_settings["uri"])
         client = mlflow.MlflowClient()
         run = client.get_run(result["mlflowRunId"])
         assert (run.info.status, run.data.params["lora.r"]) == ("FINISHED", "16")
