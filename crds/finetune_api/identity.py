@@ -21,6 +21,8 @@ WHAT = (
     "output",
 )
 WHEN = ("suspend", "backoffLimit", "maxRunSeconds", "startDeadlineSeconds", "stallSeconds", "ttlSecondsAfterFinished")
+MAX_LENGTH, EPOCHS = "dataset.maxLength", "training.epochs"
+LEARNING_RATE, OVERLAP = "training.learningRate", "dataset.eval.overlap"
 
 # Run folders are named by a hash that leaves these out. Add a new field's default; never change one.
 _SOURCE_DEFAULTS: Json = {
@@ -74,6 +76,7 @@ def what_is_trained(spec: JobSpec) -> Json:
     written = {key: value for key, value in spec.to_json().items() if key in WHAT and key not in ("output", "runName")}
     if spec.learning_rate == spec.default_learning_rate:
         written["training"].pop("learningRate", None)
+    written["dataset"].get("eval", {}).pop("overlap", None)  # one of changed_defaults
     if sources := [_without_defaults(each, _SOURCE_DEFAULTS) for each in written["dataset"].pop("sources", [])]:
         written["dataset"] |= sources[0] if len(sources) == 1 else {"sources": sources}
     if spec.grpo:
@@ -120,7 +123,18 @@ def changed_defaults(spec: JobSpec) -> Json:
 
     A hash is the same with the frozen default written out as with the field unset, so run.json tells those runs apart.
     """
-    return {"dataset.maxLength": spec.dataset.max_length}
+    return {
+        MAX_LENGTH: spec.dataset.max_length,
+        EPOCHS: spec.training.epochs,
+        LEARNING_RATE: spec.training.learning_rate,
+        OVERLAP: spec.dataset.eval.overlap if spec.dataset.eval else None,
+    }
+
+
+def written_defaults(spec: JobSpec) -> dict[str, bool]:
+    """What tells one spec's `changed_defaults` from those of another with the same hash."""
+    written = changed_defaults(spec)
+    return {field: value is not None for field, value in written.items()} | {"keepsOverlap": written[OVERLAP] == "keep"}
 
 
 def folder_suffixes(written: Json) -> dict[str, str]:

@@ -542,16 +542,31 @@ spec:
                         exclusiveMaximum: true
                         minimum: 1
                         type: integer
-                        description: Hold out this many of the training rows for evaluation, chosen at random by training.seed.
+                        description: Hold out this many of the training rows for evaluation, or as near to it as whole groups
+                          of rows allow. They are chosen by their content and training.seed.
                         maximum: 2147483648
                       fraction:
                         exclusiveMaximum: true
                         exclusiveMinimum: true
                         type: number
-                        description: Hold out this fraction of the training rows for evaluation, such as 0.1, chosen at random
-                          by training.seed.
+                        description: Hold out about this fraction of the training rows for evaluation, such as 0.1. They are
+                          chosen by their content and training.seed, so a row stays on its side as the data grows.
                         minimum: 0
                         maximum: 1
+                      groupBy:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: A column, derived or not, such as a thread's or a customer's ID. Rows with the same value
+                          in it are never on both sides of the split.
+                      overlap:
+                        enum:
+                        - remove
+                        - keep
+                        type: string
+                        description: 'What becomes of a training row whose prompt is a copy or a near copy of a held-out one.
+                          remove, the default: it is held out too, or dropped if the evaluation rows have their own source.
+                          keep: it is trained on.'
                     type: object
                     x-kubernetes-validations:
                     - message: rows and fraction are both set; keep one
@@ -803,11 +818,12 @@ spec:
                 description: The length of the run and the optimizer's settings.
                 properties:
                   epochs:
-                    description: 'How many passes to make over the training rows. It may be a fraction, such as 0.5. Default:
-                      1.'
                     exclusiveMinimum: true
                     maximum: 1000000
                     type: number
+                    description: How many passes to make over the training rows. It may be a fraction, such as 0.5. Unless
+                      set, 1. For sft on a small data set, if maxSteps and globalBatchSize are unset too, the epochs and the
+                      batch follow from the rows.
                     minimum: 0
                   maxSteps:
                     exclusiveMaximum: true
@@ -821,12 +837,12 @@ spec:
                     type: integer
                     description: The rows in each optimizer step, over all devices. With packing it counts sequences; for
                       dpo, pairs; for grpo, completions. Unless set, 32, rounded up to a multiple of the device count (and
-                      of grpo.numGenerations). A run keeps the size that it began with.
+                      of grpo.numGenerations); see epochs for small data sets. A run keeps the size that it began with.
                   learningRate:
                     exclusiveMinimum: true
                     type: number
                     description: The peak learning rate. Unless set, 2e-5 for sft and 1e-6 for dpo and grpo; ten times that
-                      with lora.
+                      with lora. Where the epochs follow from a small data set, lora's rate is raised to suit the short run.
                     minimum: 0
                   scheduler:
                     description: 'How the learning rate changes over the run, by transformers'' name for the schedule. Default:
@@ -1371,13 +1387,275 @@ spec:
                         rule: '!has(self.secret) || self.type in [''judge'']'
                     maxItems: 16
                     type: array
+                  prompted:
+                    description: The base model is also scored with examples in its prompt, as `prompted`, to show what tuning
+                      adds to prompting. That needs a scorer, and rows of text with a prompt and an answer.
+                    properties:
+                      examples:
+                        description: 'The base model is shown this many training rows, or as many as fit, and the class labels
+                          if the answers have any. 0 leaves the prompted model out. Default: 8.'
+                        maximum: 64
+                        minimum: 0
+                        type: integer
+                      systemPrompt:
+                        maxLength: 65536
+                        minLength: 1
+                        type: string
+                        description: A system prompt that explains the task to the prompted model, in place of dataset.systemPrompt.
+                    type: object
+                  suites:
+                    description: Further sets of held-out rows, each with its own scorers. They show what the model has forgotten.
+                    items:
+                      description: A further set of held-out rows, such as general questions, which shows what tuning has
+                        cost elsewhere.
+                      properties:
+                        name:
+                          description: The suite's name. Its metrics begin with it, as in general/evalLoss.
+                          maxLength: 24
+                          pattern: ^[A-Za-z][-A-Za-z0-9_]*$
+                          type: string
+                        dataset:
+                          description: The suite's rows, each with a prompt and an answer.
+                          properties:
+                            subset:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: Which subset (configuration) of a data set on the Hugging Face Hub to read.
+                            revision:
+                              description: 'A branch, tag or commit of a data set on the Hugging Face Hub. Default: main.'
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            split:
+                              description: 'The split to read, which may be sliced: train[:1000], train[10%:]. A file or a
+                                glob is one split, named train. In a folder, each file''s name tells its split, as in test.jsonl.
+                                Default: train.'
+                              maxLength: 256
+                              type: string
+                              x-kubernetes-validations:
+                              - messageExpression: '''%s is no split; write it like train, train[:1000], train[10%%:] or train[:100]+test''.format([self])'
+                                rule: self.matches('^[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?(
+                                  *[+] *[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?)*$')
+                            format:
+                              description: 'The kind of row. auto detects it from the first row''s columns. Method dpo reads
+                                preference rows, and method grpo reads prompt rows. Default: auto.'
+                              enum:
+                              - auto
+                              - chat
+                              - promptCompletion
+                              - text
+                              - alpaca
+                              - preference
+                              - prompt
+                              type: string
+                            columns:
+                              properties:
+                                text:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                  description: The column with a plain text, all of which is learned.
+                                messages:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                  description: 'The column with a conversation: a list of {role, content}, or ShareGPT''s
+                                    {from, value}.'
+                                tools:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                  description: The column with the JSON schemas of the tools that a conversation may call.
+                                system:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                  description: The column with a system prompt.
+                                prompt:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                  description: 'The column with the prompt: a text, or a list of messages.'
+                                completion:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                  description: The column with the answer to the prompt.
+                                instruction:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                  description: The column with the task of a row in Alpaca's format (instruction, input, output).
+                                input:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                  description: The column with a context, such as a passage, which is put after the instruction
+                                    or the prompt.
+                                output:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                  description: The column with the answer of a row in Alpaca's format (instruction, input,
+                                    output).
+                                chosen:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                  description: The column with the better answer of a preference pair. Method sft learns this
+                                    one alone.
+                                rejected:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                  description: The column with the worse answer of a preference pair, for method dpo.
+                                images:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                  description: 'The column with a row''s images: paths relative to the row''s file, URIs,
+                                    data: URLs, or bytes.'
+                              type: object
+                              description: 'Which of your columns holds what, where their names are not the usual ones: {prompt:
+                                ticket, completion: reply}.'
+                            derive:
+                              description: 'New columns, each made by a Jinja template from the row''s own: {prompt: "{{`{{`}} subject
+                                }}: {{`{{`}} body }}"}.'
+                              maxProperties: 32
+                              type: object
+                              additionalProperties:
+                                maxLength: 8192
+                                minLength: 1
+                                type: string
+                            uri:
+                              description: 'Where the rows are: a data set on the Hugging Face Hub (hf://org/name), a YTsaurus
+                                table, or a file, folder or glob, such as hf://datasets/org/name/path, pvc://claim/path, s3://bucket/path
+                                or configmap://name/key.'
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - messageExpression: '''%s is none of hf://org/name, hf://datasets/org/name/path, configmap://name/key,
+                                  https://, pvc://claim/path, s3://, gs:// or az://bucket/path, yt://proxy//path, /path and
+                                  ./path''.format([self])'
+                                rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|hf://datasets/[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|https://[^/
+                                  ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
+                              - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                                rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                            systemPrompt:
+                              maxLength: 65536
+                              minLength: 1
+                              type: string
+                              description: A system prompt for the suite's rows that have none. dataset.systemPrompt does
+                                not apply to them.
+                          required:
+                          - uri
+                          type: object
+                          x-kubernetes-validations:
+                          - message: subset and revision apply to an hf:// uri alone; remove them
+                            rule: '!has(self.uri) || self.uri.startsWith(''hf://'') || (!has(self.subset) && (!has(self.revision)
+                              || self.revision == ''main''))'
+                        scorers:
+                          description: How the answers to the suite's rows are scored. With none, its only metric is evalLoss.
+                          items:
+                            description: One way of scoring the answers, which gives one metric or more.
+                            properties:
+                              type:
+                                description: 'How an answer is scored. exactMatch: it equals the expected text. json: it is
+                                  the expected JSON, as a whole and by field. number: it gives the expected number. toolCalls:
+                                  it makes the expected calls. function: by your own Python. judge: by another model.'
+                                enum:
+                                - exactMatch
+                                - json
+                                - number
+                                - toolCalls
+                                - function
+                                - judge
+                                type: string
+                              uri:
+                                maxLength: 1024
+                                type: string
+                                x-kubernetes-validations:
+                                - messageExpression: '''%s is none of configmap://name/key, http://, https://, pvc://claim/path,
+                                    s3://, gs:// or az://bucket/path, yt://proxy//path, /path and ./path''.format([self])'
+                                  rule: self.matches('^(configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|https?://[^
+                                    ]+|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
+                                - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                                  rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                                description: For type function, a Python file, such as configmap://name/key. For type judge,
+                                  a server with OpenAI's chat API, such as http://judge:8000/v1.
+                              function:
+                                maxLength: 64
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                                description: For type function, its name in the file at uri, which is also its metric's name.
+                                  It gets prompts, completions, expected and the rows' other columns by name, and returns
+                                  a number or None for each completion.
+                              model:
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                                description: For type judge, the name of the model that the server at uri is asked for.
+                              rubric:
+                                maxLength: 16384
+                                minLength: 1
+                                type: string
+                                description: For type judge, in plain words, what an answer must be like to pass.
+                              secret:
+                                properties:
+                                  name:
+                                    description: A Secret in the job's namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  key:
+                                    description: 'The Secret''s key that holds the token. Default: token.'
+                                    maxLength: 253
+                                    pattern: ^[-A-Za-z0-9_.]+$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                                description: For type judge, the Secret with the server's API key.
+                            required:
+                            - type
+                            type: object
+                            x-kubernetes-validations:
+                            - message: type function needs uri, a Python file, and function, a name in it
+                              rule: self.type != 'function' || (has(self.uri) && has(self.function))
+                            - message: type judge needs uri, model and rubric
+                              rule: self.type != 'judge' || (has(self.uri) && has(self.model) && has(self.rubric))
+                            - message: a judge's uri is an address such as http://judge:8000/v1; its key goes in secret
+                              rule: self.type != 'judge' || !has(self.uri) || self.uri.matches('^https?://[^@?# ]+([?]api-version=[-0-9a-z]+)?$')
+                            - message: a function's uri is a file, such as configmap://name/key or https://host/path
+                              rule: self.type != 'function' || !has(self.uri) || !self.uri.startsWith('http') || self.uri.matches('^https://[^/
+                                ]+/.*$')
+                            - messageExpression: '''type %s takes no uri; remove it''.format([self.type])'
+                              rule: '!has(self.uri) || self.type in [''function'', ''judge'']'
+                            - messageExpression: '''type %s takes no function; remove it''.format([self.type])'
+                              rule: '!has(self.function) || self.type in [''function'']'
+                            - messageExpression: '''type %s takes no model; remove it''.format([self.type])'
+                              rule: '!has(self.model) || self.type in [''judge'']'
+                            - messageExpression: '''type %s takes no rubric; remove it''.format([self.type])'
+                              rule: '!has(self.rubric) || self.type in [''judge'']'
+                            - messageExpression: '''type %s takes no secret; remove it''.format([self.type])'
+                              rule: '!has(self.secret) || self.type in [''judge'']'
+                          maxItems: 8
+                          type: array
+                      required:
+                      - name
+                      - dataset
+                      type: object
+                    maxItems: 8
+                    type: array
                   gate:
                     items:
                       description: What one metric must reach for the model to be published.
                       properties:
                         metric:
                           description: 'The metric that this rule checks: evalLoss, or one that a scorer gives, such as exactMatch
-                            or json/fields/team.'
+                            or json/fields/team. Where the answers are class labels, put macroF1/ or minRecall/ before it
+                            to weigh rare classes. A suite''s metrics begin with its name, as in general/evalLoss.'
                           maxLength: 100
                           minLength: 1
                           type: string
@@ -1390,10 +1668,20 @@ spec:
                         noWorseThan:
                           enum:
                           - base
+                          - prompted
                           - alias
                           type: string
                           description: 'The tuned model must score no worse than this one on the same rows. base: the model
-                            before training. alias: the run that output.alias points to.'
+                            before training. prompted: that model, shown some training rows. alias: the run that output.alias
+                            points to.'
+                        betterThan:
+                          enum:
+                          - base
+                          - prompted
+                          - alias
+                          type: string
+                          description: 'The tuned model must score better than this one on the same rows, by more than chance
+                            explains: a paired test at 95% confidence. It names the same models as noWorseThan.'
                         tolerance:
                           description: 'By how much the tuned model''s mean may be worse than that of the model in noWorseThan.
                             Default: 0.0.'
@@ -1403,8 +1691,8 @@ spec:
                       - metric
                       type: object
                       x-kubernetes-validations:
-                      - message: this rule asks for nothing; set atLeast, atMost or noWorseThan
-                        rule: has(self.atLeast) || has(self.atMost) || has(self.noWorseThan)
+                      - message: this rule asks for nothing; set atLeast, atMost, noWorseThan or betterThan
+                        rule: has(self.atLeast) || has(self.atMost) || has(self.noWorseThan) || has(self.betterThan)
                       - message: tolerance belongs to noWorseThan; set or remove it
                         rule: '!has(self.tolerance) || has(self.noWorseThan)'
                     maxItems: 16
@@ -1636,7 +1924,8 @@ spec:
               rule: has(self.dataset.eval) || !has(self.checkpoints) || !has(self.checkpoints.useBest) || !self.checkpoints.useBest
             - message: evaluation needs held-out rows; set dataset.eval
               rule: has(self.dataset.eval) || !has(self.evaluation) || (has(self.evaluation.gate) && size(self.evaluation.gate)
-                == 0 && (!has(self.evaluation.scorers) || size(self.evaluation.scorers) == 0))
+                == 0 && (!has(self.evaluation.scorers) || size(self.evaluation.scorers) == 0) && (!has(self.evaluation.suites)
+                || size(self.evaluation.suites) == 0))
             - message: training.earlyStopping needs an eval loss; set dataset.eval
               rule: has(self.dataset.eval) || !has(self.training) || !has(self.training.earlyStopping)
             - message: 'model.quantization freezes the weights, so it needs an adapter; add `lora: {}`'
@@ -2121,6 +2410,25 @@ spec:
                     description: The number of optimizer steps in the run.
                     minimum: 0
                     type: integer
+                  chosen:
+                    description: Set if the data set is so small that the epochs and the batch, and perhaps the learning rate,
+                      follow from it.
+                    properties:
+                      epochs:
+                        description: The number of passes over the training rows.
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                      learningRate:
+                        exclusiveMaximum: true
+                        exclusiveMinimum: true
+                        type: number
+                        description: The peak learning rate. Absent if the spec sets it, or if every weight trains.
+                        minimum: 0
+                        maximum: 1
+                    required:
+                    - epochs
+                    type: object
                   cpuRates:
                     description: 'For accelerator cpu: the speed of the machine that prepare ran on.'
                     properties:
@@ -2616,9 +2924,23 @@ spec:
                         base:
                           type: number
                           description: The metric's mean for the model before training.
+                        prompted:
+                          type: number
+                          description: The metric's mean for the model before training, when it is shown some training rows
+                            and the class labels.
                         alias:
                           type: number
-                          description: The metric's mean for the run that output.alias pointed to.
+                          description: The metric's mean for the run that output.alias pointed to, on the rows that it has
+                            not trained on.
+                        aliasRows:
+                          minimum: 0
+                          type: integer
+                          description: The number of rows that the alias's mean is taken over, if it has trained on some of
+                            the tuned model's.
+                        tunedOnAliasRows:
+                          type: number
+                          description: The tuned model's mean on just those rows, which is the figure to compare with the
+                            alias's.
                         low:
                           type: number
                           description: The low end of the 95% confidence interval of the tuned model's mean.
@@ -2655,7 +2977,7 @@ spec:
                         items:
                           maxLength: 2048
                           type: string
-                        maxItems: 48
+                        maxItems: 65
                         type: array
                       unchecked:
                         type: boolean

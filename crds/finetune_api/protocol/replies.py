@@ -95,6 +95,21 @@ class Example(Document):
     images: list[tuple[Count, Count]] = []  # the width and the height of each
 
 
+class ClassRows(Document):
+    """One class label, and the rows on each side that have it."""
+
+    label: str
+    trained: Count = 0
+    held_out: Count = 0
+
+
+class TwoAnswers(Document):
+    """A prompt, with its near copies, that the rows answer in more than one way."""
+
+    prompt: str
+    answers: dict[str, list[str]]  # each with the files and lines of its rows
+
+
 class Preview(Document):
     """A job's rows as `finetune data` shows them: their counts, and the first few."""
 
@@ -105,6 +120,12 @@ class Preview(Document):
     longest_row: Count | None = None  # in tokens, if a few rows may be dropped for the devices' sake
     images: Count = 0
     image_tokens: Count = 0
+    held_out_rows: Count = 0
+    repeated_rows: Count = 0  # whose prompt an earlier row has too
+    near_copies: Count = 0  # the further rows whose prompt is nearly that of an earlier row
+    classes: dict[str, list[ClassRows]] = {}  # by the metric that compares the labels
+    prompts_with_two_answers: Count = 0  # among at most 10,000 rows of each side
+    two_answers: list[TwoAnswers] = []  # the first few
     examples: list[Example]
     warnings: Warnings = []
 

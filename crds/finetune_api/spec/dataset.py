@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from finetune_api.base import SpecPart, at_most_one_of, rule, rules
+from finetune_api.base import Json, SpecPart, at_most_one_of, rule, rules
 from finetune_api.spec.fields import DataUri, FreeForm, Name, Positive
 
 SEQUENCE_TOKENS = 2048  # of a packed sequence, and of a chunk of a long plain text, unless maxLength is set
@@ -125,9 +125,39 @@ class Eval(SpecPart):
     derive: Derive | None = None
     """New columns of the evaluation rows, each made by a Jinja template. Unless set, dataset.derive."""
     rows: Positive | None = None
-    """Hold out this many of the training rows for evaluation, chosen at random by training.seed."""
+    """Hold out this many of the training rows for evaluation, or as near to it as whole groups of rows allow. They are
+    chosen by their content and training.seed."""
     fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """Hold out this fraction of the training rows for evaluation, such as 0.1, chosen at random by training.seed."""
+    """Hold out about this fraction of the training rows for evaluation, such as 0.1. They are chosen by their content
+    and training.seed, so a row stays on its side as the data grows."""
+    group_by: Name | None = None
+    """A column, derived or not, such as a thread's or a customer's ID. Rows with the same value in it are never on both
+    sides of the split."""
+    overlap: Literal["remove", "keep"] | None = None
+    """What becomes of a training row whose prompt is a copy or a near copy of a held-out one. remove, the default: it
+    is held out too, or dropped if the evaluation rows have their own source. keep: it is trained on."""
+
+    @property
+    def is_part_of_training_sources(self) -> bool:
+        return bool(self.rows or self.fraction)
+
+    @property
+    def keeps_overlap(self) -> bool:
+        return self.overlap == "keep"
+
+
+class SuiteDataset(_Reading):
+    """The rows of a suite. They take nothing from spec.dataset but how rows become tokens."""
+
+    model_config = ConfigDict(json_schema_extra=rules(_HUB_ONLY))
+
+    uri: DataUri = Field(description=_URI)
+    system_prompt: Annotated[str, Field(min_length=1, max_length=65536)] | None = None
+    """A system prompt for the suite's rows that have none. dataset.systemPrompt does not apply to them."""
+
+    @property
+    def source(self) -> Source:
+        return Source.model_validate(_source_fields(self))
 
 
 class Dataset(_Reading):
@@ -177,15 +207,18 @@ class Dataset(_Reading):
         """The sources to train on, each by its place in the spec."""
         if self.sources:
             return {f"dataset.sources[{index}]": source for index, source in enumerate(self.sources)}
-        short_form = {key: value for key, value in self.as_written().items() if key in _SOURCE_FIELDS}
-        return {"dataset": Source.model_validate(short_form)}
+        return {"dataset": Source.model_validate(_source_fields(self))}
 
     @property
     def eval_sources(self) -> list[Source]:
         """The sources to evaluate on. Empty if there is no evaluation, or if its rows are held out."""
-        if self.eval is None or self.eval.rows or self.eval.fraction:
+        if self.eval is None or self.eval.is_part_of_training_sources:
             return []
         inherited = [source.as_written() for source in self.training_sources.values()]
         if self.eval.uri and len(inherited) > 1:
             inherited = [{}]
-        return [Source.model_validate(fields | self.eval.as_written()) for fields in inherited]
+        return [Source.model_validate(fields | _source_fields(self.eval)) for fields in inherited]
+
+
+def _source_fields(part: SpecPart) -> Json:
+    return {key: value for key, value in part.as_written().items() if key in _SOURCE_FIELDS}

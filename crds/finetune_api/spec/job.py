@@ -19,6 +19,7 @@ from finetune_api.spec.secrets import Secrets
 from finetune_api.spec.tuning import Adapter, Lora, Training
 from finetune_api.spec.uris import Uri, parse_uri
 
+USUAL_BATCH_SIZE = 32
 _USUAL_EVALUATIONS = 10  # of a run that may stop early
 
 
@@ -125,8 +126,12 @@ class JobSpec(SpecPart):
     @property
     def global_batch_size(self) -> int:
         """The batch size of a new run. A run that has begun keeps its own, whatever the device count becomes."""
+        return self.training.global_batch_size or self.rounded_batch_size(USUAL_BATCH_SIZE)
+
+    def rounded_batch_size(self, least: int) -> int:
+        """The smallest batch of at least that size which the devices share evenly."""
         unit = math.lcm(self.compute.devices, self.samples_per_row)
-        return self.training.global_batch_size or -(-32 // unit) * unit
+        return -(-least // unit) * unit
 
     @property
     def samples_per_row(self) -> int:
@@ -190,6 +195,12 @@ class JobSpec(SpecPart):
     def with_compute(self, **fields: object) -> "JobSpec":
         return self.model_copy(update={"compute": self.compute.model_copy(update=fields)})
 
+    def with_training(self, **fields: object) -> "JobSpec":
+        return self.model_copy(update={"training": self.training.model_copy(update=fields)})
+
+    def with_dataset(self, **fields: object) -> "JobSpec":
+        return self.model_copy(update={"dataset": self.dataset.model_copy(update=fields)})
+
     def located(self, results: dict[str, str]) -> "JobSpec":
         """This spec, with each job:// URI that is in `results` replaced by that job's result."""
         model, lender = self.model.uri, self.tokenizer.chat_template_from
@@ -210,6 +221,7 @@ class JobSpec(SpecPart):
     def uris(self) -> dict[str, Uri]:
         """Every URI that is set, by its field. Those that are written to come last."""
         rewards = self.grpo.rewards if self.grpo else []
+        suites = self.evaluation.suites if self.evaluation else []
         written = {
             "model.uri": self.model.uri,
             "tokenizer.chatTemplateFrom": self.tokenizer.chat_template_from,
@@ -219,6 +231,7 @@ class JobSpec(SpecPart):
             "dataset.uri": self.dataset.uri,
             **{f"dataset.sources[{index}].uri": each.uri for index, each in enumerate(self.dataset.sources or [])},
             "dataset.eval.uri": self.dataset.eval.uri if self.dataset.eval else None,
+            **{f"evaluation.suites[{index}].dataset.uri": each.dataset.uri for index, each in enumerate(suites)},
             "cache.uri": self.cache.uri if self.cache else None,
             "output.uri": self.output.uri,
         }

@@ -31,7 +31,8 @@ JOB_RULES = rules(
     ),
     rule(
         "has(self.dataset.eval) || !has(self.evaluation) || (has(self.evaluation.gate)"
-        " && size(self.evaluation.gate) == 0 && (!has(self.evaluation.scorers) || size(self.evaluation.scorers) == 0))",
+        " && size(self.evaluation.gate) == 0 && (!has(self.evaluation.scorers) || size(self.evaluation.scorers) == 0)"
+        " && (!has(self.evaluation.suites) || size(self.evaluation.suites) == 0))",
         "evaluation needs held-out rows; set dataset.eval",
     ),
     rule(

@@ -71,16 +71,18 @@ class Training(SpecPart):
         json_schema_extra=rules(at_most_one_of("epochs", "maxSteps"), at_most_one_of("warmupRatio", "warmupSteps"))
     )
 
-    epochs: Annotated[float, Field(gt=0, le=10**6)] = 1
-    """How many passes to make over the training rows. It may be a fraction, such as 0.5."""
+    epochs: Annotated[float, Field(gt=0, le=10**6)] | None = None
+    """How many passes to make over the training rows. It may be a fraction, such as 0.5. Unless set, 1. For sft on a
+    small data set, if maxSteps and globalBatchSize are unset too, the epochs and the batch follow from the rows."""
     max_steps: Positive | None = None
     """Train for this many optimizer steps, in place of epochs."""
     global_batch_size: Annotated[int, Field(ge=1, le=2**20)] | None = None
     """The rows in each optimizer step, over all devices. With packing it counts sequences; for dpo, pairs; for grpo,
-    completions. Unless set, 32, rounded up to a multiple of the device count (and of grpo.numGenerations). A run keeps
-    the size that it began with."""
+    completions. Unless set, 32, rounded up to a multiple of the device count (and of grpo.numGenerations); see epochs
+    for small data sets. A run keeps the size that it began with."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
-    """The peak learning rate. Unless set, 2e-5 for sft and 1e-6 for dpo and grpo; ten times that with lora."""
+    """The peak learning rate. Unless set, 2e-5 for sft and 1e-6 for dpo and grpo; ten times that with lora. Where the
+    epochs follow from a small data set, lora's rate is raised to suit the short run."""
     scheduler: Scheduler = "cosine"
     """How the learning rate changes over the run, by transformers' name for the schedule."""
     warmup_ratio: Proportion = 0.03

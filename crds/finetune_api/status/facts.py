@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from finetune_api.base import Count, Document
+from finetune_api.spec import JobSpec
 
 Size = Annotated[int, Field(ge=0, le=2**44)]
 Width = Annotated[int, Field(ge=0, le=2**30)]
@@ -88,6 +89,19 @@ class CpuRates(Document):
     """The seconds of CPU time that prepare took to load its libraries."""
 
 
+class ChosenTraining(Document):
+    """The settings that prepare chose for a small data set, because the spec leaves them open."""
+
+    epochs: Annotated[int, Field(ge=1, le=100)]
+    """The number of passes over the training rows."""
+    learning_rate: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The peak learning rate. Absent if the spec sets it, or if every weight trains."""
+
+    def applied_to(self, spec: JobSpec, global_batch_size: int) -> JobSpec:
+        rate = self.learning_rate or spec.training.learning_rate
+        return spec.with_training(epochs=self.epochs, global_batch_size=global_batch_size, learning_rate=rate)
+
+
 class Facts(Document):
     """What the prepare step found out about the model and the rows. The plan is made from it."""
 
@@ -143,10 +157,16 @@ class Facts(Document):
     """The rows in each optimizer step, over all devices. It is fixed for the run."""
     total_steps: Count
     """The number of optimizer steps in the run."""
+    chosen: ChosenTraining | None = None
+    """Set if the data set is so small that the epochs and the batch, and perhaps the learning rate, follow from it."""
     cpu_rates: CpuRates | None = None
     """For accelerator cpu: the speed of the machine that prepare ran on."""
     checkpoint_layout: CheckpointLayout | None = None
     """The layout of the newest checkpoint that prepare found."""
+
+    def applied_to(self, spec: JobSpec) -> JobSpec:
+        """The spec as the run trains by it: with what prepare chose for the fields that it leaves open."""
+        return self.chosen.applied_to(spec, self.global_batch_size) if self.chosen else spec
 
 
 def operations_per_token(facts: Facts, *, adapted: bool) -> float:

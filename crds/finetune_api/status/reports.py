@@ -13,6 +13,7 @@ from finetune_api.status.warnings import Warnings
 
 MAX_OUTCOME_BYTES = 2048  # a pod of six containers leaves each that much of a termination message
 MAX_REPORT_BYTES = 65536
+MAX_SCORES = 128
 Text = Annotated[str, Field(max_length=2048)]
 Word = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z]+$")]
 Timestamp = Annotated[str, Field(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$")]
@@ -111,8 +112,14 @@ class Score(Document):
     """The metric's mean for the tuned model."""
     base: float | None = None
     """The metric's mean for the model before training."""
+    prompted: float | None = None
+    """The metric's mean for the model before training, when it is shown some training rows and the class labels."""
     alias: float | None = None
-    """The metric's mean for the run that output.alias pointed to."""
+    """The metric's mean for the run that output.alias pointed to, on the rows that it has not trained on."""
+    alias_rows: Count | None = None
+    """The number of rows that the alias's mean is taken over, if it has trained on some of the tuned model's."""
+    tuned_on_alias_rows: float | None = None
+    """The tuned model's mean on just those rows, which is the figure to compare with the alias's."""
     low: float | None = None
     """The low end of the 95% confidence interval of the tuned model's mean."""
     high: float | None = None
@@ -137,7 +144,7 @@ class Gate(Document):
 
     passed: bool
     """Whether every rule of evaluation.gate holds, so that the result may be published."""
-    failures: Annotated[list[Text], Field(max_length=3 * MAX_RULES)] = []
+    failures: Annotated[list[Text], Field(max_length=4 * MAX_RULES + 1)] = []
     """Each rule of the gate that does not hold, with its numbers."""
     unchecked: bool | None = None
     """True while the gate's rules have yet to be checked. Such a gate has not passed."""
@@ -173,7 +180,7 @@ class Result(Document):
     """With checkpoints.useBest or training.earlyStopping, the step whose weights are the result."""
     samples: Annotated[list[Sample], Field(max_length=MAX_SAMPLES)] = []
     """The answers to output.samples. In the status they are cut to fit; result.json has them whole."""
-    scores: Annotated[list[Score], Field(max_length=128)] | None = None
+    scores: Annotated[list[Score], Field(max_length=MAX_SCORES)] | None = None
     """The evaluation's metrics. The status has as many as fit, the gate's among them; result.json has all."""
     gate: Gate | None = None
     """Whether the rules of evaluation.gate hold. With no rules, it is set only if training ruined the model."""

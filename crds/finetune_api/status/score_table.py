@@ -2,16 +2,33 @@
 
 from finetune_api.status.reports import Score
 
+MODELS = ("base", "prompted", "alias", "tuned")  # in the order in which they are shown
+
 
 def score_table(scores: list[Score]) -> list[list[str]]:
     """The first row has the headings."""
-    has_alias = any(each.alias is not None for each in scores)
-    rows = [["Metric", "Base", *["Alias"] * has_alias, "Tuned", "95% interval", "Rows"]]
+    models = [name for name in MODELS if name == "base" or any(getattr(each, name) is not None for each in scores)]
+    rows = [["Metric", *map(str.capitalize, models), "95% interval", "Rows"]]
     for each in scores:
         interval = "" if each.low is None else f"{score_text(each.low)} to {score_text(each.high)}"
-        means = (each.base, *[each.alias] * has_alias, each.tuned)
-        rows.append([each.metric, *map(score_text, means), interval, f"{each.rows:,}"])
+        means = (score_text(getattr(each, name)) for name in models)
+        rows.append([each.metric, *means, interval, f"{each.rows:,}"])
     return rows
+
+
+def score_notes(scores: list[Score]) -> list[str]:
+    """What a reader of the table must know in order to compare its columns."""
+    notes = []
+    if any(each.prompted is not None for each in scores):
+        notes.append("Prompted is the base model, shown some training rows and any class labels.")
+    if partial := next((each for each in scores if each.alias_rows is not None), None):
+        notes.append(
+            f"The alias is scored only on the {partial.alias_rows:,} of {partial.rows:,} rows that it has not trained "
+            f"on. On those, the tuned model's {partial.metric} is {score_text(partial.tuned_on_alias_rows)}."
+            if partial.alias_rows
+            else "The alias has trained on all of these rows, so it has no score."
+        )
+    return notes
 
 
 def score_text(value: float | None) -> str:

@@ -22,6 +22,7 @@ class WarningReason(StrEnum):
     UNCLEAR_NUMBERS = "UnclearNumbers"
     FILES_SKIPPED = "FilesSkipped"
     EVAL_ROWS_IN_TRAINING = "EvalRowsInTraining"
+    OVERLAP_REMOVED = "OverlapRemoved"
     FEW_STEPS = "FewSteps"
     UNUSUAL_LEARNING_RATE = "UnusualLearningRate"
     OPTIMIZER_SHARDED = "OptimizerSharded"

@@ -1,6 +1,7 @@
 """finetune data"""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -8,11 +9,21 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from finetune_api.harmless_text import spelled_out
+from finetune_api.harmless_text import one_line, spelled_out
 from finetune_api.protocol.replies import Preview
 from finetune_api.reasons import JobError
 from finetune_api.spec.dataset import SEQUENCE_TOKENS
-from finetune_cli.display.output import Format, FormatOption, InputError, print_json, print_warnings
+from finetune_api.spec.metrics import JSON_FIELD
+from finetune_cli.display.output import (
+    Format,
+    FormatOption,
+    InputError,
+    aligned,
+    counted,
+    harmless_line,
+    print_json,
+    print_warnings,
+)
 from finetune_cli.local.trainer import FileArgument, LocalTrainer, local_trainer
 from finetune_cli.trainer import ClaimOption, parse_claims
 
@@ -25,7 +36,7 @@ def data(
     claim: ClaimOption = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Show the rows as the trainer sees them, with the tokens that are learned in colour."""
+    """Show the rows as the trainer sees them, and their classes, copies and prompts with two answers."""
     with local_trainer(file, parse_claims(claim), needs="inputs") as trainer:
         preview = trainer.preview(rows)
         if _may_not_fit(trainer, preview):
@@ -70,6 +81,32 @@ def _show(preview: Preview, console: Console) -> None:
     )
     images = f"; {preview.images:,} images in {preview.image_tokens:,} tokens" if preview.images else ""
     console.print(Text(f"\n{summary}{images}. What is learned is in {key}."))
+    for line in (*_copies(preview), *_classes(preview), *_two_answers(preview)):
+        console.print(Text(one_line(line)))
+
+
+def _copies(preview: Preview) -> list[str]:
+    held_out = [f"{counted(preview.held_out_rows, 'more row')} held out."] * bool(preview.held_out_rows)
+    repeats = f"{counted(preview.repeated_rows, 'row')} with an earlier row's prompt"
+    copies = [f"Copies: {repeats}, and {preview.near_copies:,} more with nearly that."]
+    return held_out + copies * bool(preview.repeated_rows or preview.near_copies)
+
+
+def _classes(preview: Preview) -> Iterator[str]:
+    for metric, classes in preview.classes.items():
+        heading = metric.removeprefix(JSON_FIELD) if metric.startswith(JSON_FIELD) else "Answer"
+        rows = [[heading, "Trained", "Held out"]]
+        rows += [[each.label, f"{each.trained:,}", f"{each.held_out:,}"] for each in classes]
+        yield from ("", *aligned([row[: 3 if preview.held_out_rows else 2] for row in rows]))
+
+
+def _two_answers(preview: Preview) -> Iterator[str]:
+    if count := preview.prompts_with_two_answers:
+        first = f", of which the first {len(preview.two_answers)} are" * (count > len(preview.two_answers))
+        yield from ("", f"{counted(count, 'prompt')} with more than one answer{first}:")
+    for each in preview.two_answers:
+        yield f'  "{harmless_line(each.prompt)}"'
+        yield from (f"    {line}" for line in aligned([[answer, ", ".join(at)] for answer, at in each.answers.items()]))
 
 
 def _counted(run: re.Match[str]) -> str:

@@ -8,7 +8,7 @@ from finetune_cli.display.plan import show_plan, smaller_node_counts
 from finetune_cli.local.trainer import FileArgument, local_trainer
 from finetune_cli.trainer import ClaimOption, parse_claims
 from finetune_operator.planning.choice import Task
-from finetune_operator.planning.deepspeed_input import read_overrides
+from finetune_operator.planning.deepspeed_input import overrides_for, read_overrides
 from finetune_operator.planning.plan import DoesNotFitError, make_plan
 
 
@@ -20,7 +20,7 @@ def plan(file: FileArgument, claim: ClaimOption = None, output: FormatOption = F
         surveyed = trainer.survey(text)
         facts = surveyed.facts
         assert facts
-        overrides, refusal = read_overrides(spec, text, facts.global_batch_size), None
+        overrides, refusal = overrides_for(spec, text, facts), None
         try:
             planned = make_plan(spec, facts, overrides)
         except DoesNotFitError as error:
@@ -28,6 +28,8 @@ def plan(file: FileArgument, claim: ClaimOption = None, output: FormatOption = F
     warnings = surveyed.warnings
     if output == Format.JSON:
         extras = {"parameters": facts.parameters, "warnings": [each.to_json() for each in warnings]}
+        if facts.chosen:
+            extras["chosen"] = facts.chosen.to_json() | {"globalBatchSize": facts.global_batch_size}
         smaller = (
             {"fitsFewerNodes": smaller_node_counts(Task(spec, facts), overrides)} if spec.compute.is_elastic else {}
         )

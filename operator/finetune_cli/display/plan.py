@@ -9,6 +9,8 @@ from rich.text import Text
 
 from finetune_api.quantities import describe_bytes
 from finetune_api.reasons import JobError
+from finetune_api.spec.job import USUAL_BATCH_SIZE
+from finetune_api.status.facts import Facts
 from finetune_api.status.plan import Plan
 from finetune_api.times import format_duration
 from finetune_cli.display.output import counted, harmless_lines
@@ -48,6 +50,7 @@ def show_plan(console: Console, task: Task, overrides: DeepSpeedOverrides, plann
         f"{facts.trainable_parameters:,} of {facts.parameters:,} parameters train, on {compute.devices} x "
         f"{compute.accelerator}. {facts.trains or ''}".rstrip(),
         f"{steps} of {counted(facts.global_batch_size, 'row')} and {task.tokens_per_step:,} tokens{total}.",
+        *_chosen_training(facts),
         f"ZeRO stage {planned.stage}, offload {planned.offload}; {micro_batches} of "
         f"{planned.micro_batch_size} a step; {planned.recomputed_layers} of {facts.layers} layers recomputed"
         + "".join(f"; {name}" for name, is_on in features.items() if is_on)
@@ -73,6 +76,20 @@ def show_plan(console: Console, task: Task, overrides: DeepSpeedOverrides, plann
         console.print("That leaves little room. The job would be tried, and may run out of memory.")
     console.print()
     console.print(_alternatives(task, overrides, planned, size))
+
+
+def _chosen_training(facts: Facts) -> list[str]:
+    if not (chosen := facts.chosen):
+        return []
+    answer = f"{(facts.learned_tokens or 0) / facts.rows:,.0f} tokens"
+    rate = f", and a learning rate of {chosen.learning_rate:g}" if chosen.learning_rate else ""
+    why_rate = " A short run needs a higher rate, and a narrow model more so." if chosen.learning_rate else ""
+    return [
+        f"Chosen for {counted(facts.rows, 'row')} with answers of about {answer}: "
+        f"{counted(chosen.epochs, 'epoch')}, a global batch of {facts.global_batch_size}{rate}.",
+        f"One epoch in batches of {USUAL_BATCH_SIZE} would have too few steps to learn from.{why_rate} Set "
+        "training.epochs to choose for yourself.",
+    ]
 
 
 def smaller_node_counts(task: Task, overrides: DeepSpeedOverrides) -> list[int]:

@@ -7,7 +7,7 @@ from finetune_api.quantities import describe_bytes
 from finetune_api.reasons import Reason
 from finetune_api.status.job import JobStatus, Phase
 from finetune_api.status.reports import Result
-from finetune_api.status.score_table import score_table
+from finetune_api.status.score_table import score_notes, score_table, score_text
 from finetune_api.times import format_duration
 from finetune_cli.display.output import aligned, counted
 from finetune_operator.job import Job
@@ -78,11 +78,11 @@ def describe_result(result: Result) -> str:
     lines = [f"{ending} after {counted(result.steps, 'step')}. The result is in {result.uri}"]
     if result.also_merged:
         lines.append("Servers cannot take this adapter as it is. Serve model/ beside it, which has it merged.")
-    lines.append(f"Training loss {result.train_loss:.4f}, as a mean over all steps")
+    lines.append(f"Training loss {score_text(result.train_loss)}, as a mean over all steps")
     if result.eval_loss is not None and result.base_eval_loss is not None:
-        lines.append(f"Eval loss {result.eval_loss:.4f}, from {result.base_eval_loss:.4f}")
+        lines.append(f"Eval loss {score_text(result.eval_loss)}, from {score_text(result.base_eval_loss)}")
     if result.scores:
-        lines += ["", *aligned(score_table(result.scores))]
+        lines += ["", *aligned(score_table(result.scores)), *score_notes(result.scores)]
     if result.gate and result.gate.passed:
         lines += ["", f"The gate holds. {result.gate.note or ''}".strip()]
     for sample in result.samples:

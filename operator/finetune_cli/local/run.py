@@ -12,7 +12,7 @@ from finetune_api.status.warnings import OF_PUBLISHING, JobWarning, one_for_each
 from finetune_cli.display.output import print_note, print_warnings
 from finetune_cli.local.trainer import LocalTrainer, unless_failed
 from finetune_operator.planning.deepspeed_config import deepspeed_config
-from finetune_operator.planning.deepspeed_input import read_overrides
+from finetune_operator.planning.deepspeed_input import overrides_for, read_overrides
 from finetune_operator.planning.pod import bytes_for_each_process
 from finetune_operator.planning.retries import (
     Retry,
@@ -77,7 +77,7 @@ def _attempts(
     trainer: LocalTrainer, state: RetryState, spec: JobSpec, facts: Facts, deepspeed_text: str | None
 ) -> Outcome | None:
     """The last attempt's outcome, or None if prepare must first drop a few rows that are too long for the devices."""
-    overrides = read_overrides(spec, deepspeed_text, facts.global_batch_size)
+    overrides = overrides_for(spec, deepspeed_text, facts)
     plan: Plan | None = None
     saved_by: Plan | None = None
     outcome: Outcome | None = None

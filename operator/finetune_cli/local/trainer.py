@@ -27,7 +27,7 @@ from finetune_cli.trainer import Claims, NoReplyError, Workspace, open_workspace
 from finetune_operator.job import Job
 from finetune_operator.manifests.workloads import config_files
 from finetune_operator.planning.advice import row_limit
-from finetune_operator.planning.deepspeed_input import read_overrides
+from finetune_operator.planning.deepspeed_input import overrides_for
 from finetune_operator.planning.nodes import assumed_device_bytes
 
 FileArgument = Annotated[str, typer.Argument(help="A manifest with one FineTuneJob. Paths in it are relative to it.")]
@@ -93,7 +93,7 @@ class LocalTrainer:
         spec = self.job.spec
         surveyed = unless_failed(self.start("survey", spec))
         assert surveyed.facts
-        overrides = read_overrides(spec, deepspeed_text, surveyed.facts.global_batch_size)
+        overrides = overrides_for(spec, deepspeed_text, surveyed.facts)
         assumed = Hardware(device_bytes=assumed_device_bytes(spec), source="attempt")
         hardware = Hardware() if spec.compute.device.is_host else assumed
         self.row_limit = row_limit(spec, surveyed.facts, overrides, hardware)

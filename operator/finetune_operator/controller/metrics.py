@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from finetune_api.spec import JobSpec
 from finetune_api.status.job import Phase
+from finetune_api.status.score_table import MODELS
 from finetune_operator.controller.cache import Cache, StoredJob
 from finetune_operator.job import Job
 from finetune_operator.lifecycle.decision import Decision
@@ -128,7 +129,7 @@ class _JobGauges(Collector):
                     if value is not None:
                         gauges[name].add_metric(values, value)
                 for score in {each.get("metric", ""): each for each in job.result.get("scores", [])}.values():
-                    for family, keys in ((scores, ("tuned", "base", "alias")), (intervals, ("low", "high"))):
+                    for family, keys in ((scores, MODELS), (intervals, ("low", "high"))):
                         for name in filter(score.__contains__, keys):
                             family.add_metric([*values, score.get("metric", ""), name], score[name])
         jobs = GaugeMetricFamily("finetune_jobs", "Jobs by phase", labels=["namespace", "phase"])

@@ -21,7 +21,7 @@ def apply_edits(draft: Draft) -> None:
     ledger.spec_unreadable = False
     if edited:  # the same tag may have been built anew
         ledger.refused_image = None
-    are_set = {field: value is not None for field, value in identity.changed_defaults(draft.spec).items()}
+    are_set = identity.written_defaults(draft.spec)
     if what != ledger.what or are_set != are_set | ledger.changed_defaults:
         _begin_run(draft, what, how)
     elif ledger.conclusion:

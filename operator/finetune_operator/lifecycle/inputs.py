@@ -17,7 +17,7 @@ from finetune_operator.lifecycle.draft import Draft
 from finetune_operator.lifecycle.observation import Claim, Surroundings
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.constraints import check_row_split
-from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides, read_overrides
+from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides, overrides_for, read_overrides
 from finetune_operator.planning.nodes import hardware_of
 from finetune_operator.planning.plan import DoesNotFitError, assumed_facts
 from finetune_operator.planning.retries import next_plan
@@ -126,7 +126,7 @@ def overrides_of(draft: Draft) -> DeepSpeedOverrides:
                 f"deepspeed.configMapRef: this namespace has no ConfigMap {reference.name} with the key "
                 f"{reference.key}. Create it.",
             )
-    return read_overrides(spec, text, facts.global_batch_size if facts else spec.training.global_batch_size)
+    return overrides_for(spec, text, facts) if facts else read_overrides(spec, text, spec.training.global_batch_size)
 
 
 def plan_on(draft: Draft, nodes: int, hardware: Hardware | None = None) -> Plan:

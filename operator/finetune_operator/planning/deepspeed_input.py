@@ -12,6 +12,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.spec.compute import Offload
 from finetune_api.spec.fields import MAX_DEPTH, too_deep
+from finetune_api.status.facts import Facts
 
 _SECTIONS = (
     "zero_optimization",
@@ -55,6 +56,11 @@ class DeepSpeedOverrides:
         if self.stage is not None:
             return self.stage
         return {"optimizer": 2, "all": 3}.get(self.offload or "none", 1 if self.config else 0)
+
+
+def overrides_for(spec: JobSpec, file_text: str | None, facts: Facts) -> DeepSpeedOverrides:
+    """For a run that is prepared, whose settings they must agree with, also where prepare chose those."""
+    return read_overrides(facts.applied_to(spec), file_text, facts.global_batch_size)
 
 
 def read_overrides(spec: JobSpec, file_text: str | None, global_batch_size: int | None) -> DeepSpeedOverrides:

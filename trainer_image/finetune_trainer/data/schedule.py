@@ -34,7 +34,7 @@ class Schedule:
         return -(-self.rows // self.global_batch_size)
 
     def total_steps(self, training: Training) -> int:
-        return training.max_steps or max(1, math.ceil(round(training.epochs * self.steps_per_epoch, 6)))
+        return training.max_steps or max(1, math.ceil(round((training.epochs or 1) * self.steps_per_epoch, 6)))
 
     def rows_of(self, step: int) -> list[int]:
         """The row numbers of a step, which counts from 1. An epoch's last step may be short."""

@@ -1,17 +1,23 @@
-"""One rank's part in evaluating a finished run: the base, the tuned model and the alias's run answer in turn."""
+"""One rank's part in evaluating a finished run: the tuned model, the base and the alias's run answer in turn."""
 
 import logging
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Outcome, Result, Sample
 from finetune_trainer.data.images.image_file import IMAGE_FILE, ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
+from finetune_trainer.data.tokens.token_files import EVAL_FILE
+from finetune_trainer.evaluation.few_shot import FewShotPrompts, choose_examples
 from finetune_trainer.evaluation.losses import row_losses
 from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.evaluation.placement import Placement
-from finetune_trainer.generation.answers import AnswerParser
-from finetune_trainer.generation.batches import rounds_of
+from finetune_trainer.generation.answering import answer_in_batches
 from finetune_trainer.generation.chat import reply
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.generation.prompts import Prompt, PromptTokenizer
@@ -19,9 +25,13 @@ from finetune_trainer.loop.context import Context, run_with_context
 from finetune_trainer.loop.errors import StopRequested
 from finetune_trainer.loop.kernel_history import KernelHistory
 from finetune_trainer.models.loading.tokenizer import load_tokenizer
-from finetune_trainer.run.answers import Answer, AnswerStore, ScoredModel, unanswered_samples
+from finetune_trainer.overlap.copies import seen_among
+from finetune_trainer.overlap.trained import TrainedPromptsReader
+from finetune_trainer.run.answers import Answers, AnswerStore, ScoredModel, unanswered_samples
+from finetune_trainer.run.comparison import Comparison
+from finetune_trainer.run.held_out import SAMPLE, read_set
 from finetune_trainer.run.progress import stored_report
-from finetune_trainer.run.questions import read_questions
+from finetune_trainer.run.questions import PROMPTS_FILE, Question
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.runtime.redaction import blanked
@@ -29,9 +39,9 @@ from finetune_trainer.scoring.gate import unscored
 
 logger = logging.getLogger(__name__)
 
-_Fetched = tuple[RunModel, PromptTokenizer, ImageProcessor | None]
 _SAVE_SECONDS = 20
 _OF_ANOTHER_RUN = (Reason.MODEL_NOT_FOUND, Reason.INVALID_MODEL, Reason.ACCESS_DENIED, Reason.INVALID_DATASET)
+_MOST_PROMPTED_TOKENS = 4096  # unless the question alone has half as many. The plan has not counted on long prompts
 
 
 def run_attempt(channel: AgentChannel) -> Outcome:
@@ -43,22 +53,35 @@ def _evaluate(context: Context) -> Outcome:
     return Outcome(kind="Succeeded", result=unscored(context.spec, result), warnings=context.folder.result_warnings())
 
 
+@dataclass
+class _Work:
+    """What one model has to do on one set of rows, and what it has done."""
+
+    name: str
+    model: ScoredModel
+    store: AnswerStore
+    answers: Answers
+
+    @property
+    def is_done(self) -> bool:
+        return self.store.is_complete(self.model, self.answers)
+
+
 class Evaluation:
     """The first rank reads and writes the run folder, and every rank holds the same answers."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._group, folder = context, context.group, context.folder
-        questions = self._group.from_leader(lambda: read_questions(folder)) if context.spec.evaluates else None
-        self._store = store = AnswerStore(folder, context.record, questions or [])
+        self._comparison = comparison = Comparison(folder, context.record)
         result, compared, self._report = self._group.from_leader(
-            lambda: (folder.result(), store.compared_model(), stored_report(folder))
+            lambda: (folder.result(), comparison.compared_model(), stored_report(folder))
         )
         assert result
         self._result, self._samples = result, [Sample(prompt=each) for each in unanswered_samples(context.spec, result)]
-        self._models = {"tuned": store.tuned, "base": store.base} | (
-            {"alias": compared} if compared and compared != store.tuned else {}
-        )
-        self._answers = self._group.from_leader(lambda: {name: store.read(each) for name, each in self._models.items()})
+        self._models = comparison.models(compared if compared != comparison.tuned else None)
+        tasks = [(name, each, store) for name, each in self._models.items() for store in comparison.stores_of(each)]
+        answers = self._group.from_leader(lambda: [store.read(model) for _, model, store in tasks])
+        self._work = [_Work(*task, each) for task, each in zip(tasks, answers, strict=True)]
         kernels = KernelHistory(folder, context.group)
         self._placement = Placement(context.plan, context.device, context.engine, context.group, kernels)
         self._saved_at = time.monotonic()
@@ -66,120 +89,163 @@ class Evaluation:
     def complete(self) -> Result:
         self._show_progress()
         for name, scored in self._models.items():
-            has_samples = self._samples and name != "alias"
-            if has_samples or not self._store.is_complete(self._answers[name]):
+            names = (name, "prompted") if name == "base" else (name,)  # they have the same weights
+            work = [each for each in self._work if each.name in names and not each.is_done]
+            if name != "prompted" and (work or (self._samples and name != "alias")):
                 self._context.stop_if_asked()
                 try:
-                    self._evaluate_model(name, scored)
+                    self._evaluate_model(name, scored, work)
                 except StopRequested:
-                    self._save(name)
+                    self._save(work)
                     raise
-                self._save(name)
+                self._save(work)
         if self._samples:
             self._group.from_leader(self._save_samples)
         return self._result
 
-    def _evaluate_model(self, name: str, scored: ScoredModel) -> None:
-        context, answers = self._context, self._answers[name]
-        if not (prepared := self._prepare(name, scored)):
+    def _evaluate_model(self, name: str, scored: ScoredModel, work: list[_Work]) -> None:
+        context = self._context
+        if not (fetched := self._prepare(name, scored, work)):
             return
-        model, prompts, processor = prepared
+        model, processor = fetched
         if self._group.leads:
             logger.info(f"Evaluating the {name} model" if name != "alias" else f"Evaluating {scored.run}, the alias")
-        began, known = time.monotonic(), len(answers.answers)
         with self._placement.load(model, processor, context.channel.beat) as generator:
-            self._answer_questions(name, model, prompts, generator)
-            if self._group.leads and (count := len(answers.answers) - known):
-                logger.info(f"The {name} model gave {count:,} answers in {time.monotonic() - began:.1f} s")
+            for each in work:
+                self._answer_questions(each, model, generator)
             if self._samples and name != "alias":
-                self._answer_samples("before" if scored.is_base else "after", model, generator)
-            if self._store.needs_losses and answers.losses is None and not answers.has_other_tokens:
-                answers.losses = row_losses(
+                prompter = model.prompter()
+                for sample in self._samples:
+                    setattr(
+                        sample, "before" if scored.is_base else "after", reply(generator, prompter, [sample.prompt])
+                    )
+            for each in (each for each in work if each.store.lacks_losses(each.model, each.answers)):
+                each.answers.losses = row_losses(
                     generator,
-                    context.folder.prepared,
+                    context.folder.fetch_file(f"{each.store.rows.folder}/{EVAL_FILE}"),
+                    self._images_of(each.store),
                     self._group,
                     context.plan.micro_batch_size,
                     whole_logits=context.plan.whole_logits or model.record.needs_own_logits,
                     before_batch=context.stop_if_asked,
                 )
 
-    def _prepare(self, name: str, scored: ScoredModel) -> _Fetched | None:
+    def _prepare(
+        self, name: str, scored: ScoredModel, work: list[_Work]
+    ) -> tuple[RunModel, ImageProcessor | None] | None:
         """None if the model is another run's and cannot take part, which is for the gate to weigh."""
         prepared = problem = None
         for fetches_now in (self._group.leads_pod, not self._group.leads_pod):  # a pod downloads once
             try:
-                prepared = self._fetch(name, scored) if fetches_now else prepared
+                prepared = self._fetch(name, scored, work) if fetches_now else prepared
             except JobError as error:
                 if name != "alias" or error.reason not in _OF_ANOTHER_RUN:
                     raise
                 problem = blanked(error.message)
             if problem := next(filter(None, self._group.gather(problem)), None):
-                self._answers[name].problem = problem
+                for each in work:
+                    each.answers.problem = problem
                 return None
+        if name == "alias":
+            self._leave_out_trained_rows(scored, work)
         return prepared
 
-    def _fetch(self, name: str, scored: ScoredModel) -> _Fetched:
+    def _fetch(self, name: str, scored: ScoredModel, work: list[_Work]) -> tuple[RunModel, ImageProcessor | None]:
         context, folder = self._context, self._context.folder.sibling(scored.run)
         if (record := folder.read("run.json", RunRecord)) is None:
             raise folder.damaged("run.json is gone")
         model = RunModel.fetch(folder, record, context.spec, base=scored.is_base)
-        has_images = context.spec.evaluates and (context.folder.prepared / IMAGE_FILE).exists()
+        has_images = any(self._images_of(each.store) for each in work)
         processor = ImageProcessor(model.spec, model.weights) if has_images else None
-        images = (processor, ImageReader(context.folder.prepared)) if processor else None
-        prompts = PromptTokenizer(load_tokenizer(model.spec, model.delivered), model.spec.dataset, images)
-        if name == "alias":
+        for each in work if name == "alias" else ():
             ours = load_tokenizer(context.spec, context.folder.prepared / "tokenizer")
-            self._answers[name].has_other_tokens = prompts.tokenizer.get_vocab() != ours.get_vocab()
-            for question in self._store.questions:  # its template may refuse a row
+            prompts = self._prompts_for(each.store, model, processor)
+            each.answers.has_other_tokens = prompts.tokenizer.get_vocab() != ours.get_vocab()
+            for question in each.store.questions:  # its template may refuse a row
                 prompts.from_question(question)
-        return model, prompts, processor
+        return model, processor
 
-    def _answer_questions(self, name: str, model: RunModel, prompts: PromptTokenizer, generator: Generator) -> None:
-        answers, group, new_tokens = self._answers[name].answers, self._group, self._store.max_new_tokens
-        questions = {each.rank: each for each in self._store.questions if each.rank not in answers}
-        if not questions:
+    def _leave_out_trained_rows(self, alias: ScoredModel, work: list[_Work]) -> None:
+        context, settings = self._context, self._context.spec.dataset.eval
+        work = [each for each in work if each.store.rows.groups and each.answers.trained_on is None]
+        if not work or (settings and settings.keeps_overlap):
             return
 
-        def prompt_of(key: int) -> Prompt:
-            prompt = prompts.from_question(questions[key])
-            self._context.channel.beat()
-            longest = model.spec.dataset.max_length or len(prompt.ids)
-            return prompt if prompt.images else Prompt(generator.truncate(prompt.ids[-longest:], new_tokens))
+        def find() -> tuple[list[list[int]], list[str]]:
+            reader = TrainedPromptsReader(context.job, context.spec.model.trust_remote_code, context.channel.beat)
+            trained = reader.of_run(context.folder.sibling(alias.run))
+            ours = (context.folder.fetch_file(f"{each.store.rows.folder}/{PROMPTS_FILE}") for each in work)
+            return [np.flatnonzero(seen_among([each], trained.files)).tolist() for each in ours], trained.unknown
 
-        lengths = {key: len(prompt_of(key).ids) for key in questions}
-        parser = AnswerParser(prompts, generator.stop_ids)
-        may_pad = all(group.gather(generator.ignores_padding()))
+        seen, unknown = self._group.from_leader(find)
+        for each, rows in zip(work, seen, strict=True):
+            each.answers.trained_on, each.answers.unknown_runs = rows, unknown
 
-        def kind_of(key: int) -> tuple[bool, int, int]:
-            room = generator.room_after(lengths[key], new_tokens)
-            return bool(questions[key].images), room, 0 if may_pad else lengths[key]
+    def _images_of(self, store: AnswerStore) -> ImageReader | None:
+        folder, name = self._context.folder, store.rows.folder
+        file = f"{Path(name).parent if name == SAMPLE else name}/{IMAGE_FILE}"
+        return ImageReader(folder.fetch_file(file).parent) if folder.store.info(file) else None
 
-        rows_that_fit = self._placement.rows_that_fit(model, generator, new_tokens)
-        for batches in rounds_of(lengths, kind_of, rows_that_fit, group.size):
-            is_idle, ours = group.rank >= len(batches), dict[int, Answer]()
-            if generator.is_sharded or not is_idle:
-                keys = batches[0][:1] if is_idle else batches[group.rank]
-                batch = list(map(prompt_of, keys))
-                for key, prompt, ids in zip(keys, batch, generator.greedy(batch, new_tokens), strict=True):
-                    ours[key] = parser.parse(questions[key], prompt.ids, ids)
-            for theirs in reversed(group.gather(ours)):
-                answers |= theirs
+    def _prompts_for(self, store: AnswerStore, model: RunModel, processor: ImageProcessor | None) -> PromptTokenizer:
+        dataset, evaluation, images = model.spec.dataset, self._context.spec.evaluation, self._images_of(store)
+        for suite in (each for each in (evaluation.suites if evaluation else []) if each.name == store.rows.suite):
+            dataset = dataset.model_copy(update={"system_prompt": suite.dataset.system_prompt})
+        tokenizer = load_tokenizer(model.spec, model.delivered)
+        return PromptTokenizer(tokenizer, dataset, (processor, images) if processor and images else None)
+
+    def _answer_questions(self, work: _Work, model: RunModel, generator: Generator) -> None:
+        if not (questions := work.store.unanswered(work.answers)):
+            return
+        began, new_tokens = time.monotonic(), work.store.max_new_tokens
+        prompts = self._prompts_for(work.store, model, generator.processor)
+        prompt_of = self._with_examples(work, prompts, generator) if work.model.is_prompted else None
+        batches = answer_in_batches(
+            questions,
+            prompts,
+            prompt_of or (lambda question: prompts.from_question(question).ending(model.spec.dataset.max_length)),
+            generator,
+            new_tokens,
+            self._placement.rows_that_fit(model, generator, new_tokens),
+            self._group,
+        )
+        for answers in batches:
+            work.answers.answers |= answers
             self._show_progress()
-            if any(group.gather(time.monotonic() - self._saved_at > _SAVE_SECONDS)):
-                self._save(name)
+            if any(self._group.gather(time.monotonic() - self._saved_at > _SAVE_SECONDS)):
+                self._save([work])
             self._context.stop_if_asked()
+        self._save([work])
+        if self._group.leads:
+            to = f" to the suite {work.store.rows.suite}" * bool(work.store.rows.suite)
+            logger.info(
+                f"The {work.name} model gave {len(questions):,} answers{to} in {time.monotonic() - began:.1f} s"
+            )
 
-    def _answer_samples(self, field: str, model: RunModel, generator: Generator) -> None:
-        prompter = model.prompter()
-        for sample in self._samples:
-            setattr(sample, field, reply(generator, prompter, [sample.prompt]))
+    def _with_examples(
+        self, work: _Work, prompts: PromptTokenizer, generator: Generator
+    ) -> Callable[[Question], Prompt]:
+        spec, folder, classes = self._context.spec, self._context.folder, self._comparison.task.classes
+        assert spec.evaluation
+        settings = spec.evaluation.prompted
+        examples = self._group.from_leader(
+            lambda: choose_examples(read_set(folder, "", SAMPLE, None).questions, classes, settings.examples)
+        )
+        few_shot = FewShotPrompts(prompts, examples, classes, settings, spec.dataset.system_prompt)
+        most = max(_MOST_PROMPTED_TOKENS, 2 * self._context.record.facts.longest_row)
 
-    def _save(self, name: str) -> None:
+        def prompt_of(question: Question) -> Prompt:
+            prompt = few_shot.of(question, min(most, generator.room_before(work.store.max_new_tokens)))
+            work.answers.examples = few_shot.fewest_shown
+            return prompt
+
+        return prompt_of
+
+    def _save(self, work: list[_Work]) -> None:
         self._saved_at = time.monotonic()
         self._show_progress()
-        if self._group.leads and self._context.spec.evaluates:
+        for each in work if self._group.leads else ():
             self._context.folder.check_hold()
-            self._store.write(self._models[name], self._answers[name])
+            each.store.write(each.model, each.answers)
 
     def _save_samples(self) -> None:
         """In the spec's order. Those that it no longer has go, since a result holds no more than a spec does."""
@@ -191,10 +257,9 @@ class Evaluation:
 
     def _show_progress(self) -> None:
         if progress := self._report.progress:
-            asked = [each for each in self._answers.values() if not each.problem]
-            progress.answers = sum(
-                question.rank in each.answers for each in asked for question in self._store.questions
-            )
-            progress.total_answers, progress.remaining_seconds = len(asked) * len(self._store.questions), None
+            work = [each for each in self._work if not each.answers.problem]
+            progress.total_answers = sum(sum(map(each.answers.is_asked, each.store.questions)) for each in work)
+            progress.answers = progress.total_answers - sum(len(each.store.unanswered(each.answers)) for each in work)
+            progress.remaining_seconds = None
         if self._group.leads_pod:
             self._context.channel.write_report(self._report)

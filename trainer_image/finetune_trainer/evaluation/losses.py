@@ -11,7 +11,7 @@ from trl.trainer.utils import add_fused_lm_head
 from finetune_trainer.data.images.image_file import ImageReader
 from finetune_trainer.data.micro_batches import MicroBatcher
 from finetune_trainer.data.tokens.encoding import IGNORED
-from finetune_trainer.data.tokens.token_files import EVAL_FILE, row_lengths
+from finetune_trainer.data.tokens.token_files import row_lengths
 from finetune_trainer.devices.group import Group
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.loop.batches import Rows
@@ -23,21 +23,22 @@ _RUINED = 1e4  # for each token, in place of a loss that is not finite
 
 def row_losses(
     generator: Generator,
-    prepared: Path,
+    path: Path,
+    images: ImageReader | None,
     group: Group,
     micro_batch_size: int,
     *,
     whole_logits: bool,
     before_batch: Callable[[], None],
 ) -> list[tuple[float, int]]:
-    """Each row's summed loss, and its number of learned tokens. Every rank calls it, and gets them all."""
-    path, model, pad_id = prepared / EVAL_FILE, generator.model, generator.stop_ids[0]
+    """For each row of a token file, its summed loss and its number of learned tokens. Every rank gets them all."""
+    model, pad_id = generator.model, generator.stop_ids[0]
     whole_logits = whole_logits and can_keep_logits(without_peft(model))
     if not whole_logits:
         add_fused_lm_head(without_peft(model))
     rows, collate = Rows(Dataset.from_file(str(path)), pad_id), DataCollatorForLanguageModeling(pad_id)
-    if generator.processor:
-        collate = WithImages(collate, generator.processor, ImageReader(prepared), generator.is_sharded)
+    if generator.processor and images:
+        collate = WithImages(collate, generator.processor, images, generator.is_sharded)
     batcher = MicroBatcher(group.rank, group.size, micro_batch_size, padded=True)
     ours: dict[int, tuple[float, int]] = {}
     for batch in batcher.micro_batches(list(range(len(rows))), row_lengths(path)):

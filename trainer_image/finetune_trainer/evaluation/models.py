@@ -9,8 +9,6 @@ from peft import LoraConfig, get_peft_model
 
 from finetune_api.base import Json
 from finetune_api.spec import JobSpec
-from finetune_api.spec.dataset import Dataset
-from finetune_api.spec.model import Model
 from finetune_trainer.generation.prompting import Prompter, kept_prompting
 from finetune_trainer.inputs.model_files import changed_since_the_run_began, fetch_model, is_weights, resolve_model
 from finetune_trainer.models.adapters import first_adapter
@@ -18,8 +16,7 @@ from finetune_trainer.models.loading.model import Gathered, load_model
 from finetune_trainer.models.loading.tokenizer import load_tokenizer
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import StoredRun
-from finetune_trainer.run.records import RunRecord
-from finetune_trainer.runtime.redaction import blanked
+from finetune_trainer.run.records import RunRecord, as_it_was_trained
 
 _BYTES_IN_A_WEIGHT = {"4bit": 0.6, "8bit": 1.1}  # with the layers that stay as they are
 
@@ -38,7 +35,7 @@ class RunModel:
     def fetch(cls, folder: StoredRun, record: RunRecord, spec: JobSpec | None, *, base: bool = False) -> Self:
         result = folder.result()
         assert result
-        spec, name = _as_it_was_trained(spec, record), result.kind
+        spec, name = as_it_was_trained(spec, record), result.kind
         if damage := damage_to(folder, name):
             raise folder.damaged(damage)
         if name == "model" and not base:
@@ -81,21 +78,3 @@ def _base_model(folder: StoredRun, record: RunRecord) -> Path:
     ):
         raise changed_since_the_run_began(model)
     return fetch_model(workspace, "model.uri", model)
-
-
-def _as_it_was_trained(ours: JobSpec | None, record: RunRecord) -> JobSpec:
-    """The run may be another job's. Whether to trust a model's code is still this job's to say."""
-    if ours is None:  # with no job, every other setting has its default
-        ours = JobSpec.model_construct(model=Model.model_construct(), dataset=Dataset.model_construct())  # type: ignore[call-arg]
-    theirs = record.resolved
-    model = {"uri": record.model.uri, "quantization": theirs["model"].get("quantization", "none")}
-    dataset = {
-        "template": theirs["dataset"].get("template", "auto"),
-        "template_args": theirs["dataset"].get("templateArgs", {}),
-        "system_prompt": theirs["dataset"].get("systemPrompt"),
-        "max_length": theirs["dataset"].get("maxLength"),
-    }
-    # Where they are this job's own, it has any secret in them that the record lacks.
-    dataset = {name: each for name, each in dataset.items() if each != blanked(getattr(ours.dataset, name))}
-    changes = {"model": ours.model.model_copy(update=model), "dataset": ours.dataset.model_copy(update=dataset)}
-    return ours.model_copy(update=changes)

@@ -5,7 +5,7 @@ import re
 
 from finetune_api.harmless_text import one_line
 from finetune_api.status.reports import Result
-from finetune_api.status.score_table import score_table
+from finetune_api.status.score_table import score_notes, score_table
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.gate_state import EARLIER_SCORES
 
@@ -25,6 +25,7 @@ def with_scores(card: str, result: Result) -> str:
         headings, *rows = score_table(result.scores)
         lines = [f"| {' | '.join(map(as_markdown_text, row))} |" for row in (headings, ["---"] * len(headings), *rows)]
         paragraphs += ["On held-out rows, answered greedily.", "\n".join(lines)]
+        paragraphs += map(as_markdown_text, score_notes(result.scores))
     if (gate := result.gate) and gate.unchecked:
         paragraphs.append("**Its gate has not been checked.**" + f" {EARLIER_SCORES}" * bool(result.scores))
     elif gate:

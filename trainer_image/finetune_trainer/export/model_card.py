@@ -12,6 +12,7 @@ from finetune_api.harmless_text import one_line
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec.uris import parse_uri, unsigned
 from finetune_api.status.reports import Result
+from finetune_api.status.score_table import score_text
 from finetune_trainer.export.adapter_form import VLLM_RANKS, largest_rank, why_servers_need_it_merged
 from finetune_trainer.export.base_files import base_model_name
 from finetune_trainer.export.card_scores import as_markdown_text, with_scores
@@ -27,7 +28,7 @@ _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 
 def model_card(job: JobFile, record: RunRecord, result: Result, prompting: Prompting, adapter: Json | None) -> str:
     """`adapter` is the config of the adapter that the card is for, or None for a whole model."""
-    spec, facts, is_adapter = job.spec, record.facts, adapter is not None
+    spec, facts, is_adapter = record.facts.applied_to(job.spec), record.facts, adapter is not None
     model, sources = parse_uri(record.model.uri), [each.uri for each in spec.dataset.training_sources.values()]
     metadata = {
         "library_name": "peft" if is_adapter else "transformers",
@@ -42,14 +43,14 @@ def model_card(job: JobFile, record: RunRecord, result: Result, prompting: Promp
         "Trained parameters": f"{facts.trainable_parameters:,} of {facts.parameters:,}",
         "Steps": f"{result.steps:,}, with a global batch size of {facts.global_batch_size}",
         "Learning rate": f"{spec.learning_rate:g}, {spec.training.scheduler}",
-        "Training loss": f"{result.train_loss:.4f}, as a mean over all steps",
+        "Training loss": f"{score_text(result.train_loss)}, as a mean over all steps",
     }
     if spec.tokenizer.chat_template_from:
         table["Chat template"] = f"that of {unsigned(spec.tokenizer.chat_template_from)}"
     if result.best_step not in (None, result.steps):
         table["Steps"] += f"; these are the weights of step {result.best_step:,}, whose eval loss was lowest"
-    if result.eval_loss is not None and result.base_eval_loss is not None:
-        table["Eval loss"] = f"{result.eval_loss:.4f}, from {result.base_eval_loss:.4f}"
+    if result.eval_loss is not None and result.base_eval_loss is not None and not spec.evaluates:  # else it is a score
+        table["Eval loss"] = f"{score_text(result.eval_loss)}, from {score_text(result.base_eval_loss)}"
     card = _template().render(
         name=job.run_name,
         spec=spec,

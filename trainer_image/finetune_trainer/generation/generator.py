@@ -34,7 +34,11 @@ class Generator:
 
     def truncate(self, ids: list[int], new_tokens: int) -> list[int]:
         """Keeps the end of a prompt that would leave its answer no room. An empty prompt gets one token."""
-        return ids[-max(self._positions // 2, self._positions - new_tokens) :] or self.stop_ids[:1]
+        return ids[-self.room_before(new_tokens) :] or self.stop_ids[:1]
+
+    def room_before(self, new_tokens: int) -> int:
+        """The most tokens that a prompt may have."""
+        return max(self._positions // 2, self._positions - new_tokens)
 
     def room_after(self, length: int, new_tokens: int) -> int:
         """How many of the new tokens fit after a prompt of that length."""

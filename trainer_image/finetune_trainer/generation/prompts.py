@@ -26,6 +26,10 @@ class Prompt:
     ids: list[int]
     images: list[Any] = field(default_factory=list)
 
+    def ending(self, tokens: int | None) -> "Prompt":
+        """Its last so many tokens, as dataset.maxLength asks. A prompt with images stays whole."""
+        return Prompt(self.ids[-tokens:]) if tokens and not self.images else self
+
 
 class PromptTokenizer:
     """Makes prompts with a model's tokenizer and a dataset's template settings."""

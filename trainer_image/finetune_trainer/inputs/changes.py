@@ -27,9 +27,15 @@ def changed_inputs(job: JobFile, record: RunRecord, *, follow_the_hub: bool = Fa
             return False
         return resolve_model(job, "model.uri", model.uri, model.revision).fingerprint != record.model.fingerprint
 
+    def dataset_changed() -> bool:
+        training, evaluation = open_sources(job)
+        if job.spec.evaluates and evaluation:  # the evaluation takes those rows as they are now
+            return not record.data_fingerprint.startswith(f"{data_fingerprint(training, [])}+")
+        return data_fingerprint(training, evaluation) != record.data_fingerprint
+
     checks: dict[str, Callable[[], bool]] = {
         "model": model_changed,
-        "dataset": lambda: data_fingerprint(*open_sources(job)) != record.data_fingerprint,
+        "dataset": dataset_changed,
         "adapter": lambda: resolve_adapter(job) != record.adapter,
         "rewards": lambda: rewards_fingerprint(read_rewards(job)) != record.rewards_fingerprint,
     }

@@ -36,6 +36,7 @@ class Context:
         channel.wait_for("files")
         self.folder = RunFolder(self.job)
         self.record, self.progress_log = self.folder.prepared_record(), ProgressLog(self.folder)
+        self.spec = self.record.facts.applied_to(self.spec)
 
     @property
     def total_steps(self) -> int:

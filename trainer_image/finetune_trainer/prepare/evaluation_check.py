@@ -1,34 +1,51 @@
 """Tries a job's evaluation before hours of training, and brings a finished run into line with an edited one."""
 
-from finetune_api.identity import evaluation_hash
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Result
 from finetune_api.status.warnings import OF_PUBLISHING
 from finetune_trainer.export.card_scores import update_cards
 from finetune_trainer.run.alias_history import was_published
-from finetune_trainer.run.answers import Answers, AnswerStore, last_compared
+from finetune_trainer.run.answers import Answers
+from finetune_trainer.run.comparison import Comparison, is_scored_as_it_stands
 from finetune_trainer.run.folder import REPORT, RunFolder
 from finetune_trainer.run.gate_state import mark_judged, stored_gate
-from finetune_trainer.run.questions import Question, read_questions
+from finetune_trainer.run.questions import Question
 from finetune_trainer.run.records import RunRecord
+from finetune_trainer.scoring.classes import classes_for
 from finetune_trainer.scoring.gate import gate_before_scoring
-from finetune_trainer.scoring.scorers import Scorers
+from finetune_trainer.scoring.scorers import ScorerCode, Scorers
 
 
-def check_evaluation(folder: RunFolder, record: RunRecord, scorers: Scorers, *, tries_the_judge: bool) -> None:
-    questions = read_questions(folder) or []
-    scorers.check(questions, tries_the_judge=tries_the_judge)
-    if scorers.reads_calls:
-        _check_calls(folder, record, next(each for each in questions if each.expected_calls))
-    scorers.keep_in(folder)
+def check_evaluation(folder: RunFolder, record: RunRecord, code: ScorerCode, *, tries_the_judge: bool) -> None:
+    comparison = Comparison(folder, record)
+    for rows in (store.rows for store in comparison.stores):
+        scorers = Scorers(folder.job.spec, rows.suite, code)
+        scorers.check(rows.questions, classes_for(rows, comparison.task), tries_the_judge=tries_the_judge)
+        if scorers.reads_calls:
+            _check_calls(folder, record, next(each for each in rows.questions if each.expected_calls))
+    _check_prompted(comparison, record)
+    code.keep_in(folder)
 
 
 def has_more_to_answer(folder: RunFolder, record: RunRecord) -> bool:
-    store = AnswerStore(folder, record, read_questions(folder) or [])
-    alias = store.compared_model()
-    if alias and store.read(alias).problem and not was_published(folder):  # it may have been mended
-        store.write(alias, Answers())
-    return not all(store.is_complete(store.read(each)) for each in (store.base, store.tuned, alias) if each)
+    comparison = Comparison(folder, record)
+    alias = comparison.compared_model()
+    for store in comparison.stores:
+        if alias and store.read(alias).problem and not was_published(folder):  # it may have been mended
+            store.write(alias, Answers())
+    return not all(map(comparison.is_complete, comparison.models(alias).values()))
+
+
+def _check_prompted(comparison: Comparison, record: RunRecord) -> None:
+    evaluation = comparison.folder.job.spec.evaluation
+    for index, rule in enumerate(evaluation.rules if evaluation and not comparison.prompted else []):
+        if "prompted" in rule.baselines.values():
+            cause = "its rows have images, or no answers" if record.has_task else "an earlier release prepared it"
+            raise JobError(
+                Reason.INVALID_SCORER,
+                f"evaluation.gate[{index}] compares with prompted, and this run has no examples to show a model, since "
+                f"{cause}. Compare with base.",
+            )
 
 
 def _check_calls(folder: RunFolder, record: RunRecord, question: Question) -> None:
@@ -52,9 +69,8 @@ def _check_calls(folder: RunFolder, record: RunRecord, question: Question) -> No
 
 def reset_gate(folder: RunFolder, result: Result) -> None:
     """A stored gate holds only for the evaluation that decided it. Call this before the new one can fail."""
-    spec, gate = folder.job.spec, gate_before_scoring(folder.job.spec, result.ruin)
-    is_scored = spec.evaluates and last_compared(folder).settings == evaluation_hash(spec)
-    if (is_scored and result.gate) or stored_gate(folder, result) == result.gate == gate:
+    gate = gate_before_scoring(folder.job.spec, result.ruin)
+    if (is_scored_as_it_stands(folder) and result.gate) or stored_gate(folder, result) == result.gate == gate:
         return
     result.gate = gate
     folder.write_result(result, [each for each in folder.result_warnings() if each.reason not in OF_PUBLISHING])

@@ -29,6 +29,7 @@ from finetune_trainer.models.probing.shape import shape_of, with_adapters
 from finetune_trainer.models.structure import count_parameters, fused_experts_of, is_within, layers_of, towers_of
 from finetune_trainer.prepare.base_model import BaseModel
 from finetune_trainer.prepare.rows.preparation import PreparedRows
+from finetune_trainer.prepare.small_data import with_chosen_training
 
 _COPIES_IN_A_MERGE = 5  # of a layer: as stored, fused, the change in fp32, and on its way out
 
@@ -84,7 +85,8 @@ def _adapted(
     return adapted
 
 
-def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:
+def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path, hidden_size: int) -> Json:
+    spec, chosen = with_chosen_training(spec, rows, hidden_size)
     schedule = rows.schedule(spec)
     lengths, steps = row_lengths(folder / TRAIN_FILE), schedule.total_steps(spec.training)
     rows_per_step = schedule.rows / schedule.steps_per_epoch
@@ -111,6 +113,7 @@ def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path) -> Json:
         "heaviest_batches": [max(each, least) for each in heaviest],
         "global_batch_size": spec.global_batch_size,
         "total_steps": steps,
+        "chosen": chosen,
     }
 
 

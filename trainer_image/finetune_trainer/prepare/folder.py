@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from finetune_api.identity import FROZEN_DEFAULTS, changed_defaults
+from finetune_api.identity import FROZEN_DEFAULTS, MAX_LENGTH, changed_defaults
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.uris import ResultKind, join_uri, parse_uri
@@ -15,6 +15,7 @@ from finetune_trainer.inputs.changes import changed_inputs, changes_are_ignored,
 from finetune_trainer.inputs.model_files import changed_since_the_run_began, fetch_model, resolve_model
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes, importing
 from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer, keep_verdict, reset_gate
+from finetune_trainer.prepare.held_out_sets import refresh_sets
 from finetune_trainer.prepare.volume_check import check_cache_volume, check_output_volume
 from finetune_trainer.run.aliases import check_alias
 from finetune_trainer.run.answers import unanswered_samples
@@ -28,11 +29,13 @@ from finetune_trainer.run.questions import QUESTIONS_FILE
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.gate import unscored
-from finetune_trainer.scoring.scorers import Scorers
+from finetune_trainer.scoring.scorers import ScorerCode
 from finetune_trainer.stores.locations import local_path
 from finetune_trainer.tracking.mlflow_check import check_mlflow
 
 logger = logging.getLogger(__name__)
+
+_FILES_OF_ROWS = ("train.arrow", "eval.arrow", "images.arrow")
 
 
 def prepare_folder(channel: AgentChannel) -> Outcome:
@@ -64,7 +67,7 @@ def prepare_folder(channel: AgentChannel) -> Outcome:
             record = None
 
     check_destinations(job)
-    scorers = Scorers.from_their_sources(job)  # before a million rows are read
+    code = ScorerCode.from_its_sources(job)  # before a million rows are read
     with folder.claiming() as staging:
         if record is None:
             fresh = _prepare(job, staging, channel).model_copy(update={"took_new_inputs": bool(changed)})
@@ -80,7 +83,8 @@ def prepare_folder(channel: AgentChannel) -> Outcome:
 
     if job.spec.evaluates:
         record = _with_questions(folder, record, channel)
-        check_evaluation(folder, record, scorers, tries_the_judge=True)
+        refresh_sets(folder, record, channel)
+        check_evaluation(folder, record, code, tries_the_judge=True)
     if job.spec.cache:  # so that no device waits for the download
         fetch_model(job, "model.uri", record.model)
     if result:  # only now, when nothing stands in the way of making it again
@@ -115,8 +119,10 @@ def _go_on_from_the_result(folder: RunFolder, record: RunRecord, result: Result,
     reset_gate(folder, result)
     lacks_answers = bool(unanswered_samples(spec, result))
     if spec.evaluates:
-        scorers, record = Scorers.from_their_sources(folder.job), _with_questions(folder, record, channel)
-        check_evaluation(folder, record, scorers, tries_the_judge=False)
+        code, record = ScorerCode.from_its_sources(folder.job), _with_questions(folder, record, channel)
+        refresh_sets(folder, record, channel)
+        reset_gate(folder, result)  # once more, since the rows may have changed
+        check_evaluation(folder, record, code, tries_the_judge=False)
         lacks_answers = has_more_to_answer(folder, record) or lacks_answers
     if not lacks_answers:
         return _adopt(folder, record, result)
@@ -189,11 +195,12 @@ def _prepare(job: JobFile, staging: Path, channel: AgentChannel, *, as_released:
 
 
 def _prepare_again(job: JobFile, record: RunRecord, staging: Path, channel: AgentChannel) -> RunRecord:
-    """Makes a stored run's rows again: with the length and the batch that it had, and whatever it dropped."""
+    """Makes a stored run's rows again: with the length, split and batch that it had, and whatever it dropped."""
     former = job.spec.dataset.max_length or FROZEN_DEFAULTS["dataset"]["maxLength"]
-    settings = {"max_length": record.changed_defaults.get("dataset.maxLength", former), "max_dropped_fraction": 1}
-    training = job.spec.training.model_copy(update={"global_batch_size": record.facts.global_batch_size})
-    spec = job.spec.model_copy(update={"dataset": job.spec.dataset.model_copy(update=settings), "training": training})
+    spec = record.facts.applied_to(job.spec).with_training(global_batch_size=record.facts.global_batch_size)
+    spec = spec.with_dataset(max_length=record.changed_defaults.get(MAX_LENGTH, former), max_dropped_fraction=1)
+    if spec.dataset.eval and not record.has_task:
+        spec = spec.with_dataset(eval=spec.dataset.eval.model_copy(update={"overlap": "keep"}))
     as_it_began = job.model_copy(update={"spec": spec, "row_limit": record.row_limit})
     return _prepare(as_it_began, staging, channel, as_released=not record.changed_defaults)
 
@@ -213,7 +220,7 @@ def _repair(folder: RunFolder, record: RunRecord, damage: str, staging: Path, ch
 
 def _identity_of_the_rows(record: RunRecord, by_content: bool) -> object:
     """An earlier release noted no checksums, so there the sources and the counts stand for them."""
-    files = {name: file for name, file in (record.prepared_files or {}).items() if name.endswith(".arrow")}
+    files = {name: file for name, file in (record.prepared_files or {}).items() if name in _FILES_OF_ROWS}
     counts = record.facts.model_dump(include={"rows", "eval_rows", "tokens", "learned_tokens", "total_steps"})
     rest = counts, record.parts, record.tokenizer.added_ids, record.adapter, record.rewards_fingerprint
     return files if by_content else record.data_fingerprint, rest

@@ -11,6 +11,7 @@ from finetune_api.status.warnings import JobWarning
 from finetune_trainer.data.images.collector import ImageCollector
 from finetune_trainer.methods import method_of
 from finetune_trainer.models.loading.tokenizer import build_tokenizer, embedded_tokens
+from finetune_trainer.overlap.trained import TrainedPrompts, TrainedPromptsReader
 from finetune_trainer.prepare.advice import model_warnings, training_warnings
 from finetune_trainer.prepare.base_model import BaseModel
 from finetune_trainer.prepare.cpu_probe import probe_again
@@ -57,6 +58,11 @@ class Inspection:
         check = TokenCheck(tokenizer, embedded_tokens(spec, base.folder, self.added_ids), image_token_id)
         return RowPreparation(spec, encoder, self._folder, self._channel, check)
 
+    def inherited_prompts(self) -> TrainedPrompts:
+        """What the model has trained on, if it or its adapter is another run's result."""
+        reader = TrainedPromptsReader(self._job, self._job.spec.model.trust_remote_code, self._channel.beat)
+        return reader.behind(self.base.record.uri, self.base.adapter.record.uri if self.base.adapter else None)
+
     def find_untrained_tokens(self) -> None:
         """Comes after the rows are prepared. Such tokens train too, which changes the model's facts."""
         self.untrained_ids = find_untrained_tokens(self._job, self.base, self.tokenizer, self.added_ids, self._folder)
@@ -72,9 +78,9 @@ class Inspection:
 
     def conclude(self, rows: PreparedRows | None, cpu_rates: CpuRates | None) -> tuple[Facts, list[JobWarning]]:
         """All the facts and warnings. `rows` is None if they cannot be read, and `cpu_rates` is the first reading."""
-        spec = self._job.spec
-        of_rows = row_facts(spec, rows, self._folder) if rows else assumed_row_facts(spec, self.assumed_length)
+        spec, width = self._job.spec, self.model_facts()["hidden_size"]
+        of_rows = row_facts(spec, rows, self._folder, width) if rows else assumed_row_facts(spec, self.assumed_length)
         facts = Facts(**self.model_facts(), **of_rows, cpu_rates=probe_again(spec, cpu_rates))
         facts = with_measurements(facts, self.base, rows.heaviest_row if rows else None, self._folder)
-        warnings = training_warnings(spec, facts.total_steps) + model_warnings(self.base, facts)
+        warnings = training_warnings(facts.applied_to(spec), facts.total_steps) + model_warnings(self.base, facts)
         return facts, (rows.warnings if rows else []) + warnings

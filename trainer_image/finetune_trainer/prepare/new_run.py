@@ -7,7 +7,7 @@ from pathlib import Path
 
 from finetune_api import VERSION
 from finetune_api.base import Json
-from finetune_api.identity import WHAT, changed_defaults, what_is_trained
+from finetune_api.identity import MAX_LENGTH, OVERLAP, WHAT, changed_defaults, what_is_trained
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
 from finetune_trainer.data.readers.sources import data_fingerprint, open_sources
@@ -20,6 +20,8 @@ from finetune_trainer.prepare.cpu_probe import probe_cpu
 from finetune_trainer.prepare.delivery_trial import try_delivery
 from finetune_trainer.prepare.inspection import Inspection
 from finetune_trainer.prepare.rows.lengths import NO_LIMIT
+from finetune_trainer.prepare.rows.preparation import PreparedRows
+from finetune_trainer.prepare.small_data import fields_that_change_nothing
 from finetune_trainer.prepare.step_trial import try_step
 from finetune_trainer.run.prepared_files import describe_files
 from finetune_trainer.run.records import RunRecord, TokenizerRecord
@@ -50,7 +52,7 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_re
 
     preparation = inspection.row_preparation()
     preparation.encoder.renderer.is_for_a_stored_run = as_released
-    rows, encoder = preparation.run(*sources), preparation.encoder
+    rows, encoder = preparation.run(*sources, inspection.inherited_prompts()), preparation.encoder
     columns = method.try_rows(encoder, staging, tokenizer)
     tokenizer.save_pretrained(staging / "tokenizer")
     stop_ids = sorted(each for each in {tokenizer.eos_token_id, encoder.renderer.end_of_turn_id} if each is not None)
@@ -64,9 +66,9 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_re
     )
     record = RunRecord(
         what=what_is_trained(spec),
-        resolved=_resolved(spec, rows.format, base.max_length),
+        resolved=_resolved(facts.applied_to(spec), rows.format, base.max_length),
         changed_defaults=changed_defaults(spec),
-        indifferent_to=[] if rows.has_long_rows else ["dataset.maxLength"],
+        indifferent_to=_fields_that_change_nothing(spec, rows, facts.hidden_size),
         row_limit=job.row_limit,
         warmup_steps=warmup_of_a_short_run(spec, facts.total_steps),
         model=model,
@@ -94,6 +96,12 @@ def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_re
     return record
 
 
+def _fields_that_change_nothing(spec: JobSpec, rows: PreparedRows, hidden_size: int) -> list[str]:
+    """Those of `changed_defaults` whose former and present default give this same run."""
+    of_rows = [MAX_LENGTH] * (not rows.has_long_rows) + [OVERLAP] * (not rows.is_split_by_prompts)
+    return of_rows + fields_that_change_nothing(spec, rows, hidden_size)
+
+
 def _resolved(spec: JobSpec, row_format: str, max_length: int) -> Json:
     resolved = {key: value for key, value in spec.to_json().items() if key in WHAT and key != "output"}
     resolved["dataset"] |= {"format": row_format}
@@ -104,6 +112,7 @@ def _resolved(spec: JobSpec, row_format: str, max_length: int) -> Json:
             key: value for key, value in resolved["dataset"].items() if key not in ("revision", "split", "columns")
         }
     resolved["training"] |= {"globalBatchSize": spec.global_batch_size, "learningRate": spec.learning_rate}
+    resolved["training"].setdefault("epochs", 1)
     resolved |= method_of(spec).resolved_settings()
     if spec.first_adapter:  # its adapter_config.json has the rest
         resolved["lora"] = {key: resolved["lora"][key] for key in ("from", "dropout")}

@@ -5,14 +5,22 @@ from pathlib import Path
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_api.protocol.replies import Example, Preview, Stretch
+from finetune_api.protocol.replies import Example, Preview, Stretch, TwoAnswers
+from finetune_api.reasons import gist
 from finetune_trainer.data.images.image_file import IMAGE_COLUMN, ImageReader
 from finetune_trainer.data.readers.sources import open_sources
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
 from finetune_trainer.inputs.model_files import resolve_model
 from finetune_trainer.prepare.advice import training_warnings
 from finetune_trainer.prepare.inspection import Inspection
+from finetune_trainer.prepare.small_data import with_chosen_training
+from finetune_trainer.run.questions import QUESTIONS_FILE, parse_questions
+from finetune_trainer.run.task import MOST_SAMPLED_ROWS, SAMPLE_FOLDER, Task
 from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.scoring.classes import main_metrics
+from finetune_trainer.scoring.suspects import conflicts
+
+_MOST_SHOWN = 5
 
 
 def preview(channel: AgentChannel, count: int) -> Preview:
@@ -20,12 +28,14 @@ def preview(channel: AgentChannel, count: int) -> Preview:
     spec, scratch = job.spec, Path(job.scratch_dir)
     model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision, weights=False)
     inspection = Inspection(job, model, scratch, channel)
-    prepared = inspection.row_preparation().run(*open_sources(job), pack=False)
+    prepared = inspection.row_preparation().run(*open_sources(job), inspection.inherited_prompts(), is_preview=True)
 
     # The rows are shown unpacked, so a packed run's steps are not known here.
     is_packed = spec.dataset.packing != "none"
+    spec, _ = with_chosen_training(spec, prepared, hidden_size=0)  # which only the rate depends on
     steps = spec.training.max_steps if is_packed else prepared.schedule(spec).total_steps(spec.training)
     rows = (row for batch in read_batches(scratch / TRAIN_FILE) for row in batch.to_pylist())
+    classes, disputed = prepared.task.classes, _two_answers(scratch, prepared.task)
     return Preview(
         format=prepared.format,
         rows=prepared.train.rows,
@@ -34,9 +44,30 @@ def preview(channel: AgentChannel, count: int) -> Preview:
         longest_row=prepared.longest_sequence if prepared.lowest_limit else None,
         images=prepared.train.images,
         image_tokens=prepared.train.image_tokens,
+        held_out_rows=prepared.eval.rows,
+        repeated_rows=prepared.repeated_rows,
+        near_copies=prepared.near_copies,
+        classes={name: classes[name] for name in main_metrics(classes)},
+        prompts_with_two_answers=len(disputed),
+        two_answers=disputed[:_MOST_SHOWN],
         examples=[_example(inspection.tokenizer, row, scratch) for row in itertools.islice(rows, count)],
         warnings=prepared.warnings + training_warnings(spec, steps),
     )
+
+
+def _two_answers(folder: Path, task: Task) -> list[TwoAnswers]:
+    files = (each for each in (folder / SAMPLE_FOLDER / QUESTIONS_FILE, folder / QUESTIONS_FILE) if each.exists())
+    questions = [each for file in files for each in parse_questions(file.read_bytes(), MOST_SAMPLED_ROWS)]
+    return [
+        TwoAnswers(
+            prompt=gist(next(iter(conflict.by_answer.values()))[0].last_turn, 200),
+            answers={
+                answer: [f"{each.file} line {each.line}" for each in rows[:_MOST_SHOWN]]
+                for answer, rows in itertools.islice(conflict.by_answer.items(), _MOST_SHOWN)
+            },
+        )
+        for conflict in conflicts(questions, task.classes)
+    ]
 
 
 def _example(tokenizer: Any, row: Json, folder: Path) -> Example:

@@ -35,7 +35,7 @@ def survey(channel: AgentChannel) -> Outcome:
     inspection = Inspection(job, model, Path(job.scratch_dir), channel)
     inspection.check_model()
     try:
-        rows = inspection.row_preparation().run(*open_sources(job))
+        rows = inspection.row_preparation().run(*open_sources(job), inspection.inherited_prompts())
         inspection.find_untrained_tokens()
     except JobError as error:
         if error.reason not in _OUT_OF_REACH:

@@ -5,7 +5,7 @@ import logging
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
 from finetune_trainer.run.alias_history import is_reverting, was_published
 from finetune_trainer.run.aliases import Alias
-from finetune_trainer.run.answers import damage_to_result
+from finetune_trainer.run.comparison import damage_to_result
 from finetune_trainer.run.folder import RunFolder, StoredRun
 from finetune_trainer.run.progress import read_metrics
 from finetune_trainer.scoring.run_scores import alias_moved

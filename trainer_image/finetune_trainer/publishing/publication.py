@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from finetune_api.reasons import JobError, Reason
+from finetune_api.spec.metrics import EVAL_LOSS
 from finetune_api.spec.uris import ResultKind, join_uri
 from finetune_api.status.reports import Outcome
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning, one_for_each_reason
@@ -80,7 +81,11 @@ class Publication:
         with self._unchecked_if_the_alias_moves():
             verdict = evaluate(self._folder, self._record, self._result, self._channel.beat)
         self._result.scores, self._result.gate = verdict.scores, verdict.gate
-        self._warnings += verdict.warnings
+        if loss := next(
+            (each for each in verdict.scores if each.metric == EVAL_LOSS), None
+        ):  # so that it has one value
+            self._result.eval_loss, self._result.base_eval_loss = loss.tuned, loss.base
+        self._warnings += one_for_each_reason(verdict.warnings)
         self._save()
         update_cards(self._folder, self._result)
         return verdict.compared_run

@@ -15,6 +15,7 @@ from finetune_api.spec import JobSpec
 from finetune_api.spec.uris import unsigned
 from finetune_api.status.plan import Plan
 from finetune_api.status.reports import Result, Sample
+from finetune_api.status.score_table import score_text
 from finetune_api.times import format_duration, parse_timestamp, timestamp
 from finetune_trainer.report.charts import Curves, LineChart, Mark, number_label
 from finetune_trainer.report.score_report import score_sections
@@ -60,7 +61,7 @@ def run_report(folder: RunFolder, redact: Callable[[str], str]) -> bytes:
         summary=_summary(folder, result, attempts),
         tiles=_tiles(record, result, curves, attempts, len(interruptions)),
         warnings=folder.result_warnings() if result else record.warnings,
-        scores=score_sections(folder, result.scores, redact) if result and result.scores else None,
+        scores=score_sections(folder, result, redact) if result and result.scores else None,
         charts=_charts(curves, extra_curves, marks, record.facts.total_steps),
         interruptions=interruptions,
         answers=[[redact(text or "") for text in (each.prompt, each.before, each.after)] for each in samples],
@@ -129,20 +130,23 @@ def _tiles(
     total = record.facts.total_steps
     reached = [step for step, _ in curves["step"][-1:]] + [each.last_step or 0 for each in attempts[-1:]]
     tiles = {"Steps": f"{result.steps:,}" if result else f"{max(reached, default=0):,} of {total:,}"}
-    if losses := curves["loss"]:
+    if result:  # the very numbers of the model card
+        tiles["Training loss, mean"] = score_text(result.train_loss)
+    elif losses := curves["loss"]:
         # Each line has the mean since the line before, so only one of step 1 tells where the model began.
         name = f"Loss, from {_short(losses[0][1])}" if losses[0][0] == 1 else "Loss, last steps"
         tiles[name] = _short(losses[-1][1])
     eval_losses = curves["evalLoss"]
     if eval_losses and not result and eval_losses[-1][0] == 0:
         tiles["Eval, before training"] = _short(eval_losses[-1][1])
+    elif result and result.eval_loss is not None and result.base_eval_loss is not None:
+        tiles[f"Eval loss, from {score_text(result.base_eval_loss)}"] = score_text(result.eval_loss)
     elif eval_losses:
-        delivered = result.eval_loss if result and result.eval_loss is not None else eval_losses[-1][1]
-        tiles[f"Eval, from {_short(eval_losses[0][1])}"] = _short(delivered)
+        tiles[f"Eval, from {_short(eval_losses[0][1])}"] = _short(eval_losses[-1][1])
     if speeds := curves["tokensPerSecond"]:
         tiles["Tokens/s, median"] = f"{median_high(value for _, value in speeds):,.0f}"
-    if shares := curves["shareOfPeak"]:
-        tiles["Of the peak, median"] = f"{median_high(value for _, value in shares):.0%}"
+    if shares := [value for _, value in curves["shareOfPeak"] if value <= 1]:  # an earlier release may have noted more
+        tiles["Of the peak, median"] = f"{median_high(shares):.0%}"
     if attempts:  # a folder of an earlier release does not know
         tiles["Interruptions"] = str(interruptions)
         if ended := attempts[-1].ended:
@@ -225,6 +229,7 @@ def _training(record: RunRecord, spec: JobSpec) -> dict[str, object]:
         "Method": record.resolved.get("method"),
         "Weights": f"LoRA of rank {lora.get('r')}" if lora else "all",
         "Trained parameters": f"{facts.trainable_parameters:,} of {facts.parameters:,}",
+        "Epochs": None if training.get("maxSteps") else f"{training.get('epochs', 1):g}",
         "Global batch": facts.global_batch_size,
         "Learning rate": training.get("learningRate"),
         "Scheduler": training.get("scheduler"),

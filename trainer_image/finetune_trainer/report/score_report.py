@@ -1,107 +1,138 @@
-"""The report's sections on the evaluation: the scores, which labels are confused, and the rows that changed."""
+"""The report's sections on the evaluation: the verdict, the weak classes, what is still wrong, and the suspects."""
 
 import json
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_api.spec.metrics import EVAL_LOSS, JSON_FIELD
-from finetune_api.status.reports import Score
-from finetune_api.status.score_table import score_table
+from finetune_api.reasons import JobError
+from finetune_api.spec.metrics import JSON_FIELD, lower_is_better, underlying
+from finetune_api.status.reports import Result
+from finetune_api.status.score_table import score_notes, score_table
+from finetune_trainer.report.verdict import bars, verdict
 from finetune_trainer.run.folder import EVALUATION, RunFolder
-from finetune_trainer.scoring.built_in import json_in
+from finetune_trainer.run.questions import last_turn_of
+from finetune_trainer.run.score_details import DETAILS, SUSPECTS, ClassScore, ScoreDetails
 
-_MOST_LABELS, _LONGEST_LABEL, _MOST_TABLES = 16, 40, 6
-_MOST_ROWS, _LONGEST_TEXT = 20, 600
+_MOST_TABLES, _MOST_ROWS, _MOST_CHANGED_ROWS, _LONGEST_TEXT = 6, 12, 5, 300
 _NAMES = {"base": "the base model", "alias": "the alias"}
 
 Redact = Callable[[str], str]
 
 
 @dataclass(frozen=True)
-class Confusion:
-    """How often each expected label was answered with each other. None stands for all answers that are no label."""
-
-    metric: str | None
-    columns: list[str | None]
-    counts: Counter[tuple[str, str | None]]
-
-
-@dataclass(frozen=True)
-class Examples:
-    """The first few of `count` held-out rows, as text."""
+class Table:
+    """The first few of `count` rows, as text."""
 
     title: str
     note: str
-    count: int
-    keys: list[str]
+    headings: list[str]
     rows: list[list[str]]
+    count: int | None = None
 
 
-def score_sections(folder: RunFolder, scores: list[Score], redact: Redact) -> Json:
+def score_sections(folder: RunFolder, result: Result, redact: Redact) -> Json:
     """What the template scores.html.jinja shows."""
-    rows: list[Json] = []
-    with suppress(ValueError):
-        rows = [json.loads(line) for line in (folder.store.read(EVALUATION) or b"").splitlines()]
-    metrics = [each.metric for each in scores if each.metric != EVAL_LOSS]
+    scores, details = result.scores or [], ScoreDetails()
+    with suppress(JobError):  # a damaged file costs the page only some of its parts
+        details = folder.read(DETAILS, ScoreDetails) or details
+    rows = [each for each in _lines(folder, EVALUATION) if "suite" not in each]
+    of_rows = {name for row in rows for name in row["scores"]["tuned"]}
+    candidates = [underlying(details.headline or ""), *(each.metric for each in scores)]
+    metric = next((each for each in candidates if each in of_rows), None)
     return {
+        "verdict": verdict(result, details),
+        "details": details,
+        "is_lower_better": lower_is_better(details.headline or ""),
+        "bars": bars(details),
+        "classes": [_classes(*each, redact) for each in details.classes.items()][:_MOST_TABLES],
+        "rows": [_still_wrong(rows, metric, redact), _suspects(_lines(folder, SUSPECTS), redact)],
         "table": score_table(scores),
-        "confusions": list(_confusions(rows, metrics))[:_MOST_TABLES],
-        "examples": list(_changed_rows(rows, metrics[0] if metrics else None, redact)),
+        "notes": [*score_notes(scores), *map(redact, details.notes)],
+        "changed": list(_changed_rows(rows, metric, redact)) if metric else [],
     }
 
 
-def _confusions(rows: list[Json], metrics: list[str]) -> Iterator[Confusion]:
-    fields = [each for each in metrics if each.startswith(JSON_FIELD)]
-    for metric in [*fields] if fields else [None]:
-        labels = ((_label(row["expected"], metric), _label(row["tuned"], metric)) for row in rows)
-        pairs = [(expected, given) for expected, given in labels if expected]
-        known = sorted({expected for expected, _ in pairs})
-        if 1 < len(known) <= min(_MOST_LABELS, len(pairs) / 2) and max(map(len, known)) <= _LONGEST_LABEL:
-            counts = Counter((expected, given if given in known else None) for expected, given in pairs)
-            yield Confusion(metric, [*known, *[None] * any(given is None for _, given in counts)], counts)
+def _lines(folder: RunFolder, name: str) -> list[Json]:
+    with suppress(ValueError):
+        return [json.loads(line) for line in (folder.store.read(name) or b"").splitlines()]
+    return []
 
 
-def _label(text: str | None, metric: str | None) -> str | None:
-    if metric is None or text is None:
-        return text and text.strip()
-    value, key = json_in(text), metric.removeprefix(JSON_FIELD)
-    if not isinstance(value, dict) or key not in value:
-        return None
-    return value[key] if isinstance(value[key], str) else json.dumps(value[key], ensure_ascii=False)
+def _classes(metric: str, classes: list[ClassScore], redact: Redact) -> Table:
+    def cells(each: ClassScore) -> list[str]:
+        mistakes = (f"{'no label' if label is None else label} ({count})" for label, count in each.mistaken_for)
+        right = f"{each.right:,} of {each.rows:,}" if each.rows else "none held out"
+        shares = ("" if share is None else f"{share:.0%}" for share in (each.recall, each.precision, each.f1))
+        trained = "" if each.trained is None else f"{each.trained:,}"
+        return [redact(each.label), right, *shares, trained, redact(", ".join(mistakes))]
+
+    title = f'Classes of "{metric.removeprefix(JSON_FIELD)}"' if metric.startswith(JSON_FIELD) else f"Classes: {metric}"
+    note = (
+        "The weakest come first. Recall is the share of a class's rows that the tuned model gets right, precision the "
+        "share of its answers with that label that are right, and F1 joins the two."
+    )
+    headings = ["Class", "Right", "Recall", "Precision", "F1", "Trained on", "Mistaken for"]
+    return Table(redact(title), note, headings, list(map(cells, classes)))
 
 
-def _changed_rows(rows: list[Json], metric: str | None, redact: Redact) -> Iterator[Examples]:
+def _still_wrong(rows: list[Json], metric: str | None, redact: Redact) -> Table:
     if metric is None:
-        yield _examples("Held-out rows", "", rows, "base", redact)
-        return
-    is_share = all(each.get(metric, 0) in (0, 1) for row in rows for each in row["scores"].values())
-    worse, better = ("Became wrong", "Became right") if is_share else ("Became worse", "Became better")
+        return _answers("Held-out rows", "", rows, ["base", "tuned"], _MOST_ROWS, redact)
+    scored = [row for row in rows if metric in row["scores"]["tuned"]]
+    if _is_a_share(rows, metric):
+        wrong = [row for row in scored if not row["scores"]["tuned"][metric]]
+        return _answers("Still wrong", f"By {metric}. ", wrong, ["tuned"], _MOST_ROWS, redact)
+    lowest = sorted(scored, key=lambda row: row["scores"]["tuned"][metric])[:_MOST_ROWS]
+    return _answers("Lowest scores", f"By {metric}. ", lowest, ["tuned"], _MOST_ROWS, redact)
+
+
+def _suspects(lines: list[Json], redact: Redact) -> Table:
+    note = "These rows of the data may have a wrong answer. Correct those that do, and run the job again. "
+    note += f"These are the likeliest {_MOST_ROWS}; {SUSPECTS} has all." * (len(lines) > _MOST_ROWS)
+    cells = [
+        [_shown(each, redact) for each in (_place(line), line["prompt"], line["answer"], line["why"])]
+        for line in lines[:_MOST_ROWS]
+    ]
+    return Table("Suspects", note, ["Where", "Prompt", "Answer", "Why"], cells, len(lines))
+
+
+def _changed_rows(rows: list[Json], metric: str, redact: Redact) -> Iterator[Table]:
+    worse, better = ("Became wrong", "Became right") if _is_a_share(rows, metric) else ("Became worse", "Became better")
     for other, name in _NAMES.items():
         scored = [row for row in rows if all(metric in row["scores"].get(each, {}) for each in (other, "tuned"))]
         gains = [(row["scores"]["tuned"][metric] - row["scores"][other][metric], row) for row in scored]
         gains.sort(key=lambda each: -abs(each[0]))
-        note = f"By {metric}, against {name}. "
-        yield _examples(worse, note, [row for gain, row in gains if gain < 0], other, redact)
-        yield _examples(better, note, [row for gain, row in gains if gain > 0], other, redact)
-    if is_share:
-        wrong = [row for row in rows if not any(each.get(metric, 1) for each in row["scores"].values())]
-        yield _examples("Still wrong", f"By {metric}. ", wrong, "base", redact)
+        for title, sign in ((worse, -1), (better, 1)):
+            changed = [row for gain, row in gains if sign * gain > 0]
+            yield _answers(
+                title, f"By {metric}, against {name}. ", changed, [other, "tuned"], _MOST_CHANGED_ROWS, redact
+            )
 
 
-def _examples(title: str, note: str, rows: list[Json], other: str, redact: Redact) -> Examples:
-    keys, first = ["prompt", "expected", other, "tuned"], rows[:_MOST_ROWS]
-    cells = [[_shown(row.get("toolCalls", {}).get(key) or row[key], redact) for key in keys] for row in first]
-    note += f"These are the first {_MOST_ROWS}; {EVALUATION} has all." if len(rows) > _MOST_ROWS else ""
-    return Examples(title, note, len(rows), keys, cells)
+def _is_a_share(rows: list[Json], metric: str) -> bool:
+    return all(each.get(metric, 0) in (0, 1) for row in rows for each in row["scores"].values())
+
+
+def _answers(title: str, note: str, rows: list[Json], models: list[str], most: int, redact: Redact) -> Table:
+    keys, has_places = ["prompt", "expected", *models], any(row.get("file") for row in rows)
+    cells = [
+        [_shown(each, redact) for each in [_place(row)] * has_places]
+        + [_shown(row.get("toolCalls", {}).get(key) or row[key], redact) for key in keys]
+        for row in rows[:most]
+    ]
+    note += f"These are the first {most}; {EVALUATION} has all." if len(rows) > most else ""
+    return Table(title, note, ["Where"] * has_places + list(map(str.capitalize, keys)), cells, len(rows))
+
+
+def _place(row: Json) -> str:
+    return f"{str(row.get('file')).rpartition('/')[2]} line {row.get('line')}"
 
 
 def _shown(value: Any, redact: Redact) -> str:
     if isinstance(value, list) and value and "role" in value[-1]:  # a conversation, whose last turn is answered
-        parts = value[-1]["content"]
-        value = parts if isinstance(parts, str) else "".join(each.get("text", "[image]") for each in parts)
+        value = last_turn_of(value)
     text = redact(value or "" if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False))
     return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]} ..."

@@ -85,6 +85,13 @@ class StoredRun:
         download_files(self.store, sizes, self.local / name, f"fetching {name}", source=name)
         return self.local / name
 
+    def fetch_file(self, name: str) -> Path:
+        """The file `name`, on this machine."""
+        if (info := self.store.info(name)) is None:
+            raise self.damaged(f"{name} is gone")
+        download_files(self.store, {name: info.size}, self.local, f"fetching {name}"[:64])
+        return self.local / name
+
     def result(self) -> Result | None:
         """What result.json holds, with a URI that follows the folder, which may have been moved."""
         record = self.read("result.json", ResultRecord)

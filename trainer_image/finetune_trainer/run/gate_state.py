@@ -2,8 +2,9 @@
 
 from finetune_api.status.reports import Gate, Result
 from finetune_trainer.run.aliases import alias_target
-from finetune_trainer.run.answers import COMPARED, FOLDER
+from finetune_trainer.run.comparison import COMPARED
 from finetune_trainer.run.folder import RunFolder, StoredRun
+from finetune_trainer.run.held_out import FOLDER
 from finetune_trainer.run.records import Judged
 
 _JUDGED = "state/judged.json"

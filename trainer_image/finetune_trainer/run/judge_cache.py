@@ -2,8 +2,8 @@
 
 from typing import Self
 
-from finetune_trainer.run.answers import FOLDER
 from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.held_out import FOLDER
 from finetune_trainer.run.records import Record
 
 _GATHERED = f"{FOLDER}/verdicts.json"

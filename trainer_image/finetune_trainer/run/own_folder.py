@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from finetune_api.base import Json
-from finetune_api.identity import folder_suffixes
+from finetune_api.identity import OVERLAP, folder_suffixes
 from finetune_api.reasons import JobError, Reason
 from finetune_trainer.run.folder import Output, StoredRun
 from finetune_trainer.run.records import RunRecord
@@ -21,6 +21,8 @@ def suffix_of_own_folder(folder: StoredRun, record: RunRecord | None, written: J
         return next((suffix for suffix in free.values() if _has_a_run(folder.sibling(name + suffix))), None)
     for field, ours in written.items():
         theirs = record.changed_defaults.get(field, ours)  # a run from before the change keeps its settings
+        if field == OVERLAP:  # which, unlike the others, can also be written with its present default
+            theirs, ours = (theirs or "remove", ours or "remove") if record.has_task else ("keep", ours or "keep")
         if theirs != ours and field not in record.indifferent_to:
             if field in free:
                 return free[field]

@@ -3,10 +3,13 @@
 import json
 
 from finetune_api.base import Count, Document, Json
-from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.records import Record
 from finetune_trainer.runtime.redaction import with_secrets_restored
 
-QUESTIONS_FILE = "questions.jsonl"  # in the prepared folder
+# A set of held-out rows is a folder with these files, and its tokens. That of dataset.eval is the prepared folder.
+QUESTIONS_FILE = "questions.jsonl"
+GROUPS_FILE = "groups.json"
+PROMPTS_FILE = "held-out.prompts"
 
 
 class Question(Document):
@@ -23,6 +26,10 @@ class Question(Document):
     reasons: bool = False  # whether the expected answer has reasoning
     expected_tokens: Count = 0
     columns: Json = {}  # the row's others
+    file: str | None = None
+    line: Count | None = None  # or the row's number, in a table
+    row: Count | None = None  # its place among the rows of its set, of which some may ask nothing
+    copies: Count | None = None  # the same for rows whose prompts are near copies, in both sides of a run's split
     version: Count = 2  # 1 in a file that names none, whose run is scored as it was then
 
     @property
@@ -32,16 +39,30 @@ class Question(Document):
         return str(last["content"]) if last.get("prefix") and last["role"] == "assistant" else ""
 
     @property
+    def last_turn(self) -> str:
+        """The text that is answered, to show to a person."""
+        return last_turn_of(self.prompt)
+
+    @property
     def images(self) -> list[int]:
         contents = [] if isinstance(self.prompt, str) else [each["content"] for each in self.prompt]
         return [part["number"] for each in contents if isinstance(each, list) for part in each if "number" in part]
 
 
-def read_questions(folder: RunFolder) -> list[Question] | None:
-    """Those that the job's evaluation takes, in the rows' order. None for a run that has kept none."""
-    assert folder.job.spec.evaluation
-    if (data := folder.store.read(f"prepared/{QUESTIONS_FILE}")) is None:
-        return None
+class RowGroups(Record):
+    """groups.json: which rows of a set are not independent of each other, and which row each sequence is of."""
+
+    groups: list[Count]  # by row
+    rows: list[Count]  # by sequence of tokens, since a long row has several
+
+
+def last_turn_of(prompt: str | list[Json]) -> str:
+    content = prompt if isinstance(prompt, str) else prompt[-1]["content"]
+    return content if isinstance(content, str) else "".join(each.get("text", "[image]") for each in content)
+
+
+def parse_questions(data: bytes, most: int | None = None) -> list[Question]:
+    """The questions of a file, in the rows' order. `most` takes those with the lowest ranks."""
     lines = with_secrets_restored([json.loads(line) for line in data.splitlines()])
     questions = (Question.model_validate({"version": 1} | each) for each in lines)
-    return [each for each in questions if each.rank < folder.job.spec.evaluation.rows]
+    return [each for each in questions if most is None or each.rank < most]

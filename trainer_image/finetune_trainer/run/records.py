@@ -7,12 +7,17 @@ from typing import Literal, Self
 from pydantic import Field, ValidationError
 
 from finetune_api.base import Count, Document, Json
+from finetune_api.identity import OVERLAP
 from finetune_api.protocol.job_file import Holder
+from finetune_api.spec import JobSpec
+from finetune_api.spec.dataset import Dataset
+from finetune_api.spec.model import Model
 from finetune_api.status.facts import CheckpointLayout, Facts
 from finetune_api.status.plan import Plan
 from finetune_api.status.reports import Progress, Result
 from finetune_api.status.warnings import Warnings
 from finetune_trainer.runtime.files import checksum
+from finetune_trainer.runtime.redaction import blanked
 
 AutoClass = Literal["AutoModelForCausalLM", "AutoModelForImageTextToText"]
 
@@ -96,6 +101,11 @@ class RunRecord(Claim):
     changed_defaults: Json = {}
     indifferent_to: list[str] = []  # those of these fields whose former and present default give this same run
     row_limit: Count | None = None  # the tokens of the longest row that its devices hold, if some rows had more
+
+    @property
+    def has_task(self) -> bool:
+        """Whether prepare wrote the files of `run.task`, and split the rows by their prompts. Earlier ones did not."""
+        return OVERLAP in self.changed_defaults
 
 
 class ResultRecord(Result, Record):
@@ -212,3 +222,21 @@ class AliasMove(Record):
 class AliasPointer(Record):
     run: str
     uri: str
+
+
+def as_it_was_trained(ours: JobSpec | None, record: RunRecord) -> JobSpec:
+    """The run may be another job's. Whether to trust a model's code is still this job's to say."""
+    if ours is None:  # with no job, every other setting has its default
+        ours = JobSpec.model_construct(model=Model.model_construct(), dataset=Dataset.model_construct())  # type: ignore[call-arg]
+    theirs = record.resolved
+    model = {"uri": record.model.uri, "quantization": theirs["model"].get("quantization", "none")}
+    dataset = {
+        "template": theirs["dataset"].get("template", "auto"),
+        "template_args": theirs["dataset"].get("templateArgs", {}),
+        "system_prompt": theirs["dataset"].get("systemPrompt"),
+        "max_length": theirs["dataset"].get("maxLength"),
+    }
+    # Where they are this job's own, it has any secret in them that the record lacks.
+    dataset = {name: each for name, each in dataset.items() if each != blanked(getattr(ours.dataset, name))}
+    changes = {"model": ours.model.model_copy(update=model), "dataset": ours.dataset.model_copy(update=dataset)}
+    return ours.model_copy(update=changes)

@@ -11,7 +11,7 @@ from finetune_api.identity import digest
 from finetune_api.protocol.job_file import JUDGE_KEY_VARIABLE
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec.evaluation import Scorer
-from finetune_trainer.run.answers import Answer
+from finetune_trainer.run.answers import Answer, Given
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.judge_cache import JudgeCache
 from finetune_trainer.run.questions import Question
@@ -71,8 +71,9 @@ class Judge:
             if not self._ask({"": case}, lambda *_: None, most_refused=row + 1 < len(some)):
                 return
 
-    def score(self, questions: list[Question], answers: list[Answer], folder: RunFolder) -> list[RowScores]:
-        cases = list(map(self._case, range(len(questions)), questions, answers))
+    def score(self, questions: list[Question], answers: Given, folder: RunFolder) -> list[RowScores]:
+        """The scores of the rows that have an answer."""
+        cases = [self._case(row, questions[row], each) for row, each in enumerate(answers) if each]
         keys = [self._key_of(each) for each in cases]
         most_unjudged = min(len(questions) - 1, max(1, int(_MOST_UNJUDGED * len(questions))))
         with JudgeCache(folder) as kept:

@@ -1,26 +1,33 @@
-"""From the models' answers to the scores, the gate and evaluation.jsonl. It needs no device."""
+"""From the models' answers to the scores, the gate, evaluation.jsonl and suspects.jsonl. It needs no device."""
 
 import json
-import statistics
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
-from finetune_api.spec.metrics import EVAL_LOSS
-from finetune_api.status.reports import Gate, Result, Score
+from finetune_api.spec.metrics import EVAL_LOSS, in_suite, lower_is_better
+from finetune_api.status.reports import MAX_SCORES, Gate, Result, Score
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
 from finetune_trainer.run.alias_history import is_reverting
-from finetune_trainer.run.answers import Answers, AnswerStore, ScoredModel
+from finetune_trainer.run.answers import AnswerStore, ScoredModel
+from finetune_trainer.run.comparison import Comparison
 from finetune_trainer.run.folder import EVALUATION, RunFolder
-from finetune_trainer.run.questions import QUESTIONS_FILE, Question, read_questions
+from finetune_trainer.run.held_out import SAMPLE, read_set
 from finetune_trainer.run.records import RunRecord
+from finetune_trainer.run.score_details import DETAILS, SUSPECTS, ScoreDetails
+from finetune_trainer.run.task import MOST_SAMPLED_ROWS
 from finetune_trainer.runtime.redaction import blanked
-from finetune_trainer.scoring.built_in import RowScores
-from finetune_trainer.scoring.gate import failures_of_rule, failures_of_training
-from finetune_trainer.scoring.intervals import interval_of_a_loss, interval_of_a_mean, loss_per_token
-from finetune_trainer.scoring.scored_rows import ScoredRows
-from finetune_trainer.scoring.scorers import Scorers
+from finetune_trainer.scoring.classes import classes_for
+from finetune_trainer.scoring.details import score_details
+from finetune_trainer.scoring.gate import failures_of_training
+from finetune_trainer.scoring.measures import Mean, Measure
+from finetune_trainer.scoring.rules import AliasState, failures_of_rule
+from finetune_trainer.scoring.scorers import ScorerCode, Scorers
+from finetune_trainer.scoring.set_scores import SetScores
+from finetune_trainer.scoring.suspects import find_suspects
 
 _MOST_CUT = 0.1  # of the tuned model's answers, before it is warned of
 _OTHER_TOKENS = "Its tokenizer is another, so its loss is per other tokens. Compare a scorer's metric instead."
@@ -42,127 +49,132 @@ def alias_moved(alias: str | None, run: str) -> JobError:
     return JobError(Reason.ALIAS_MOVED, message)
 
 
+def json_lines(lines: Iterable[Json]) -> bytes:
+    text = "".join(json.dumps(blanked(each), ensure_ascii=False) + "\n" for each in lines)
+    return text.translate(_LINE_BREAKS).encode(errors="replace")
+
+
 def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callable[[], None]) -> RunScores:
-    evaluation, scorers = folder.job.spec.evaluation, Scorers.as_kept(folder)
+    evaluation, comparison = folder.job.spec.evaluation, Comparison(folder, record)
     assert evaluation
-    if (questions := read_questions(folder)) is None:
-        raise folder.damaged(f"prepared/{QUESTIONS_FILE} is gone")
-    store = AnswerStore(folder, record, questions)
-    models = {"base": store.read(store.base), "tuned": store.read(store.tuned)}
-    if not all(map(store.is_complete, models.values())):
+    code = ScorerCode.as_kept(folder, evaluation)
+    if not all(map(comparison.is_complete, comparison.models(None).values())):
         raise folder.damaged("evaluation/ lacks answers")
-    alias = _answered_alias(store)
-    of_the_alias = store.read(alias) if alias else Answers()
-    if alias and not of_the_alias.problem:
-        models["alias"] = of_the_alias
+    alias = _answered_alias(comparison)
+    problem = next(filter(None, (store.read(alias).problem for store in comparison.stores)), None) if alias else None
+    sets = [_score_set(comparison, store, None if problem else alias, code, beat) for store in comparison.stores]
 
-    answers = {name: [each.answers[question.rank] for question in questions] for name, each in models.items()}
-    rows = scorers.score(questions, answers, folder, beat)
-    metrics = scorers.metrics(questions)
-    scores = [*_means(metrics, rows), *_loss(models, result, record)]
-    for each in scores:
-        each.scorer_digest = scorers.digests().get(each.metric)
-    gated = [each.metric for each in evaluation.rules if each.metric != EVAL_LOSS]
-    scores.sort(key=lambda each: gated.index(each.metric) if each.metric in gated else len(gated))
-    binary_metrics = [each for each in metrics if each not in {scorer.function for scorer in evaluation.scorers}]
-    scored_rows = ScoredRows(rows, answers, binary_metrics, None if evaluation.max_new_tokens else store.max_new_tokens)
-    gate = _gate(store, result, scores, scored_rows, alias, of_the_alias)
+    measures = {metric: each for of_a_set in sets for metric, each in of_a_set.measures.items()}
+    scores = [each for of_a_set in sets for each in of_a_set.scores()]
+    if EVAL_LOSS not in measures and result.eval_loss is not None:
+        measures[EVAL_LOSS] = _loss_of_training(result.eval_loss, result.base_eval_loss)
+        loss = Score(metric=EVAL_LOSS, tuned=result.eval_loss, base=result.base_eval_loss, rows=record.facts.eval_rows)
+        scores.insert(len(sets[0].measures), loss)
+    gate = _gate(comparison, result, sets, measures, alias, problem)
+    scores = _in_order(scores, [each.metric for each in evaluation.rules if each.metric != EVAL_LOSS])
 
-    written = _lines(questions, models, rows, scorers.unjudged)
-    lines = (json.dumps(blanked(each), ensure_ascii=False) + "\n" for each in written)
-    folder.store.write(EVALUATION, "".join(lines).translate(_LINE_BREAKS).encode(errors="replace"))
-    store.record_comparison(alias)
-    warnings = list(_warnings(store, models["tuned"], alias, of_the_alias.problem))
-    if unjudged := scorers.unjudged:
-        message = f"The judge refused {len(unjudged):,} of {len(questions):,} rows, which are left out for every model."
-        warnings.append(warning(WarningReason.ROWS_NOT_JUDGED, f"{message} {unjudged[min(unjudged)]}"))
-    return RunScores(scores, gate, alias.run if alias else None, warnings)
+    folder.store.write(EVALUATION, json_lines(line for each in sets for line in each.lines()))
+    details = score_details(sets, measures, scores, comparison, record)
+    folder.write(DETAILS, ScoreDetails.model_validate(blanked(details.to_json())))
+    _write_suspects(comparison)
+    comparison.record(alias)
+    return RunScores(scores, gate, alias.run if alias else None, list(_warnings(comparison, sets, alias, problem)))
 
 
-def _gate(
-    store: AnswerStore,
-    result: Result,
-    scores: list[Score],
-    scored_rows: ScoredRows,
-    alias: ScoredModel | None,
-    theirs: Answers,
-) -> Gate | None:
-    spec, is_revert = store.folder.job.spec, is_reverting(store.folder)
-    assert spec.evaluation
-    rules = spec.evaluation.rules
-    has_a_threshold = any(
-        each.no_worse_than != "alias" or (each.at_least, each.at_most) != (None, None) for each in rules
-    )
-    is_measured = has_a_threshold or (bool(rules) and (is_revert or alias not in (None, store.tuned)))
-    failures = failures_of_training(spec, result.ruin, is_measured_by_rules=is_measured)
-    problem = theirs.problem or (_OTHER_TOKENS if theirs.has_other_tokens else "It scored no row.")
-    by_metric = {each.metric: each for each in scores}
-    for rule in rules:
-        score = by_metric.get(rule.metric)
-        if by_means := list(failures_of_rule(rule, score, has_an_alias=alias is not None, problem=problem)):
-            failures += by_means
-        elif rule.metric != EVAL_LOSS and (why := scored_rows.why_inconclusive(rule)):
-            failures.append(why)
-    is_first = spec.evaluation.compares_with_alias and not (alias or is_revert)
-    note = f"First run for the alias {spec.output.alias}: nothing to compare with." if is_first else None
-    return Gate(passed=not failures, failures=failures, note=note) if rules or failures else None
-
-
-def _answered_alias(store: AnswerStore) -> ScoredModel | None:
+def _answered_alias(comparison: Comparison) -> ScoredModel | None:
     """The alias may have moved since the models answered. That matters only to a rule against it."""
-    spec, alias = store.folder.job.spec, store.compared_model()
-    if alias is None or store.is_complete(store.read(alias)):
+    spec, alias = comparison.folder.job.spec, comparison.compared_model()
+    if alias is None or comparison.is_complete(alias):
         return alias
     if spec.evaluation and spec.evaluation.compares_with_alias:
         raise alias_moved(spec.output.alias, alias.run)
     return None
 
 
-def _means(metrics: list[str], rows: dict[str, list[RowScores]]) -> Iterator[Score]:
-    for metric in metrics:
-        values = {name: [row[metric] for row in each if metric in row] for name, each in rows.items()}
-        if tuned := values["tuned"]:
-            low, high = interval_of_a_mean(tuned)
-            means = {name: statistics.fmean(each) for name, each in values.items() if each}
-            yield Score(metric=metric, low=low, high=high, rows=len(tuned), **means)
+def _score_set(
+    comparison: Comparison, store: AnswerStore, alias: ScoredModel | None, code: ScorerCode, beat: Callable[[], None]
+) -> SetScores:
+    folder, rows = comparison.folder, replace(store.rows, questions=store.questions)
+    models = {name: each for name, each in comparison.models(alias).items() if store in comparison.stores_of(each)}
+    answers = {name: store.read(each) for name, each in models.items()}
+    scorers = Scorers(folder.job.spec, rows.suite, code)
+    return SetScores(rows, answers, scorers, classes_for(rows, comparison.task), folder, beat)
 
 
-def _loss(models: dict[str, Answers], result: Result, record: RunRecord) -> Iterator[Score]:
-    if losses := models["tuned"].losses:
-        low, high = interval_of_a_loss(losses)
-        means = {name: loss_per_token(each.losses) for name, each in models.items() if each.losses}
-        yield Score(metric=EVAL_LOSS, low=low, high=high, rows=len(losses), **means)
-    elif result.eval_loss is not None:
-        yield Score(metric=EVAL_LOSS, tuned=result.eval_loss, base=result.base_eval_loss, rows=record.facts.eval_rows)
+def _loss_of_training(tuned: float, base: float | None) -> Measure:
+    """For a method whose loss only training can measure. Its mean stands as one row."""
+    sums = {name: np.array([each]) for name, each in (("tuned", tuned), ("base", base)) if each is not None}
+    return Mean(EVAL_LOSS, np.zeros(1, np.int64), dict.fromkeys(sums, np.ones(1, bool)), sums, np.ones(1))
 
 
-def _lines(
-    questions: list[Question], models: dict[str, Answers], rows: dict[str, list[RowScores]], unjudged: dict[int, str]
-) -> Iterator[Json]:
-    for index, question in enumerate(questions):
-        answers = {name: each.answers[question.rank] for name, each in models.items()}
-        line: Json = {"prompt": question.prompt, "expected": question.expected}
-        line |= {name: answers[name].text if name in answers else None for name in ("base", "tuned", "alias")}
-        line["scores"] = {name: each[index] for name, each in rows.items()}
-        calls = {"expected": question.expected_calls} | {name: each.calls for name, each in answers.items()}
-        more = {
-            "toolCalls": calls if any(calls.values()) else None,
-            "reasoning": {name: each.reasoning for name, each in answers.items() if each.reasoning},
-            "cut": [name for name, each in answers.items() if each.is_cut],
-            "unjudged": unjudged.get(index),
-        }
-        yield line | {key: value for key, value in more.items() if value}
+def _in_order(scores: list[Score], gated: list[str]) -> list[Score]:
+    """The gate's first, since a status has room for only a few. Beyond a result's room, the losses stay."""
+    scores = sorted(scores, key=lambda each: gated.index(each.metric) if each.metric in gated else len(gated))
+    needed = sorted(scores, key=lambda each: each.metric not in gated and not lower_is_better(each.metric))
+    return [each for each in scores if each in needed[:MAX_SCORES]]
+
+
+def _gate(
+    comparison: Comparison,
+    result: Result,
+    sets: list[SetScores],
+    measures: dict[str, Measure],
+    alias: ScoredModel | None,
+    problem: str | None,
+) -> Gate | None:
+    spec, is_revert = comparison.folder.job.spec, is_reverting(comparison.folder)
+    assert spec.evaluation
+    rules = spec.evaluation.rules
+    has_a_threshold = any(
+        set(each.baselines.values()) != {"alias"} or (each.at_least, each.at_most) != (None, None) for each in rules
+    )
+    is_measured = has_a_threshold or (bool(rules) and (is_revert or alias not in (None, comparison.tuned)))
+    failures = failures_of_training(spec, result.ruin, is_measured_by_rules=is_measured)
+    for store, scored in zip(comparison.stores, sets, strict=True):
+        state = AliasState(problem) if problem else None
+        if theirs := scored.models.get("alias"):
+            state = AliasState(
+                _OTHER_TOKENS if theirs.has_other_tokens else AliasState.problem, bool(theirs.trained_on)
+            )
+        limit = None if spec.evaluation.max_new_tokens else store.max_new_tokens
+        for rule in spec.evaluation.rules_of(store.rows.suite).values():
+            rule = rule.model_copy(update={"metric": in_suite(store.rows.suite, rule.metric)})
+            failures += failures_of_rule(rule, measures.get(rule.metric), state, limit)
+    is_first = spec.evaluation.compares_with_alias and not (alias or is_revert)
+    note = f"First run for the alias {spec.output.alias}: nothing to compare with." if is_first else None
+    return Gate(passed=not failures, failures=failures, note=note) if rules or failures else None
+
+
+def _write_suspects(comparison: Comparison) -> None:
+    if (sample := comparison.sample) is None:
+        return
+    folder, store = comparison.folder, comparison.stores[0]
+    held_out = read_set(folder, "", store.rows.folder, MOST_SAMPLED_ROWS)
+    sides = {
+        "trained": (read_set(folder, "", SAMPLE, None), sample.read(comparison.tuned)),
+        "held out": (held_out, store.read(comparison.tuned)),
+    }
+    folder.store.write(SUSPECTS, json_lines(find_suspects(sides, comparison.task.classes)))
 
 
 def _warnings(
-    store: AnswerStore, tuned: Answers, alias: ScoredModel | None, problem: str | None
+    comparison: Comparison, sets: list[SetScores], alias: ScoredModel | None, problem: str | None
 ) -> Iterator[JobWarning]:
-    spec, count = store.folder.job.spec, len(store.questions)
-    if (cut := sum(tuned.answers[each.rank].is_cut for each in store.questions)) > _MOST_CUT * count:
-        yield warning(
-            WarningReason.ANSWERS_CUT,
-            f"{cut:,} of the tuned model's {count:,} answers had not ended after {store.max_new_tokens:,} tokens, and "
-            "were scored as they stood. If they are sensible, raise evaluation.maxNewTokens.",
-        )
-    if alias and problem and not (spec.evaluation and spec.evaluation.compares_with_alias):  # else its rule has failed
+    evaluation = comparison.folder.job.spec.evaluation
+    for store, scored in reversed(list(zip(comparison.stores, sets, strict=True))):  # the last of each reason is kept
+        count, where = len(store.questions), f" in the suite {store.rows.suite}" * bool(store.rows.suite)
+        if (
+            cut := sum(scored.models["tuned"].answers[each.rank].is_cut for each in store.questions)
+        ) > _MOST_CUT * count:
+            yield warning(
+                WarningReason.ANSWERS_CUT,
+                f"{cut:,} of the tuned model's {count:,} answers{where} had not ended after {store.max_new_tokens:,} "
+                "tokens, and were scored as they stood. If they are sensible, raise evaluation.maxNewTokens.",
+            )
+        if unjudged := scored.scorers.unjudged:
+            message = (
+                f"The judge refused {len(unjudged):,} of {count:,} rows{where}, which are left out for every model."
+            )
+            yield warning(WarningReason.ROWS_NOT_JUDGED, f"{message} {unjudged[min(unjudged)]}")
+    if alias and problem and not (evaluation and evaluation.compares_with_alias):  # else its rule has failed
         yield warning(WarningReason.ALIAS_NOT_COMPARED, f"{alias.run}, the alias's run, could not answer. {problem}")

@@ -6,21 +6,28 @@ from itertools import product
 from pathlib import Path
 from typing import Self
 
+from finetune_api.base import Count, Json
 from finetune_api.identity import digest
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason, did_you_mean, gist
+from finetune_api.spec import JobSpec
 from finetune_api.spec.evaluation import MAX_METRIC_CHARACTERS, Evaluation
-from finetune_api.spec.metrics import JSON_FIELD, metrics_of
-from finetune_trainer.run.answers import FOLDER, Answer
+from finetune_api.spec.metrics import JSON_FIELD, metrics_of, underlying
+from finetune_trainer.run.answers import Answer, Given
 from finetune_trainer.run.code_files import read_code
-from finetune_trainer.run.folder import RunFolder
+from finetune_trainer.run.folder import RunFolder, StoredRun
+from finetune_trainer.run.held_out import FOLDER
 from finetune_trainer.run.questions import Question
+from finetune_trainer.run.records import Record
+from finetune_trainer.run.task import Classes
+from finetune_trainer.runtime.redaction import with_secrets_referenced
 from finetune_trainer.scoring.built_in import BUILT_IN, NO_JSON, RowScores, json_in
 from finetune_trainer.scoring.function_scorer import FunctionScorer
+from finetune_trainer.scoring.gate import rows_needed
 from finetune_trainer.scoring.numbers import number_in
-from finetune_trainer.scoring.scored_rows import rows_needed
 from finetune_trainer.scoring.user_functions import load_functions
 
+SETTINGS = f"{FOLDER}/settings.json"
 _MOST_FIELDS = 64
 # What some row must expect for a scorer to tell anything.
 _NEEDS: dict[str, tuple[str, Callable[[Question], bool]]] = {
@@ -30,59 +37,86 @@ _NEEDS: dict[str, tuple[str, Callable[[Question], bool]]] = {
 }
 
 
-class Scorers:
-    """A job's scorers, with their code loaded. Prepare tries them, and the publish pod scores with them."""
+class Settings(Record):
+    """evaluation/settings.json: the scorers of dataset.eval, for `finetune evaluate`."""
 
-    def __init__(self, evaluation: Evaluation, code: dict[str, bytes], stall_seconds: int) -> None:
-        self._evaluation, self._code = evaluation, code
-        self._scorers = {f"evaluation.scorers[{index}]": each for index, each in enumerate(evaluation.scorers)}
-        self.reads_calls = any(each.type == "toolCalls" for each in evaluation.scorers)
-        files = {uri: (Path(_kept_as(uri)), text) for uri, text in code.items()}
-        self._functions, self._judge = list(map(FunctionScorer, load_functions(self._scorers, files))), None
+    scorers: list[Json] = []
+    max_new_tokens: Count | None = None
+
+
+class ScorerCode:
+    """A job's scorer functions, loaded from their files. `texts` has those by their URIs."""
+
+    def __init__(self, evaluation: Evaluation, texts: dict[str, bytes]) -> None:
+        self.texts, files = texts, {uri: (Path(_kept_as(uri)), text) for uri, text in texts.items()}
+        self.functions = {each.field: FunctionScorer(each) for each in load_functions(evaluation.all_scorers, files)}
+
+    @classmethod
+    def from_its_sources(cls, job: JobFile) -> Self:
+        evaluation = job.spec.evaluation or Evaluation()
+        return cls(evaluation, read_code(job, evaluation.code_uris))
+
+    @classmethod
+    def as_kept(cls, folder: StoredRun, evaluation: Evaluation) -> Self:
+        texts = {}
+        for uri in evaluation.code_uris.values():
+            if (text := folder.store.read(_kept_as(uri))) is None:
+                raise folder.damaged(f"{_kept_as(uri)} is gone")
+            texts[uri] = text
+        return cls(evaluation, texts)
+
+    def keep_in(self, folder: RunFolder) -> None:
+        for uri, text in self.texts.items():
+            folder.store.write(_kept_as(uri), text)
+        if evaluation := folder.job.spec.evaluation:
+            scorers = with_secrets_referenced([each.as_written() for each in evaluation.scorers])
+            folder.write(SETTINGS, Settings(scorers=scorers, max_new_tokens=evaluation.max_new_tokens))
+
+
+class Scorers:
+    """The scorers of one set of held-out rows. Prepare tries them, and the publish pod scores with them."""
+
+    def __init__(self, spec: JobSpec, suite: str, code: ScorerCode) -> None:
+        evaluation, self._code, self._suite = spec.evaluation or Evaluation(), code, suite
+        self._scorers, self._rules = evaluation.scorers_of(suite), evaluation.rules_of(suite)
+        self.reads_calls = any(each.type == "toolCalls" for each in self._scorers.values())
+        self._functions, self._judge = [each for field, each in code.functions.items() if field in self._scorers], None
         for field, scorer in self._scorers.items():
             if scorer.rubric:
                 from finetune_trainer.scoring.judge import Judge  # its HTTP client is slow to load
 
-                self._judge = Judge(field, scorer, stall_seconds)
+                self._judge = Judge(field, scorer, spec.stall_seconds)
 
     def digests(self) -> dict[str, str]:
         """For each metric whose meaning is the user's own, a digest of what defines it."""
         found = {}
-        for scorer in self._evaluation.scorers:
+        for scorer in self._scorers.values():
             if scorer.function and scorer.uri:
-                found[scorer.function] = digest(self._code[scorer.uri].hex())
+                found[scorer.function] = digest(self._code.texts[scorer.uri].hex())
             elif scorer.rubric:
                 found |= dict.fromkeys(metrics_of(scorer), digest([scorer.rubric, scorer.model]))
         return found
 
-    @classmethod
-    def from_their_sources(cls, job: JobFile) -> Self:
-        evaluation = job.spec.evaluation or Evaluation()
-        return cls(evaluation, read_code(job, evaluation.code_uris), job.spec.stall_seconds)
+    def is_pass_or_fail(self, metric: str) -> bool:
+        return all(metric != each.function for each in self._scorers.values())
 
-    @classmethod
-    def as_kept(cls, folder: RunFolder) -> Self:
-        evaluation, code = folder.job.spec.evaluation or Evaluation(), {}
-        for uri in evaluation.code_uris.values():
-            if (text := folder.store.read(_kept_as(uri))) is None:
-                raise folder.damaged(f"{_kept_as(uri)} is gone")
-            code[uri] = text
-        return cls(evaluation, code, folder.job.spec.stall_seconds)
-
-    def keep_in(self, folder: RunFolder) -> None:
-        for uri, text in self._code.items():
-            folder.store.write(_kept_as(uri), text)
-
-    def check(self, questions: list[Question], *, tries_the_judge: bool) -> None:
+    def check(self, questions: list[Question], classes: Classes, *, tries_the_judge: bool) -> None:
+        source = f"the suite {self._suite}" if self._suite else "dataset.eval"
         for field, scorer in self._scorers.items():
-            _check_rows(f"{field}: {scorer.function or scorer.type}", scorer.type, questions)
+            _check_rows(f"{field}: {scorer.function or scorer.type}", scorer.type, questions, source)
         fields = self._fields(questions)
-        for index, rule in enumerate(self._evaluation.rules):
-            if rule.metric.startswith(JSON_FIELD) and rule.metric not in fields:
+        for field, rule in self._rules.items():
+            if (plain := underlying(rule.metric)).startswith(JSON_FIELD) and plain not in fields:
                 raise JobError(
                     Reason.INVALID_SCORER,
-                    f"evaluation.gate[{index}].metric: no expected answer has the key of {rule.metric}."
-                    f"{did_you_mean(rule.metric, fields)} They give: {', '.join(fields[:8]) or 'none'}.",
+                    f"{field}.metric: no expected answer has the key of {plain}.{did_you_mean(plain, fields)} They "
+                    f"give: {', '.join(fields[:8]) or 'none'}.",
+                )
+            if plain != rule.metric and plain not in classes:
+                raise JobError(
+                    Reason.INVALID_SCORER,
+                    f"{field}.metric is {rule.metric}, but the answers of {plain} are no class labels: those are 2 to "
+                    f"100 short values, of which most recur. Gate on {plain} itself.",
                 )
         self._check_rows_of_rules(questions)
         for function in self._functions:
@@ -90,17 +124,17 @@ class Scorers:
         if self._judge and tries_the_judge:
             self._judge.try_on(questions)
 
+    def metrics(self, questions: list[Question]) -> list[str]:
+        """The names of the metrics, in the spec's order, with the fields of json last."""
+        return [name for each in self._scorers.values() for name in metrics_of(each)] + self._fields(questions)
+
     @property
     def unjudged(self) -> dict[int, str]:
         """The rows that the judge has refused for any model, each with the cause."""
         return self._judge.unjudged if self._judge else {}
 
-    def metrics(self, questions: list[Question]) -> list[str]:
-        """The names of the metrics, in the spec's order, with the fields of json last."""
-        return [name for each in self._scorers.values() for name in metrics_of(each)] + self._fields(questions)
-
     def score(
-        self, questions: list[Question], answers: dict[str, list[Answer]], folder: RunFolder, beat: Callable[[], None]
+        self, questions: list[Question], answers: dict[str, Given], folder: RunFolder, beat: Callable[[], None]
     ) -> dict[str, list[RowScores]]:
         """Each model's scores by row. A row that the judge refuses for one is left out for all, to be fair."""
         scores = {name: self._score(questions, each, folder, beat) for name, each in answers.items()}
@@ -108,31 +142,35 @@ class Scorers:
             of_a_model[row].pop("judge", None)
         return scores
 
-    def _score(
-        self, questions: list[Question], answers: list[Answer], folder: RunFolder, beat: Callable[[], None]
-    ) -> list[RowScores]:
+    def score_built_in(self, question: Question, answer: Answer) -> RowScores:
         built_in = (BUILT_IN[each.type] for each in self._scorers.values() if each.type in BUILT_IN)
-        columns = [list(map(each, questions, answers)) for each in built_in]
-        columns += [each.score(questions, answers, beat) for each in self._functions]
+        return {name: value for score in built_in for name, value in score(question, answer).items()}
+
+    def _score(
+        self, questions: list[Question], answers: Given, folder: RunFolder, beat: Callable[[], None]
+    ) -> list[RowScores]:
+        asked = [each for each, answer in zip(questions, answers, strict=True) if answer]
+        given = list(filter(None, answers))
+        columns = [list(map(self.score_built_in, asked, given))]
+        columns += [each.score(asked, given, beat) for each in self._functions]
         columns += [self._judge.score(questions, answers, folder)] if self._judge else []
         reported = set(self.metrics(questions))
-        return [
-            {name: value for column in columns for name, value in column[row].items() if name in reported}
-            for row in range(len(questions))
-        ]
+        of_asked = (
+            {name: value for each in row for name, value in each.items() if name in reported}
+            for row in zip(*columns, strict=True)
+        )
+        return [next(of_asked) if each else {} for each in answers]
 
     def _check_rows_of_rules(self, questions: list[Question]) -> None:
         """Which rows a built-in metric applies to follows from their expected answers, whatever a model says."""
-        rules, needed = self._evaluation.rules, rows_needed(len(questions))
-        built_in = [BUILT_IN[each.type] for each in self._scorers.values() if each.type in BUILT_IN and rules]
-        counts = Counter(name for score in built_in for each in questions for name in score(each, Answer(text="")))
-        for index, rule in enumerate(rules):
-            if 0 < counts[rule.metric] < needed:
+        rules, needed = self._rules, rows_needed(len(questions))
+        counts = Counter(name for each in questions if rules for name in self.score_built_in(each, Answer(text="")))
+        for field, rule in rules.items():
+            if 0 < (count := counts[underlying(rule.metric)]) < needed:
                 raise JobError(
                     Reason.INVALID_SCORER,
-                    f"evaluation.gate[{index}].metric: {rule.metric} applies to {counts[rule.metric]} of the "
-                    f"{len(questions):,} eval rows, and a rule needs {needed}. Hold out more such rows, raise "
-                    "evaluation.rows, or remove the rule.",
+                    f"{field}.metric: {rule.metric} applies to {count} of the {len(questions):,} eval rows, and a rule "
+                    f"needs {needed}. Hold out more such rows, raise evaluation.rows, or remove the rule.",
                 )
 
     def _fields(self, questions: list[Question]) -> list[str]:
@@ -142,13 +180,13 @@ class Scorers:
         values = (json_in(each.expected or "") for each in questions)
         names = Counter(JSON_FIELD + key for each in values if isinstance(each, dict) for key in each)
         usual = [name for name, _ in names.most_common() if len(name) <= MAX_METRIC_CHARACTERS and name.isprintable()]
-        gated = [each.metric for each in self._evaluation.rules if each.metric in names]
+        gated = [metric for each in self._rules.values() if (metric := underlying(each.metric)) in names]
         return list(dict.fromkeys(usual[:_MOST_FIELDS] + gated))
 
 
-def _check_rows(subject: str, kind: str, questions: list[Question]) -> None:
+def _check_rows(subject: str, kind: str, questions: list[Question], source: str) -> None:
     if not questions:
-        problem = "needs rows with a prompt to answer, and those of dataset.eval are plain text"
+        problem = f"needs rows with a prompt and an answer, and those of {source} are plain text"
         raise JobError(Reason.INVALID_SCORER, f"{subject} {problem}. Remove it, and gate on evalLoss.")
     if kind in BUILT_IN and (lacking := sum(each.expected is None for each in questions)):
         raise JobError(

@@ -57,7 +57,7 @@ class Renderer:
         self._tokenizer = tokenizer
         self._dataset = dataset
         self.most_characters = self.most_messages = sys.maxsize  # what lies beyond either is not rendered
-        self._pairs_as_chat = dataset.template == "chat" or (
+        self.pairs_as_chat = dataset.template == "chat" or (
             dataset.template == "auto" and bool(tokenizer.chat_template)
         )
         self._cached_writer = lru_cache(maxsize=64)(self._new_writer)
@@ -92,7 +92,7 @@ class Renderer:
         messages = _with_weights(chat)
         if cause := _why_dropped(chat, messages, everything):
             return _dropped(cause)
-        if isinstance(example, PromptCompletion) and not self._pairs_as_chat:
+        if isinstance(example, PromptCompletion) and not self.pairs_as_chat:
             prompt = self._plain_prompt(example)
             text = prompt + example.completion
             return Rendered(text, [(0 if everything else len(prompt), len(text))], plain=True, needs_end_token=True)
@@ -113,7 +113,7 @@ class Renderer:
         messages = chat.messages[:1] if isinstance(question, PromptCompletion) else chat.messages
         if _asks_nothing(messages):
             return _dropped(Drop.EMPTY_PROMPT)
-        if isinstance(question, PromptCompletion) and not self._pairs_as_chat:
+        if isinstance(question, PromptCompletion) and not self.pairs_as_chat:
             return Rendered(self._plain_prompt(question), [], plain=True, needs_end_token=False)
         within_length = self._within_length(messages)
         if within_length[-1]["role"] == "assistant" and within_length[-1].get(PREFIX):

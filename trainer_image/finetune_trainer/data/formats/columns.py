@@ -52,6 +52,7 @@ class Columns:
         self.takes_images = takes_images or "images" in self._named
         self._spellings["images"] = self._spellings_of("images") if self.takes_images else set()
         self.taken: set[str] = set()  # the user's columns that have gone into some row
+        self.group_by: str | None = None  # a further column whose values are needed
         self._names_for = lru_cache(maxsize=256)(self._names_among)
 
     def name_of(self, column: str) -> str:
@@ -80,7 +81,8 @@ class Columns:
 
     def is_used(self, name: str) -> bool:
         """Beside a prompt, every column goes to the rewards."""
-        return self._format == "prompt" or self.is_known(name) or name in VENDOR_COLUMNS
+        is_grouped_by = self.group_by is not None and normalized_name(name) == normalized_name(self.group_by)
+        return self._format == "prompt" or self.is_known(name) or name in VENDOR_COLUMNS or is_grouped_by
 
     def is_known(self, name: str) -> bool:
         fallback_names = () if self._named else _FALLBACK_NAMES.values()

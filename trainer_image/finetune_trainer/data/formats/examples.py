@@ -78,3 +78,18 @@ class Prompt:
     for_rewards: str | list[Json]  # the prompt as the row has it
     columns: Json
     answer: Json | None = None  # one that the row has, which only an evaluation looks at
+
+
+def before_the_answer(example: PromptCompletion | Chat | Prompt) -> tuple[list[Json], Json | None]:
+    """The turns that a model is asked with, and the answer that is expected of it, if the row has one."""
+    if isinstance(example, Prompt):
+        question = example.question
+        return as_chat(question).messages[: 1 if isinstance(question, PromptCompletion) else None], example.answer
+    turns = as_chat(example).messages
+    last = next((index for index in range(len(turns) - 1, 0, -1) if _is_an_answer(turns[index])), None)
+    return (turns, None) if last is None else (turns[:last], turns[last])
+
+
+def _is_an_answer(turn: Json) -> bool:
+    has_something = turn["content"].strip() or "tool_calls" in turn
+    return turn["role"] == "assistant" and bool(turn.get("weight", 1) and has_something)

@@ -20,6 +20,7 @@ class ImageWriter:
     def __init__(self, folder: Path) -> None:
         self._path = folder / IMAGE_FILE
         self._numbers: dict[int, int] = {}
+        self.digests: list[int] = []  # of each image's file, by its number
         self._writer: Any = None
 
     def __len__(self) -> int:
@@ -30,6 +31,7 @@ class ImageWriter:
             self._writer = self._writer or pa.ipc.new_file(str(self._path), _SCHEMA)
             self._writer.write_batch(pa.record_batch([[file]], schema=_SCHEMA))
             self._numbers[digest] = len(self._numbers)
+            self.digests.append(digest)
         return self._numbers[digest]
 
     def close(self) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute
-import xxhash
 from numpy.typing import NDArray
 
 from finetune_api.base import Json
@@ -92,16 +91,6 @@ def sequence_lengths(batch: Any) -> NDArray[np.int32]:
         chosen = batch["chosen_length"].to_numpy()
         lengths = np.maximum(chosen, lengths - chosen)
     return lengths
-
-
-def row_digests(batches: Iterable[Any], most_tokens: int) -> NDArray[np.uint64]:
-    def digests(batch: Any) -> Iterator[int]:
-        has_images = IMAGE_COLUMN in batch.schema.names
-        images = batch[IMAGE_COLUMN].to_numpy(zero_copy_only=False) if has_images else [np.empty(0)] * len(batch)
-        for ids, numbers in zip(batch["input_ids"].to_numpy(zero_copy_only=False), images, strict=True):
-            yield xxhash.xxh3_64_intdigest(ids[:most_tokens].tobytes() + numbers.tobytes())
-
-    return np.fromiter((each for batch in batches for each in digests(batch)), np.uint64)
 
 
 def without_images(batches: Iterable[Any]) -> Iterator[Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from finetune_api.base import Json
 from finetune_api.spec import JobSpec
@@ -18,9 +19,12 @@ from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.data.tokens import token_files
 from finetune_trainer.data.tokens.encoding import Encoder
 from finetune_trainer.data.tokens.token_files import EVAL_FILE, TRAIN_FILE, Counts, counted, read_batches
+from finetune_trainer.overlap.fingerprints import batches_in
+from finetune_trainer.overlap.trained import TrainedPrompts
 from finetune_trainer.prepare.rows.lengths import LengthRule
+from finetune_trainer.prepare.rows.notes import RowNotes
 from finetune_trainer.prepare.rows.questions import write_questions
-from finetune_trainer.prepare.rows.split import Selection, overlap_warnings, split_rows
+from finetune_trainer.prepare.rows.split import Mask, Split, split_rows
 from finetune_trainer.prepare.rows.tokenizing import (
     TokenCheck,
     TokenizedSource,
@@ -28,9 +32,14 @@ from finetune_trainer.prepare.rows.tokenizing import (
     tokenize_source,
     unused_input_warnings,
 )
+from finetune_trainer.run.questions import GROUPS_FILE, PROMPTS_FILE, QUESTIONS_FILE, Question, RowGroups
 from finetune_trainer.run.records import Part
+from finetune_trainer.run.task import MOST_SAMPLED_ROWS, SAMPLE_FOLDER, TRAINED_PROMPTS_FILE, Task
 from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.scoring.classes import ClassFinder
 from finetune_trainer.scoring.numbers import number_warnings
+
+Selection = list[tuple[TokenizedSource, Mask]]  # each source, with a mask of its own rows
 
 
 @dataclass
@@ -46,6 +55,10 @@ class PreparedRows:
     longest_eval_sequence: int = 0
     lowest_limit: int | None = None  # what longest_sequence becomes if 1% of the rows are dropped, where that is less
     has_long_rows: bool = False  # whether some row fares otherwise with maxLength unset than at its former default
+    is_split_by_prompts: bool = False  # whether the split differs from that of dataset.eval.overlap: keep
+    repeated_rows: int = 0  # whose prompt an earlier row has too, if copies were looked for
+    near_copies: int = 0  # the further rows whose prompt is nearly that of an earlier row
+    task: Task = field(default_factory=Task)
     warnings: list[JobWarning] = field(default_factory=list)
 
     @property
@@ -67,65 +80,138 @@ class RowPreparation:
         self._check, self._numbers = check or TokenCheck(), itertools.count()
         self._rule = LengthRule(spec, encoder.max_length, is_device_limit=encoder.max_length == channel.job().row_limit)
 
-    def run(self, training: list[RowSource], evaluation: list[RowSource], *, pack: bool = True) -> PreparedRows:
-        spec, encoder = self._spec, self.encoder
-        holds_out = spec.dataset.eval is not None and not evaluation
-        train_sources = [self._tokenize(each, is_trained=True, is_evaluated=holds_out) for each in training]
-        eval_sources = [self._tokenize(each, is_trained=False, is_evaluated=True) for each in evaluation]
+    def run(
+        self,
+        training: list[RowSource],
+        evaluation: list[RowSource],
+        inherited: TrainedPrompts | None = None,
+        *,
+        is_preview: bool = False,
+    ) -> PreparedRows:
+        """`inherited` is what the model has trained on already. With no `training`, it writes a set of held-out rows.
+
+        For a preview, the rows are not packed, and their copies and classes are found even if none is held out.
+        """
+        spec, encoder, inherited = self._spec, self.encoder, inherited or TrainedPrompts()
+        classes = ClassFinder() if spec.dataset.eval or is_preview else None
+        train_sources = [self._tokenize(each, classes, is_trained=True) for each in training]
+        eval_sources = [self._tokenize(each, classes, is_trained=False) for each in evaluation]
         sources, drops = train_sources + eval_sources, DropReport(encoder.max_length, self._rule.cure)
         for source in sources:
             drops.add(source.drops)
         self._rule.refuse_too_many(drops, sum(len(each.lengths) for each in sources), has_images=self._has_images)
         for source in sources:
             refuse_many_faults(source, spec.dataset.max_dropped_fraction)
-        if not encoder.renderer.is_for_a_stored_run:
+        if training and not encoder.renderer.is_for_a_stored_run:
             encoder.renderer.template_args.refuse_those_without_effect()
-
-        formats = ", ".join(dict.fromkeys(source.reader.format for source in train_sources))
-        prepared = PreparedRows(formats, sum(source.drops.dropped.total() for source in train_sources))
-        trained, evaluated = split_rows(spec, train_sources, eval_sources)
         if encoder.images:
             encoder.images.writer.close()
+
+        split = split_rows(spec, train_sources, eval_sources, classes, inherited)
+        formats = ", ".join(dict.fromkeys(source.reader.format for source in train_sources))
+        read = sum(len(each.lengths) + each.drops.dropped.total() for each in train_sources)
+        prepared = PreparedRows(formats, read - int(split.trained.sum()) - int(split.held_out.sum()) * (not evaluation))
         expected: list[str] = []
-        if evaluated:
-            self._write(EVAL_FILE, self._eval_sequences(evaluated, prepared))
-            pending = [(each.questions, mask) for each, mask in evaluated if each.questions]
-            expected = write_questions(self._folder, pending, spec.training.seed, encoder)
-        self._write(TRAIN_FILE, self._train_sequences(trained, prepared, spec.dataset.packing if pack else "none"))
+        if split.held_out.any():
+            questions = self._write_set(self._folder, split, split.held_out, prepared)
+            expected = [each.expected or "" for each in questions]
+        if training:
+            packing = "none" if is_preview else spec.dataset.packing
+            trained = split.by_source(split.trained)[: len(training)]
+            self._write(self._folder / TRAIN_FILE, self._train_sequences(trained, prepared, packing))
+            self._note_split(split, prepared)
+            if not encoder.renderer.is_for_a_stored_run:
+                prepared.task = self._write_task(split, classes, inherited)
         self._note_lengths(sources, drops, prepared)
         prepared.warnings = [
             *unused_input_warnings(sources, encoder),
             *drops.warnings(),
             *number_warnings(spec.evaluation, expected),
             *skipped_warnings(training + evaluation),
-            *overlap_warnings(trained, evaluated, encoder.max_length),
+            *split.warnings,
         ]
-        for path in self._folder.glob("*.source"):
-            path.unlink()
+        for source in sources:
+            source.discard()
         return prepared
 
     @property
     def _has_images(self) -> bool:
         return bool(self.encoder.images and len(self.encoder.images.writer))
 
-    def _tokenize(self, source: RowSource, **uses: bool) -> TokenizedSource:
-        path = self._folder / f"{next(self._numbers)}.source"
-        return tokenize_source(source, path, self.encoder, self._rule, self._check, self._channel.beat, **uses)
+    def _tokenize(self, source: RowSource, classes: ClassFinder | None, *, is_trained: bool) -> TokenizedSource:
+        path, settings = self._folder / f"{next(self._numbers)}.source", self._spec.dataset.eval
+        group_by = settings.group_by if settings else None
+        notes = RowNotes(path.with_suffix(".prompts"), self.encoder.images, classes, group_by)
+        encoder, beat = self.encoder, self._channel.beat
+        return tokenize_source(source, path, encoder, self._rule, self._check, beat, notes, is_trained=is_trained)
 
-    def _write(self, name: str, batches: Iterator[Any]) -> None:
+    def _write(self, path: Path, batches: Iterator[Any]) -> None:
         if self._has_images:
             self._check.refuse_stray_image_tokens()
         else:
             batches = token_files.without_images(batches)
-        token_files.write_batches(self._folder / name, batches)
+        token_files.write_batches(path, batches)
 
-    def _eval_sequences(self, rows: Selection, prepared: PreparedRows) -> Iterator[Any]:
+    def _write_set(self, folder: Path, split: Split, mask: Mask, prepared: PreparedRows) -> Iterator[Question]:
+        """Writes some rows so that models can be scored on them. It yields their questions, and must be read whole."""
+        assert split.copies and split.groups is not None
+        rows, of_sequences = split.by_source(mask), list[int]()
+        self._write(folder / EVAL_FILE, self._eval_sequences(rows, prepared, of_sequences))
+        if not self.encoder.renderer.is_for_a_stored_run:
+            token_files.write_batches(folder / PROMPTS_FILE, _fingerprints(rows))
+            groups = RowGroups(groups=split.groups[mask].tolist(), rows=of_sequences)
+            (folder / GROUPS_FILE).write_text(groups.model_dump_json())
+        pending = [(each.notes.questions, own) for each, own in rows if each.notes.questions]
+        questions = (each for source, own in pending for each in source.questions(own, self.encoder.images))
+        if folder != self._folder:  # no scorer gets a training row's other columns, so the run need not keep them
+            questions = (each and each.model_copy(update={"columns": {}}) for each in questions)
+        copies, seed = split.copies.copies[mask], self._spec.training.seed
+        return write_questions(folder / QUESTIONS_FILE, questions, copies, seed, self.encoder)
+
+    def _write_task(self, split: Split, classes: ClassFinder | None, inherited: TrainedPrompts) -> Task:
+        trained = itertools.chain(_fingerprints(split.by_source(split.trained)), batches_in(inherited.files))
+        token_files.write_batches(self._folder / TRAINED_PROMPTS_FILE, trained)
+        task = Task(unknown_runs=list(dict.fromkeys(inherited.unknown)))
+        if classes:
+            task.classes = classes.counts(split.labels, split.trained, split.held_out)
+        if classes and any(each.reader.format != "text" for each in split.sources):
+            (self._folder / SAMPLE_FOLDER).mkdir(exist_ok=True)
+            sample = self._write_set(self._folder / SAMPLE_FOLDER, split, self._sample_of(split), PreparedRows("", 0))
+            are_examples = [bool(each.expected or each.expected_calls) for each in sample]
+            task.sampled_rows, task.has_examples = len(are_examples), any(are_examples) and not self._has_images
+        task.save_in(self._folder)
+        return task
+
+    def _sample_of(self, split: Split) -> Mask:
+        """Some of the training rows. Copies are taken together, so that their answers can be compared."""
+        assert split.copies
+        rows, sample = np.flatnonzero(split.trained), np.zeros(len(split.trained), bool)
+        order = np.random.RandomState(self._spec.training.seed).permutation(len(sample))[split.copies.copies[rows]]
+        sample[rows[np.argsort(order, kind="stable")[:MOST_SAMPLED_ROWS]]] = True
+        return sample
+
+    def _note_split(self, split: Split, prepared: PreparedRows) -> None:
+        if settings := self._spec.dataset.eval:
+            prepared.is_split_by_prompts = settings.is_part_of_training_sources or bool(split.warnings)
+        if split.copies:
+            rows = np.arange(len(split.trained))
+            prepared.repeated_rows = int((split.copies.same != rows).sum())
+            prepared.near_copies = int((split.copies.copies != rows).sum()) - prepared.repeated_rows
+
+    def _eval_sequences(self, rows: Selection, prepared: PreparedRows, of_sequences: list[int]) -> Iterator[Any]:
+        """Also notes in `of_sequences` the row that each sequence is of."""
         sequences = Counts()
         for source, mask in rows:
-            batches = read_batches(source.path, mask)
+            batches = read_batches(source.path, mask) if mask.any() else iter(())
             if self._rule.cuts and self._spec.dataset.packing == "wrapped":
                 batches = token_files.cut(batches, self.encoder.max_length)
-            yield from counted(self._in_sequences(source, counted(batches, prepared.eval)), sequences)
+            numbered = (
+                each.append_column("row", pa.array(range(prepared.eval.rows - len(each), prepared.eval.rows)))
+                for each in counted(batches, prepared.eval)
+            )
+            for batch in counted(self._in_sequences(source, numbered), sequences):
+                of_sequences += batch["row"].to_pylist()
+                yield batch.drop_columns("row")
         prepared.longest_sequence = prepared.longest_eval_sequence = sequences.longest_row
 
     def _train_sequences(self, rows: Selection, prepared: PreparedRows, packing: str) -> Iterator[Any]:
@@ -161,3 +247,7 @@ class RowPreparation:
         lengths = np.concatenate([each.lengths * (not each.is_continued) for each in sources])
         lowest = max(floor, rule.lowest_limit(lengths, drops.dropped[Drop.TOO_LONG]))
         prepared.lowest_limit = lowest if lowest < prepared.longest_sequence else None
+
+
+def _fingerprints(rows: Selection) -> Iterator[Any]:
+    return (batch for source, mask in rows for batch in read_batches(source.notes.fingerprints, mask))

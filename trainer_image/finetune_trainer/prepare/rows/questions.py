@@ -2,8 +2,8 @@
 
 import json
 import pickle
+import re
 import tempfile
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,18 +15,18 @@ from pydantic_core import to_jsonable_python
 
 from finetune_api.base import Json
 from finetune_api.spec.evaluation import MAX_EVALUATED_ROWS
+from finetune_api.spec.uris import unsigned
 from finetune_trainer.data.cells import json_text
-from finetune_trainer.data.formats.example_reader import ExampleReader
-from finetune_trainer.data.formats.examples import Chat, Preference, Prompt, PromptCompletion, Text, as_chat
+from finetune_trainer.data.formats.examples import Chat, Prompt, PromptCompletion, Text, before_the_answer
 from finetune_trainer.data.formats.image_markers import as_parts, has_image_markers, keys_in
 from finetune_trainer.data.formats.split_answers import PREFILL, PREFIX
 from finetune_trainer.data.images.collector import ImageCollector
-from finetune_trainer.data.readers.interface import UNREAD_FILES, Row
 from finetune_trainer.data.tokens.encoding import IGNORED, Encoded, Encoder
-from finetune_trainer.run.questions import QUESTIONS_FILE, Question
+from finetune_trainer.run.questions import Question
 from finetune_trainer.runtime.redaction import with_secrets_referenced
 
 _CHARACTERS_IN_A_TOKEN = 3
+_PLACE = re.compile(r"(?:[^ ]*uri: )?(.*?)(?: (?:line|row) ([0-9]+)(?: \(row [0-9]+\))?|\[([0-9]+)\])?", re.DOTALL)
 
 
 class PendingQuestions:
@@ -34,56 +34,59 @@ class PendingQuestions:
 
     def __init__(self, folder: Path) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._being_encoded: deque[tuple[Any, Json]] = deque()
+        self._batch: list[tuple[Any, ...]] = []
+        self._sizes: list[tuple[int, int]] = []  # of each batch in the file: its rows, and where it begins
 
-    def reading(self, reader: ExampleReader, rows: Iterable[Row]) -> Iterator[tuple[str, Any]]:
-        last: Json = {}
-        for where, example in reader.read((where, last := row) for where, row in rows):
-            others = {
-                name: None if value == UNREAD_FILES else value
-                for name, value in last.items()
-                if name not in reader.columns.taken
-            }
-            self._being_encoded.append((example.chosen if isinstance(example, Preference) else example, others))
-            yield where, example
+    def add(self, example: Any, columns: Json, row: Encoded) -> None:
+        if isinstance(example, Chat) and example.images:
+            example = None if row.truncated else replace(example, images=None)
+        labels = row.labels[: getattr(row, "chosen_length", None)]
+        self._batch.append((example, columns, (labels != IGNORED).tobytes(), row.truncated, row.where))
 
-    def keep(self, batch: list[Encoded]) -> list[Encoded]:
-        for row in batch:
-            example, columns = self._being_encoded.popleft()
-            if not row.dropped:
-                if isinstance(example, Chat) and example.images:
-                    example = None if row.truncated else replace(example, images=None)
-                labels = row.labels[: getattr(row, "chosen_length", None)]
-                pickle.dump((example, columns, np.packbits(labels != IGNORED).tobytes(), row.truncated), self._file)
-        return batch
+    def flush(self) -> None:
+        self._sizes.append((len(self._batch), self._file.tell()))
+        pickle.dump(self._batch, self._file)
+        self._batch = []
 
-    def questions(self, chosen: NDArray[np.bool_], images: ImageCollector | None) -> Iterator[Question]:
-        with self._file as file:
-            file.seek(0)
-            for is_chosen in chosen:
-                example, columns, learned, is_cut = pickle.load(file)
-                if is_chosen and (question := _question(example, columns, learned, is_cut, images)):
-                    yield question
+    def questions(self, chosen: NDArray[np.bool_], images: ImageCollector | None) -> Iterator[Question | None]:
+        """One for each chosen row, which is None if the row asks nothing."""
+        start = 0
+        for rows, offset in self._sizes:
+            if len(wanted := np.flatnonzero(chosen[start : (start := start + rows)])):
+                self._file.seek(offset)
+                batch = pickle.load(self._file)
+                yield from (_question(images, *batch[index]) for index in wanted)
+
+    def close(self) -> None:
+        self._file.close()
 
 
 def write_questions(
-    folder: Path, chosen: list[tuple[PendingQuestions, NDArray[np.bool_]]], seed: int, encoder: Encoder
-) -> list[str]:
-    """Writes the rows that each source's mask chooses as the run's questions, and returns their expected answers."""
-    expected, is_stored = [], encoder.renderer.is_for_a_stored_run
-    ranks = np.random.default_rng(seed).permutation(sum(int(mask.sum()) for _, mask in chosen))
-    questions = (each for source, mask in chosen for each in source.questions(mask, encoder.images))
-    with (folder / QUESTIONS_FILE).open("w", encoding="ascii") as file:
-        for question, rank in zip(questions, ranks, strict=False):
-            if rank < MAX_EVALUATED_ROWS:
-                question.rank = int(rank)
+    path: Path, questions: Iterable[Question | None], copies: NDArray[np.int32], seed: int, encoder: Encoder
+) -> Iterator[Question]:
+    """Writes the questions of a set's rows, and yields each that it writes. `copies` has each row's group."""
+    is_stored = encoder.renderer.is_for_a_stored_run
+    ranks = iter(np.random.default_rng(seed).permutation(len(copies)))
+    with path.open("w", encoding="ascii") as file:
+        for row, question in enumerate(questions):
+            if question and (rank := next(ranks)) < MAX_EVALUATED_ROWS:
+                question.rank, question.row, question.copies = int(rank), row, int(copies[row])
                 if question.expected and not is_stored:  # as the answers are, which it is compared with
                     question.expected = encoder.renderer.answer_text.cleaned(question.expected).strip()
-                expected.append(question.expected or "")
                 fields = question.model_dump(exclude_defaults=True) | {"version": 1 if is_stored else question.version}
                 plain = to_jsonable_python(fields, bytes_mode="base64", inf_nan_mode="null", fallback=str)
                 file.write(json.dumps(_whole_characters(with_secrets_referenced(plain))) + "\n")
-    return expected
+                yield question
+
+
+def without_reasoning(answer: Json) -> tuple[str, str]:
+    """An answer's text, and apart from it its reasoning."""
+    thought, _, text = answer["content"].rpartition("</think>")
+    return text.strip(), (answer.get("reasoning_content") or thought.strip().removeprefix("<think>")).strip()
+
+
+def calls_of(answer: Json) -> list[Json]:
+    return [each["function"] for each in answer.get("tool_calls", [])]
 
 
 def _whole_characters(value: Any) -> Any:
@@ -92,21 +95,17 @@ def _whole_characters(value: Any) -> Any:
 
 
 def _question(
-    example: Any, columns: Json, learned: bytes, is_cut: bool, images: ImageCollector | None
+    images: ImageCollector | None, example: Any, columns: Json, learned: bytes, is_cut: bool, where: str
 ) -> Question | None:
-    """None for a row that asks nothing."""
     if example is None or isinstance(example, Text):
         return None
+    turns, answer = before_the_answer(example)
     if isinstance(example, Prompt):
-        example, answer, columns = example.question, example.answer, example.columns
-        turns = as_chat(example).messages
-    else:
-        turns = as_chat(example).messages
-        if not (last := max((index for index, each in enumerate(turns) if _is_an_answer(each)), default=0)):
-            return None
-        turns, answer = turns[:last], turns[last]
-        if start := answer.get(PREFILL):
-            turns = [*turns, {"role": "assistant", "content": start, PREFIX: True}]
+        example, columns = example.question, example.columns
+    elif answer is None:
+        return None
+    elif start := answer.get(PREFILL):
+        turns = [*turns, {"role": "assistant", "content": start, PREFIX: True}]
     question = Question(
         prompt=example.prompt
         if isinstance(example, PromptCompletion)
@@ -117,24 +116,26 @@ def _question(
         template_args=example.template_args,
         columns=columns,
     )
+    question.file, question.line = _file_and_line(where)
     if answer:
-        thought, _, text = answer["content"].rpartition("</think>")
-        thought = answer.get("reasoning_content") or thought.strip().removeprefix("<think>")
-        question.expected, question.reasons = text.strip(), bool(thought.strip())
-        question.expected_calls = [each["function"] for each in answer.get("tool_calls", [])]
+        question.expected, thought = without_reasoning(answer)
+        question.reasons, question.expected_calls = bool(thought), calls_of(answer)
         by_its_text = len(json_text(answer)) // _CHARACTERS_IN_A_TOKEN
         question.expected_tokens = by_its_text if is_cut else min(_last_learned_span(learned), 4 * by_its_text)
     return question
 
 
-def _is_an_answer(turn: Json) -> bool:
-    has_something = turn["content"].strip() or "tool_calls" in turn
-    return turn["role"] == "assistant" and bool(turn.get("weight", 1) and has_something)
+def _file_and_line(where: str) -> tuple[str, int | None]:
+    """From the words that point a user to a row. A row of a data set on the Hub has its index for a line."""
+    found = _PLACE.fullmatch(where)
+    assert found
+    number = found[2] or found[3]
+    return unsigned(found[1]), None if number is None else int(number)
 
 
 def _last_learned_span(learned: bytes) -> int:
     """The length of the last run of learned tokens."""
-    flags = np.unpackbits(np.frombuffer(learned, np.uint8)).tobytes().rstrip(b"\0")
+    flags = learned.rstrip(b"\0")
     return len(flags) - len(flags.rstrip(b"\1"))
 
 

@@ -24,7 +24,7 @@ from finetune_trainer.data.tokens.encoding import Encoded, Encoder
 from finetune_trainer.data.tokens.token_files import Counts, counted, read_batches, sequence_lengths
 from finetune_trainer.methods import method_of
 from finetune_trainer.prepare.rows.lengths import LengthRule
-from finetune_trainer.prepare.rows.questions import PendingQuestions
+from finetune_trainer.prepare.rows.notes import RowNotes
 
 logger = logging.getLogger(__name__)
 _FEW_ROWS, _FEW_OF_A_SOURCE = 5, 0.1  # that may be dropped for a fault, unless dataset.maxDroppedFraction is set
@@ -56,17 +56,24 @@ class TokenCheck:
             raise bad(f"{self._stray} has {token}, the model's token for an image, but no image. Remove the token.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TokenizedSource:
     """A source's rows as tokens in a file, before they are split into training and evaluation rows."""
 
     opened: RowSource
     path: Path
     reader: ExampleReader
-    questions: PendingQuestions | None
+    notes: RowNotes
     drops: DropReport
     lengths: NDArray[np.int32]  # one for each row that was kept
     is_continued: bool  # whether a long row of it goes on in another sequence
+
+    def discard(self) -> None:
+        """Removes its temporary files."""
+        self.path.unlink()
+        self.notes.fingerprints.unlink()
+        if self.notes.questions:
+            self.notes.questions.close()
 
 
 def tokenize_source(
@@ -76,9 +83,9 @@ def tokenize_source(
     rule: LengthRule,
     check: TokenCheck,
     beat: Callable[[], None],
+    notes: RowNotes,
     *,
     is_trained: bool,
-    is_evaluated: bool,
 ) -> TokenizedSource:
     method, is_wrapped = method_of(rule.spec), rule.spec.dataset.packing == "wrapped"
     placer = ImagePlacer(encoder.images.why_no_images, source.locate) if encoder.images else None
@@ -90,14 +97,14 @@ def tokenize_source(
             beat()
             yield row
 
-    questions = PendingQuestions(path.parent) if is_evaluated else None
-    examples = questions.reading(reader, rows()) if questions else reader.read(rows())
+    examples = notes.reading(reader, rows())
     examples = itertools.chain(list(itertools.islice(examples, 1)), examples)  # the first row tells the format
     is_continued = not rule.cuts and (is_wrapped or reader.format == "text")
     encoded = map(rule.applied_to, encoder.encode(examples, whole=is_continued or (is_wrapped and is_trained)))
-    encoded = map(questions.keep, encoded) if questions else encoded
+    encoded = map(notes.keep, encoded)
     drops, counts = DropReport(encoder.max_length, rule.cure), Counts()
     token_files.write_rows(path, map(check, encoded), method.columns | token_files.IMAGE_COLUMNS, drops)
+    notes.finish()
 
     lengths, dropped = list(map(sequence_lengths, counted(read_batches(path), counts))), drops.dropped.total()
     for where in drops.too_long:
@@ -111,7 +118,7 @@ def tokenize_source(
         f"{source.subject}: {counts.rows:,} {reader.format} rows with {counts.tokens:,} tokens; {cut}"
         f"{dropped:,} dropped."
     )
-    return TokenizedSource(source, path, reader, questions, drops, np.concatenate(lengths), is_continued)
+    return TokenizedSource(source, path, reader, notes, drops, np.concatenate(lengths), is_continued)
 
 
 def refuse_many_faults(source: TokenizedSource, max_fraction: float | None) -> None:

@@ -1,0 +1,97 @@
+"""Finds the rows that are most likely to have a wrong answer: by their copies' answers, and by the model's losses."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from finetune_api.base import Json
+from finetune_api.reasons import gist
+from finetune_trainer.data.cells import json_text
+from finetune_trainer.run.answers import Answers
+from finetune_trainer.run.held_out import HeldOut
+from finetune_trainer.run.questions import Question
+from finetune_trainer.run.task import MOST_SAMPLED_ROWS, Classes
+from finetune_trainer.scoring.classes import expected_labels, main_metrics
+
+_LONGEST_COMPARED = 200  # characters. Longer answers to one prompt may all be right
+_TIMES_THE_USUAL_LOSS, _LEAST_LOSS = 2, 0.2  # for each token, and for the whole answer
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """Rows with one prompt, or near copies of it, and more than one answer. Each answer has its rows."""
+
+    by_answer: dict[str, list[Question]]
+
+
+def conflicts(questions: list[Question], classes: Classes) -> Iterator[Conflict]:
+    """Near copies are compared by their labels alone, since the rest of an answer may follow from what differs."""
+    metrics, groups = main_metrics(classes), defaultdict[object, dict[str, list[Question]]](dict)
+    for each in questions:
+        if metrics:
+            labels = expected_labels(each)
+            key, answer = json_text(each.copies), ", ".join(labels[metric] for metric in metrics if metric in labels)
+        else:
+            key, answer = json_text([each.copies, each.system, each.prompt]), _answer_of(each)
+        if answer and len(answer) <= _LONGEST_COMPARED:
+            groups[key].setdefault(answer, []).append(each)
+    return (Conflict(each) for each in groups.values() if len(each) > 1)
+
+
+def find_suspects(sides: dict[str, tuple[HeldOut, Answers]], classes: Classes) -> list[Json]:
+    """The lines of suspects.jsonl. `sides` has the rows "trained" on and those "held out", with the tuned model's."""
+    ranked = [each for side, (rows, tuned) in sides.items() for each in _of_one_side(side, rows, tuned, classes)]
+    return [
+        {"file": row.file, "line": row.line, "prompt": row.prompt, "answer": _answer_of(row), "why": why}
+        for _, row, why in sorted(ranked, key=lambda each: each[0])[:MOST_SAMPLED_ROWS]
+    ]
+
+
+def _of_one_side(
+    side: str, rows: HeldOut, tuned: Answers, classes: Classes
+) -> Iterator[tuple[tuple[int, float], Question, str]]:
+    """Each suspect with its rank. A model has lower losses on rows that it has learned, so the sides rank apart."""
+    losses, in_conflict = _losses(rows, tuned), set()
+    for conflict in conflicts(rows.questions, classes):
+        # The answer of most rows is taken to be right; of equals, the one that the model finds likeliest.
+        right, *doubtful = sorted(
+            conflict.by_answer.items(), key=lambda each: (-len(each[1]), losses.get(each[1][0].row, (0, 1))[0])
+        )
+        in_conflict |= {each.row for found in conflict.by_answer.values() for each in found}
+        for _, found in doubtful:
+            why = (
+                f'Its prompt is also on line {right[1][0].line}, or nearly, where the answer is "{gist(right[0], 60)}"'
+            )
+            why += f", as in {len(right[1]) - 1} more." if len(right[1]) > 1 else "."
+            yield from (((0, len(found) / len(right[1])), each, why) for each in found)
+
+    usual = statistics.median(loss / tokens for loss, tokens in losses.values()) if losses else 0
+    copies = Counter(each.copies for each in rows.questions)
+    unlikely = [
+        (loss / tokens / copies[each.copies] ** 2, each)  # copies that agree speak for each other
+        for each in rows.questions
+        for loss, tokens in [losses.get(each.row, (0, 1))]
+        if each.row not in in_conflict and loss > max(_LEAST_LOSS, _TIMES_THE_USUAL_LOSS * usual * tokens)
+    ]
+    for place, (_, row) in enumerate(sorted(unlikely, key=lambda each: -each[0]), 1):
+        given = tuned.answers.get(row.rank) if side == "held out" else None
+        if given and (given.text, given.calls) == (row.expected, row.expected_calls):
+            continue
+        why = "The tuned model finds this answer unlikely"
+        why += ", although it trained on it." if side == "trained" else "."
+        why += f' It answers "{gist(given.text, 100)}".' if given and given.text else ""
+        yield (1, place / len(rows.questions)), row, why
+
+
+def _losses(rows: HeldOut, tuned: Answers) -> dict[int | None, tuple[float, int]]:
+    """Each row's summed loss and its learned tokens."""
+    found: dict[int | None, tuple[float, int]] = {}
+    for row, (loss, tokens) in zip(rows.groups.rows if rows.groups else [], tuned.losses or [], strict=False):
+        so_far = found.get(row, (0, 0))
+        found[row] = so_far[0] + loss, so_far[1] + tokens
+    return {row: each for row, each in found.items() if each[1]}
+
+
+def _answer_of(question: Question) -> str:
+    return json_text(question.expected_calls) if question.expected_calls else question.expected or ""
