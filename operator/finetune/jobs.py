@@ -2,15 +2,15 @@
 
 import asyncio
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from finetune_api import API_VERSION, KIND
 from finetune_api.base import Json
-from finetune_api.protocol.replies import RunList, RunSummary
-from finetune_api.protocol.requests import ListRuns
+from finetune_api.protocol.replies import Evaluated, RunList, RunSummary
+from finetune_api.protocol.requests import AnswerRows, ListRuns
 from finetune_api.reasons import Reason
 from finetune_api.spec import JobSpec
 from finetune_api.status.job import JobStatus, Phase
@@ -20,6 +20,7 @@ from finetune_cli.display.output import InputError
 from finetune_cli.local.run import run_here
 from finetune_cli.local.trainer import local_trainer
 from finetune_cli.manifest.files import ManifestFile, manifest_of, read_manifest_file
+from finetune_cli.outputs.answering import answer_rows
 from finetune_cli.outputs.locations import parse_location
 from finetune_cli.outputs.requests import ask
 from finetune_cli.trainer import Claims
@@ -105,6 +106,49 @@ def run(
     if check and (gate := result.failed_gate):
         raise FineTuneError(f"{Reason.GATE_FAILED}: {gate.message}", Reason.GATE_FAILED, result)
     return result
+
+
+def evaluate(
+    run: FilePath,
+    file: FilePath,
+    *,
+    model: str | None = None,
+    like: FilePath | None = None,
+    scorers: Sequence[str] = (),
+    rows: int | None = None,
+    only_tuned: bool = False,
+    max_new_tokens: int | None = None,
+    claims: Mapping[str, FilePath] | None = None,
+) -> Evaluated:
+    """Scores a run on the rows of a file. With `model`, `run` is the URL of a server that has that model."""
+    request = AnswerRows(
+        command="evaluate",
+        file=os.fspath(file),
+        scorers=list(scorers),
+        rows=rows,
+        only_tuned=only_tuned,
+        max_new_tokens=max_new_tokens,
+    )
+    with _translating_errors():
+        replies = answer_rows(os.fspath(run), model, os.fspath(like) if like else None, request, _folders(claims))
+        (result,) = (each for each in replies if isinstance(each, Evaluated))
+    return result
+
+
+def predict(
+    run: FilePath,
+    file: FilePath,
+    *,
+    model: str | None = None,
+    like: FilePath | None = None,
+    max_new_tokens: int | None = None,
+    claims: Mapping[str, FilePath] | None = None,
+) -> list[Json]:
+    """Each row of a file, with the model's answer under "prediction". `run` and `model` are as for `evaluate`."""
+    request = AnswerRows(command="predict", file=os.fspath(file), max_new_tokens=max_new_tokens)
+    with _translating_errors():
+        replies = answer_rows(os.fspath(run), model, os.fspath(like) if like else None, request, _folders(claims))
+        return [each for each in replies if isinstance(each, dict)]
 
 
 def runs(

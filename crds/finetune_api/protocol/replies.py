@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from finetune_api.base import Count, Document, Json
-from finetune_api.status.reports import Result
+from finetune_api.status.reports import Result, Score
 from finetune_api.status.warnings import Warnings
 
 R = TypeVar("R", bound=Document)
@@ -77,6 +77,52 @@ class AnswerPiece(Document):
     """The next piece of the model's answer."""
 
     text: str
+
+
+class AnswerProgress(Document):
+    """How many of a file's answers have been given, by all of the models that are asked."""
+
+    done: Count
+    total: Count
+
+
+class OutputLines(Document):
+    """The next rows of a command's JSON Lines. An empty list ends them."""
+
+    rows: list[Json]
+
+
+class ClassScore(Document):
+    """How the tuned model does on one class."""
+
+    label: str
+    trained: Count | None = None  # the training rows that have it, if that is known
+    rows: Count
+    right: Count
+    answered: Count  # the rows that were answered with it, rightly or not
+    mistaken_for: list[tuple[str | None, Count]] = []  # the commonest first. None is an answer that is no label
+
+    @property
+    def recall(self) -> float | None:
+        return self.right / self.rows if self.rows else None
+
+    @property
+    def precision(self) -> float | None:
+        return self.right / self.answered if self.answered else None
+
+    @property
+    def f1(self) -> float | None:
+        return 2 * self.right / (self.rows + self.answered) if self.rows else None
+
+
+class Evaluated(Document):
+    """The scores of a model on a file of rows. A served model's stand under `tuned`."""
+
+    scores: list[Score]
+    classes: dict[str, list[ClassScore]] = {}
+    """For each metric whose answers are labels, its classes, the weakest first."""
+    notes: list[str] = []
+    """What a reader should know, such as that some rows were left out."""
 
 
 class Stretch(Document):

@@ -69,6 +69,29 @@ class Chat(PlaceRequest):
     spec: Json | None = None  # a manifest's, which may trust the model's code
 
 
+class ServedModel(Document):
+    """A model at a server with OpenAI's chat API."""
+
+    uri: str
+    name: str
+
+
+class AnswerRows(PlaceRequest):
+    """Asks a model about a file's rows: the run's, or a served one, for which the run only tells how to read them.
+
+    The replies are AnswerProgress and OutputLines, and for `evaluate` at last an Evaluated.
+    """
+
+    command: Literal["evaluate", "predict"]
+    file: str
+    served: ServedModel | None = None
+    max_new_tokens: Count | None = None
+    rows: Count | None = None  # the most that are scored
+    scorers: list[str] = []  # the types of those to use in place of the run's
+    only_tuned: bool = False
+    spec: Json | None = None  # a manifest's, which may trust the model's code
+
+
 Step = Literal["devices", "survey", "prepare", "train", "publish"]
 
 
@@ -86,7 +109,7 @@ class PreviewRows(Document):
     rows: Count
 
 
-AnyPlaceRequest = ListRuns | Promote | ReadLogs | Chat
+AnyPlaceRequest = ListRuns | Promote | ReadLogs | Chat | AnswerRows
 JobRequest = RunStep | PreviewRows
 Request = AnyPlaceRequest | JobRequest
 

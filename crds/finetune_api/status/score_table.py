@@ -7,7 +7,7 @@ MODELS = ("base", "prompted", "alias", "tuned")  # in the order in which they ar
 
 def score_table(scores: list[Score]) -> list[list[str]]:
     """The first row has the headings."""
-    models = [name for name in MODELS if name == "base" or any(getattr(each, name) is not None for each in scores)]
+    models = [name for name in MODELS if any(getattr(each, name) is not None for each in scores)]
     rows = [["Metric", *map(str.capitalize, models), "95% interval", "Rows"]]
     for each in scores:
         interval = "" if each.low is None else f"{score_text(each.low)} to {score_text(each.high)}"

@@ -35,6 +35,10 @@ FileArgument = Annotated[str, typer.Argument(help="A manifest with one FineTuneJ
 Needs = Literal["model", "inputs", "everything"]
 
 
+class StoppedError(InputError):
+    """The user has interrupted a job."""
+
+
 @contextmanager
 def local_trainer(file: str | ManifestFile, claims: Claims, *, needs: Needs) -> Iterator["LocalTrainer"]:
     manifest = read_manifest_file(file) if isinstance(file, str) else file
@@ -57,7 +61,7 @@ def unless_failed(outcome: Outcome) -> Outcome:
         raise InputError(f"{outcome.failure.reason}: {outcome.failure.message}")
     if outcome.kind == "Stopped":
         step = outcome.report and outcome.report.latest_checkpoint
-        raise InputError(f"Stopped. Running it again {f'resumes from step {step}' if step else 'goes on'}.")
+        raise StoppedError(f"Stopped. Running it again {f'resumes from step {step}' if step else 'goes on'}.")
     return outcome
 
 

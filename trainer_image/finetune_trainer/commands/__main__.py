@@ -9,15 +9,18 @@ from typing import assert_never
 from finetune_api.base import Document
 from finetune_api.protocol import job_file, requests
 from finetune_api.protocol.replies import Preview, Refusal, RunList, Send, encode
-from finetune_api.reasons import JobError
+from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Outcome
 from finetune_trainer.agent.pod_environment import trust_the_ca_bundle
 from finetune_trainer.commands.logs import send_logs
 from finetune_trainer.commands.runs import finished_run, list_runs, promote
-from finetune_trainer.run.folder import Output
+from finetune_trainer.run.folder import Output, StoredRun
 from finetune_trainer.run.own_folder import resolve_run_name
+from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.channel import log_to_stdout
 from finetune_trainer.runtime.redaction import blanked
+
+_FOR_A_MODEL = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "USE_HUB_KERNELS": "0"}
 
 
 def main() -> None:
@@ -79,12 +82,35 @@ def _answer(request: requests.AnyPlaceRequest, place: requests.Place, send: Send
             send_logs(Output(place, place.output, patience_seconds=0).run(run_name()), request, send)
         case requests.Chat():
             run, record = finished_run(output, run_name())  # before torch, so that a typo shows at once
-            os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "USE_HUB_KERNELS": "0"}
+            os.environ |= _FOR_A_MODEL
             from finetune_trainer.commands.chat import converse
 
             converse(run, record, request, send)
+        case requests.AnswerRows():
+            _answer_rows(request, place, finished_run(output, run_name()) if place.run else None, send)
         case _:
             assert_never(request)
+
+
+def _answer_rows(
+    request: requests.AnswerRows, place: requests.Place, run: tuple[StoredRun, RunRecord] | None, send: Send
+) -> None:
+    os.environ |= _FOR_A_MODEL
+    from finetune_trainer.commands.answering.session import Session
+
+    try:
+        session = Session(request, place, run, send)  # before torch, so that a typo shows at once
+        from finetune_trainer.commands.answering.evaluate import evaluate
+        from finetune_trainer.commands.answering.predict import predict
+        from finetune_trainer.commands.local_model import find_the_base
+
+        if run:
+            find_the_base(*run)
+        (evaluate if request.command == "evaluate" else predict)(session)
+    except JobError as error:
+        is_unread = error.reason == Reason.INVALID_DATASET and not run and "dataset." in error.message.partition(" ")[2]
+        hint = " --like RUN reads the rows as that run read its own." * is_unread
+        raise JobError(error.reason, error.message.removeprefix("dataset.uri: ") + hint) from error
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from finetune_trainer.run.aliases import Alias, alias_target, check_alias
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import Output, StoredRun
 from finetune_trainer.run.gate_state import stored_gate
+from finetune_trainer.run.held_out import kept_sets
 from finetune_trainer.run.questions import QUESTIONS_FILE
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.stores.locations import describe_absence
@@ -77,6 +78,7 @@ def _summary(folder: StoredRun) -> RunSummary | None:
     with suppress(JobError):
         if record := folder.read("run.json", RunRecord):
             result, held_out = folder.result(), (record.prepared_files or {}).get(QUESTIONS_FILE)
+            corrected = kept_sets(folder).get("")
             scores = {EVAL_LOSS: result.eval_loss} if result and result.eval_loss is not None else {}
             scores |= {each.metric: each.tuned for each in (result and result.scores) or []}
             return RunSummary(
@@ -84,7 +86,7 @@ def _summary(folder: StoredRun) -> RunSummary | None:
                 uri=folder.uri,
                 created=record.created,
                 settings=flattened({key: value for key, value in record.resolved.items() if key != "runName"}),
-                eval_rows_digest=held_out and held_out.checksum,
+                eval_rows_digest=corrected.folder if corrected else held_out and held_out.checksum,
                 scores=scores,
                 result=result and result.model_copy(update={"samples": [], "gate": stored_gate(folder, result)}),
             )

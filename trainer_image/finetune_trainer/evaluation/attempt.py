@@ -13,7 +13,7 @@ from finetune_api.status.reports import Outcome, Result, Sample
 from finetune_trainer.data.images.image_file import IMAGE_FILE, ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.data.tokens.token_files import EVAL_FILE
-from finetune_trainer.evaluation.few_shot import FewShotPrompts, choose_examples
+from finetune_trainer.evaluation.few_shot import FewShotPrompts, choose_examples, most_prompted_tokens
 from finetune_trainer.evaluation.losses import row_losses
 from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.evaluation.placement import Placement
@@ -41,7 +41,6 @@ logger = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 20
 _OF_ANOTHER_RUN = (Reason.MODEL_NOT_FOUND, Reason.INVALID_MODEL, Reason.ACCESS_DENIED, Reason.INVALID_DATASET)
-_MOST_PROMPTED_TOKENS = 4096  # unless the question alone has half as many. The plan has not counted on long prompts
 
 
 def run_attempt(channel: AgentChannel) -> Outcome:
@@ -231,10 +230,10 @@ class Evaluation:
             lambda: choose_examples(read_set(folder, "", SAMPLE, None).questions, classes, settings.examples)
         )
         few_shot = FewShotPrompts(prompts, examples, classes, settings, spec.dataset.system_prompt)
-        most = max(_MOST_PROMPTED_TOKENS, 2 * self._context.record.facts.longest_row)
+        most = most_prompted_tokens(self._context.record, generator, work.store.max_new_tokens)
 
         def prompt_of(question: Question) -> Prompt:
-            prompt = few_shot.of(question, min(most, generator.room_before(work.store.max_new_tokens)))
+            prompt = few_shot.of(question, most)
             work.answers.examples = few_shot.fewest_shown
             return prompt
 

@@ -6,11 +6,20 @@ from collections.abc import Iterator
 from finetune_api.base import Json
 from finetune_api.spec.evaluation import Prompted
 from finetune_api.spec.metrics import JSON_FIELD
+from finetune_trainer.generation.generator import Generator
 from finetune_trainer.generation.prompts import Prompt, PromptTokenizer
 from finetune_trainer.run.questions import Question
+from finetune_trainer.run.records import RunRecord
 from finetune_trainer.run.task import Classes
 from finetune_trainer.scoring.classes import expected_labels, main_metrics
 from finetune_trainer.scoring.suspects import conflicts
+
+_USUAL_MOST_TOKENS = 4096
+
+
+def most_prompted_tokens(record: RunRecord, generator: Generator, new_tokens: int) -> int:
+    """The longest prompt with examples. The plan has counted on no much longer rows than the run's own."""
+    return min(max(_USUAL_MOST_TOKENS, 2 * record.facts.longest_row), generator.room_before(new_tokens))
 
 
 def choose_examples(sample: list[Question], classes: Classes, count: int) -> list[Question]:

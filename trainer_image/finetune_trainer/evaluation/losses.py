@@ -12,7 +12,7 @@ from finetune_trainer.data.images.image_file import ImageReader
 from finetune_trainer.data.micro_batches import MicroBatcher
 from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.data.tokens.token_files import row_lengths
-from finetune_trainer.devices.group import Group
+from finetune_trainer.generation.answering import Ranks
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.loop.batches import Rows
 from finetune_trainer.loop.collators import WithImages
@@ -25,7 +25,7 @@ def row_losses(
     generator: Generator,
     path: Path,
     images: ImageReader | None,
-    group: Group,
+    group: Ranks,
     micro_batch_size: int,
     *,
     whole_logits: bool,

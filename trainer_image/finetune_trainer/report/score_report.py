@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from finetune_api.base import Json
+from finetune_api.protocol.class_table import class_table
+from finetune_api.protocol.replies import ClassScore
 from finetune_api.reasons import JobError
 from finetune_api.spec.metrics import JSON_FIELD, lower_is_better, underlying
 from finetune_api.status.reports import Result
@@ -14,7 +16,7 @@ from finetune_api.status.score_table import score_notes, score_table
 from finetune_trainer.report.verdict import bars, verdict
 from finetune_trainer.run.folder import EVALUATION, RunFolder
 from finetune_trainer.run.questions import last_turn_of
-from finetune_trainer.run.score_details import DETAILS, SUSPECTS, ClassScore, ScoreDetails
+from finetune_trainer.run.score_details import DETAILS, SUSPECTS, ScoreDetails
 
 _MOST_TABLES, _MOST_ROWS, _MOST_CHANGED_ROWS, _LONGEST_TEXT = 6, 12, 5, 300
 _NAMES = {"base": "the base model", "alias": "the alias"}
@@ -62,20 +64,13 @@ def _lines(folder: RunFolder, name: str) -> list[Json]:
 
 
 def _classes(metric: str, classes: list[ClassScore], redact: Redact) -> Table:
-    def cells(each: ClassScore) -> list[str]:
-        mistakes = (f"{'no label' if label is None else label} ({count})" for label, count in each.mistaken_for)
-        right = f"{each.right:,} of {each.rows:,}" if each.rows else "none held out"
-        shares = ("" if share is None else f"{share:.0%}" for share in (each.recall, each.precision, each.f1))
-        trained = "" if each.trained is None else f"{each.trained:,}"
-        return [redact(each.label), right, *shares, trained, redact(", ".join(mistakes))]
-
     title = f'Classes of "{metric.removeprefix(JSON_FIELD)}"' if metric.startswith(JSON_FIELD) else f"Classes: {metric}"
     note = (
         "The weakest come first. Recall is the share of a class's rows that the tuned model gets right, precision the "
         "share of its answers with that label that are right, and F1 joins the two."
     )
-    headings = ["Class", "Right", "Recall", "Precision", "F1", "Trained on", "Mistaken for"]
-    return Table(redact(title), note, headings, list(map(cells, classes)))
+    headings, *rows = class_table(classes)
+    return Table(redact(title), note, headings, [list(map(redact, row)) for row in rows])
 
 
 def _still_wrong(rows: list[Json], metric: str | None, redact: Redact) -> Table:

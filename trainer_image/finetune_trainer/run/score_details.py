@@ -3,6 +3,7 @@
 from typing import Literal
 
 from finetune_api.base import Count, Document
+from finetune_api.protocol.replies import ClassScore
 from finetune_trainer.run.held_out import FOLDER
 from finetune_trainer.run.records import Record
 
@@ -18,29 +19,6 @@ class Estimate(Document):
     low: float | None = None
     high: float | None = None
     rows: Count
-
-
-class ClassScore(Document):
-    """How the tuned model does on one class."""
-
-    label: str
-    trained: Count | None = None  # the training rows that have it, if that is known
-    rows: Count
-    right: Count
-    answered: Count  # the rows that were answered with it, rightly or not
-    mistaken_for: list[tuple[str | None, Count]] = []  # the commonest first. None is an answer that is no label
-
-    @property
-    def recall(self) -> float | None:
-        return self.right / self.rows if self.rows else None
-
-    @property
-    def precision(self) -> float | None:
-        return self.right / self.answered if self.answered else None
-
-    @property
-    def f1(self) -> float | None:
-        return 2 * self.right / (self.rows + self.answered) if self.rows else None
 
 
 class ScoreDetails(Record):

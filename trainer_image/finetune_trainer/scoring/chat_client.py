@@ -20,8 +20,9 @@ from finetune_trainer.scoring.chat_protocol import Completion, HttpReply
 
 logger = logging.getLogger(__name__)
 
-Chat = list[Json]
+Chat = Json  # the fields of a request that differ from one to the next: "messages", and perhaps "tools"
 
+PAUSES = (1, 2, 4, 8)  # seconds before each further try, unless the server names more
 _AT_ONCE = 8
 _CONNECT_SECONDS = 10
 _MOST_BYTES = 2**21
@@ -66,6 +67,7 @@ class ChatServer:
     key: str
     reply_seconds: float
     pauses: Sequence[float]  # before each further try
+    cuts_at: int | None = None  # the tokens at which a reply is taken as it stands. With None, it must be whole
 
 
 class ChatClient:
@@ -74,7 +76,7 @@ class ChatClient:
     It is called as each reply arrives, in a thread, so that a failure or a kill loses none that was paid for.
     """
 
-    def __init__(self, server: ChatServer, take: Callable[[str, str], None]) -> None:
+    def __init__(self, server: ChatServer, take: Callable[[str, Completion], None]) -> None:
         self._server, self._take = server, take
         self._url = protocol.completions_url(server.uri)
         self._sampling, self._limit_field = {"temperature": 0}, "max_tokens"
@@ -121,7 +123,7 @@ class ChatClient:
         return refused
 
     async def _with_retries(self, http: httpx2.AsyncClient, key: str, chat: Chat) -> None:
-        pauses, errors, max_tokens = self._server.pauses, list[TransientError](), _MAX_TOKENS
+        pauses, errors, max_tokens = self._server.pauses, list[TransientError](), self._server.cuts_at or _MAX_TOKENS
 
         def pause(state: RetryCallState) -> float:
             return max(pauses[min(state.attempt_number, len(pauses)) - 1], min(errors[-1].delay, _LONGEST_PAUSE))
@@ -138,11 +140,11 @@ class ChatClient:
             with attempt:
                 try:
                     completion = await self._complete(http, chat, max_tokens)
-                    if completion.is_cut:
+                    if completion.is_cut and not self._server.cuts_at:
                         problem = f"does not end its reply within {max_tokens:,} tokens"
                         max_tokens = _MAX_TOKENS_AFTER_A_CUT
                         raise TransientError(problem, "Use a model that reasons less.", is_slow=True)
-                    await asyncio.to_thread(self._take, key, completion.text)
+                    await asyncio.to_thread(self._take, key, completion)
                 except TransientError as error:
                     errors.append(error)
                     raise
@@ -170,7 +172,8 @@ class ChatClient:
     async def _was_cut(self, http: httpx2.AsyncClient, chat: Chat, tokens: int) -> bool:
         """A prompt was cut if a longer one has as many tokens. Each suspect count costs one request for one token."""
         if protocol.may_be_a_context_limit(tokens) and tokens not in self._is_context_limit:
-            longer = [chat[0] | {"content": "Go on. " * 16 + chat[0]["content"]}, *chat[1:]]
+            first, *rest = chat["messages"]
+            longer = chat | {"messages": [first | {"content": "Go on. " * 16 + first["content"]}, *rest]}
             reply = await self._negotiate(http, longer, max_tokens=1)
             if reply.is_transient:
                 raise TransientError(reply.summary(), delay=reply.named_delay())
@@ -181,7 +184,7 @@ class ChatClient:
     async def _negotiate(self, http: httpx2.AsyncClient, chat: Chat, max_tokens: int | None) -> HttpReply:
         """Leaves out each setting that the server objects to. Reasoning models take no temperature or max_tokens."""
         while True:
-            body: Json = {"model": self._server.model, "messages": chat} | self._sampling
+            body: Json = {"model": self._server.model} | chat | self._sampling
             body |= {self._limit_field: max_tokens} if max_tokens else {}
             reply = await self._within_the_quota(http, body)
             if not reply.is_bad_request or reply.cure_for_the_prompt() == protocol.FILTER_CURE:

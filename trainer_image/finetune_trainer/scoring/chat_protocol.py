@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from urllib.parse import urlsplit
 
+from finetune_api.base import Json
 from finetune_api.reasons import gist
+from finetune_trainer.data.cells import decode_json
 
 FILTER_CURE = "Use a model with a laxer filter."
 CONTEXT_CURE = "Give it a longer context, which in Ollama is OLLAMA_CONTEXT_LENGTH."
@@ -27,6 +29,7 @@ class Completion:
     is_cut: bool = False
     is_filtered: bool = False
     prompt_tokens: int | None = None
+    calls: tuple[Json, ...] = ()  # each with name and arguments
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class HttpReply:
                 is_cut=ending in ("length", "model_length"),
                 is_filtered=ending.startswith("content_filter") or bool(message.get("refusal")),
                 prompt_tokens=tokens if isinstance(tokens, int) else None,
+                calls=tuple(_as_call(each["function"]) for each in message.get("tool_calls") or ()),
             )
         return None
 
@@ -97,6 +101,10 @@ class HttpReply:
         with suppress(ValueError):
             return max(0, parsedate_to_datetime(header).timestamp() - time.time())
         return 0
+
+
+def _as_call(function: Json) -> Json:
+    return {"name": function["name"], "arguments": decode_json(function.get("arguments"))}
 
 
 def completions_url(uri: str) -> str:

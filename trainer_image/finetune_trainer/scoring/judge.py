@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import xxhash
 
+from finetune_api.base import Json
 from finetune_api.identity import digest
 from finetune_api.protocol.job_file import JUDGE_KEY_VARIABLE
 from finetune_api.reasons import JobError, Reason, gist
@@ -17,7 +18,7 @@ from finetune_trainer.run.judge_cache import JudgeCache
 from finetune_trainer.run.questions import Question
 from finetune_trainer.scoring.built_in import RowScores
 from finetune_trainer.scoring.chat_client import (
-    Chat,
+    PAUSES,
     ChatClient,
     ChatError,
     ChatServer,
@@ -25,10 +26,9 @@ from finetune_trainer.scoring.chat_client import (
     RefusedError,
     TransientError,
 )
-from finetune_trainer.scoring.chat_protocol import completions_url
+from finetune_trainer.scoring.chat_protocol import Completion, completions_url
 from finetune_trainer.scoring.judge_reply import could_vote, verdict_in
 
-PAUSES = (1, 2, 4, 8)  # seconds before each further try, unless the server names more
 _MOST_UNJUDGED = 0.05  # of the rows, and at least one
 _ROWS_TRIED = 5  # in prepare, until one is not refused
 _INSTRUCTIONS = """You judge one answer of a language model by this rubric:
@@ -47,7 +47,7 @@ class _Case:
     row: int
     question: Question
     tag: str | None  # a digest of the answer, which the answer therefore cannot hold
-    chat: Chat
+    chat: list[Json]
 
     def __str__(self) -> str:
         prompt = self.question.prompt
@@ -89,15 +89,15 @@ class Judge:
     def _ask(
         self, cases: dict[str, _Case], keep: Callable[[str, bool], None], most_refused: int
     ) -> dict[str, RefusedError]:
-        def take(key: str, reply: str) -> None:
-            if (passed := verdict_in(reply, cases[key].tag)) is None:
-                ending = gist(" ".join(reply.split()[-30:]), 200)
+        def take(key: str, reply: Completion) -> None:
+            if (passed := verdict_in(reply.text, cases[key].tag)) is None:
+                ending = gist(" ".join(reply.text.split()[-30:]), 200)
                 lack = "no verdict after the tag that it was asked for" if cases[key].tag else "neither PASS nor FAIL"
                 raise TransientError(f'ends with {lack}, but with "{ending}"', "Try a larger model.")
             keep(key, passed)
 
         try:
-            chats = {key: each.chat for key, each in cases.items()}
+            chats = {key: {"messages": each.chat} for key, each in cases.items()}
             return ChatClient(self._server, take).ask(chats, most_refused=most_refused)
         except ChatError as error:
             raise self._failure(error, None if error.chat is None else cases[error.chat]) from error

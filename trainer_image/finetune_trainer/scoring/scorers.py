@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Self
 
-from finetune_api.base import Count, Json
+from finetune_api.base import Count
 from finetune_api.identity import digest
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason, did_you_mean, gist
@@ -20,7 +20,6 @@ from finetune_trainer.run.held_out import FOLDER
 from finetune_trainer.run.questions import Question
 from finetune_trainer.run.records import Record
 from finetune_trainer.run.task import Classes
-from finetune_trainer.runtime.redaction import with_secrets_referenced
 from finetune_trainer.scoring.built_in import BUILT_IN, NO_JSON, RowScores, json_in
 from finetune_trainer.scoring.function_scorer import FunctionScorer
 from finetune_trainer.scoring.gate import rows_needed
@@ -38,9 +37,9 @@ _NEEDS: dict[str, tuple[str, Callable[[Question], bool]]] = {
 
 
 class Settings(Record):
-    """evaluation/settings.json: the scorers of dataset.eval, for `finetune evaluate`."""
+    """evaluation/settings.json: the types of the built-in scorers of dataset.eval, for `finetune evaluate`."""
 
-    scorers: list[Json] = []
+    scorers: list[str] = []
     max_new_tokens: Count | None = None
 
 
@@ -69,7 +68,7 @@ class ScorerCode:
         for uri, text in self.texts.items():
             folder.store.write(_kept_as(uri), text)
         if evaluation := folder.job.spec.evaluation:
-            scorers = with_secrets_referenced([each.as_written() for each in evaluation.scorers])
+            scorers: list[str] = [each.type for each in evaluation.scorers if each.type in BUILT_IN]
             folder.write(SETTINGS, Settings(scorers=scorers, max_new_tokens=evaluation.max_new_tokens))
 
 

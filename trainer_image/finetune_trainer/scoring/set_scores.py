@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from finetune_api.base import Json
+from finetune_api.protocol.replies import ClassScore
 from finetune_api.spec.evaluation import MAX_METRIC_CHARACTERS
 from finetune_api.spec.metrics import EVAL_LOSS, MACRO_F1, MIN_RECALL, in_suite
 from finetune_api.status.reports import Score
@@ -14,7 +15,6 @@ from finetune_api.status.score_table import MODELS
 from finetune_trainer.run.answers import Answer, Answers
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.held_out import HeldOut
-from finetune_trainer.run.score_details import ClassScore
 from finetune_trainer.run.task import Classes
 from finetune_trainer.scoring.classes import expected_labels, labels_in, main_metrics
 from finetune_trainer.scoring.measures import ByClass, MacroF1, Mean, Measure, MinRecall

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote, urljoin
 
+from finetune_api.base import Json
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import Reason
 from finetune_api.spec.dataset import Source
@@ -26,12 +27,19 @@ class RowSource(ABC):
         self.job, self.field, self.source = job, field, source
         self.subject = f"{field}.uri: {source.uri}"
         self.skipped: Skipped = {}  # complete once the rows have been read
+        self.last_stored_row: Json = {}  # the one that was read last, without its derived columns
         self._derivation = Derivation(field, source.derive)
         self.derives_from = self._derivation.uses
 
     def rows(self, columns: ColumnSelection) -> Iterator[Row]:
         """The rows with their derived columns. Call it in the main thread, where alone the templates' limits work."""
-        return self._derivation.rows(self._stored_rows, columns)
+
+        def stored_rows(columns: ColumnSelection) -> Iterator[Row]:
+            for where, row in self._stored_rows(columns):
+                self.last_stored_row = row
+                yield where, row
+
+        return self._derivation.rows(stored_rows, columns)
 
     @abstractmethod
     def locate(self, path: str) -> ImageReference:

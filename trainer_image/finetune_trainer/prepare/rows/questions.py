@@ -55,7 +55,7 @@ class PendingQuestions:
             if len(wanted := np.flatnonzero(chosen[start : (start := start + rows)])):
                 self._file.seek(offset)
                 batch = pickle.load(self._file)
-                yield from (_question(images, *batch[index]) for index in wanted)
+                yield from (question_of(images, *batch[index]) for index in wanted)
 
     def close(self) -> None:
         self._file.close()
@@ -94,9 +94,10 @@ def _whole_characters(value: Any) -> Any:
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
-def _question(
+def question_of(
     images: ImageCollector | None, example: Any, columns: Json, learned: bytes, is_cut: bool, where: str
 ) -> Question | None:
+    """None for a row that asks nothing. `learned` has a flag for each token, unless the row `is_cut`."""
     if example is None or isinstance(example, Text):
         return None
     turns, answer = before_the_answer(example)
