@@ -32,6 +32,13 @@ def job_named(run, owner="uid.1", edited=False, **changes):
     )
 
 
+def scorers_of(evaluation, code=None):
+    from finetune_trainer.scoring.scorers import ScorerCode, Scorers
+
+    spec = JobSpec.model_validate(manifest(base=BASE, evaluation=evaluation)["spec"])
+    return Scorers(spec, "", ScorerCode(spec.evaluation, code or {}))
+
+
 def _channel(job):
     pod = Path(tempfile.mkdtemp(dir=".")).absolute()
     (pod / "job.json").write_text(json.dumps(job.to_json()))

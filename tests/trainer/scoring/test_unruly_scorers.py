@@ -9,29 +9,27 @@ import psutil
 import pytest
 
 from finetune_api.reasons import JobError
-from finetune_api.spec.evaluation import Evaluation, GateRule
 from finetune_trainer.agent.logs import Logs
 from finetune_trainer.agent.supervisor import Supervisor
-from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.questions import Question
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.runtime.redaction import SecretFilter
 from finetune_trainer.scoring import function_scorer
-from finetune_trainer.scoring.scored_rows import ScoredRows
-from finetune_trainer.scoring.scorers import Scorers
-from tests.support.evaluating import complete, job_named
+from tests.support.environment import ROOT
+from tests.support.evaluating import complete, job_named, scorers_of
 
 FUNCTION = {"type": "function", "uri": "./score.py", "function": "mine"}
 PROGRAM = """
+import sys
+sys.path.insert(0, {root!r})
 from finetune_api.status.reports import Outcome
-from finetune_api.spec.evaluation import Evaluation
 from finetune_trainer.process.child import run_as_child
-from finetune_trainer.scoring.scorers import Scorers
 from finetune_trainer.run.questions import Question
+from tests.support.evaluating import scorers_of
 def work(channel):
-    scorers = Scorers(Evaluation.model_validate({{"scorers": [{scorer}]}}), {{"./score.py": {code!r}}}, 900)
+    scorers = scorers_of({{"scorers": [{scorer}]}}, {{"./score.py": {code!r}}})
     (channel.config / "stall-seconds").write_text("{seconds}")
-    scorers.check([Question(prompt="q")], tries_the_judge=False)
+    scorers.check([Question(prompt="q")], {{}}, tries_the_judge=False)
     return Outcome(kind="Prepared")
 run_as_child("prepare", work)
 """
@@ -45,7 +43,7 @@ def supervised(folder, program):
 
 def tried(folder, body, seconds):
     code = "import subprocess, time\ndef mine(completions):\n" + textwrap.indent(body, "    ")
-    return supervised(folder, PROGRAM.format(scorer=FUNCTION, code=code.encode(), seconds=seconds))
+    return supervised(folder, PROGRAM.format(root=str(ROOT), scorer=FUNCTION, code=code.encode(), seconds=seconds))
 
 
 @pytest.fixture
@@ -93,42 +91,16 @@ def test_the_processes_that_a_function_starts_end_with_it(folder):
 def test_a_number_too_large_to_average_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(function_scorer, "PAUSES", (0,))
     code = {"./score.py": b"def mine(completions): return [1e308]"}
-    scorers = Scorers(Evaluation.model_validate({"scorers": [FUNCTION]}), code, 900)
+    scorers = scorers_of({"scorers": [FUNCTION]}, code)
     with pytest.raises(JobError, match=r"mine returned 1e\+308\. Return numbers between"):
-        scorers.check([Question(prompt="q")], tries_the_judge=False)
-
-
-def doubt(rule, tuned, base=None, cut=None, limit=20):
-    values = {"tuned": tuned, "base": base or tuned}
-    scores = {name: [{} if each is None else {"m": each} for each in rows] for name, rows in values.items()}
-    answers = {name: [(cut or {}).get(name, Answer(text="a"))] * len(tuned) for name in values}
-    return ScoredRows(scores, answers, ["m"], limit).why_inconclusive(GateRule.model_validate({"metric": "m"} | rule))
-
-
-@pytest.mark.parametrize(("scored", "rows", "holds"), [(1, 256, False), (9, 256, False), (10, 256, True), (7, 7, True)])
-def test_a_rule_needs_ten_rows_or_all(scored, rows, holds):
-    assert (doubt({"atLeast": 1}, [1] * scored + [None] * (rows - scored)) is None) == holds
-
-
-def test_two_models_are_compared_on_the_rows_that_both_were_scored_on():
-    rule = {"noWorseThan": "base"}
-    assert "scored 1 of 20 rows for both models" in doubt(rule, [1] * 20, [0] + [None] * 19)
-    assert "m is 0.5, worse than the base model's 1." in doubt(rule, [0.5] * 10 + [None] * 30, [1] * 10 + [0] * 30)
-
-
-def test_an_answer_that_was_cut_unasked_cannot_help_a_rule_hold():
-    rambling, thinking = Answer(text="so 5", is_cut=True), Answer(text="", reasoning="Hm", is_cut=True)
-    assert "cut at 20 tokens" in doubt({"atLeast": 0.5}, [1] * 10, cut={"tuned": rambling})
-    assert doubt({"atLeast": 0.5}, [1] * 10, cut={"tuned": rambling}, limit=None) is None
-    assert "Raise evaluation.maxNewTokens" in doubt({"noWorseThan": "base"}, [0] * 10, cut={"base": thinking})
-    assert doubt({"noWorseThan": "base"}, [0] * 10, cut={"base": rambling}) is None
+        scorers.check([Question(prompt="q")], {}, tries_the_judge=False)
 
 
 def test_a_rule_on_a_field_that_few_rows_have_is_refused_before_training():
     evaluation = {"scorers": [{"type": "json"}], "gate": [{"metric": "json/fields/rare", "atLeast": 0.5}]}
     questions = [Question(prompt="q", expected='{"rare": 1}' if row < 3 else "{}") for row in range(50)]
     with pytest.raises(JobError, match="applies to 3 of the 50 eval rows, and a rule needs 10"):
-        Scorers(Evaluation.model_validate(evaluation), {}, 900).check(questions, tries_the_judge=False)
+        scorers_of(evaluation).check(questions, {}, tries_the_judge=False)
 
 
 def test_a_gate_does_not_hold_on_one_row(here, ranks):

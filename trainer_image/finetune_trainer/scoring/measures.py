@@ -149,7 +149,10 @@ class MinRecall(ByClass):
         return np.asarray(np.where(expected > 0, right / np.maximum(expected, 1), 1).min(axis=-1))
 
     def _interval(self, model: str) -> Interval:
-        """Any class may be the weakest. The upper end allows for that, since the lowest of many is low by chance."""
+        """The lowest of many recalls is low by chance, so the upper end allows for their number.
+
+        It is then seldom passed, which leaves nearly all of the 5% to the lower end.
+        """
         recalls = self._recalls(model)
-        low = min(intervals.wilson(*each)[0] for each in recalls)
+        low = min(intervals.wilson(*each, confidence=2 * CONFIDENCE - 1)[0] for each in recalls)
         return low, min(intervals.wilson(*each, confidence=1 - (1 - CONFIDENCE) / len(recalls))[1] for each in recalls)
