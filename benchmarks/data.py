@@ -1,7 +1,7 @@
 """Prepare's time and memory by the number of rows, beside TRL's own preparation of the same rows.
 
 Each runs in a process of its own, from the JSON Lines file to tokenized rows on disk. Loading the libraries and the
-tokenizer is not timed.
+tokenizer is not timed. "split" also holds out 1% of the rows, for which it finds the copies among all.
 """
 
 import json
@@ -12,12 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_DATASETS_DISABLE_PROGRESS_BARS": "1"}
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-RUNS = [("ours", 100_000), ("trl", 100_000), ("ours", 1_000_000)]
+RUNS = [("ours", 100_000), ("trl", 100_000), ("ours", 1_000_000), ("split", 100_000), ("split", 1_000_000)]
 
 
 def write_rows(path: Path, count: int) -> None:
@@ -35,7 +36,7 @@ def write_rows(path: Path, count: int) -> None:
             print(json.dumps(row), file=file)
 
 
-def ours(rows: Path, folder: Path) -> tuple[float, int]:
+def ours(rows: Path, folder: Path, held_out: dict[str, float] | None = None) -> tuple[float, int]:
     from transformers import AutoTokenizer
 
     from finetune_api.protocol.job_file import Holder, JobFile
@@ -46,14 +47,15 @@ def ours(rows: Path, folder: Path) -> tuple[float, int]:
     from finetune_trainer.runtime.channel import AgentChannel
 
     uris = {"model": f"hf://{MODEL}", "dataset": str(rows), "output": str(folder)}
-    spec = JobSpec.model_validate({field: {"uri": uri} for field, uri in uris.items()})
+    fields = {field: {"uri": uri} for field, uri in uris.items()}
+    spec = JobSpec.model_validate(fields | {"dataset": fields["dataset"] | {"eval": held_out}})
     job = JobFile(name="bench", run_name="bench", holder=Holder(owner="bench", attempt=0), spec=spec)
     (folder / "job.json").write_text(json.dumps(job.to_json()))
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     began = time.perf_counter()
     encoder = Encoder(tokenizer, spec.dataset, 2048)
     prepared = RowPreparation(spec, encoder, folder, AgentChannel(folder, folder, os.getpid())).run(*open_sources(job))
-    return time.perf_counter() - began, prepared.train.tokens
+    return time.perf_counter() - began, prepared.train.tokens + prepared.eval.tokens
 
 
 def trl(rows: Path, folder: Path) -> tuple[float, int]:
@@ -69,6 +71,9 @@ def trl(rows: Path, folder: Path) -> tuple[float, int]:
     prepared = SFTTrainer(model, config, train_dataset=dataset, processing_class=tokenizer).train_dataset
     seconds = time.perf_counter() - began
     return seconds, pyarrow.compute.sum(pyarrow.compute.list_value_length(prepared.data["input_ids"])).as_py()
+
+
+PREPARERS = {"ours": ours, "split": partial(ours, held_out={"fraction": 0.01}), "trl": trl}
 
 
 def main() -> None:
@@ -88,5 +93,5 @@ if __name__ == "__main__":
     if len(sys.argv) == 1:
         main()
     else:
-        measured = {"ours": ours, "trl": trl}[sys.argv[1]](Path(sys.argv[2], "rows.jsonl"), Path(sys.argv[2]))
+        measured = PREPARERS[sys.argv[1]](Path(sys.argv[2], "rows.jsonl"), Path(sys.argv[2]))
         print(json.dumps([*measured, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024]))

@@ -19,7 +19,7 @@ def test_only_a_good_run_takes_the_alias_and_a_revert_takes_it_back(project):
     (body,) = read_documents(str(WALKTHROUGH / "job.yaml"))
     spec, latest = body["spec"], project.disk / "runs/latest"
     spec["model"]["uri"], spec["dataset"]["uri"] = "pvc://disk/smol", "pvc://disk/tickets.csv"
-    spec["output"]["uri"], spec["training"]["maxSteps"] = "pvc://disk/runs", None
+    spec["output"]["uri"], spec["training"] = "pvc://disk/runs", None
 
     def ends_as(phase, reason):
         status = job.reaches(phase, reason, seconds=1200)

@@ -8,8 +8,7 @@ spec:
   model: {uri: hf://Qwen/Qwen2.5-1.5B-Instruct}
   dataset:
     uri: pvc://models/tickets/*.jsonl
-    # A fixed file. Rows held out at random each night could be ones that the model in use has trained on.
-    eval: {uri: pvc://models/held-out/tickets.jsonl}
+    eval: {uri: pvc://models/held-out/tickets.jsonl}  # a fixed file, so that one night's scores compare with another's
   lora: {}
   evaluation:
     scorers: [{type: exactMatch}]

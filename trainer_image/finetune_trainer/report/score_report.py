@@ -17,6 +17,7 @@ from finetune_trainer.report.verdict import bars, verdict
 from finetune_trainer.run.folder import EVALUATION, RunFolder
 from finetune_trainer.run.questions import last_turn_of
 from finetune_trainer.run.score_details import DETAILS, SUSPECTS, ScoreDetails
+from finetune_trainer.scoring.built_in import json_in
 
 _MOST_TABLES, _MOST_ROWS, _MOST_CHANGED_ROWS, _LONGEST_TEXT = 6, 12, 5, 300
 _NAMES = {"base": "the base model", "alias": "the alias"}
@@ -79,13 +80,22 @@ def _still_wrong(rows: list[Json], metric: str | None, redact: Redact) -> Table:
     scored = [row for row in rows if metric in row["scores"]["tuned"]]
     if _is_a_share(rows, metric):
         wrong = [row for row in scored if not row["scores"]["tuned"][metric]]
+        wrong = [row | {key: _field_of(row[key], metric) for key in ("expected", "tuned")} for row in wrong]
         return _answers("Still wrong", f"By {metric}. ", wrong, ["tuned"], _MOST_ROWS, redact)
     lowest = sorted(scored, key=lambda row: row["scores"]["tuned"][metric])[:_MOST_ROWS]
     return _answers("Lowest scores", f"By {metric}. ", lowest, ["tuned"], _MOST_ROWS, redact)
 
 
+def _field_of(answer: str | None, metric: str) -> Any:
+    """For a metric on one field of JSON, that field alone, if the answer has it."""
+    fields, key = json_in(answer or ""), metric.removeprefix(JSON_FIELD)
+    if metric == key or not isinstance(fields, dict) or key not in fields:
+        return answer
+    return "null" if fields[key] is None else fields[key]
+
+
 def _suspects(lines: list[Json], redact: Redact) -> Table:
-    note = "These rows of the data may have a wrong answer. Correct those that do, and run the job again. "
+    note = "These rows of the data may have a wrong answer. Correcting those that do improves the next run. "
     note += f"These are the likeliest {_MOST_ROWS}; {SUSPECTS} has all." * (len(lines) > _MOST_ROWS)
     cells = [
         [_shown(each, redact) for each in (_place(line), line["prompt"], line["answer"], line["why"])]

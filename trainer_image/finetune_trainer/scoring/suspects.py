@@ -55,16 +55,18 @@ def _of_one_side(
     losses, in_conflict = _losses(rows, tuned), set()
     for conflict in conflicts(rows.questions, classes):
         # The answer of most rows is taken to be right; of equals, the one that the model finds likeliest.
-        right, *doubtful = sorted(
+        (answer, (first, *more)), *doubtful = sorted(
             conflict.by_answer.items(), key=lambda each: (-len(each[1]), losses.get(each[1][0].row, (0, 1))[0])
         )
         in_conflict |= {each.row for found in conflict.by_answer.values() for each in found}
-        for _, found in doubtful:
-            why = (
-                f'Its prompt is also on line {right[1][0].line}, or nearly, where the answer is "{gist(right[0], 60)}"'
+        for row, count in ((row, len(found)) for _, found in doubtful for row in found):
+            place = f"Line {first.line}" + f" of {first.file}" * (first.file != row.file)
+            subject = f"{place} and {len(more)} more have" if more else f"{place} has"
+            yield (
+                (0, count / (1 + len(more))),
+                row,
+                f"{subject} this prompt, or nearly, and the answer {gist(answer, 60)}",
             )
-            why += f", as in {len(right[1]) - 1} more." if len(right[1]) > 1 else "."
-            yield from (((0, len(found) / len(right[1])), each, why) for each in found)
 
     usual = statistics.median(loss / tokens for loss, tokens in losses.values()) if losses else 0
     copies = Counter(each.copies for each in rows.questions)
@@ -80,7 +82,7 @@ def _of_one_side(
             continue
         why = "The tuned model finds this answer unlikely"
         why += ", although it trained on it." if side == "trained" else "."
-        why += f' It answers "{gist(given.text, 100)}".' if given and given.text else ""
+        why += f" It answers {gist(given.text, 100)}" if given and given.text else ""
         yield (1, place / len(rows.questions)), row, why
 
 

@@ -11,7 +11,6 @@ from finetune_trainer.overlap.fingerprints import NO_GROUP, mixed
 from finetune_trainer.scoring.classes import NO_LABEL
 
 _TOLERANCE = 0.15  # of the share that was asked for. Within it, no group moves only to make the count exact
-_TOLERANCE_OF_A_CLASS = 0.5
 _MOST_TRIED = 10_000  # further groups, to fill what the count still lacks
 
 
@@ -66,18 +65,17 @@ def choose_held_out(
 def _for_the_classes(
     labels: list[NDArray[np.int8]], groups: Rows, draws: NDArray[np.float64], share: float
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """The groups to hold out first, and those never to, so that each class has about its share on both sides.
+    """The groups to hold out first, and those never to, so that each class is on both sides, and most of it trains.
 
-    A class with a single group is trained on.
+    A class with a single group is trained on. Stricter shares would move more groups when the data grows.
     """
     needed, kept = np.zeros(len(groups), bool), np.zeros(len(groups), bool)
-    by_draw = np.argsort(draws[groups], kind="stable").astype(np.int32)
+    by_draw, most = np.argsort(draws[groups], kind="stable").astype(np.int32), max(0.5, 1.5 * share)
     for of_rows in labels:
         ordered = of_rows[by_draw]
         for label in np.setdiff1d(np.unique(ordered), [NO_LABEL]):
             of_class = groups[by_draw[ordered == label]]
-            starts = np.flatnonzero(np.diff(of_class, prepend=-1))
-            fair = share * len(of_class)
-            needed[of_class[starts[starts < fair * (1 - _TOLERANCE_OF_A_CLASS)]]] = True
-            kept[of_class[starts[starts >= fair * (1 + _TOLERANCE_OF_A_CLASS)]]] = kept[of_class[-1]] = True
+            beyond = of_class[int(most * len(of_class)) :]
+            needed[of_class[0]] = kept[of_class[-1]] = True
+            kept[beyond[beyond != of_class[0]]] = True
     return needed & ~kept, kept
