@@ -7,6 +7,7 @@ import finetune
 from e2e.support.kubectl import kubectl
 from e2e.support.project import TINY
 from tests.support.specs import manifest
+from tests.support.ticket_rows import tickets, write_csv
 
 EVALUATED = {
     "dataset": {"eval": {"uri": "pvc://disk/eval.jsonl"}},
@@ -29,6 +30,26 @@ def test_two_pods_answer_and_a_gate_holds_the_run_back_until_its_bar_is_lowered(
     job.edit(evaluation={"gate": [{"metric": "short", "atLeast": 1}]})
     assert job.reaches("Succeeded", "Completed")["run"]["attempt"] == 1
     assert (project.disk / "runs/latest").resolve() == job.folder()
+
+
+@pytest.mark.long
+def test_a_grouped_split_has_a_prompted_model_and_suspects_and_gains_a_suite_after_training(project):
+    write_csv(project.disk / "tickets.csv", tickets(60))
+    rows = {"uri": "pvc://disk/tickets.csv", "eval": {"fraction": 0.3, "groupBy": "customer"}}
+    evaluation = {"scorers": [{"type": "exactMatch"}], "maxNewTokens": 4}
+    job = project.start("grouped", dataset=rows, evaluation=evaluation, compute={"nodes": 2})
+    scores = job.reaches("Succeeded", "Completed")["result"]["scores"]
+    with_prompted = [each["metric"] for each in scores if "prompted" in each]
+    assert with_prompted == ["exactMatch", "macroF1/exactMatch", "minRecall/exactMatch"]
+    assert (job.folder() / "suspects.jsonl").exists()
+    weights = (job.folder() / "model/model.safetensors").stat().st_mtime_ns
+
+    general = {"rows.jsonl": json.dumps({"prompt": "say cat", "completion": "cat done"})}
+    project.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "general"}, "data": general})
+    suites = [{"name": "general", "dataset": {"uri": "configmap://general/rows.jsonl"}}]
+    job.edit(evaluation={"suites": suites, "gate": [{"metric": "general/evalLoss", "atMost": 0}]})
+    assert "general/evalLoss is " in job.reaches("Failed", "GateFailed")["message"]
+    assert (job.folder() / "model/model.safetensors").stat().st_mtime_ns == weights
 
 
 @pytest.mark.long

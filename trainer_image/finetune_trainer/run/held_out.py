@@ -54,12 +54,13 @@ def read_set(folder: StoredRun, suite: str, name: str, most: int | None, notes: 
 
 
 def read_sets(folder: RunFolder) -> list[HeldOut]:
-    """Those that the job's evaluation takes, with dataset.eval first."""
+    """Those that the job's evaluation takes, with dataset.eval first.
+
+    A suite that was added during training is left out until prepare has read it, which it does before publishing.
+    """
     spec, kept = folder.job.spec, kept_sets(folder)
     if not (spec.evaluation and spec.evaluates):
         return []
     kept.setdefault("", KeptSet(settings="", folder=PREPARED))
-    for name in (name for name in spec.evaluation.suite_names if name not in kept):
-        raise folder.damaged(f"the rows of the suite {name} are gone")
-    most = spec.evaluation.rows
-    return [read_set(folder, name, kept[name].folder, most, kept[name].notes) for name in spec.evaluation.suite_names]
+    most, names = spec.evaluation.rows, [name for name in spec.evaluation.suite_names if name in kept]
+    return [read_set(folder, name, kept[name].folder, most, kept[name].notes) for name in names]

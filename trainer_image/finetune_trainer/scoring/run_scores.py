@@ -58,7 +58,8 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
     evaluation, comparison = folder.job.spec.evaluation, Comparison(folder, record)
     assert evaluation
     code = ScorerCode.as_kept(folder, evaluation)
-    if not all(map(comparison.is_complete, comparison.models(None).values())):
+    has_every_suite = len(comparison.stores) == len(evaluation.suite_names)
+    if not (has_every_suite and all(map(comparison.is_complete, comparison.models(None).values()))):
         raise folder.damaged("evaluation/ lacks answers")
     alias = _answered_alias(comparison)
     problem = next(filter(None, (store.read(alias).problem for store in comparison.stores)), None) if alias else None
@@ -139,6 +140,8 @@ def _gate(
         limit = None if spec.evaluation.max_new_tokens else store.max_new_tokens
         for rule in spec.evaluation.rules_of(store.rows.suite).values():
             rule = rule.model_copy(update={"metric": in_suite(store.rows.suite, rule.metric)})
+            if alias == comparison.tuned and rule.better_than == "alias":  # it has the alias already
+                rule = rule.model_copy(update={"better_than": None})
             failures += failures_of_rule(rule, measures.get(rule.metric), state, limit)
     is_first = spec.evaluation.compares_with_alias and not (alias or is_revert)
     note = f"First run for the alias {spec.output.alias}: nothing to compare with." if is_first else None

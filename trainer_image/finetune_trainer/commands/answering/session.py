@@ -44,7 +44,7 @@ class Session:
         identity = [request.to_json(), model, self.source.source.to_json(), self.source.fingerprint]
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "finetune")
         self._kept = cache / f"answers-{digest(identity)}"
-        self._kept.mkdir(mode=0o700, parents=True, exist_ok=True)
+        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def open(self) -> RowSource:
         """The file, read as the run's held-out rows were, or else as its training rows."""
@@ -77,6 +77,7 @@ class Session:
 
     def keep(self, model: str, answers: dict[int, Answer]) -> None:
         lines = (json.dumps([rank, each.model_dump(exclude={"ids"})]) for rank, each in answers.items())
+        self._kept.mkdir(exist_ok=True)
         with (self._kept / f"{model}.jsonl").open("a") as file:
             file.write("".join(f"\n{line}" for line in lines))
         self.advance(len(answers))
