@@ -156,6 +156,10 @@ def _activations(task: Task, choice: Choice) -> float:
     layer = tokens * _kept_per_token(task, choice) + rebuilt
     # A layer in the backward pass holds its own activations, and about half as much again in their gradients.
     working = max(1.5 * layer, tokens * (shape.working or 0) * task.value_bytes)
+    if shape.working and task.spec.lora:  # the dry run has measured those with frozen weights, except the scores'
+        frozen = shape.activations_per_token * task.value_bytes + shape.norms * FP32
+        gradients = max(0, shape.working * task.value_bytes - frozen) + _scores_per_token(task) / 2
+        working = layer + tokens * gradients + rebuilt / 2
     held = max(facts.layers - recomputed - 1, 0) * layer + working + tokens * stream * (recomputed + 3)
     held += rebuilt  # its gradient is as large
     if task.attends_in_blocks:  # one block's scores, their softmax and the gradients of both
@@ -178,12 +182,17 @@ def _kept_per_token(task: Task, choice: Choice) -> float:
     if (split := choice.layout.sequence_parallel) > 1:
         # Attention's output is kept on both sides of the exchange, and every device needs a head of keys and values.
         kept += task.facts.hidden_size * (1 + 2 * split / max(1, shape.heads)) * value
+    return kept + _scores_per_token(task)
 
+
+def _scores_per_token(task: Task) -> float:
+    """What an attention without a fused kernel keeps, which grows with the row's length."""
+    spec, shape, value = task.spec, task.shape, task.value_bytes
     eager = spec.compute.attention == "eager" or (shape.attention == "eager" and not task.attends_in_blocks)
     if eager or (task.on_cpu and shape.attention_dropout):  # where torch has no fused kernel with dropout
         per_weight = FP32 + (value < FP32) * value + shape.attention_dropout * 2 * value
-        kept += shape.heads * task.facts.longest_row * per_weight
-    return kept
+        return shape.heads * task.facts.longest_row * per_weight
+    return 0
 
 
 def _loss(task: Task, choice: Choice) -> float:
