@@ -64,4 +64,4 @@ def test_a_job_is_watched_suspended_and_resumed_and_its_logs_outlive_its_pods(pr
 
     page = (job.folder() / "report.html").read_text()
     assert "Finished." in page
-    assert f"<td>{saved}</td><td>{saved}</td><td>attempt-1</td><td>Stopped: " in page
+    assert f">{saved}</td><td>{saved}</td><td>attempt-1</td><td>Stopped: " in re.sub(" data-heading=[^>]*", "", page)

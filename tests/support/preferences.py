@@ -12,10 +12,11 @@ def letters(completions, letter, **_):
 async def ends(completion_ids):
     return [None if len(ids) < 2 else -len(ids) / 100 for ids in completion_ids]
 '''
-DPO = {"method": "dpo", "dataset": {"uri": "./pairs.jsonl", "eval": {"uri": "./eval-pairs.jsonl"}}}
+# The tiny model has so few words that its rows overlap, and the peers train on all of them.
+DPO = {"method": "dpo", "dataset": {"uri": "./pairs.jsonl", "eval": {"uri": "./eval-pairs.jsonl", "overlap": "keep"}}}
 GRPO = {
     "method": "grpo",
-    "dataset": {"uri": "./prompts.jsonl", "eval": {"uri": "./prompts.jsonl", "split": "train[:5]"}},
+    "dataset": {"uri": "./prompts.jsonl", "eval": {"uri": "./prompts.jsonl", "split": "train[:5]", "overlap": "keep"}},
     "grpo": {
         "rewards": [{"uri": "./rewards.py", "function": "letters"}],
         "numGenerations": 4,

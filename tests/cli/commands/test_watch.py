@@ -44,7 +44,7 @@ def test_in_a_pipe_each_change_is_one_plain_line(api, command):
         "step 2/10 (20%)  loss 2.0000",
         "Succeeded (Completed): Done.",
         "Succeeded after 10 steps. The result is in pvc://models/out/run/model",
-        "Training loss 1.5000, as a mean over all steps",
+        "Training loss 1.500, as a mean over all steps",
     ]
 
 

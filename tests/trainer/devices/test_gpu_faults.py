@@ -98,7 +98,7 @@ def test_an_evaluation_answers_on_a_device_that_is_not_the_cpu(train):
     train(*changes)
     ended = train(*changes, within="second_device", program="evaluation")
     assert ended.failure is None, ended.log
-    assert ended.channel.report().progress.answers == 14
+    assert ended.channel.report().progress.answers == 21
 
 
 def test_a_tensor_that_is_left_on_the_host_is_caught(train):

@@ -73,7 +73,7 @@ def test_a_stopped_evaluation_keeps_its_answers_and_goes_on(here, ranks):
     ranks(job)
     channel = ranks(job, program="evaluation", hardware=TOO_SMALL, STOP_AFTER_ANSWERS="3")
     assert outcome_of(channel).kind == "Stopped"
-    assert (channel.report().progress.answers, channel.report().progress.total_answers) == (3, 14)
+    assert (channel.report().progress.answers, channel.report().progress.total_answers) == (3, 21)
     (path,) = Path("runs/run/evaluation").glob("tuned-*")
     kept = Answers.model_validate_json(path.read_bytes())
     assert len(kept.answers) == 3
@@ -143,7 +143,7 @@ def test_the_alias_answers_with_its_own_model_and_system_prompt(here, ranks):
     rows = rows_of("new")
     expected = plain_answers("model", [row["prompt"] for row in rows], 12, "runs/old/adapter", system="blue")
     assert [row["alias"] for row in rows] == expected
-    assert rows[0]["scores"].keys() == {"base", "tuned", "alias"}
+    assert rows[0]["scores"].keys() == {"base", "prompted", "tuned", "alias"}
     assert scores_of(outcome)["evalLoss"].alias > scores_of(outcome)["evalLoss"].tuned
 
 
@@ -163,7 +163,7 @@ def test_dpo_expects_the_chosen_answer_and_grpo_the_rows_own(here, ranks):
     rows = [{"prompt": row["prompt"], "chosen": row["completion"], "rejected": "no"} for row in pairs(8)]
     write_jsonl(Path("pairs.jsonl"), rows)
     short = {"maxSteps": 1}
-    dataset = {"uri": "./pairs.jsonl", "eval": {"uri": "./pairs.jsonl"}}
+    dataset = {"uri": "./pairs.jsonl", "eval": {"uri": "./pairs.jsonl", "overlap": "keep"}}
     outcome = complete(ranks, job_named("dpo", method="dpo", dataset=dataset, training=short))
     assert [row["expected"] for row in rows_of("dpo")] == [row["chosen"] for row in rows]
     assert scores_of(outcome)["evalLoss"].tuned == outcome.result.eval_loss
@@ -182,12 +182,14 @@ def test_a_conversation_is_asked_up_to_its_last_answer_and_the_report_keeps_it_t
     rows = [chat(f"<script>{n}</script>", "<b>cat" if n % 2 else "dog") for n in range(8)]
     write_jsonl(Path("chats.jsonl"), rows)
     job = job_named(
-        "run", dataset={"uri": "./chats.jsonl", "eval": {"uri": "./chats.jsonl"}}, training={"maxSteps": 30}
+        "run",
+        dataset={"uri": "./chats.jsonl", "eval": {"uri": "./chats.jsonl", "overlap": "keep"}},
+        training={"maxSteps": 30},
     )
     complete(ranks, job)
     assert [row["prompt"] for row in rows_of("run")] == [row["messages"][:3] for row in rows]
     page = run_report(RunFolder(job), str).decode()
-    assert all(each in page for each in ("<h2>Confusion", "<h2>Became right", "&lt;b&gt;cat", "&lt;script&gt;"))
+    assert all(each in page for each in ("<h2>Classes", "<h2>Became right", "&lt;b&gt;cat", "&lt;script&gt;"))
     assert "<script>" not in page
 
 

@@ -12,8 +12,10 @@ from finetune_trainer.data.formats.examples import Chat
 from finetune_trainer.generation.answers import AnswerParser
 from finetune_trainer.generation.prompts import PromptTokenizer
 from finetune_trainer.methods import method_class
-from finetune_trainer.prepare.rows.questions import PendingQuestions, write_questions
+from finetune_trainer.prepare.rows.notes import RowNotes
+from finetune_trainer.prepare.rows.questions import write_questions
 from finetune_trainer.run.questions import QUESTIONS_FILE, Question
+from finetune_trainer.scoring.classes import ClassFinder
 from tests.support.chat_templates import tokenizer_for
 from tests.trainer.data.formats.test_row_shapes import ASKED, said, text_of
 
@@ -68,10 +70,15 @@ def with_boxes(template):
 
 
 def question_of(row, tokenizer, folder, method="sft", **fields):
-    dataset, kind, candidates = Dataset(uri="./rows", **fields), method_class(method), PendingQuestions(folder)
+    dataset, kind, notes = (
+        Dataset(uri="./rows", **fields),
+        method_class(method),
+        RowNotes(folder / "a", None, ClassFinder(), None),
+    )
     encoder = kind.encoder(tokenizer, dataset, 4096)
-    list(map(candidates.keep, encoder.encode(candidates.reading(kind.reader("dataset", dataset), [("line 1", row)]))))
-    write_questions(folder, [(candidates, np.ones(1, bool))], 0, encoder)
+    list(map(notes.keep, encoder.encode(notes.reading(kind.reader("dataset", dataset), [("line 1", row)]))))
+    questions = notes.questions.questions(np.ones(1, bool), None)
+    list(write_questions(folder / QUESTIONS_FILE, questions, np.zeros(1, int), 0, encoder))
     return Question.model_validate_json((folder / QUESTIONS_FILE).read_text())
 
 

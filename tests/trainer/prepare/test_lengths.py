@@ -139,7 +139,7 @@ def test_a_long_text_goes_on_in_another_sequence_and_each_token_is_learned_once(
     text = words(9000)
     for name in ("train", "eval"):
         write_jsonl(here / f"{name}.jsonl", [{"text": text}])
-    facts = prepare(dataset={"packing": packing, "eval": {"uri": "./eval.jsonl"}}).facts
+    facts = prepare(dataset={"packing": packing, "eval": {"uri": "./eval.jsonl", "overlap": "keep"}}).facts
     assert (facts.rows, facts.eval_rows, facts.dropped, facts.truncated, facts.longest_row) == (1, 1, 0, 0, 2048)
     tokenizer = build_tokenizer()
     whole = [*tokenizer.encode(text, add_special_tokens=False), tokenizer.eos_token_id]

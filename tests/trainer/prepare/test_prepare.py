@@ -27,7 +27,10 @@ def tokens_in(here, output="runs"):
 
 def test_the_facts_are_exact_and_the_record_is_resolved(prepare, here):
     facts = prepare(
-        lora={"r": 2, "targetModules": ["q_proj"]}, dataset={"eval": {"rows": 7}}, compute={"nodes": 3}
+        lora={"r": 2, "targetModules": ["q_proj"]},
+        dataset={"eval": {"rows": 7}},
+        compute={"nodes": 3},
+        training={"epochs": 1},
     ).facts
     assert (facts.parameters, facts.trainable_parameters) == (28864, 2 * (32 * 2 + 2 * 32))
     assert (facts.rows, facts.eval_rows, facts.global_batch_size, facts.total_steps) == (20, 7, 33, 1)

@@ -53,7 +53,7 @@ def test_training_takes_the_chosen_rate_and_the_card_names_it(here, ranks):
 @pytest.mark.parametrize(
     ("field", "value", "changes"),
     [
-        ("training.epochs", 1, {"training": {"epochs": 1}}),
+        ("training.epochs", 1.0, {"training": {"epochs": 1}}),
         ("training.learningRate", 2e-4, {"training": {"learningRate": 2e-4}}),
         ("dataset.eval.overlap", "keep", {"dataset": {"eval": {"rows": 4, "overlap": "keep"}}}),
         (None, None, {"dataset": {"eval": {"rows": 4, "overlap": "remove"}}}),

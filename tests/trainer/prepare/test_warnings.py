@@ -59,7 +59,13 @@ def test_a_clean_job_has_none(warned):
             "RowsDropped",
             "<|end|> in ./rows.jsonl line 41",
         ),
-        (ROWS, {"dataset": {"eval": {"split": "train[:3]"}}}, "EvalRowsInTraining", "3 of the 3 rows"),
+        (
+            ROWS,
+            {"dataset": {"eval": {"split": "train[:3]", "overlap": "keep"}}},
+            "EvalRowsInTraining",
+            "3 of the 3 rows",
+        ),
+        (ROWS, {"dataset": {"eval": {"split": "train[:3]"}}}, "OverlapRemoved", "first ./rows.jsonl line 1"),
         (ROWS, {"dataset": {"templateArgs": {"enable_thinking": False}}}, "UnusedTemplateArgs", "enable_thinking"),
         (
             [row | {"completion": "4,2"} for row in ROWS],

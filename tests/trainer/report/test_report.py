@@ -91,7 +91,7 @@ def test_every_kind_of_interruption_is_marked_with_the_steps_that_it_cost(job_fi
     attempt(job_file(attempt=4), here, 6, 10, Outcome(kind="Succeeded"))
 
     page = Page(folder)
-    rows = re.findall(r"<td>(\d+)</td><td>(\d+)</td><td>(attempt-\d)</td><td>(\w+):", page.source)
+    rows = re.findall(r">(\d+)</td><td[^>]*>(\d+)</td><td[^>]*>(attempt-\d)</td><td[^>]*>(\w+):", page.source)
     assert rows == [
         ("2", "2", "attempt-1", "Stopped"),
         ("5", "4", "attempt-2", "Crashed"),
@@ -146,9 +146,17 @@ def test_the_page_names_a_quantized_base_a_borrowed_template_and_the_model_to_se
 @pytest.mark.parametrize(("loss", "shown"), [(0.00054971, "5.5e-4"), (0.0012345, "0.00123"), (2.1599, "2.16")])
 def test_a_loss_fits_its_tile(job_file, loss, shown):
     folder = prepared(job_file(), loss=loss)
-    folder.write_result(Result(steps=10, train_loss=1))
     rewrite_the_report(job_file(), unless_final=True)
     assert f"<b>{shown}</b>Loss, from {shown}<" in Page(folder).source
+
+
+def test_a_finished_runs_page_has_the_losses_of_its_result_and_no_share_over_the_whole(job_file):
+    folder = prepared(job_file(), loss=0.012, shareOfPeak=1.75)
+    folder.write_result(Result(steps=10, train_loss=0.24, eval_loss=0.5, base_eval_loss=2))
+    rewrite_the_report(job_file(), unless_final=True)
+    page = Page(folder).source
+    assert all(each in page for each in ("<b>0.240</b>Training loss", "<b>0.500</b>Eval loss, from 2.000"))
+    assert "175%" not in page
 
 
 def test_a_page_that_cannot_be_written_or_takes_forever_does_not_harm_the_run(job_file, here, monkeypatch, caplog):

@@ -207,13 +207,15 @@ def adapter_has_moved(run):
 
 
 def test_a_run_of_one_step_learns(train, run):
-    assert train(training={"learningRate": 0.01}).warnings == []
+    assert train(training={"learningRate": 0.01, "epochs": 1}).warnings == []
     assert losses(run, "learningRate") == {1: 0.01}
     assert adapter_has_moved(run)
 
 
 def test_a_folder_of_an_earlier_release_keeps_its_warm_up_and_is_told_what_that_cost(train, run):
-    outcome = train(after_prepare=lambda: as_an_earlier_release_wrote_it(run), training={"learningRate": 0.01})
+    outcome = train(
+        after_prepare=lambda: as_an_earlier_release_wrote_it(run), training={"learningRate": 0.01, "epochs": 1}
+    )
     assert losses(run, "learningRate") == {1: 0}
     assert not adapter_has_moved(run)
     assert reasons(outcome.warnings) == ["NothingLearned"]

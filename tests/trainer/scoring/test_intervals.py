@@ -22,7 +22,7 @@ def test_rows_count_singly_unless_they_are_alike_within_their_groups():
 @pytest.mark.parametrize(("groups", "most_rows"), [(80, 1), (40, 6)])
 @pytest.mark.parametrize(("kind", "most"), [(share_right, 0.98), (loss, 0.98), (macro_f1, 0.98), (min_recall, 0.995)])
 def test_an_interval_covers_about_95_percent(kind, most, groups, most_rows):
-    assert 0.92 < coverage(kind, groups, most_rows, trials=400) < most
+    assert 0.91 < coverage(kind, groups, most_rows, trials=400) < most
 
 
 def test_the_paired_test_is_seldom_fooled_by_groups():

@@ -245,7 +245,7 @@ def test_a_row_that_is_refused_for_one_model_is_left_out_for_all(server, here, r
     outcome = publish(job)
     rows = rows_of("run")
     left_out = [each for each in rows if "unjudged" in each]
-    assert [each["scores"] for each in left_out] == [{"base": {}, "tuned": {}}]
+    assert [each["scores"] for each in left_out] == [{"base": {}, "prompted": {}, "tuned": {}}]
     assert scores_of(outcome)["judge"].rows == len(rows) - 1
     assert "The response was filtered" in json.dumps(outcome.to_json()["warnings"])
 

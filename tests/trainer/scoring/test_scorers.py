@@ -32,7 +32,7 @@ def test_the_scores_agree_with_a_computation_over_the_written_rows(here, ranks):
     derive = {"prompt": "say {{ word }}", "completion": '{{ {"a": word, "n": n} | tojson }}'}
     scorers = [{"type": each} for each in ("exactMatch", "json", "number")]
     scorers.append({"type": "function", "uri": "./score.py", "function": "has_word"})
-    dataset = {"uri": "./rows.jsonl", "derive": derive, "eval": {"uri": None, "rows": 20}}
+    dataset = {"uri": "./rows.jsonl", "derive": derive, "eval": {"uri": None, "rows": 20, "overlap": "keep"}}
     job = job_named("run", dataset=dataset, training={"maxSteps": 80}, evaluation={"scorers": scorers})
     scores = scores_of(complete(ranks, job))
 

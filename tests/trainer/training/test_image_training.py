@@ -122,7 +122,11 @@ def test_an_evaluation_shows_the_model_each_rows_images(here, ranks, split):
     family = FAMILIES["Qwen3-VL"]
     family.build(here / "family")
     write_colour_rows(here / "colours.jsonl", ROWS, row_of=none_one_or_two)
-    changes = RUN | (ZERO_3 if split else {}) | {"dataset": RUN["dataset"] | {"eval": {"uri": "./colours.jsonl"}}}
+    changes = (
+        RUN
+        | (ZERO_3 if split else {})
+        | {"dataset": RUN["dataset"] | {"eval": {"uri": "./colours.jsonl", "overlap": "keep"}}}
+    )
     job = job_named("run", evaluation={"maxNewTokens": 3}, **changes)
     outcome = complete(ranks, job, hardware=Hardware(device_bytes=1) if split else None)
     assert scores_of(outcome)["evalLoss"].base == pytest.approx(outcome.result.base_eval_loss, abs=1e-4)

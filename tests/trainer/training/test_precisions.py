@@ -60,7 +60,7 @@ def test_every_method_learns_in_every_precision(train, method, tuned, precision,
     assert outcome.kind == "Succeeded", logs
     result = outcome.result
     assert result.eval_loss < result.base_eval_loss
-    assert outcome.warnings == []
+    assert {each.reason for each in outcome.warnings} <= {"EvalRowsInTraining", "OverlapRemoved"}
     assert None not in (result.samples[0].before, result.samples[0].after)
     if method == "dpo":  # the reference was scored in the same arithmetic
         assert result.base_eval_loss == pytest.approx(math.log(2), abs=2e-3)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import signal
 
 import pytest
@@ -68,7 +69,7 @@ def test_ctrl_c_saves_and_running_again_resumes_exactly_past_a_half_written_chec
     assert "cpuAdam" not in log
     assert not (folder / "checkpoints/step-11").exists()
     page = (folder / "report.html").read_text()
-    assert f"<td>{saved}</td><td>{saved}</td><td>attempt-1</td><td>Stopped: " in page
+    assert f">{saved}</td><td>{saved}</td><td>attempt-1</td><td>Stopped: " in re.sub(" data-heading=[^>]*", "", page)
     assert "Finished." in page
 
 

@@ -24,7 +24,7 @@ def with_chosen_training(spec: JobSpec, rows: PreparedRows, hidden_size: int) ->
     """The spec to train by, and what was chosen for it, which is None if the spec or the usual defaults decide."""
     training, count = spec.training, rows.schedule(spec).rows
     is_open = not (training.epochs or training.max_steps or training.global_batch_size)
-    has_answers = spec.method == "sft" and spec.dataset.loss_on != "all" and rows.format != "text"
+    has_answers = spec.method_traits.has_own_loss and spec.dataset.loss_on != "all" and rows.format != "text"
     least = next((size for limit, size in _BATCH_SIZES.items() if count < limit), None)
     if not (is_open and has_answers and least):
         return spec, None

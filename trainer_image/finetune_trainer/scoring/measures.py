@@ -12,7 +12,7 @@ from finetune_trainer.scoring import intervals
 from finetune_trainer.scoring.intervals import CONFIDENCE, Interval, Totals
 
 Mask = NDArray[np.bool_]
-_ROWS_OVER_THOSE_OF_RECALL = 2  # F1 also rests on the rows that answer a class
+_ROWS_OVER_THOSE_OF_RECALL = 1.5  # F1 also rests on the rows that answer a class
 _MOST_BLOCKS = 1000  # more groups are taken together, which is as valid, and bounds the time of a test
 
 
@@ -137,7 +137,8 @@ class MacroF1(ByClass):
         value, by_group, recalls = self.value(model), self._by_group(model), self._recalls(model)
         rows = len(recalls) ** 2 / sum(1 / count for _, count in recalls)
         if (variance := intervals.jackknife_variance(by_group, self._statistic)) and 0 < value < 1:
-            rows = min(_ROWS_OVER_THOSE_OF_RECALL * rows, value * (1 - value) / variance)
+            allowance = (intervals.quantile() / intervals.quantile(len(by_group))) ** 2
+            rows = min(_ROWS_OVER_THOSE_OF_RECALL * rows, allowance * value * (1 - value) / variance)
         return intervals.wilson(value, rows)
 
 

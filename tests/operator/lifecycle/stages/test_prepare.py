@@ -57,7 +57,7 @@ def test_writing_the_former_default_has_prepare_look_and_the_status_follow_it_to
     first = cluster.status.run
     cluster.edit(**FORMER)
     assert (cluster.settle().phase, cluster.status.run.name) == ("Preparing", first.name)
-    (suffix,) = folder_suffixes(changed_defaults(cluster.observe().job.spec)).values()
+    suffix = folder_suffixes(changed_defaults(cluster.observe().job.spec))["dataset.maxLength"]
     cluster.end(cluster.current_pods()[0], Outcome(kind="Prepared", folder_suffix=suffix))
     cluster.end(cluster.train()[0], SUCCEEDED)
     assert job_json(cluster)["runName"] == first.name + suffix

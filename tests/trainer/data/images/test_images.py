@@ -216,7 +216,7 @@ def test_images_that_would_be_left_out_are_warned_of(preview, settings):
     assert re.search('"image" of dataset.uri.* takes only text', preview(**on_a_text_model).warnings[0].message)
     assert '"screen" of dataset.uri' in preview(**settings(PAIR | {"screen": DATA_URL})).warnings[0].message
     pa.parquet.write_table(pa.Table.from_pylist([PAIR | {"jpg": {"bytes": RED, "path": "a"}}] * 2), "rows.parquet")
-    in_a_table = settings(dataset={"uri": "./rows.parquet", "eval": {"rows": 1}})
+    in_a_table = settings(dataset={"uri": "./rows.parquet", "eval": {"rows": 1, "overlap": "keep"}})
     assert '"jpg" of dataset.uri' in preview(**in_a_table).warnings[0].message
     assert '"file_name" of dataset.uri' in preview(**settings(PAIR | {"file_name": "red.png"})).warnings[0].message
 

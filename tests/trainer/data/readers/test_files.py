@@ -125,7 +125,7 @@ def test_a_folders_test_files_are_not_trained_on_and_a_glob_takes_what_it_matche
     }.items():
         write_jsonl(here / "set" / name, pairs(count))
     (here / "set/dataset_info.json").write_text("{}")
-    facts = prepare(dataset={"uri": "./set", "eval": {"split": "test"}}).facts
+    facts = prepare(dataset={"uri": "./set", "eval": {"split": "test", "overlap": "keep"}}).facts
     assert (facts.rows, facts.eval_rows) == (1, 4)
     assert preview(dataset={"uri": "./set/more"}).rows == 2
     assert [preview(dataset={"uri": f"./set/{glob}"}).rows for glob in ("*.jsonl", "**/l*")] == [5, 2]

@@ -11,7 +11,8 @@ def test_several_sources_keep_their_weights_and_share_the_held_out_rows(prepare,
     (here / "notes.txt").write_text("red cat\n" * 13)
     several = [{"uri": "./train.jsonl"}, {"uri": "./notes.txt", "weight": 3}]
     facts = prepare(
-        dataset={"uri": None, "sources": several, "eval": {"fraction": 0.25}}, training={"globalBatchSize": 1}
+        dataset={"uri": None, "sources": several, "eval": {"fraction": 0.25, "overlap": "keep"}},
+        training={"globalBatchSize": 1},
     ).facts
     first, second = json.loads((here / "runs/run/run.json").read_text())["parts"]
     assert (facts.rows, facts.eval_rows) == (30, 10)

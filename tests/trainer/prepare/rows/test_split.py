@@ -104,7 +104,7 @@ def test_the_pairs_of_one_prompt_are_held_out_together(prepare, here):
         ({"thread": "T"}, {"groupBy": "thread"}, "has the same value in every row"),
         ({"thread": " "}, {"groupBy": "thread"}, "has no value in every row"),
         ({"prompt": "Help!"}, {}, r"each of the \d+ rows has the same prompt.*overlap to keep"),
-        ({}, {"fraction": None, "uri": "./tickets.csv"}, r"all \d+ rows of the training data are copies"),
+        ({}, {"fraction": None, "uri": "./tickets.csv"}, "every training row is a copy of one of its rows"),
     ],
 )
 def test_rows_that_cannot_be_split_are_refused_with_the_cure(split, changes, settings, message):

@@ -139,7 +139,7 @@ def _drop_overlap(split: Split, groups: Rows) -> None:
         return
     if count == total:
         raise bad(
-            f"dataset.eval: all {counted_rows(total)} of the training data are copies of its rows, or in their groups, "
+            f"dataset.eval: every training row is a copy of one of its rows, or in the same group, "
             f"which leaves none to train on. Name other rows in dataset.eval.uri, hold out a fraction, or {_KEEP}."
         )
     message = (
