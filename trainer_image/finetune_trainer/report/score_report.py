@@ -19,7 +19,7 @@ from finetune_trainer.run.questions import last_turn_of
 from finetune_trainer.run.score_details import DETAILS, SUSPECTS, ScoreDetails
 from finetune_trainer.scoring.built_in import json_in
 
-_MOST_TABLES, _MOST_ROWS, _MOST_CHANGED_ROWS, _LONGEST_TEXT = 6, 12, 5, 300
+_MOST_TABLES, _MOST_ROWS, _MOST_IMPROVED_ROWS, _LONGEST_TEXT = 6, 12, 3, 300
 _NAMES = {"base": "the base model", "alias": "the alias"}
 
 Redact = Callable[[str], str]
@@ -110,11 +110,9 @@ def _changed_rows(rows: list[Json], metric: str, redact: Redact) -> Iterator[Tab
         scored = [row for row in rows if all(metric in row["scores"].get(each, {}) for each in (other, "tuned"))]
         gains = [(row["scores"]["tuned"][metric] - row["scores"][other][metric], row) for row in scored]
         gains.sort(key=lambda each: -abs(each[0]))
-        for title, sign in ((worse, -1), (better, 1)):
+        for title, sign, most in ((worse, -1, _MOST_ROWS), (better, 1, _MOST_IMPROVED_ROWS)):
             changed = [row for gain, row in gains if sign * gain > 0]
-            yield _answers(
-                title, f"By {metric}, against {name}. ", changed, [other, "tuned"], _MOST_CHANGED_ROWS, redact
-            )
+            yield _answers(title, f"By {metric}, against {name}. ", changed, [other, "tuned"], most, redact)
 
 
 def _is_a_share(rows: list[Json], metric: str) -> bool:
