@@ -1,14 +1,15 @@
 """The settings that a job with no `training` gets for a small data set, against the best of a sweep of four.
 
-Each run is a whole `finetune run` with LoRA, which is timed. `finetune.evaluate` then scores it on other rows, by the
-share of answers that are exactly right. It fails if the default is over 5 points behind, or takes over twice as long.
+Each run is a whole `finetune run` with LoRA, whose CPU time is taken. `finetune.evaluate` then scores it on other rows,
+by the share of answers that are exactly right. It fails if the default is over 5 points behind, or takes over twice as
+long.
 """
 
 import argparse
 import json
+import resource
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +34,13 @@ def write_rows(path: Path, rows: list[Row]) -> Path:
     return path
 
 
-def trial(task: SmallTask, model: str, accelerator: str, training: dict[str, float]) -> Trial:
+def cpu_seconds() -> float:
+    """Of all processes that this one has started. Unlike the clock, it hardly depends on what else the machine does."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def trial(task: SmallTask, model: str, training: dict[str, float]) -> Trial:
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         spec = {
@@ -41,13 +48,13 @@ def trial(task: SmallTask, model: str, accelerator: str, training: dict[str, flo
             "dataset": {"uri": str(write_rows(work / "train.jsonl", task.trained)), "systemPrompt": task.instruction},
             "lora": {},
             "training": training,
-            "compute": {"accelerator": accelerator},
+            "compute": {"accelerator": "cpu"},
             "runName": "run",
             "output": {"uri": folder},
         }
-        began = time.monotonic()
+        began = cpu_seconds()
         finetune.run(spec, name="defaults", check=False)
-        seconds = time.monotonic() - began
+        seconds = cpu_seconds() - began
         scored = write_rows(work / "scored.jsonl", task.scored)
         scores = finetune.evaluate(work / "run", scored, scorers=["exactMatch"], only_tuned=True).scores
         used = json.loads((work / "run/run.json").read_text())["resolved"]["training"]
@@ -59,13 +66,12 @@ def trial(task: SmallTask, model: str, accelerator: str, training: dict[str, flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", type=int, nargs="+", default=range(len(CASES)), help="the numbers of the cases")
-    parser.add_argument("--accelerator", default="cpu")
     options, has_failed = parser.parse_args(), False
     print("| Task | Rows | Model | Default | Right | Best of the sweep | Right | Worst | Time, against the best's |")
     print("|---|---|---|---|---|---|---|---|---|")
     for name, model in (CASES[number] for number in options.only):
         task = small_tasks()[name]
-        default, *sweep = (trial(task, model, options.accelerator, each) for each in ({}, *SWEEP))
+        default, *sweep = (trial(task, model, each) for each in ({}, *SWEEP))
         best = max(sweep, key=lambda each: (each.points, -each.seconds))
         ratio, worst = default.seconds / best.seconds, min(each.points for each in sweep)
         cells = [name, len(task.trained), model.split("-")[1], default.settings, f"{default.points:.0f}%"]
