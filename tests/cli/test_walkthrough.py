@@ -40,5 +40,5 @@ def test_the_walkthrough_ends_with_a_served_model_that_a_ruined_run_has_not_repl
     assert [code for code, _ in endings] == [0, 0, 0, 1, 0, 0]
     (_, _), (_, trained), (_, chatted), (_, ruined), (_, listed), (_, served) = endings
     assert ("The gate holds." in trained, "Failed its gate" in ruined) == (True, True)
-    assert re.search(r"passed +latest +5\.0 +0\.001", listed)
+    assert re.search(r"passed +latest +5\.0 +4 +0\.001", listed)
     assert chatted.strip() == served.strip() == '{"team": "billing"}'
