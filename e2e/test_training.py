@@ -37,7 +37,7 @@ def train_on(project, layouts):
             name,
             lora={},
             training=TRAINING,
-            dataset={"eval": {"uri": "pvc://disk/eval.jsonl"}},
+            dataset={"eval": {"uri": "pvc://disk/eval.jsonl", "overlap": "keep"}},  # plain TRL trains on every row
             output={"uri": f"pvc://disk/runs-{name}"},
             compute=compute,
             deepspeed={"stage": stage},
