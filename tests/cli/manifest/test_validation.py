@@ -6,6 +6,12 @@ from finetune_cli.manifest.validation import problems_of
 from tests.support.evaluating import BASE
 from tests.support.specs import manifest
 
+SUITE = {"name": "general", "dataset": {"uri": "./general.jsonl"}}
+
+
+def gated(rule, **more):
+    return {"evaluation": {"scorers": [{"type": "number"}], "suites": [SUITE], "gate": [rule]} | more}
+
 
 @pytest.mark.parametrize(
     ("changes", "complaint"),
@@ -13,6 +19,12 @@ from tests.support.specs import manifest
         ({"dataset": {"eval": None}}, "evaluation needs held-out rows"),
         ({"evaluation": {"gate": [{"metric": "exactmatch", "atLeast": 1}]}}, "Did you mean exactMatch"),
         ({"evaluation": {"gate": [{"metric": "json/fields/a", "atLeast": 1}]}}, "no scorer gives json/fields/a"),
+        (gated({"metric": "macroF1/number", "atLeast": 1}), "number has no class labels"),
+        (gated({"metric": "general/number", "atLeast": 1}), "Add its scorer to the scorers of the suite general"),
+        (gated({"metric": "evalLoss", "betterThan": "prompted"}), "and so no evalLoss. Compare with base"),
+        (gated({"metric": "number", "betterThan": "alias"}), "betterThan is alias, but the job has none"),
+        (gated({"metric": "number", "betterThan": "prompted"}, prompted={"examples": 0}), "examples: 0 turns off"),
+        (gated({"metric": "number", "atLeast": 1}, suites=[SUITE, SUITE]), "other metrics begin with general"),
         ({"evaluation": {"gate": [{"metric": "exactMatch", "atLeast": 90}]}}, "Write 90% as 0.9"),
         ({"evaluation": {"gate": [{"metric": "exactMatch"}]}}, "asks for nothing"),
         ({"evaluation": {"gate": [{"metric": "evalLoss", "noWorseThan": "alias"}]}}, "Set output.alias"),

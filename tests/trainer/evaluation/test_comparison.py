@@ -126,6 +126,7 @@ def test_a_corrected_held_out_file_is_scored_again_with_no_training(here, ranks)
     assert result.gate.passed
     assert result.eval_loss == next(each.tuned for each in result.scores if each.metric == "evalLoss") < 1
     assert Path("runs/run/model/model.safetensors").stat().st_mtime_ns == weights
+    assert "Eval loss" not in Path("runs/run/model/README.md").read_text()  # of the earlier rows
     assert (prepare(job).kind, prepare(job).changed_inputs) == ("Succeeded", [])
 
     write_csv(here / "held-out.csv", held_out)  # the rows that it was prepared with, whose answers are kept

@@ -4,8 +4,14 @@ import json
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 
 from finetune_api.identity import folder_suffixes
+from finetune_api.reasons import JobError
+from finetune_cli.display.plan import show_plan
+from finetune_operator.planning.choice import Task
+from finetune_operator.planning.deepspeed_input import overrides_for
+from finetune_operator.planning.plan import make_plan
 from tests.support.evaluating import job_named
 from tests.support.forked_ranks import outcome_of
 from tests.support.run_folders import losses
@@ -63,3 +69,18 @@ def test_a_former_default_that_is_written_out_takes_a_folder_of_its_own(prepare,
     unset = {"lora": {}, "dataset": {"eval": {"rows": 4}}}
     assert prepare(**unset).folder_suffix is None
     assert prepare(**unset | changes).folder_suffix == (field and folder_suffixes({field: value})[field])
+
+
+def test_the_plan_says_what_was_chosen_and_why(prepare, job_file, capsys):
+    spec, facts = job_file(lora={}).spec, prepare(lora={}).facts
+    overrides = overrides_for(spec, None, facts)
+    show_plan(Console(soft_wrap=True), Task(spec, facts), overrides, make_plan(spec, facts, overrides))
+    shown = capsys.readouterr().out
+    assert "5 epochs, a global batch of 4, and a learning rate of 0.001." in shown
+    assert "too few steps to learn from" in shown
+
+
+def test_a_deepspeed_config_must_agree_with_the_chosen_rate(prepare, job_file):
+    changes = {"lora": {}, "deepspeed": {"config": {"optimizer": {"type": "AdamW", "params": {"lr": 2e-4}}}}}
+    with pytest.raises(JobError, match=r"training\.learningRate"):
+        overrides_for(job_file(**changes).spec, None, prepare(**changes).facts)

@@ -10,6 +10,7 @@ from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.gate_state import EARLIER_SCORES
 
 _SECTION = r"\n## Scores\n.*?(?=\n## |\Z)"
+_EVAL_LOSS = r"\| Eval loss \|.*\n"
 _FOLLOWING = "\n## How to prompt it\n"
 
 
@@ -22,6 +23,7 @@ def update_cards(folder: RunFolder, result: Result) -> None:
 def with_scores(card: str, result: Result) -> str:
     paragraphs = []
     if result.scores:
+        card = re.sub(_EVAL_LOSS, "", card, count=1)  # it is among the scores, which may be of corrected rows
         headings, *rows = score_table(result.scores)
         lines = [f"| {' | '.join(map(as_markdown_text, row))} |" for row in (headings, ["---"] * len(headings), *rows)]
         paragraphs += ["On held-out rows, answered greedily.", "\n".join(lines)]

@@ -49,7 +49,7 @@ def model_card(job: JobFile, record: RunRecord, result: Result, prompting: Promp
         table["Chat template"] = f"that of {unsigned(spec.tokenizer.chat_template_from)}"
     if result.best_step not in (None, result.steps):
         table["Steps"] += f"; these are the weights of step {result.best_step:,}, whose eval loss was lowest"
-    if result.eval_loss is not None and result.base_eval_loss is not None and not spec.evaluates:  # else it is a score
+    if result.eval_loss is not None and result.base_eval_loss is not None:
         table["Eval loss"] = f"{score_text(result.eval_loss)}, from {score_text(result.base_eval_loss)}"
     card = _template().render(
         name=job.run_name,
