@@ -60,8 +60,8 @@ def _of_one_side(
         )
         in_conflict |= {each.row for found in conflict.by_answer.values() for each in found}
         for row, count in ((row, len(found)) for _, found in doubtful for row in found):
-            place = f"Line {first.line}" + f" of {first.file}" * (first.file != row.file)
-            subject = f"{place} and {len(more)} more have" if more else f"{place} has"
+            where = f"Line {first.line}" + f" of {first.file}" * (first.file != row.file)
+            subject = f"{where} and {len(more)} more have" if more else f"{where} has"
             yield (
                 (0, count / (1 + len(more))),
                 row,
