@@ -42,6 +42,7 @@ def transformed(model, precision="bf16", accelerator="nvidia", **plan):
     add_fused_lm_head(model)
     device = SimpleNamespace(name="cpu", precision=precision, dtype=DTYPES[precision], traits=DEVICES[accelerator])
     device.own_compiler = device.fused_attention = lambda *_: None
+    device.spec = SimpleNamespace(lora=None)
     device.is_broken = lambda: False
     usual = {"padding_free": can_go_padding_free(model), "attends_in_blocks": can_attend_in_blocks(model)}
     target = Target(model, Plan(**_SIZES | {"gradient_checkpointing": False} | usual | plan), device)

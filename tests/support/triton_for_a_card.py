@@ -69,7 +69,7 @@ def pretend(capability):
 
 
 def _model(model_type, dtype, **changes):
-    from tests.trainer.training.test_fast_path import small_model
+    from tests.support.small_models import small_model
 
     return small_model(model_type, **{"num_hidden_layers": 1} | changes).to(dtype).train()
 

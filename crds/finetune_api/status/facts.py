@@ -9,6 +9,7 @@ from finetune_api.spec import JobSpec
 
 Size = Annotated[int, Field(ge=0, le=2**44)]
 Width = Annotated[int, Field(ge=0, le=2**30)]
+TokensByBatchSize = Annotated[list[Annotated[int, Field(ge=1, le=2**44)]], Field(max_length=9)]
 StoredQuantization = Literal["mxfp4", "fp8", "4bit", "8bit"]
 MAX_TRAINS_CHARACTERS = 200
 QUERIES_IN_A_BLOCK = 128
@@ -38,6 +39,8 @@ class Shape(Document):
     """Whether an eager attention holds the scores of only a block of queries at a time."""
     attention_dropout: bool = False
     """Whether attention drops weights in training."""
+    has_dropout: bool | None = None
+    """Whether any layer drops values in training, so that rows with the same start still differ in it."""
     activations_per_token: Width = Field(alias="kept")
     """How many values per token a layer keeps for the backward pass, whichever weights train."""
     working: Width | None = None
@@ -51,7 +54,7 @@ class Shape(Document):
     inputs: Width
     """How many values per token a layer's linear modules read. They keep those if they train."""
     cached: Width | None = None
-    """For grpo: how many values per token a layer caches while it generates."""
+    """How many values per token a layer's keys and values have, which it caches while it generates."""
     adapter_inputs: Width = 0
     """How many values per token a layer's adapters read, counted once for each adapter that reads them."""
     adapter_shared_inputs: Width = 0
@@ -74,6 +77,17 @@ class Shape(Document):
     """The peak bytes that the vision encoder holds for one row's images."""
     tower_calls_vary: bool | None = None
     """Whether the vision encoder runs once for each image, which keeps ZeRO-3 from splitting the weights."""
+
+
+class SharedStarts(Document):
+    """How many tokens are left to compute if rows that begin alike share their start."""
+
+    alone: Size
+    """The tokens of an average step if each row is a micro batch. The two sides of a pair still share their prompt."""
+    together: Size
+    """The tokens of an average step if it is one micro batch."""
+    heaviest_batches: TokensByBatchSize = []
+    """The most tokens in any micro batch, for micro batch sizes of 1, 2, 4 and so on."""
 
 
 class CpuRates(Document):
@@ -151,8 +165,10 @@ class Facts(Document):
     """The most tokens of a row in any micro batch but a step's first, which gets the longest. Absent if unknown."""
     lowest_row_limit: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     """What longestRow would be without the longest 1% of the rows. Absent if no more rows may be dropped."""
-    heaviest_batches: Annotated[list[Annotated[int, Field(ge=1, le=2**44)]], Field(max_length=9)] = []
+    heaviest_batches: TokensByBatchSize = []
     """The most tokens in any micro batch of the run, without padding, for micro batch sizes of 1, 2, 4 and so on."""
+    shared_starts: SharedStarts | None = None
+    """Set if rows begin alike, as with a long system prompt, and the model can compute such a start once."""
     global_batch_size: Annotated[int, Field(ge=1, le=2**20)]
     """The rows in each optimizer step, over all devices. It is fixed for the run."""
     total_steps: Count
@@ -169,11 +185,14 @@ class Facts(Document):
         return self.chosen.applied_to(spec, self.global_batch_size) if self.chosen else spec
 
 
-def operations_per_token(facts: Facts, *, adapted: bool) -> float:
-    """A token's operations in products with weights: none recomputed, and the output layer's only if it is learned."""
+def operations_per_token(facts: Facts, *, adapted: bool, shared: float = 0) -> float:
+    """A token's operations in products with weights: none recomputed, and the output layer's only if it is learned.
+
+    The fraction `shared` of the tokens passes through no other layer.
+    """
     if facts.shape is None:
         return (4 if adapted else 6) * facts.parameters
-    head = facts.shape.vocabulary * facts.hidden_size
-    unlearned = max(0, 1 - facts.learned_tokens / facts.tokens) if facts.tokens and facts.learned_tokens else 0
-    weights = max(0, facts.shape.active - head * unlearned)
-    return 4 * weights + 6 * facts.trainable_parameters if adapted else 6 * weights
+    head = min(facts.shape.vocabulary * facts.hidden_size, facts.shape.active)
+    learned = min(1, facts.learned_tokens / facts.tokens) if facts.tokens and facts.learned_tokens else 1
+    weights = (facts.shape.active - head) * (1 - shared) + head * learned
+    return 4 * weights + 6 * facts.trainable_parameters * (1 - shared) if adapted else 6 * weights

@@ -134,6 +134,8 @@ class Plan(Document):
     """Whether attention is computed for a block of queries at a time, to save memory where no fused kernel applies."""
     padding_free: bool = False
     """Whether a micro batch's rows are joined into one sequence, rather than padded."""
+    shared_tokens: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """If rows share their starts: the fraction of a step's tokens that is not computed, because another row has it."""
     whole_logits: bool = False
     """Whether the loss takes the logits of all learned tokens at once, rather than in chunks."""
     logits_once: bool | None = None

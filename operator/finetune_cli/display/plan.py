@@ -43,6 +43,7 @@ def show_plan(console: Console, task: Task, overrides: DeepSpeedOverrides, plann
     features = {
         f"each row split over {split} devices": split > 1,
         "no padding": planned.padding_free,
+        f"shared starts save {planned.shared_tokens or 0:.0%} of the tokens": bool(planned.shared_tokens),
         "torch.compile": planned.compile,
     }
     micro_batches = counted(planned.gradient_accumulation, "micro batch", "es")

@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from finetune_api.base import Json
 from finetune_api.spec import JobSpec
 from finetune_api.spec.compute import Offload
-from finetune_api.status.facts import Facts, Shape
+from finetune_api.status.facts import Facts, Shape, SharedStarts
 from finetune_api.status.plan import GATHERED_PARAMETERS, Layout
 
 
@@ -61,7 +62,35 @@ class Task:
         needs_rows = extra.get("neftune_noise_alpha") or compute.device.needs_fixed_shapes
         wants_padding = compute.attention in ("sdpa", "eager") or extra.get("padding_free") is False
         is_free = not (needs_rows or wants_padding or self.pads_to_multiple_of)
-        return is_free and not self.generates and self.shape.attention == "paddingFree"
+        # Completions come padded, and are joined only for the sake of their shared prompt.
+        return is_free and self.shape.attention == "paddingFree" and (self._may_share_starts or not self.generates)
+
+    @cached_property
+    def _may_share_starts(self) -> bool:
+        """Dropout gives each row's start values of its own, and the experts' balance counts it in every row."""
+        has_dropout = self.shape.has_dropout or (self.spec.lora and self.spec.lora.dropout)
+        return self.facts.shared_starts is not None and not (has_dropout or self._balances_experts)
+
+    def shared_starts(self, choice: Choice) -> SharedStarts | None:
+        """What the rows share, if they do so with this choice."""
+        can_share = self.padding_free and self._may_share_starts and choice.layout.sequence_parallel == 1
+        return self.facts.shared_starts if can_share else None
+
+    def computed_tokens(self, choice: Choice) -> float:
+        """The tokens of a step that pass through the layers. Each micro batch computes a shared start anew."""
+        if not (shared := self.shared_starts(choice)):
+            return self.tokens_per_step
+        rows, batches = self.facts.global_batch_size, self.accumulation(choice) * choice.layout.data_parallel
+        if self.generates:
+            prompt = shared.alone / rows - self.spec.sampled_tokens
+            return shared.alone - prompt * (rows - batches * self._prompts_in(choice.micro_batch_size))
+        return shared.together + (shared.alone - shared.together) * min(1, (batches - 1) / max(1, rows - 1))
+
+    def _prompts_in(self, completions: int) -> int:
+        """The most prompts that so many neighbouring completions have."""
+        group = self.spec.samples_per_row
+        is_aligned = completions % group == 0 or group % completions == 0
+        return -(-completions // group) if is_aligned else -(-(completions - 1) // group) + 1
 
     @cached_property
     def attends_in_blocks(self) -> bool:
@@ -91,8 +120,13 @@ class Task:
         length = min(facts.second_longest_row or facts.longest_row, facts.longest_row)
         if length == facts.longest_row:
             return self
-        heaviest = [min(tokens, 2**power * length) for power, tokens in enumerate(facts.heaviest_batches)]
-        return Task(self.spec, facts.model_copy(update={"longest_row": length, "heaviest_batches": heaviest}))
+
+        def lighter(known: Facts | SharedStarts) -> Json:
+            return {"heaviest_batches": [min(each, 2**n * length) for n, each in enumerate(known.heaviest_batches)]}
+
+        shared = facts.shared_starts and facts.shared_starts.model_copy(update=lighter(facts.shared_starts))
+        changes = lighter(facts) | {"longest_row": length, "shared_starts": shared}
+        return Task(self.spec, facts.model_copy(update=changes))
 
     def rows_per_device(self, layout: Layout) -> int:
         """The rows of a step that a device has a part in."""
@@ -117,13 +151,19 @@ class Task:
         coefficient = self.spec.extra_args.get("router_aux_loss_coef")
         return bool(self.shape.balances_experts if coefficient is None else coefficient)
 
-    def heaviest_tokens(self, choice: Choice) -> int:
-        """The most tokens that one device has in any micro batch of the run, with padding."""
-        rows = -(-self.rows_per_device(choice.layout) // self.accumulation(choice))
-        return -(-self._tokens_in(rows) // choice.layout.sequence_parallel)
+    def heaviest_tokens(self, choice: Choice, *, repeats: bool = False) -> int:
+        """The most tokens that one device has in any micro batch of the run, with padding.
 
-    def _tokens_in(self, rows: int) -> int:
-        known = self.facts.heaviest_batches
+        A shared start counts once, or with `repeats` for each of its rows.
+        """
+        rows = -(-self.rows_per_device(choice.layout) // self.accumulation(choice))
+        shared = None if repeats else self.shared_starts(choice)
+        if shared and self.generates:
+            sampled = self.spec.sampled_tokens
+            return rows * sampled + self._prompts_in(rows) * (self.facts.longest_row - sampled)
+        return -(-self._tokens_in(rows, (shared or self.facts).heaviest_batches) // choice.layout.sequence_parallel)
+
+    def _tokens_in(self, rows: int, known: list[int]) -> int:
         if not (self.padding_free and known):
             return rows * self.padded_row
         below = min(int(math.log2(rows)), len(known) - 1)

@@ -153,7 +153,9 @@ def _activations(task: Task, choice: Choice) -> float:
     autocasts_weights = task.value_bytes < _trained_bytes(task, choice) and not task.spec.lora
     stream = facts.hidden_size * (FP32 if autocasts_weights else task.value_bytes)
     rebuilt = (task.shape.rebuilt or 0) * task.value_bytes
-    layer = tokens * _kept_per_token(task, choice) + rebuilt
+    # Each row gathers its own keys and values of a shared start, and gets its own last states.
+    repeated = task.heaviest_tokens(choice, repeats=True) - tokens
+    layer = tokens * _kept_per_token(task, choice) + rebuilt + repeated * (shape.cached or 0) * task.value_bytes
     # A layer in the backward pass holds its own activations, and about half as much again in their gradients.
     working = max(1.5 * layer, tokens * (shape.working or 0) * task.value_bytes)
     if shape.working and task.spec.lora:  # the dry run has measured those with frozen weights, except the scores'
@@ -162,6 +164,7 @@ def _activations(task: Task, choice: Choice) -> float:
         working = layer + tokens * gradients + rebuilt / 2
     held = max(facts.layers - recomputed - 1, 0) * layer + working + tokens * stream * (recomputed + 3)
     held += rebuilt  # its gradient is as large
+    held += repeated * 2 * facts.hidden_size * FP32
     if task.attends_in_blocks:  # one block's scores, their softmax and the gradients of both
         held += tokens * shape.heads * min(facts.longest_row, QUERIES_IN_A_BLOCK) * 4 * FP32
     # A frozen tower keeps nothing, and has run before the first layer does.
@@ -196,7 +199,7 @@ def _scores_per_token(task: Task) -> float:
 
 
 def _loss(task: Task, choice: Choice) -> float:
-    facts, shape, tokens = task.facts, task.shape, task.heaviest_tokens(choice)
+    facts, shape, tokens = task.facts, task.shape, task.heaviest_tokens(choice, repeats=not task.generates)
     head_trains = not task.spec.lora or shape.trains_embeddings
     head_gradient = shape.vocabulary * facts.hidden_size * FP32 if head_trains else 0
     if task.whole_logits(choice):  # the log-probabilities, their gradient and the logits' gradient

@@ -96,6 +96,7 @@ def assumed_facts(spec: JobSpec) -> Facts:
 def _plan_of(task: Task, option: Option, hardware: Hardware, pod_ooms: int) -> Plan:
     choice, compute = option.choice, task.spec.compute
     compiles = _compiling_pays(task, option) if compute.compile is None else compute.compile
+    shared = min(max(0, 1 - task.computed_tokens(choice) / max(1, task.tokens_per_step)), 0.999)
     return Plan(
         stage=choice.layout.sharding.value,
         offload=choice.offload,
@@ -108,6 +109,7 @@ def _plan_of(task: Task, option: Option, hardware: Hardware, pod_ooms: int) -> P
         recomputed_layers=choice.recomputed_layers,
         attends_in_blocks=task.attends_in_blocks or None,
         padding_free=task.padding_free,
+        shared_tokens=round(shared, 3) if task.shared_starts(choice) else None,
         whole_logits=task.whole_logits(choice),
         logits_once=task.logits_once(choice) or None,
         compile=compiles,

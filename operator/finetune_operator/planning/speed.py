@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from finetune_api.status.facts import operations_per_token
+from finetune_api.status.facts import Facts, operations_per_token
 from finetune_operator.planning.choice import Choice, Task
 from finetune_operator.planning.network import network_of
 
@@ -32,7 +32,7 @@ def nominal_rates(task: Task) -> Rates:
 
 def tokens_per_device(task: Task, choice: Choice) -> float:
     """The tokens of a device in a step. Sorted rows are padded by about half the spread of their micro batch."""
-    tokens = task.tokens_per_step / task.spec.compute.devices
+    tokens = task.computed_tokens(choice) / task.spec.compute.devices
     if task.padding_free or choice.micro_batch_size == 1:
         return tokens
     spread = max(0, task.rows_per_device(choice.layout) * task.padded_row - tokens)
@@ -72,13 +72,18 @@ def step_seconds(task: Task, choice: Choice, rates: Rates | None = None, *, lear
 def _products(task: Task, choice: Choice) -> float:
     """The operations of one token's matrix products, with those that are recomputed."""
     facts, head = task.facts, task.shape.vocabulary * task.facts.hidden_size
-    needed = operations_per_token(facts, adapted=task.spec.lora is not None)
+    repeats = 1 if task.generates else task.tokens_per_step / task.computed_tokens(choice)
+
+    def needed(rows: Facts) -> float:
+        """The output layer sees a shared start in each of its rows."""
+        return operations_per_token(rows, adapted=task.spec.lora is not None, shared=1 - 1 / repeats) * repeats
+
     again = 2 * max(0, task.shape.active - head) * choice.recomputed_layers / max(1, facts.layers)
     if task.whole_logits(choice) or task.logits_once(choice):
-        return needed + again
+        return needed(facts) + again
     if task.on_cpu:  # where TRL's loss makes the logits of every token
-        needed = operations_per_token(facts.model_copy(update={"learned_tokens": None}), adapted=bool(task.spec.lora))
-    return needed + again + 2 * head
+        return needed(facts.model_copy(update={"learned_tokens": None})) + again + 2 * head * repeats
+    return needed(facts) + again + 2 * head
 
 
 def _attention_operations(task: Task, choice: Choice) -> float:

@@ -1,6 +1,7 @@
 """Each eval row's loss, so that the eval loss has an interval, and a model of another run has one too."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -16,7 +17,9 @@ from finetune_trainer.generation.answering import Ranks
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.loop.batches import Rows
 from finetune_trainer.loop.collators import WithImages
-from finetune_trainer.loop.losses import can_keep_logits, token_log_probs, without_peft
+from finetune_trainer.loop.losses import can_keep_logits, token_log_probs
+from finetune_trainer.models.joined_rows import taking_joined_rows, without_padding
+from finetune_trainer.models.structure import without_peft
 
 _RUINED = 1e4  # for each token, in place of a loss that is not finite
 
@@ -44,8 +47,10 @@ def row_losses(
     for batch in batcher.micro_batches(list(range(len(rows))), row_lengths(path)):
         before_batch()
         inputs = generator.to_device(collate([rows[index] for index in batch]))
-        with torch.no_grad():
-            outputs = token_log_probs(model, inputs, whole_logits=whole_logits)
+        attention = None if images else generator.joins_rows_with
+        with torch.no_grad(), taking_joined_rows(without_peft(model), attention) if attention else nullcontext():
+            given = without_padding(dict(inputs), share=True) if attention else inputs
+            outputs = token_log_probs(model, given, whole_logits=whole_logits)
         counts = (inputs["labels"][:, 1:] != IGNORED).sum(dim=1).tolist()
         losses = (-outputs.log_probs[outputs.label_mask].float()).nan_to_num(_RUINED, _RUINED).split(counts)
         ours |= {index: (each.sum().item(), len(each)) for index, each in zip(batch, losses, strict=True)}

@@ -18,7 +18,7 @@ from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.generation.batches import row_bytes
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.loop.kernel_history import KernelHistory
-from finetune_trainer.loop.losses import without_peft
+from finetune_trainer.models.structure import without_peft
 from finetune_trainer.models.transforms import Target
 
 _USABLE = 0.85  # of a device's memory

@@ -8,6 +8,8 @@ from finetune_api.status.facts import Facts
 
 _WORKING_WIDTHS = 24  # a Llama layer's values for one token, in widths
 _LOGIT_BYTES = 16  # generate keeps a few fp32 copies of each row's last logits
+_SPARE_COLUMNS = 256  # of a slot, which cost too little to end a band for
+_MOST_IN_A_BAND = 8192  # whose prompts are all held
 
 
 def row_bytes(config: Any, facts: Facts, value_bytes: int, new_tokens: int) -> Callable[[int], float]:
@@ -36,3 +38,18 @@ def rounds_of(
             count = -(-len(left) // -(-len(left) // count))  # evenly, so that the last round is no handful
             taken, left = left[:count], left[count:]
             yield [taken[rank::ranks] for rank in range(min(ranks, len(taken)))]
+
+
+def bands_of(lengths: dict[int, int], room_of: Callable[[int], int]) -> Iterator[list[int]]:
+    """The keys that share a static cache, whose slots are as long as their longest needs. None needs under half."""
+    start = min(lengths.values(), default=0)  # they may well share that much
+    band: list[int] = []
+    for key in sorted(lengths, key=lambda key: -lengths[key]):
+        room, longest = room_of(key), band[0] if band else key
+        is_short = 2 * (lengths[key] - start + room) + _SPARE_COLUMNS < lengths[longest] - start + room
+        if is_short or room != room_of(longest) or len(band) == _MOST_IN_A_BAND:
+            yield band
+            band = []
+        band.append(key)
+    if band:
+        yield band

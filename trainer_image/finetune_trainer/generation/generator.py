@@ -1,22 +1,38 @@
 """The one way from prompts' tokens to answers' tokens: greedy, or sampled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import torch
+import transformers
 from transformers import BatchFeature, GenerationConfig
 
 from finetune_trainer.data.images.processing import ImageProcessor
+from finetune_trainer.generation.decoding import Choose, Decoded, Decoder, proved_attention
 from finetune_trainer.generation.prompts import Prompt
+from finetune_trainer.models.structure import without_peft
 
 _PROBE = list(range(110, 122))
 _PROBE_PADDING = 5
+_GREEDY = {"do_sample": False, "num_beams": 1, "use_cache": True}
+# These read at most which tokens a row has. Any other counts on all rows being equally far.
+_PROCESSORS_FOR_ANY_SLOT = tuple(
+    getattr(transformers, name)
+    for name in (
+        *(f"{each}LogitsWarper" for each in ("Temperature", "TopK", "TopP", "MinP")),
+        *(f"{each}LogitsProcessor" for each in ("RepetitionPenalty", "SuppressTokens")),
+    )
+)
 
 
 @dataclass
 class Generator:
-    """Answers a batch of prompts with a loaded model. Each answer ends with the token that stopped it, if one did."""
+    """Answers prompts with a loaded model. Each answer ends with the token that stopped it, if one did.
+
+    It uses a Decoder where that is proved to suit the model, and otherwise transformers' `generate` on padded rows.
+    """
 
     model: Any
     device: str
@@ -54,13 +70,25 @@ class Generator:
         rounding = 1e-3 if self.model.dtype == torch.float32 else 0.05
         return bool((alone - padded).abs().max() <= rounding * alone.abs().max())
 
+    @cached_property
+    def joins_rows_with(self) -> str | None:
+        """The attention for joined rows that is proved on this model and device, if any."""
+        return None if self.is_sharded else proved_attention(without_peft(self.model), self.device)
+
+    @property
+    def answers_continuously(self) -> bool:
+        """Whether `greedy_as_finished` can be used, for prompts without images."""
+        return self._greedy_choice is not None
+
     def greedy(self, prompts: list[Prompt], new_tokens: int, streamer: Any = None) -> list[list[int]]:
         """What transformers gives for each prompt alone. A batch that runs out of memory is halved."""
         width = _longest(prompts)
+        new_tokens = self.room_after(width, new_tokens)
+        if not any(each.images for each in prompts) and self.answers_continuously:
+            passes = self.greedy_as_finished([each.ids for each in prompts], new_tokens, len(prompts), streamer)
+            return [ids for _, ids in sorted(each for finished in passes for each in finished.items())]
         try:
-            output = self._generate_greedily(
-                prompts, max_new_tokens=self.room_after(width, new_tokens), streamer=streamer
-            )
+            output = self._generate_greedily(prompts, max_new_tokens=new_tokens, streamer=streamer)
         except torch.OutOfMemoryError:
             if len(prompts) == 1 or self.is_sharded:
                 raise
@@ -69,17 +97,77 @@ class Generator:
         half = len(prompts) // 2  # out here, where the error no longer holds the batch's tensors
         return self.greedy(prompts[:half], new_tokens) + self.greedy(prompts[half:], new_tokens)
 
+    def greedy_as_finished(
+        self, prompts: list[list[int]], new_tokens: int, slots: int, streamer: Any = None
+    ) -> Iterator[dict[int, list[int]]]:
+        """After each pass, the answers that it has finished, by their prompts' numbers. `slots` are under way at once.
+
+        If they run out of memory, the open ones begin again in half as many. A `streamer` is for a single prompt.
+        """
+        assert self._greedy_choice
+        left = dict(enumerate(prompts))
+        if streamer:
+            streamer.put(torch.tensor(prompts))
+        while numbers := list(left):
+            try:
+                for rows in self._decode(list(left.values()), new_tokens, slots, self._greedy_choice):
+                    finished = {numbers[each.number]: each.ids for each in rows if each.is_finished}
+                    for number in finished:
+                        del left[number]
+                    if streamer:
+                        streamer.put(torch.tensor(rows[0].ids[-1:]))
+                    yield finished
+            except torch.OutOfMemoryError:
+                if not (slots := min(slots, len(numbers)) // 2):
+                    raise
+        if streamer:
+            streamer.end()
+
     def sample(self, prompts: list[Prompt], config: GenerationConfig, pad_to_multiple_of: int = 1) -> list[list[int]]:
-        """In one batch that is padded as TRL pads it, so that a seed gives the answers that it gives there."""
-        width = -(-_longest(prompts) // pad_to_multiple_of) * pad_to_multiple_of
-        return self._answers_in(self._generate(prompts, width, config.pad_token_id, generation_config=config), width)
+        """All at once, and with random numbers drawn as TRL draws them, so that a seed gives the same answers."""
+        if (settings := self._settings_for_slots(generation_config=config)) is None:
+            width = -(-_longest(prompts) // pad_to_multiple_of) * pad_to_multiple_of
+            output = self._generate(prompts, width, config.pad_token_id, generation_config=config)
+            return self._answers_in(output, width)
+        processors, config = settings
+        choose = partial(_sampled, processors, len(prompts)) if config.do_sample else partial(_likeliest, processors)
+        passes = self._decode([each.ids for each in prompts], config.max_new_tokens, len(prompts), choose)
+        finished = {each.number: each.ids for rows in passes for each in rows if each.is_finished}
+        return [finished[number] for number in range(len(prompts))]
+
+    @cached_property
+    def _greedy_choice(self) -> Choose | None:
+        room = self.room_after(1, 2**20)
+        settings = self._settings_for_slots(**_GREEDY, max_new_tokens=room, pad_token_id=self.stop_ids[0])
+        return settings and partial(_likeliest, settings[0])
+
+    def _settings_for_slots(self, **options: Any) -> tuple[Any, Any] | None:
+        """The logits processors and the config that `generate` would go by, or None if a Decoder cannot."""
+        if not self.joins_rows_with:
+            return None
+
+        def settings(model: Any, input_ids: Any, logits_processor: Any, generation_config: Any, **_: Any) -> Any:
+            return logits_processor, generation_config
+
+        inputs = dict.fromkeys(("input_ids", "attention_mask"), torch.ones(1, 1, dtype=torch.long))
+        processors, config = self.model.generate(**self.to_device(inputs), **options, custom_generate=settings)
+        is_plain = config.get_generation_mode() in ("greedy_search", "sample") and not config.max_time
+        are_known = all(isinstance(each, _PROCESSORS_FOR_ANY_SLOT) for each in processors)
+        return (processors, config) if is_plain and are_known else None
+
+    def _decode(self, prompts: list[list[int]], new_tokens: int, slots: int, choose: Choose) -> Iterator[list[Decoded]]:
+        assert self.joins_rows_with
+        decoder = Decoder(without_peft(self.model), self.device, self.joins_rows_with, prompts, slots, new_tokens)
+        for rows in decoder.run(choose, self.stop_ids):
+            self.beat()
+            yield rows
 
     def _answers_in(self, output: torch.Tensor, width: int) -> list[list[int]]:
         stops, rows = self.stop_ids, output[:, width:].tolist()
         return [ids[: next((index + 1 for index, each in enumerate(ids) if each in stops), None)] for ids in rows]
 
     def _generate_greedily(self, prompts: list[Prompt], **options: Any) -> Any:
-        options |= {"do_sample": False, "num_beams": 1, "use_cache": True, "pad_token_id": self.stop_ids[0]}
+        options |= _GREEDY | {"pad_token_id": self.stop_ids[0]}
         return self._generate(prompts, _longest(prompts), None, **options)
 
     def _generate(self, prompts: list[Prompt], width: int, pad_id: int | None, **options: Any) -> Any:
@@ -104,6 +192,17 @@ class Generator:
         """A stopping criterion that stops nothing. It reports each token, since an answer may outlast stallSeconds."""
         self.beat()
         return False
+
+
+def _likeliest(processors: Any, history: torch.Tensor, logits: torch.Tensor, _: list[int]) -> torch.Tensor:
+    scores: torch.Tensor = processors(history, logits)
+    return scores.argmax(dim=-1)
+
+
+def _sampled(processors: Any, count: int, history: Any, logits: torch.Tensor, numbers: list[int]) -> torch.Tensor:
+    """It draws for all `count` rows, finished or not, so that a row's tokens do not depend on the others' lengths."""
+    rows, shares = torch.tensor(numbers, device=logits.device), processors(history, logits).softmax(dim=-1)
+    return torch.multinomial(shares.new_ones(count, shares.shape[1]).index_copy_(0, rows, shares), 1)[rows, 0]
 
 
 def _longest(prompts: list[Prompt]) -> int:

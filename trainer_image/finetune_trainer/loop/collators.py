@@ -10,6 +10,7 @@ from finetune_trainer.data.images.image_file import IMAGE_COLUMN, ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.models.attention import row_bounds
+from finetune_trainer.models.joined_rows import shares_starts, with_shared_starts
 
 _TRLS_BOUNDS = ("cu_seq_lens_", "max_length_", "seq_idx")
 
@@ -60,8 +61,9 @@ class SplitRows:
         return batch
 
 
-def with_row_lengths(collate: Any, rows: list[Any]) -> Any:
-    """Adds the bounds of joined rows, in place of those that TRL makes for the flash-attn package."""
+def with_row_lengths(collate: Any, model: Any, rows: list[Any]) -> Any:
+    """Adds the bounds of joined rows, in place of TRL's for the flash-attn package, and shares their starts."""
     lengths = (length for row in rows for length in row.get("seq_lengths", [len(row["input_ids"])]))
     batch = {name: each for name, each in collate(rows).items() if not name.startswith(_TRLS_BOUNDS)}
-    return batch | row_bounds(tuple(lengths))
+    batch |= row_bounds(tuple(lengths))
+    return with_shared_starts(batch) if shares_starts(model) else batch

@@ -9,11 +9,6 @@ import torch
 from finetune_trainer.data.tokens.encoding import IGNORED
 
 
-def without_peft(model: Any) -> Any:
-    """The transformers model inside PEFT's wrapper, whose layers still have their adapters."""
-    return model.get_base_model() if hasattr(model, "peft_config") else model
-
-
 def can_keep_logits(model: Any) -> bool:
     return "logits_to_keep" in inspect.signature(type(model).forward).parameters
 

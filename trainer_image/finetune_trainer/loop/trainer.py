@@ -22,7 +22,7 @@ from finetune_api.status.reports import Transform
 from finetune_trainer.data.images.image_file import ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.data.micro_batches import MicroBatcher
-from finetune_trainer.data.tokens.token_files import EVAL_FILE, TRAIN_FILE, row_lengths
+from finetune_trainer.data.tokens.token_files import EVAL_FILE, TRAIN_FILE, SequenceReader, row_lengths
 from finetune_trainer.generation.chat import reply
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.generation.prompting import Prompter, kept_prompting
@@ -32,10 +32,11 @@ from finetune_trainer.loop.collators import WithImages
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.errors import diverged
 from finetune_trainer.loop.kernel_history import KernelHistory
-from finetune_trainer.loop.losses import without_peft
 from finetune_trainer.models.adapters.token_rows import add_token_row_param_group
 from finetune_trainer.models.attention import with_stock_attention
+from finetune_trainer.models.joined_rows import shares_starts
 from finetune_trainer.models.loading.towers import set_frozen_towers_to_eval
+from finetune_trainer.models.structure import without_peft
 from finetune_trainer.patches.peft import save_embeddings_once
 from finetune_trainer.patches.transformers import TrainerHooks
 
@@ -88,6 +89,7 @@ class ScheduledTrainer(TrainerHooks, Trainer):
         self._context, self._last_step = context, 0
         self.kernels = KernelHistory(context.folder, context.group)
         self._lengths = row_lengths(context.folder.prepared / TRAIN_FILE)
+        self._sequences = SequenceReader(context.folder.prepared / TRAIN_FILE)
         self.remove_callback(PrinterCallback)
         if context.spec.lora:
             save_embeddings_once(self.model)
@@ -127,7 +129,8 @@ class ScheduledTrainer(TrainerHooks, Trainer):
         """The numbers of the rows in each of this rank's micro batches."""
         context = self._context
         rows = context.schedule.rows_of(step)
-        return context.batcher.micro_batches(rows, self._lengths, context.plan.gradient_accumulation)
+        sharing = self._sequences if shares_starts(self.bare_model) else None
+        return context.batcher.micro_batches(rows, self._lengths, context.plan.gradient_accumulation, sharing)
 
     def tokens_of(self, step: int) -> int:
         return int(self._lengths[self._context.schedule.rows_of(step)].sum())

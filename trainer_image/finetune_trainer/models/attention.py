@@ -1,16 +1,21 @@
 """Attention over rows that are joined into one sequence, so that no padding is computed and no row sees another.
 
 transformers offers that only through the flash-attn package or a kernel from the Hub. This needs torch alone.
+
+A row whose start is another's has queries only for its rest, and gathers the keys and values of all its tokens.
 """
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.attention import varlen
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
 from finetune_trainer.patches.transformers import attention_of, set_attention
@@ -49,23 +54,33 @@ def _scales_by_length(config: Any) -> bool:
 
 
 @contextmanager
-def with_stock_attention(model: Any) -> Iterator[None]:
-    """A context with transformers' own attention, since generating needs the cache and its masks."""
-    implementation = attention_of(model.config)
-    ours = implementation.startswith(OUR_PREFIX)
-    if ours:
-        set_attention(model.config, "sdpa")
+def attending_with(model: Any, name: str) -> Iterator[None]:
+    before = attention_of(model.config)
+    set_attention(model.config, name)
     try:
         yield
     finally:
-        if ours:
-            set_attention(model.config, implementation)
+        set_attention(model.config, before)
+
+
+def with_stock_attention(model: Any) -> AbstractContextManager[None]:
+    """A context with transformers' own attention, since generating needs the cache and its masks."""
+    return attending_with(model, "sdpa") if attention_of(model.config).startswith(OUR_PREFIX) else nullcontext()
 
 
 def row_bounds(lengths: tuple[int, ...]) -> dict[str, Any]:
     """What attention needs of a batch. Reading a length from the device would make every layer wait for it."""
-    offsets = torch.tensor([0, *accumulate(lengths)], dtype=torch.int32)
-    return {"row_lengths": lengths, "row_offsets": offsets, "longest_row": max(lengths)}
+    return {"row_lengths": lengths, "row_offsets": _offsets(lengths), "longest_row": max(lengths)}
+
+
+def shared_bounds(seen: list[Any]) -> dict[str, Any]:
+    """What it also needs if rows share their starts. `seen` has the places of each row's keys."""
+    lengths, places = tuple(map(len, seen)), torch.from_numpy(np.concatenate(seen))
+    return {"key_places": places, "key_lengths": lengths, "key_offsets": _offsets(lengths), "most_keys": max(lengths)}
+
+
+def _offsets(lengths: tuple[int, ...]) -> torch.Tensor:
+    return torch.tensor([0, *accumulate(lengths)], dtype=torch.int32)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -77,45 +92,61 @@ def _attend_row_by_row(
     attention_mask: None,
     *,
     row_lengths: tuple[int, ...],
+    key_lengths: tuple[int, ...] | None = None,
+    key_places: torch.Tensor | None = None,
     dropout: float = 0.0,
     scaling: float | None = None,
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """Takes (1, heads, tokens, size), and returns (1, tokens, heads, size)."""
-    query, key, value = _autocast(query, key, value)
+    query, key, value = autocast(query, _gathered(key, key_places), _gathered(value, key_places))
     if query.is_cuda:  # there, only the flash kernel takes fewer heads of keys
         key, value = (each.repeat_interleave(query.shape[1] // each.shape[1], dim=1) for each in (key, value))
-    outputs, rows = [], (each.split(row_lengths, dim=2) for each in (query, key, value))
-    for length, *row in zip(row_lengths, *rows, strict=True):
-        band = None
-        if sliding_window and length > sliding_window:
-            band = query.new_ones(length, length, dtype=torch.bool).tril().triu(1 - sliding_window)
-        output = torch.nn.functional.scaled_dot_product_attention(
-            *row, band, dropout, is_causal=band is None, scale=scaling, enable_gqa=not query.is_cuda
-        )
-        outputs.append(output.transpose(1, 2))
-    return torch.cat(outputs, dim=1), None
+    attend = partial(scaled_dot_product_attention, dropout_p=dropout, scale=scaling, enable_gqa=not query.is_cuda)
+    keys, values = (each.split(key_lengths or row_lengths, dim=2) for each in (key, value))
+    rows = zip(query.split(row_lengths, dim=2), keys, values, strict=True)
+    return torch.cat([_attend_in_a_row(attend, *row, sliding_window).transpose(1, 2) for row in rows], dim=1), None
+
+
+def _attend_in_a_row(attend: Any, query: Any, key: Any, value: Any, window: int | None) -> Any:
+    """The queries are those of the row's last tokens."""
+    queries, keys = query.shape[2], key.shape[2]
+    shared, reach = keys - queries, min(window or keys, keys)
+    if reach == keys and not shared:
+        return attend(query, key, value, is_causal=True)
+    if reach == keys and shared < queries:  # the causal kernel skips half of the pairs, which outweighs idle queries
+        return attend(torch.nn.functional.pad(query, (0, 0, shared, 0)), key, value, is_causal=True)[:, :, shared:]
+    # With the queries reversed, each line of the mask is the one before it moved by a key. So one vector holds it.
+    line = query.new_full((keys + queries,), -torch.inf)
+    line[keys - reach : keys] = 0
+    return attend(query.flip(2), key, value, line.as_strided((queries, keys), (1, 1))).flip(2)
+
+
+def _gathered(states: torch.Tensor, places: torch.Tensor | None) -> torch.Tensor:
+    """Through fp32, since a shared token's gradient is a sum over many rows."""
+    return states if places is None else states.float().index_select(2, places).to(states.dtype)
 
 
 def _attend_in_one_kernel(
     module: torch.nn.Module, query: Any, key: Any, value: Any, attention_mask: None, **options: Any
 ) -> tuple[torch.Tensor, None]:
+    """Where a row has more keys than queries, the kernel takes the queries for its last tokens."""
     if options.get("dropout"):  # the kernel has none
         return _attend_row_by_row(module, query, key, value, None, **options)  # type: ignore[no-any-return]
     size, window = value.shape[-1], options.get("sliding_window")
+    key, value = (_gathered(each, options.get("key_places")) for each in (key, value))
     if size < query.shape[-1]:  # as in DeepSeek's, while the kernel takes one size
         value = torch.nn.functional.pad(value, (0, query.shape[-1] - size))
-    by_token = [each[0].transpose(0, 1) for each in _autocast(query, key, value)]
+    by_token = [each[0].transpose(0, 1) for each in autocast(query, key, value)]
     offsets, longest = options["row_offsets"], options["longest_row"]
+    bounds = offsets, options.get("key_offsets", offsets), longest, options.get("most_keys", longest)
     reach = (window - 1 if window else -1, 0)
-    output = varlen.varlen_attn(
-        *by_token, offsets, offsets, longest, longest, scale=options.get("scaling"), window_size=reach, **_GROUPED
-    )
+    output = varlen.varlen_attn(*by_token, *bounds, scale=options.get("scaling"), window_size=reach, **_GROUPED)
     return output[None, ..., :size], None
 
 
-def _autocast(*tensors: torch.Tensor) -> list[torch.Tensor]:
+def autocast(*tensors: torch.Tensor) -> list[torch.Tensor]:
     """Casts to autocast's type again, after the rotary embedding of an fp32 model has undone that."""
     kind = tensors[0].device.type
     return [each.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else each for each in tensors]

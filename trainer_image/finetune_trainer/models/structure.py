@@ -9,6 +9,11 @@ _ROUTER_NAMES = ("router", "gate", "shared_expert_gate")
 _UNFIT_CLASSES = ("GroupedLinear", "AltUp")  # the second is Gemma 3n's
 
 
+def without_peft(model: Any) -> Any:
+    """The transformers model inside PEFT's wrapper, whose layers still have their adapters."""
+    return model.get_base_model() if hasattr(model, "peft_config") else model
+
+
 def language_model_of(model: Any) -> torch.nn.Module:
     """The part that reads text, which is the whole model unless it also takes images or sound."""
     config = getattr(model, "config", None)

@@ -48,6 +48,14 @@ class GrpoHooks(Mixin):
     def after_scoring(self, scores: Any) -> None:
         """Gets every rank's rewards, with a column for each function and NaN for None. It may change them in place."""
 
+    def model_inputs(self, model: Any, padded: dict[str, Any], completion_columns: int) -> dict[str, Any]:
+        """What the model is given for a batch of padded rows, of which TRL reads only the completions' scores."""
+        return padded
+
+    def keeps_groups_together(self) -> bool:
+        """Whether a prompt's completions stay neighbours. TRL would shuffle them, and sort them by length."""
+        return False
+
     def take_trl_metrics(self) -> Any:
         """Lists of the values since the last call, by TRL's names."""
         theirs = self._metrics.pop("train")
@@ -66,6 +74,26 @@ class GrpoHooks(Mixin):
         scores = super()._calculate_rewards(inputs, prompts, completions, ids)
         self.after_scoring(scores)
         return scores
+
+    def _prepare_inputs(self, generation_batch: Any) -> Any:
+        from trl.trainer.utils import split_tensor_dict
+
+        if not (self.model.training and self.keeps_groups_together()):
+            return super()._prepare_inputs(generation_batch)
+        parts = self.args.gradient_accumulation_steps
+        if self._step % parts == 0:
+            self._buffered_inputs = split_tensor_dict(self._generate_and_score_completions(generation_batch), parts)
+        return self._buffered_inputs[self._step % parts]
+
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, input_ids: Any, attention_mask: Any, logits_to_keep: int, *arguments: Any, **options: Any
+    ) -> Any:
+        def forward(**inputs: Any) -> Any:
+            return model(**self.model_inputs(model, inputs, logits_to_keep))
+
+        return super()._get_per_token_logps_and_entropies(
+            forward, input_ids, attention_mask, logits_to_keep, *arguments, **options
+        )
 
     def _generate_single_turn(self, prompt_ids: list[list[int]], *_: Any, **__: Any) -> Any:
         return self.sample_completions(prompt_ids), None, None

@@ -14,10 +14,12 @@ from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_api.spec.tuning import Lora
-from finetune_api.status.facts import MAX_TRAINS_CHARACTERS
+from finetune_api.status.facts import MAX_TRAINS_CHARACTERS, SharedStarts
 from finetune_trainer.data.images.image_file import IMAGE_FILE
-from finetune_trainer.data.micro_batches import heaviest_batches
-from finetune_trainer.data.tokens.token_files import TRAIN_FILE, row_lengths
+from finetune_trainer.data.micro_batches import Lengths, heaviest_batches
+from finetune_trainer.data.schedule import Schedule
+from finetune_trainer.data.shared_starts import distinct_tokens
+from finetune_trainer.data.tokens.token_files import TRAIN_FILE, SequenceReader, row_lengths, start_of_all_rows
 from finetune_trainer.export.mergeable import is_plain_lora
 from finetune_trainer.inputs.model_files import download_bytes
 from finetune_trainer.models.adapters import first_adapter
@@ -32,6 +34,8 @@ from finetune_trainer.prepare.rows.preparation import PreparedRows
 from finetune_trainer.prepare.small_data import with_chosen_training
 
 _COPIES_IN_A_MERGE = 5  # of a layer: as stored, fused, the change in fp32, and on its way out
+_STEPS_SAMPLED = 16
+_LEAST_SAVING = 0.05  # of the tokens, for their starts to be shared
 
 
 def model_facts(
@@ -40,7 +44,7 @@ def model_facts(
     spec = base.spec
     if added_ids:
         grow_embeddings(skeleton, added_ids)
-    config, shape = skeleton.config.get_text_config(), shape_of(skeleton, generates=spec.method_traits.generates)
+    config, shape = skeleton.config.get_text_config(), shape_of(skeleton)
     facts = {
         "parameters": count_parameters(skeleton),
         "layers": len(layers_of(skeleton)),
@@ -91,6 +95,7 @@ def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path, hidden_size: int)
     lengths, steps = row_lengths(folder / TRAIN_FILE), schedule.total_steps(spec.training)
     rows_per_step = schedule.rows / schedule.steps_per_epoch
     room, generates = spec.sampled_tokens, spec.method_traits.generates
+    tokens_per_step = round((lengths.mean() + room) * (spec.global_batch_size if generates else rows_per_step))
     heaviest = [] if generates else heaviest_batches(schedule, steps, lengths)
     # Those steps may miss an eval row, or one that a source with a low weight gives in a late epoch.
     least = rows.longest_sequence if schedule.mix else rows.longest_eval_sequence
@@ -106,15 +111,37 @@ def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path, hidden_size: int)
         "tokens": rows.train.tokens,
         "learned_tokens": rows.train.learned,
         **_image_facts(rows, folder / IMAGE_FILE),
-        "tokens_per_step": round((lengths.mean() + room) * (spec.global_batch_size if generates else rows_per_step)),
+        "tokens_per_step": tokens_per_step,
         "longest_row": rows.longest_sequence + room,
         "second_longest_row": int(np.partition(lengths, -2)[-2]) if longest_is_first else None,
         "lowest_row_limit": rows.lowest_limit and rows.lowest_limit + room,
         "heaviest_batches": [max(each, least) for each in heaviest],
+        "shared_starts": _shared_starts(spec, schedule, folder / TRAIN_FILE, lengths, tokens_per_step, least),
         "global_batch_size": spec.global_batch_size,
         "total_steps": steps,
         "chosen": chosen,
     }
+
+
+def _shared_starts(
+    spec: JobSpec, schedule: Schedule, path: Path, lengths: Lengths, tokens_per_step: int, least: int
+) -> SharedStarts | None:
+    """Judged by the first steps, whose rows are drawn at random. No micro batch has fewer than `least` tokens."""
+    read, total, copies = SequenceReader(path), schedule.total_steps(spec.training), spec.samples_per_row
+    steps = [schedule.rows_of(step + 1) for step in range(min(total, _STEPS_SAMPLED))]
+    rows = [row for step in steps for row in step]
+    sampled = len(rows) * copies * spec.sampled_tokens
+    whole = int(lengths[rows].sum()) * copies + sampled
+    alone = sum(distinct_tokens(read(row)) for row in rows) * copies + sampled
+    together = sum(distinct_tokens([each for row in step for each in read(row)]) for step in steps) + sampled
+    if together > whole * (1 - _LEAST_SAVING):
+        return None
+    heaviest = [] if sampled else heaviest_batches(schedule, total, lengths, read, start_of_all_rows(path))
+    return SharedStarts(
+        alone=round(tokens_per_step * alone / whole),
+        together=round(tokens_per_step * together / whole),
+        heaviest_batches=[max(each, least) for each in heaviest],
+    )
 
 
 def _image_facts(rows: PreparedRows, file: Path) -> Json:

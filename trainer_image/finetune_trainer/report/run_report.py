@@ -214,6 +214,7 @@ def _plan(plan: Plan, curves: Curves) -> dict[str, object]:
         "Micro batches a step": plan.gradient_accumulation,
         "Recomputed layers": plan.gradient_checkpointing if plan.recomputed_layers is None else plan.recomputed_layers,
         "Padding": not plan.padding_free,
+        "Tokens saved by shared starts": f"{plan.shared_tokens:.0%}" if plan.shared_tokens else None,
         "Device memory, planned": describe_bytes(plan.device_memory_bytes),
         "Device memory, measured": peak and describe_bytes(peak),
         "Pod memory, planned": describe_bytes(plan.host_memory_bytes),

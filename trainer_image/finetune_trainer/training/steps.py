@@ -205,7 +205,8 @@ def _peak_tokens_per_second(context: Context) -> float | None:
     facts, spec = context.record.facts, context.spec
     if spec.method_traits.generates or not (peak := context.device.peak_operations(facts)):
         return None
-    return peak * context.group.size / operations_per_token(facts, adapted=spec.lora is not None)
+    operations = operations_per_token(facts, adapted=spec.lora is not None, shared=context.plan.shared_tokens or 0)
+    return peak * context.group.size / operations
 
 
 def _has_stopped_improving(eval_losses: dict[int, float], settings: EarlyStopping) -> bool:

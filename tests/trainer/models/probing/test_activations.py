@@ -5,7 +5,7 @@ import torch
 from finetune_trainer.models.probing.activations import measure_layer_activations
 from finetune_trainer.models.probing.dry_run import give_placeholder_weights
 from finetune_trainer.models.structure import layers_of
-from tests.trainer.training.test_fast_path import small_model
+from tests.support.small_models import small_model
 
 
 def test_what_leads_to_no_gradient_is_not_counted():

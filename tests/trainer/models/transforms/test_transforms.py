@@ -29,8 +29,8 @@ from finetune_trainer.models.structure import layers_of
 from finetune_trainer.models.transforms import adapters, compiling, linear_attention, logits
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 from tests.support.families import FAMILIES
+from tests.support.small_models import small_model
 from tests.support.transforms import adapted, batch_of, transformed
-from tests.trainer.training.test_fast_path import small_model
 
 IN_BF16 = partial(torch.autocast, "cpu", torch.bfloat16)
 LENGTHS = [(5 + 3 * number, 32, 7)[: 1 + number % 3] for number in range(20)]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from finetune_api.base import Json
 from finetune_trainer.data.dropped_rows import DropReport
 from finetune_trainer.data.images.image_file import IMAGE_COLUMN
+from finetune_trainer.data.shared_starts import LEAST_SHARED, Tokens, common_start
 from finetune_trainer.data.tokens.encoding import IGNORED, Encoded
 
 TRAIN_FILE = "train.arrow"
@@ -153,6 +154,33 @@ def packed(batches: Iterable[Any], max_length: int, *, whole_rows: bool) -> Iter
 def row_lengths(path: Path) -> NDArray[np.int32]:
     with pa.memory_map(str(path)) as file:
         return np.concatenate([batch["input_ids"].value_lengths().to_numpy() for batch in pa.ipc.open_stream(file)])
+
+
+class SequenceReader:
+    """The sequences that a token file's rows consist of: a pair's two sides, the rows of a pack, or just one."""
+
+    def __init__(self, path: Path) -> None:
+        self._table = pa.ipc.open_stream(pa.memory_map(str(path))).read_all()
+
+    def __call__(self, row: int) -> list[Tokens]:
+        table = self._table
+        ids = table["input_ids"][row].values.to_numpy()
+        if "chosen_length" in table.column_names:
+            return np.split(ids, [table["chosen_length"][row].as_py()])
+        if "seq_lengths" in table.column_names:
+            return np.split(ids, np.cumsum(table["seq_lengths"][row].as_py())[:-1])
+        return [ids]
+
+
+def start_of_all_rows(path: Path) -> int:
+    """How many tokens every row begins with, or 0 if they are too few to be shared."""
+    start = None
+    for batch in read_batches(path):
+        for ids in batch["input_ids"].to_numpy(zero_copy_only=False):
+            start = ids if start is None else start[: common_start(start, ids)]
+            if len(start) < LEAST_SHARED:
+                return 0
+    return 0 if start is None else len(start)
 
 
 def _windows(batches: Iterable[Any]) -> Iterator[list[Any]]:

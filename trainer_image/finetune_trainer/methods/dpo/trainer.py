@@ -71,7 +71,8 @@ class DpoTrainer(ScheduledTrainer, DpoHooks, DPOTrainer):
         collate = self.with_images(
             DataCollatorForLanguageModeling(pad_id, padding_free=free, pad_to_multiple_of=multiple)
         )
-        self.data_collator = partial(_collate_pairs, partial(with_row_lengths, collate) if free else collate)
+        collate = partial(with_row_lengths, collate, self.bare_model) if free else collate
+        self.data_collator = partial(_collate_pairs, collate)
         for module in self.model.modules():  # TRL has turned off all dropout, and this one was asked for
             if context.spec.lora and context.spec.lora.dropout and isinstance(module, LoraLayer):
                 module.lora_dropout["default"].p = context.spec.lora.dropout

@@ -20,6 +20,7 @@ from finetune_trainer.generation.prompts import Prompt
 from finetune_trainer.loop.batches import Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer, seed_torch
+from finetune_trainer.models.joined_rows import shares_starts, without_padding
 from finetune_trainer.models.structure import layers_of
 from finetune_trainer.patches.trl import GrpoHooks
 from finetune_trainer.scoring.user_functions import load_rewards
@@ -79,6 +80,15 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
     def sample_completions(self, prompts: list[list[int]]) -> list[list[int]]:
         with self.generator(gather_weights=self.args.ds3_gather_for_generation) as generator:
             return generator.sample(list(map(Prompt, prompts)), self.generation_config, self.pad_to_multiple_of or 1)
+
+    def keeps_groups_together(self) -> bool:
+        return self._context.plan.padding_free
+
+    def model_inputs(self, model: Any, padded: dict[str, Any], completion_columns: int) -> dict[str, Any]:
+        if not self._context.plan.padding_free or model is self.ref_model:  # which has no transforms
+            return padded
+        # The prompt's last token predicts the completion's first.
+        return without_padding(padded, share=shares_starts(self.bare_model), last_columns=completion_columns + 1)
 
     def completion_for_rewards(self, row: Json, completion: Any, ids: list[int]) -> Any:
         """The whole answer: with the start that the prompt gave it, and with special tokens of its own."""

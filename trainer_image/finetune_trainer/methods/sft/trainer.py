@@ -34,7 +34,7 @@ class SftTrainer(ScheduledTrainer, SFTTrainer):
             add_fused_lm_head(self.bare_model)
         self.data_collator = self.with_images(self.data_collator)
         if context.plan.padding_free:
-            self.data_collator = partial(with_row_lengths, self.data_collator)
+            self.data_collator = partial(with_row_lengths, self.data_collator, self.bare_model)
         if (parts := context.plan.layout.sequence_parallel) > 1:
             pad_id = self.processing_class.pad_token_id
             self.data_collator = SplitRows(self.data_collator, pad_id, context.group.rank % parts, parts)

@@ -10,7 +10,7 @@ import torch
 from finetune_trainer.models.attention import row_bounds
 from finetune_trainer.models.structure import fused_experts_of
 
-ROW_LENGTHS = (43, 18, 30)
+ROW_LENGTHS = (43, 18, 38)
 _SMALLEST_VOCABULARY = 256
 # Of a tensor's error, as a share of its norm. In 16 bits, rounding alone gives a hundredth or two.
 _TOLERANCES = {torch.float32: 2e-3, torch.float16: 2e-2, torch.bfloat16: 5e-2}
@@ -28,20 +28,18 @@ class Subject:
     output: Callable[[], torch.Tensor]
 
 
-def batch_for(model: Any, device: str, row_lengths: tuple[int, ...] = ROW_LENGTHS, *, joined: bool) -> dict[str, Any]:
-    """Rows of random tokens, in the form that the run's collator gives them."""
+def batch_for(model: Any, row_lengths: tuple[int, ...], *, joined: bool, shared_start: int = 0) -> dict[str, Any]:
+    """Rows of random tokens, in the form that the run's collator gives them. All begin with the same so many."""
     end = min(_SMALLEST_VOCABULARY, model.config.get_text_config().vocab_size)
     shape, lengths = (len(row_lengths), max(row_lengths)), torch.tensor(row_lengths)
     # Not the first few, among which the padding's embedding may be all zeros.
     tokens = torch.randint(end // 8, end, shape, generator=torch.Generator().manual_seed(0))
+    tokens[1:, :shared_start] = tokens[0, :shared_start]
     positions = torch.arange(shape[1]).expand(shape)
     in_a_row = positions < lengths[:, None]
-    if joined:
-        batch = {"input_ids": tokens[in_a_row][None], "position_ids": positions[in_a_row][None]}
-        batch |= row_bounds(row_lengths)
-    else:
-        batch = {"input_ids": tokens, "attention_mask": in_a_row.long()}
-    return {name: each.to(device) if torch.is_tensor(each) else each for name, each in batch.items()}
+    if not joined:
+        return {"input_ids": tokens, "attention_mask": in_a_row.long()}
+    return {"input_ids": tokens[in_a_row][None], "position_ids": positions[in_a_row][None]} | row_bounds(row_lengths)
 
 
 def hidden_states(model: Any, batch: dict[str, Any]) -> torch.Tensor:
@@ -62,6 +60,13 @@ def difference(
     if wrong := [name for name, error in errors.items() if not error <= tolerance]:  # so that nan is wrong too
         return f"the {wrong[0]} differs from the stock layer's by {errors[wrong[0]]:.1%}"
     return None
+
+
+def agree(wanted: torch.Tensor, found: torch.Tensor) -> bool:
+    """Whether two results differ only by the rounding of the type that the first was computed in."""
+    kind = wanted.device.type
+    tolerance = _TOLERANCES[torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else wanted.dtype]
+    return bool((found.float() - wanted.float()).norm() <= tolerance * wanted.float().norm())
 
 
 def _errors(wanted: dict[str, torch.Tensor], found: dict[str, torch.Tensor]) -> dict[str, float]:

@@ -10,6 +10,7 @@ from transformers.pytorch_utils import Conv1D
 
 from finetune_api.status.facts import Shape
 from finetune_trainer.models.attention import can_go_padding_free
+from finetune_trainer.models.joined_rows import has_dropout
 from finetune_trainer.models.sink_attention import can_attend_in_blocks
 from finetune_trainer.models.structure import count_parameters, layers_of
 from finetune_trainer.patches.transformers import attention_of
@@ -20,7 +21,7 @@ _ATTENTION_DROPOUT = ("attention_dropout", "attn_pdrop", "attention_probs_dropou
 _SIBLINGS = ({"q_proj", "k_proj", "v_proj"}, {"gate_proj", "up_proj"}, {"w1", "w3"})
 
 
-def shape_of(skeleton: PreTrainedModel, *, generates: bool = False) -> Shape:
+def shape_of(skeleton: PreTrainedModel) -> Shape:
     """The model's sizes for the plan, less its activations, which are measured once the rows' length is known."""
     config, layers = skeleton.config.get_text_config(), layers_of(skeleton) or [skeleton]
     embedding, head = skeleton.get_input_embeddings(), skeleton.get_output_embeddings()
@@ -42,8 +43,9 @@ def shape_of(skeleton: PreTrainedModel, *, generates: bool = False) -> Shape:
         attention=_attention(skeleton),
         attends_in_blocks=can_attend_in_blocks(skeleton) or None,
         attention_dropout=bool(_first(config, *_ATTENTION_DROPOUT)),
+        has_dropout=has_dropout(skeleton) or None,
         activations_per_token=0,
-        cached=2 * key if generates else None,
+        cached=2 * key,
         cannot_recompute=not skeleton.supports_gradient_checkpointing or None,
         balances_experts=balances_experts or None,
         norms=_norm_width(layers, query, key) // len(layers),

@@ -16,6 +16,8 @@ from finetune_api.reasons import gist
 from finetune_api.spec import JobSpec
 from finetune_api.status.plan import Plan
 from finetune_api.status.reports import Transform
+from finetune_trainer.data.shared_starts import LEAST_SHARED
+from finetune_trainer.models.joined_rows import on_device, shares_starts, with_shared_starts
 from finetune_trainer.models.loading.model import Gathered
 from finetune_trainer.models.probing import equivalence
 from finetune_trainer.models.probing.reduced_model import reduced_copy, weights_of_reduced_copy
@@ -26,6 +28,7 @@ logger = logging.getLogger(__name__)
 # Each one's name in the status, and its subclass of ModelTransform in this package.
 TRANSFORMS = {
     "attention": "attention:Attention",
+    "sharedStarts": "shared_starts:SharedStarts",
     "groupedExperts": "grouped_experts:GroupedExperts",
     "linearAttention": "linear_attention:LinearAttention",
     "oneKernelAttention": "attention:OneKernelAttention",
@@ -93,7 +96,8 @@ class ModelTransform:
 
     is_on_by_default = False  # whether a library makes it unasked, so that it must be off until it is checked
     is_for_inference = False  # whether a model that only generates gets it too, though it is not on by default
-    needs_check = True  # whether it computes with other kernels than the stock model does
+    needs_check = True  # whether it computes in another way than the stock model does
+    brings_kernels = True  # whether one that needs a check can be what has broken a device
     row_lengths: tuple[int, ...] = equivalence.ROW_LENGTHS  # of the rows that it is checked on
 
     def why_not(self, target: Target) -> str | None:
@@ -145,7 +149,8 @@ def apply_transforms(
         why_not = on_any_rank(transform.why_not(target))
         if why_not is None and transform.is_checked_on(target):
             with gathered(weights_of_reduced_copy(target.model)):
-                fault = _SUSPECTED if name in suspects else _fault_of(name, transform, target)
+                is_suspect = name in suspects and transform.brings_kernels
+                fault = _SUSPECTED if is_suspect else _fault_of(name, transform, target)
                 if fault and target.device.is_broken():
                     raise BrokenDeviceError(name, fault)
             if fault := on_any_rank(fault):
@@ -167,10 +172,16 @@ def _fault_of(name: str, transform: ModelTransform, target: Target) -> str | Non
         stock = replace(target, model=reduced_copy(target.model, device.name, cast))
         changed = replace(target, model=reduced_copy(target.model, device.name, cast), applied=target.applied | {name})
         transform.apply(changed)
-        batch = equivalence.batch_for(stock.model, device.name, transform.row_lengths, joined=target.plan.padding_free)
+        is_joined, shared = target.plan.padding_free, LEAST_SHARED * ("sharedStarts" in changed.applied)
+        batch = equivalence.batch_for(stock.model, transform.row_lengths, joined=is_joined, shared_start=shared)
+
+        def subject(each: Target) -> equivalence.Subject:
+            inputs = on_device(with_shared_starts(batch) if shares_starts(each.model) else batch, device.name)
+            return equivalence.Subject(each.model, lambda: transform.checked_output(each, inputs))
+
         return equivalence.difference(
-            equivalence.Subject(stock.model, lambda: transform.checked_output(stock, batch)),
-            equivalence.Subject(changed.model, lambda: transform.checked_output(changed, batch)),
+            subject(stock),
+            subject(changed),
             device.dtype,
             torch.autocast(torch.device(device.name).type, device.dtype, enabled=target.autocasts),
         )

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from finetune_trainer.models.attention import IN_ONE_KERNEL, PADDING_FREE
+from finetune_trainer.models.joined_rows import spread_last_states
 from finetune_trainer.models.sink_attention import WITH_SINKS
 from finetune_trainer.models.transforms import ModelTransform, Target
 from finetune_trainer.patches.transformers import attention_of, set_attention
@@ -24,6 +25,8 @@ class Attention(ModelTransform):
 
     def apply(self, target: Target) -> None:
         set_attention(target.model.config, str(_name_of(target)))
+        if target.plan.padding_free:
+            spread_last_states(target.model)
 
 
 def _name_of(target: Target) -> str | None:

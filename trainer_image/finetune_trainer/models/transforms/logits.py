@@ -66,6 +66,11 @@ def _loss_of(model: Any, learned: torch.Tensor, targets: torch.Tensor, **inputs:
         return _SummedLoss.apply(states, head, targets, cap, torch.is_grad_enabled())
 
 
+def _rows_tokens(batch: dict[str, Any]) -> Any:
+    """With a shared start in each row that has it."""
+    return batch["input_ids"][0, batch["token_places"]] if "token_places" in batch else batch["input_ids"]
+
+
 class LearnedLogits(ModelTransform):
     """SFT's loss on a GPU: the logits of the learned tokens alone, a block at a time, and only once.
 
@@ -101,7 +106,7 @@ class LearnedLogits(ModelTransform):
 
     def checked_output(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
         """The summed loss, which the stock model takes from its own logits."""
-        model, tokens = target.model, batch["input_ids"].flatten()
+        model, tokens = target.model, _rows_tokens(batch).flatten()
         learned = batch.get("attention_mask", tokens * 0 + 1).flatten().nonzero().flatten()[::2]
         targets = tokens[learned].roll(1)
         if getattr(model, "takes_learned_tokens", False):
@@ -130,6 +135,6 @@ class TritonHead(ModelTransform):
 
     def checked_output(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
         use_triton_head("tritonHead" in target.applied)  # set for the process, so anew for each model
-        labels = batch["input_ids"].masked_fill(batch["input_ids"] % 5 == 0, IGNORED)
+        labels = (tokens := _rows_tokens(batch)).masked_fill(tokens % 5 == 0, IGNORED)
         outputs = target.model(**batch, labels=labels, fused_lm_head=True)
         return torch.stack([each for name in _OUTPUTS if (each := getattr(outputs, name)) is not None])
