@@ -1,6 +1,7 @@
 """Checks and faults that a test puts into forked ranks, by naming them in IN_A_RANK. Each runs as its rank starts."""
 
 import os
+from contextlib import ExitStack
 from functools import partial
 
 import peft
@@ -118,3 +119,44 @@ def one_dnn_on_any_cpu():
     plain = one_dnn.one_dnn_linear
     one_dnn.why_not, one_dnn._SHORTEST_SIDE = lambda: None, 8
     one_dnn.one_dnn_linear = lambda *pair: print("A product through oneDNN") or plain(*pair)
+
+
+def zero_3_module_by_module():
+    """As on an architecture that is not known, and with TRL's loss."""
+    from finetune_trainer.models.transforms import logits, whole_layers
+
+    whole_layers.WholeLayers.why_not = logits.LearnedLogits.why_not = lambda *_: "A test has turned it off."
+
+
+def counting_collectives():
+    """The log then has each micro batch's collectives, and the most gathered weights that anything kept alive."""
+    from deepspeed.utils import z3_leaf_module
+    from torch.multiprocessing.reductions import StorageWeakRef
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import tree_leaves
+
+    micro_batch, sizes, gathered, alive = Trainer.training_step, [], [], [0]
+
+    class Counting(TorchDispatchMode):
+        ignore_compile_internals = classmethod(lambda _: True)
+
+        def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+            if operation.namespace == "c10d":
+                sizes.append(max(each.nbytes for each in tree_leaves(arguments) if torch.is_tensor(each)))
+            return operation(*arguments, **options or {})
+
+    def note_weights(layer, *_):
+        gathered.append(StorageWeakRef(layer.mlp.up_proj.weight.untyped_storage()))
+        alive.append(sum(not each.expired() for each in gathered))
+
+    def counted(trainer, *arguments, **options):
+        sizes.clear()
+        layers = [each for each in trainer.model.modules() if type(each).__name__ == "LlamaDecoderLayer"]
+        with ExitStack() as hooks, Counting():
+            for layer in layers if z3_leaf_module(layers[0]) else ():
+                hooks.enter_context(layer.register_forward_pre_hook(note_weights))
+            loss = micro_batch(trainer, *arguments, **options)
+        print(f"A micro batch: {len(sizes)} collectives, {sum(sizes)} bytes, {max(alive)} layers held")
+        return loss
+
+    Trainer.training_step = counted

@@ -2203,6 +2203,10 @@ spec:
                       attentionDropout:
                         description: Whether attention drops weights in training.
                         type: boolean
+                      hasDropout:
+                        type: boolean
+                        description: Whether any layer drops values in training, so that rows with the same start still differ
+                          in it.
                       kept:
                         description: How many values per token a layer keeps for the backward pass, whichever weights train.
                         maximum: 1073741824
@@ -2234,7 +2238,7 @@ spec:
                         maximum: 1073741824
                         minimum: 0
                         type: integer
-                        description: 'For grpo: how many values per token a layer caches while it generates.'
+                        description: How many values per token a layer's keys and values have, which it caches while it generates.
                       adapterInputs:
                         description: How many values per token a layer's adapters read, counted once for each adapter that
                           reads them.
@@ -2401,6 +2405,33 @@ spec:
                       type: integer
                     maxItems: 9
                     type: array
+                  sharedStarts:
+                    description: Set if rows begin alike, as with a long system prompt, and the model can compute such a start
+                      once.
+                    properties:
+                      alone:
+                        description: The tokens of an average step if each row is a micro batch. The two sides of a pair still
+                          share their prompt.
+                        maximum: 17592186044416
+                        minimum: 0
+                        type: integer
+                      together:
+                        description: The tokens of an average step if it is one micro batch.
+                        maximum: 17592186044416
+                        minimum: 0
+                        type: integer
+                      heaviestBatches:
+                        description: The most tokens in any micro batch, for micro batch sizes of 1, 2, 4 and so on.
+                        items:
+                          maximum: 17592186044416
+                          minimum: 1
+                          type: integer
+                        maxItems: 9
+                        type: array
+                    required:
+                    - alone
+                    - together
+                    type: object
                   globalBatchSize:
                     description: The rows in each optimizer step, over all devices. It is fixed for the run.
                     maximum: 1048576
@@ -2536,6 +2567,13 @@ spec:
                   paddingFree:
                     description: Whether a micro batch's rows are joined into one sequence, rather than padded.
                     type: boolean
+                  sharedTokens:
+                    exclusiveMaximum: true
+                    minimum: 0
+                    type: number
+                    description: 'If rows share their starts: the fraction of a step''s tokens that is not computed, because
+                      another row has it.'
+                    maximum: 1
                   wholeLogits:
                     description: Whether the loss takes the logits of all learned tokens at once, rather than in chunks.
                     type: boolean

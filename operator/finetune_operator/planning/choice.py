@@ -139,12 +139,17 @@ class Task:
         """Whether the loss takes all logits at once: faster on a CPU, but larger, so it goes with the activations."""
         return self.on_cpu and not (choice.recomputed_layers or self.generates or self._balances_experts)
 
-    def logits_once(self, choice: Choice) -> bool:
-        """Whether a GPU takes the loss's gradient along with the loss. That needs a plain sum, and the head whole."""
+    @cached_property
+    def logits_once(self) -> bool:
+        """Whether a GPU takes the loss's gradient along with the loss. That needs a plain sum."""
         spec, extra = self.spec, self.spec.extra_args
         is_plain = extra.get("loss_type", "nll") == "nll" and not extra.get("label_smoothing_factor")
         is_a_sum = spec.method_traits.has_own_loss and is_plain and not self._balances_experts
-        return spec.compute.device.runs_cuda and is_a_sum and not choice.layout.shards_weights
+        return spec.compute.device.runs_cuda and is_a_sum
+
+    def gathers_within_layers(self, choice: Choice) -> bool:
+        """Whether ZeRO-3 gathers a layer's weights module by module, which keeps the layer from being fused."""
+        return choice.layout.shards_weights and self.shape.attention != "paddingFree"
 
     @cached_property
     def _balances_experts(self) -> bool:

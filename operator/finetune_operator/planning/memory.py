@@ -122,7 +122,8 @@ def _sampling(task: Task, choice: Choice) -> float:
     cached *= value if task.spec.lora else _trained_bytes(task, choice)  # under autocast, the rotated keys are fp32
     each = cached + prompt * shape.activations_per_token * value + shape.vocabulary * 4 * FP32
     gathered = whole_weights(task, choice) if choice.layout.shards_weights and task.gathers_to_generate else 0
-    return task.rows_per_device(choice.layout) * each + gathered
+    merges = task.spec.lora and value == FP32 and task.quantization == "none" and not choice.layout.shards_weights
+    return task.rows_per_device(choice.layout) * each + gathered + (shape.quantizable * FP32 if merges else 0)
 
 
 def _gradients(task: Task, choice: Choice) -> float:
@@ -204,7 +205,7 @@ def _loss(task: Task, choice: Choice) -> float:
     head_gradient = shape.vocabulary * facts.hidden_size * FP32 if head_trains else 0
     if task.whole_logits(choice):  # the log-probabilities, their gradient and the logits' gradient
         return tokens * _share_with_logits(task, choice) * shape.vocabulary * 3 * FP32 + head_gradient
-    if task.logits_once(choice):
+    if task.logits_once:
         block = min(tokens, TOKENS_IN_A_BLOCK_OF_LOGITS) * shape.vocabulary * task.value_bytes
         # A softmax's input and output, and the slope of a soft cap. Then the block's share of the head's gradient.
         softmax = min(tokens, TOKENS_IN_A_SOFTMAX) * shape.vocabulary * (2 * FP32 + task.value_bytes)

@@ -111,7 +111,7 @@ def _plan_of(task: Task, option: Option, hardware: Hardware, pod_ooms: int) -> P
         padding_free=task.padding_free,
         shared_tokens=round(shared, 3) if task.shared_starts(choice) else None,
         whole_logits=task.whole_logits(choice),
-        logits_once=task.logits_once(choice) or None,
+        logits_once=task.logits_once or None,
         compile=compiles,
         device_memory_bytes=option.device_bytes,
         memory=option.memory,
@@ -125,10 +125,10 @@ def _plan_of(task: Task, option: Option, hardware: Hardware, pod_ooms: int) -> P
 
 
 def _compiling_pays(task: Task, option: Option) -> bool:
-    """ZeRO-3's hooks and bitsandbytes' kernels cut the graphs into pieces too small to fuse. GRPO mostly samples."""
+    """ZeRO-3's hooks within a layer and bitsandbytes' kernels cut its graph into small pieces. GRPO mostly samples."""
     spec = task.spec
     is_plain = (
-        not option.choice.layout.shards_weights
+        not task.gathers_within_layers(option.choice)
         and task.quantization == "none"
         and "torch_compile" not in task.spec.extra_args
     )

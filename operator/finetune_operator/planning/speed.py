@@ -79,7 +79,7 @@ def _products(task: Task, choice: Choice) -> float:
         return operations_per_token(rows, adapted=task.spec.lora is not None, shared=1 - 1 / repeats) * repeats
 
     again = 2 * max(0, task.shape.active - head) * choice.recomputed_layers / max(1, facts.layers)
-    if task.whole_logits(choice) or task.logits_once(choice):
+    if task.whole_logits(choice) or task.logits_once:
         return needed(facts) + again
     if task.on_cpu:  # where TRL's loss makes the logits of every token
         return needed(facts.model_copy(update={"learned_tokens": None})) + again + 2 * head * repeats

@@ -6,57 +6,19 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from finetune_operator.planning.deepspeed_input import merged
-from finetune_trainer.run.folder import RunFolder
-from finetune_trainer.run.progress import read_metrics
 from tests.support.families import Family
-from tests.support.forked_ranks import outcome_of
-from tests.support.preferences import DPO, GRPO, write_inputs
+from tests.support.gpu_runs import IN_FP32, LORA, on, trainer_in
+from tests.support.preferences import DPO, GRPO
 from tests.support.run_folders import cut_back_to
 
-RUN = {
-    "dataset": {"eval": {"uri": "./eval.jsonl"}},
-    "training": {"globalBatchSize": 8, "maxSteps": 4, "learningRate": 0.002},
-    "compute": {"accelerator": "nvidia"},
-    "checkpoints": {"everySteps": 2, "keep": 9},
-    "reporting": {"everySteps": 1},
-}
-LORA, IN_FP32 = {"lora": {}}, {"training": {"precision": "fp32"}}
 COMPILED = {"compute": {"compile": True}}
 ODD_SIZES = {"model": {"uri": "./odd-sizes"}}
 long = pytest.mark.long
 
 
-def on(devices, stage):
-    return {"compute": {"devicesPerNode": devices}, "deepspeed": {"stage": stage}}
-
-
-class Ended:
-    def __init__(self, job, channel):
-        self.folder, self.channel = RunFolder(job), channel
-        self.log = "".join(path.read_text() for path in sorted(channel.folder.glob("*.log")))
-        self.failure = outcome_of(channel).failure
-        self.losses = [line.loss for line in read_metrics(self.folder) if line.step]
-
-    @property
-    def reasons(self):
-        """Why each transform was not applied, or None."""
-        assert self.failure is None, self.log
-        return {each.name: each.reason for each in self.channel.report().transforms}
-
-
 @pytest.fixture
-def train(ranks, here, job_file):
-    write_inputs(here)
-
-    def run(*changes, name="run", within="", **options):
-        fields = RUN
-        for each in changes:
-            fields = merged(fields, each)
-        job = job_file(**fields).model_copy(update={"run_name": name})
-        return Ended(job, ranks(job, IN_A_RANK=within, **options))
-
-    return run
+def train(here, ranks, job_file):
+    return trainer_in(here, ranks, job_file)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.generation.batches import row_bytes
 from finetune_trainer.generation.generator import Generator
+from finetune_trainer.patches import one_dnn
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 from finetune_trainer.patches.torch import turn_off_cudnn_attention
 from finetune_trainer.run.folder import ADAPTER_CONFIG, StoredRun
@@ -32,6 +33,8 @@ def load_here(model: RunModel, processor: ImageProcessor | None = None) -> Gener
     has_a_gpu = torch.cuda.is_available()
     half = torch.bfloat16 if has_a_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     device, dtype = ("cuda", half) if has_a_gpu else ("cpu", torch.float32)
+    if not (has_a_gpu or one_dnn.why_not()):
+        one_dnn.keep_multiplying()
     return Generator(model.load(dtype, device, lambda _: nullcontext()), device, processor=processor)
 
 

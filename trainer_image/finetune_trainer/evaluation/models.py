@@ -12,6 +12,7 @@ from finetune_api.spec import JobSpec
 from finetune_trainer.generation.prompting import Prompter, kept_prompting
 from finetune_trainer.inputs.model_files import changed_since_the_run_began, fetch_model, is_weights, resolve_model
 from finetune_trainer.models.adapters import first_adapter
+from finetune_trainer.models.adapters.merged import merge_for_good
 from finetune_trainer.models.loading.model import Gathered, load_model
 from finetune_trainer.models.loading.tokenizer import load_tokenizer
 from finetune_trainer.run.deliveries import damage_to
@@ -65,6 +66,7 @@ class RunModel:
             config.base_model_name_or_path = None  # or PEFT warns that the base is now in another folder
             model = get_peft_model(model, config)
             first_adapter.load_weights(model, self.adapter, gathered)
+            merge_for_good(model.eval())
         is_placed = split or getattr(model, "is_quantized", False)
         return (model if is_placed else model.to(device)).eval()
 

@@ -78,7 +78,10 @@ def _fits_result(result: torch.Tensor, left: torch.Tensor, right: torch.Tensor) 
 def _suits(left: torch.Tensor, right: torch.Tensor) -> bool:
     are_matrices = left.ndim == right.ndim == 2 and left.shape[1] == len(right)
     are_fp32 = left.dtype == right.dtype == torch.float32
-    return are_matrices and are_fp32 and min(len(left), *right.shape) >= _SHORTEST_SIDE
+    if not (are_matrices and are_fp32 and min(right.shape) >= _SHORTEST_SIDE):
+        return False
+    # A linear layer's weight is read as it lies, so even the few rows of a decoding step gain.
+    return len(left) >= _SHORTEST_SIDE or (len(left) > 0 and right.T.is_contiguous())
 
 
 def _product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:

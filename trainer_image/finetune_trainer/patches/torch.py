@@ -87,7 +87,8 @@ def is_grouped_mm(operation: Any) -> bool:
 def mix_in(module: torch.nn.Module, mixin: type) -> None:
     """Gives a built module the mixin's methods. Unlike a patched instance, it can still be copied and compiled."""
     stock: type = type(module)
-    module.__class__ = _subclass(stock, mixin)
+    if not issubclass(stock, mixin):
+        module.__class__ = _subclass(stock, mixin)
 
 
 @cache

@@ -168,7 +168,7 @@ def _adopt(folder: RunFolder, record: RunRecord, result: Result) -> Outcome:
         kind="Succeeded",
         result=unscored(spec, result),
         # Nothing is left to plan, and the samples need the room.
-        facts=record.facts.model_copy(update={"shape": None, "heaviest_batches": []}),
+        facts=record.facts.model_copy(update={"shape": None, "heaviest_batches": [], "shared_starts": None}),
         report=stored_report(folder),
         changed_inputs=changed_inputs(folder.job, record, follow_the_hub=True),
         warnings=_warnings_of_training(folder),

@@ -20,6 +20,7 @@ from finetune_trainer.generation.prompts import Prompt
 from finetune_trainer.loop.batches import Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer, seed_torch
+from finetune_trainer.models.adapters.merged import with_merged_copies
 from finetune_trainer.models.joined_rows import shares_starts, without_padding
 from finetune_trainer.models.structure import layers_of
 from finetune_trainer.patches.trl import GrpoHooks
@@ -78,7 +79,10 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
         return [whole[context.group.rank * size :][:size]] * context.plan.gradient_accumulation
 
     def sample_completions(self, prompts: list[list[int]]) -> list[list[int]]:
-        with self.generator(gather_weights=self.args.ds3_gather_for_generation) as generator:
+        with (
+            self.generator(gather_weights=self.args.ds3_gather_for_generation) as generator,
+            with_merged_copies(self.model),
+        ):
             return generator.sample(list(map(Prompt, prompts)), self.generation_config, self.pad_to_multiple_of or 1)
 
     def keeps_groups_together(self) -> bool:

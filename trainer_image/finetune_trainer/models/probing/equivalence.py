@@ -26,6 +26,7 @@ class Subject:
 
     model: Any
     output: Callable[[], torch.Tensor]
+    joined_ids: torch.Tensor | None = None  # its input, if that is joined rows
 
 
 def batch_for(model: Any, row_lengths: tuple[int, ...], *, joined: bool, shared_start: int = 0) -> dict[str, Any]:
@@ -94,7 +95,10 @@ def _observe(
         output = subject.output().float()
     sources = {"gradient of the input": embedded[0]} | sources
     direction = torch.randn(output.shape, generator=torch.Generator().manual_seed(0)).to(output.device)
-    gradients = torch.autograd.grad(output, list(sources.values()), direction, allow_unused=True)
+    gradients = list(torch.autograd.grad(output, list(sources.values()), direction, allow_unused=True))
+    if subject.joined_ids is not None:  # by the tokens' IDs, since shared starts leave fewer tokens
+        by_id = output.new_zeros(_SMALLEST_VOCABULARY, gradients[0].shape[-1])
+        gradients[0] = by_id.index_add(0, subject.joined_ids[0], gradients[0][0].float())
     samples = {"output": output.detach().cpu()}
     for name, gradient in zip(sources, gradients, strict=True):
         flat = output.new_zeros(1) if gradient is None else gradient.flatten()

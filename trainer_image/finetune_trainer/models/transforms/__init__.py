@@ -32,6 +32,7 @@ TRANSFORMS = {
     "groupedExperts": "grouped_experts:GroupedExperts",
     "linearAttention": "linear_attention:LinearAttention",
     "oneKernelAttention": "attention:OneKernelAttention",
+    "wholeLayers": "whole_layers:WholeLayers",
     "adapterCasts": "adapters:AdapterCasts",
     "fusedAdapters": "adapters:FusedAdapters",
     "learnedLogits": "logits:LearnedLogits",
@@ -77,6 +78,11 @@ class Target:
     trainer: Any = None  # None for a model that only generates
     applied: set[str] = field(default_factory=set)  # the names of the transforms that it has so far
     aligns_weights: bool = True  # whether the engine will keep each weight at a multiple of 16 bytes
+
+    @property
+    def gathers_within_layers(self) -> bool:
+        """Whether ZeRO-3 gathers a layer's weights module by module, in hooks that nothing may pass over."""
+        return self.plan.layout.shards_weights and "wholeLayers" not in self.applied
 
     @property
     def autocasts(self) -> bool:
@@ -177,7 +183,8 @@ def _fault_of(name: str, transform: ModelTransform, target: Target) -> str | Non
 
         def subject(each: Target) -> equivalence.Subject:
             inputs = on_device(with_shared_starts(batch) if shares_starts(each.model) else batch, device.name)
-            return equivalence.Subject(each.model, lambda: transform.checked_output(each, inputs))
+            ids = inputs["input_ids"] if is_joined else None
+            return equivalence.Subject(each.model, lambda: transform.checked_output(each, inputs), ids)
 
         return equivalence.difference(
             subject(stock),

@@ -100,7 +100,7 @@ class FusedAdapters(ModelTransform):
     def why_not(self, target: Target) -> str | None:
         if not _fusable(target):
             return "No layer has a plain adapter."
-        if target.plan.layout.shards_weights:
+        if target.gathers_within_layers:
             return "ZeRO-3 gathers one module's weights at a time."
         return "The device fuses in its own way." if target.device.traits.needs_fixed_shapes else None
 

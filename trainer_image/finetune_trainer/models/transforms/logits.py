@@ -11,6 +11,7 @@ from peft.utils.other import TrainableTokensWrapper
 from finetune_api.status.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, TOKENS_IN_A_SOFTMAX
 from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.models.transforms import ModelTransform, Target
+from finetune_trainer.patches.torch import mix_in
 from finetune_trainer.patches.trl import use_triton_head
 
 _SCALES = ("logit_scale", "logits_scaling", "output_multiplier", "lm_head_multiplier")  # of the logits, in a config
@@ -57,13 +58,22 @@ def _loss_in_place(logits: Any, targets: Any, cap: float | None, with_gradients:
     return -wanted.sum()
 
 
-def _loss_of(model: Any, learned: torch.Tensor, targets: torch.Tensor, **inputs: Any) -> torch.Tensor:
+class _HeadWithALoss:
+    """The loss is taken in the output layer's own forward pass, around which ZeRO-3 gathers its weight."""
+
+    def forward(self: Any, states: Any, *arguments: Any, targets: Any = None, cap: Any = None, **options: Any) -> Any:
+        if targets is None:
+            return super().forward(states, *arguments, **options)  # type: ignore[misc]
+        kind, weight = states.device.type, self.weight
+        states = states.to(torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype)
+        with torch.autocast(kind, enabled=False):
+            return _SummedLoss.apply(states, weight, targets, cap, torch.is_grad_enabled())
+
+
+def _loss_of(model: Any, learned: torch.Tensor, targets: torch.Tensor, **inputs: Any) -> Any:
     states = model.base_model(**inputs, use_cache=False).last_hidden_state.flatten(0, 1).index_select(0, learned)
-    kind, head = states.device.type, model.get_output_embeddings().weight
-    states = states.to(torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else head.dtype)
     cap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
-    with torch.autocast(kind, enabled=False):
-        return _SummedLoss.apply(states, head, targets, cap, torch.is_grad_enabled())
+    return model.get_output_embeddings()(states, targets=targets, cap=cap)
 
 
 def _rows_tokens(batch: dict[str, Any]) -> Any:
@@ -85,7 +95,8 @@ class LearnedLogits(ModelTransform):
         if target.device.precision == "fp16":
             return "In fp16 a gradient must be taken from the scaled loss."
         scales = {getattr(target.model.config.get_text_config(), name, None) for name in _SCALES} - {None, 1}
-        if isinstance(head, TrainableTokensWrapper):  # its weight has the rows that train, and passes gradients on
+        # A wrapper's weight has the rows that train, and passes gradients on. ZeRO-3 would not gather it.
+        if isinstance(head, TrainableTokensWrapper) and not target.plan.layout.shards_weights:
             head = head.original_module
         is_plain = type(head) is torch.nn.Linear and head.bias is None and not scales
         return None if is_plain else "The output layer is more than a product."
@@ -103,6 +114,7 @@ class LearnedLogits(ModelTransform):
 
         target.model.forward = MethodType(forward, target.model)
         target.model.takes_learned_tokens = True
+        mix_in(target.model.get_output_embeddings(), _HeadWithALoss)
 
     def checked_output(self, target: Target, batch: dict[str, Any]) -> torch.Tensor:
         """The summed loss, which the stock model takes from its own logits."""
