@@ -9,7 +9,7 @@ def class_table(classes: list[ClassScore]) -> list[list[str]]:
     for each in classes:
         right = f"{each.right:,} of {each.rows:,}" if each.rows else "none held out"
         shares = ("" if share is None else f"{share:.0%}" for share in (each.recall, each.precision, each.f1))
-        mistakes = (f"{'no label' if label is None else label} ({count})" for label, count in each.mistaken_for)
+        mistakes = (f"{'other text' if label is None else label} ({count})" for label, count in each.mistaken_for)
         rows.append(
             [each.label, right, *shares, "" if each.trained is None else f"{each.trained:,}", ", ".join(mistakes)]
         )

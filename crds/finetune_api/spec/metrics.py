@@ -72,6 +72,12 @@ def _metrics_of_suite(evaluation: Evaluation, suite: str) -> dict[str, bool]:
 
 def _check_metric(field: str, metric: str, suite: str, is_rate: dict[str, bool]) -> None:
     plain, has_json = underlying(metric), "json/exact" in is_rate
+    if metric in BY_CLASS:
+        labelled = next(filter(may_have_labels, is_rate), f"{JSON_FIELD}<key>" if has_json else "exactMatch")
+        raise _invalid(
+            f"{field}.metric is {in_suite(suite, metric)}, which needs the metric that compares the labels after it. "
+            f"Write {in_suite(suite, metric)}/{labelled}."
+        )
     if plain not in is_rate and not (plain.startswith(JSON_FIELD) and has_json):
         known = [in_suite(suite, each) for each in (*is_rate, *[f"{JSON_FIELD}<key>"] * has_json)]
         scorers = f"the scorers of the suite {suite}" if suite else "evaluation.scorers"

@@ -156,7 +156,7 @@ class Gate(Document):
         findings = " ".join([*self.failures, self.note] if self.note else self.failures)
         return (
             f"The gate failed, so nothing was published: {findings} The run folder keeps the weights, "
-            "and its report.html has the details. Change the data or the settings to train again, or change "
+            "and its report.html has the details. To train again, change a setting, or the data and trigger. Change "
             "evaluation.gate to have these weights checked again."
         )
 

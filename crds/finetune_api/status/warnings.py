@@ -20,6 +20,8 @@ class WarningReason(StrEnum):
     ROWS_DROPPED = "RowsDropped"
     ROWS_CUT = "RowsCut"
     UNCLEAR_NUMBERS = "UnclearNumbers"
+    LABEL_SPELLINGS = "LabelSpellings"
+    LABELS_NOT_TRAINED = "LabelsNotTrained"
     FILES_SKIPPED = "FilesSkipped"
     EVAL_ROWS_IN_TRAINING = "EvalRowsInTraining"
     OVERLAP_REMOVED = "OverlapRemoved"

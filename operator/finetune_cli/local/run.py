@@ -51,6 +51,8 @@ def _train(
     if prepared.result:
         changed = ", ".join(prepared.changed_inputs)
         advice = f" Changed since then: {changed}. Change trigger to train again." if changed else ""
+        if "dataset" in prepared.changed_inputs and spec.evaluates:
+            advice += " Its scores are of the rows as they were; `finetune evaluate` scores it on corrected ones."
         print_note(f"This run was already finished, so nothing was trained.{advice}")
         return prepared.result, prepared.warnings, prepared.facts
     assert prepared.facts

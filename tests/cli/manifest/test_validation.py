@@ -19,6 +19,7 @@ def gated(rule, **more):
         ({"dataset": {"eval": None}}, "evaluation needs held-out rows"),
         ({"evaluation": {"gate": [{"metric": "exactmatch", "atLeast": 1}]}}, "Did you mean exactMatch"),
         ({"evaluation": {"gate": [{"metric": "json/fields/a", "atLeast": 1}]}}, "no scorer gives json/fields/a"),
+        (gated({"metric": "macroF1", "atLeast": 1}), "Write macroF1/exactMatch."),
         (gated({"metric": "macroF1/number", "atLeast": 1}), "number has no class labels"),
         (gated({"metric": "general/number", "atLeast": 1}), "Add its scorer to the scorers of the suite general"),
         (gated({"metric": "evalLoss", "betterThan": "prompted"}), "and so no evalLoss. Compare with base"),

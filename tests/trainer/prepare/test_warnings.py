@@ -18,6 +18,12 @@ CUTS = {"dataset": {"maxLength": 2048}}  # and so to the tiny model's 128
 ENOUGH = {"globalBatchSize": 4}
 ASKED, SAID = {"role": "user", "content": "say red"}, {"role": "assistant", "content": "red"}
 NOTE = "the parcel came back twice and nobody knows why"
+HOLDS_OUT = {"dataset": {"eval": {"rows": 20}}}
+BY_LABEL = {"dataset": {"eval": {"rows": 20, "groupBy": "completion"}}}
+
+
+def labelled(*labels):
+    return [{"prompt": f"say {number}", "completion": labels[number % len(labels)]} for number in range(60)]
 
 
 @pytest.fixture
@@ -73,6 +79,8 @@ def test_a_clean_job_has_none(warned):
             "UnclearNumbers",
             '"4,2" is read as 4.2',
         ),
+        (labelled("red", "blue", "Red"), HOLDS_OUT, "LabelSpellings", '"red", "Red"'),
+        (labelled("red", "blue", "cat"), BY_LABEL, "LabelsNotTrained", "that no training row has"),
         (ROWS[:8], {}, "FewSteps", "only 2 steps"),
         (ROWS, {"training": {"learningRate": 0.02}}, "UnusualLearningRate", "is 0.02, where sft without lora"),
         (ROWS, {"training": {"learningRate": 2e-8}}, "UnusualLearningRate", "may learn nothing"),
@@ -167,3 +175,16 @@ def test_each_command_shows_them(here, command):
 def test_the_manual_has_every_warning():
     _reasons, page = (ROOT / "docs/reference/troubleshooting.md").read_text().split("\n## Warnings\n")
     assert [reason for reason in WarningReason if f"| `{reason}` |" not in page] == []
+
+
+def test_a_group_that_swallows_most_rows_is_named(warned):
+    rows = [row | {"thread": "N/A" if row["id"] > 2 else row["id"]} for row in ROWS]
+    found = warned(rows, {"eval": {"rows": 12, "groupBy": "thread"}})
+    assert "The largest such group has 37 rows, first ./rows.jsonl line 4" in found["OverlapRemoved"]
+
+
+def test_a_preview_reads_the_suites_too(warned, here):
+    write_jsonl(here / "general.jsonl", [{"prompt": "say red"}])
+    suites = [{"name": "general", "dataset": {"uri": "./general.jsonl"}}]
+    with pytest.raises(JobError, match=r"suites\[0\].*needs a prompt and its answer"):
+        warned(**HOLDS_OUT, evaluation={"suites": suites})

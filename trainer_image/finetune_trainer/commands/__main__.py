@@ -110,6 +110,9 @@ def _answer_rows(
     except JobError as error:
         is_unread = error.reason == Reason.INVALID_DATASET and not run and "dataset." in error.message.partition(" ")[2]
         hint = " --like RUN reads the rows as that run read its own." * is_unread
+        lacks_columns = any(words in error.message for words in ("which the row lacks", "which are none of"))
+        if lacks_columns and request.command == "evaluate":
+            hint += " For rows that have no answers, use `finetune predict`."
         raise JobError(error.reason, error.message.removeprefix("dataset.uri: ") + hint) from error
 
 

@@ -12,7 +12,7 @@ class Drop(Enum):
 
     MARKED_BAD = "a false label, which marks a bad answer", "If it means something else, rename that column"
     EMPTY_TEXT = "an empty text", ""
-    EMPTY_PROMPT = "an empty prompt", "To learn answers to nothing, set dataset.lossOn to all"
+    EMPTY_PROMPT = "an empty prompt", "To train on answers that have no prompt, set dataset.lossOn to all"
     EMPTY_ANSWER = "no answer", ""
     ALL_WEIGHTS_ZERO = "a weight of 0 on every answer", ""
     NO_SHARED_PROMPT = "no prompt, and two texts that differ from the start", "Name the prompt in dataset.columns"

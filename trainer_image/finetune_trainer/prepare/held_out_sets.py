@@ -2,11 +2,14 @@
 
 import logging
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from finetune_api.identity import MAX_LENGTH, digest
 from finetune_api.protocol.job_file import JobFile
-from finetune_api.reasons import JobError
+from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.spec.dataset import Eval, Source
 from finetune_api.spec.evaluation import Suite
@@ -17,7 +20,7 @@ from finetune_trainer.patches.lazy_imports import import_bitsandbytes, importing
 from finetune_trainer.run.folder import RunFolder, StoredRun
 from finetune_trainer.run.held_out import FOLDER, SETS, KeptSet, KeptSets, kept_sets
 from finetune_trainer.run.questions import QUESTIONS_FILE
-from finetune_trainer.run.records import RunRecord
+from finetune_trainer.run.records import ModelRecord, RunRecord
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.runtime.redaction import blanked
 
@@ -61,6 +64,31 @@ def write_set(
     return inspection.row_preparation().run([], sources, trained).warnings
 
 
+def check_suites(job: JobFile, model: ModelRecord, channel: AgentChannel) -> None:
+    """Reads the suites as prepare will, for `finetune data` and `plan`. One that is out of reach is only noted."""
+    from finetune_trainer.prepare.inspection import Inspection
+
+    for index, suite in enumerate(job.spec.evaluation.suites if job.spec.evaluation else []):
+        its_job = job.model_copy(update={"spec": _for_a_suite(job.spec, suite)})
+        try:
+            source = open_source(its_job, f"evaluation.suites[{index}].dataset", suite.dataset.source)
+        except JobError as error:
+            logger.warning(f"The suite {suite.name} cannot be checked. {error.message}")
+            continue
+        with tempfile.TemporaryDirectory(dir=job.scratch_dir) as folder, _naming_what_it_needs(suite.name):
+            Inspection(its_job, model, Path(folder), channel).row_preparation().run([], [source])
+
+
+@contextmanager
+def _naming_what_it_needs(suite: str) -> Iterator[None]:
+    try:
+        yield
+    except JobError as error:
+        if not suite or error.reason != Reason.INVALID_DATASET:
+            raise
+        raise JobError(error.reason, f"{error.message} Each row of a suite needs a prompt and its answer.") from error
+
+
 def _for_a_suite(spec: JobSpec, suite: Suite) -> JobSpec:
     """A suite has prompts and answers, whatever the run's method."""
     rows = Eval.model_construct(uri=suite.dataset.uri)
@@ -98,7 +126,8 @@ def _refreshed(
     staging = folder.staging("rows")
     try:
         staging.mkdir(parents=True, exist_ok=True)
-        warnings = write_set(job, folder, record, opened, staging, channel)
+        with _naming_what_it_needs(suite):
+            warnings = write_set(job, folder, record, opened, staging, channel)
         folder.put(staging, name, as_holder=False)
     finally:
         shutil.rmtree(staging, ignore_errors=True)

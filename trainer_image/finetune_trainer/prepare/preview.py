@@ -12,6 +12,7 @@ from finetune_trainer.data.readers.sources import open_sources
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
 from finetune_trainer.inputs.model_files import resolve_model
 from finetune_trainer.prepare.advice import training_warnings
+from finetune_trainer.prepare.held_out_sets import check_suites
 from finetune_trainer.prepare.inspection import Inspection
 from finetune_trainer.prepare.small_data import with_chosen_training
 from finetune_trainer.run.questions import QUESTIONS_FILE, parse_questions
@@ -29,6 +30,7 @@ def preview(channel: AgentChannel, count: int) -> Preview:
     model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision, weights=False)
     inspection = Inspection(job, model, scratch, channel)
     prepared = inspection.row_preparation().run(*open_sources(job), inspection.inherited_prompts(), is_preview=True)
+    check_suites(job, model, channel)
 
     # The rows are shown unpacked, so a packed run's steps are not known here.
     is_packed = spec.dataset.packing != "none"

@@ -8,6 +8,7 @@ from finetune_api.status.reports import Outcome
 from finetune_trainer.data.readers.sources import open_sources
 from finetune_trainer.inputs.model_files import resolve_model
 from finetune_trainer.prepare.cpu_probe import probe_cpu
+from finetune_trainer.prepare.held_out_sets import check_suites
 from finetune_trainer.prepare.inspection import Inspection
 from finetune_trainer.runtime.channel import AgentChannel
 
@@ -42,5 +43,7 @@ def survey(channel: AgentChannel) -> Outcome:
             raise
         rows, length = None, inspection.assumed_length
         logger.warning(f"The rows cannot be measured, so each counts as {length} tokens long. {error.message}")
+    if rows:
+        check_suites(job, model, channel)
     facts, warnings = inspection.conclude(rows, cpu_rates)
     return Outcome(kind="Prepared", facts=facts, warnings=warnings)

@@ -22,6 +22,7 @@ class Question(Document):
     tools: list[Json] | None = None
     template_args: Json | None = None
     expected: str | None = None  # less its reasoning
+    has_outer_space: bool = False  # whether the row has white space at an end of it, which `expected` has lost
     expected_calls: list[Json] = []  # each with name and arguments
     reasons: bool = False  # whether the expected answer has reasoning
     expected_tokens: Count = 0

@@ -116,6 +116,12 @@ def main_metrics(metrics: Iterable[str]) -> list[str]:
     return [each for each in metrics if each.startswith(JSON_FIELD)] or metrics
 
 
+def usual_spellings(classes: list[ClassRows]) -> dict[str, str]:
+    """For each label, the commonest of those that differ from it only in case or in spaces."""
+    usual: dict[str, str] = {}
+    return {each.label: usual.setdefault(" ".join(each.label.casefold().split()), each.label) for each in classes}
+
+
 def _is_a_number(label: str) -> bool:
     return label.lstrip("-").replace(".", "", 1).isdigit()
 

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from finetune_api.base import Json
@@ -12,7 +12,7 @@ from finetune_trainer.run.answers import Answers
 from finetune_trainer.run.held_out import HeldOut
 from finetune_trainer.run.questions import Question
 from finetune_trainer.run.task import MOST_SAMPLED_ROWS, Classes
-from finetune_trainer.scoring.classes import expected_labels, main_metrics
+from finetune_trainer.scoring.classes import expected_labels, main_metrics, usual_spellings
 
 _LONGEST_COMPARED = 200  # characters. Longer answers to one prompt may all be right
 _TIMES_THE_USUAL_LOSS, _LEAST_LOSS = 2, 0.2  # for each token, and for the whole answer
@@ -76,14 +76,34 @@ def _of_one_side(
         for loss, tokens in [losses.get(each.row, (0, 1))]
         if each.row not in in_conflict and loss > max(_LEAST_LOSS, _TIMES_THE_USUAL_LOSS * usual * tokens)
     ]
-    for place, (_, row) in enumerate(sorted(unlikely, key=lambda each: -each[0]), 1):
+    why_untidy, place = _untidiness(rows.questions, classes), 0
+    for _, row in sorted(unlikely, key=lambda each: -each[0]):
         given = tuned.answers.get(row.rank) if side == "held out" else None
+        if why := why_untidy(row):
+            yield (2, 0), row, why
+            continue
+        place += 1
         if given and (given.text, given.calls) == (row.expected, row.expected_calls):
             continue
         why = "The tuned model finds this answer unlikely"
         why += ", although it trained on it." if side == "trained" else "."
         why += f" It answers {gist(given.text, 100)}" if given and given.text else ""
         yield (1, place / len(rows.questions)), row, why
+
+
+def _untidiness(questions: list[Question], classes: Classes) -> Callable[[Question], str | None]:
+    """Tells what makes a row's answer unlikely though it may be right. Such rows would crowd out the wrong ones."""
+    usual = {metric: usual_spellings(classes[metric]) for metric in main_metrics(classes)}
+    spaces_are_rare = 2 * sum(each.has_outer_space for each in questions) < len(questions)
+
+    def why(row: Question) -> str | None:
+        for metric, label in expected_labels(row).items():
+            if (spelling := usual.get(metric, {}).get(label, label)) != label:
+                return f'Most rows write the label "{label}" as "{spelling}".'
+        is_spaced = row.has_outer_space and spaces_are_rare
+        return "Its answer begins or ends with white space, unlike most." if is_spaced else None
+
+    return why
 
 
 def _losses(rows: HeldOut, tuned: Answers) -> dict[int | None, tuple[float, int]]:

@@ -101,7 +101,7 @@ def test_the_pairs_of_one_prompt_are_held_out_together(prepare, here):
             {"groupBy": "threads"},
             r'groupBy is "threads", and .*tickets.csv has no such column.* Did you mean thread',
         ),
-        ({"thread": "T"}, {"groupBy": "thread"}, "has the same value in every row"),
+        ({"thread": "T"}, {"groupBy": "thread"}, 'has the same value, "T", in every row'),
         ({"thread": " "}, {"groupBy": "thread"}, "has no value in every row"),
         ({"prompt": "Help!"}, {}, r"each of the \d+ rows has the same prompt.*overlap to keep"),
         ({}, {"fraction": None, "uri": "./tickets.csv"}, "every training row is a copy of one of its rows"),

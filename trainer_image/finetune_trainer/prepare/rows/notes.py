@@ -27,7 +27,7 @@ class RowNotes:
         self._images, self._classes, self.group_by = images, classes, group_by
         self.questions = PendingQuestions(path.parent) if classes else None
         self.column_names: list[str] = []  # of the last row
-        self.has_group_column = False
+        self.has_group_column, self.last_group = False, ""
         self._being_encoded: deque[tuple[Any, Json, int]] = deque()
 
     def reading(self, reader: ExampleReader, rows: Iterable[Row]) -> Iterator[tuple[str, Any]]:
@@ -88,5 +88,7 @@ class RowNotes:
         self.has_group_column, value = True, row[name]
         if isinstance(value, float) and value.is_integer():  # a table with one gap turns a column of IDs so
             value = int(value)
-        text = "" if is_missing(value) else str(value).strip().casefold()
-        return digest(f"{wanted}={text}") if text else NO_GROUP
+        if not (text := "" if is_missing(value) else str(value).strip()):
+            return NO_GROUP
+        self.last_group = text
+        return digest(f"{wanted}={text.casefold()}")

@@ -21,6 +21,7 @@ from finetune_trainer.data.tokens.encoding import Encoder
 from finetune_trainer.data.tokens.token_files import EVAL_FILE, TRAIN_FILE, Counts, counted, read_batches
 from finetune_trainer.overlap.fingerprints import batches_in
 from finetune_trainer.overlap.trained import TrainedPrompts
+from finetune_trainer.prepare.rows.labels import label_warnings
 from finetune_trainer.prepare.rows.lengths import LengthRule
 from finetune_trainer.prepare.rows.notes import RowNotes
 from finetune_trainer.prepare.rows.questions import write_questions
@@ -127,6 +128,7 @@ class RowPreparation:
             *unused_input_warnings(sources, encoder),
             *drops.warnings(),
             *number_warnings(spec.evaluation, expected),
+            *label_warnings(prepared.task.classes),
             *skipped_warnings(training + evaluation),
             *split.warnings,
         ]

@@ -121,6 +121,7 @@ def question_of(
     if answer:
         question.expected, thought = without_reasoning(answer)
         question.reasons, question.expected_calls = bool(thought), calls_of(answer)
+        question.has_outer_space = answer["content"] != answer["content"].strip()
         by_its_text = len(json_text(answer)) // _CHARACTERS_IN_A_TOKEN
         question.expected_tokens = by_its_text if is_cut else min(_last_learned_span(learned), 4 * by_its_text)
     return question

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from finetune_api.reasons import did_you_mean
+from finetune_api.reasons import did_you_mean, gist
 from finetune_api.spec import JobSpec
 from finetune_api.spec.dataset import Eval
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
@@ -100,9 +100,14 @@ def _held_out(spec: JobSpec, split: Split, groups: Rows, values: NDArray[np.uint
     if not held_out.any():
         raise bad(_all_in_one_group(settings, total))
     if not asked / 2 <= (count := int(held_out.sum())) <= asked * 2:
-        cause = "Rows that are copies of each other, or have one value of groupBy, stay together"
-        cause += ", and rows that the model has trained on already are not held out" * (not is_new.all())
-        message = f"dataset.eval holds out {counted_rows(count)} in place of {asked:,}. {cause}. Add other rows."
+        largest = groups == np.bincount(groups).argmax()
+        cause = (
+            "Rows that are copies of each other, or have one value of groupBy, stay together. The largest such group "
+            f"has {counted_rows(int(largest.sum()))}, first {split.place_of(largest)}"
+        )
+        cause += ". Rows that the model has trained on already are not held out" * (not is_new.all())
+        cure = "Add other rows" + ', and leave a value that means none, such as "N/A", empty' * bool(settings.group_by)
+        message = f"dataset.eval holds out {counted_rows(count)} in place of {asked:,}. {cause}. {cure}."
         split.warnings.append(warning(WarningReason.OVERLAP_REMOVED, message))
     return held_out
 
@@ -113,8 +118,8 @@ def _leave_out_seen_rows(split: Split, is_new: Mask, *, is_scored: bool) -> None
         _refuse_or_warn_of_seen_rows(split, left, total, is_scored=is_scored)
     elif left < total:
         message = (
-            f"{total - left:,} of the {counted_rows(total)} of {split.sources[-1].opened.field} are not scored, since "
-            f"the model has trained on them or on near copies; first {split.place_of(split.held_out & ~is_new)}."
+            f"{total - left:,} of the {total:,} held-out rows are not scored, since the model has trained on them or "
+            f"on near copies; first {split.place_of(split.held_out & ~is_new)}."
         )
         split.warnings.append(warning(WarningReason.OVERLAP_REMOVED, message))
         split.held_out &= is_new
@@ -172,9 +177,11 @@ def _check_group_column(
             )
     given = values[values != NO_GROUP]
     if training and (not len(given) or (given == given[0]).all()):
+        value = max(each.notes.last_group for each in training + evaluation)
+        has = f'the same value, "{gist(value, 40)}",' if len(given) else "no value"
         raise bad(
-            f'dataset.eval.groupBy is "{name}", which has {"the same" if len(given) else "no"} value in every row, so '
-            "it cannot split them. Name a column such as a thread's or a customer's ID, or remove groupBy."
+            f'dataset.eval.groupBy is "{name}", which has {has} in every row, so it cannot split them. Name a column '
+            "such as a thread's or a customer's ID, or remove groupBy."
         )
 
 
