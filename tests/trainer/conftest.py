@@ -7,6 +7,7 @@ import pytest
 
 from finetune_api.protocol.job_file import Holder, JobFile
 from finetune_api.spec import JobSpec
+from finetune_trainer.inputs.model_files import resolve_model
 from finetune_trainer.runtime.channel import AgentChannel
 from tests.support.hub_stand_in import hub_server
 from tests.support.servers import serving
@@ -63,7 +64,8 @@ def preview(here, job_file):
     def run(**changes):
         job = job_file(**changes).model_copy(update={"scratch_dir": tempfile.mkdtemp(dir=here)})
         (here / "job.json").write_text(json.dumps(job.to_json()))
-        return preview_rows(AgentChannel(here, here, os.getpid()), 1000)
+        model = resolve_model(job, "model.uri", job.spec.model.uri, job.spec.model.revision, weights=False)
+        return preview_rows(AgentChannel(here, here, os.getpid()), model, 1000)
 
     return run
 

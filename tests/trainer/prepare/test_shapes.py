@@ -13,7 +13,7 @@ from finetune_operator.planning.choice import Choice, Task
 from finetune_operator.planning.deepspeed_input import read_overrides
 from finetune_operator.planning.memory import device_memory
 from finetune_operator.planning.plan import make_plan
-from finetune_trainer.prepare.survey import survey
+from finetune_trainer.prepare.__main__ import survey
 from finetune_trainer.runtime.channel import AgentChannel
 from tests.support.environment import ROOT
 from tests.support.local_runs import start

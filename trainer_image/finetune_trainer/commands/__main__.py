@@ -6,17 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import assert_never
 
-from finetune_api.base import Document
+from finetune_api.base import Document, Json
 from finetune_api.protocol import job_file, requests
 from finetune_api.protocol.replies import Preview, Refusal, RunList, Send, encode
 from finetune_api.reasons import JobError, Reason
+from finetune_api.spec import JobSpec
 from finetune_api.status.reports import Outcome
 from finetune_trainer.agent.pod_environment import trust_the_ca_bundle
 from finetune_trainer.commands.logs import send_logs
 from finetune_trainer.commands.runs import finished_run, list_runs, promote
+from finetune_trainer.patches.lazy_imports import choose_libraries, import_bitsandbytes, importing
 from finetune_trainer.run.folder import Output, StoredRun
 from finetune_trainer.run.own_folder import resolve_run_name
-from finetune_trainer.run.records import RunRecord
+from finetune_trainer.run.records import RunRecord, as_it_was_trained
 from finetune_trainer.runtime.channel import log_to_stdout
 from finetune_trainer.runtime.redaction import blanked
 
@@ -83,13 +85,20 @@ def _answer(request: requests.AnyPlaceRequest, place: requests.Place, send: Send
         case requests.Chat():
             run, record = finished_run(output, run_name())  # before torch, so that a typo shows at once
             os.environ |= _FOR_A_MODEL
-            from finetune_trainer.commands.chat import converse
+            with importing():
+                _choose_libraries(record, request.spec)
+                from finetune_trainer.commands.chat import converse
 
             converse(run, record, request, send)
         case requests.AnswerRows():
             _answer_rows(request, place, finished_run(output, run_name()) if place.run else None, send)
         case _:
             assert_never(request)
+
+
+def _choose_libraries(record: RunRecord, given: Json | None) -> None:
+    spec = as_it_was_trained(JobSpec.model_validate(given) if given else None, record)
+    choose_libraries(spec, stored_quantized=bool(record.facts.stored_as))
 
 
 def _answer_rows(
@@ -100,9 +109,14 @@ def _answer_rows(
 
     try:
         session = Session(request, place, run, send)  # before torch, so that a typo shows at once
-        from finetune_trainer.commands.answering.evaluate import evaluate
-        from finetune_trainer.commands.answering.predict import predict
-        from finetune_trainer.commands.local_model import find_the_base
+        with importing():
+            if run and request.command == "predict":
+                _choose_libraries(run[1], request.spec)
+            elif run:  # a scorer's own code may need any library
+                import_bitsandbytes()
+            from finetune_trainer.commands.answering.evaluate import evaluate
+            from finetune_trainer.commands.answering.predict import predict
+            from finetune_trainer.commands.local_model import find_the_base
 
         if run:
             find_the_base(*run)

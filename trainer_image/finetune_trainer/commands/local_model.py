@@ -16,7 +16,6 @@ from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.generation.batches import row_bytes
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.patches import one_dnn
-from finetune_trainer.patches.lazy_imports import import_bitsandbytes
 from finetune_trainer.patches.torch import turn_off_cudnn_attention
 from finetune_trainer.run.folder import ADAPTER_CONFIG, StoredRun
 from finetune_trainer.run.records import RunRecord
@@ -28,7 +27,6 @@ def load_here(model: RunModel, processor: ImageProcessor | None = None) -> Gener
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    import_bitsandbytes()
     turn_off_cudnn_attention()
     has_a_gpu = torch.cuda.is_available()
     half = torch.bfloat16 if has_a_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16

@@ -11,7 +11,7 @@ from finetune_api.base import Json
 from finetune_api.spec import JobSpec
 from finetune_trainer.generation.prompting import Prompter, kept_prompting
 from finetune_trainer.inputs.model_files import changed_since_the_run_began, fetch_model, is_weights, resolve_model
-from finetune_trainer.models.adapters import first_adapter
+from finetune_trainer.models.adapters import first_adapter, first_adapter_files
 from finetune_trainer.models.adapters.merged import merge_for_good
 from finetune_trainer.models.loading.model import Gathered, load_model
 from finetune_trainer.models.loading.tokenizer import load_tokenizer
@@ -45,7 +45,7 @@ class RunModel:
             changes["facts"] = record.facts.model_copy(update={"stored_as": None})
             return cls(spec.model_copy(update={"model": plain}), record.model_copy(update=changes), whole, None, whole)
         delivered = folder.fetch(name, unless=is_weights if name == "model" else None)
-        first = folder.fetch(f"prepared/{first_adapter.KEPT_AS}") if base and record.adapter else None
+        first = folder.fetch(f"prepared/{first_adapter_files.KEPT_AS}") if base and record.adapter else None
         return cls(spec, record, _base_model(folder, record), first if base else delivered, delivered)
 
     def prompter(self) -> Prompter:

@@ -23,15 +23,19 @@ def importing() -> Iterator[None]:
         gc.enable()
 
 
+def has_own_code(spec: JobSpec) -> bool:
+    """Whether the job runs code that may import anything."""
+    return bool(spec.model.trust_remote_code or spec.grpo or (spec.evaluation and spec.evaluation.code_uris))
+
+
 def choose_libraries(spec: JobSpec, *, stored_quantized: bool) -> None:
     """Hides the libraries that the job does not need, since TRL and PEFT load them wherever they are installed."""
-    has_own_code = spec.model.trust_remote_code or spec.grpo or (spec.evaluation and spec.evaluation.code_uris)
     is_quantized = stored_quantized or spec.model.quantization != "none"
-    if has_own_code or is_quantized or spec.training.optimizer != "adamw":
+    if has_own_code(spec) or is_quantized or spec.training.optimizer != "adamw":
         import_bitsandbytes()
     else:
         hide("bitsandbytes")
-    if not has_own_code:
+    if not has_own_code(spec):
         for tracker in ("mlflow", "wandb"):  # they have a process of their own
             hide(tracker)
 

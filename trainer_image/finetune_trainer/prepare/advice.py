@@ -1,10 +1,7 @@
 """Warnings about settings that would run, but are unlikely to give a better model."""
 
 from finetune_api.spec import JobSpec
-from finetune_api.status.facts import Facts
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
-from finetune_trainer.models.structure import fused_experts_of
-from finetune_trainer.prepare.base_model import BaseModel
 
 FEWEST_STEPS = 10
 RATE_FACTOR = 30  # either way from the method's default
@@ -30,15 +27,3 @@ def training_warnings(spec: JobSpec, total_steps: int | None) -> list[JobWarning
         )
         found.append(warning(WarningReason.UNUSUAL_LEARNING_RATE, message))
     return found
-
-
-def model_warnings(base: BaseModel, facts: Facts) -> list[JobWarning]:
-    shape, bits = facts.shape, base.spec.model.quantization
-    if bits == "none" or not shape or not fused_experts_of(base.skeleton()):
-        return []
-    message = (
-        f"model.quantization {bits} shrinks only {shape.quantizable / facts.parameters:.0%} of the weights, since "
-        "bitsandbytes cannot quantize this model's experts. The plan counts them whole. Remove the field, and let "
-        "ZeRO-3 split them over more devices."
-    )
-    return [warning(WarningReason.EXPERTS_NOT_QUANTIZED, message)]

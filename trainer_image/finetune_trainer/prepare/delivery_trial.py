@@ -15,7 +15,7 @@ from finetune_api.spec.uris import parse_uri
 from finetune_api.status.reports import Result
 from finetune_trainer.export.folder import ServingFiles
 from finetune_trainer.export.mergeable import is_plain_lora
-from finetune_trainer.models.adapters import first_adapter
+from finetune_trainer.models.adapters import first_adapter_files
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.model import build_skeleton, grow_embeddings, make_generation_config_saveable
 from finetune_trainer.prepare.step_trial import trying
@@ -59,7 +59,7 @@ def _try_merging(job: JobFile, record: RunRecord, skeleton: PreTrainedModel, pre
     assert lora
     field = "output.merge" if job.spec.output.merge else "reporting.mlflow.registerAs"
     config = lora_config(
-        lora, skeleton, prepared / first_adapter.KEPT_AS, train_embeddings=bool(record.tokenizer.added_ids)
+        lora, skeleton, prepared / first_adapter_files.KEPT_AS, train_embeddings=bool(record.tokenizer.added_ids)
     )
     adapted = get_peft_model(skeleton, config, low_cpu_mem_usage=True)
     if is_plain_lora(adapted.active_peft_config.to_dict()):

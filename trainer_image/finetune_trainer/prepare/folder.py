@@ -13,9 +13,10 @@ from finetune_api.validation.optimizers import needs_whole_weights
 from finetune_trainer.export.hub_push import check_push_access
 from finetune_trainer.inputs.changes import changed_inputs, changes_are_ignored, describe_changes
 from finetune_trainer.inputs.model_files import changed_since_the_run_began, fetch_model, resolve_model
-from finetune_trainer.patches.lazy_imports import import_bitsandbytes, importing
+from finetune_trainer.patches.lazy_imports import importing
 from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer, keep_verdict, reset_gate
 from finetune_trainer.prepare.held_out_sets import refresh_sets
+from finetune_trainer.prepare.libraries import choose_for_the_model
 from finetune_trainer.prepare.volume_check import check_cache_volume, check_output_volume
 from finetune_trainer.run.aliases import check_alias
 from finetune_trainer.run.answers import unanswered_samples
@@ -187,11 +188,12 @@ def _check_access_to_the_model(job: JobFile, record: RunRecord) -> None:
 
 
 def _prepare(job: JobFile, staging: Path, channel: AgentChannel, *, as_released: bool = False) -> RunRecord:
+    model = resolve_model(job, "model.uri", job.spec.model.uri, job.spec.model.revision)
     with importing():  # only now, since torch takes seconds to load
-        import_bitsandbytes()
+        choose_for_the_model(job, model)
         from finetune_trainer.prepare.new_run import prepare_new_run
 
-    return prepare_new_run(job, staging, channel, as_released=as_released)
+    return prepare_new_run(job, model, staging, channel, as_released=as_released)
 
 
 def _prepare_again(job: JobFile, record: RunRecord, staging: Path, channel: AgentChannel) -> RunRecord:

@@ -16,7 +16,7 @@ from finetune_api.spec.evaluation import Suite
 from finetune_api.status.warnings import JobWarning, WarningReason
 from finetune_trainer.data.readers.row_source import RowSource
 from finetune_trainer.data.readers.sources import data_fingerprint, open_source
-from finetune_trainer.patches.lazy_imports import import_bitsandbytes, importing
+from finetune_trainer.patches.lazy_imports import choose_libraries, importing
 from finetune_trainer.run.folder import RunFolder, StoredRun
 from finetune_trainer.run.held_out import FOLDER, SETS, KeptSet, KeptSets, kept_sets
 from finetune_trainer.run.questions import QUESTIONS_FILE
@@ -48,16 +48,17 @@ def write_set(
 ) -> list[JobWarning]:
     """Writes rows to `target` with the tokens that `run` would give them, less those that it has trained on."""
     with importing():  # only now, since torch takes seconds to load
-        import_bitsandbytes()
+        choose_libraries(job.spec, stored_quantized=bool(record.facts.stored_as))
         from finetune_trainer.models.loading.tokenizer import load_tokenizer
         from finetune_trainer.overlap.trained import TrainedPromptsReader
-        from finetune_trainer.prepare.inspection import Inspection
+        from finetune_trainer.prepare.base_files import BaseFiles
+        from finetune_trainer.prepare.row_inspection import RowInspection
 
     spec = job.spec.model_copy(update={"lora": None})  # its first adapter may be gone, and changes no row
     if MAX_LENGTH not in record.changed_defaults:
         spec = spec.with_dataset(max_length=record.resolved["dataset"].get("maxLength"))
     job = job.model_copy(update={"spec": spec, "row_limit": record.row_limit})
-    inspection = Inspection(job, record.model, target, channel)
+    inspection = RowInspection(job, BaseFiles(job, record.model), target, channel)
     inspection.tokenizer = load_tokenizer(spec, run.fetch("prepared/tokenizer"))
     inspection.added_ids = record.tokenizer.added_ids
     trained = TrainedPromptsReader(job, spec.model.trust_remote_code, channel.beat).of_run(run)
@@ -66,7 +67,8 @@ def write_set(
 
 def check_suites(job: JobFile, model: ModelRecord, channel: AgentChannel) -> None:
     """Reads the suites as prepare will, for `finetune data` and `plan`. One that is out of reach is only noted."""
-    from finetune_trainer.prepare.inspection import Inspection
+    from finetune_trainer.prepare.base_files import BaseFiles
+    from finetune_trainer.prepare.row_inspection import RowInspection
 
     for index, suite in enumerate(job.spec.evaluation.suites if job.spec.evaluation else []):
         its_job = job.model_copy(update={"spec": _for_a_suite(job.spec, suite)})
@@ -76,7 +78,8 @@ def check_suites(job: JobFile, model: ModelRecord, channel: AgentChannel) -> Non
             logger.warning(f"The suite {suite.name} cannot be checked. {error.message}")
             continue
         with tempfile.TemporaryDirectory(dir=job.scratch_dir) as folder, _naming_what_it_needs(suite.name):
-            Inspection(its_job, model, Path(folder), channel).row_preparation().run([], [source])
+            inspection = RowInspection(its_job, BaseFiles(its_job, model), Path(folder), channel)
+            inspection.row_preparation().run([], [source])
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason, gist
@@ -48,6 +47,8 @@ def _layers(facts: Facts, shape: Shape, model: Any, dtype: torch.dtype) -> Json:
 
 
 def _towers(base: BaseModel, model: Any, row: Json, folder: Path, dtype: torch.dtype) -> Json:
+    from trl.trainer.sft_trainer import DataCollatorForLanguageModeling  # seconds to import, which a plan can spare
+
     processor = ImageProcessor(base.spec, base.folder)
 
     def run(images: Any, *rows: Json) -> tuple[TowerCost, int]:

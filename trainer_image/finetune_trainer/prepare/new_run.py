@@ -13,7 +13,6 @@ from finetune_api.spec import JobSpec
 from finetune_trainer.data.readers.sources import data_fingerprint, open_sources
 from finetune_trainer.export.base_files import keep_base_files
 from finetune_trainer.generation.prompting import prompting_of_the_rows
-from finetune_trainer.inputs.model_files import resolve_model
 from finetune_trainer.methods import method_of
 from finetune_trainer.methods.trl_config import check_arguments, warmup_of_a_short_run
 from finetune_trainer.prepare.cpu_probe import probe_cpu
@@ -24,7 +23,7 @@ from finetune_trainer.prepare.rows.preparation import PreparedRows
 from finetune_trainer.prepare.small_data import fields_that_change_nothing
 from finetune_trainer.prepare.step_trial import try_step
 from finetune_trainer.run.prepared_files import describe_files
-from finetune_trainer.run.records import RunRecord, TokenizerRecord
+from finetune_trainer.run.records import ModelRecord, RunRecord, TokenizerRecord
 from finetune_trainer.runtime.channel import AgentChannel
 
 logger = logging.getLogger(__name__)
@@ -32,12 +31,13 @@ logger = logging.getLogger(__name__)
 _LIBRARIES = ("torch", "transformers", "trl", "peft", "deepspeed", "accelerate", "datasets")
 
 
-def prepare_new_run(job: JobFile, staging: Path, channel: AgentChannel, *, as_released: bool = False) -> RunRecord:
+def prepare_new_run(
+    job: JobFile, model: ModelRecord, staging: Path, channel: AgentChannel, *, as_released: bool = False
+) -> RunRecord:
     """`as_released` reads the rows by the rules of an earlier release, to repair one of its runs."""
     spec, method = job.spec, method_of(job.spec)
     cpu_rates = probe_cpu(spec)
     # The quick checks come first, so that a typo does not wait for a million rows.
-    model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision)
     sources = open_sources(job)
     rewards_fingerprint = method.keep_files(job, staging)
     check_arguments(spec, spec.training.max_steps or 1000, channel.folder)

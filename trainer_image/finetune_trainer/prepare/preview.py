@@ -10,12 +10,13 @@ from finetune_api.reasons import gist
 from finetune_trainer.data.images.image_file import IMAGE_COLUMN, ImageReader
 from finetune_trainer.data.readers.sources import open_sources
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
-from finetune_trainer.inputs.model_files import resolve_model
 from finetune_trainer.prepare.advice import training_warnings
+from finetune_trainer.prepare.base_files import BaseFiles
 from finetune_trainer.prepare.held_out_sets import check_suites
-from finetune_trainer.prepare.inspection import Inspection
+from finetune_trainer.prepare.row_inspection import RowInspection
 from finetune_trainer.prepare.small_data import with_chosen_training
 from finetune_trainer.run.questions import QUESTIONS_FILE, parse_questions
+from finetune_trainer.run.records import ModelRecord
 from finetune_trainer.run.task import MOST_SAMPLED_ROWS, SAMPLE_FOLDER, Task
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.classes import main_metrics
@@ -24,11 +25,10 @@ from finetune_trainer.scoring.suspects import conflicts
 _MOST_SHOWN = 5
 
 
-def preview(channel: AgentChannel, count: int) -> Preview:
+def preview(channel: AgentChannel, model: ModelRecord, count: int) -> Preview:
     job = channel.job()
     spec, scratch = job.spec, Path(job.scratch_dir)
-    model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision, weights=False)
-    inspection = Inspection(job, model, scratch, channel)
+    inspection = RowInspection(job, BaseFiles(job, model), scratch, channel)
     prepared = inspection.row_preparation().run(*open_sources(job), inspection.inherited_prompts(), is_preview=True)
     check_suites(job, model, channel)
 

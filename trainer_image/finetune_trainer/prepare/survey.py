@@ -6,10 +6,10 @@ from pathlib import Path
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Outcome
 from finetune_trainer.data.readers.sources import open_sources
-from finetune_trainer.inputs.model_files import resolve_model
 from finetune_trainer.prepare.cpu_probe import probe_cpu
 from finetune_trainer.prepare.held_out_sets import check_suites
 from finetune_trainer.prepare.inspection import Inspection
+from finetune_trainer.run.records import ModelRecord
 from finetune_trainer.runtime.channel import AgentChannel
 
 logger = logging.getLogger(__name__)
@@ -24,15 +24,9 @@ _OUT_OF_REACH = (
 )
 
 
-def survey(channel: AgentChannel) -> Outcome:
+def survey_model(channel: AgentChannel, model: ModelRecord) -> Outcome:
     job = channel.job()
-    spec, cpu_rates = job.spec, probe_cpu(job.spec)
-    try:
-        model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision)
-    except JobError as error:
-        if error.reason != Reason.INVALID_MODEL:
-            raise
-        model = resolve_model(job, "model.uri", spec.model.uri, spec.model.revision, weights=False)
+    cpu_rates = probe_cpu(job.spec)
     inspection = Inspection(job, model, Path(job.scratch_dir), channel)
     inspection.check_model()
     try:

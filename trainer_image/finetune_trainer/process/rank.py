@@ -21,8 +21,10 @@ def run_rank(module: str) -> NoReturn:
         # The package that fetches code from the Hub. transformers has uses of it that USE_HUB_KERNELS does not stop.
         hide("kernels")
         job = channel.job()
+        loads_another_run = module.startswith("finetune_trainer.evaluation") and job.spec.output.alias
         with importing():
-            choose_libraries(job.spec, stored_quantized=bool(RunFolder(job).prepared_record().facts.stored_as))
+            may_be_quantized = loads_another_run or RunFolder(job).prepared_record().facts.stored_as
+            choose_libraries(job.spec, stored_quantized=bool(may_be_quantized))
             program = importlib.import_module(module)
         outcome: Outcome = program.run_attempt(channel)
         return outcome

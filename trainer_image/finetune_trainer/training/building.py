@@ -14,7 +14,7 @@ from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.methods import method_of
 from finetune_trainer.methods.trl_config import trl_config
-from finetune_trainer.models.adapters import first_adapter
+from finetune_trainer.models.adapters import first_adapter, first_adapter_files
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.model import load_model
 from finetune_trainer.models.loading.tokenizer import load_tokenizer
@@ -56,7 +56,7 @@ def build_trainer(context: Context, loaded: Any) -> ScheduledTrainer:
         logger.info(f"Optimizations in use: {applied or 'none'}.")  # status.run.transforms says why not the others
     context.device.adapt_trainer(trainer, plan, context.record.facts)
     if spec.first_adapter:
-        first_adapter.load_weights(trainer.model, prepared / first_adapter.KEPT_AS, context.engine.gathered)
+        first_adapter.load_weights(trainer.model, prepared / first_adapter_files.KEPT_AS, context.engine.gathered)
     return trainer
 
 
@@ -106,7 +106,7 @@ def _adapter_config(context: Context, model: Any) -> Any:
     return lora and lora_config(
         lora,
         model,
-        context.folder.prepared / first_adapter.KEPT_AS,
+        context.folder.prepared / first_adapter_files.KEPT_AS,
         train_embeddings=bool(record.tokenizer.added_ids),
         untrained_ids=record.tokenizer.untrained_ids,
         language_model_only=record.trains_language_model_only,

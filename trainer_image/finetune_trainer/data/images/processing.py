@@ -1,13 +1,15 @@
-"""The model's processor, which says what tokens stand for an image, and what its tower is given."""
+"""The model's processor, which says what tokens stand for an image, and what its tower is given.
+
+torch is imported only once there is an image, since rows of text are read without it.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
+import transformers
 from PIL import Image
-from transformers import AutoProcessor
 
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
@@ -19,7 +21,7 @@ _ABOUT_THE_TEXT = ("input_ids", "attention_mask")
 
 
 def is_floats(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_floating_point()
+    return hasattr(value, "is_floating_point") and bool(value.is_floating_point())
 
 
 def with_blank_images(sizes: Sequence[Size], use: Callable[[list[Any]], _Result]) -> _Result:
@@ -27,6 +29,7 @@ def with_blank_images(sizes: Sequence[Size], use: Callable[[list[Any]], _Result]
 
     They are meta tensors or, for a processor or a tower that cannot take those, views of a single pixel.
     """
+    import torch
 
     def blank(device: str) -> list[Any]:
         pixel = torch.zeros(3, 1, 1, dtype=torch.uint8, device=device)
@@ -44,7 +47,7 @@ class ImageProcessor:
     def __init__(self, spec: JobSpec, model_folder: Path) -> None:
         self.texts_for = lru_cache(maxsize=1024)(self._texts_for)
         try:
-            self._processor = AutoProcessor.from_pretrained(
+            self._processor = transformers.AutoProcessor.from_pretrained(
                 model_folder, trust_remote_code=spec.model.trust_remote_code
             )
             self.placeholder = str(self._processor.image_token)  # what the chat template writes for an image
@@ -57,12 +60,12 @@ class ImageProcessor:
                 f"{gist(error, 300)} Put its preprocessor_config.json and processor_config.json beside the model.",
             ) from error
 
-    def inputs_for(self, images: list[list[Image.Image]], input_ids: torch.Tensor) -> dict[str, Any]:
+    def inputs_for(self, images: list[list[Image.Image]], input_ids: Any) -> dict[str, Any]:
         """What the model takes beside the tokens. `images` has each row's."""
         made = dict(self._process([each for each in images if each]))
         its_ids, _ = (made.pop(name, None) for name in _ABOUT_THE_TEXT)
         for name in [name for name in made if name.endswith("type_ids")]:  # they tell an image's tokens from text
-            made[name] = torch.isin(input_ids, its_ids[made[name] == 1].unique()).long()
+            made[name] = (input_ids[..., None] == its_ids[made[name] == 1].unique()).any(dim=-1).long()
         # Llama 4's come in bf16, whatever the model is loaded in.
         return {name: each.float() if is_floats(each) else each for name, each in made.items()}
 

@@ -1,9 +1,6 @@
-"""The adapter that lora.from names. The run keeps a copy, so that its source may change or go."""
+"""Checks the adapter that lora.from names, and loads its config and its weights."""
 
-import dataclasses
 import json
-import shutil
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,48 +9,16 @@ from peft import LoraConfig, get_peft_model_state_dict, set_peft_model_state_dic
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 
-from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec.extra_args import unusable_lora_argument
 from finetune_api.spec.tuning import Lora
-from finetune_trainer.inputs.model_files import fetch_model, resolve_adapter
+from finetune_trainer.models.adapters.first_adapter_files import FIELD
 from finetune_trainer.models.adapters.targets import ALL_LINEAR, EXPERTS
 from finetune_trainer.models.adapters.token_rows import ROWS_SUFFIX
-from finetune_trainer.models.loading.classes import has_a_class_for_text_alone, own_class
 from finetune_trainer.models.loading.model import Gathered
 from finetune_trainer.run.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
-from finetune_trainer.run.records import AutoClass, ModelRecord
 
-KEPT_AS = "adapter"  # in the prepared folder
-_FIELD = "lora.from.uri"
 _SCALING = ("use_rslora", "rank_pattern", "alpha_pattern")
-
-
-@dataclasses.dataclass(frozen=True)
-class FirstAdapter:
-    """The fetched adapter that training starts from."""
-
-    record: ModelRecord
-    folder: Path
-
-    def keep_in(self, prepared: Path) -> None:
-        (prepared / KEPT_AS).mkdir()
-        for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS):
-            shutil.copyfile(self.folder / name, prepared / KEPT_AS / name)
-
-
-def fetch_first_adapter(job: JobFile) -> FirstAdapter | None:
-    record = resolve_adapter(job)
-    return FirstAdapter(record, fetch_model(job, _FIELD, record)) if record else None
-
-
-def class_for(config: Any, adapter_folder: Path | None) -> AutoClass:
-    """The class to load the model as: its own, unless the adapter has the names of its text model alone."""
-    if adapter_folder and has_a_class_for_text_alone(config):
-        with suppress(SafetensorError), safe_open(adapter_folder / ADAPTER_WEIGHTS, framework="pt") as file:
-            if not any(".language_model." in name or ".text_model." in name for name in file.keys()):  # noqa: SIM118
-                return "AutoModelForCausalLM"
-    return own_class(config)
 
 
 def config_of(lora: Lora, folder: Path) -> LoraConfig:
@@ -137,4 +102,4 @@ def _last_parts(names: Any) -> list[str]:
 
 def _unfit(lora: Lora, problem: str) -> JobError:
     assert lora.from_
-    return JobError(Reason.INVALID_MODEL, f"{_FIELD}: {lora.from_.uri} {problem}")
+    return JobError(Reason.INVALID_MODEL, f"{FIELD}: {lora.from_.uri} {problem}")

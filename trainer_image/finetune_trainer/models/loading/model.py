@@ -1,18 +1,19 @@
 """Builds the model: a skeleton with no weights for prepare's checks, or the real one."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, GenerationConfig, PreTrainedModel
+from transformers import GenerationConfig, PreTrainedModel
 from transformers.utils import is_flash_attn_2_available
 
-from finetune_api.reasons import JobError, Reason, gist
+from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_trainer.inputs.model_files import is_weights
 from finetune_trainer.models.loading.classes import AUTO_CLASSES, MODEL_MAPPINGS
+from finetune_trainer.models.loading.config import as_invalid_model, load_config
 from finetune_trainer.models.loading.quantized_layers import quantization_config
 from finetune_trainer.models.loading.stored_quantization import KEPT_QUANTIZED, dequantized, shapes_in, tensors_in
 from finetune_trainer.models.loading.towers import expose_base_model, freeze_towers
@@ -25,28 +26,10 @@ from finetune_trainer.run.records import AutoClass, RunRecord
 Gathered = Callable[[list[Any]], AbstractContextManager[Any]]
 
 
-@contextmanager
-def _as_invalid_model(spec: JobSpec) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, OSError, ImportError, KeyError, TypeError) as error:
-        if "trust_remote_code" in str(error):
-            problem = "comes with code of its own. Read that code, then set model.trustRemoteCode."
-        else:
-            cause = gist(str(error).strip().partition("\n")[0], 300)
-            problem = f"is no causal language model that this image's transformers can build: {cause}"
-        raise JobError(Reason.INVALID_MODEL, f"model.uri: {spec.model.uri} {problem}") from error
-
-
-def load_config(spec: JobSpec, folder: Path) -> Any:
-    with _as_invalid_model(spec):
-        return AutoConfig.from_pretrained(folder, trust_remote_code=spec.model.trust_remote_code)
-
-
 def build_skeleton(spec: JobSpec, folder: Path, auto_class: AutoClass) -> PreTrainedModel:
     """The model's modules with no weights, so that any size takes a moment and no memory."""
     config = load_config(spec, folder)
-    with _as_invalid_model(spec), torch.device("meta"):
+    with as_invalid_model(spec), torch.device("meta"):
         model: PreTrainedModel = AUTO_CLASSES[auto_class].from_config(
             config, trust_remote_code=spec.model.trust_remote_code, attn_implementation=None
         )

@@ -12,7 +12,7 @@ from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec import JobSpec
 from finetune_trainer.data.limits import template_limits
 from finetune_trainer.inputs.model_files import fetch_model, resolve_model
-from finetune_trainer.models.loading.model import load_config
+from finetune_trainer.models.loading.config import load_config
 from finetune_trainer.patches.transformers import compile_chat_template
 
 

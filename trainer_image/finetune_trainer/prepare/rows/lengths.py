@@ -13,7 +13,7 @@ from finetune_api.spec.dataset import SEQUENCE_TOKENS
 from finetune_trainer.data.dropped_rows import Drop, DropReport
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.tokens.encoding import Encoded
-from finetune_trainer.models.loading.model import load_config
+from finetune_trainer.models.loading.config import load_config
 
 NO_LIMIT = 2**31 - 1
 _ROWS_FOR_EACH_TOO_LONG = 100
