@@ -38,6 +38,7 @@ def _zero(stage: int, offload: str = "none") -> dict:
 _LORA, _PLAIN = {"lora": {}}, {"compute": {"attention": "sdpa"}}
 _COMPILED = {"compute": {"compile": True}}
 _LONGER = {"training": {"maxSteps": 100, "learningRate": 0.001}}
+_BRIEFED = _LORA | {"dataset": {"systemPrompt": " ".join(["say red green blue done"] * 6)}}
 _EXPERTS = {"model": {"uri": "./experts"}}
 _DROPOUT = {"lora": {"dropout": 0.1}}
 _ODD_SIZES = {"model": {"uri": "./odd-sizes"}}  # Apertus has weights of one value, after which no other is aligned
@@ -74,6 +75,11 @@ CASES = {
     "LoRA, scored": Case(
         _LORA | {"evaluation": {"scorers": [{"type": "exactMatch"}], "maxNewTokens": 12}}, "LoRA, fp32"
     ),
+    "a system prompt, fp32": Case(_BRIEFED | _in("fp32") | _PLAIN),
+    "a system prompt, shared and scored": Case(
+        _BRIEFED | {"evaluation": {"scorers": [{"type": "exactMatch"}], "maxNewTokens": 12}}, "a system prompt, fp32"
+    ),
+    "GRPO with a shared prompt": Case(_BRIEFED | GRPO | {"dataset": GRPO["dataset"] | _BRIEFED["dataset"]}),
     "LoRA, 100 steps": Case(_LORA | _LONGER),
     "QLoRA, 4bit": Case(_LORA | {"model": {"quantization": "4bit"}}, "LoRA, fp32", 0.1),
     "QLoRA, 8bit": Case(_LORA | {"model": {"quantization": "8bit"}}, "LoRA, fp32", 0.05),

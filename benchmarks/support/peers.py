@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # A peer that is tuned by hand gets our allocator's settings too, which are none of TRL's.
-_KEPT_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+KEPT_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def run_peer(peer: Peer, model: Path, work: Path, *, lora: bool, batch: int, ste
     flags = [part for name, value in options.items() for part in (f"--{name}", value)]
     command = list(map(str, [peer.python, "-P", *program, *flags, *peer.arguments]))
     environment = os.environ | {"PYTHONUNBUFFERED": "1", "HF_DATASETS_CACHE": str(work / "cache")}
-    environment |= {"USE_HUB_KERNELS": "0"} | (_KEPT_HEAP if on_cpu and peer.arguments else {})
+    environment |= {"USE_HUB_KERNELS": "0"} | (KEPT_HEAP if on_cpu and peer.arguments else {})
     began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment) as trl:
         lines = [(time.perf_counter(), line) for line in trl.stdout]

@@ -90,6 +90,7 @@ def _stop_after(count, of):
         return (report := channel.report()) is not None and getattr(report.progress, of) >= count
 
     AgentChannel.should_stop = should_stop
+    sys.modules["finetune_trainer.generation.answering"]._ROUND_SECONDS = 0
 
 
 def _serve():

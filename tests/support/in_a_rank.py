@@ -142,7 +142,8 @@ def counting_collectives():
 
         def __torch_dispatch__(self, operation, types, arguments=(), options=None):
             if operation.namespace == "c10d":
-                sizes.append(max(each.nbytes for each in tree_leaves(arguments) if torch.is_tensor(each)))
+                tensors = (filter(torch.is_tensor, tree_leaves(each)) for each in arguments)
+                sizes.append(max(sum(each.nbytes for each in of_an_argument) for of_an_argument in tensors))
             return operation(*arguments, **options or {})
 
     def note_weights(layer, *_):

@@ -64,6 +64,7 @@ def llama_facts(name, spec):
         heads=config["num_attention_heads"],
         attention="paddingFree",
         activations_per_token=2 * hidden + 2 * key + 3 * inner,
+        cached=2 * key,
         norms=2 * hidden,
         inputs=3 * hidden + inner,
         adapter_inputs=6 * hidden + inner if spec.lora else 0,

@@ -163,7 +163,7 @@ def test_a_captured_step_can_be_replayed_for_later_tokens_and_other_prompts(grap
     model, prompts = answering(model_type), prompts_of(20)
     assert in_slots(model, prompts, 7) == alone(model, prompts)
     assert Graph.replays > 5
-    assert "without CUDA graphs" not in caplog.text
+    assert "cudaGraphs is left out" not in caplog.text
 
 
 def test_a_step_that_waits_for_the_device_runs_without_a_graph(graphs, caplog):
@@ -171,4 +171,4 @@ def test_a_step_that_waits_for_the_device_runs_without_a_graph(graphs, caplog):
     model.model.norm.register_forward_pre_hook(lambda _, inputs: inputs[0].sum().item() and None)
     assert in_slots(model, prompts, 7) == alone(model, prompts)
     assert Graph.replays == 0
-    assert caplog.text.count("without CUDA graphs") == 1
+    assert caplog.text.count("cudaGraphs is left out") == 1

@@ -22,6 +22,8 @@ PARAMETERS = {
     (DPOTrainer, "_precompute_ref_logps"): "dataset",
     (GRPOTrainer, "_generate"): "prompts",
     (GRPOTrainer, "_calculate_rewards"): "inputs prompts completions completion_ids_list",
+    (GRPOTrainer, "_prepare_inputs"): "generation_batch",
+    (GRPOTrainer, "_get_per_token_logps_and_entropies"): "model input_ids attention_mask logits_to_keep",
     (GRPOTrainer, "_tokenize_prompts"): "prompts",
     (GRPOTrainer, "_generate_single_turn"): "prompt_ids",
     (GRPOTrainer, "_generate_and_score_completions"): "inputs",

@@ -67,7 +67,7 @@ class Decoder:
         is_graphed = is_plain and _has_graphs(device)
         self._step: Step | None = GraphedStep(self._logits_of_step, slots, cache.columns) if is_graphed else None
 
-    @torch.no_grad()
+    @torch.no_grad()  # type: ignore[untyped-decorator]
     def run(self, choose: Choose, stop_ids: list[int]) -> Iterator[list[Decoded]]:
         """Yields the answers that have gained a token, after each pass."""
         waiting, active, slots = self._waiting, self._active, self._cache.slots
@@ -158,7 +158,7 @@ class Decoder:
 
 
 def _has_graphs(device: str) -> bool:
-    return torch.device(device).type == "cuda"
+    return bool(torch.device(device).type == "cuda")
 
 
 def start_of_all(prompts: list[list[int]]) -> int:
@@ -171,18 +171,26 @@ def proved_attention(model: Any, device: str) -> str | None:
     """The attention with which a Decoder gives this model's own logits on this device, or None if there is none."""
     if not hasattr(model, "proved_attention"):
         modes = {module: module.training for module in model.modules()}
-        names = [IN_ONE_KERNEL] * (torch.device(device).type == "cuda") + [PADDING_FREE]
-        suitable = names if can_go_padding_free(model.eval()) else []
-        model.proved_attention = next((name for name in suitable if _gives_stock_logits(model, device, name)), None)
+        # DeepSeek's layers cache what their keys and values are computed from.
+        suits = can_go_padding_free(model.eval()) and not getattr(model.config, "kv_lora_rank", None)
+        model.proved_attention = _first_without_fault(model, device) if suits else None
         for module, mode in modes.items():
             module.training = mode
     found: str | None = model.proved_attention
     return found
 
 
-@torch.no_grad()
-def _gives_stock_logits(model: Any, device: str, attention: str) -> bool:
-    """Two tokens for each of three prompts that share their start, in two slots."""
+def _first_without_fault(model: Any, device: str) -> str | None:
+    for attention in [IN_ONE_KERNEL] * (torch.device(device).type == "cuda") + [PADDING_FREE]:
+        if not (fault := _fault_of(model, device, attention)):
+            return attention
+    logger.warning(f"continuousBatching is left out, so answers take longer. Dropped: {fault}")
+    return None
+
+
+@torch.no_grad()  # type: ignore[untyped-decorator]
+def _fault_of(model: Any, device: str, attention: str) -> str | None:
+    """Compares a Decoder with the stock model, on three prompts that share their start and take turns in two slots."""
     found: dict[int, list[torch.Tensor]] = {number: [] for number in range(len(_PROBE))}
 
     def choose(_: torch.Tensor, logits: torch.Tensor, numbers: list[int]) -> torch.Tensor:
@@ -193,10 +201,10 @@ def _gives_stock_logits(model: Any, device: str, attention: str) -> bool:
     try:
         deque(Decoder(model, device, attention, _PROBE, slots=2, new_tokens=2).run(choose, []), maxlen=0)
     except Exception as error:  # a kernel that meets an unknown card may raise anything
-        logger.debug(f"{attention} cannot decode: {gist(error)}")
-        return False
+        return f"{type(error).__name__}: {gist(error, 180)}"
     # What follows a token does not change its logits, so rows that are padded on the right need no mask.
     rows = torch.tensor([(each + _PROBE[0][:1] * 4)[: LEAST_SHARED + 4] for each in _PROBE], device=device)
     logits = model(input_ids=rows, use_cache=False, logits_to_keep=4).logits
     wanted = torch.cat([logits[number, len(each) - 1 - LEAST_SHARED :][:2] for number, each in enumerate(_PROBE)])
-    return agree(wanted, torch.stack([each for of_a_row in found.values() for each in of_a_row]))
+    ours = torch.stack([each for of_a_row in found.values() for each in of_a_row])
+    return None if agree(wanted, ours) else "its logits differ from the stock model's"

@@ -35,7 +35,7 @@ class GraphedStep:
             try:
                 self._graphs[size] = self._captured(size)
             except RuntimeError as error:
-                logger.warning(f"Answers are generated without CUDA graphs, and so more slowly: {gist(error)}")
+                logger.warning(f"cudaGraphs is left out, so answers take longer. Dropped: {gist(error)}")
                 self._has_failed = True
         if size not in self._graphs:
             return self._step(slots, columns)

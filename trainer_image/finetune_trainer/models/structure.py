@@ -11,7 +11,7 @@ _UNFIT_CLASSES = ("GroupedLinear", "AltUp")  # the second is Gemma 3n's
 
 def without_peft(model: Any) -> Any:
     """The transformers model inside PEFT's wrapper, whose layers still have their adapters."""
-    return model.get_base_model() if hasattr(model, "peft_config") else model
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
 def language_model_of(model: Any) -> torch.nn.Module:

@@ -87,7 +87,7 @@ def is_grouped_mm(operation: Any) -> bool:
 def mix_in(module: torch.nn.Module, mixin: type) -> None:
     """Gives a built module the mixin's methods. Unlike a patched instance, it can still be copied and compiled."""
     stock: type = type(module)
-    if not issubclass(stock, mixin):
+    if mixin not in stock.__mro__:
         module.__class__ = _subclass(stock, mixin)
 
 

@@ -17,6 +17,8 @@ class WholeLayers(ModelTransform):
     def why_not(self, target: Target) -> str | None:
         if not target.plan.layout.shards_weights:
             return "The weights are not split."
+        if target.device.traits.needs_fixed_shapes:
+            return "The device has a DeepSpeed of its own."
         with with_stock_attention(target.model):
             is_known = can_go_padding_free(target.model)
         return None if is_known else "The layers of this architecture are not known to use only their own weights."
