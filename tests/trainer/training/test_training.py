@@ -153,7 +153,7 @@ def test_qlora_learns_with_an_8_bit_optimizer(here, bits):
 
 @pytest.mark.long
 def test_rows_that_are_packed_whole_have_the_loss_that_they_have_alone(here):
-    changes = {"training": {"maxSteps": 1, "globalBatchSize": 27}, "dataset": {"packing": "whole"}}
+    changes = {"training": {"maxSteps": 1, "globalBatchSize": 27}, "dataset": {"packing": "whole", "eval": None}}
     result = finish(start(here, "packed", compute={"microBatchSize": 2}, **changes))
     alone = AutoModelForCausalLM.from_pretrained(here / "model")
     assert result["trainLoss"] == pytest.approx(_loss_of_rows_alone(alone, here / "runs/packed"), abs=1e-4)
