@@ -45,6 +45,6 @@ def test_only_a_good_run_takes_the_alias_and_a_revert_takes_it_back(project):
     assert ends_as("Succeeded", "Completed")["run"]["attempt"] == 2
     assert latest.resolve() == job.folder() != good
 
-    job.edit(**first["spec"])
+    job.edit(**first["spec"] | {"training": None})
     assert ends_as("Succeeded", "Adopted")["run"]["attempt"] == 0
     assert latest.resolve() == good
