@@ -80,7 +80,8 @@ class Handler(BaseHTTPRequestHandler):
                 for name, rights in scopes.items()
             ]
             about = {"role": "fineGrained", "fineGrained": {"global": [], "scoped": scoped}}
-        organizations = [{"name": "org", "roleInOrg": "write"}, {"name": "readers", "roleInOrg": "read"}]
+        roles = {"org": "write", "my-org": "write", "readers": "read"}
+        organizations = [{"name": name, "roleInOrg": role} for name, role in roles.items()]
         return {"name": "user", "orgs": organizations, "auth": {"accessToken": about}}
 
     def send_xet_token(self):
