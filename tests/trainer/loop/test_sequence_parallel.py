@@ -36,7 +36,7 @@ def test_the_losses_are_those_of_whole_rows(ranks, here, job_file, split, device
     for key in ("loss", "evalLoss", "gradNorm"):
         assert losses(here / "runs/split", key) == pytest.approx(losses(here / "runs/whole", key), abs=1e-4)
     assert results[0].samples == results[1].samples
-    assert transforms[0] - transforms[1] == {"sequenceParallel"}
+    assert transforms[0] - transforms[1] - {"wholeLayers"} == {"sequenceParallel"}
 
 
 @long

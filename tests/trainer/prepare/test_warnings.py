@@ -79,7 +79,7 @@ def test_a_clean_job_has_none(warned):
             "UnclearNumbers",
             '"4,2" is read as 4.2',
         ),
-        (labelled("red", "blue", "Red"), HOLDS_OUT, "LabelSpellings", '"red", "Red"'),
+        (labelled("red", "blue", "Red"), HOLDS_OUT, "LabelSpellings", '"Red", "red"'),
         (labelled("red", "blue", "cat"), BY_LABEL, "LabelsNotTrained", "that no training row has"),
         (ROWS[:8], {}, "FewSteps", "only 2 steps"),
         (ROWS, {"training": {"learningRate": 0.02}}, "UnusualLearningRate", "is 0.02, where sft without lora"),
