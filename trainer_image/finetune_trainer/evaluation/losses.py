@@ -43,11 +43,11 @@ def row_losses(
     if generator.processor and images:
         collate = WithImages(collate, generator.processor, images, generator.is_sharded)
     batcher = MicroBatcher(group.rank, group.size, micro_batch_size, padded=True)
+    attention = None if images else generator.joins_rows_with
     ours: dict[int, tuple[float, int]] = {}
     for batch in batcher.micro_batches(list(range(len(rows))), row_lengths(path)):
         before_batch()
         inputs = generator.to_device(collate([rows[index] for index in batch]))
-        attention = None if images else generator.joins_rows_with
         with torch.no_grad(), taking_joined_rows(without_peft(model), attention) if attention else nullcontext():
             given = without_padding(dict(inputs), share=True) if attention else inputs
             outputs = token_log_probs(model, given, whole_logits=whole_logits)

@@ -62,10 +62,12 @@ class ImageProcessor:
 
     def inputs_for(self, images: list[list[Image.Image]], input_ids: Any) -> dict[str, Any]:
         """What the model takes beside the tokens. `images` has each row's."""
+        import torch
+
         made = dict(self._process([each for each in images if each]))
         its_ids, _ = (made.pop(name, None) for name in _ABOUT_THE_TEXT)
         for name in [name for name in made if name.endswith("type_ids")]:  # they tell an image's tokens from text
-            made[name] = (input_ids[..., None] == its_ids[made[name] == 1].unique()).any(dim=-1).long()
+            made[name] = torch.isin(input_ids, its_ids[made[name] == 1].unique()).long()
         # Llama 4's come in bf16, whatever the model is loaded in.
         return {name: each.float() if is_floats(each) else each for name, each in made.items()}
 

@@ -13,6 +13,7 @@ from finetune_trainer.data.dropped_rows import Drop
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.formats.examples import Preference, Text
 from finetune_trainer.data.images.image_file import IMAGE_COLUMN
+from finetune_trainer.data.shared_starts import common_start
 from finetune_trainer.data.tokens.encoding import IGNORED, Encoded, Encoder
 
 _BATCH_PAIRS = 256
@@ -47,7 +48,7 @@ def sides_of(row: Json) -> tuple[Json, Json]:
 def _joined(pair: Preference, chosen: Encoded, rejected: Encoded) -> Encoded:
     texts = [side.text for side in (pair.chosen, pair.rejected) if isinstance(side, Text)]
     # The prompt of two plain texts is what they begin with. In any case, nothing predicts the first token.
-    prompt = max(1, common_prefix_length(chosen.ids.tolist(), rejected.ids.tolist()) if texts else 0)
+    prompt = max(1, common_start(chosen.ids, rejected.ids) if texts else 0)
     chosen.labels[:prompt] = rejected.labels[:prompt] = IGNORED
     is_unlearned = any((side.labels == IGNORED).all() for side in (chosen, rejected))
     is_cut = chosen.truncated or rejected.truncated
