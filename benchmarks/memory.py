@@ -26,6 +26,7 @@ class Setting:
     precision: str = "auto"
     attention: str = "auto"
     image_side: int = 0  # in pixels, of each row's image
+    shared_words: int = 0  # with which every row begins, before its own
 
 
 _LLAMA, _QWEN, _MIXTRAL, _1B, _8B = "llama-untied", "qwen3-gqa", "mixtral-8-experts", "Llama-3.2-1B", "Llama-3.1-8B"
@@ -86,6 +87,8 @@ SETTINGS = {
         Setting("qwen3-vl", 30, 2, "lora", image_side=512),
         Setting("qwen3.5", 10, 1, image_side=896),
         Setting("gpt-oss", 150, 1),
+        Setting(_QWEN, 120, 1, stage=3, devices=2, offload="optimizer"),
+        Setting(_MIXTRAL, 120, 1, stage=3, devices=2),
         # No constant of the estimate was fitted to those below.
         Setting(SMOL, 150, 3, "lora", recompute=True),
         Setting(_LLAMA, 350, 3, "lora"),
@@ -95,6 +98,10 @@ SETTINGS = {
         Setting("granite-4", 70, 2),
         Setting("lfm2", 180, 1),
         Setting("qwen3-vl", 15, 3, "lora", image_side=768),
+        Setting(_MIXTRAL, 80, 1, stage=3, devices=2, offload="all"),
+        Setting(SMOL, 30, 8, "lora", shared_words=400),
+        Setting(_LLAMA, 60, 8, shared_words=1000),
+        Setting(_QWEN, 50, 4, "lora", recompute=True, shared_words=1500),
     ],
     "nvidia": [
         *(Setting(_1B, words, size, "lora") for words, size in ((250, 1), (250, 16), (1000, 4), (4000, 1))),
@@ -118,7 +125,7 @@ SETTINGS = {
 def measure(setting: Setting, accelerator: str, work: Path) -> Run:
     """Two steps of two micro batches. Both have the same rows, so that the longest meets the optimizer's state."""
     batch = 2 * setting.micro_batch * setting.devices
-    rows = made_rows(work / "rows.jsonl", batch, setting.words, setting.image_side)
+    rows = made_rows(work / "rows.jsonl", batch, setting.words, setting.image_side, setting.shared_words)
     compute = {"accelerator": accelerator, "devicesPerNode": setting.devices, "attention": setting.attention}
     quantization = setting.tuning if setting.tuning.endswith("bit") else "none"
     return run_ours(
@@ -141,6 +148,7 @@ def describe(setting: Setting) -> str:
         setting.precision != "auto" and setting.precision,
         setting.attention != "auto" and setting.attention,
         setting.image_side and f"images of {setting.image_side} pixels a side",
+        setting.shared_words and f"{setting.shared_words} shared words",
     ]
     tuning = {"dropout": "lora with dropout"}.get(setting.tuning, setting.tuning)
     return ", ".join([tuning, *filter(None, extras)])

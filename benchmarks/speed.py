@@ -97,7 +97,7 @@ def hold(contest: Contest, accelerator: str, work: Path, rates: dict[str, float]
             sizes = {"batch": contest.batch, "steps": contest.steps}
             timings[peer.title] = run_peer(peer, model, work, lora=contest.lora, on_cpu=on_cpu, **sizes)
 
-    defaults, operations = timings[_DEFAULTS.title], operations_per_token(runs["ours"].facts, adapted=contest.lora)
+    defaults, facts, shared = timings[_DEFAULTS.title], runs["ours"].facts, runs["ours"].plan.shared_tokens or 0
     expected, largest = (defaults or next(iter(timings.values()))).losses, 0.0
     for (title, timing), theft in zip(timings.items(), stolen, strict=True):
         cells = [f"{contest.model}, {'LoRA' if contest.lora else 'full'}", title]
@@ -107,6 +107,7 @@ def hold(contest: Contest, accelerator: str, work: Path, rates: dict[str, float]
             gap = max(abs(loss / wanted - 1) for loss, wanted in zip(timing.losses, expected, strict=True))
             speed, largest = sum(later) / timing.step_seconds, max(largest, gap)
             cells += [f"{speed:,.0f}", f"{defaults.step_seconds / timing.step_seconds:.2f}" if defaults else ""]
+            operations = operations_per_token(facts, adapted=contest.lora, shared=shared * title.startswith("ours"))
             cells += [f"{speed * operations / rate:.0%}" for rate in rates.values()]
             cells += [f"{timing.whole_seconds:.0f}"]
             cells += [f"{defaults.whole_seconds / timing.whole_seconds:.2f}" if defaults else ""]

@@ -33,17 +33,18 @@ def model_folder(name: str, work: Path) -> Path:
     return work / name
 
 
-def made_rows(path: Path, count: int, mean_words: int, image_side: int = 0) -> Path:
-    """Lengths are log-normal, as in real data, and about three fifths of each row is the answer."""
+def made_rows(path: Path, count: int, mean_words: int, image_side: int = 0, shared_words: int = 0) -> Path:
+    """Lengths are log-normal, as in real data. After the shared words, about three fifths of a row is the answer."""
     images = {"image": "image.png"} if image_side else {}
     if images:
         path.with_name("image.png").write_bytes(picture(size=(image_side, image_side)))
     choose = random.Random(0)
+    start = choose.choices(WORDS, k=shared_words)
 
     def row() -> dict[str, str]:
         words = choose.choices(WORDS, k=max(5, round(mean_words * choose.lognormvariate(-0.08, 0.4))))
         cut = round(len(words) * choose.uniform(0.3, 0.5))
-        return {"prompt": " ".join(words[:cut]), "completion": " ".join(words[cut:])} | images
+        return {"prompt": " ".join(start + words[:cut]), "completion": " ".join(words[cut:])} | images
 
     return write_jsonl(path, [row() for _ in range(count)])
 

@@ -76,15 +76,22 @@ class Task:
         can_share = self.padding_free and self._may_share_starts and choice.layout.sequence_parallel == 1
         return self.facts.shared_starts if can_share else None
 
+    def start_tokens(self, choice: Choice) -> float:
+        """The tokens that a row shares with its neighbour, on average."""
+        if not (shared := self.shared_starts(choice)):
+            return 0
+        rows = self.facts.global_batch_size
+        if self.generates:
+            return shared.alone / rows - self.spec.sampled_tokens
+        return (shared.alone - shared.together) / max(1, rows - 1)
+
     def computed_tokens(self, choice: Choice) -> float:
         """The tokens of a step that pass through the layers. Each micro batch computes a shared start anew."""
         if not (shared := self.shared_starts(choice)):
             return self.tokens_per_step
-        rows, batches = self.facts.global_batch_size, self.accumulation(choice) * choice.layout.data_parallel
-        if self.generates:
-            prompt = shared.alone / rows - self.spec.sampled_tokens
-            return shared.alone - prompt * (rows - batches * self._prompts_in(choice.micro_batch_size))
-        return shared.together + (shared.alone - shared.together) * min(1, (batches - 1) / max(1, rows - 1))
+        batches = self.accumulation(choice) * choice.layout.data_parallel
+        starts = batches * (self._prompts_in(choice.micro_batch_size) if self.generates else 1)
+        return shared.alone - self.start_tokens(choice) * max(0, self.facts.global_batch_size - starts)
 
     def _prompts_in(self, completions: int) -> int:
         """The most prompts that so many neighbouring completions have."""

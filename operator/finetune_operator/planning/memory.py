@@ -16,7 +16,7 @@ _DEEPSPEED_PROCESS_BYTES = 60 * MIB
 _WORKSPACE_BYTES = 128 * MIB  # cuBLAS's
 # glibc's holes between the tensors that come and go, fitted to `make bench`. Gradients are born amid the activations,
 # and outlive them; theirs is by ZeRO stage.
-_HEAP_SLACK, _GRADIENTS_HEAP_SLACK = 1.15, (1.3, 1.3, 1.8, 1.3)
+_HEAP_SLACK, _GRADIENTS_HEAP_SLACK = 1.15, (1.3, 1.3, 2.0, 1.3)
 # TRL's tile of logits.
 _TILE_TOKENS, _TILE_VOCABULARY = 4096, 32768
 # DeepSpeed's defaults, in parameters.
@@ -102,9 +102,9 @@ def _trained_bytes(task: Task, choice: Choice) -> int:
 def _weights(task: Task, choice: Choice) -> float:
     whole = whole_weights(task, choice)
     scales = task.shape.quantizable * _SCALE_BYTES * (task.quantization == "4bit")  # every device keeps them all
-    return scales + (
-        0 if _leaves_the_device(task, choice, "all") else (whole - scales) * _share(choice, Sharding.WEIGHTS)
-    )
+    # An offload copies the shards into one tensor. On a CPU, the holes that they leave in the heap stay.
+    copies = 1 if choice.offload != "all" else 2 if task.on_cpu else 0
+    return scales + copies * (whole - scales) * _share(choice, Sharding.WEIGHTS)
 
 
 def _reference_weights(task: Task, choice: Choice) -> float:
@@ -243,4 +243,6 @@ def _communication(task: Task, choice: Choice) -> float:
     buffers = largest_gradient + 2 * facts.hidden_size**2
     if choice.layout.shards_weights:
         buffers += min(facts.parameters, _KEPT_FOR_REUSE + embedding + shape.largest_layer)
+        # A layer that is gathered whole arrives in one buffer and is copied out of it, while the embedding is away.
+        buffers += 0 if task.gathers_within_layers(choice) else max(0, shape.largest_layer - embedding)
     return buffers * value

@@ -21,7 +21,7 @@ _USABLE_SHARE = 0.9
 _DRIVER_BYTES = GIB  # the device's context and NCCL's buffers, which torch does not count
 _AS_FAST = 1.02
 _LARGEST_MICRO_BATCH = 256
-_MOST_TOKENS_ON_A_CPU = 1024  # more only outgrow the caches
+_MOST_TOKENS_ON_A_CPU = 1024  # after the start that they share; more only outgrow the caches
 _UNASKED_OFFLOAD_PER_DEVICE = 256 * GIB
 _OFFLOADS: tuple[Offload, ...] = ("none", "optimizer", "all")
 
@@ -104,7 +104,8 @@ def _choices(task: Task, overrides: DeepSpeedOverrides) -> Iterator[Choice]:
         is_possible = stage >= {"none": 0, "optimizer": 1, "all": 3}[offload]
         # On one device, ZeRO splits nothing.
         is_useful = compute.devices > 1 or offload != "none" or stage == stages[0]
-        is_too_large = task.on_cpu and size > 1 and task.heaviest_tokens(choice) > _MOST_TOKENS_ON_A_CPU
+        own_tokens = task.heaviest_tokens(choice) - task.start_tokens(choice)
+        is_too_large = task.on_cpu and size > 1 and own_tokens > _MOST_TOKENS_ON_A_CPU
         if is_possible and is_useful and (overrides.micro_batch_size or not is_too_large):
             yield choice
 

@@ -6,6 +6,7 @@ from finetune_api.identity import what_hash
 from finetune_api.protocol.job_file import Holder, JobFile
 from finetune_api.reasons import JobError
 from finetune_api.spec import JobSpec
+from finetune_api.status.facts import SharedStarts
 from finetune_operator.lifecycle.inputs import check_spec
 from finetune_operator.planning.deepspeed_input import merged, read_overrides
 from finetune_operator.planning.plan import make_plan
@@ -96,3 +97,19 @@ def test_a_job_waits_for_the_adapter_of_another():
 def test_an_extra_argument_that_the_method_cannot_honour_is_refused(changes, arguments, words):
     with pytest.raises(JobError, match=words):
         check_spec(spec_of(**changes, training={"extraArgs": arguments}))
+
+
+def test_a_start_that_alone_fills_a_cpus_micro_batch_is_still_shared():
+    start, own, rows = 2000, 50, 8
+    shared = SharedStarts(
+        alone=rows * (start + own),
+        together=start + rows * own,
+        heaviest_batches=[start + size * own for size in (1, 2, 4, 8)],
+    )
+    facts = {"global_batch_size": rows, "tokens_per_step": shared.alone, "longest_row": start + own}
+    facts["heaviest_batches"] = [size * (start + own) for size in (1, 2, 4, 8)]
+    on_a_cpu = {"lora": {}, "compute": {"accelerator": "cpu"}}
+    assert plan_of(facts, **on_a_cpu).micro_batch_size == 1
+    plan = plan_of(facts | {"shared_starts": shared}, **on_a_cpu)
+    assert plan.micro_batch_size == rows
+    assert plan.shared_tokens == pytest.approx(1 - shared.together / shared.alone, abs=1e-3)

@@ -9,6 +9,7 @@ import pytest
 from finetune_api.reasons import JobError
 from finetune_trainer.report.run_report import run_report
 from finetune_trainer.run.folder import RunFolder
+from tests.support import local_runs
 from tests.support.evaluating import answer, complete, job_named, plain_answers, prepare, publish, rows_of, scores_of
 from tests.support.released import job_of_the_second_release
 from tests.support.ticket_rows import tickets, write_csv
@@ -78,6 +79,19 @@ def test_an_alias_is_scored_only_on_rows_that_it_has_not_trained_on(here, ranks)
     shutil.rmtree("runs/second/prepared")
     complete(ranks, again)
     assert "The alias&#39;s training rows are unknown" in page_of(again)
+
+
+@pytest.mark.long
+def test_a_quantized_alias_is_compared_with_a_run_that_needs_no_bitsandbytes(here):
+    """Through the command, since each of its processes hides the libraries that it does not need."""
+    shared = {"lora": {}, "output": {"alias": "latest"}, "evaluation": SHORT}
+    first = local_runs.finish(local_runs.start(here, "first", model={"quantization": "4bit"}, **shared))
+    second = local_runs.finish(local_runs.start(here, "second", **shared))
+    tuned, alias = (
+        next(each[model] for each in result["scores"] if each["metric"] == "evalLoss")
+        for result, model in ((first, "tuned"), (second, "alias"))
+    )
+    assert alias == pytest.approx(tuned, rel=1e-4)
 
 
 def test_the_rows_of_an_earlier_releases_alias_are_read_from_its_tokens(ranks, tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from finetune_trainer.runtime.cores import usable_cores
 
 _TOKENS, _WIDTH = 480, 960  # at a power of two, rows collide in the cache
 _VALUES = 2**25  # more than a cache holds
-_SECONDS_FOR_PRODUCTS, _SECONDS_FOR_MEMORY = 0.5, 0.03
+_SECONDS_FOR_PRODUCTS, _SECONDS_FOR_MEMORY = 0.15, 0.03
 
 
 def probe_cpu(spec: JobSpec) -> CpuRates | None:

@@ -9,6 +9,7 @@ from finetune_api.quantities import GIB
 from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.status.reports import Result
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
+from finetune_trainer.patches.lazy_imports import importing
 from finetune_trainer.run.deliveries import damage_to, note_delivery, whole_model_bytes
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.records import RunRecord
@@ -21,7 +22,8 @@ _MOST_OF_THE_FREE_ROOM = 0.5  # for a model that nobody asked for, since other r
 
 def store_merged(folder: RunFolder, record: RunRecord, result: Result, beat: Callable[[], None]) -> None:
     """Writes model/. If it fails, it leaves nothing behind."""
-    from finetune_trainer.publishing.merge import merge_adapter
+    with importing():
+        from finetune_trainer.publishing.merge import merge_adapter
 
     folder.remove_staging(_STAGED_AS)
     staging = folder.staging(_STAGED_AS)
