@@ -43,7 +43,6 @@ def show_plan(console: Console, task: Task, overrides: DeepSpeedOverrides, plann
     features = {
         f"each row split over {split} devices": split > 1,
         "no padding": planned.padding_free,
-        f"shared starts save {planned.shared_tokens or 0:.0%} of the tokens": bool(planned.shared_tokens),
         "torch.compile": planned.compile,
     }
     micro_batches = counted(planned.gradient_accumulation, "micro batch", "es")
@@ -52,10 +51,12 @@ def show_plan(console: Console, task: Task, overrides: DeepSpeedOverrides, plann
         f"{compute.accelerator}. {facts.trains or ''}".rstrip(),
         f"{steps} of {counted(facts.global_batch_size, 'row')} and {task.tokens_per_step:,} tokens{total}.",
         *_chosen_training(facts),
-        f"ZeRO stage {planned.stage}, offload {planned.offload}; {micro_batches} of "
-        f"{planned.micro_batch_size} a step; {planned.recomputed_layers} of {facts.layers} layers recomputed"
+        f"ZeRO stage {planned.stage}, offload {planned.offload}; {micro_batches} of up to "
+        f"{counted(planned.micro_batch_size, 'row')} a step; "
+        f"{planned.recomputed_layers} of {facts.layers} layers recomputed"
         + "".join(f"; {name}" for name, is_on in features.items() if is_on)
         + ".",
+        *_shared_starts(task, planned),
         f"Each pod asks for {compute.cpu or planned.cpu} CPU, "
         f"{compute.memory or describe_bytes(planned.host_memory_bytes)} of memory and "
         f"{compute.scratch or describe_bytes(planned.scratch_bytes)} of disk.",
@@ -77,6 +78,17 @@ def show_plan(console: Console, task: Task, overrides: DeepSpeedOverrides, plann
         console.print("That leaves little room. The job would be tried, and may run out of memory.")
     console.print()
     console.print(_alternatives(task, overrides, planned, size))
+
+
+def _shared_starts(task: Task, planned: Plan) -> list[str]:
+    shared, lora = task.facts.shared_starts, task.spec.lora
+    start = "A start that rows share, such as a system prompt,"
+    if planned.shared_tokens:
+        return [f"{start} is computed once, which saves {planned.shared_tokens:.0%} of the tokens."]
+    if shared and lora and lora.dropout:
+        saving = 1 - shared.together / task.tokens_per_step
+        return [f"{start} is computed for each row. Without lora.dropout, up to {saving:.0%} of the tokens are saved."]
+    return []
 
 
 def _chosen_training(facts: Facts) -> list[str]:

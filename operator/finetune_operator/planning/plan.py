@@ -109,7 +109,7 @@ def _plan_of(task: Task, option: Option, hardware: Hardware, pod_ooms: int) -> P
         recomputed_layers=choice.recomputed_layers,
         attends_in_blocks=task.attends_in_blocks or None,
         padding_free=task.padding_free,
-        shared_tokens=round(shared, 3) if task.shared_starts(choice) else None,
+        shared_tokens=(round(shared, 3) or None) if task.shared_starts(choice) else None,
         whole_logits=task.whole_logits(choice),
         logits_once=task.logits_once or None,
         compile=compiles,

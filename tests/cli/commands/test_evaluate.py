@@ -97,6 +97,22 @@ def test_predict_keeps_each_row_with_its_own_columns_and_gives_the_answers_of_pl
     assert [each["prediction"] for each in lines] == [*answers, None]
 
 
+def test_rows_without_the_system_prompt_that_a_column_gave_in_training_get_it(inputs, ranks, tmp_path, monkeypatch):
+    monkeypatch.chdir(here := shutil.copytree(inputs, tmp_path / "work"))
+    held_out = tickets(12, seed=1)
+    for name, rows in (("tickets.csv", tickets(20)), ("held-out.csv", held_out)):
+        write_csv(here / name, [each | {"system": "Route it."} for each in rows])
+    write_csv(here / "bare.csv", held_out)
+    rows = {"uri": "./tickets.csv", "eval": {"uri": "./held-out.csv"}}
+    complete(ranks, job_named("run", dataset=rows, training={"maxSteps": 2}, evaluation={"maxNewTokens": 6}))
+    found = finetune.evaluate("runs/run", "bare.csv")
+    own = json.loads((here / "runs/run/result.json").read_text())["evalLoss"]
+    assert next(each.tuned for each in found.scores if each.metric == "evalLoss") == pytest.approx(own, abs=1e-4)
+    answers = [each["prediction"] for each in finetune.predict("runs/run", "bare.csv", max_new_tokens=6)]
+    prompts = [each["prompt"] for each in held_out]
+    assert answers == plain_answers("runs/run/model", prompts, 6, system="Route it.")
+
+
 def test_a_served_model_is_asked_each_row_once_though_the_first_try_fails(trained):
     folder, _ = trained
     teams = {each["prompt"]: each["completion"] for each in tickets(12, seed=1)}

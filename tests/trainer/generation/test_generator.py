@@ -1,5 +1,7 @@
 """The generator, alone: it needs a model and nothing of the training loop."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
@@ -9,6 +11,7 @@ from finetune_trainer.generation.chat import reply
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.generation.prompting import Prompter, Prompting
 from finetune_trainer.generation.prompts import Prompt
+from tests.support.tiny_model import build_tokenizer
 
 ROWS = [[0, 40, 41, 42, 43], [0, 50], [0, 60, 61]]
 END = 1
@@ -51,3 +54,18 @@ def test_a_reply_is_what_was_streamed(model, inputs):
     pieces = []
     text = reply(Generator(model, "cpu"), prompter, ["say red"], 8, pieces.append)
     assert text == "".join(pieces).strip() != ""
+
+
+def test_a_reply_is_streamed_whole_across_line_breaks():
+    tokenizer, pieces = build_tokenizer(), []
+    ids = tokenizer.encode("1. red\n2. blue\n\ncat", add_special_tokens=False)
+
+    def greedy(prompts, new_tokens, streamer):
+        for each in ([0], *([each] for each in ids)):
+            streamer.put(torch.tensor(each))
+        streamer.end()
+        return [ids]
+
+    generator = SimpleNamespace(stop_ids=[], truncate=lambda ids, _: ids, greedy=greedy)
+    prompter = Prompter(tokenizer, Dataset(uri="./rows"), Prompting(format="chat"))
+    assert reply(generator, prompter, ["list"], 16, pieces.append) == "".join(pieces) == "1. red\n2. blue\n\ncat"

@@ -16,7 +16,8 @@ from finetune_api.status.score_table import score_text
 from finetune_trainer.export.adapter_form import VLLM_RANKS, largest_rank, why_servers_need_it_merged
 from finetune_trainer.export.base_files import base_model_name
 from finetune_trainer.export.card_scores import as_markdown_text, with_scores
-from finetune_trainer.generation.prompting import PROMPTING_FILE, Prompting
+from finetune_trainer.generation.prompting import Prompting
+from finetune_trainer.run.folder import PROMPTING_FILE
 from finetune_trainer.run.records import RunRecord
 
 _QUANTIZATIONS = {

@@ -14,8 +14,12 @@ SAMPLE_TOKENS = 96
 
 class _Streamer(TextStreamer):
     def __init__(self, answer_text: AnswerText, on_text: Callable[[str], None]) -> None:
-        super().__init__(answer_text, skip_prompt=True)  # it needs only `decode`
-        self._on_text = on_text
+        super().__init__(self, skip_prompt=True)  # of a tokenizer, it needs only `decode`
+        self._answer_text, self._on_text = answer_text, on_text
+
+    def decode(self, ids: int | list[int]) -> str:
+        """After a line break, it is given one token alone."""
+        return self._answer_text.decode([ids] if isinstance(ids, int) else ids)
 
     def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
         self._on_text(text)

@@ -12,10 +12,10 @@ from finetune_trainer.data.chat.rendering import PromptStyle, PromptStyles
 from finetune_trainer.data.chat.template import ChatTemplate
 from finetune_trainer.data.formats.examples import Chat, PromptCompletion, alpaca_prompt
 from finetune_trainer.generation.prompts import PromptTokenizer
+from finetune_trainer.run.folder import PROMPTING_FILE
 from finetune_trainer.run.records import Record, RunRecord
 from finetune_trainer.runtime.redaction import blanked
 
-PROMPTING_FILE = "prompting.json"
 _QUESTION = "zqquestion"
 
 

@@ -31,6 +31,7 @@ R = TypeVar("R", bound=Record)
 REPORT = "report.html"
 METRICS = "metrics.jsonl"
 EVALUATION = "evaluation.jsonl"
+PROMPTING_FILE = "prompting.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _STAGING = ".staging-"
 _OTHER_FOLDER = "Change runName or output.uri, or move that folder away."

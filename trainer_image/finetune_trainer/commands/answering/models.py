@@ -4,6 +4,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -43,7 +44,9 @@ class LoadedModel:
         (self._folder, self._record), self._rows, self._spec = session.run, rows, session.job.spec
         trusted = self._spec.model.model_copy(update={"trust_remote_code": trusts_code(session)})
         spec = self._spec.model_copy(update={"model": trusted})
-        self._model = RunModel.fetch(self._folder, self._record, spec, base=base)
+        model = RunModel.fetch(self._folder, self._record, spec, base=base)
+        system = model.spec.dataset.system_prompt or spec.dataset.system_prompt
+        self._model = replace(model, spec=model.spec.with_dataset(system_prompt=system))
         self._images = ImageReader(rows) if (rows / IMAGE_FILE).exists() else None
 
     @cached_property

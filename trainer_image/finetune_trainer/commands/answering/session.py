@@ -19,7 +19,7 @@ from finetune_api.spec.dataset import Source
 from finetune_trainer.data.readers.row_source import RowSource
 from finetune_trainer.data.readers.sources import open_source
 from finetune_trainer.run.answers import Answer
-from finetune_trainer.run.folder import RunFolder, StoredRun
+from finetune_trainer.run.folder import PROMPTING_FILE, RunFolder, StoredRun
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.channel import AgentChannel
 
@@ -92,10 +92,18 @@ class Session:
     def _spec(self) -> JobSpec:
         unused = {"model": {"uri": "/"}, "dataset": {"uri": "/"}, "output": {"uri": "/"}}
         try:
-            return JobSpec.model_validate(self.request.spec or unused | (self.run[1].what if self.run else {}))
+            spec = JobSpec.model_validate(self.request.spec or unused | (self.run[1].what if self.run else {}))
         except ValidationError as error:
             message = "The run's settings are those of a newer release. Name its manifest, or update this command."
             raise JobError(Reason.INVALID_SPEC, message) from error
+        return spec.with_dataset(system_prompt=spec.dataset.system_prompt or self._system_prompt_of_the_rows())
+
+    def _system_prompt_of_the_rows(self) -> str | None:
+        """The one that all training rows had, as from a column. The model answers otherwise without it."""
+        if not (self.run and (result := self.run[0].result())):
+            return None
+        prompting: Json = json.loads(self.run[0].store.read(f"{result.kind}/{PROMPTING_FILE}") or b"{}")
+        return None if prompting.get("redacted") else prompting.get("systemPrompt")
 
 
 def _without_answers(columns: Json) -> Json:

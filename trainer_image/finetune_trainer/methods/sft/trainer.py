@@ -1,5 +1,6 @@
 """SFT's trainer: the loss is the mean over all the learned tokens of a step."""
 
+import logging
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,9 @@ from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.errors import unsupported_logits
 from finetune_trainer.loop.losses import can_keep_logits, summed_loss, with_learned_tokens
 from finetune_trainer.loop.trainer import ScheduledTrainer
+
+# TRL advises a larger micro batch than 1, where the plan has chosen that for memory or speed.
+logging.getLogger(SFTTrainer.__module__).addFilter(lambda record: "annihilate" not in record.getMessage())
 
 
 class SftTrainer(ScheduledTrainer, SFTTrainer):

@@ -19,7 +19,7 @@ class SharedStarts(ModelTransform):
             return "The rows are padded."
         if plan.layout.sequence_parallel > 1:
             return "Each row is split over devices."
-        return "The rows have too little in common, or a loss balances the experts over all their tokens."
+        return "A micro batch's rows have too little in common, or a loss balances the experts over all their tokens."
 
     def apply(self, target: Target) -> None:
         """Whoever makes a batch for this model then joins its rows with their starts shared."""
