@@ -24,7 +24,7 @@ help:
 demo: .venv/installed ## Tune examples/quickstart.yaml on a throwaway cluster
 	@e2e/demo/demo.sh
 
-serve-check: .venv/installed ## Ask the demo's model, or the one in MODEL, under transformers and Ollama
+serve-check: .venv/installed ## Ask the demo's model, or the one in MODEL, under transformers, llama.cpp and Ollama
 	@$(BIN)/python -m e2e.demo.serve_check $(MODEL)
 
 # Two lanes, since each leaves a core idle: the images and then e2e; the packages, lint and then unit.

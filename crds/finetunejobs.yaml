@@ -976,6 +976,13 @@ spec:
                     required:
                     - repo
                     type: object
+                  keepRuns:
+                    exclusiveMaximum: true
+                    minimum: 1
+                    type: integer
+                    description: How many of this job's newest finished or failed runs are kept; its older run folders are
+                      deleted. A run that an alias, a follower or another job needs also stays. Unless set, all are kept.
+                    maximum: 2147483648
                   samples:
                     description: Prompts that the model answers before and after training, to compare by eye. One that is
                       added to a finished job is answered too.
@@ -1871,6 +1878,17 @@ spec:
                   publish the model.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              schedule:
+                maxLength: 256
+                pattern: ^[ -~]+$
+                type: string
+                description: When to train again, in CronJob's format, such as "0 2 * * *". At each such time a new run begins
+                  if the rows, the model, the first adapter or the rewards have changed. The first run begins at once.
+              timeZone:
+                maxLength: 64
+                pattern: ^[A-Za-z][-+A-Za-z0-9_/]*$
+                type: string
+                description: The time zone of schedule, such as Europe/Berlin. Unless set, UTC.
               suspend:
                 description: 'Pause the job: save a checkpoint and release the devices. Training resumes when this is false
                   again. Default: false.'
@@ -1931,6 +1949,12 @@ spec:
             - message: ZeRO-3 cannot split 8bit weights; set model.quantization to 4bit, or use deepspeed.stage 2 or lower
               rule: '!has(self.model.quantization) || self.model.quantization != ''8bit'' || !has(self.deepspeed) || ((!has(self.deepspeed.stage)
                 || self.deepspeed.stage < 3) && (!has(self.deepspeed.offload) || self.deepspeed.offload != ''all''))'
+            - message: timeZone has no times to apply to; set schedule
+              rule: has(self.schedule) || !has(self.timeZone)
+            - message: schedule gives each run a folder of its own; remove runName, and use output.alias for a fixed path
+              rule: '!has(self.schedule) || !has(self.runName)'
+            - message: ttlSecondsAfterFinished would delete the job before its next time; remove it or schedule
+              rule: '!has(self.schedule) || !has(self.ttlSecondsAfterFinished)'
             - message: output.alias and runName would be the same path; change one
               rule: '!has(self.runName) || !has(self.output.alias) || self.runName != self.output.alias'
             - messageExpression: '''training.precision fp16 does not run on compute.accelerator %s; use bf16 or fp32''.format([self.compute.accelerator])'
@@ -3055,6 +3079,63 @@ spec:
                 - steps
                 - trainLoss
                 type: object
+              published:
+                description: The run that this job has published last, which its followers serve. It stays while later runs
+                  fail.
+                properties:
+                  run:
+                    description: The run folder's name.
+                    type: string
+                  uri:
+                    description: The tuned model's or the adapter's folder.
+                    type: string
+                  alsoMerged:
+                    type: boolean
+                    description: Whether model/ beside that adapter has it merged, because servers cannot load it.
+                  time:
+                    description: When the job came to this run.
+                    type: string
+                required:
+                - run
+                - uri
+                - time
+                type: object
+              followers:
+                items:
+                  description: A Deployment, StatefulSet or InferenceService that rolls to each published run.
+                  properties:
+                    kind:
+                      description: The follower's kind.
+                      type: string
+                    name:
+                      description: The follower's name.
+                      type: string
+                    run:
+                      type: string
+                      description: The run that the follower's spec names.
+                    ready:
+                      description: Whether all of the follower's pods serve the published run.
+                      type: boolean
+                    message:
+                      type: string
+                      description: Why the follower cannot be moved, or does not get ready.
+                    earlierRuns:
+                      description: Runs that its pods may still serve, since its rollout is not done. output.keepRuns keeps
+                        them.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - kind
+                  - name
+                  - ready
+                  type: object
+                type: array
+                description: The servers that follow this job by the label finetune.dev/follows; at most 32 are listed.
+              nextRunTime:
+                type: string
+                description: The next time of spec.schedule. It is in the past while a run or a suspension holds that time
+                  up.
               startTime:
                 type: string
                 description: When the run began.
@@ -3150,6 +3231,52 @@ spec:
                     description: The number of runs that this FineTuneJob has begun.
                     minimum: 0
                     type: integer
+                  scheduledUntil:
+                    type: integer
+                    description: The Unix time up to which the times of spec.schedule have been served.
+                  check:
+                    description: The check of a scheduled job's inputs, from when it is due until it has an answer.
+                    properties:
+                      takesNewest:
+                        description: Whether the job is new, and so goes on from its newest run even if the inputs have changed
+                          since.
+                        type: boolean
+                      earlier:
+                        description: How the current run has ended, which stands again if its inputs are unchanged.
+                        properties:
+                          phase:
+                            description: The value for status.phase.
+                            enum:
+                            - Pending
+                            - Preparing
+                            - Queued
+                            - Starting
+                            - Running
+                            - Restarting
+                            - Publishing
+                            - Suspended
+                            - Succeeded
+                            - Failed
+                            type: string
+                          reason:
+                            description: The value for status.reason.
+                            type: string
+                          message:
+                            description: The value for status.message.
+                            type: string
+                        required:
+                        - phase
+                        - reason
+                        - message
+                        type: object
+                      dueAt:
+                        type: integer
+                        description: The Unix time of the schedule that the check is made for.
+                    type: object
+                  checks:
+                    description: Times that the inputs were checked for this run.
+                    minimum: 0
+                    type: integer
                   prepares:
                     description: Times that prepare was started for this run.
                     minimum: 0
@@ -3159,7 +3286,8 @@ spec:
                     minimum: 0
                     type: integer
                   publishFailures:
-                    description: The failures of publish pods. They count toward backoffLimit apart from those of training.
+                    description: The failures of publish pods, or of one check's. They count toward backoffLimit apart from
+                      those of training.
                     minimum: 0
                     type: integer
                   trained:
@@ -3207,8 +3335,10 @@ spec:
                     description: The pods that the job may have now. The operator removes all others.
                     properties:
                       role:
-                        description: 'What the workload''s pods do: prepare, train, wait as a standby, or publish.'
+                        description: 'What the workload''s pods do: check the inputs, prepare, train, wait as a standby, or
+                          publish.'
                         enum:
+                        - check
                         - prepare
                         - train
                         - standby

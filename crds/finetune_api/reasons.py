@@ -9,6 +9,8 @@ class Reason(StrEnum):
     """Why a job is in its phase, in one word."""
 
     # The ordinary way of a job
+    CHECKING_INPUTS = "CheckingInputs"
+    SCHEDULED = "Scheduled"
     PREPARING = "Preparing"
     QUEUED = "Queued"
     STARTING = "Starting"
@@ -22,6 +24,11 @@ class Reason(StrEnum):
     RESIZED = "Resized"
     COMPLETED = "Completed"
     ADOPTED = "Adopted"
+
+    # Of Events alone
+    INPUTS_UNCHANGED = "InputsUnchanged"
+    FOLLOWER_MOVED = "FollowerMoved"
+    FOLLOWER_STUCK = "FollowerStuck"
 
     # Obstacles: the job goes on by itself once they are gone
     WAITING_FOR_JOB = "WaitingForJob"

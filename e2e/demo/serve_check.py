@@ -1,6 +1,6 @@
-"""`make serve-check [MODEL=folder]`: a delivered model answers alike under transformers 5 and 4.57, and in Ollama.
+"""`make serve-check [MODEL=folder]`: a model answers alike under transformers 5 and 4.57, llama.cpp and Ollama.
 
-Ollama is sent the bare question, so the system prompt and the template must come from the Modelfile.
+The two servers are sent the bare question, so the system prompt must come from the delivered files.
 """
 
 import json
@@ -46,6 +46,23 @@ def through_ollama(folder: Path) -> list[tuple[str, str, int]]:
     ]
 
 
+def through_llama_cpp(folder: Path) -> list[tuple[str, str, int]]:
+    """The same, by the commands on the model's card."""
+    chats = [{"messages": [{"role": "user", "content": each}]} for each in QUESTIONS]
+    with tempfile.TemporaryDirectory() as home:
+        file = model_servers.convert_to_gguf(folder, Path(home, "tuned.gguf"))
+        arguments = json.dumps(json.loads((folder / "prompting.json").read_bytes())["templateArgs"])
+        with model_servers.llama_cpp(file, "--chat-template-kwargs", arguments) as server:
+            replies = [
+                server.post("v1/chat/completions", **each, max_tokens=greedy_answers.ANSWER_TOKENS) for each in chats
+            ]
+            prompts = [server.post("apply-template", **each)["prompt"] for each in chats]
+    return [
+        (reply["choices"][0]["message"]["content"].strip(), prompt, reply["usage"]["prompt_tokens"])
+        for reply, prompt in zip(replies, prompts, strict=True)
+    ]
+
+
 def main(folder: Path) -> None:
     if not (folder / "Modelfile").exists():
         sys.exit(f"{folder} has no Modelfile. Name a run's model/ folder; an adapter needs output.merge.")
@@ -55,30 +72,32 @@ def main(folder: Path) -> None:
     (old,) = model_servers.answers_under_transformers_4({folder: QUESTIONS})
     differing = 0
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    for question, ours, older, (served, prompt, length) in zip(
-        QUESTIONS, new, old, through_ollama(folder), strict=True
-    ):
-        text = tokenizer.decode(ours["prompt"])
-        answers = {f"transformers {each['version']}": each["answer"] for each in (ours, older)} | {"Ollama": served}
+    servers = {"llama.cpp": through_llama_cpp(folder), "Ollama": through_ollama(folder)}
+    for number, (question, ours, older) in enumerate(zip(QUESTIONS, new, old, strict=True)):
+        text, served = tokenizer.decode(ours["prompt"]), {name: each[number] for name, each in servers.items()}
+        answers = {f"transformers {each['version']}": each["answer"] for each in (ours, older)}
+        answers |= {name: answer for name, (answer, _, _) in served.items()}
+        right_prompts = text, text.removeprefix(tokenizer.bos_token or "")
         drift = max(abs(first - second) for first, second in zip(ours["logits"], older["logits"], strict=True))
         faults = {
             "the answers differ": len(set(answers.values())) > 1,
-            "the answer is empty": not served,
+            "the answer is empty": not all(answers.values()),
             "the prompts' tokens differ": ours["prompt"] != older["prompt"],
-            "Ollama's prompt differs": prompt not in (text, text.removeprefix(tokenizer.bos_token or "")),
+            **{f"{name}'s prompt differs": prompt not in right_prompts for name, (_, prompt, _) in served.items()},
             f"the logits differ by {drift:.2g}": drift > 1e-3,
         }
         print(
             question, *(f"  {who:20} {json.dumps(text, ensure_ascii=False)}" for who, text in answers.items()), sep="\n"
         )
-        if length != len(ours["prompt"]):  # it splits text by rules of its own, for the base model too
-            print(f"  Note: Ollama makes {length} tokens of that prompt, and transformers {len(ours['prompt'])}.")
+        for name, (_, _, length) in served.items():
+            if length != len(ours["prompt"]):  # Ollama splits text by rules of its own, for the base model too
+                print(f"  Note: {name} makes {length} tokens of that prompt, and transformers {len(ours['prompt'])}.")
         if found := [fault for fault, is_there in faults.items() if is_there]:
             print(f"  WRONG: {'; '.join(found)}")
             differing += 1
     if differing:
         sys.exit(f"{differing} of the {len(QUESTIONS)} questions were not answered alike.")
-    print(f"All three give the same answers to the {len(QUESTIONS)} questions.")
+    print(f"All four give the same answers to the {len(QUESTIONS)} questions.")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import from_json
@@ -85,6 +86,25 @@ def trimmed(body: Json) -> Json:
     if _applied_with_empty_lora(body["metadata"]):
         metadata["annotations"] = {_LAST_APPLIED: body["metadata"]["annotations"][_LAST_APPLIED]}
     return {"metadata": metadata, "spec": body.get("spec"), "status": body.get("status")}
+
+
+def uris_in_use(body: Json) -> set[str]:
+    """Those of a job's runs, and of what it starts from. It parses nothing, so it suits a whole namespace's jobs."""
+    paths = (
+        "status.run.uri",
+        "status.published.uri",
+        "spec.model.uri",
+        "spec.lora.from.uri",
+        "spec.tokenizer.chatTemplateFrom",
+    )
+
+    def value_at(path: str) -> Any:
+        part: Any = body
+        for key in path.split("."):
+            part = (part or {}).get(key)
+        return part
+
+    return {*filter(None, map(value_at, paths)), *(value_at("status.ledger.results") or {}).values()}
 
 
 def _parse_spec(body: Json) -> JobSpec | str:

@@ -15,6 +15,7 @@ from finetune_api.times import timestamp
 from finetune_operator.job import read_job
 from finetune_operator.lifecycle import decision
 from finetune_operator.lifecycle.decide import decide
+from finetune_operator.lifecycle.followers import read_follower
 from finetune_operator.lifecycle.observation import RUNNERS, Child, Claim, Observation, Surroundings, read_child
 from finetune_operator.lifecycle.pods import Exit, Pod
 from finetune_operator.manifests.blueprint import blueprint_of
@@ -67,6 +68,8 @@ class ModelCluster:
         self.jobs = {}
         self.warnings = []
         self.nodes = []
+        self.followers = {}  # each one's object, by its name
+        self.follower_refusal = None
         self.around = {}  # any other field of the Surroundings
         self.facts = FACTS
         self.events = []
@@ -84,7 +87,10 @@ class ModelCluster:
             dict(self.claims), self.config_maps, self.jobs, self.warnings, frozenset(self.lost_nodes), self.nodes
         )
         around = replace(around, **self.around)
-        return Observation(job, list(self.children), [*self.pods.values(), *self.tombstones], around)
+        followers = [read_follower(each["kind"], each) for each in self.followers.values()]
+        followers = [replace(each, refusal=self.follower_refusal) for each in followers]
+        pods = [*self.pods.values(), *self.tombstones]
+        return Observation(job, list(self.children), pods, around, followers=followers)
 
     def reconcile(self, seen=None, writes=None):
         """`seen` may be stale. The operator dies after `writes` writes."""
@@ -102,10 +108,8 @@ class ModelCluster:
 
     def _writes_of(self, job, action):
         match action:
-            case decision.CreateWorkload(deepspeed, near, is_standby):
-                blueprint = blueprint_of(
-                    job, self.status, self.settings, deepspeed=deepspeed, near_devices=near, is_standby=is_standby
-                )
+            case decision.CreateWorkload():
+                blueprint = blueprint_of(job, self.status, self.settings, **vars(action))
                 return [lambda body=body: self._create(body) for body in workload_objects(blueprint)]
             case decision.DeleteChild(child):
                 return [lambda: self.delete_child(child)]
@@ -119,8 +123,16 @@ class ModelCluster:
                 return [lambda: self.update_child(child, nudged_at=int(now))]
             case decision.PatchChild(child, {"metadata": {"labels": {labels.QUEUE: queue}}}):
                 return [lambda: self.update_child(child, queue=queue)]
+            case decision.MoveFollower(follower, patch):
+                return [] if self.follower_refusal else [lambda: self._patch_follower(follower.name, patch)]
         assert action == decision.DeleteJob()
         return [lambda: setattr(self, "deleted", True)]
+
+    def _patch_follower(self, name, patch):
+        body = self.followers[name]
+        if patch["metadata"]["resourceVersion"] == body["metadata"]["resourceVersion"]:
+            newer = {"generation": body["metadata"]["generation"] + 1, "resourceVersion": self._uid()}
+            self.followers[name] = merged(body, patch | {"metadata": newer})
 
     def _create(self, body):
         kind, name = body["kind"], body["metadata"]["name"]

@@ -27,6 +27,32 @@ tests:
           - exp_labels: {namespace: a, name: x, severity: warning}
             exp_annotations: {summary: "a/x has failed its gate. Its status.message has the numbers."}
 
+  - name: a scheduled job's failure is told until a later run ends well
+    interval: 1m
+    input_series:
+      - {series: 'finetune_job_info{namespace="a", name="x", phase="Failed", reason="Crashed"}', values: 1+0x120}
+      - {series: 'finetune_job_next_run_timestamp_seconds{namespace="a", name="x"}', values: 86400+0x120}
+      - {series: 'finetune_job_info{namespace="a", name="once", phase="Failed", reason="Crashed"}', values: 1+0x120}
+    alert_rule_test:
+      - eval_time: 100m
+        alertname: FineTuneScheduledRunFailed
+        exp_alerts:
+          - exp_labels: {namespace: a, name: x, reason: Crashed, severity: warning}
+            exp_annotations: {summary: "The last scheduled run of a/x has failed: Crashed. Its servers keep their model."}
+
+  - name: a rollout may take a while
+    interval: 1m
+    input_series:
+      - {series: 'finetune_job_unready_followers{namespace="a", name="stuck"}', values: 1+0x60}
+      - {series: 'finetune_job_unready_followers{namespace="a", name="slow"}', values: 1+0x20 0+0x40}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: FineTuneFollowerNotReady}
+      - eval_time: 40m
+        alertname: FineTuneFollowerNotReady
+        exp_alerts:
+          - exp_labels: {namespace: a, name: stuck, severity: warning}
+            exp_annotations: {summary: "A follower of a/stuck does not serve its published run. See its status.followers."}
+
   - name: waiting for another job or in a queue is no obstacle
     interval: 1m
     input_series:

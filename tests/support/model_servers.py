@@ -1,11 +1,13 @@
-"""The real programs that delivered models are tried in: Ollama, and transformers 4.57."""
+"""The real programs that delivered models are tried in: llama.cpp, Ollama, and transformers 4.57."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 from tests.support.environment import QUIET, ROOT
 from tests.support.servers import Server, free_port, search_path
@@ -46,3 +48,25 @@ def ollama(folder):
     own = {"HOME": str(folder), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
     own["OLLAMA_MODELS"] = str(folder / "models")
     return Ollama(["ollama", "serve"], "127.0.0.1", port, folder, {}, own, "/", INSTALLER).start()
+
+
+class LlamaCpp(Server):
+    def post(self, path, **request):
+        with urllib.request.urlopen(f"{self.url}/{path}", json.dumps(request).encode(), timeout=300) as response:
+            return json.load(response)
+
+
+def convert_to_gguf(model_folder, file):
+    converter = Path(shutil.which("convert_hf_to_gguf.py", path=search_path(INSTALLER)))
+    variables = {"PYTHONPATH": str(converter.parents[1] / "packages"), "HF_HUB_OFFLINE": "1"}
+    _run(sys.executable, converter, model_folder, "--outfile", file, variables=variables)
+    return file
+
+
+def llama_cpp(file, *options):
+    port = free_port("127.0.0.1")
+    command = ["llama-server", "--model", file, "--temp", "0", "--host", "127.0.0.1", "--port", port, "--offline"]
+    command = list(map(str, [*command, "--threads", 2, *options]))
+    return LlamaCpp(
+        command, "127.0.0.1", port, file.parent, {}, {"HOME": str(file.parent)}, installer=INSTALLER
+    ).start()

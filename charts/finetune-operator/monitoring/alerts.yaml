@@ -14,6 +14,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} has failed its gate. Its status.message has the numbers."
+      - alert: FineTuneScheduledRunFailed
+        expr: |
+          max by (namespace, name, reason) (finetune_job_info{phase="Failed", reason!="GateFailed"})
+            and on (namespace, name) finetune_job_next_run_timestamp_seconds
+        labels: {severity: warning}
+        annotations:
+          summary: "The last scheduled run of {{ $labels.namespace }}/{{ $labels.name }} has failed: {{ $labels.reason }}. Its servers keep their model."
+      - alert: FineTuneFollowerNotReady
+        expr: max by (namespace, name) (finetune_job_unready_followers) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "A follower of {{ $labels.namespace }}/{{ $labels.name }} does not serve its published run. See its status.followers."
       - alert: FineTuneJobBlocked
         expr: max by (namespace, name, reason) (finetune_job_info{phase="Pending", reason!="WaitingForJob"})
         for: 30m

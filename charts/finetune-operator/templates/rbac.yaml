@@ -3,6 +3,9 @@
 - {apiGroups: [finetune.dev], resources: [finetunejobs], verbs: [get, list, watch, delete]}
 - {apiGroups: [finetune.dev], resources: [finetunejobs/status], verbs: [patch]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
+# It patches only those that follow a job by their label, which RBAC cannot express.
+- {apiGroups: [apps], resources: [deployments], verbs: [list, watch, patch]}
+- {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [list, watch, patch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, delete]}

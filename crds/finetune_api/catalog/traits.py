@@ -145,6 +145,7 @@ class RoleTraits:
 
 
 ROLES = {
+    "check": RoleTraits("check", reads_sources=True),
     "prepare": RoleTraits("prepare", reads_sources=True),
     "train": RoleTraits("a", trains=True, on_devices=True),
     "standby": RoleTraits("standby", on_devices=True),

@@ -66,13 +66,17 @@ class JobFile(Workspace):
 
     format_version: int = 2  # the trainers of 0.1.0 know no `release`, and refuse any but 1
     release: str | None = None  # the operator's. Before `spec`, so that it is checked first
+    namespace: str = "default"
     name: str
+    is_local: bool = False  # it is run by `finetune run`, and not on a cluster
     run_name: str
     holder: Holder
     spec: JobSpec
     plan: Plan | None = None
     peers: list[str] = []  # every pod's host name by rank, if there are several
     follows_an_edit: bool = False  # the job had another run before this one
+    takes_newest_run: bool = False  # a check of the inputs may name a run of earlier ones, if none has these
+    needed_runs: list[str] | None = None  # that followers or other jobs use. While that is unknown, no run is deleted
     row_limit: Count | None = None  # the tokens of the longest row that the devices hold, if some rows have more
 
     @field_validator("release")

@@ -3,11 +3,17 @@
 from finetune_api import GROUP
 
 JOB = f"{GROUP}/job"
-ATTEMPT = f"{GROUP}/attempt"  # 0 for prepare and publish
+ATTEMPT = f"{GROUP}/attempt"  # 0 for a pod that does not train
 ROLE = f"{GROUP}/role"
 WORKLOAD = f"{GROUP}/workload"
 SWEEP = f"{GROUP}/sweep"  # on the jobs that `finetune sweep` makes
 CONTAINER = "trainer"
+
+# A follower's label, which names a job, and the annotations that the operator gives its pods.
+FOLLOWS = f"{GROUP}/follows"
+RUN = f"{GROUP}/run"
+MODEL_URI = f"{GROUP}/model-uri"
+MODEL_PATH = f"{GROUP}/model-path"
 
 # Annotations. A pod of an earlier spec must still say what it holds, and how many it trains with.
 DEVICES = f"{GROUP}/devices"

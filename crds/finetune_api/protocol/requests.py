@@ -22,6 +22,7 @@ class Place(Workspace):
     output: str
     run: str = ""  # its folder's name, or an alias
     changed_defaults: Json | None = None  # of a manifest that names the run, whose folder may have a further suffix
+    is_scheduled: bool = False  # whether that manifest has a schedule, and so names the newest of its runs
     cache: str | None = None  # that manifest's cache.uri
 
     @property
@@ -92,7 +93,7 @@ class AnswerRows(PlaceRequest):
     spec: Json | None = None  # a manifest's, which may trust the model's code
 
 
-Step = Literal["devices", "survey", "prepare", "train", "publish"]
+Step = Literal["devices", "survey", "check", "prepare", "train", "publish"]
 
 
 class RunStep(Document):

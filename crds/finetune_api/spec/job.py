@@ -96,6 +96,11 @@ class JobSpec(SpecPart):
     """A partial pod template like podTemplate, but only for the CPU pods that prepare the data and publish the
     model."""
 
+    schedule: Annotated[str, Field(max_length=256, pattern=r"^[ -~]+$")] | None = None
+    """When to train again, in CronJob's format, such as "0 2 * * *". At each such time a new run begins if the rows,
+    the model, the first adapter or the rewards have changed. The first run begins at once."""
+    time_zone: Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z][-+A-Za-z0-9_/]*$")] | None = None
+    """The time zone of schedule, such as Europe/Berlin. Unless set, UTC."""
     suspend: bool = False
     """Pause the job: save a checkpoint and release the devices. Training resumes when this is false again."""
     backoff_limit: NonNegative = 3
@@ -177,7 +182,9 @@ class JobSpec(SpecPart):
         """Whether a pod has work to do after training."""
         output, reporting = self.output, self.reporting
         trackers = (reporting.mlflow, reporting.tensorboard, reporting.wandb)
-        return any(((output.merge and self.lora), output.alias, output.hub, self.evaluates, *trackers))
+        return any(
+            ((output.merge and self.lora), output.alias, output.hub, output.keep_runs, self.evaluates, *trackers)
+        )
 
     @property
     def delivers_the_best(self) -> bool:

@@ -49,6 +49,15 @@ JOB_RULES = rules(
         " && (!has(self.deepspeed.offload) || self.deepspeed.offload != 'all'))",
         "ZeRO-3 cannot split 8bit weights; set model.quantization to 4bit, or use deepspeed.stage 2 or lower",
     ),
+    rule("has(self.schedule) || !has(self.timeZone)", "timeZone has no times to apply to; set schedule"),
+    rule(
+        "!has(self.schedule) || !has(self.runName)",
+        "schedule gives each run a folder of its own; remove runName, and use output.alias for a fixed path",
+    ),
+    rule(
+        "!has(self.schedule) || !has(self.ttlSecondsAfterFinished)",
+        "ttlSecondsAfterFinished would delete the job before its next time; remove it or schedule",
+    ),
     rule(
         "!has(self.runName) || !has(self.output.alias) || self.runName != self.output.alias",
         "output.alias and runName would be the same path; change one",

@@ -36,6 +36,9 @@ class Output(SpecPart):
     symbolic link on a volume, and a small JSON file in a bucket."""
     hub: HubRepository | None = None
     """Push the result to the Hugging Face Hub, with the token of secrets.huggingFace."""
+    keep_runs: Positive | None = None
+    """How many of this job's newest finished or failed runs are kept; its older run folders are deleted. A run that an
+    alias, a follower or another job needs also stays. Unless set, all are kept."""
     samples: Annotated[list[SamplePrompt], Field(max_length=MAX_SAMPLES)] = []
     """Prompts that the model answers before and after training, to compare by eye. One that is added to a finished job
     is answered too."""

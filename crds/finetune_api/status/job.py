@@ -10,6 +10,7 @@ from finetune_api.catalog.traits import ROLES, BackendName, Role, RoleTraits
 from finetune_api.status.facts import Facts
 from finetune_api.status.plan import Hardware, Plan
 from finetune_api.status.reports import CheckpointList, Failure, Progress, Result, Transfer, Transforms
+from finetune_api.status.serving import FollowerStatus, PublishedRun
 from finetune_api.status.warnings import Warnings
 
 _LONGEST_MESSAGE = 4096
@@ -94,10 +95,10 @@ class Display(Document):
 
 
 class Workload(Document):
-    """One group of pods with its objects: a prepare, an attempt, an attempt's standby, or a publish."""
+    """One group of pods with its objects: a check, a prepare, an attempt, an attempt's standby, or a publish."""
 
     role: Role
-    """What the workload's pods do: prepare, train, wait as a standby, or publish."""
+    """What the workload's pods do: check the inputs, prepare, train, wait as a standby, or publish."""
     name: str
     """The name of the workload's Kubernetes objects."""
     size: Count
@@ -213,6 +214,17 @@ class RetryState(Document):
     """Times that a training pod ran out of memory."""
 
 
+class InputCheck(Document):
+    """A scheduled job's look at its inputs, which tells it the run for them."""
+
+    takes_newest: bool = False
+    """Whether the job is new, and so goes on from its newest run even if the inputs have changed since."""
+    earlier: PhaseMessage | None = None
+    """How the current run has ended, which stands again if its inputs are unchanged."""
+    due_at: int | None = None
+    """The Unix time of the schedule that the check is made for."""
+
+
 class Ledger(RetryState):
     """The operator's own records of a run, kept in the status so that it can restart at any moment."""
 
@@ -224,12 +236,18 @@ class Ledger(RetryState):
     """For each field whose default a release has changed, whether the spec sets it. The hashes cannot tell that."""
     run_number: Count = 1
     """The number of runs that this FineTuneJob has begun."""
+    scheduled_until: int | None = None
+    """The Unix time up to which the times of spec.schedule have been served."""
+    check: InputCheck | None = None
+    """The check of a scheduled job's inputs, from when it is due until it has an answer."""
+    checks: Count = 0
+    """Times that the inputs were checked for this run."""
     prepares: Count = 0
     """Times that prepare was started for this run."""
     publishes: Count = 0
     """Times that publish was started for this run."""
     publish_failures: Count = 0
-    """The failures of publish pods. They count toward backoffLimit apart from those of training."""
+    """The failures of publish pods, or of one check's. They count toward backoffLimit apart from those of training."""
     trained: Literal["Completed", "Adopted"] | None = None
     """Set once the run has its weights: Completed if it trained them, and Adopted if its folder had them already."""
     trained_earlier: Literal["Completed", "Adopted"] | None = None
@@ -325,6 +343,12 @@ class JobStatus(Document):
     """The last failure, even if it was retried."""
     result: Result | None = None
     """The finished run's model, losses and scores."""
+    published: PublishedRun | None = None
+    """The run that this job has published last, which its followers serve. It stays while later runs fail."""
+    followers: list[FollowerStatus] | None = None
+    """The servers that follow this job by the label finetune.dev/follows; at most 32 are listed."""
+    next_run_time: str | None = None
+    """The next time of spec.schedule. It is in the past while a run or a suspension holds that time up."""
     start_time: str | None = None
     """When the run began."""
     completion_time: str | None = None

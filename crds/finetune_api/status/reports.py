@@ -14,6 +14,7 @@ from finetune_api.status.warnings import Warnings
 MAX_OUTCOME_BYTES = 2048  # a pod of six containers leaves each that much of a termination message
 MAX_REPORT_BYTES = 65536
 MAX_SCORES = 128
+RUN_SUFFIX = r"(-[0-9a-f]{4}){0,4}|-[0-9a-f]{10}"  # for written defaults, or a scheduled run's digest of its inputs
 Text = Annotated[str, Field(max_length=2048)]
 Word = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z]+$")]
 Timestamp = Annotated[str, Field(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$")]
@@ -257,12 +258,14 @@ class Outcome(Document):
     """The container's termination message."""
 
     format_version: Literal[1] = 1
-    kind: Literal["Prepared", "Succeeded", "Stopped", "Failed", "Measured"]
+    kind: Literal["Prepared", "Succeeded", "Stopped", "Failed", "Measured", "Checked"]
     facts: Facts | None = None
     device_bytes: Annotated[int, Field(ge=1, le=2**44)] | None = None  # what an attempt has measured
     # The folder's run has other settings, so prepare is to start again in the folder whose name has this added.
     folder_suffix: Annotated[str, Field(pattern=r"^-[0-9a-f]{4}$")] | None = None
-    is_trained: bool | None = None  # prepare found the run finished, so an attempt has only to answer
+    # From a check of a scheduled job's inputs: what the folder of their run adds to the job's name and hash.
+    run_suffix: Annotated[str, Field(pattern=f"^({RUN_SUFFIX})$")] | None = None
+    is_trained: bool | None = None  # the run was found finished, so an attempt has only to answer
     result: Result | None = None
     failure: Failure | None = None
     report: Report | None = None

@@ -39,6 +39,7 @@ class WarningReason(StrEnum):
     ALIAS_NOT_COMPARED = "AliasNotCompared"
     ALIAS_NOT_MOVED = "AliasNotMoved"
     ADAPTER_NOT_MERGED = "AdapterNotMerged"
+    RUNS_NOT_DELETED = "RunsNotDeleted"
 
 
 # Each publishing finds these anew, so those of an earlier one hold no longer.
@@ -48,6 +49,7 @@ OF_PUBLISHING = (
     WarningReason.ALIAS_NOT_COMPARED,
     WarningReason.ALIAS_NOT_MOVED,
     WarningReason.ADAPTER_NOT_MERGED,
+    WarningReason.RUNS_NOT_DELETED,
 )
 
 

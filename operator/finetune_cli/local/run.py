@@ -27,6 +27,9 @@ from finetune_operator.planning.retries import (
 def run_here(trainer: LocalTrainer) -> tuple[Result, list[JobWarning]]:
     """Takes the retries that cost only time, as the operator does. Any other is the user's call."""
     spec, state = trainer.job.spec, RetryState(hardware=_this_machine(trainer.job.spec))
+    if spec.schedule:
+        print_note("Only a cluster keeps to schedule. This is one run, on the inputs as they are now.")
+        unless_failed(trainer.start("check", spec))
     while True:
         result, warnings, facts = _train(trainer, state, trainer.deepspeed_text(required=True))
         if not (spec.publishes or (facts and facts.needs_merging)):

@@ -87,6 +87,8 @@ class LocalTrainer:
 
     def start(self, step: Step, spec: JobSpec, plan: Plan | None = None, deepspeed: Json | None = None) -> Outcome:
         outcome, _ = self._ask(RunStep(step=step), config_files(self._job_file(spec, plan), deepspeed))
+        if outcome.run_suffix is not None:
+            self._folder_suffix = outcome.run_suffix
         if outcome.folder_suffix:  # the folder holds a run with the same hash and other settings
             self._folder_suffix += outcome.folder_suffix
             return self.start(step, spec)
@@ -111,7 +113,10 @@ class LocalTrainer:
 
     def _job_file(self, spec: JobSpec, plan: Plan | None) -> JobFile:
         return JobFile(
+            namespace=self.job.namespace,
             name=self.job.name,
+            is_local=True,
+            needed_runs=[],
             run_name=run_name(self.job.namespace, self.job.name, spec) + self._folder_suffix,
             row_limit=self.row_limit,
             holder=Holder(owner=self._owner, attempt=1),

@@ -34,7 +34,9 @@ class Location:
         name = run_name(namespace or job.namespace, job.name, job.spec)
         changed = None if job.spec.run_name else changed_defaults(job.spec)
         cache = job.spec.cache.uri if job.spec.cache else None
-        return Place(output=self.output, run=name, changed_defaults=changed, cache=cache)
+        return Place(
+            output=self.output, run=name, changed_defaults=changed, is_scheduled=bool(job.spec.schedule), cache=cache
+        )
 
 
 def parse_location(text: str, *, is_a_run: bool) -> Location:

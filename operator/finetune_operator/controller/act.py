@@ -2,15 +2,18 @@
 
 import logging
 import time
+from dataclasses import replace
 from typing import assert_never
 
 from finetune_api import API_VERSION, KIND
+from finetune_api.base import Json
 from finetune_api.status.job import JobStatus
 from finetune_api.times import timestamp
 from finetune_operator.controller.cache import Entry
 from finetune_operator.job import Job
 from finetune_operator.kube.client import ApiError, Kube
 from finetune_operator.lifecycle import decision
+from finetune_operator.lifecycle.followers import Follower
 from finetune_operator.lifecycle.observation import Refusal
 from finetune_operator.manifests.blueprint import Blueprint, blueprint_of
 from finetune_operator.manifests.workloads import workload_objects
@@ -24,10 +27,8 @@ async def act(
 ) -> Refusal | None:
     namespace = job.namespace
     match action:
-        case decision.CreateWorkload(deepspeed, near_devices, is_standby):
-            blueprint = blueprint_of(
-                job, status, settings, deepspeed=deepspeed, near_devices=near_devices, is_standby=is_standby
-            )
+        case decision.CreateWorkload():
+            blueprint = blueprint_of(job, status, settings, **vars(action))
             return await _create(kube, blueprint, entry)
         case decision.DeleteChild(child):
             await kube.delete(child.kind, namespace, child.name, {"uid": child.uid})
@@ -35,6 +36,8 @@ async def act(
             await kube.delete("Pod", namespace, pod.name, {"uid": pod.uid}, grace_seconds)
         case decision.PatchChild(child, patch):
             await kube.patch(child.kind, namespace, child.name, patch)
+        case decision.MoveFollower(follower, patch):
+            await _move(kube, namespace, follower, patch, entry)
         case decision.DeleteJob():
             await kube.delete(KIND, namespace, job.name, {"uid": job.uid, "resourceVersion": job.resource_version})
         case _:
@@ -59,6 +62,15 @@ async def _create(kube: Kube, blueprint: Blueprint, entry: Entry) -> Refusal | N
         if created and created["metadata"]["uid"] not in entry.children:  # or the next pass would miss it
             entry.put(body["kind"], created)
     return None
+
+
+async def _move(kube: Kube, namespace: str, follower: Follower, patch: Json, entry: Entry) -> None:
+    """A refusal is noted for the status. After a conflict, the watch brings the follower as it is now."""
+    try:
+        await kube.patch(follower.kind, namespace, follower.name, patch)
+    except ApiError as error:
+        if error.code != 409 and (current := entry.followers.get(key := (follower.kind, follower.name))):
+            entry.followers[key] = replace(current, refusal=error.message)
 
 
 async def post_event(kube: Kube, job: Job, event: decision.Event) -> None:

@@ -4,11 +4,15 @@ import json
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import getitem
+from typing import Any
 
 from finetune_api.base import Json
 from finetune_api.status.reports import AgentState
 from finetune_api.times import parse_timestamp
 from finetune_operator.job import trimmed
+from finetune_operator.lifecycle.followers import Follower
 from finetune_operator.lifecycle.observation import Child, Refusal, read_child
 from finetune_operator.lifecycle.pods import Pod, read_pod
 
@@ -32,11 +36,13 @@ class StoredJob:
     held_devices: int
     queued_since: int | None
     checkpoint_time: int | None
+    next_run_time: int | None
+    unready_followers: int | None  # of a job that has any, once it has published a run
 
     @classmethod
     def of(cls, body: Json) -> "StoredJob":
         metadata, status = body["metadata"], body.get("status") or {}
-        ledger = status.get("ledger", {})
+        ledger, followers = status.get("ledger", {}), status.get("published") and status.get("followers")
         return cls(
             text=json.dumps(trimmed(body), separators=(",", ":")),
             uid=metadata["uid"],
@@ -49,7 +55,9 @@ class StoredJob:
             workload=ledger.get("workload", {}).get("name"),
             held_devices=ledger.get("heldDevices", 0),
             queued_since=ledger.get("queuedSince"),
-            checkpoint_time=_checkpoint_time(status),
+            checkpoint_time=_time_at(status, "checkpoints", "latest", "time"),
+            next_run_time=_time_at(status, "nextRunTime"),
+            unready_followers=sum(not each.get("ready") for each in followers) if followers else None,
         )
 
     def is_as_new_as(self, body: Json) -> bool:
@@ -57,9 +65,9 @@ class StoredJob:
         return (len(self.version), self.version) >= (len(other), other)  # they count up
 
 
-def _checkpoint_time(status: Json) -> int | None:
+def _time_at(status: Any, *path: str) -> int | None:
     try:
-        return parse_timestamp(status["checkpoints"]["latest"]["time"])
+        return parse_timestamp(reduce(getitem, path, status))
     except (KeyError, ValueError):  # a namespace's admin may have written the status
         return None
 
@@ -69,6 +77,7 @@ class Entry:
     job: StoredJob | None = None
     children: dict[str, Child] = field(default_factory=dict)  # by UID, like the pods
     pods: dict[str, Pod] = field(default_factory=dict)
+    followers: dict[tuple[str, str], Follower] = field(default_factory=dict)  # by kind and name
     gone_at: dict[str, float] = field(default_factory=dict)
     agent: AgentState | None = None
     refusal: Refusal | None = None
@@ -114,5 +123,5 @@ class Cache(defaultdict[Key, Entry]):
             for uid in [uid for uid, when in entry.gone_at.items() if when < long_ago]:
                 del entry.gone_at[uid]
                 entry.pods.pop(uid, None)
-            if not (entry.job or entry.children or entry.pods or entry.gone_at):
+            if not (entry.job or entry.children or entry.pods or entry.gone_at or entry.followers):
                 del self[key]

@@ -32,6 +32,8 @@ _JOB_GAUGES = {
     "answers": "The answers that its evaluation has so far",
     "gate_passed": "Whether its gate holds, once that is known",
     "queued_seconds": "How long it has waited in its queue, while it waits",
+    "next_run_timestamp_seconds": "The next time of its schedule, if it has one",
+    "unready_followers": "Its followers that do not serve the published run with all their pods, if it has any",
 }
 
 
@@ -151,6 +153,8 @@ def _readings(job: StoredJob, now: float) -> dict[str, float | None]:
         "gate_passed": job.result.get("gate", {}).get("passed"),
         "devices": job.held_devices or None,
         "queued_seconds": job.queued_since and now - job.queued_since,
+        "next_run_timestamp_seconds": job.next_run_time,
+        "unready_followers": job.unready_followers,
     }
     if job.phase == Phase.RUNNING:
         readings["tokens_per_second"] = progress.get("tokensPerSecond")

@@ -15,11 +15,19 @@ from finetune_api.status.job import Phase
 from finetune_operator.controller.cache import Entry, Key, StoredJob
 from finetune_operator.controller.live_objects import read_live_objects
 from finetune_operator.controller.waiting import admission_of, is_scaling_up, warnings_about
-from finetune_operator.job import Job, read_job
+from finetune_operator.job import Job, read_job, uris_in_use
 from finetune_operator.kube.client import Kube
 from finetune_operator.lifecycle.draft import JobStage, stage_of
 from finetune_operator.lifecycle.inputs import awaited_jobs, result_of
-from finetune_operator.lifecycle.observation import Observation, Surroundings, is_bound, read_claim, read_device_classes
+from finetune_operator.lifecycle.observation import (
+    Child,
+    Observation,
+    Surroundings,
+    is_bound,
+    read_claim,
+    read_device_classes,
+)
+from finetune_operator.lifecycle.pods import Pod
 from finetune_operator.planning.nodes import Node, read_node
 from finetune_operator.pod_templates import check_pod_templates, claims_of, resource_claims_of
 
@@ -37,7 +45,7 @@ class Observer:
         """Reads only what a decision that changes little may go by; see `is_routine`."""
         job = read_job(json.loads(stored.text), self._defaults)
         children, pods = list(entry.children.values()), list(entry.pods.values())
-        seen = Observation(job, children, pods, agent=entry.agent, refusal=entry.refusal)
+        seen = _observation(job, children, pods, entry)
         ledger, is_resync, entry.is_resync = job.status.ledger, entry.is_resync, False
         is_settled = (ledger and ledger.workload) or stage_of(job.status) is JobStage.FINISHED
         may_start = not (is_settled or (job.own_spec and job.own_spec.suspend))
@@ -53,11 +61,13 @@ class Observer:
         entry.refresh(body)
         job = read_job(body, self._defaults)
         children, pods = await read_live_objects(self._kube, job, entry)
-        seen = Observation(job, children, pods, agent=entry.agent, refusal=entry.refusal)
+        seen = _observation(job, children, pods, entry)
         around, lost_nodes = await asyncio.gather(self._inputs(job, live=True), self._lost_nodes(seen))
         around = await self._with_reasons_for_waiting(around, seen)
         if _first_plan_is_due(seen):
             around = replace(around, nodes=await self._nodes())
+        if job.own_spec and job.own_spec.output.keep_runs:
+            around = replace(around, uris_of_other_jobs=await self._uris_of_other_jobs(job))
         return replace(seen, surroundings=replace(around, lost_nodes=lost_nodes))
 
     async def _inputs(self, job: Job, *, live: bool) -> Surroundings:
@@ -91,6 +101,14 @@ class Observer:
             awaited = {each for name in bodies for each in awaited_jobs(others[name])} - others.keys()
             wanted = set(sorted(awaited)[:_MOST_JOBS_FOLLOWED])
         return others
+
+    async def _uris_of_other_jobs(self, job: Job) -> set[str]:
+        async def read() -> dict[str, set[str]]:
+            pages = self._kube.pages(KIND, job.namespace, {})
+            return {body["metadata"]["name"]: uris_in_use(body) async for page in pages for body in page["items"]}
+
+        by_job = await self._shared((KIND, job.namespace), _SHARE_AN_OBJECT_SECONDS, read)
+        return {uri for name, uris in by_job.items() if name != job.name for uri in uris}
 
     async def _with_reasons_for_waiting(self, around: Surroundings, seen: Observation) -> Surroundings:
         """Adds what other controllers say of the workload's wait."""
@@ -128,6 +146,11 @@ class Observer:
             task = self._recent[what] = asyncio.create_task(read())
             task.add_done_callback(lambda _: task.get_loop().call_later(seconds, self._recent.pop, what))
         return await asyncio.shield(self._recent[what])
+
+
+def _observation(job: Job, children: list[Child], pods: list[Pod], entry: Entry) -> Observation:
+    followers = list(entry.followers.values())
+    return Observation(job, children, pods, agent=entry.agent, refusal=entry.refusal, followers=followers)
 
 
 def _first_plan_is_due(seen: Observation) -> bool:

@@ -96,8 +96,13 @@ class Reconciler:
 
     async def _act(self, job: Job, decision: Decision, entry: Entry) -> bool:
         """Returns whether the API server has refused something for the first time."""
+        were_refused = _refused_followers(entry)
         refusals = [
             await act(self._kube, self._settings, job, decision.status, each, entry) for each in decision.actions
         ]
         earlier, entry.refusal = entry.refusal, next(filter(None, refusals), None)
-        return entry.refusal is not None and earlier is None
+        return (entry.refusal is not None and earlier is None) or bool(_refused_followers(entry) - were_refused)
+
+
+def _refused_followers(entry: Entry) -> set[tuple[str, str]]:
+    return {key for key, each in entry.followers.items() if each.refusal}

@@ -4,7 +4,8 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from finetune_api import KIND, PLURAL
 from finetune_api.base import Json
@@ -12,14 +13,23 @@ from finetune_api.protocol import labels
 from finetune_operator.backends import backend_resources
 from finetune_operator.controller.cache import Cache, Key, StoredJob
 from finetune_operator.kube.client import ApiError, Kube
+from finetune_operator.lifecycle.followers import INFERENCE_SERVICE, Follower, read_follower
+from finetune_operator.lifecycle.followers import KINDS as FOLLOWER_KINDS
 
 logger = logging.getLogger(__name__)
 
 CHILD_KINDS = (*backend_resources(), "ConfigMap", "NetworkPolicy", "ResourceClaimTemplate")
 _OURS = f"{labels.JOB},{labels.WORKLOAD}"
+_FOLLOWERS = f"{labels.FOLLOWS},!{labels.WORKLOAD}"
 _RETRY_SECONDS = 2
 _ABSENT_SECONDS = 10
 _TIDY_SECONDS, _TIDIES_BETWEEN_LISTS = 60, 10
+
+
+class _Watch(NamedTuple):
+    kind: str
+    scope: str | None  # a namespace, or all
+    selector: str
 
 
 class Watches:
@@ -32,7 +42,10 @@ class Watches:
         self._kube = kube
         self._cache = cache
         self._scopes: list[str | None] = [*namespaces] or [None]
-        self._unlisted = {(kind, scope) for kind in (KIND, "Pod", *CHILD_KINDS) for scope in self._scopes}
+        watched = [(KIND, ""), *((kind, _OURS) for kind in ("Pod", *CHILD_KINDS))]
+        watched += [(kind, _FOLLOWERS) for kind in FOLLOWER_KINDS]
+        self._unlisted = {_Watch(kind, scope, selector) for kind, selector in watched for scope in self._scopes}
+        self._followed: dict[tuple[str, str, str], Key] = {}  # each follower's job, by its kind, namespace and name
 
     async def until_jobs_are_served(self) -> None:
         """kopf looks for the kind once, as it starts."""
@@ -45,8 +58,8 @@ class Watches:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for kind, scope in list(self._unlisted):
-                group.create_task(self._keep_relisting_jobs(scope) if kind == KIND else self._follow(kind, scope))
+            for watch in list(self._unlisted):
+                group.create_task(self._keep_relisting_jobs(watch) if watch.kind == KIND else self._follow(watch))
 
     async def record_job(self, event: Any, **_: Any) -> None:
         """kopf's handler of events. It returns nothing, so kopf writes nothing to any job."""
@@ -61,13 +74,14 @@ class Watches:
             entry.job = StoredJob.of(body)
         self.on_change(key)
 
-    async def _keep_relisting_jobs(self, scope: str | None) -> None:
+    async def _keep_relisting_jobs(self, watch: _Watch) -> None:
         while True:
             try:
-                await self._relist_jobs(scope)
+                await self._relist_jobs(watch.scope)
             except ApiError as error:
-                await self._pause_after(error, KIND, scope)
+                await self._pause_after(error, watch)
                 continue
+            self._note_listed(watch)
             for _ in range(_TIDIES_BETWEEN_LISTS):
                 await asyncio.sleep(_TIDY_SECONDS)
                 self._cache.tidy()
@@ -83,42 +97,79 @@ class Watches:
                     self.on_change(key)
             for _ in range(100):  # then it lists again, since a job that is awaited may have been deleted
                 if not (listed := {key for key in listed if self._cache[key].job is None}):
-                    self._note_listed(KIND, scope)
                     return
                 await asyncio.sleep(0.1)
 
-    async def _follow(self, kind: str, scope: str | None) -> None:
-        version = None
+    async def _follow(self, watch: _Watch) -> None:
+        version, is_of_followers = None, watch.selector == _FOLLOWERS
+        list_all = self._list_followers if is_of_followers else self._list
+        record = self._record_follower if is_of_followers else self._record
         while True:
             try:
-                version = version or await self._list(kind, scope)
-                async for event in self._kube.watch(kind, scope, version, labelSelector=_OURS):
+                version = version or await list_all(watch)
+                self._note_listed(watch)
+                async for event in self._kube.watch(watch.kind, watch.scope, version, labelSelector=watch.selector):
                     version = event["object"]["metadata"]["resourceVersion"]
                     if event["type"] != "BOOKMARK":
-                        self._record(kind, event["object"], deleted=event["type"] == "DELETED")
+                        record(watch.kind, event["object"], deleted=event["type"] == "DELETED")
             except ApiError as error:
                 version = None if error.code in (404, 410, 504) else version
-                await self._pause_after(error, kind, scope)
+                await self._pause_after(error, watch)
 
-    async def _pause_after(self, error: ApiError, kind: str, scope: str | None) -> None:
+    async def _pause_after(self, error: ApiError, watch: _Watch) -> None:
         if error.code not in (404, 410):
-            logger.warning("Watching each %s: %s", kind, error)
+            logger.warning("Watching each %s: %s", watch.kind, error)
         # A CRD that may yet be installed, or a namespace that was deleted with its Role, holds nothing else up.
-        is_absent = error.code == 404 or (error.code == 403 and scope is not None)
-        if is_absent:
-            self._note_listed(kind, scope)
+        is_absent = error.code == 404 or (error.code == 403 and watch.scope is not None)
+        # Nor does KServe, whose webhook a list may need.
+        if is_absent or watch.kind == INFERENCE_SERVICE:
+            self._note_listed(watch)
         await asyncio.sleep(_ABSENT_SECONDS if is_absent else _RETRY_SECONDS)
 
-    async def _list(self, kind: str, scope: str | None) -> str:
+    async def _list(self, watch: _Watch) -> str:
+        kind, scope, selector = watch
         in_scope = (key for key in self._cache if scope in (None, key[0]))
         missing = {uid: key for key in in_scope for uid in self._cache[key].uids(kind)}
-        async for page in self._kube.pages(kind, scope, {"labelSelector": _OURS}):
+        async for page in self._kube.pages(kind, scope, {"labelSelector": selector}):
             for body in page["items"]:
                 missing.pop(body["metadata"]["uid"], None)
                 self._record(kind, body)
         self._mark_deleted(missing)
-        self._note_listed(kind, scope)
         return str(page["metadata"]["resourceVersion"])
+
+    async def _list_followers(self, watch: _Watch) -> str:
+        kind, scope, selector = watch
+        missing = {each for each in self._followed if each[0] == kind and scope in (None, each[1])}
+        async for page in self._kube.pages(kind, scope, {"labelSelector": selector}):
+            for body in page["items"]:
+                missing.discard((kind, body["metadata"]["namespace"], body["metadata"]["name"]))
+                self._record_follower(kind, body)
+        for each in missing:
+            self._forget_follower(*each)
+        return str(page["metadata"]["resourceVersion"])
+
+    def _record_follower(self, kind: str, body: Json, *, deleted: bool = False) -> None:
+        """Its label may have named another job before. One that loses the label is reported as deleted."""
+        namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
+        earlier = self._forget_follower(kind, namespace, name)
+        if deleted:
+            return
+        try:
+            follower = read_follower(kind, body)
+        except Exception:  # an InferenceService's schema may allow anything
+            logger.exception("The %s %s/%s cannot be read", kind, namespace, name)
+            return
+        if earlier and earlier.values == follower.values:
+            follower = replace(follower, refusal=earlier.refusal)
+        key = self._followed[kind, namespace, name] = namespace, body["metadata"]["labels"][labels.FOLLOWS]
+        self._cache[key].followers[kind, name] = follower
+        self.on_change(key)
+
+    def _forget_follower(self, kind: str, namespace: str, name: str) -> Follower | None:
+        if (key := self._followed.pop((kind, namespace, name), None)) is None:
+            return None
+        self.on_change(key)
+        return self._cache[key].followers.pop((kind, name))
 
     def _mark_deleted(self, objects: dict[str, Key]) -> None:
         for uid, key in objects.items():
@@ -138,7 +189,7 @@ class Watches:
         elif changed:
             self.on_change(key)
 
-    def _note_listed(self, kind: str, scope: str | None) -> None:
-        self._unlisted.discard((kind, scope))
+    def _note_listed(self, watch: _Watch) -> None:
+        self._unlisted.discard(watch)
         if not self._unlisted:
             self.complete.set()

@@ -7,6 +7,8 @@ RESOURCES = {
     KIND: (API_VERSION, PLURAL),
     **backend_resources(),
     "NetworkPolicy": ("networking.k8s.io/v1", "networkpolicies"),
+    "Deployment": ("apps/v1", "deployments"),
+    "InferenceService": ("serving.kserve.io/v1beta1", "inferenceservices"),
     "Lease": ("coordination.k8s.io/v1", "leases"),
     "ConfigMap": ("v1", "configmaps"),
     "Pod": ("v1", "pods"),
@@ -21,7 +23,6 @@ RESOURCES = {
     # For `finetune doctor` alone
     "Namespace": ("v1", "namespaces"),
     "ResourceQuota": ("v1", "resourcequotas"),
-    "Deployment": ("apps/v1", "deployments"),
     "DeviceClass": ("resource.k8s.io/v1", "deviceclasses"),
     "ResourceSlice": ("resource.k8s.io/v1", "resourceslices"),
     "LocalQueue": ("kueue.x-k8s.io/v1beta2", "localqueues"),

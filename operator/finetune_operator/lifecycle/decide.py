@@ -13,11 +13,13 @@ from finetune_operator.lifecycle.draft import Draft, JobStage
 from finetune_operator.lifecycle.edits import apply_edits
 from finetune_operator.lifecycle.failures.consequences import apply_ending
 from finetune_operator.lifecycle.failures.endings import ending_of
+from finetune_operator.lifecycle.following import move_followers, note_published
 from finetune_operator.lifecycle.observation import Observation
 from finetune_operator.lifecycle.requeue import expiry, needs_resync, seconds_until_due
+from finetune_operator.lifecycle.schedule import check_if_due, show_next_time
 from finetune_operator.lifecycle.scheduling.queueing import count_queued_time
 from finetune_operator.lifecycle.scheduling.resizing import resize
-from finetune_operator.lifecycle.stages import finish, prepare, publish, train
+from finetune_operator.lifecycle.stages import check, finish, prepare, publish, train
 from finetune_operator.lifecycle.summary import display_of, set_phase
 from finetune_operator.lifecycle.workloads.cleanup import Leftovers, count_held_time, held_devices, remove_leftovers
 from finetune_operator.lifecycle.workloads.progress import absorb_reports, current_agent
@@ -35,6 +37,8 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
         apply_edits(draft)
         _follow_workload(draft)
         finish.conclude_if_done(draft)
+        note_published(draft)
+        check_if_due(draft)
         finish.apply_suspension_and_deadline(draft)
         prepare.repeat_for_a_new_trainer(draft)
         prepare.repeat_for_long_rows(draft)
@@ -48,6 +52,8 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
         draft.actions.clear()
         note = _next_step(draft)
     assert note
+    show_next_time(draft)
+    move_followers(draft)
     note = note.model_copy(update={"message": spelled_out(note.message)})  # kubectl prints U+202E as it is
     draft.events = [replace(event, message=spelled_out(event.message)) for event in draft.events]
 
@@ -106,6 +112,8 @@ def _stopping(draft: Draft, rest: PhaseMessage) -> PhaseMessage:
 def _between_workloads(draft: Draft) -> PhaseMessage:
     if draft.stage is JobStage.PUBLISH:
         return publish.describe(draft)
+    if draft.stage is JobStage.CHECK or draft.status.reason == Reason.CHECKING_INPUTS:
+        return check.describe(draft)
     if draft.stage is JobStage.TRAIN and not draft.status.plan:
         return PhaseMessage(phase=Phase.PREPARING, reason=Reason.PREPARING, message=draft.status.message or "")
     return PhaseMessage(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from finetune_api.base import Json
 from finetune_api.status.job import PHASES_OF_REST, JobStatus, Phase
+from finetune_operator.lifecycle.followers import Follower
 from finetune_operator.lifecycle.observation import Child
 from finetune_operator.lifecycle.pods import Pod
 
@@ -15,6 +16,7 @@ class CreateWorkload:
     deepspeed: Json | None = None
     near_devices: bool = False
     is_standby: bool = False  # create the standby beside it instead
+    needed_runs: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,19 @@ class PatchChild:
 
 
 @dataclass(frozen=True)
+class MoveFollower:
+    """Apply a merge patch to a follower, unless it has changed since it was seen."""
+
+    follower: Follower
+    patch: Json
+
+
+@dataclass(frozen=True)
 class DeleteJob:
     """Delete the FineTuneJob itself, after ttlSecondsAfterFinished."""
 
 
-Action = CreateWorkload | DeleteChild | DeletePod | PatchChild | DeleteJob
+Action = CreateWorkload | DeleteChild | DeletePod | PatchChild | MoveFollower | DeleteJob
 
 
 @dataclass(frozen=True)
@@ -76,7 +86,10 @@ def is_routine(before: JobStatus, decision: Decision) -> bool:
     if before.ledger is None:  # a new job has no objects that the cache could lack
         is_start = all(isinstance(action, CreateWorkload) for action in decision.actions)
         return is_start and after.phase not in (Phase.FAILED, Phase.PENDING)
-    only_patches = all(isinstance(action, PatchChild) and action.is_routine for action in decision.actions)
+    only_patches = all(
+        isinstance(action, MoveFollower) or (isinstance(action, PatchChild) and action.is_routine)
+        for action in decision.actions
+    )
     return only_patches and _milestones(before) == _milestones(after)
 
 

@@ -12,12 +12,13 @@ from finetune_operator.lifecycle.decision import Action, Event
 from finetune_operator.lifecycle.observation import Observation
 from finetune_operator.settings import Settings
 
-_NO_FAULT = (Reason.SPEC_CHANGED, Reason.REPLANNED, Reason.RESIZED, Reason.ALIAS_MOVED)
+_NO_FAULT = (Reason.SPEC_CHANGED, Reason.REPLANNED, Reason.RESIZED, Reason.ALIAS_MOVED, Reason.SCHEDULED)
 
 
 class JobStage(StrEnum):
-    """What a job must do next, whether it waits, runs or is suspended. The first three name their pods' role."""
+    """What a job must do next, whether it waits, runs or is suspended. All but the last name their pods' role."""
 
+    CHECK = "check"
     PREPARE = "prepare"
     TRAIN = "train"
     PUBLISH = "publish"
@@ -28,6 +29,8 @@ def stage_of(status: JobStatus) -> JobStage:
     """The stage follows from what the job has gained, so a job is sent back by taking that away."""
     if status.ledger and status.ledger.conclusion:
         return JobStage.FINISHED
+    if status.ledger and status.ledger.check:
+        return JobStage.CHECK
     if status.ledger and status.ledger.trained:
         return JobStage.PUBLISH
     return JobStage.TRAIN if status.facts else JobStage.PREPARE
@@ -77,7 +80,7 @@ class Draft:
     def conclude(self, phase: Phase, reason: str, message: str) -> None:
         """Ends the workload; none will follow."""
         ledger = self.ledger
-        if phase == Phase.FAILED and ledger.has_trained_weights and reason != Reason.GATE_FAILED:
+        if phase == Phase.FAILED and ledger.has_trained_weights and reason != Reason.GATE_FAILED and not ledger.check:
             message += " The trained weights are safe. An edit of the job publishes them again, without training."
         if phase == Phase.FAILED and not (ledger.conclusion and ledger.conclusion.reason == reason):
             self.failure = reason

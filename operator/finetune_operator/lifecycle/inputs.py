@@ -12,6 +12,7 @@ from finetune_api.spec.uris import ResultKind
 from finetune_api.status.job import Phase
 from finetune_api.status.plan import Hardware, Plan
 from finetune_api.status.warnings import WarningReason, warning
+from finetune_operator.cron import next_time
 from finetune_operator.job import Job
 from finetune_operator.lifecycle.draft import Draft
 from finetune_operator.lifecycle.observation import Claim, Surroundings
@@ -30,13 +31,17 @@ def check_spec(spec: JobSpec) -> None:
     check_evaluation(spec)
     check_hub_addresses(spec)
     check_pod_templates(spec)
+    if spec.schedule:
+        next_time(spec, 0)
     read_overrides(spec, None, spec.training.global_batch_size)
     if spec.compute.sequence_parallel:  # as far as the model plays no part
         check_row_split(Task(spec, assumed_facts(spec)))
 
 
 def result_of(other: Job | None) -> str | None:
-    """The URI of a job's result. None until it has succeeded with its current spec."""
+    """The URI of a job's result. None until it has succeeded with its current spec, or if scheduled, with any."""
+    if other and other.status.published and other.own_spec and other.own_spec.schedule:
+        return other.status.published.uri
     if other and other.status.phase == Phase.SUCCEEDED and other.status.observed_generation == other.generation:
         return other.status.result.uri if other.status.result else None
     return None

@@ -9,6 +9,7 @@ from finetune_api.status.reports import AgentState
 from finetune_api.times import parse_timestamp
 from finetune_operator.backends import runners
 from finetune_operator.job import Job
+from finetune_operator.lifecycle.followers import Follower
 from finetune_operator.lifecycle.pods import Pod, is_a_pods_ready_timeout
 from finetune_operator.planning.nodes import Node
 
@@ -84,6 +85,7 @@ class Surroundings:
     device_classes: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # of podTemplate's resource claims
     scaling_up: bool = False  # an autoscaler has promised a node to one of the pods
     admission: Admission | None = None
+    uris_of_other_jobs: set[str] | None = None  # of their runs and their bases; read only for output.keepRuns
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ class Observation:
     surroundings: Surroundings = field(default_factory=Surroundings)
     agent: AgentState | None = None
     refusal: Refusal | None = None
+    followers: list[Follower] = field(default_factory=list)
 
     @property
     def workload(self) -> Workload | None:

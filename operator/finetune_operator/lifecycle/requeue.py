@@ -25,6 +25,8 @@ def expiry(draft: Draft) -> int | None:
 def seconds_until_due(draft: Draft) -> int | None:
     ledger, spec = draft.ledger, draft.job.parsed_spec
     spans = [(ledger.retry_at, 0), (expiry(draft), 0)]
+    if draft.status.next_run_time and draft.status.completion_time and not draft.spec.suspend:
+        spans += [(max(parse_timestamp(draft.status.next_run_time), draft.now + 1), 0)]
     spans += [(pod.deleted_by, 0) for pod in draft.seen.pods if not pod.gone]  # on a lost node it is then given up
     if workload := ledger.workload:
         spans += [(workload.unexplained_since, WAIT_FOR_A_CAUSE_SECONDS)]
@@ -51,6 +53,8 @@ def needs_resync(draft: Draft) -> bool:
     """Claims, ConfigMaps, other jobs, Events, nodes and queues are read on demand; a refusal gives no event."""
     seen, workload = draft.seen, draft.ledger.workload
     if any(pod.node and pod.leaving and not pod.gone for pod in seen.pods):
+        return True
+    if any(each.refusal for each in seen.followers):
         return True
     if workload is None:
         return draft.status.phase == Phase.PENDING

@@ -31,6 +31,7 @@ class Blueprint:
     merge_bytes: int = 0
     evaluation_is_checked: bool = True
     near_devices: bool = False  # a CPU pod mounts a claim that will be tied to the node or zone where it runs
+    needed_runs: list[str] | None = None
 
     @cached_property
     def spec(self) -> JobSpec:
@@ -74,6 +75,7 @@ def blueprint_of(
     deepspeed: Json | None,
     near_devices: bool,
     is_standby: bool = False,
+    needed_runs: list[str] | None = None,
 ) -> Blueprint:
     """The blueprint of the workload that `status` names, or of its standby."""
     ledger, run = status.ledger, status.run
@@ -94,6 +96,7 @@ def blueprint_of(
         merge_bytes=_merge_bytes(job.spec, status.facts) if workload.traits.follows_training else 0,
         evaluation_is_checked=ledger.evaluation == evaluation_hash(job.spec),
         near_devices=near_devices,
+        needed_runs=needed_runs,
     )
 
 

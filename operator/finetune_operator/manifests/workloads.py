@@ -48,12 +48,15 @@ def _config_map(blueprint: Blueprint) -> Json:
         spec = JobSpec.model_validate(spec.as_written() | {"evaluation": None})
     job = JobFile(
         release=VERSION,
+        namespace=blueprint.job.namespace,
         name=blueprint.job.name,
         run_name=blueprint.run_name,
         holder=blueprint.holder,
         spec=spec,
         results=blueprint.ledger.results,
         follows_an_edit=blueprint.ledger.run_number > 1,
+        takes_newest_run=bool(blueprint.ledger.check and blueprint.ledger.check.takes_newest),
+        needed_runs=blueprint.needed_runs,
         row_limit=blueprint.ledger.row_limit,
         plan=blueprint.plan,
         peers=backend_of(workload).host_names(workload.name, workload.size) if workload.size > 1 else [],

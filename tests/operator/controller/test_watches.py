@@ -62,6 +62,47 @@ def test_what_went_in_a_gap_is_noticed_and_a_late_kind_is_picked_up(monkeypatch)
     assert set(cache) == {KEY, ("ns", "newer-than-the-list")}
 
 
+def test_a_follower_goes_with_its_label_and_one_that_went_in_a_gap_is_forgotten(monkeypatch):
+    monkeypatch.setattr(watches, "_RETRY_SECONDS", 0)
+
+    def server(name, job):
+        found = body(name, spec={"template": {}})
+        found["metadata"]["labels"] = {"finetune.dev/follows": job}
+        return found
+
+    lists = [[server("moved", "job"), server("lost", "job")], [server("moved", "job"), server("unlabelled", "job")]]
+
+    class Server:
+        async def pages(self, kind, *_, **__):
+            if kind == "InferenceService":
+                raise ApiError(500, "its webhook is down")
+            yield {"items": lists.pop(0) if kind == "Deployment" else [], "metadata": {"resourceVersion": "1"}}
+
+        async def recent_names(self, *_):
+            return set()
+
+        async def watch(self, kind, *_, **__):
+            if kind == "Deployment" and lists:
+                raise ApiError(410, "too old")
+            if kind == "Deployment":
+                yield {"type": "MODIFIED", "object": server("moved", "other")}
+                yield {"type": "DELETED", "object": server("unlabelled", "job")}
+            await asyncio.Event().wait()
+
+    async def scenario():
+        watching = watches.Watches(Server(), cache, [])
+        task = asyncio.create_task(watching.run())
+        for _ in range(50):
+            await asyncio.sleep(0)
+        assert watching.complete.is_set()
+        task.cancel()
+
+    cache = Cache()
+    asyncio.run(scenario())
+    cache.tidy()
+    assert {key: list(entry.followers) for key, entry in cache.items()} == {("ns", "other"): [("Deployment", "moved")]}
+
+
 def test_a_namespace_that_is_gone_and_an_object_that_is_unreadable_hold_nothing_up():
     class Server:
         async def pages(self, kind, namespace, *_, **__):

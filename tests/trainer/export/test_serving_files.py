@@ -20,12 +20,14 @@ from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.runtime.files import edited, read_json
 from tests.support import greedy_answers, model_servers
 from tests.support.local_runs import finish, start
+from tests.support.ticket_rows import tickets
 from tests.support.tiny_model import CHAT_TEMPLATE, load_weights, pairs, write_jsonl
 
 TAKES_ONLY_PARTS = (
     "{% for m in messages %}<|turn|>{{ m.role }} {% for part in m.content if part.text %}{{ part.text }}{% endfor %}"
     "<|end|>{% endfor %}{% if add_generation_prompt %}<|turn|>assistant {% endif %}"
 )
+QUESTION = [{"role": "user", "content": "say red"}]
 RESULT = Result(steps=1, train_loss=1)
 QUESTIONS = ["say red cat", "say <tool> blue"]
 SMALL = {"vocab_size": 340, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "head_dim": 8}
@@ -205,6 +207,59 @@ def test_it_says_how_its_rows_were_prompted(deliver, here, monkeypatch, rows, ch
         assert expected.items() <= read_json(folder / "prompting.json").items()
         assert (expected.get("systemPrompt") or "") in (folder / "README.md").read_text()
         assert not any(b"hf_a_secret_value" in path.read_bytes() for path in folder.iterdir())
+
+
+def test_a_later_job_trains_without_the_defaults_of_its_base_and_delivers_its_own(deliver, here):
+    def bare_prompt(folder):
+        return AutoTokenizer.from_pretrained(folder).apply_chat_template(QUESTION, tokenize=False)
+
+    first = deliver("first", lora={}, dataset={"systemPrompt": "Sing."})
+    assert "Sing." in bare_prompt(first) == bare_prompt(first.with_name("adapter"))
+    assert read_json(first / "prompting.json")["takesBareQuestions"]
+    second = deliver("second", model={"uri": str(first)})
+    assert bare_prompt(second) == bare_prompt(here / "second/run/prepared/tokenizer") == bare_prompt(here / "model")
+
+
+TEAMS = [each["completion"] for each in tickets(40)]
+
+
+@pytest.mark.parametrize(
+    ("answers", "wanted"),
+    [
+        (TEAMS, {"type": "string", "enum": sorted(set(TEAMS))}),
+        (
+            [
+                json.dumps({"team": team, "id": f"n{n}", **({"late": True} if n % 2 else {})})
+                for n, team in enumerate(TEAMS)
+            ],
+            {
+                "type": "object",
+                "properties": {
+                    "team": {"type": "string", "enum": sorted(set(TEAMS))},
+                    "id": {"type": "string"},
+                    "late": {"type": "boolean"},
+                },
+                "required": ["id", "team"],
+            },
+        ),
+        ([f"free text {n}" for n in range(len(TEAMS))], {}),
+        ([json.dumps({"n": n}) if n % 4 else f"Sorry {n}." for n in range(len(TEAMS))], {}),
+    ],
+    ids=["labels", "json", "text", "mixed"],
+)
+def test_labels_and_json_are_delivered_with_their_schema(deliver, here, answers, wanted):
+    write_jsonl(
+        here / "train.jsonl", [row | {"completion": each} for row, each in zip(tickets(40), answers, strict=True)]
+    )
+    (here / "model/answer.schema.json").write_text('{"type": "number"}')
+    tuned = deliver(lora={}, dataset={"eval": {"rows": 4}})
+    for folder in (tuned, tuned.with_name("adapter")):
+        found = read_json(folder / "answer.schema.json")
+        for part in (found, *found.get("properties", {}).values()):
+            part.get("enum", []).sort()
+        assert found == wanted
+        assert list(found.get("properties", ())) == list(wanted.get("properties", ()))
+        assert ("answer.schema.json" in (folder / "README.md").read_text()) == bool(wanted)
 
 
 def test_a_run_that_an_earlier_release_prepared_is_delivered_from_the_model_and_the_spec(prepare, job_file, here):

@@ -77,6 +77,11 @@ class Pod:
             upload.finish()
 
 
+def check(pod: Pod) -> Outcome:
+    pod.serve()
+    return pod.run_prepare("check")
+
+
 def prepare(pod: Pod) -> Outcome:
     pod.serve()
     outcome = pod.run_prepare("prepare")
@@ -151,7 +156,7 @@ def train(pod: Pod) -> Outcome:
 
 
 Role = Callable[[Pod], Outcome]
-ROLES: dict[str, Role] = {"prepare": prepare, "train": train, "standby": standby, "publish": publish}
+ROLES: dict[str, Role] = {"check": check, "prepare": prepare, "train": train, "standby": standby, "publish": publish}
 
 
 def _train(pod: Pod, folder: RunFolder, ranks: Children) -> Outcome:

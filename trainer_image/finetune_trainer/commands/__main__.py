@@ -17,7 +17,7 @@ from finetune_trainer.commands.logs import send_logs
 from finetune_trainer.commands.runs import finished_run, list_runs, promote
 from finetune_trainer.patches.lazy_imports import choose_libraries, import_bitsandbytes, importing
 from finetune_trainer.run.folder import Output, StoredRun
-from finetune_trainer.run.own_folder import resolve_run_name
+from finetune_trainer.run.own_folder import resolve_run_name, runs_of_a_schedule
 from finetune_trainer.run.records import RunRecord, as_it_was_trained
 from finetune_trainer.runtime.channel import log_to_stdout
 from finetune_trainer.runtime.redaction import blanked
@@ -73,6 +73,8 @@ def _answer(request: requests.AnyPlaceRequest, place: requests.Place, send: Send
     output = Output(place, place.output)
 
     def run_name() -> str:
+        if place.changed_defaults and place.is_scheduled:
+            return next(iter(runs_of_a_schedule(output, place.run, place.changed_defaults)), place.run)
         return resolve_run_name(output, place.run, place.changed_defaults) if place.changed_defaults else place.run
 
     match request:

@@ -11,16 +11,18 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from finetune_api.base import Json
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.status.reports import Result
+from finetune_trainer.export.answer_schema import SCHEMA_FILE
 from finetune_trainer.export.base_files import base_files, copy_files, fetch_base_files
 from finetune_trainer.export.configs import CONFIG, update_config, update_generation_config
 from finetune_trainer.export.model_card import model_card
 from finetune_trainer.export.modelfile import MODELFILE, modelfile
-from finetune_trainer.export.tokenizer_files import TOKENIZER_CONFIG, update_tokenizer_files
+from finetune_trainer.export.served_template import served_template
+from finetune_trainer.export.tokenizer_files import TOKENIZER_CONFIG, update_tokenizer_files, write_chat_template
 from finetune_trainer.generation.prompting import Prompter, Prompting, kept_prompting
 from finetune_trainer.models.loading.tokenizer import load_tokenizer
 from finetune_trainer.run.folder import ADAPTER_CONFIG
 from finetune_trainer.run.records import RunRecord
-from finetune_trainer.runtime.files import files_in, read_json
+from finetune_trainer.runtime.files import files_in, read_json, write_json
 
 WEIGHTS = r".*\.safetensors(\.index\.json)?|adapter_config\.json"
 
@@ -34,19 +36,28 @@ class ServingFiles:
     base: Path  # the base model's files, less its weights
     tokenizer: PreTrainedTokenizerBase
     prompting: Prompting
+    answer_schema: Json  # empty if the answers have none
 
     @classmethod
     def of_run(cls, job: JobFile, record: RunRecord, prepared: Path) -> Self:
         tokenizer = load_tokenizer(job.spec, prepared / "tokenizer")
         prompting = kept_prompting(prepared, job.spec.dataset, record)
-        return cls(job, record, base_files(job, record.model, prepared), tokenizer, prompting)
+        return cls(
+            job,
+            record,
+            base_files(job, record.model, prepared),
+            tokenizer,
+            prompting,
+            read_json(prepared / SCHEMA_FILE),
+        )
 
     @classmethod
     def of_adapter(cls, job: JobFile, record: RunRecord, adapter: Path) -> Self:
         """From the adapter and the base model alone, since a finished run may have lost the rest."""
         base = fetch_base_files(job, record.model)
         tokenizer = load_tokenizer(job.spec, adapter if (adapter / TOKENIZER_CONFIG).exists() else base)
-        return cls(job, record, base, tokenizer, kept_prompting(adapter, job.spec.dataset, record))
+        prompting = kept_prompting(adapter, job.spec.dataset, record)
+        return cls(job, record, base, tokenizer, prompting, read_json(adapter / SCHEMA_FILE))
 
     def write_for_adapter(self, folder: Path, result: Result) -> None:
         """It gets no config.json, by which loaders would take it for a whole model."""
@@ -78,9 +89,15 @@ class ServingFiles:
         stop_ids = update_generation_config(folder, self.base, self.record.tokenizer.stop_ids, token_ids)
         prompter = Prompter(self.tokenizer, self.job.spec.dataset, self.prompting)
         prompter.spell_out(stop_ids)
+        template = served_template(prompter)
+        write_chat_template(folder, self.job.spec, self.tokenizer, template or self.tokenizer.chat_template)
+        prompter.prompting.takes_bare_questions = template is not None
         prompter.prompting.save_in(folder)
+        (folder / SCHEMA_FILE).unlink(missing_ok=True)  # the base's, if that is another run's result
+        if self.answer_schema:
+            write_json(folder / SCHEMA_FILE, self.answer_schema)
         return prompter, token_ids
 
     def _write_card(self, folder: Path, result: Result, prompter: Prompter, adapter: Json | None) -> None:
-        card = model_card(self.job, self.record, result, prompter.prompting, adapter)
+        card = model_card(self.job, self.record, result, prompter.prompting, adapter, self.answer_schema)
         (folder / "README.md").write_text(card, encoding="utf-8")

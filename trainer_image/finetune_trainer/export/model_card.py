@@ -14,6 +14,7 @@ from finetune_api.spec.uris import parse_uri, unsigned
 from finetune_api.status.reports import Result
 from finetune_api.status.score_table import score_text
 from finetune_trainer.export.adapter_form import VLLM_RANKS, largest_rank, why_servers_need_it_merged
+from finetune_trainer.export.answer_schema import SCHEMA_FILE
 from finetune_trainer.export.base_files import base_model_name
 from finetune_trainer.export.card_scores import as_markdown_text, with_scores
 from finetune_trainer.generation.prompting import Prompting
@@ -27,7 +28,9 @@ _QUANTIZATIONS = {
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 
 
-def model_card(job: JobFile, record: RunRecord, result: Result, prompting: Prompting, adapter: Json | None) -> str:
+def model_card(
+    job: JobFile, record: RunRecord, result: Result, prompting: Prompting, adapter: Json | None, schema: Json
+) -> str:
     """`adapter` is the config of the adapter that the card is for, or None for a whole model."""
     spec, facts, is_adapter = record.facts.applied_to(job.spec), record.facts, adapter is not None
     model, sources = parse_uri(record.model.uri), [each.uri for each in spec.dataset.training_sources.values()]
@@ -63,6 +66,8 @@ def model_card(job: JobFile, record: RunRecord, result: Result, prompting: Promp
         quantization=_QUANTIZATIONS.get(spec.model.quantization),
         prompting=prompting,
         prompting_file=PROMPTING_FILE,
+        schema_file=schema and SCHEMA_FILE,
+        labels=schema.get("enum"),
         **({} if adapter is None else _serving_of_adapter(job, record, adapter)),
     )
     return with_scores(card, result)

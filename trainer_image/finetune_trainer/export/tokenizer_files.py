@@ -1,5 +1,6 @@
 """The tokenizer's files: the base model's, with the run's tokens and chat template written into them."""
 
+import copy
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,8 @@ from transformers import PreTrainedTokenizerBase
 from finetune_api.base import Json
 from finetune_api.spec import JobSpec
 from finetune_trainer.data.tokens.encoding import begin_ids
-from finetune_trainer.models.loading.tokenizer import load_tokenizer
+from finetune_trainer.models.loading.template_additions import Templates
+from finetune_trainer.models.loading.tokenizer import load_as_served, load_tokenizer
 from finetune_trainer.runtime.files import edited
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -27,7 +29,7 @@ def update_tokenizer_files(folder: Path, base: Path, trained: PreTrainedTokenize
         _write_added_tokens(folder, trained)
     _write_named_tokens(folder, changed)
     if trained.chat_template != original.chat_template:
-        _write_chat_template(folder, trained)
+        _save_chat_template(folder, trained)
     if not (folder / "config.json").exists():  # from which a loader would otherwise learn the class
         with edited(folder / TOKENIZER_CONFIG) as config:
             config.setdefault("tokenizer_class", type(trained).__name__)
@@ -40,6 +42,13 @@ def update_tokenizer_files(folder: Path, base: Path, trained: PreTrainedTokenize
         trained.save_pretrained(folder)
         _translate_for_transformers_4(folder, trained)
     return {f"{name}_id": trained.convert_tokens_to_ids(token) for name, token in changed.items()}
+
+
+def write_chat_template(folder: Path, spec: JobSpec, trained: PreTrainedTokenizerBase, template: Templates) -> None:
+    """Gives the folder that template, unless it has it. The base may be a run's result, with that run's defaults."""
+    if load_as_served(spec, folder).chat_template != template:
+        (served := copy.copy(trained)).chat_template = template
+        _save_chat_template(folder, served)
 
 
 def _added_tokens(tokenizer: PreTrainedTokenizerBase) -> dict[int, Json]:
@@ -74,7 +83,7 @@ def _write_named_tokens(folder: Path, tokens: dict[str, str]) -> None:
             file |= tokens
 
 
-def _write_chat_template(folder: Path, tokenizer: PreTrainedTokenizerBase) -> None:
+def _save_chat_template(folder: Path, tokenizer: PreTrainedTokenizerBase) -> None:
     """Wherever the base model has one too, so that no reader finds the old one."""
     shutil.rmtree(folder / "additional_chat_templates", ignore_errors=True)
     for name in ("chat_template.jinja", "chat_template.json"):

@@ -31,6 +31,7 @@ class Prompting(Record):
     images: bool = False
     max_image_pixels: int | None = None
     redacted: bool = False
+    takes_bare_questions: bool = False
     prefix: str | None = None
     suffix: str | None = None
     stop: list[str] = []

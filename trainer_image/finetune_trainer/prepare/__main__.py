@@ -20,6 +20,12 @@ def _prepare(channel: AgentChannel) -> Outcome:
     return prepare_folder(channel)
 
 
+def _check(channel: AgentChannel) -> Outcome:
+    from finetune_trainer.prepare.scheduled_run import check_inputs
+
+    return check_inputs(channel)
+
+
 def survey(channel: AgentChannel) -> Outcome:
     job = channel.job()
     resolve = partial(resolve_model, job, "model.uri", job.spec.model.uri, job.spec.model.revision)
@@ -61,7 +67,14 @@ def check_devices(channel: AgentChannel) -> Outcome:
     return Outcome(kind="Measured") if RunFolder(channel.job()).result() else measure(channel)
 
 
-_PROGRAMS = {"prepare": _prepare, "survey": survey, "preview": _preview, "measure": measure, "devices": check_devices}
+_PROGRAMS = {
+    "check": _check,
+    "prepare": _prepare,
+    "survey": survey,
+    "preview": _preview,
+    "measure": measure,
+    "devices": check_devices,
+}
 
 if __name__ == "__main__":
     run_as_child(sys.argv[1], _PROGRAMS[sys.argv[1]])

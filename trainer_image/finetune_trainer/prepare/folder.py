@@ -28,6 +28,7 @@ from finetune_trainer.run.prepared_files import damage_to_prepared
 from finetune_trainer.run.progress import stored_report
 from finetune_trainer.run.questions import QUESTIONS_FILE
 from finetune_trainer.run.records import RunRecord
+from finetune_trainer.run.retention import delete_old_runs, settle_a_deletion
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.gate import unscored
 from finetune_trainer.scoring.scorers import ScorerCode
@@ -42,6 +43,7 @@ _FILES_OF_ROWS = ("train.arrow", "eval.arrow", "images.arrow")
 def prepare_folder(channel: AgentChannel) -> Outcome:
     job = channel.job()
     folder = RunFolder(job)
+    settle_a_deletion(folder)
     record, checkpoints = folder.own_record(), CheckpointStore(folder)
     if suffix := suffix_of_own_folder(folder, record, changed_defaults(job.spec), may_move=not job.spec.run_name):
         return Outcome(kind="Prepared", folder_suffix=suffix)
@@ -82,6 +84,8 @@ def prepare_folder(channel: AgentChannel) -> Outcome:
 
                 check_arguments(job.spec, record.facts.total_steps, channel.folder)
 
+    for each in delete_old_runs(folder):  # here too, since a run that fails is never published
+        logger.warning(each.message)
     if job.spec.evaluates:
         record = _with_questions(folder, record, channel)
         refresh_sets(folder, record, channel)

@@ -11,6 +11,7 @@ from finetune_api.identity import MAX_LENGTH, OVERLAP, WHAT, changed_defaults, w
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
 from finetune_trainer.data.readers.sources import data_fingerprint, open_sources
+from finetune_trainer.export.answer_schema import write_answer_schema
 from finetune_trainer.export.base_files import keep_base_files
 from finetune_trainer.generation.prompting import prompting_of_the_rows
 from finetune_trainer.methods import method_of
@@ -23,7 +24,7 @@ from finetune_trainer.prepare.rows.preparation import PreparedRows
 from finetune_trainer.prepare.small_data import fields_that_change_nothing
 from finetune_trainer.prepare.step_trial import try_step
 from finetune_trainer.run.prepared_files import describe_files
-from finetune_trainer.run.records import ModelRecord, RunRecord, TokenizerRecord
+from finetune_trainer.run.records import ModelRecord, Origin, RunRecord, TokenizerRecord
 from finetune_trainer.runtime.channel import AgentChannel
 
 logger = logging.getLogger(__name__)
@@ -85,12 +86,14 @@ def prepare_new_run(
         reward_columns=columns,
         parts=rows.parts,
         created=datetime.now(UTC).isoformat(),
+        origin=Origin.of(job, job.run_name),
         facts=facts,
         warnings=warnings,
         libraries={"finetune-operator": VERSION} | {name: version(name) for name in _LIBRARIES},
     )
     keep_base_files(job, model, staging)
     prompting_of_the_rows(spec.dataset, encoder.renderer.styles, has_images=bool(facts.images)).save_in(staging)
+    write_answer_schema(staging)
     try_delivery(job, record, staging)
     record.prepared_files = describe_files(staging)
     return record

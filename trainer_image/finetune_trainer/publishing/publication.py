@@ -22,6 +22,7 @@ from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.gate_state import alias_note
 from finetune_trainer.run.progress import read_metrics
 from finetune_trainer.run.records import Published
+from finetune_trainer.run.retention import delete_old_runs
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.gate import gate_before_scoring
 from finetune_trainer.scoring.run_scores import evaluate
@@ -56,7 +57,7 @@ class Publication:
                 gate.note = note
                 self._save()
             logger.warning(gate.message)
-            return self._outcome([name for name in trackers_of(self._job.spec) if not self._update_tracker(name)])
+            return self._finish([name for name in trackers_of(self._job.spec) if not self._update_tracker(name)])
         self._ensure_loadable()
         if output.alias:
             self._point_alias(output.alias, compared_with)
@@ -70,9 +71,10 @@ class Publication:
                 self._done.registered[key] = register_in_mlflow(self._job, self._record, self._whole_model)
             self._result.registered_version = self._done.registered[key]
             self._save()
-        return self._outcome(unreached)
+        return self._finish(unreached)
 
-    def _outcome(self, unreached: list[str]) -> Outcome:
+    def _finish(self, unreached: list[str]) -> Outcome:
+        self._warnings += delete_old_runs(self._folder)
         result = self._result if self._job.spec.evaluates else self._result.model_copy(update={"scores": None})
         return Outcome(kind="Succeeded", result=result, unreached_trackers=unreached, warnings=self._warnings)
 

@@ -15,6 +15,7 @@ from finetune_trainer.run.records import AliasMove, AliasPointer
 from finetune_trainer.runtime.files import draft_beside, writing
 
 _MOVES = ".aliases"
+_MOVES_KEPT = 100  # with output.keepRuns. A writer that is so many moves behind could take a number again
 
 
 def alias_target(output: Output, alias: str) -> str | None:
@@ -47,9 +48,12 @@ class Alias:
         self._number = 0
 
     def last_move(self) -> AliasMove | None:
-        numbers = (name.removesuffix(".json") for name in self._store.entries(f"{_MOVES}/{self._name}"))
-        self._number = max((int(each) for each in numbers if each.isdecimal()), default=0)
+        self._number = max(self._numbers(), default=0)
         return self._read(self._number)
+
+    def forget_old_moves(self) -> None:
+        for number in sorted(self._numbers())[:-_MOVES_KEPT]:
+            self._store.remove(self._file(number))
 
     def look(self) -> tuple[str | None, AliasMove | None]:
         """The run that it leads to, and its last move. `move` succeeds only if there has been no other since."""
@@ -86,6 +90,10 @@ class Alias:
                 _replace_with_link(folder / self._name, move.run)
         else:
             self._store.write(self._name, AliasPointer(run=move.run, uri=move.uri).model_dump_json(indent=2).encode())
+
+    def _numbers(self) -> list[int]:
+        names = (name.removesuffix(".json") for name in self._store.entries(f"{_MOVES}/{self._name}"))
+        return [int(each) for each in names if each.isdecimal()]
 
     def _read(self, number: int) -> AliasMove | None:
         return AliasMove.if_valid(self._store.read(self._file(number)))

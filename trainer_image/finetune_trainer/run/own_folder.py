@@ -1,10 +1,12 @@
-"""Keeps apart two runs that have one hash: one with a field's former default, and one with the field unset."""
+"""Keeps apart runs that have one hash: those of a schedule, and one with a field's former default from one without."""
 
+import re
 from contextlib import suppress
 
 from finetune_api.base import Json
 from finetune_api.identity import OVERLAP, folder_suffixes
 from finetune_api.reasons import JobError, Reason
+from finetune_api.status.reports import RUN_SUFFIX
 from finetune_trainer.run.folder import Output, StoredRun
 from finetune_trainer.run.records import RunRecord
 
@@ -36,6 +38,18 @@ def resolve_run_name(output: Output, name: str, written: Json) -> str:
     folder = output.run(name)
     suffix = suffix_of_own_folder(folder, folder.read("run.json", RunRecord), written, may_move=True)
     return resolve_run_name(output, name + suffix, written) if suffix else name
+
+
+def runs_of_a_schedule(output: Output, name: str, written: Json) -> dict[str, RunRecord]:
+    """The runs whose folders add a suffix to `name` or none, and which have those `changed_defaults`; newest first."""
+    found = {}
+    for each in output.store.entries(""):
+        if re.fullmatch(f"{re.escape(name)}({RUN_SUFFIX})", each):
+            record = RunRecord.if_valid((folder := output.run(each)).store.read("run.json"))
+            with suppress(JobError):  # its settings differ
+                if record and not suffix_of_own_folder(folder, record, written, may_move=False):
+                    found[each] = record
+    return dict(sorted(found.items(), key=lambda item: item[1].created, reverse=True))
 
 
 def _has_a_run(folder: StoredRun) -> bool:

@@ -16,10 +16,10 @@ from finetune_trainer.runtime.files import write_atomically
 from finetune_trainer.runtime.redaction import blanked
 
 _POSITION = "state/position.json"
-_ATTEMPTS = "state/attempts.json"
+ATTEMPTS = "state/attempts.json"
 _BASELINE = "state/baseline.json"
 _UPLOAD_SECONDS = 10
-_MOST_ATTEMPTS_KEPT = 1000
+_MOSTATTEMPTS_KEPT = 1000
 
 
 def parse_metrics(data: bytes | None) -> list[MetricsLine]:
@@ -107,7 +107,7 @@ def _text(line: MetricsLine) -> str:
 
 
 def read_attempts(folder: RunFolder) -> list[AttemptEntry]:
-    return (Attempts.if_valid(folder.store.read(_ATTEMPTS)) or Attempts()).attempts
+    return (Attempts.if_valid(folder.store.read(ATTEMPTS)) or Attempts()).attempts
 
 
 def with_a_new_attempt(folder: RunFolder) -> list[AttemptEntry]:
@@ -120,7 +120,7 @@ def with_a_new_attempt(folder: RunFolder) -> list[AttemptEntry]:
 
 def write_attempts(folder: RunFolder, attempts: list[AttemptEntry]) -> None:
     folder.check_hold()
-    folder.write(_ATTEMPTS, Attempts(attempts=attempts[-_MOST_ATTEMPTS_KEPT:]))
+    folder.write(ATTEMPTS, Attempts(attempts=attempts[-_MOSTATTEMPTS_KEPT:]))
 
 
 def stored_report(folder: RunFolder) -> Report:

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 
 from finetune_api.base import Count, Document, Json
 from finetune_api.identity import OVERLAP
-from finetune_api.protocol.job_file import Holder
+from finetune_api.protocol.job_file import Holder, JobFile
 from finetune_api.spec import JobSpec
 from finetune_api.spec.dataset import Dataset
 from finetune_api.spec.model import Model
@@ -70,6 +70,19 @@ class FileRecord(Document):
         return cls(size=path.stat().st_size, checksum=checksum(path))
 
 
+class Origin(Record):
+    """The job that made a run folder, with the folder's name. A copy under another name is no run of that job's."""
+
+    namespace: str
+    job: str
+    run: str
+    is_local: bool = False  # by `finetune run`, which knows nothing of a cluster's followers
+
+    @classmethod
+    def of(cls, job: JobFile, run: str) -> Self:
+        return cls(namespace=job.namespace, job=job.name, run=run, is_local=job.is_local)
+
+
 class Claim(Record):
     what: Json  # less its defaults; this is what makes the folder one run's and no other's
 
@@ -78,6 +91,7 @@ class RunRecord(Claim):
     """run.json: all that prepare decided, which every attempt keeps to."""
 
     created: str
+    origin: Origin | None = None  # absent from an earlier release's
     resolved: Json
     model: ModelRecord
     adapter: ModelRecord | None = None  # lora.from

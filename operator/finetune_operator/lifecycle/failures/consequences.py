@@ -97,9 +97,9 @@ def _disrupted(draft: Draft, workload: Workload, disruption: Failure) -> None:
 
 
 def _back_off(draft: Draft, failure: Failure) -> None:
-    """Counts the failure toward backoffLimit. Publishing has a count of its own."""
+    """Counts the failure toward backoffLimit. Publishing and a check have a count of their own."""
     limit = draft.spec.backoff_limit
-    if draft.stage is JobStage.PUBLISH:
+    if draft.stage in (JobStage.PUBLISH, JobStage.CHECK):
         count = draft.ledger.publish_failures = draft.ledger.publish_failures + 1
     else:
         count = draft.run.failures = draft.run.failures + 1

@@ -80,6 +80,8 @@ def _note_pods(workload: Workload, pods: list[Pod]) -> None:
 
 
 def _is_complete(outcome: Outcome, workload: Workload) -> bool:
+    if workload.role == "check":
+        return outcome.kind == "Checked"
     if outcome.kind == "Prepared":
         return workload.traits.reads_sources and bool(outcome.facts or outcome.folder_suffix)
     return outcome.kind == "Succeeded" and outcome.result is not None

@@ -1,6 +1,7 @@
-"""A job's stages, in order: prepare, train, publish, finish. `Draft.stage` tells which one it is in.
+"""A job's stages, in order: check (with a schedule), prepare, train, publish, finish.
 
-An edit, an upgrade or a failure may send it back to prepare. These modules may import `scheduling` and `inputs`.
+`Draft.stage` tells which one it is in. An edit, an upgrade or a failure may send it back to prepare. These modules
+may import `scheduling` and `inputs`.
 """
 
 from typing import Protocol
@@ -9,7 +10,7 @@ from finetune_api.catalog.traits import Role
 from finetune_api.status.job import PhaseMessage, Workload
 from finetune_api.status.reports import Outcome
 from finetune_operator.lifecycle.draft import Draft, JobStage
-from finetune_operator.lifecycle.stages import prepare, publish, train
+from finetune_operator.lifecycle.stages import check, prepare, publish, train
 
 
 class WorkingStage(Protocol):
@@ -25,4 +26,9 @@ class WorkingStage(Protocol):
         """Takes the outcome of a workload that has done its work."""
 
 
-STAGES: dict[Role, WorkingStage] = {JobStage.PREPARE: prepare, JobStage.TRAIN: train, JobStage.PUBLISH: publish}
+STAGES: dict[Role, WorkingStage] = {
+    JobStage.CHECK: check,
+    JobStage.PREPARE: prepare,
+    JobStage.TRAIN: train,
+    JobStage.PUBLISH: publish,
+}

@@ -35,7 +35,7 @@ def apply_suspension_and_deadline(draft: Draft) -> None:
     if spec.suspend:
         ledger.workload = ledger.interruption = ledger.retry_at = ledger.waiting_since = None
         reset_size(draft)
-    elif spec.max_run_seconds and held >= spec.max_run_seconds and draft.stage is not JobStage.PUBLISH:
+    elif spec.max_run_seconds and held >= spec.max_run_seconds and draft.stage in (JobStage.PREPARE, JobStage.TRAIN):
         draft.conclude(
             Phase.FAILED,
             Reason.DEADLINE_EXCEEDED,

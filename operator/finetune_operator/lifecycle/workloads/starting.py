@@ -11,8 +11,9 @@ from finetune_api.reasons import NOT_WORTH_RETRYING, JobError, Reason
 from finetune_api.status.job import Phase, PhaseMessage, Workload
 from finetune_operator.backends import backend_of
 from finetune_operator.lifecycle.decision import CreateWorkload, PatchChild
-from finetune_operator.lifecycle.draft import Draft
+from finetune_operator.lifecycle.draft import Draft, JobStage
 from finetune_operator.lifecycle.inputs import check_spec, check_surroundings, overrides_of, resolve_jobs
+from finetune_operator.lifecycle.runs import needed_runs
 from finetune_operator.lifecycle.scheduling.obstacles import (
     Obstacle,
     missing_kind,
@@ -77,7 +78,7 @@ def _next_workload(draft: Draft) -> Workload:
     check_surroundings(spec, draft.seen.surroundings, role)
     placement = placement_of(role, spec, draft.seen.surroundings)
     number, size = STAGES[role].begin(draft)
-    if not traits.follows_training:
+    if draft.stage in (JobStage.PREPARE, JobStage.TRAIN):
         draft.run.image = draft.settings.image_for(draft.spec, "train")
     ledger.interruption = ledger.retry_at = None
     return Workload(
@@ -86,7 +87,7 @@ def _next_workload(draft: Draft) -> Workload:
         size=size,
         image=image,
         backend=draft.spec.compute.backend if traits.trains else None,
-        publishing=publishing_hash(draft.spec) if not traits.trains else None,
+        publishing=publishing_hash(draft.spec) if draft.stage in (JobStage.PREPARE, JobStage.PUBLISH) else None,
         created_at=draft.now,
         awaits_nodes=ledger.was_partly_placed,  # an autoscaler that posts no Event may have been on its way
         **asdict(placement),
@@ -176,4 +177,5 @@ def _creation(draft: Draft, workload: Workload) -> CreateWorkload:
     names = claims_of(draft.spec.located(draft.ledger.results), workload.role)
     claims = map(draft.seen.surroundings.claims.get, names)
     is_tied_to_a_place = any(claim and not (claim.bound and claim.shared) for claim in claims)
-    return CreateWorkload(near_devices=is_tied_to_a_place or workload.takes_devices or bool(workload.device_nodes))
+    near_devices = is_tied_to_a_place or workload.takes_devices or bool(workload.device_nodes)
+    return CreateWorkload(near_devices=near_devices, needed_runs=needed_runs(draft))

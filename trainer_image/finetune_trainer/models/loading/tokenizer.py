@@ -13,10 +13,18 @@ from finetune_api.spec import JobSpec
 from finetune_trainer.data.limits import template_limits
 from finetune_trainer.inputs.model_files import fetch_model, resolve_model
 from finetune_trainer.models.loading.config import load_config
+from finetune_trainer.models.loading.template_additions import without_additions
 from finetune_trainer.patches.transformers import compile_chat_template
 
 
 def load_tokenizer(spec: JobSpec, folder: Path) -> PreTrainedTokenizerBase:
+    """With the chat template as it was trained, so that no row gets the defaults of an earlier run's delivery."""
+    tokenizer = load_as_served(spec, folder)
+    tokenizer.chat_template = without_additions(tokenizer.chat_template)
+    return tokenizer
+
+
+def load_as_served(spec: JobSpec, folder: Path) -> PreTrainedTokenizerBase:
     """The tokenizer as it is saved in `folder`. The spec says whether code that comes with it may run."""
     return AutoTokenizer.from_pretrained(folder, trust_remote_code=spec.model.trust_remote_code)
 
