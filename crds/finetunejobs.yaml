@@ -1110,10 +1110,11 @@ spec:
                     - compile
                     type: string
                   backend:
-                    description: 'The kind of object that runs the training pods. PyTorchJob needs Kubeflow''s training operator.
-                      Default: StatefulSet.'
+                    description: 'The kind of object that runs the training pods. JobSet needs the JobSet controller, and
+                      PyTorchJob Kubeflow''s training operator. Default: StatefulSet.'
                     enum:
                     - StatefulSet
+                    - JobSet
                     - PyTorchJob
                     type: string
                   queue:
@@ -3357,6 +3358,7 @@ spec:
                       backend:
                         enum:
                         - StatefulSet
+                        - JobSet
                         - PyTorchJob
                         type: string
                         description: 'For an attempt: the kind of object that runs its pods, from compute.backend.'

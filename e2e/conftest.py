@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from e2e.support import jobset_controller
 from e2e.support.capture import capturing_phases
 from e2e.support.kubectl import OPERATOR_NAMESPACE, OPERATOR_PODS, create_namespace, install_chart, kubectl
 from e2e.support.project import Project
@@ -35,6 +36,16 @@ def training_operator():
     install_crd()
     with TrainingOperator() as stand_in:
         yield stand_in
+
+
+@pytest.fixture(scope="module")
+def jobsets():
+    if jobset_controller.is_really_installed():
+        yield
+        return
+    jobset_controller.install_crd()
+    with jobset_controller.JobSetController():
+        yield
 
 
 @pytest.fixture(scope="module")

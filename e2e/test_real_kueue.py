@@ -1,7 +1,7 @@
 """Against Kueue itself, which the other scenarios only imitate: `cluster.sh in pytest` on this file.
 
-First install the PyTorchJob CRD and Kueue on the test cluster, with the integrations pod, statefulset and
-kubeflow.org/pytorchjob, and with waitForPodsReady.timeout at 40s, in place of its default of 30 minutes.
+First install JobSet, the PyTorchJob CRD and Kueue on the test cluster, with the integrations pod, statefulset,
+jobset.x-k8s.io/jobset and kubeflow.org/pytorchjob, and with waitForPodsReady.timeout at 40s, in place of 30 minutes.
 """
 
 import pytest
@@ -35,7 +35,7 @@ def quota_is_given_back():
     return eventually(lambda: kubectl("get", "clusterqueue", "all", "-o", admitted).stdout in ("", "0"), 60)
 
 
-@pytest.mark.parametrize(("backend", "retries"), [("StatefulSet", 1), ("PyTorchJob", 0)])
+@pytest.mark.parametrize(("backend", "retries"), [("StatefulSet", 1), ("PyTorchJob", 0), ("JobSet", 0)])
 def test_an_image_that_cannot_be_pulled_fails_the_job_and_frees_its_quota(project, training_operator, backend, retries):
     compute = WITHOUT_AN_IMAGE | {"backend": backend, "nodes": 2 if backend == "StatefulSet" else 1}
     job = project.start(f"no-image-{backend.lower()}", compute=compute, backoffLimit=retries)
@@ -48,7 +48,9 @@ def test_an_image_that_cannot_be_pulled_fails_the_job_and_frees_its_quota(projec
     assert job.pods() == []
 
 
-def test_a_job_that_starts_in_time_trains_in_its_queue(project):
-    status = project.start("queued", compute={"queue": "team"}).reaches("Succeeded")
+@pytest.mark.parametrize("backend", ["StatefulSet", "JobSet"])
+def test_a_job_that_starts_in_time_trains_in_its_queue(project, backend):
+    job = project.start(f"queued-{backend.lower()}", compute={"queue": "team", "backend": backend})
+    status = job.reaches("Succeeded")
     assert (status["run"]["attempt"], status["run"]["failures"]) == (1, 0)
     assert quota_is_given_back()

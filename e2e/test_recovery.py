@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from e2e.support.faults import endure, start_victim
+from e2e.support.faults import SLOT, endure, start_victim
 from e2e.support.kubectl import eventually, kubectl
 from e2e.support.training_operator import TrainingOperator, install_crd
 from tests.support.run_folders import assert_same_run
@@ -51,3 +51,19 @@ def test_a_pytorch_job_waits_for_its_controller_and_through_an_eviction_has_the_
     assert (run["attempt"], run["disruptions"], run["failures"]) == (2, 1, 0)
     assert_same_run(job.folder(), undisturbed.folder())
     eventually(lambda: not project.get("pytorchjobs,services")["items"], 30)
+
+
+@pytest.mark.long
+def test_a_jobset_names_a_refused_pod_and_through_an_eviction_has_the_same_weights(project, undisturbed, jobsets):
+    undisturbed.reaches("Succeeded")
+    no_slots = {"hard": {f"requests.{SLOT}": "0"}}
+    project.apply({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "slots"}, "spec": no_slots})
+    job = start_victim(project, "jobset", stage=3, steps=STEPS, slow=1.5, backend="JobSet")
+    job.wait(lambda status: status["reason"] == "QuotaExceeded")
+    project.kubectl("delete", "resourcequota", "slots")
+    endure(job, "eviction", Random(1))
+    job.hurry()
+    run = job.reaches("Succeeded")["run"]
+    assert (run["attempt"], run["disruptions"], run["failures"]) == (2, 1, 0)
+    assert_same_run(job.folder(), undisturbed.folder())
+    eventually(lambda: not project.get("jobsets,jobs,services")["items"], 30)

@@ -1,4 +1,4 @@
-"""Every kind of fault, on ZeRO-3 and DDP and on both back ends, in an order that CHAOS_SEED decides."""
+"""Every kind of fault, on ZeRO-3 and DDP and on every back end, in an order that CHAOS_SEED decides."""
 
 import os
 import statistics
@@ -16,6 +16,7 @@ pytestmark = pytest.mark.scenario(name="chaos")
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
 STEPS = 100
 LAYOUTS = {"zero-3": 3, "ddp": 0}
+BACKENDS = {"StatefulSet": None, "PyTorchJob": "training_operator", "JobSet": "jobsets"}  # and their controllers
 
 
 @pytest.fixture(scope="module")
@@ -34,16 +35,16 @@ def undisturbed(project, request):
     return job
 
 
-@pytest.mark.parametrize("half", [0, 1])
-def test_a_job_survives_its_faults_with_the_same_weights(request, project, undisturbed, timings, half):
-    """Each layout meets half of the faults on each back end, and each back end the other half on the other layout."""
-    backend = ["StatefulSet", "PyTorchJob"][(half + bool(LAYOUTS[undisturbed.name])) % 2]
-    if backend == "PyTorchJob":
-        request.getfixturevalue("training_operator")
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_job_survives_its_faults_with_the_same_weights(request, project, undisturbed, timings, backend):
+    """Each back end meets half of the faults on one layout, and the rest on the other."""
+    if controller := BACKENDS[backend]:
+        request.getfixturevalue(controller)
+    half = (list(BACKENDS).index(backend) + bool(LAYOUTS[undisturbed.name])) % 2
     random = Random(SEED)
     faults = [*available_faults(), "eviction", "eviction"]
     random.shuffle(faults)
-    job = start_victim(project, f"{undisturbed.name}-{half}", LAYOUTS[undisturbed.name], STEPS, 2, backend)
+    job = start_victim(project, f"{undisturbed.name}-{backend.lower()}", LAYOUTS[undisturbed.name], STEPS, 2, backend)
     try:
         job.passes_step(5)  # so that there is a checkpoint to fall back on
         for fault in faults[half::2]:
@@ -128,9 +129,11 @@ def test_a_save_of_40_seconds_fits_the_grace_period(project):
     assert checkpoint_steps(job.folder()) == [status["progress"]["step"]] == [max(losses(job.folder()))]
 
 
-def test_a_pytorch_job_that_its_queue_preempts_loses_nothing(project, training_operator):
-    compute = {"backend": "PyTorchJob", "queue": "team-a"}
-    job = project.start_faulty("queued", slow=0.5, training={"maxSteps": 30}, compute=compute)
+@pytest.mark.parametrize("backend", ["PyTorchJob", "JobSet"])
+def test_a_runner_that_its_queue_suspends_loses_nothing(request, project, backend):
+    request.getfixturevalue(BACKENDS[backend])
+    compute = {"backend": backend, "queue": "team-a"}
+    job = project.start_faulty(f"queued-{backend.lower()}", slow=0.5, training={"maxSteps": 30}, compute=compute)
     kueue.admit(job)
     job.passes_step(1)
     kueue.preempt(job)

@@ -46,8 +46,12 @@ class Scene:
         return self.pod["metadata"]["name"]
 
     @property
+    def host_name(self):
+        return self.pod["spec"].get("hostname", self.pod_name)
+
+    @property
     def rank(self):
-        return int(self.pod_name.rpartition("-")[2]) + ("-worker-" in self.pod_name)
+        return int(self.host_name.rpartition("-")[2]) + ("-worker-" in self.host_name)
 
     def kubectl(self, *arguments, **options):
         return self.job.project.kubectl(*arguments, **options)
@@ -72,7 +76,7 @@ def evict(scene):
     """Also measures from the pod's exit to the next attempt's pods, and to its first step."""
     job, namespace = scene.job, scene.job.project.namespace
     agent, attempt, pods = (
-        _process_of(scene.pod_name, "finetune_trainer.agent"),
+        _process_of(scene.host_name, "finetune_trainer.agent"),
         job.status()["run"]["attempt"],
         len(job.pods()),
     )
@@ -127,8 +131,8 @@ def preempt(scene):
 
 
 def delete_the_runner(scene):
-    (owner,) = scene.pod["metadata"]["ownerReferences"]
-    scene.kubectl("delete", owner["kind"], owner["name"])
+    kind = scene.job.manifest["spec"]["compute"].get("backend") or "StatefulSet"
+    scene.kubectl("delete", kind, scene.pod["metadata"]["labels"]["finetune.dev/workload"])
 
 
 def force_delete(scene):
@@ -301,10 +305,10 @@ def endure(job, name, random):
     return lost, scene.timings
 
 
-def _process_of(pod_name, module):
+def _process_of(host_name, module):
     """A pod's first process, which can be seen only on the native cluster."""
     for process in psutil.process_iter(["cmdline"]):
         with suppress(psutil.Error):
-            if module in (process.info["cmdline"] or []) and process.environ().get("HOSTNAME") == pod_name:
+            if module in (process.info["cmdline"] or []) and process.environ().get("HOSTNAME") == host_name:
                 return process
     return None

@@ -2,6 +2,7 @@
 
 import json
 
+from e2e.support.controllers import install_open_crd
 from e2e.support.kubectl import eventually
 
 _FINALIZER = "kueue.x-k8s.io/managed"
@@ -21,14 +22,21 @@ def _patch(job, body, changes, *options, check=True):
     job.project.kubectl("patch", name, "-p", json.dumps(changes), *options, check=check)
 
 
+def _suspend(job, is_suspended):
+    """Returns False for a StatefulSet, whose pods Kueue handles instead."""
+    backend, setting = job.manifest["spec"]["compute"].get("backend"), {"suspend": is_suspended}
+    if spec := {"PyTorchJob": {"runPolicy": setting}, "JobSet": setting}.get(backend):
+        (runner,) = eventually(lambda: job.children(backend))
+        _patch(job, runner, {"spec": spec}, "--type=merge")
+    return bool(spec)
+
+
 def admit(job):
     job.reaches("Queued")
-    if job.manifest["spec"]["compute"].get("backend") == "PyTorchJob":
-        (runner,) = eventually(lambda: job.children("pytorchjobs"))
-        return _patch(job, runner, {"spec": {"runPolicy": {"suspend": False}}}, "--type=merge")
+    if _suspend(job, False):
+        return
     for pod in eventually(lambda: [each for each in job.pods() if "deletionTimestamp" not in each["metadata"]]):
         _patch(job, pod, {"spec": {"schedulingGates": None}}, "--type=merge")
-    return None
 
 
 def preempt(job):
@@ -41,8 +49,8 @@ def time_out(job):
 
 
 def _evict(job, reason, message):
-    if job.manifest["spec"]["compute"].get("backend") == "PyTorchJob":
-        return _patch(job, job.children("pytorchjobs")[0], {"spec": {"runPolicy": {"suspend": True}}}, "--type=merge")
+    if _suspend(job, True):
+        return
     mark = {
         "type": "TerminationTarget",
         "status": "True",
@@ -52,7 +60,6 @@ def _evict(job, reason, message):
     for pod in job.pods():
         _patch(job, pod, {"status": {"conditions": [mark]}}, "--subresource=status")
         job.project.kubectl("delete", "pod", pod["metadata"]["name"], "--wait=false")
-    return None
 
 
 def let_go(job):
@@ -64,13 +71,8 @@ def let_go(job):
 
 def refuse(job, reason, message):
     """Makes the attempt's Workload, under a CRD that takes any content, and says in it why it gets no quota."""
-    group, schema = "kueue.x-k8s.io", {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    version = {"name": "v1beta2", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
-    names = {"kind": "Workload", "plural": "workloads"}
-    crd = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-    spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [version]}
-    job.project.apply(crd | {"metadata": {"name": f"workloads.{group}"}, "spec": spec})
-    job.project.kubectl("wait", "--for=condition=Established", f"crd/workloads.{group}")
+    group = "kueue.x-k8s.io"
+    install_open_crd(f"{group}/v1beta2", "Workload", "workloads")
     (runner,) = eventually(lambda: job.children("statefulsets"))
     metadata = {"name": job.name, "labels": {f"{group}/job-uid": runner["metadata"]["uid"]}}
     status = {"conditions": [{"type": "QuotaReserved", "status": "False", "reason": reason, "message": message}]}

@@ -4,15 +4,13 @@ It follows that one's source for restartPolicy Never and cleanPodPolicy None. It
 name in the trainer image, since the cluster has no other.
 """
 
-import asyncio
 import copy
-import threading
 import time
-from contextlib import suppress
 
+from e2e.support.controllers import PollingController, owned_by
 from e2e.support.kubectl import RESTRICTED_CONTAINER, TRAINER_IMAGE, eventually, kubectl
 from finetune_api.times import timestamp
-from finetune_operator.kube.client import ApiError, Kube
+from finetune_operator.kube.client import ApiError
 from tests.support.environment import public_data
 
 _PREFIX = "training.kubeflow.org"
@@ -24,45 +22,29 @@ def install_crd():
     eventually(lambda: kubectl("get", "pytorchjobs.kubeflow.org", check=False).returncode == 0)
 
 
-class TrainingOperator:
+class TrainingOperator(PollingController):
+    kind = "PyTorchJob"
+
     def __init__(self):
+        super().__init__()
         # As with --pytorch-init-container-template-file. The stock template has no security context.
         self.init_security = RESTRICTED_CONTAINER | {"runAsNonRoot": True}
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._run()))
         self._told = set()
 
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stop.set()
-        self._thread.join()
-
-    async def _run(self):
-        self._kube = await Kube.connect()
-        while not self._stop.is_set():
-            with suppress(ApiError):
-                for job in await self._kube.find("PyTorchJob", None):
-                    await self._reconcile(job)
-            await asyncio.sleep(0.3)
-        await self._kube.close()
-
-    async def _reconcile(self, job):
+    async def reconcile(self, job):
         namespace, name = job["metadata"]["namespace"], job["metadata"]["name"]
         state = (job.get("status", {}).get("conditions") or [{}])[-1].get("type")
         if state in ("Succeeded", "Failed"):
             return
         selector = f"{_PREFIX}/job-name={name}"
         pods, services = [
-            {each["metadata"]["name"]: each for each in await self._kube.find(kind, namespace, labelSelector=selector)}
+            {each["metadata"]["name"]: each for each in await self.kube.find(kind, namespace, labelSelector=selector)}
             for kind in ("Pod", "Service")
         ]
         if job["spec"].get("runPolicy", {}).get("suspend"):
             for kind, objects in (("Pod", pods), ("Service", services)):
                 for each in objects:
-                    await self._kube.delete(kind, namespace, each, {})
+                    await self.kube.delete(kind, namespace, each, {})
             await self._set_state(job, state, "Suspended")
             return
 
@@ -72,7 +54,7 @@ class TrainingOperator:
                 if pod["metadata"]["name"] not in pods and not await self._create_pod(job, pod):
                     return
                 if pod["metadata"]["name"] not in services:
-                    await self._kube.create(service)
+                    await self.kube.create(service)
         phases = {each: pod["status"]["phase"] for each, pod in pods.items()}
         of_the_master = phases.get(f"{name}-master-0", "Pending").replace("Pending", "Created")
         await self._set_state(job, state, "Failed" if "Failed" in phases.values() else of_the_master)
@@ -81,9 +63,7 @@ class TrainingOperator:
         name, template = job["metadata"]["name"], copy.deepcopy(replicas["template"])
         ours = {"operator-name": "pytorchjob-controller", "job-name": name, "replica-type": kind}
         labels = {f"{_PREFIX}/{key}": value for key, value in (ours | {"replica-index": str(index)}).items()}
-        owner = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": name, "uid": job["metadata"]["uid"]}
-        metadata = {"name": f"{name}-{kind}-{index}", "namespace": job["metadata"]["namespace"]}
-        metadata["ownerReferences"] = [owner | {"controller": True, "blockOwnerDeletion": True}]
+        metadata = owned_by(job, f"{name}-{kind}-{index}")
 
         spec, master, rank = template["spec"], f"{name}-master-0", index + (kind == "worker")
         (trainer,) = (each for each in spec["containers"] if each["name"] == "pytorch")
@@ -111,16 +91,14 @@ class TrainingOperator:
 
     async def _create_pod(self, job, pod):
         try:
-            await self._kube.create(pod)
+            await self.kube.create(pod)
         except ApiError as error:
             if error.message not in self._told:
                 self._told.add(error.message)
                 about = {key: job["metadata"][key] for key in ("namespace", "name", "uid")} | {"kind": "PyTorchJob"}
                 event = {"apiVersion": "v1", "kind": "Event", "type": "Warning", "reason": "FailedCreatePod"}
                 event |= {"metadata": {"generateName": "refused-", "namespace": about["namespace"]}}
-                await self._kube.create(
-                    event | {"involvedObject": about, "message": f"Error creating: {error.message}"}
-                )
+                await self.kube.create(event | {"involvedObject": about, "message": f"Error creating: {error.message}"})
             return False
         return True
 
@@ -128,6 +106,6 @@ class TrainingOperator:
         if new != old:
             condition = {"type": new, "status": "True", "lastTransitionTime": timestamp(time.time())}
             status = {"status": {"conditions": [condition], "replicaStatuses": {}}}
-            await self._kube.patch(
+            await self.kube.patch(
                 "PyTorchJob", job["metadata"]["namespace"], f"{job['metadata']['name']}/status", status
             )

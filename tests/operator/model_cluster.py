@@ -12,6 +12,7 @@ from finetune_api.status.facts import Facts
 from finetune_api.status.job import JobStatus
 from finetune_api.status.reports import Failure, Outcome, Progress, Report, Result
 from finetune_api.times import timestamp
+from finetune_operator.backends import runners
 from finetune_operator.job import read_job
 from finetune_operator.lifecycle import decision
 from finetune_operator.lifecycle.decide import decide
@@ -142,9 +143,7 @@ class ModelCluster:
             self.children.append(read_child(kind, body | stored))
             if kind in RUNNERS:
                 self.created.append(name)
-                self.templates[name] = (
-                    body["spec"].get("pytorchReplicaSpecs", {}).get("Master", body["spec"])["template"]
-                )
+                self.templates[name] = runners()[kind].pod_template(body)
 
     def update_child(self, child, **changes):
         self.children = [replace(each, **changes) if each.uid == child.uid else each for each in self.children]

@@ -1112,10 +1112,11 @@ spec:
                     - compile
                     type: string
                   backend:
-                    description: 'The kind of object that runs the training pods. PyTorchJob needs Kubeflow''s training operator.
-                      Default: StatefulSet.'
+                    description: 'The kind of object that runs the training pods. JobSet needs the JobSet controller, and
+                      PyTorchJob Kubeflow''s training operator. Default: StatefulSet.'
                     enum:
                     - StatefulSet
+                    - JobSet
                     - PyTorchJob
                     type: string
                   queue:
@@ -3359,6 +3360,7 @@ spec:
                       backend:
                         enum:
                         - StatefulSet
+                        - JobSet
                         - PyTorchJob
                         type: string
                         description: 'For an attempt: the kind of object that runs its pods, from compute.backend.'

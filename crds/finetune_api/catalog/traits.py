@@ -128,6 +128,7 @@ HOST = "cpu"  # where the pods run that claim no device
 # The kinds of object that can run an attempt, each with its module in finetune_operator.backends.
 BACKENDS = {
     "StatefulSet": "statefulset",
+    "JobSet": "jobset",
     "PyTorchJob": "pytorch_job",
 }
 DEFAULT_BACKEND = "StatefulSet"
@@ -142,10 +143,11 @@ class RoleTraits:
     on_devices: bool = False
     reads_sources: bool = False  # the rows and the rewards, which the other roles find in the run folder
     follows_training: bool = False
+    only_looks: bool = False  # at the inputs, to tell whether a schedule needs a new run
 
 
 ROLES = {
-    "check": RoleTraits("check", reads_sources=True),
+    "check": RoleTraits("check", reads_sources=True, only_looks=True),
     "prepare": RoleTraits("prepare", reads_sources=True),
     "train": RoleTraits("a", trains=True, on_devices=True),
     "standby": RoleTraits("standby", on_devices=True),

@@ -105,7 +105,8 @@ class Compute(SpecPart):
     """How a Gaudi card runs the model. eager: an operation at a time. lazy: as recorded graphs. compile: through
     torch.compile."""
     backend: BackendName = DEFAULT_BACKEND
-    """The kind of object that runs the training pods. PyTorchJob needs Kubeflow's training operator."""
+    """The kind of object that runs the training pods. JobSet needs the JobSet controller, and PyTorchJob
+    Kubeflow's training operator."""
     queue: Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")] | None = None
     """A Kueue LocalQueue in the job's namespace, in which the training pods wait for quota each time they start."""
     extra_args: FreeForm = {}

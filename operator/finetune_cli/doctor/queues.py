@@ -37,7 +37,10 @@ async def check_integration(kube: Kube, cluster: ClusterState, spec: JobSpec, ru
     """Kueue's webhook marks the pods of a StatefulSet that it manages. Those of any other run unqueued."""
     if not (spec.compute.queue and "LocalQueue" in cluster.served):
         return []
-    if integration := runners()[runner["kind"]].optional_queue_integration:
+    backend = runners()[runner["kind"]]
+    if integration := backend.queue_integration:
+        if backend.is_queued_by_default:
+            return []
         message = f"Kueue queues a {runner['kind']} only with an integration that is off by default since 0.19."
         cure = f"Check that its configuration lists {integration}, or set compute.backend to {DEFAULT_BACKEND}."
         return [Finding("queue", Level.WARNING, message, cure)]

@@ -7,10 +7,11 @@ These modules import only finetune_api.
 import importlib
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from finetune_api.base import Json
 from finetune_api.catalog.traits import BACKENDS, DEFAULT_BACKEND
-from finetune_api.protocol import labels
+from finetune_api.protocol import job_file, labels
 from finetune_api.spec.compute import Compute
 from finetune_api.status.job import Workload
 
@@ -26,6 +27,12 @@ class PodGroup:
     runner_metadata: Json
     compute: Compute
 
+    @property
+    def gang_annotations(self) -> dict[str, str]:
+        """For the pods' owner. Without them, Volcano and KAI place each pod by itself, and half a job holds devices."""
+        least = min(self.size, self.compute.min_nodes or self.size)
+        return dict.fromkeys(("scheduling.volcano.sh/group-min-member", "kai.scheduler/min-member"), str(least))
+
 
 class Backend:
     """A module of this package offers one as BACKEND. Its runner is the object that owns the pods."""
@@ -40,7 +47,8 @@ class Backend:
     refusal_event = "FailedCreate"  # the reason of the runner's Event when a pod is refused
     controller: str | None = None  # what must be installed, unless Kubernetes has it
     queue_gates_pods = False  # Kueue holds back its pods, rather than suspend the runner
-    optional_queue_integration: str | None = None  # the name of one that Kueue has off by default
+    queue_integration: str | None = None  # its name in Kueue's settings, if it waits suspended until Kueue takes it up
+    is_queued_by_default = True  # Kueue has that integration on
     waiting_container: str | None = None  # an init container of the controller's, which waits for the first pod
     waiting_container_cure = ""  # for a cluster that refuses that container
 
@@ -50,6 +58,10 @@ class Backend:
 
     def pod_names(self, name: str, size: int) -> list[str] | None:
         """The pods' names by rank, or None if they are random."""
+        return None
+
+    def inner_job(self, name: str) -> str | None:
+        """The name of the Job that makes the pods for the runner, and so has the Event when one is refused."""
         return None
 
     def host_names(self, name: str, size: int) -> list[str]:
@@ -66,6 +78,22 @@ class Backend:
     def pod_template(self, runner: Json) -> Json:
         template: Json = runner["spec"]["template"]
         return template
+
+
+def rank_from_label(label: str) -> Json:
+    return {
+        "name": job_file.NODE_RANK_VARIABLE,
+        "valueFrom": {"fieldRef": {"fieldPath": f"metadata.labels['{label}']"}},
+    }
+
+
+def quantities_as_text(value: Any) -> Any:
+    """A copy of a pod's template for a custom resource, whose schema takes a quantity such as 0.5 only as text."""
+    if isinstance(value, list):
+        return [quantities_as_text(item) for item in value]
+    if isinstance(value, dict):
+        return {key: quantities_as_text(item) for key, item in value.items()}
+    return str(value) if isinstance(value, float) else value
 
 
 @cache

@@ -5,7 +5,7 @@ from typing import Any
 
 from finetune_api.base import Json
 from finetune_api.protocol import job_file, labels
-from finetune_operator.backends import Backend, PodGroup
+from finetune_operator.backends import Backend, PodGroup, quantities_as_text
 
 _CONTAINER = "pytorch"
 REPLICA_TYPE = "training.kubeflow.org/replica-type"
@@ -17,7 +17,7 @@ class PyTorchJob(Backend):
     container = _CONTAINER
     refusal_event = "FailedCreatePod"
     controller = "Kubeflow's training operator (v1)"
-    optional_queue_integration = "kubeflow.org/pytorchjob"
+    queue_integration, is_queued_by_default = "kubeflow.org/pytorchjob", False
     waiting_container = "init-pytorch"
     waiting_container_cure = "Give the training operator a --pytorch-init-container-template-file that meets that rule."
 
@@ -56,7 +56,7 @@ class PyTorchJob(Backend):
 
 
 def _pod(group: PodGroup) -> Json:
-    template: Json = _translated(group.template)
+    template: Json = _renamed(quantities_as_text(group.template))
     template["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"] = _CONTAINER
     template["spec"].pop("restartPolicy", None)
     trainer = next(each for each in template["spec"]["containers"] if each["name"] == labels.CONTAINER)
@@ -65,16 +65,14 @@ def _pod(group: PodGroup) -> Json:
     return template
 
 
-def _translated(value: Any) -> Any:
-    """The downward API names a container, and this CRD takes a quantity such as 0.5 only as text."""
-    if isinstance(value, float):
-        return str(value)
+def _renamed(value: Any) -> Any:
+    """The downward API names a container."""
     if isinstance(value, list):
-        return [_translated(item) for item in value]
+        return [_renamed(item) for item in value]
     if not isinstance(value, dict):
         return value
     renamed = {"containerName": _CONTAINER} if value.get("containerName") == labels.CONTAINER else {}
-    return {key: _translated(item) for key, item in value.items()} | renamed
+    return {key: _renamed(item) for key, item in value.items()} | renamed
 
 
 def _for_a_worker(template: Json) -> Json:

@@ -2,16 +2,15 @@
 
 from finetune_api.base import Json
 from finetune_api.protocol import job_file, labels
-from finetune_operator.backends import Backend, PodGroup
+from finetune_operator.backends import Backend, PodGroup, rank_from_label
 
 _POD_INDEX = "apps.kubernetes.io/pod-index"
-_FROM_THE_INDEX = {"fieldRef": {"fieldPath": f"metadata.labels['{_POD_INDEX}']"}}
 
 
 class StatefulSet(Backend):
     kind, api_version, plural = "StatefulSet", "apps/v1", "statefulsets"
     companions = {"Service": ("v1", "services")}
-    environment = ({"name": job_file.NODE_RANK_VARIABLE, "valueFrom": _FROM_THE_INDEX},)
+    environment = (rank_from_label(_POD_INDEX),)
     queue_gates_pods = True
 
     def objects(self, group: PodGroup) -> list[Json]:
@@ -24,8 +23,11 @@ class StatefulSet(Backend):
             "selector": {"matchLabels": group.selector},
             "template": group.template,
         }
-        runner = {"apiVersion": self.api_version, "kind": self.kind, "metadata": group.runner_metadata, "spec": spec}
-        return [_service(group), runner]
+        metadata = group.runner_metadata | {"annotations": group.gang_annotations}
+        return [
+            _service(group),
+            {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata, "spec": spec},
+        ]
 
     def pod_names(self, name: str, size: int) -> list[str]:
         return [f"{name}-{index}" for index in range(size)]

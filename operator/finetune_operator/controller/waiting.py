@@ -4,6 +4,7 @@ import asyncio
 
 from finetune_api.base import Json
 from finetune_api.protocol import labels
+from finetune_operator.backends import backend_of
 from finetune_operator.kube.client import ApiError, Kube
 from finetune_operator.lifecycle.observation import Admission, Child, Observation, WarningEvent, read_admission
 
@@ -17,14 +18,17 @@ async def warnings_about(kube: Kube, seen: Observation) -> list[WarningEvent]:
     if not workload:
         return []
     pods, runner = seen.pods_of(workload.name), seen.runner_of(workload.name)
-    uids = [runner.uid] if runner and len(pods) < workload.size else []
+    short_of_pods = runner if len(pods) < workload.size else None
+    uids = [short_of_pods.uid] if short_of_pods else []
     uids += set(workload.pod_uids.values()) - {pod.uid for pod in pods if not pod.leaving}
     uids += [pod.uid for pod in pods if pod.node and not pod.has_sandbox and not pod.has_run]
-    events = sorted(await _events(kube, seen, uids, "Warning"), key=lambda each: each.get("lastTimestamp") or "")
-    return [
-        WarningEvent(each["involvedObject"]["uid"], each.get("reason", ""), each.get("message", ""))
-        for each in reversed(events)
-    ]
+    events = [(each["involvedObject"]["uid"], each) for each in await _events(kube, seen, uids, "Warning")]
+    if short_of_pods and (job := backend_of(workload).inner_job(workload.name)):
+        selector = f"involvedObject.kind=Job,involvedObject.name={job},type=Warning"
+        inner = await kube.find("Event", seen.job.namespace, fieldSelector=selector)
+        events += [(short_of_pods.uid, each) for each in inner]
+    events.sort(key=lambda pair: pair[1].get("lastTimestamp") or "")
+    return [WarningEvent(uid, each.get("reason", ""), each.get("message", "")) for uid, each in reversed(events)]
 
 
 async def is_scaling_up(kube: Kube, seen: Observation) -> bool:

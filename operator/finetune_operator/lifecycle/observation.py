@@ -124,7 +124,7 @@ def read_child(kind: str, body: Json) -> Child:
     metadata = body["metadata"]
     conditions = body.get("status", {}).get("conditions") or []
     backend = runners().get(kind)
-    is_unanswered = backend and backend.controller and not conditions
+    is_unanswered = backend and backend.controller and not body.get("status")
     final = backend.final_conditions if backend else ()
     nudged_at = metadata.get("annotations", {}).get(labels.NUDGED_AT, "")
     return Child(

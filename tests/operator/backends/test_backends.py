@@ -1,4 +1,4 @@
-"""PyTorchJob as a back end, and Kueue in front of either."""
+"""JobSet and PyTorchJob as back ends, gangs, and Kueue in front of any back end."""
 
 import json
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from finetune_operator.lifecycle.decision import PatchChild
-from finetune_operator.lifecycle.observation import Refusal, WarningEvent, read_admission
+from finetune_operator.lifecycle.observation import Refusal, WarningEvent, read_admission, read_child
 from finetune_operator.lifecycle.pods import Waiting, read_pod
 from tests.operator.model_cluster import SUCCEEDED, ModelCluster, stopped
 
@@ -86,6 +86,30 @@ def test_a_worker_that_gives_up_on_its_master_costs_no_retry():
     assert (status.reason, status.run.failures) == ("PartlyScheduled", 0)
 
 
+def test_a_jobset_is_one_indexed_job_whose_pods_are_never_replaced():
+    half_a_core = {"spec": {"containers": [{"name": "trainer", "resources": {"requests": {"cpu": 0.5}}}]}}
+    *_, files, _, runner = prepared(compute={"backend": "JobSet", "nodes": 2}, podTemplate=half_a_core).bodies
+    name, (replicated,) = runner["metadata"]["name"], runner["spec"]["replicatedJobs"]
+    job = replicated["template"]["spec"]
+    assert (job["completionMode"], job["completions"], job["backoffLimitPerIndex"]) == ("Indexed", 2, 0)
+    assert job["template"]["spec"]["restartPolicy"] == "Never"
+    assert job["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "0.5"
+    assert json.loads(files["data"]["job.json"])["peers"] == [f"{name}-t-0-0.{name}", f"{name}-t-0-1.{name}"]
+
+
+def test_a_jobset_that_runs_has_no_condition_and_yet_has_a_controller():
+    body = {"metadata": {"name": "a", "uid": "u", "creationTimestamp": "2027-01-01T00:00:00Z"}, "spec": {}}
+    assert read_child("JobSet", body).unanswered_since
+    assert not read_child("JobSet", body | {"status": {"replicatedJobsStatus": [{"name": "t"}]}}).unanswered_since
+
+
+@pytest.mark.parametrize(("compute", "least"), [({"nodes": 4}, "4"), ({"nodes": 4, "minNodes": 2}, "2")])
+def test_a_statefulset_is_one_gang_of_the_pods_that_the_job_cannot_do_without(compute, least):
+    runner = prepared(compute=compute, training={"globalBatchSize": 8}).bodies[-1]
+    gang = {"scheduling.volcano.sh/group-min-member": least, "kai.scheduler/min-member": least}
+    assert runner["metadata"]["annotations"] == gang
+
+
 def hold(cluster):
     cluster.make_pods()
     for pod in cluster.current_pods():
@@ -98,7 +122,7 @@ def admit(cluster):
         cluster.update(pod, gated=False)
 
 
-@pytest.mark.parametrize("backend", ["StatefulSet", "PyTorchJob"])
+@pytest.mark.parametrize("backend", ["StatefulSet", "JobSet", "PyTorchJob"])
 def test_a_queue_counts_toward_no_deadline_preempts_for_free_and_gets_its_quota_back(backend):
     compute = {"backend": backend, "queue": "team-a", "nodes": 2}
     cluster = prepared(compute=compute, startDeadlineSeconds=60, maxRunSeconds=60, backoffLimit=0)
@@ -113,7 +137,7 @@ def test_a_queue_counts_toward_no_deadline_preempts_for_free_and_gets_its_quota_
     pods = cluster.train()
     assert cluster.status.run.queued_seconds == 5000
 
-    cluster.update_child(cluster.children[-1], suspended=backend == "PyTorchJob")
+    cluster.update_child(cluster.children[-1], suspended=backend != "StatefulSet")
     for pod in pods:
         cluster.delete_pod(pod.uid)
         cluster.end(pod, stopped(7))
@@ -153,14 +177,18 @@ def test_kueues_own_reason_is_shown_until_it_admits_the_job(reason, message, sho
     assert cluster.reconcile().status.phase == "Starting"
 
 
-def test_a_pytorch_job_that_kueue_never_takes_up_is_named():
-    cluster = prepared(compute={"queue": "team-a", "backend": "PyTorchJob"})
+@pytest.mark.parametrize(
+    ("backend", "cure"),
+    [("PyTorchJob", "kubeflow.org/pytorchjob, which is off by default"), ("JobSet", "jobset.x-k8s.io/jobset.")],
+)
+def test_a_runner_that_kueue_never_takes_up_is_named(backend, cure):
+    cluster = prepared(compute={"queue": "team-a", "backend": backend})
     hold(cluster)
     cluster.around = {"admission": read_admission(None)}
     assert cluster.reconcile().status.phase == "Queued"
     cluster.now += 30
     status = cluster.reconcile().status
-    assert (status.reason, "kubeflow.org/pytorchjob" in status.message) == ("QueueUnavailable", True)
+    assert (status.reason, cure in status.message) == ("QueueUnavailable", True)
 
 
 def test_the_deadline_runs_from_admission_and_adds_up_over_attempts_that_never_start():

@@ -92,7 +92,7 @@ class History:
             {"trigger": random.choice("ab")},
             {"checkpoints": {"keep": random.randint(1, 3)}},
             {"compute": {"nodes": random.randint(1, 3)}},
-            {"compute": {"backend": random.choice(["StatefulSet", "PyTorchJob"])}},
+            {"compute": {"backend": random.choice(["StatefulSet", "JobSet", "PyTorchJob"])}},
             {"output": {"alias": random.choice("ab")}},
             {"stallSeconds": random.randint(1, 999)},
             {"maxRunSeconds": random.choice([None, None, 500])},

@@ -80,7 +80,7 @@ def _note_pods(workload: Workload, pods: list[Pod]) -> None:
 
 
 def _is_complete(outcome: Outcome, workload: Workload) -> bool:
-    if workload.role == "check":
+    if workload.traits.only_looks:
         return outcome.kind == "Checked"
     if outcome.kind == "Prepared":
         return workload.traits.reads_sources and bool(outcome.facts or outcome.folder_suffix)

@@ -31,16 +31,16 @@ def queue_obstacle(draft: Draft, workload: Workload) -> Obstacle | None:
         said = admission.message[:_LONGEST_MESSAGE].rstrip(". ")
         workload.queue_message = f"Kueue says: {said}." if said else None
         workload.queue_is_unavailable = admission.is_misconfigured
-    elif admission and backend.optional_queue_integration and age >= _KUEUE_ANSWERS_SECONDS:
+    elif admission and backend.queue_integration and age >= _KUEUE_ANSWERS_SECONDS:
         workload.queue_message, workload.queue_is_unavailable = None, True
     if not workload.queue_is_unavailable:
         return None
     if workload.queue_message is None:
+        default = "" if backend.is_queued_by_default else ", which is off by default since 0.19"
         return Obstacle(
             Reason.QUEUE_UNAVAILABLE,
             f"Kueue has not taken up the {backend.kind} {workload.name}. Set compute.backend to {DEFAULT_BACKEND}, "
-            f"or run Kueue with its integration {backend.optional_queue_integration}, which is off by default since "
-            "0.19.",
+            f"or run Kueue with its integration {backend.queue_integration}{default}.",
         )
     return Obstacle(
         Reason.QUEUE_UNAVAILABLE,
