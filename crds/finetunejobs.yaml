@@ -976,6 +976,64 @@ spec:
                     required:
                     - repo
                     type: object
+                  exports:
+                    description: Copies of the tuned model in a server's own format, each in a folder under exports/. That
+                      server answers the held-out rows, and nothing is published unless each copy passes the gate's rules
+                      on answers.
+                    items:
+                      description: A copy of the tuned model in a server's own format.
+                      properties:
+                        format:
+                          description: The file format. gguf is for llama.cpp and Ollama.
+                          type: string
+                          enum:
+                          - gguf
+                        quantization:
+                          description: 'How the weights are stored. auto takes the smallest of the others that passes evaluation.gate,
+                            or q8_0 if the gate has no rule on answers. Default: auto.'
+                          enum:
+                          - auto
+                          - q4_k_m
+                          - q8_0
+                          - f16
+                          type: string
+                      required:
+                      - format
+                      type: object
+                    maxItems: 3
+                    type: array
+                  image:
+                    description: Push the result to a container registry, as an image that KServe, an image volume or an init
+                      container can use.
+                    properties:
+                      repository:
+                        description: The repository to push to, with its registry and without a tag, such as registry.example.com/team/support.
+                        maxLength: 255
+                        pattern: ^([a-z0-9][-a-z0-9]*(\.[-a-z0-9]+)+(:[0-9]+)?|[a-z0-9][-a-z0-9]*:[0-9]+)(/[a-z0-9][-a-z0-9._]*)+$
+                        type: string
+                      of:
+                        description: 'What the image holds: the whole model with any adapter merged in, the adapter, or the
+                          first of output.exports. Default: model.'
+                        enum:
+                        - model
+                        - adapter
+                        - gguf
+                        type: string
+                      secret:
+                        properties:
+                          name:
+                            description: A Secret of the type kubernetes.io/dockerconfigjson in the job's namespace, as for
+                              imagePullSecrets.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: A Secret with credentials that may push to the repository.
+                    required:
+                    - repository
+                    type: object
                   keepRuns:
                     exclusiveMaximum: true
                     minimum: 1
@@ -1950,6 +2008,11 @@ spec:
             - message: ZeRO-3 cannot split 8bit weights; set model.quantization to 4bit, or use deepspeed.stage 2 or lower
               rule: '!has(self.model.quantization) || self.model.quantization != ''8bit'' || !has(self.deepspeed) || ((!has(self.deepspeed.stage)
                 || self.deepspeed.stage < 3) && (!has(self.deepspeed.offload) || self.deepspeed.offload != ''all''))'
+            - message: 'output.image.of is adapter, and the job trains none; add `lora: {}`, or set it to model'
+              rule: '!has(self.output.image) || !has(self.output.image.of) || self.output.image.of != ''adapter'' || has(self.lora)'
+            - message: 'output.image.of is gguf, and the job exports none; add `{format: gguf}` to output.exports'
+              rule: '!has(self.output.image) || !has(self.output.image.of) || self.output.image.of != ''gguf'' || (has(self.output.exports)
+                && size(self.output.exports) > 0)'
             - message: timeZone has no times to apply to; set schedule
               rule: has(self.schedule) || !has(self.timeZone)
             - message: schedule gives each run a folder of its own; remove runName, and use output.alias for a fixed path
@@ -3068,6 +3131,97 @@ spec:
                     - reason
                     - message
                     type: object
+                  exports:
+                    items:
+                      description: A file that was tried for output.exports.
+                      properties:
+                        format:
+                          description: The export's file format.
+                          type: string
+                          enum:
+                          - gguf
+                        quantization:
+                          description: How the export's weights are stored.
+                          pattern: ^[a-z0-9_]{1,16}$
+                          type: string
+                        passed:
+                          description: Whether the export passes the gate. Only then is it kept.
+                          type: boolean
+                        uri:
+                          maxLength: 2048
+                          type: string
+                          description: The export's folder.
+                        bytes:
+                          minimum: 0
+                          type: integer
+                          description: The size of the export's weights file.
+                        scores:
+                          description: The scores of the export's own answers, each in `tuned`. The status has as many as
+                            fit; result.json has all.
+                          items:
+                            description: One metric of an evaluation, for each model that answered.
+                            properties:
+                              metric:
+                                description: 'The name of the metric: evalLoss, or one that a scorer gives.'
+                                maxLength: 100
+                                type: string
+                              tuned:
+                                description: The metric's mean for the tuned model.
+                                type: number
+                              base:
+                                type: number
+                                description: The metric's mean for the model before training.
+                              prompted:
+                                type: number
+                                description: The metric's mean for the model before training, when it is shown some training
+                                  rows and the class labels.
+                              alias:
+                                type: number
+                                description: The metric's mean for the run that output.alias pointed to, on the rows that
+                                  it has not trained on.
+                              aliasRows:
+                                minimum: 0
+                                type: integer
+                                description: The number of rows that the alias's mean is taken over, if it has trained on
+                                  some of the tuned model's.
+                              tunedOnAliasRows:
+                                type: number
+                                description: The tuned model's mean on just those rows, which is the figure to compare with
+                                  the alias's.
+                              low:
+                                type: number
+                                description: The low end of the 95% confidence interval of the tuned model's mean.
+                              high:
+                                type: number
+                                description: The high end of the 95% confidence interval of the tuned model's mean.
+                              rows:
+                                description: The number of rows that the tuned model's mean is taken over.
+                                minimum: 0
+                                type: integer
+                              scorerDigest:
+                                maxLength: 16
+                                type: string
+                                description: A digest of the judge's rubric and model, or of the function's file. Scores compare
+                                  only if it is the same.
+                            required:
+                            - metric
+                            - tuned
+                            - rows
+                            type: object
+                          maxItems: 128
+                          type: array
+                      required:
+                      - format
+                      - quantization
+                      - passed
+                      type: object
+                    maxItems: 3
+                    type: array
+                    description: The files that were tried for output.exports, in that order.
+                  image:
+                    maxLength: 400
+                    type: string
+                    description: The image that was pushed for output.image, by its digest.
                   mlflowRunId:
                     maxLength: 64
                     type: string
@@ -3093,6 +3247,9 @@ spec:
                   alsoMerged:
                     type: boolean
                     description: Whether model/ beside that adapter has it merged, because servers cannot load it.
+                  exportUri:
+                    type: string
+                    description: The folder of the first of output.exports.
                   time:
                     description: When the job came to this run.
                     type: string

@@ -2,23 +2,12 @@
 
 import pytest
 
+from e2e.support.controllers import install_open_crd
 from e2e.support.kubectl import eventually, kill_operator, kubectl, plain_pod
 from e2e.support.project import Project
 
 SERVING = 'test -f "/disk/$MODEL_PATH/config.json" && echo "$MODEL_PATH" && exec sleep 3600'
 FROM_THE_ANNOTATION = {"fieldRef": {"fieldPath": "metadata.annotations['finetune.dev/model-path']"}}
-ANY_OBJECT = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-INFERENCE_SERVICES = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": "inferenceservices.serving.kserve.io"},
-    "spec": {
-        "group": "serving.kserve.io",
-        "scope": "Namespaced",
-        "names": {"kind": "InferenceService", "plural": "inferenceservices"},
-        "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": ANY_OBJECT}],
-    },
-}
 
 
 def deployment(name, follows, replicas=1):
@@ -36,8 +25,7 @@ def served(project):
 
 
 def test_followers_are_moved_by_their_label_alone(project):
-    kubectl("apply", "-f", "-", body=INFERENCE_SERVICES)
-    kubectl("wait", "--for=condition=Established", "crd/inferenceservices.serving.kserve.io")
+    install_open_crd("serving.kserve.io/v1beta1", "InferenceService", "inferenceservices")
     metadata = {"name": "service", "labels": {"finetune.dev/follows": "once"}}
     model = {"modelFormat": {"name": "huggingface"}, "storageUri": "hf://org/base"}
     kind = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService"}

@@ -71,7 +71,7 @@ def test_an_upgrade_leaves_an_attempt_alone_and_the_next_has_the_new_trainer(rel
     job.hurry()
     run = job.reaches("Succeeded", seconds=1200)["run"]
     assert (run["uri"], run["attempt"], run["disruptions"], run["failures"]) == (before["run"]["uri"], 2, 1, 0)
-    assert_same_run(job.folder(), undisturbed.folder(), loss_tolerance=1e-5)  # the releases sum a loss differently
+    assert_same_run(job.folder(), undisturbed.folder(), tolerance=1e-5)  # the releases sum in different orders
 
 
 def test_an_image_of_the_last_release_is_refused_until_it_is_removed(project):

@@ -3,7 +3,7 @@
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 minio=$cache/minio azurite=$cache/azurite-3.37.0 python_servers=$cache/python-servers
-checkers=$cache/checkers prometheus=$cache/prometheus
+checkers=$cache/checkers prometheus=$cache/prometheus registry=$cache/registry
 lock=$root/tests/support/servers.lock
 # Two installs at once would leave a folder that looks whole and is not.
 mkdir -p "$cache"; exec 9>"$cache/servers.lock"; flock 9
@@ -29,15 +29,18 @@ if [[ ! -x $checkers/bin/actionlint ]]; then
   say "Installing Lua 5.1, Helm and actionlint from conda-forge into $checkers"
   "$client" create --quiet --yes --prefix "$checkers" --channel conda-forge lua=5.1 kubernetes-helm actionlint >/dev/null
 fi
-if [[ ! -x $prometheus/usr/bin/promtool ]] && ! { has prometheus && has promtool; }; then
-  has apt-get || fail "Put prometheus and promtool on PATH."
-  say "Unpacking Debian's Prometheus into $prometheus"  # installing it would start it
-  mkdir -p "$prometheus"
+unpack() {  # folder, then Debian's packages. Installing them would start their servers
+  local folder=$1; shift
+  has apt-get || fail "Put the programs of these packages on PATH: $*"
+  say "Unpacking Debian's $* into $folder"
+  mkdir -p "$folder"
   (
-    cd "$prometheus"
+    cd "$folder"
     [[ $(id -u) != 0 ]] || apt_in_turn update -qq
-    apt_in_turn download -qq -o APT::Sandbox::User="$(id -un)" prometheus $(apt-cache pkgnames promtool)
+    apt_in_turn download -qq -o APT::Sandbox::User="$(id -un)" "$@" $([[ $1 != prometheus ]] || apt-cache pkgnames promtool)
     for package in *.deb; do dpkg --extract "$package" . && rm "$package"; done
   ) >&2
-fi
-echo "$checkers/bin:$prometheus/usr/bin:$minio/bin:$azurite/node_modules/.bin:$python_servers/bin"
+}
+[[ -x $prometheus/usr/bin/promtool ]] || { has prometheus && has promtool; } || unpack "$prometheus" prometheus
+[[ -x $registry/usr/bin/docker-registry ]] || unpack "$registry" docker-registry busybox-static
+echo "$checkers/bin:$prometheus/usr/bin:$registry/usr/bin:$registry/bin:$minio/bin:$azurite/node_modules/.bin:$python_servers/bin"

@@ -50,6 +50,16 @@ COPY trainer_image/build-cpu-adam.sh /opt/finetune/
 RUN [ "$VARIANT" = cpu ] || [ "$(uname -m)" != x86_64 ] \
  || sh /opt/finetune/build-cpu-adam.sh /opt/venv/bin/python /opt/finetune/cpu-adam
 
+# For output.exports and output.image, which run in the pods that have no device.
+COPY trainer_image/finetune_trainer/export/programs.py /opt/finetune/
+ENV FINETUNE_PROGRAMS=/opt/programs
+RUN [ "$VARIANT" != cpu ] || { \
+      . /etc/os-release; [ "$VERSION_CODENAME" != bookworm ] || busybox='=1:1.35.0-*'; \
+      apt-get update && apt-get install -y --no-install-recommends "busybox-static$busybox" \
+      && rm -rf /var/lib/apt/lists/* \
+      && env ${PIP_CERT:+SSL_CERT_FILE=$PIP_CERT} /opt/venv/bin/python /opt/finetune/programs.py; \
+    } && rm /opt/finetune/programs.py
+
 COPY crds/finetune_api /opt/finetune/finetune_api
 COPY trainer_image/finetune_trainer /opt/finetune/finetune_trainer
 # A pod's root is read-only, so every process would compile these anew. Python's own image has no bytecode either.

@@ -111,7 +111,7 @@ def how_hash(spec: JobSpec) -> str:
 
 def publishing_hash(spec: JobSpec) -> str:
     """Of the fields whose edit publishes a finished run again. Only the trackers among them restart training."""
-    fields = {"output": {"merge", "alias", "hub", "keep_runs"}, "reporting": {"mlflow"}}
+    fields = {"output": {"merge", "alias", "hub", "exports", "image", "keep_runs"}, "reporting": {"mlflow"}}
     changed = spec.model_dump(mode="json", exclude_defaults=True, include=fields)
     return digest({section: values for section, values in changed.items() if values})
 

@@ -94,6 +94,7 @@ path = "$n/opt"
 sandbox_image = "localhost/pause:1"
 restrict_oom_score_adj = true  # the machine grants no CAP_SYS_RESOURCE
 disable_apparmor = true
+registry = { config_path = "$dir/certs.d" }  # a test may put its registry's certificate there
 cni = { bin_dir = "/usr/lib/cni", conf_dir = "$n/cni" }
 EOF
   cat >"$n/kubelet.yaml" <<EOF

@@ -16,6 +16,7 @@ from finetune_cli.commands.data import data
 from finetune_cli.commands.doctor import doctor
 from finetune_cli.commands.evaluate import evaluate, predict
 from finetune_cli.commands.import_config import import_config
+from finetune_cli.commands.install_programs import install_programs
 from finetune_cli.commands.logs import logs
 from finetune_cli.commands.plan import plan
 from finetune_cli.commands.promote import promote
@@ -51,7 +52,7 @@ def _with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (validate, render, data, plan, run, evaluate, predict, chat, sweep):
+for command in (validate, render, data, plan, run, evaluate, predict, chat, sweep, install_programs):
     app.command()(command)
 app.command("import")(_with_option_groups(import_config))
 _ON_A_CLUSTER = [

@@ -68,11 +68,15 @@ class Workspace:
                 process.kill()
 
 
+def require_the_trainer() -> None:
+    if importlib.util.find_spec("trl") is None:
+        raise InputError('This command needs the trainer extra. In a clone of the project: pip install ".[trainer]"')
+
+
 @contextmanager
 def open_workspace(claims: Claims, manifest_folder: Path, spec: JobSpec | None) -> Iterator[Workspace]:
     """Relative paths start from `manifest_folder`, and the trainer gets the variables of the spec's `env`."""
-    if importlib.util.find_spec("trl") is None:
-        raise InputError('This command needs the trainer extra. In a clone of the project: pip install ".[trainer]"')
+    require_the_trainer()
     with tempfile.TemporaryDirectory(prefix="finetune-") as folder:
         yield Workspace(Path(folder), claims, manifest_folder, spec)
 

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
-from pathlib import Path
 
 from tests.support.environment import QUIET, ROOT
 from tests.support.servers import Server, free_port, search_path
@@ -57,9 +56,8 @@ class LlamaCpp(Server):
 
 
 def convert_to_gguf(model_folder, file):
-    converter = Path(shutil.which("convert_hf_to_gguf.py", path=search_path(INSTALLER)))
-    variables = {"PYTHONPATH": str(converter.parents[1] / "packages"), "HF_HUB_OFFLINE": "1"}
-    _run(sys.executable, converter, model_folder, "--outfile", file, variables=variables)
+    converter = shutil.which("convert_hf_to_gguf.py", path=search_path(INSTALLER))
+    _run(sys.executable, converter, model_folder, "--outfile", file, variables={"HF_HUB_OFFLINE": "1"})
     return file
 
 

@@ -26,12 +26,13 @@ def weights_of(folder):
     return folder / "adapter" if (folder / "adapter").exists() else folder / "model"
 
 
-def assert_same_run(folder, undisturbed, loss_tolerance=0):
-    """Bit for bit, and with each step once."""
+def assert_same_run(folder, undisturbed, tolerance=0):
+    """Bit for bit unless there is a tolerance, and with each step once."""
     assert [line["step"] for line in metrics(folder)] == [line["step"] for line in metrics(undisturbed)]
     for key in ("loss", "evalLoss"):
-        assert losses(folder, key) == pytest.approx(losses(undisturbed, key), rel=0, abs=loss_tolerance)
-    assert largest_difference(weights_of(folder), weights_of(undisturbed)) == 0
+        assert losses(folder, key) == pytest.approx(losses(undisturbed, key), rel=0, abs=tolerance)
+    difference = largest_difference(weights_of(folder), weights_of(undisturbed))
+    assert difference <= tolerance, difference
 
 
 def finish_without_training(folder):

@@ -1,10 +1,13 @@
 """Real servers for the stores and for MLflow, and the stand-ins, on an address that the test chooses."""
 
 import base64
+import datetime
+import ipaddress
 import json
 import os
 import socket
 import subprocess
+import sys
 import threading
 import time
 import urllib.request
@@ -17,6 +20,8 @@ import psutil
 from tests.support.environment import QUIET, ROOT
 
 BUCKET = "bucket"
+REGISTRY_PASSWORD = "a-test-password-9f3k"
+_REGISTRY_PASSWORD_HASH = "$2b$04$cSrAwCKai8t8JQ7hBRbGsuNa6AHJb/ZeAk.hr1GplkFFpcwFZnddO"  # by bcrypt
 
 
 @cache
@@ -93,6 +98,44 @@ def minio(folder, address="127.0.0.1"):
     return Server(command, address, port, folder, client | {"AWS_EC2_METADATA_DISABLED": "true"}, own).start()
 
 
+def write_certificate(folder, address="127.0.0.1"):
+    """Writes server.pem, with its key, and ca.crt, by which a client trusts it."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=tests")
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), 1, datetime.datetime(2020, 1, 1), datetime.datetime(2120, 1, 1)
+    )
+    names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))])
+    certificate = builder.add_extension(names, critical=False).sign(key, hashes.SHA256())
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    (folder / "server.pem").write_bytes(certificate.public_bytes(pem) + private)
+    (folder / "ca.crt").write_bytes(certificate.public_bytes(pem))
+
+
+def docker_config(host, password=REGISTRY_PASSWORD):
+    return json.dumps({"auths": {host: {"auth": base64.b64encode(f"tests:{password}".encode()).decode()}}})
+
+
+def registry(folder, address="127.0.0.1"):
+    """Docker's own, with TLS and a password. Its log has a line for each request."""
+    port = free_port(address)
+    write_certificate(folder, address)
+    (folder / "users").write_text(f"tests:{_REGISTRY_PASSWORD_HASH}\n")
+    settings = {
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": str(folder / "data")}},
+        "http": {"addr": f"{address}:{port}", "tls": {"certificate": "server.pem", "key": "server.pem"}},
+        "auth": {"htpasswd": {"realm": "tests", "path": "users"}},
+    }
+    (folder / "config.yml").write_text(json.dumps(settings))
+    client = {"SSL_CERT_FILE": str(folder / "ca.crt"), "FINETUNE_SECRET_REGISTRY": docker_config(f"{address}:{port}")}
+    return Server(["docker-registry", "serve", "config.yml"], address, port, folder, client, {}).start()
+
+
 def azurite(folder, address="127.0.0.1", in_memory=True):
     from azure.storage.blob import BlobServiceClient
 
@@ -152,3 +195,9 @@ def serving(server):
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server
         server.shutdown()
+
+
+def offer_programs(monkeypatch):
+    """Installs llama.cpp and ORAS as a user would, and puts a static BusyBox on PATH."""
+    subprocess.run([sys.executable, "-m", "finetune_cli.app", "install-programs"], check=True, capture_output=True)
+    monkeypatch.setenv("PATH", search_path())

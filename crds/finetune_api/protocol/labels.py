@@ -14,6 +14,7 @@ FOLLOWS = f"{GROUP}/follows"
 RUN = f"{GROUP}/run"
 MODEL_URI = f"{GROUP}/model-uri"
 MODEL_PATH = f"{GROUP}/model-path"
+EXPORT_PATH = f"{GROUP}/export-path"
 
 # Annotations. A pod of an earlier spec must still say what it holds, and how many it trains with.
 DEVICES = f"{GROUP}/devices"

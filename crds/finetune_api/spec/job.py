@@ -182,9 +182,8 @@ class JobSpec(SpecPart):
         """Whether a pod has work to do after training."""
         output, reporting = self.output, self.reporting
         trackers = (reporting.mlflow, reporting.tensorboard, reporting.wandb)
-        return any(
-            ((output.merge and self.lora), output.alias, output.hub, output.keep_runs, self.evaluates, *trackers)
-        )
+        destinations = (output.alias, output.hub, output.exports, output.image)
+        return any(((output.merge and self.lora), *destinations, output.keep_runs, self.evaluates, *trackers))
 
     @property
     def delivers_the_best(self) -> bool:
@@ -196,8 +195,21 @@ class JobSpec(SpecPart):
         return max(1, min(total_steps // _USUAL_EVALUATIONS, steps_per_epoch))
 
     @property
-    def merges(self) -> bool:
-        return bool(self.lora and (self.output.merge or (self.reporting.mlflow and self.reporting.mlflow.register_as)))
+    def merged_for(self) -> str | None:
+        """The first field that needs the adapter merged into the base model."""
+        output, mlflow = self.output, self.reporting.mlflow
+        needs = {
+            "output.merge": output.merge,
+            "output.exports": output.exports,
+            "output.image": output.image and output.image.of == "model",
+            "reporting.mlflow.registerAs": mlflow and mlflow.register_as,
+        }
+        return next((field for field, is_needed in needs.items() if is_needed and self.lora), None)
+
+    def system_prompt_of(self, suite: str) -> str | None:
+        """The suite "" is dataset.eval."""
+        suites = {each.name: each.dataset for each in self.evaluation.suites} if self.evaluation else {}
+        return suites[suite].system_prompt if suite else self.dataset.system_prompt
 
     def with_compute(self, **fields: object) -> "JobSpec":
         return self.model_copy(update={"compute": self.compute.model_copy(update=fields)})

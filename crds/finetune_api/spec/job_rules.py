@@ -49,6 +49,15 @@ JOB_RULES = rules(
         " && (!has(self.deepspeed.offload) || self.deepspeed.offload != 'all'))",
         "ZeRO-3 cannot split 8bit weights; set model.quantization to 4bit, or use deepspeed.stage 2 or lower",
     ),
+    rule(
+        "!has(self.output.image) || !has(self.output.image.of) || self.output.image.of != 'adapter' || has(self.lora)",
+        "output.image.of is adapter, and the job trains none; add `lora: {}`, or set it to model",
+    ),
+    rule(
+        "!has(self.output.image) || !has(self.output.image.of) || self.output.image.of != 'gguf'"
+        " || (has(self.output.exports) && size(self.output.exports) > 0)",
+        "output.image.of is gguf, and the job exports none; add `{format: gguf}` to output.exports",
+    ),
     rule("has(self.schedule) || !has(self.timeZone)", "timeZone has no times to apply to; set schedule"),
     rule(
         "!has(self.schedule) || !has(self.runName)",

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from finetune_api.base import SpecPart
+from finetune_api.spec.exports import MAX_EXPORTS, Export, ModelImage
 from finetune_api.spec.fields import CacheUri, FileName, Name, OutputUri, Positive
 
 MAX_SAMPLES = 16
@@ -36,6 +37,11 @@ class Output(SpecPart):
     symbolic link on a volume, and a small JSON file in a bucket."""
     hub: HubRepository | None = None
     """Push the result to the Hugging Face Hub, with the token of secrets.huggingFace."""
+    exports: Annotated[list[Export], Field(max_length=MAX_EXPORTS)] = []
+    """Copies of the tuned model in a server's own format, each in a folder under exports/. That server answers the
+    held-out rows, and nothing is published unless each copy passes the gate's rules on answers."""
+    image: ModelImage | None = None
+    """Push the result to a container registry, as an image for KServe, an image volume or an init container."""
     keep_runs: Positive | None = None
     """How many of this job's newest finished or failed runs are kept; its older run folders are deleted. A run that an
     alias, a follower or another job needs also stays. Unless set, all are kept."""

@@ -6,14 +6,16 @@ from pydantic import Field
 
 from finetune_api.base import Count, Document
 from finetune_api.spec.evaluation import MAX_METRIC_CHARACTERS, MAX_RULES
+from finetune_api.spec.exports import QUANTIZATIONS, export_folder, export_name
 from finetune_api.spec.output import MAX_SAMPLES
-from finetune_api.spec.uris import ResultKind
+from finetune_api.spec.uris import ResultKind, join_uri
 from finetune_api.status.facts import Facts
 from finetune_api.status.warnings import Warnings
 
 MAX_OUTCOME_BYTES = 2048  # a pod of six containers leaves each that much of a termination message
 MAX_REPORT_BYTES = 65536
 MAX_SCORES = 128
+MAX_FAILURES = 4 * MAX_RULES + 1
 RUN_SUFFIX = r"(-[0-9a-f]{4}){0,4}|-[0-9a-f]{10}"  # for written defaults, or a scheduled run's digest of its inputs
 Text = Annotated[str, Field(max_length=2048)]
 Word = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z]+$")]
@@ -131,6 +133,27 @@ class Score(Document):
     """A digest of the judge's rubric and model, or of the function's file. Scores compare only if it is the same."""
 
 
+class ExportResult(Document):
+    """A file that was tried for output.exports."""
+
+    format: Literal["gguf"]
+    """The export's file format."""
+    quantization: Annotated[str, Field(pattern=r"^[a-z0-9_]{1,16}$")]
+    """How the export's weights are stored."""
+    passed: bool
+    """Whether the export passes the gate. Only then is it kept."""
+    uri: Text | None = None
+    """The export's folder."""
+    bytes: Count | None = None
+    """The size of the export's weights file."""
+    scores: Annotated[list[Score], Field(max_length=MAX_SCORES)] = []
+    """The scores of the export's own answers, each in `tuned`. The status has as many as fit; result.json has all."""
+
+    @property
+    def name(self) -> str:
+        return export_name(self.format, self.quantization)
+
+
 class Ruin(Document):
     """Why a run that reached its end is of no use."""
 
@@ -145,7 +168,7 @@ class Gate(Document):
 
     passed: bool
     """Whether every rule of evaluation.gate holds, so that the result may be published."""
-    failures: Annotated[list[Text], Field(max_length=4 * MAX_RULES + 1)] = []
+    failures: Annotated[list[Text], Field(max_length=MAX_FAILURES)] = []
     """Each rule of the gate that does not hold, with its numbers."""
     unchecked: bool | None = None
     """True while the gate's rules have yet to be checked. Such a gate has not passed."""
@@ -187,6 +210,10 @@ class Result(Document):
     """Whether the rules of evaluation.gate hold. With no rules, it is set only if training ruined the model."""
     ruin: Ruin | None = None
     """Set if training changed no weight, or clearly made the model worse, whether or not that fails the gate."""
+    exports: Annotated[list[ExportResult], Field(max_length=len(QUANTIZATIONS))] | None = None
+    """The files that were tried for output.exports, in that order."""
+    image: Annotated[str, Field(max_length=400)] | None = None
+    """The image that was pushed for output.image, by its digest."""
     mlflow_run_id: Annotated[str, Field(max_length=64)] | None = None
     """The ID of the run in MLflow."""
     registered_version: Annotated[str, Field(max_length=32)] | None = None
@@ -195,6 +222,18 @@ class Result(Document):
     @property
     def kind(self) -> ResultKind:
         return ResultKind.of(self.uri)
+
+    @property
+    def kept_exports(self) -> list[ExportResult]:
+        return [each for each in self.exports or [] if each.passed]
+
+    def located(self, run_uri: str, kind: ResultKind) -> "Result":
+        """With every URI in that run folder."""
+        exports = self.exports and [
+            each.model_copy(update={"uri": join_uri(run_uri, export_folder(each.name)) if each.passed else None})
+            for each in self.exports
+        ]
+        return self.model_copy(update={"uri": join_uri(run_uri, kind), "exports": exports})
 
     @property
     def failed_gate(self) -> Gate | None:

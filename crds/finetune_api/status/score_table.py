@@ -1,19 +1,36 @@
 """Scores as the cells of a table, the same in the terminal, the report and the model card."""
 
-from finetune_api.status.reports import Score
+from collections.abc import Sequence
+
+from finetune_api.quantities import describe_bytes
+from finetune_api.status.reports import ExportResult, Score
 
 MODELS = ("base", "prompted", "alias", "tuned")  # in the order in which they are shown
 
 
-def score_table(scores: list[Score]) -> list[list[str]]:
+def score_table(scores: list[Score], exports: Sequence[ExportResult] | None = None) -> list[list[str]]:
     """The first row has the headings."""
     models = [name for name in MODELS if any(getattr(each, name) is not None for each in scores)]
-    rows = [["Metric", *map(str.capitalize, models), "95% interval", "Rows"]]
+    exported = {
+        each.name: {score.metric: score.tuned for score in each.scores} for each in exports or () if each.scores
+    }
+    rows = [["Metric", *map(str.capitalize, models), "95% interval", *exported, "Rows"]]
     for each in scores:
         interval = "" if each.low is None else f"{score_text(each.low)} to {score_text(each.high)}"
         means = (score_text(getattr(each, name)) for name in models)
-        rows.append([each.metric, *means, interval, f"{each.rows:,}"])
+        of_exports = (score_text(theirs.get(each.metric)) for theirs in exported.values())
+        rows.append([each.metric, *means, interval, *of_exports, f"{each.rows:,}"])
     return rows
+
+
+def export_notes(exports: Sequence[ExportResult] | None) -> list[str]:
+    def note(export: ExportResult) -> str:
+        if not export.passed:
+            return f"{export.name} did not pass the gate, and was not kept."
+        how = "Its scores are of llama.cpp's own answers" if export.scores else "No scorer has checked its answers"
+        return f"{export.name} takes {describe_bytes(export.bytes or 0)}. {how}."
+
+    return [note(each) for each in exports or ()]
 
 
 def score_notes(scores: list[Score]) -> list[str]:

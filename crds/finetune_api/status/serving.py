@@ -17,6 +17,8 @@ class PublishedRun(Document):
     """The tuned model's or the adapter's folder."""
     also_merged: bool | None = None
     """Whether model/ beside that adapter has it merged, because servers cannot load it."""
+    export_uri: str | None = None
+    """The folder of the first of output.exports."""
     time: str
     """When the job came to this run."""
 

@@ -19,6 +19,7 @@ from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
 from finetune_operator.planning.nodes import assumed_device_bytes
 from finetune_operator.planning.options import Option, device_size_for, fastest, fitting, options_of
 from finetune_operator.planning.plan import make_plan
+from finetune_operator.planning.publishing import publishing_bytes
 
 _BAR_WIDTH = 60
 # A letter each, so that the bar reads without colour too.
@@ -62,6 +63,9 @@ def show_plan(console: Console, task: Task, overrides: DeepSpeedOverrides, plann
         f"{compute.scratch or describe_bytes(planned.scratch_bytes)} of disk.",
         f"Grace period: {planned.grace_seconds} s, enough to finish a step and save.",
     ]
+    if task.spec.output.exports:
+        more = describe_bytes(publishing_bytes(task.spec, facts))
+        lines.append(f"To serve and score output.exports, the publish pod asks for {more} more than a prepare pod.")
     if compute.is_elastic:
         sizes = ", ".join(map(str, smaller_node_counts(task, overrides))) or "none, so it would wait for all"
         lines.append(f"Of the smaller node counts that minNodes allows, these fit: {sizes}.")

@@ -7,7 +7,7 @@ from finetune_api.quantities import describe_bytes
 from finetune_api.reasons import Reason
 from finetune_api.status.job import JobStatus, Phase
 from finetune_api.status.reports import Result
-from finetune_api.status.score_table import score_notes, score_table, score_text
+from finetune_api.status.score_table import export_notes, score_notes, score_table, score_text
 from finetune_api.times import format_duration
 from finetune_cli.display.output import aligned, counted
 from finetune_operator.job import Job
@@ -82,7 +82,10 @@ def describe_result(result: Result) -> str:
     if result.eval_loss is not None and result.base_eval_loss is not None:
         lines.append(f"Eval loss {score_text(result.eval_loss)}, from {score_text(result.base_eval_loss)}")
     if result.scores:
-        lines += ["", *aligned(score_table(result.scores)), *score_notes(result.scores)]
+        lines += ["", *aligned(score_table(result.scores, result.exports)), *score_notes(result.scores)]
+    lines += [*export_notes(result.exports), *(f"{each.name} is in {each.uri}" for each in result.kept_exports)]
+    if result.image:
+        lines.append(f"The image is {result.image}")
     if result.gate and result.gate.passed:
         lines += ["", f"The gate holds. {result.gate.note or ''}".strip()]
     for sample in result.samples:

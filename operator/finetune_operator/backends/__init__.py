@@ -41,7 +41,7 @@ class Backend:
     api_version: str
     plural: str
     companions: dict[str, tuple[str, str]] = {}  # its other kinds of object, each with its API version and plural
-    final_conditions = ("Complete", "Succeeded", "Failed")  # of a runner that will make no more pods
+    final_conditions: tuple[str, ...] = ("Complete", "Succeeded", "Failed")  # after which it makes no more pods
     container = labels.CONTAINER  # what it calls the trainer's
     environment: tuple[Json, ...] = ()  # what the agent needs in order to know its pod's rank
     refusal_event = "FailedCreate"  # the reason of the runner's Event when a pod is refused

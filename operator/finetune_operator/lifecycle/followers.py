@@ -10,7 +10,7 @@ from finetune_api.status.serving import PublishedRun
 
 INFERENCE_SERVICE = "InferenceService"
 KINDS = ("Deployment", "StatefulSet", INFERENCE_SERVICE)
-_ANNOTATIONS = (labels.RUN, labels.MODEL_URI, labels.MODEL_PATH)
+_ANNOTATIONS = (labels.RUN, labels.MODEL_URI, labels.MODEL_PATH, labels.EXPORT_PATH)
 _STORAGE_URI = "storageUri"
 
 
@@ -38,9 +38,8 @@ class Follower:
     def values_for(self, published: PublishedRun) -> dict[str, str | None]:
         if self.kind == INFERENCE_SERVICE:
             return {_STORAGE_URI: self._storage_uri(published.served_uri)}
-        uri = parse_uri(published.served_uri)
-        path = uri.path if uri.scheme == "pvc" else None
-        return dict(zip(_ANNOTATIONS, (published.run, published.served_uri, path), strict=True))
+        paths = map(_path_in_a_claim, (published.served_uri, published.export_uri))
+        return dict(zip(_ANNOTATIONS, (published.run, published.served_uri, *paths), strict=True))
 
     def patch(self, values: dict[str, str | None]) -> Json:
         """The version makes it fail if the follower has changed meanwhile, since it may have lost its label."""
@@ -67,6 +66,10 @@ class Follower:
             cure = "Begin its storageUri with https://<account>.blob.core.windows.net/."
             raise CannotFollowError(f"output.uri does not name the storage account. {cure}")
         raise CannotFollowError(f"KServe cannot read {uri}. Make output.uri a claim or a bucket.")
+
+
+def _path_in_a_claim(uri: str | None) -> str | None:
+    return parse_uri(uri).path if uri and parse_uri(uri).scheme == "pvc" else None
 
 
 def read_follower(kind: str, body: Json) -> Follower:

@@ -22,6 +22,7 @@ def note_published(draft: Draft) -> None:
         time = same.time if same else status.completion_time or timestamp(draft.now)
         result = status.result
         status.published = PublishedRun(run=draft.run.name, uri=result.uri, also_merged=result.also_merged, time=time)
+        status.published.export_uri = next((each.uri for each in result.kept_exports), None)
     elif same and ending.reason == Reason.GATE_FAILED:  # by a later gate. Its followers stay, and no new one comes
         status.published = None
 

@@ -9,10 +9,10 @@ from finetune_api.identity import evaluation_hash
 from finetune_api.protocol import labels
 from finetune_api.protocol.job_file import Holder
 from finetune_api.spec import JobSpec
-from finetune_api.status.facts import Facts
 from finetune_api.status.job import JobStatus, Ledger, Workload
 from finetune_api.status.plan import Plan
 from finetune_operator.job import Job
+from finetune_operator.planning.publishing import publishing_bytes
 from finetune_operator.settings import Settings
 
 
@@ -28,7 +28,7 @@ class Blueprint:
     plan: Plan | None = None  # an attempt's
     deepspeed: Json | None = None
     ledger: Ledger = field(default_factory=lambda: Ledger(what="", how=""))  # unless given, that of a new run
-    merge_bytes: int = 0
+    publishing_bytes: int = 0  # the memory that merging and exporting take
     evaluation_is_checked: bool = True
     near_devices: bool = False  # a CPU pod mounts a claim that will be tied to the node or zone where it runs
     needed_runs: list[str] | None = None
@@ -93,12 +93,8 @@ def blueprint_of(
         plan=status.plan if workload.traits.on_devices else None,
         deepspeed=deepspeed,
         ledger=ledger,
-        merge_bytes=_merge_bytes(job.spec, status.facts) if workload.traits.follows_training else 0,
+        publishing_bytes=publishing_bytes(job.spec, status.facts) if workload.traits.follows_training else 0,
         evaluation_is_checked=ledger.evaluation == evaluation_hash(job.spec),
         near_devices=near_devices,
         needed_runs=needed_runs,
     )
-
-
-def _merge_bytes(spec: JobSpec, facts: Facts | None) -> int:
-    return (facts.merge_bytes or 0) if facts and (spec.merges or facts.needs_merging) else 0

@@ -26,6 +26,9 @@ def environment(blueprint: Blueprint) -> list[Json]:
     for name, secret in references.items():
         if secret:
             ours.append({"name": name, "valueFrom": {"secretKeyRef": {"name": secret.name, "key": secret.key}}})
+    if (image := blueprint.spec.output.image) and image.secret and not blueprint.workload.traits.on_devices:
+        config = {"secretKeyRef": {"name": image.secret.name, "key": ".dockerconfigjson"}}
+        ours.append({"name": job_file.REGISTRY_CONFIG_VARIABLE, "valueFrom": config})
     if secrets.gcs:
         ours.append({"name": "GOOGLE_APPLICATION_CREDENTIALS", "value": f"{job_file.GCS_KEY_DIR}/key.json"})
     theirs = [variable.as_written() for variable in blueprint.spec.env]

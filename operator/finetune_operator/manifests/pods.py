@@ -64,10 +64,11 @@ def cpu_pod(blueprint: Blueprint) -> Json:
                 container["resources"] = {"claims": claims}
 
     template = strategic_merge(strategic_merge(_base(blueprint), inherited), blueprint.spec.cpu_pod_template)
-    factor, merging = 2**blueprint.ledger.prepare_ooms, blueprint.merge_bytes
-    request, limit = _CPU_POD_MEMORY_LIMIT * factor // 4 + merging, (_CPU_POD_MEMORY_LIMIT + merging) * factor
+    factor, more = 2**blueprint.ledger.prepare_ooms, blueprint.publishing_bytes
+    request, limit = _CPU_POD_MEMORY_LIMIT * factor // 4 + more, (_CPU_POD_MEMORY_LIMIT + more) * factor
     _default_resource(template, "memory", format_bytes(request), format_bytes(limit))
-    _default_resource(template, "cpu", "250m")
+    is_exporting = blueprint.workload.traits.follows_training and blueprint.spec.output.exports
+    _default_resource(template, "cpu", "1" if is_exporting else "250m")
     if takes_devices:
         _trainer(template)["resources"]["limits"] |= device_requests(blueprint)
     if blueprint.workload.device_nodes:

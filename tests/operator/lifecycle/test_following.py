@@ -34,6 +34,7 @@ def test_a_follower_rolls_to_each_published_run_and_stays_on_a_bad_night(kind):
         "finetune.dev/run": first,
         "finetune.dev/model-uri": f"pvc://models/support/{first}/model",
         "finetune.dev/model-path": f"support/{first}/model",
+        "finetune.dev/export-path": None,
     }
     assert not cluster.status.followers[0].ready
     cluster.roll_out("server")

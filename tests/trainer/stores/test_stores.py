@@ -1,8 +1,6 @@
 """Every store through its real client: against MinIO, Azurite, a GCS emulator, a YTsaurus stand-in, a web server."""
 
-import datetime
 import functools
-import ipaddress
 import re
 import ssl
 import uuid
@@ -223,20 +221,7 @@ def test_a_ytsaurus_table_is_read_with_its_text_whole(preview, ytsaurus, store, 
 @pytest.fixture
 def https(here, monkeypatch):
     """The working folder, behind a certificate that only this test trusts."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=tests")
-    builder = x509.CertificateBuilder(
-        name, name, key.public_key(), 1, datetime.datetime(2020, 1, 1), datetime.datetime(2120, 1, 1)
-    )
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    certificate = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (here / "server.pem").write_bytes(certificate.public_bytes(pem) + private)
-    (here / "ca.crt").write_bytes(certificate.public_bytes(pem))
+    servers.write_certificate(here)
     (here / "state").mkdir()
     for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"):
         monkeypatch.setenv(name, "")  # so that it is put back

@@ -15,9 +15,10 @@ def termination_message(outcome: Json) -> str:
         if len(text.encode()) <= MAX_OUTCOME_BYTES:
             return text
     shortest = _shortened(outcome, 0)
-    scores = shortest.get("result", {}).get("scores", [])
-    while scores and len(text.encode()) > MAX_OUTCOME_BYTES:  # the gate's come first
-        scores.pop()
+    result = shortest.get("result", {})
+    of_exports, of_the_model = [each.get("scores", []) for each in result.get("exports", [])], result.get("scores", [])
+    while len(text.encode()) > MAX_OUTCOME_BYTES and (scores := max([*of_exports, of_the_model], key=len)):
+        scores.pop()  # the gate's come first
         text = _compact(shortest)
     return text
 
@@ -44,7 +45,9 @@ def _shortened(whole: Json, characters: int) -> Json:
         result["uri"] = result.get("uri", "").rpartition("/")[2]  # the operator knows the rest
         samples = result.get("samples", []) if characters else []
         result["samples"] = [{key: _cut(text, characters) for key, text in sample.items()} for sample in samples]
-        for score in result.get("scores", []):
+        for export in result.get("exports", []):
+            export.pop("uri", None)
+        for score in (each for owner in (result, *result.get("exports", [])) for each in owner.get("scores", [])):
             score |= {key: float(f"{value:.7g}") for key, value in score.items() if isinstance(value, float)}
         if ruin := result.get("ruin"):  # a warning has the same words
             ruin["message"] = _cut(ruin["message"], max(characters, len("...")))

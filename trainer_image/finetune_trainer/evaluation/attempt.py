@@ -186,9 +186,9 @@ class Evaluation:
         return ImageReader(folder.fetch_file(file).parent) if folder.store.info(file) else None
 
     def _prompts_for(self, store: AnswerStore, model: RunModel, processor: ImageProcessor | None) -> PromptTokenizer:
-        dataset, evaluation, images = model.spec.dataset, self._context.spec.evaluation, self._images_of(store)
-        for suite in (each for each in (evaluation.suites if evaluation else []) if each.name == store.rows.suite):
-            dataset = dataset.model_copy(update={"system_prompt": suite.dataset.system_prompt})
+        dataset, images = model.spec.dataset, self._images_of(store)
+        if suite := store.rows.suite:
+            dataset = dataset.model_copy(update={"system_prompt": self._context.spec.system_prompt_of(suite)})
         tokenizer = load_tokenizer(model.spec, model.delivered)
         return PromptTokenizer(tokenizer, dataset, (processor, images) if processor and images else None)
 

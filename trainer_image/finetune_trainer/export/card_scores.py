@@ -4,8 +4,9 @@ import html
 import re
 
 from finetune_api.harmless_text import one_line
+from finetune_api.spec.exports import export_folder
 from finetune_api.status.reports import Result
-from finetune_api.status.score_table import score_notes, score_table
+from finetune_api.status.score_table import export_notes, score_notes, score_table
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.gate_state import EARLIER_SCORES
 
@@ -15,7 +16,8 @@ _FOLLOWING = "\n## How to prompt it\n"
 
 
 def update_cards(folder: RunFolder, result: Result) -> None:
-    for name in ("adapter/README.md", "model/README.md"):
+    for place in ("adapter", "model", *(export_folder(each.name) for each in result.kept_exports)):
+        name = f"{place}/README.md"
         if card := folder.store.read(name):
             folder.store.write(name, with_scores(card.decode(errors="replace"), result).encode())
 
@@ -24,10 +26,11 @@ def with_scores(card: str, result: Result) -> str:
     paragraphs = []
     if result.scores:
         card = re.sub(_EVAL_LOSS, "", card, count=1)  # it is among the scores, which may be of corrected rows
-        headings, *rows = score_table(result.scores)
+        headings, *rows = score_table(result.scores, result.exports)
         lines = [f"| {' | '.join(map(as_markdown_text, row))} |" for row in (headings, ["---"] * len(headings), *rows)]
         paragraphs += ["On held-out rows, answered greedily.", "\n".join(lines)]
         paragraphs += map(as_markdown_text, score_notes(result.scores))
+    paragraphs += map(as_markdown_text, export_notes(result.exports))
     if (gate := result.gate) and gate.unchecked:
         paragraphs.append("**Its gate has not been checked.**" + f" {EARLIER_SCORES}" * bool(result.scores))
     elif gate:

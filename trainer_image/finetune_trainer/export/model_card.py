@@ -10,6 +10,7 @@ import jinja2
 from finetune_api.base import Json
 from finetune_api.harmless_text import one_line
 from finetune_api.protocol.job_file import JobFile
+from finetune_api.spec.exports import export_name
 from finetune_api.spec.uris import parse_uri, unsigned
 from finetune_api.status.reports import Result
 from finetune_api.status.score_table import score_text
@@ -17,6 +18,7 @@ from finetune_trainer.export.adapter_form import VLLM_RANKS, largest_rank, why_s
 from finetune_trainer.export.answer_schema import SCHEMA_FILE
 from finetune_trainer.export.base_files import base_model_name
 from finetune_trainer.export.card_scores import as_markdown_text, with_scores
+from finetune_trainer.export.gguf import GGUF_FILE
 from finetune_trainer.generation.prompting import Prompting
 from finetune_trainer.run.folder import PROMPTING_FILE
 from finetune_trainer.run.records import RunRecord
@@ -55,7 +57,7 @@ def model_card(
         table["Steps"] += f"; these are the weights of step {result.best_step:,}, whose eval loss was lowest"
     if result.eval_loss is not None and result.base_eval_loss is not None:
         table["Eval loss"] = f"{score_text(result.eval_loss)}, from {score_text(result.base_eval_loss)}"
-    card = _template().render(
+    card = _template("model_card").render(
         name=job.run_name,
         spec=spec,
         record=record,
@@ -73,6 +75,14 @@ def model_card(
     return with_scores(card, result)
 
 
+def card_for_gguf(card: str, quantization: str, prompting: Prompting) -> str:
+    """The whole model's card, with another way to load and serve it."""
+    card = re.sub(r"```python\n.*?```\n\n", "", card, count=1, flags=re.DOTALL)
+    card = card.replace('library_name: "transformers"', 'library_name: "gguf"', 1)
+    settings = {"name": export_name("gguf", quantization), "quantization": quantization, "file": GGUF_FILE}
+    return card.rpartition("\n## How to serve it\n")[0] + _template("gguf_card").render(settings, prompting=prompting)
+
+
 def _serving_of_adapter(job: JobFile, record: RunRecord, config: Json) -> Json:
     uri, is_quantized = parse_uri(record.model.uri), job.spec.model.quantization != "none"
     return {
@@ -85,7 +95,7 @@ def _serving_of_adapter(job: JobFile, record: RunRecord, config: Json) -> Json:
     }
 
 
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -96,7 +106,7 @@ def _template() -> jinja2.Template:
         "shell_word": lambda text: one_line(shlex.quote(text)),
     }
     environment.filters["json"] = json.dumps  # which is also YAML
-    return environment.get_template("model_card.md.jinja")
+    return environment.get_template(f"{name}.md.jinja")
 
 
 def _as_code(text: str) -> str:

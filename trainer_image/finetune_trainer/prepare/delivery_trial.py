@@ -14,6 +14,7 @@ from finetune_api.reasons import JobError, Reason, gist
 from finetune_api.spec.uris import parse_uri
 from finetune_api.status.reports import Result
 from finetune_trainer.export.folder import ServingFiles
+from finetune_trainer.export.gguf import GGUF_FILE, convert
 from finetune_trainer.export.mergeable import is_plain_lora
 from finetune_trainer.models.adapters import first_adapter_files
 from finetune_trainer.models.adapters.lora import lora_config
@@ -21,6 +22,7 @@ from finetune_trainer.models.loading.model import build_skeleton, grow_embedding
 from finetune_trainer.prepare.step_trial import trying
 from finetune_trainer.run.deliveries import whole_model_bytes
 from finetune_trainer.run.records import RunRecord
+from finetune_trainer.runtime import activity
 
 
 def try_delivery(job: JobFile, record: RunRecord, prepared: Path) -> None:
@@ -29,7 +31,7 @@ def try_delivery(job: JobFile, record: RunRecord, prepared: Path) -> None:
     if record.tokenizer.added_ids:
         grow_embeddings(skeleton, record.tokenizer.added_ids)
     _try_files(files, skeleton)
-    if spec.merges:
+    if spec.merged_for:
         _try_merging(job, record, skeleton, prepared)
     if parse_uri(spec.output.uri).is_mounted:
         _check_room(job, record, prepared)
@@ -49,15 +51,24 @@ def _try_files(files: ServingFiles, skeleton: PreTrainedModel) -> None:
         else:
             skeleton.config.save_pretrained(folder)
             skeleton.generation_config.save_pretrained(folder)
-        if not spec.lora or spec.merges:
+        if not spec.lora or spec.merged_for:
             files.write_for_model(folder, result, skeleton)
             type(skeleton.config).from_pretrained(folder)
+        if spec.output.exports:
+            _try_exports(files, folder)
+
+
+def _try_exports(files: ServingFiles, model: Path) -> None:
+    if files.record.facts.images:
+        message = "output.exports: the rows have images, and a GGUF file holds no vision encoder. Remove the export."
+        raise JobError(Reason.INVALID_SPEC, message)
+    convert(files.job.spec, model, model / GGUF_FILE, activity.waiting, has_weights=False)
 
 
 def _try_merging(job: JobFile, record: RunRecord, skeleton: PreTrainedModel, prepared: Path) -> None:
     lora = job.spec.lora
     assert lora
-    field = "output.merge" if job.spec.output.merge else "reporting.mlflow.registerAs"
+    field = job.spec.merged_for
     config = lora_config(
         lora, skeleton, prepared / first_adapter_files.KEPT_AS, train_embeddings=bool(record.tokenizer.added_ids)
     )

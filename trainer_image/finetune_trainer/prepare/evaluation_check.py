@@ -14,6 +14,7 @@ from finetune_trainer.run.records import RunRecord
 from finetune_trainer.scoring.classes import classes_for
 from finetune_trainer.scoring.gate import gate_before_scoring
 from finetune_trainer.scoring.scorers import ScorerCode, Scorers
+from finetune_trainer.scoring.served_answers import why_not_for_a_server
 
 
 def check_evaluation(folder: RunFolder, record: RunRecord, code: ScorerCode, *, tries_the_judge: bool) -> None:
@@ -21,6 +22,9 @@ def check_evaluation(folder: RunFolder, record: RunRecord, code: ScorerCode, *, 
     for rows in (store.rows for store in comparison.stores):
         scorers = Scorers(folder.job.spec, rows.suite, code)
         scorers.check(rows.questions, classes_for(rows, comparison.task), tries_the_judge=tries_the_judge)
+        if folder.job.spec.output.exports and (cause := why_not_for_a_server(rows.questions)):
+            message = f"output.exports: {cause}, so llama.cpp cannot be asked it. Remove such rows, or the export."
+            raise JobError(Reason.INVALID_DATASET, message)
         if scorers.reads_calls:
             _check_calls(folder, record, next(each for each in rows.questions if each.expected_calls))
     _check_prompted(comparison, record)

@@ -11,6 +11,8 @@ from finetune_api.status.reports import Outcome, Result
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning
 from finetune_api.validation.optimizers import needs_whole_weights
 from finetune_trainer.export.hub_push import check_push_access
+from finetune_trainer.export.registry import check_registry
+from finetune_trainer.export.running import program
 from finetune_trainer.inputs.changes import changed_inputs, changes_are_ignored, describe_changes
 from finetune_trainer.inputs.model_files import changed_since_the_run_began, fetch_model, resolve_model
 from finetune_trainer.patches.lazy_imports import importing
@@ -245,6 +247,10 @@ def check_destinations(job: JobFile) -> None:
         check_alias(Output(job, output.uri), output.alias)
     if output.hub:
         check_push_access(output.hub)
+    if output.exports:
+        program("llama-server", "output.exports")
+    if output.image:
+        check_registry(job)
     if job.spec.reporting.mlflow:
         check_mlflow(job.spec.reporting.mlflow, job.name)
     if cache:

@@ -3,29 +3,32 @@
 import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from finetune_api.reasons import JobError, Reason
+from finetune_api.spec.exports import ModelImage, export_folder
 from finetune_api.spec.metrics import EVAL_LOSS
 from finetune_api.spec.uris import ResultKind, join_uri
-from finetune_api.status.reports import Outcome
+from finetune_api.status.reports import MAX_FAILURES, Gate, Outcome
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning, one_for_each_reason
 from finetune_trainer.export.card_scores import update_cards
 from finetune_trainer.export.hub_push import push_to_hub
+from finetune_trainer.export.registry import image_tag, push_image
+from finetune_trainer.patches.lazy_imports import importing
 from finetune_trainer.publishing.alias import point_alias
 from finetune_trainer.publishing.merged_model import merge_for_servers, store_merged
 from finetune_trainer.publishing.mlflow_registry import register_in_mlflow
 from finetune_trainer.run.alias_history import PUBLISHED
 from finetune_trainer.run.deliveries import damage_to
 from finetune_trainer.run.folder import RunFolder
-from finetune_trainer.run.gate_state import alias_note
+from finetune_trainer.run.gate_state import alias_note, unchecked_gate
 from finetune_trainer.run.progress import read_metrics
 from finetune_trainer.run.records import Published
 from finetune_trainer.run.retention import delete_old_runs
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.gate import gate_before_scoring
-from finetune_trainer.scoring.run_scores import evaluate
+from finetune_trainer.scoring.run_scores import RunScores, evaluate
 from finetune_trainer.tracking import trackers_of
 from finetune_trainer.tracking.base import scores_of
 from finetune_trainer.tracking.mlflow_run import MlflowRun
@@ -51,7 +54,8 @@ class Publication:
     def complete(self) -> Outcome:
         output, mlflow = self._job.spec.output, self._job.spec.reporting.mlflow
         self._result.gate = gate_before_scoring(self._job.spec, self._result.ruin)
-        compared_with = self._evaluate() if self._job.spec.evaluates else None
+        self._result.exports = self._result.image = None
+        compared_with = self._decide_the_gate()
         if gate := self._result.failed_gate:
             if note := alias_note(self._folder):
                 gate.note = note
@@ -65,6 +69,8 @@ class Publication:
         if output.hub and (push := f"{output.hub.repo} {self._result.kind}") not in self._done.pushed:
             self._done.pushed[push] = push_to_hub(self._job, self._folder.fetch(self._result.kind))
             self._save()
+        if output.image:
+            self._push_image(output.image)
         if mlflow and mlflow.register_as:
             key = f"{mlflow.uri} {mlflow.register_as}"
             if key not in self._done.registered:
@@ -78,19 +84,44 @@ class Publication:
         result = self._result if self._job.spec.evaluates else self._result.model_copy(update={"scores": None})
         return Outcome(kind="Succeeded", result=result, unreached_trackers=unreached, warnings=self._warnings)
 
-    def _evaluate(self) -> str | None:
-        """Scores the run and decides its gate. Returns the name of the run that it was compared with."""
+    def _decide_the_gate(self) -> str | None:
+        """Scores the run and its exports. Returns the name of the run that it was compared with."""
+        spec, result = self._job.spec, self._result
+        scored = self._evaluate() if spec.evaluates else None
+        gate = scored.gate if scored else result.gate
+        if spec.output.exports and (gate is None or gate.passed):
+            result.gate = unchecked_gate() if scored else None  # it stands if this pod goes meanwhile
+            self._save()
+            with importing():
+                from finetune_trainer.publishing.exports import make_exports
+
+            scoring, beat = scored.scoring if scored else None, self._channel.beat
+            result.exports, failures = make_exports(self._folder, self._record, scoring, self._whole_model, beat)
+            gate = Gate(passed=False, failures=failures[:MAX_FAILURES]) if failures else gate
+        if scored or spec.output.exports:
+            result.gate = gate
+            self._save()
+            update_cards(self._folder, result)
+        return scored.compared_run if scored else None
+
+    def _evaluate(self) -> RunScores:
         with self._unchecked_if_the_alias_moves():
-            verdict = evaluate(self._folder, self._record, self._result, self._channel.beat)
-        self._result.scores, self._result.gate = verdict.scores, verdict.gate
-        if loss := next(
-            (each for each in verdict.scores if each.metric == EVAL_LOSS), None
-        ):  # so that it has one value
+            scored = evaluate(self._folder, self._record, self._result, self._channel.beat)
+        self._result.scores = scored.scores
+        for loss in (each for each in scored.scores if each.metric == EVAL_LOSS):  # so that it has one value
             self._result.eval_loss, self._result.base_eval_loss = loss.tuned, loss.base
-        self._warnings += one_for_each_reason(verdict.warnings)
+        self._warnings += one_for_each_reason(scored.warnings)
+        return scored
+
+    def _push_image(self, image: ModelImage) -> None:
+        export = self._result.kept_exports[0] if image.of == "gguf" else None
+        content = export.name if export else image.of
+        if (push := f"{image.repository} {content} image") not in self._done.pushed:
+            name, tag = export_folder(content) if export else content, image_tag(self._job.run_name, content)
+            with self._whole_model() if name == "model" else nullcontext(self._folder.fetch(name)) as files:
+                self._done.pushed[push] = push_image(self._job, files, tag, self._channel.beat)
+        self._result.image = self._done.pushed[push]
         self._save()
-        update_cards(self._folder, self._result)
-        return verdict.compared_run
 
     def _point_alias(self, name: str, compared_with: str | None) -> None:
         with self._unchecked_if_the_alias_moves():
@@ -140,13 +171,16 @@ class Publication:
 
     @contextmanager
     def _whole_model(self) -> Iterator[Path]:
-        """A registry serves whole models, so an adapter is merged for it even if the run folder keeps none."""
-        if self._has_whole_model() or self._result.also_merged:
+        """An adapter is merged for whatever needs a whole model, even if the run folder keeps none."""
+        if (self._has_whole_model() or self._result.also_merged) and not damage_to(self._folder, "model"):
             yield self._folder.fetch("model")
             return
+        if damage := damage_to(self._folder, self._folder.delivery):
+            raise self._damaged(damage)
         from finetune_trainer.publishing.merge import merge_adapter
 
         merged = Path(self._job.scratch_dir) / "merged"
+        shutil.rmtree(merged, ignore_errors=True)
         for _ in merge_adapter(self._job, self._record, self._result, self._folder.fetch("adapter"), merged):
             self._channel.beat()
         yield merged

@@ -12,7 +12,7 @@ from finetune_api.protocol.replies import ClassScore
 from finetune_api.reasons import JobError
 from finetune_api.spec.metrics import JSON_FIELD, lower_is_better, underlying
 from finetune_api.status.reports import Result
-from finetune_api.status.score_table import score_notes, score_table
+from finetune_api.status.score_table import export_notes, score_notes, score_table
 from finetune_trainer.report.verdict import bars, verdict
 from finetune_trainer.run.folder import EVALUATION, RunFolder
 from finetune_trainer.run.questions import last_turn_of
@@ -52,8 +52,8 @@ def score_sections(folder: RunFolder, result: Result, redact: Redact) -> Json:
         "bars": bars(details),
         "classes": [_classes(*each, redact) for each in details.classes.items()][:_MOST_TABLES],
         "rows": [_still_wrong(rows, metric, redact), _suspects(_lines(folder, SUSPECTS), redact)],
-        "table": score_table(scores),
-        "notes": [*score_notes(scores), *map(redact, details.notes)],
+        "table": score_table(scores, result.exports),
+        "notes": [*score_notes(scores), *export_notes(result.exports), *map(redact, details.notes)],
         "changed": list(_changed_rows(rows, metric, redact)) if metric else [],
     }
 

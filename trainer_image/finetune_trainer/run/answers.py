@@ -61,6 +61,7 @@ class ScoredModel(Document):
     created: str
     is_base: bool = False
     is_prompted: bool = False  # the base model, shown training rows
+    export: str | None = None  # the tuned model in that form
     damage: str | None = None  # why the alias's run cannot be loaded
 
 
@@ -111,7 +112,7 @@ class AnswerStore:
         role = "prompted" if model.is_prompted else "base" if model.is_base else "tuned" if is_ours else "alias"
         settings = [model.created, self.max_new_tokens, *[self.rows.folder] * (self.rows.folder != PREPARED)]
         settings += [self._prompted.to_json()] * model.is_prompted
-        return f"{FOLDER}/{'sample' if self.rows.folder == SAMPLE else role}-{digest(settings)}.json"
+        return f"{FOLDER}/{'sample' if self.rows.folder == SAMPLE else model.export or role}-{digest(settings)}.json"
 
 
 def _with_texts(answers: Answers, change: Callable[[Any], Any]) -> Answers:

@@ -1,4 +1,4 @@
-"""Whether a finished run's model/ and adapter/ are still as they were delivered."""
+"""Whether a finished run's model/, adapter/ and exports are still as they were delivered."""
 
 import json
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from finetune_trainer.run.records import Delivered, RunRecord
 
 _DELIVERED = "state/delivered.json"
 _INDEX = "model.safetensors.index.json"
-_NEEDED_TO_LOAD = (".safetensors", ".json", ".jinja", ".model", ".py")
+_NEEDED_TO_LOAD = (".safetensors", ".gguf", ".json", ".jinja", ".model", ".py")
 
 
 def note_delivery(folder: RunFolder, name: str) -> None:
@@ -31,7 +31,7 @@ def damage_to(folder: StoredRun, name: str) -> str | None:
             continue
         if file not in found:
             return f"{name}/{file} is gone"
-        if file in noted and file.endswith((".safetensors", ".model")):
+        if file in noted and file.endswith((".safetensors", ".gguf", ".model")):
             return f"{name}/{file} has {found[file]:,} bytes, where {noted[file]:,} were written"
         if not found[file] or (file.endswith(".json") and not _is_json(folder.store.read(f"{name}/{file}"))):
             return f"{name}/{file} is cut short"

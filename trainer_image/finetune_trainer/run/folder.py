@@ -99,7 +99,7 @@ class StoredRun:
         if record is None:
             return None
         kind = record.kind if record.kind == ResultKind.MODEL else self.delivery
-        return Result.model_validate(record.to_json() | {"uri": join_uri(self.uri, kind)})
+        return Result.model_validate(record.to_json()).located(self.uri, kind)
 
     def result_warnings(self) -> list[JobWarning]:
         record = self.read("result.json", ResultRecord)

@@ -218,7 +218,7 @@ class Judged(Record):
 class Published(Record):
     """The steps of publishing that are done, so that a retry repeats none."""
 
-    pushed: dict[str, str] = {}  # the Hub's commits
+    pushed: dict[str, str] = {}  # the Hub's commits, and images by their digests
     registered: dict[str, str] = {}  # MLflow's versions
     publishers: dict[str, str] = Field(default={}, alias="turns")  # by alias, the last holder that published it there
 

@@ -68,6 +68,7 @@ class ChatServer:
     reply_seconds: float
     pauses: Sequence[float]  # before each further try
     cuts_at: int | None = None  # the tokens at which a reply is taken as it stands. With None, it must be whole
+    uses_proxy: bool = True  # any that the environment names
 
 
 class ChatClient:
@@ -109,7 +110,8 @@ class ChatClient:
                     is_hopeless = True
 
         headers = protocol.key_headers(self._server.uri, self._server.key) | {"Accept-Encoding": "identity"}
-        async with httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS)) as http:
+        timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
+        async with httpx2.AsyncClient(headers=headers, timeout=timeout, trust_env=self._server.uses_proxy) as http:
             pending = {asyncio.create_task(work(http)) for _ in range(_AT_ONCE)}
             while pending:
                 activity.waiting()  # no stall, since every wait here ends by itself

@@ -28,7 +28,7 @@ def failures_of_training(spec: JobSpec, ruin: Ruin | None, *, is_measured_by_rul
 def unscored(spec: JobSpec, result: Result) -> Result:
     """A stored result as it is reported before publishing, which tells how the scores and their gate stand now."""
     gate = None if spec.evaluates else gate_before_scoring(spec, result.ruin)
-    return result.model_copy(update={"scores": None, "gate": gate})
+    return result.model_copy(update={"scores": None, "gate": gate, "exports": None, "image": None})
 
 
 def rows_needed(evaluated: int) -> int:

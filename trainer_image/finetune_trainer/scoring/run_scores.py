@@ -12,7 +12,7 @@ from finetune_api.spec.metrics import EVAL_LOSS, in_suite, lower_is_better
 from finetune_api.status.reports import MAX_SCORES, Gate, Result, Score
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
 from finetune_trainer.run.alias_history import is_reverting
-from finetune_trainer.run.answers import AnswerStore, ScoredModel
+from finetune_trainer.run.answers import Answers, AnswerStore, ScoredModel
 from finetune_trainer.run.comparison import Comparison
 from finetune_trainer.run.folder import EVALUATION, RunFolder
 from finetune_trainer.run.held_out import SAMPLE, read_set
@@ -35,13 +35,65 @@ _LINE_BREAKS = {each: f"\\u{each:04x}" for each in (0x85, 0x2028, 0x2029)}  # at
 
 
 @dataclass(frozen=True)
+class Scoring:
+    """What scores the answers to a set and checks its rules, for the tuned model and for each export alike."""
+
+    comparison: Comparison
+    code: ScorerCode
+    alias: ScoredModel | None
+    problem: str | None  # why the alias's run could not answer
+
+    @property
+    def stores_with_scorers(self) -> list[AnswerStore]:
+        evaluation, stores = self.comparison.folder.job.spec.evaluation, self.comparison.stores
+        return [each for each in stores if evaluation and each.questions and evaluation.scorers_of(each.rows.suite)]
+
+    def score(
+        self, store: AnswerStore, beat: Callable[[], None], instead: dict[str, Answers] | None = None
+    ) -> SetScores:
+        """`instead` has answers that replace a model's own, or are those of a further one."""
+        comparison, folder = self.comparison, self.comparison.folder
+        rows, models = (
+            replace(store.rows, questions=store.questions),
+            comparison.models(None if self.problem else self.alias),
+        )
+        answers = {name: store.read(each) for name, each in models.items() if store in comparison.stores_of(each)}
+        scorers = Scorers(folder.job.spec, rows.suite, self.code)
+        return SetScores(rows, answers | (instead or {}), scorers, classes_for(rows, comparison.task), folder, beat)
+
+    def failures(
+        self, store: AnswerStore, scored: SetScores, measures: dict[str, Measure], *, on_answers_only: bool = False
+    ) -> Iterator[str]:
+        evaluation = self.comparison.folder.job.spec.evaluation
+        assert evaluation
+        state = AliasState(self.problem) if self.problem else None
+        if theirs := scored.models.get("alias"):
+            state = AliasState(
+                _OTHER_TOKENS if theirs.has_other_tokens else AliasState.problem, bool(theirs.trained_on)
+            )
+        limit = None if evaluation.max_new_tokens else store.max_new_tokens
+        for rule in evaluation.rules_of(store.rows.suite).values():
+            if on_answers_only and rule.metric == EVAL_LOSS:
+                continue
+            rule = rule.model_copy(update={"metric": in_suite(store.rows.suite, rule.metric)})
+            if self.alias == self.comparison.tuned and rule.better_than == "alias":  # it has the alias already
+                rule = rule.model_copy(update={"better_than": None})
+            yield from failures_of_rule(rule, measures.get(rule.metric), state, limit)
+
+
+@dataclass(frozen=True)
 class RunScores:
     """What an evaluation found, for publishing to act on."""
 
     scores: list[Score]
     gate: Gate | None
-    compared_run: str | None  # the name of the alias's run
+    scoring: Scoring
     warnings: list[JobWarning]
+
+    @property
+    def compared_run(self) -> str | None:
+        """The name of the alias's run."""
+        return self.scoring.alias.run if self.scoring.alias else None
 
 
 def alias_moved(alias: str | None, run: str) -> JobError:
@@ -63,7 +115,8 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
         raise folder.damaged("evaluation/ lacks answers")
     alias = _answered_alias(comparison)
     problem = next(filter(None, (store.read(alias).problem for store in comparison.stores)), None) if alias else None
-    sets = [_score_set(comparison, store, None if problem else alias, code, beat) for store in comparison.stores]
+    scoring = Scoring(comparison, code, alias, problem)
+    sets = [scoring.score(store, beat) for store in comparison.stores]
 
     measures = {metric: each for of_a_set in sets for metric, each in of_a_set.measures.items()}
     scores = [each for of_a_set in sets for each in of_a_set.scores()]
@@ -71,15 +124,15 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
         measures[EVAL_LOSS] = _loss_of_training(result.eval_loss, result.base_eval_loss)
         loss = Score(metric=EVAL_LOSS, tuned=result.eval_loss, base=result.base_eval_loss, rows=record.facts.eval_rows)
         scores.insert(len(sets[0].measures), loss)
-    gate = _gate(comparison, result, sets, measures, alias, problem)
-    scores = _in_order(scores, [each.metric for each in evaluation.rules if each.metric != EVAL_LOSS])
+    gate = _gate(scoring, result, sets, measures)
+    scores = in_order(scores, [each.metric for each in evaluation.rules if each.metric != EVAL_LOSS])
 
     folder.store.write(EVALUATION, json_lines(line for each in sets for line in each.lines()))
     details = score_details(sets, measures, scores, comparison, record)
     folder.write(DETAILS, ScoreDetails.model_validate(blanked(details.to_json())))
     _write_suspects(comparison)
     comparison.record(alias)
-    return RunScores(scores, gate, alias.run if alias else None, list(_warnings(comparison, sets, alias, problem)))
+    return RunScores(scores, gate, scoring, list(_warnings(comparison, sets, alias, problem)))
 
 
 def _answered_alias(comparison: Comparison) -> ScoredModel | None:
@@ -92,37 +145,21 @@ def _answered_alias(comparison: Comparison) -> ScoredModel | None:
     return None
 
 
-def _score_set(
-    comparison: Comparison, store: AnswerStore, alias: ScoredModel | None, code: ScorerCode, beat: Callable[[], None]
-) -> SetScores:
-    folder, rows = comparison.folder, replace(store.rows, questions=store.questions)
-    models = {name: each for name, each in comparison.models(alias).items() if store in comparison.stores_of(each)}
-    answers = {name: store.read(each) for name, each in models.items()}
-    scorers = Scorers(folder.job.spec, rows.suite, code)
-    return SetScores(rows, answers, scorers, classes_for(rows, comparison.task), folder, beat)
-
-
 def _loss_of_training(tuned: float, base: float | None) -> Measure:
     """For a method whose loss only training can measure. Its mean stands as one row."""
     sums = {name: np.array([each]) for name, each in (("tuned", tuned), ("base", base)) if each is not None}
     return Mean(EVAL_LOSS, np.zeros(1, np.int64), dict.fromkeys(sums, np.ones(1, bool)), sums, np.ones(1))
 
 
-def _in_order(scores: list[Score], gated: list[str]) -> list[Score]:
+def in_order(scores: list[Score], gated: list[str]) -> list[Score]:
     """The gate's first, since a status has room for only a few. Beyond a result's room, the losses stay."""
     scores = sorted(scores, key=lambda each: gated.index(each.metric) if each.metric in gated else len(gated))
     needed = sorted(scores, key=lambda each: each.metric not in gated and not lower_is_better(each.metric))
     return [each for each in scores if each in needed[:MAX_SCORES]]
 
 
-def _gate(
-    comparison: Comparison,
-    result: Result,
-    sets: list[SetScores],
-    measures: dict[str, Measure],
-    alias: ScoredModel | None,
-    problem: str | None,
-) -> Gate | None:
+def _gate(scoring: Scoring, result: Result, sets: list[SetScores], measures: dict[str, Measure]) -> Gate | None:
+    comparison, alias = scoring.comparison, scoring.alias
     spec, is_revert = comparison.folder.job.spec, is_reverting(comparison.folder)
     assert spec.evaluation
     rules = spec.evaluation.rules
@@ -132,17 +169,7 @@ def _gate(
     is_measured = has_a_threshold or (bool(rules) and (is_revert or alias not in (None, comparison.tuned)))
     failures = failures_of_training(spec, result.ruin, is_measured_by_rules=is_measured)
     for store, scored in zip(comparison.stores, sets, strict=True):
-        state = AliasState(problem) if problem else None
-        if theirs := scored.models.get("alias"):
-            state = AliasState(
-                _OTHER_TOKENS if theirs.has_other_tokens else AliasState.problem, bool(theirs.trained_on)
-            )
-        limit = None if spec.evaluation.max_new_tokens else store.max_new_tokens
-        for rule in spec.evaluation.rules_of(store.rows.suite).values():
-            rule = rule.model_copy(update={"metric": in_suite(store.rows.suite, rule.metric)})
-            if alias == comparison.tuned and rule.better_than == "alias":  # it has the alias already
-                rule = rule.model_copy(update={"better_than": None})
-            failures += failures_of_rule(rule, measures.get(rule.metric), state, limit)
+        failures += scoring.failures(store, scored, measures)
     is_first = spec.evaluation.compares_with_alias and not (alias or is_revert)
     note = f"First run for the alias {spec.output.alias}: nothing to compare with." if is_first else None
     return Gate(passed=not failures, failures=failures, note=note) if rules or failures else None

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from finetune_api.reasons import Reason
-from finetune_api.spec.uris import ResultKind, join_uri
+from finetune_api.spec.uris import ResultKind
 from finetune_api.status.job import Phase, PhaseMessage, Workload
 from finetune_api.status.reports import Outcome, Result
 from finetune_operator.lifecycle.draft import Draft
@@ -53,7 +53,7 @@ def located_result(draft: Draft, outcome: Outcome) -> Result:
     """The outcome's result with a URI in this run's folder, whatever the pod has named."""
     assert outcome.result
     kind = ResultKind.MODEL if draft.run.tuning == "full" else outcome.result.kind
-    return outcome.result.model_copy(update={"uri": join_uri(draft.run.uri, kind)})
+    return outcome.result.located(draft.run.uri, kind)
 
 
 def accept_a_last_moment_result(draft: Draft) -> None:

@@ -10,7 +10,7 @@ from finetune_api.spec import JobSpec
 from finetune_api.spec.dataset import Eval
 from finetune_api.spec.evaluation import Evaluation
 from finetune_api.status.warnings import WarningReason
-from finetune_trainer.commands.answering.models import Keep, LoadedModel, ServedModel, trusts_code
+from finetune_trainer.commands.answering.models import LoadedModel, ServedModel, trusts_code
 from finetune_trainer.commands.answering.predict import read_questions, send_lines
 from finetune_trainer.commands.answering.session import Session
 from finetune_trainer.data.errors import bad
@@ -26,6 +26,7 @@ from finetune_trainer.run.task import Task, read_task
 from finetune_trainer.scoring.built_in import NO_JSON, json_in
 from finetune_trainer.scoring.classes import classes_for
 from finetune_trainer.scoring.scorers import SETTINGS, ScorerCode, Scorers, Settings
+from finetune_trainer.scoring.served_answers import Keep
 from finetune_trainer.scoring.set_scores import SetScores
 
 _SERVED_NEW_TOKENS = 4096  # a served model may reason before it answers

@@ -1,20 +1,15 @@
 """The models that can be asked: one of a run, loaded here, and one at a server with OpenAI's chat API."""
 
-import itertools
 import os
-import threading
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from finetune_api.base import Json
 from finetune_api.protocol.job_file import SERVED_KEY_VARIABLE
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.evaluation import Prompted
 from finetune_trainer.commands.answering.session import Session
 from finetune_trainer.commands.local_model import load_here, rows_that_fit
-from finetune_trainer.data.cells import json_text
 from finetune_trainer.data.images.image_file import IMAGE_FILE, ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.data.tokens.token_files import EVAL_FILE
@@ -25,14 +20,12 @@ from finetune_trainer.generation.answering import OneProcess, answer_in_batches
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.generation.prompts import Prompt, PromptTokenizer
 from finetune_trainer.models.loading.tokenizer import load_tokenizer
-from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.held_out import SAMPLE, read_set
 from finetune_trainer.run.questions import Question
 from finetune_trainer.run.task import read_task
-from finetune_trainer.scoring.chat_client import PAUSES, ChatClient, ChatError, ChatServer
-from finetune_trainer.scoring.chat_protocol import Completion
+from finetune_trainer.scoring.chat_client import PAUSES, ChatError, ChatServer
+from finetune_trainer.scoring.served_answers import Keep, as_chat, ask_server, why_not_for_a_server
 
-Keep = Callable[[dict[int, Answer]], None]  # is given each batch of answers, by their questions' ranks
 _REPLY_SECONDS = 300
 
 
@@ -97,50 +90,18 @@ class ServedModel:
 
     def answer(self, questions: list[Question], new_tokens: int, keep: Keep) -> None:
         served, key = self._served, os.environ.get(SERVED_KEY_VARIABLE, "").strip()
-        by_rank, one_at_a_time = {str(each.rank): each for each in questions}, threading.Lock()
-
-        def take(rank: str, reply: Completion) -> None:
-            with one_at_a_time:
-                keep({int(rank): Answer(text=reply.text.strip(), calls=list(reply.calls), is_cut=reply.is_cut)})
-
-        client = ChatClient(ChatServer(served.uri, served.name, key, _REPLY_SECONDS, PAUSES, new_tokens), take)
+        if cause := why_not_for_a_server(questions):
+            message = f"{cause}, which is not sent to a served model. Name the run in place of the URL."
+            raise JobError(Reason.INVALID_DATASET, message)
+        server = ChatServer(served.uri, served.name, key, _REPLY_SECONDS, PAUSES, new_tokens)
         try:
-            client.ask({rank: self._chat(each) for rank, each in by_rank.items()}, most_refused=0)
+            ask_server(server, questions, lambda question: as_chat(question, self._system), keep)
         except ChatError as error:
-            row = by_rank[error.chat] if error.chat else None
-            at = f", at {row.file} line {row.line}" if row else ""
             cure = error.cure.replace("its secret", SERVED_KEY_VARIABLE).replace("its uri", "the URL")
-            message = f"The model {served.name} at {served.uri} {error.problem}{at}. {cure}".strip()
+            message = f"The model {served.name} at {served.uri} {error.problem}. {cure}".strip()
             raise JobError(Reason.SCORER_FAILED, f"{message} Any answers so far are kept for the next try.") from error
-
-    def _chat(self, question: Question) -> Json:
-        if question.images or question.answer_start:
-            what = "an image" if question.images else "the start of its answer"
-            message = f"{question.file} line {question.line} has {what}, which is not sent to a served model."
-            raise JobError(Reason.INVALID_DATASET, f"{message} Name the run in place of the URL.")
-        turns = [{"role": "user", "content": question.prompt}] if isinstance(question.prompt, str) else question.prompt
-        if (system := question.system or self._system) and turns[0]["role"] != "system":
-            turns = [{"role": "system", "content": system}, *turns]
-        return {"messages": _as_messages(turns)} | ({"tools": question.tools} if question.tools else {})
 
 
 def trusts_code(session: Session) -> bool:
     """Only a manifest that the user names may allow a model's own code, and never a run's record."""
     return session.request.spec is not None and session.job.spec.model.trust_remote_code
-
-
-def _as_messages(turns: list[Json]) -> list[Json]:
-    """The API wants a call's arguments as text, and an ID that ties each tool's reply to its call."""
-    messages, ids, unanswered = [], (f"call{number:05}" for number in itertools.count()), list[str]()
-    for turn in turns:
-        message = {"role": turn["role"], "content": turn["content"]}
-        for call in (each["function"] for each in turn.get("tool_calls", [])):
-            unanswered.append(next(ids))
-            function = {"name": call["name"], "arguments": json_text(call["arguments"])}
-            message.setdefault("tool_calls", []).append(
-                {"id": unanswered[-1], "type": "function", "function": function}
-            )
-        if turn["role"] == "tool" and unanswered:
-            message["tool_call_id"] = unanswered.pop(0)
-        messages.append(message)
-    return messages

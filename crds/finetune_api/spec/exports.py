@@ -1,0 +1,50 @@
+"""The forms in which a result goes to a server: quantized files, and a container image."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from finetune_api.base import SpecPart
+from finetune_api.spec.fields import ObjectName
+
+MAX_EXPORTS = 3
+# From the smallest up, each with the most bytes that it takes for a weight.
+QUANTIZATIONS = {"q4_k_m": 0.8, "q8_0": 1.1, "f16": 2.0}
+USUAL_QUANTIZATION = "q8_0"
+SERVER_CONTEXT_TOKENS = 8192  # for all the rows that an export answers at once, unless one alone needs more
+_HOST = r"([a-z0-9][-a-z0-9]*(\.[-a-z0-9]+)+(:[0-9]+)?|[a-z0-9][-a-z0-9]*:[0-9]+)"
+
+
+class Export(SpecPart):
+    """A copy of the tuned model in a server's own format."""
+
+    format: Literal["gguf"]
+    """The file format. gguf is for llama.cpp and Ollama."""
+    quantization: Literal["auto", "q4_k_m", "q8_0", "f16"] = "auto"
+    """How the weights are stored. auto takes the smallest of the others that passes evaluation.gate, or q8_0 if the
+    gate has no rule on answers."""
+
+
+class RegistrySecret(SpecPart):
+    name: ObjectName
+    """A Secret of the type kubernetes.io/dockerconfigjson in the job's namespace, as for imagePullSecrets."""
+
+
+class ModelImage(SpecPart):
+    """A container image that holds a result's files under /models."""
+
+    repository: Annotated[str, Field(max_length=255, pattern=rf"^{_HOST}(/[a-z0-9][-a-z0-9._]*)+$")]
+    """The repository to push to, with its registry and without a tag, such as registry.example.com/team/support."""
+    of: Literal["model", "adapter", "gguf"] = "model"
+    """What the image holds: the whole model with any adapter merged in, the adapter, or the first of output.exports."""
+    secret: RegistrySecret | None = None
+    """A Secret with credentials that may push to the repository."""
+
+
+def export_name(format: str, quantization: str) -> str:
+    return f"{format}-{quantization}"
+
+
+def export_folder(name: str) -> str:
+    """Its place in the run folder."""
+    return f"exports/{name}"

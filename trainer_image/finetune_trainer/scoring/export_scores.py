@@ -1,0 +1,49 @@
+"""Scores an export's answers in the tuned model's place, and holds it to the gate's rules on answers."""
+
+from collections.abc import Callable, Iterator
+
+from finetune_api.spec import JobSpec
+from finetune_api.spec.evaluation import GateRule
+from finetune_api.spec.metrics import EVAL_LOSS, in_suite
+from finetune_api.status.reports import Score
+from finetune_trainer.run.answers import Answers
+from finetune_trainer.scoring.measures import Mean
+from finetune_trainer.scoring.run_scores import Scoring, in_order
+from finetune_trainer.scoring.set_scores import SetScores
+
+_SOURCE = "source"  # the tuned model, from which the export was made
+_OWN_FIGURES = {"metric", "tuned", "low", "high", "rows"}
+_MOST_LOST = 0.05  # of the tuned model's score, where the job has no rule of its own
+
+
+def rules_on_answers(spec: JobSpec) -> list[GateRule]:
+    """A server tells no loss."""
+    if not (evaluation := spec.evaluation):
+        return []
+    losses = {in_suite(suite, EVAL_LOSS) for suite in evaluation.suite_names}
+    return [each for each in evaluation.rules if each.metric not in losses]
+
+
+def score_export(scoring: Scoring, answers: list[Answers], beat: Callable[[], None]) -> tuple[list[Score], list[str]]:
+    """`answers` are to the scoring's `stores_with_scorers`. Returns the scores, and what fails the gate."""
+    spec, scores, failures = scoring.comparison.folder.job.spec, list[Score](), list[str]()
+    assert spec.evaluation
+    rules = rules_on_answers(spec)
+    for store, given in zip(scoring.stores_with_scorers, answers, strict=True):
+        source = store.read(scoring.comparison.tuned)
+        scored = scoring.score(store, beat, {"tuned": given, _SOURCE: source})
+        scores += [Score(**each.model_dump(include=_OWN_FIGURES)) for each in scored.scores()]
+        failures += scoring.failures(store, scored, scored.measures, on_answers_only=True)
+        if not rules and spec.evaluation.gate != []:
+            failures += list(_clear_losses(scored))[:1]
+    return in_order(scores, [each.metric for each in rules]), failures
+
+
+def _clear_losses(scored: SetScores) -> Iterator[str]:
+    for measure in (each for each in scored.measures.values() if isinstance(each, Mean)):
+        ours, theirs = measure.value("tuned"), measure.value(_SOURCE)
+        if measure.sign * (theirs - ours) > _MOST_LOST * abs(theirs) and measure.is_clearly_better(_SOURCE, "tuned"):
+            yield (
+                f"{measure.metric} is {ours:.3g}, clearly worse than the tuned model's {theirs:.3g}. Name a larger "
+                "quantization, or say in evaluation.gate what is good enough."
+            )
