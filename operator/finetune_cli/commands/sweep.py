@@ -21,7 +21,7 @@ from finetune_operator.job import read_job
 MOST_JOBS = 256
 _LONGEST_NAME, _LONGEST_SUFFIX = 63, 32
 # Every job of the sweep would publish there, and the last to finish would win.
-_DESTINATIONS = ("output.alias", "output.hub", "output.image", "reporting.mlflow.registerAs")
+_DESTINATIONS = ("output.alias", "output.hub", "reporting.mlflow.registerAs")
 
 
 def sweep(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from finetune_api.status.reports import Outcome
+from finetune_api.status.reports import ExportResult, Outcome
 from tests.operator.model_cluster import SUCCEEDED
 from tests.operator.nightly_cluster import BAD, NightlyCluster
 
@@ -145,3 +145,15 @@ def test_the_runs_that_a_stuck_rollout_or_another_job_uses_are_needed():
     cluster.around["uris_of_other_jobs"] = None
     cluster.night("yet more rows")
     assert "neededRuns" not in cluster.job_file()
+
+
+def test_a_follower_is_told_the_export_that_passed_wherever_its_pod_says_it_is():
+    tried = [
+        ExportResult(format="gguf", quantization="q4_k_m", passed=False),
+        ExportResult(format="gguf", quantization="q8_0", passed=True, uri="pvc://another/place"),
+    ]
+    cluster = NightlyCluster(output={"uri": "pvc://models/support", "exports": [{"format": "gguf"}]})
+    cluster.add_follower("server", "Deployment")
+    exported = SUCCEEDED.model_copy(update={"result": SUCCEEDED.result.model_copy(update={"exports": tried})})
+    run = cluster.run(publish=exported).run.name
+    assert annotations(cluster)["finetune.dev/export-path"] == f"support/{run}/exports/gguf-q8_0"

@@ -4,7 +4,18 @@ import json
 
 import pytest
 
-from finetune_api.status.reports import Gate, Outcome, Progress, Report, Result, Ruin, Sample, Score
+from finetune_api.status.reports import (
+    MAX_OUTCOME_BYTES,
+    ExportResult,
+    Gate,
+    Outcome,
+    Progress,
+    Report,
+    Result,
+    Ruin,
+    Sample,
+    Score,
+)
 from finetune_operator.lifecycle.inputs import result_of
 from finetune_trainer.agent.termination import termination_message
 from tests.operator.model_cluster import FACTS, SUCCEEDED, ModelCluster, failure
@@ -178,3 +189,16 @@ def test_a_ruined_run_fails_with_no_evaluation_until_the_gate_is_emptied(role):
     assert cluster.settle().phase != "Failed"
     assert job_file_of(cluster)["spec"]["evaluation"] == {"gate": []}
     assert end(cluster, "prepare", SUCCEEDED).phase == "Succeeded"
+
+
+def test_many_scores_of_three_exports_fit_a_termination_message_with_the_first_of_each():
+    scores = [Score(metric=f"json/fields/field{index}", tuned=1 / 3, low=0.1, high=0.6, rows=99) for index in range(40)]
+    exports = [
+        ExportResult(format="gguf", quantization=each, passed=True, uri="u" * 900, bytes=2**33, scores=scores)
+        for each in ("q4_k_m", "q8_0", "f16")
+    ]
+    result = Result(steps=1, train_loss=1, scores=scores, exports=exports, image="i" * 330)
+    message = termination_message(Outcome(kind="Succeeded", result=result).to_json())
+    assert len(message.encode()) <= MAX_OUTCOME_BYTES
+    fitted = Outcome.model_validate_json(message).result
+    assert {each.scores[0].metric for each in (fitted, *fitted.exports)} == {"json/fields/field0"}

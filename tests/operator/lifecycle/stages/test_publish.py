@@ -43,6 +43,18 @@ def test_the_publish_pod_has_room_for_the_merge(merge, cause):
     assert (resources["requests"]["memory"], resources["limits"]["memory"]) == ("11Gi", "14Gi")
 
 
+def test_the_publish_pod_has_room_for_the_largest_export_and_alone_with_prepare_gets_the_registrys_secret():
+    image = {"repository": "registry.example.com/team/support", "secret": {"name": "push"}}
+    cluster = ModelCluster(output={"exports": [{"format": "gguf"}], "image": image})
+    sizes = {"parameters": GIB, "layers": 32, "hidden_size": 1024, "longest_row": 100}
+    cluster.facts = cluster.facts.model_copy(update=sizes)
+    cluster.end(cluster.train()[0], SUCCEEDED)
+    assert cluster.settle().phase == "Publishing"
+    prepare, attempt, publish = (each["spec"]["containers"][0] for each in cluster.templates.values())
+    assert publish["resources"]["requests"] == {"cpu": "1", "memory": "4Gi"}  # with 2 for f16, and 1 for its cache
+    assert [".dockerconfigjson" in str(each["env"]) for each in (prepare, attempt, publish)] == [True, False, True]
+
+
 def test_a_failed_publication_is_retried_without_training_again(publishing):
     assert publish(publishing, failure("PublishFailed")).phase == "Publishing"
     assert "The trained weights are safe" in publish(publishing, failure("PublishFailed")).message
