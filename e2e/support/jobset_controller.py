@@ -1,4 +1,4 @@
-"""A stand-in for the controller of JobSet 0.12, which makes a JobSet's Jobs and its Service as that one does.
+"""A stand-in for the controller of JobSet 0.11, which makes a JobSet's Jobs and its Service as that one does.
 
 It follows that one's source for a set with no policies. Kubernetes' own Job controller then makes the pods.
 """

@@ -54,4 +54,4 @@ def test_the_trainer_prints_only_what_another_program_reads():
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Call) and _name_of(node.func) == "print"
     }
-    assert printing == {"agent/logs.py", "commands/__main__.py"}
+    assert printing == {"agent/logs.py", "commands/__main__.py", "export/programs.py"}

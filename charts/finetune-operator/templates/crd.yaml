@@ -1005,8 +1005,8 @@ spec:
                     maxItems: 3
                     type: array
                   image:
-                    description: Push the result to a container registry, as an image that KServe, an image volume or an init
-                      container can use.
+                    description: Push the result to a container registry, as an image for KServe, an image volume or an init
+                      container.
                     properties:
                       repository:
                         description: The repository to push to, with its registry and without a tag, such as registry.example.com/team/support.
