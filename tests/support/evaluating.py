@@ -94,7 +94,7 @@ def plain_answers(model, prompts, new_tokens, adapter=None, system=None, dtype="
     loaded = PeftModel.from_pretrained(loaded, adapter) if adapter else loaded
     answers = []
     for prompt in prompts:
-        turns = [{"role": "system", "content": system}] * bool(system)
+        turns = [{"role": "system", "content": system}] * (system is not None)
         turns += [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         inputs = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")
         output = loaded.generate(**inputs, max_new_tokens=new_tokens, do_sample=False)

@@ -167,7 +167,7 @@ def test_a_suite_has_its_own_rows_and_metrics_and_can_be_added_to_a_finished_run
     assert scores["old/evalLoss"].rows == len(tickets(12, seed=1))
     assert outcome.result.gate.passed == (scores["general/evalLoss"].tuned <= scores["general/evalLoss"].base)
     own = [row for row in rows_of("run") if row.get("suite") == "general"]
-    assert [row["tuned"] for row in own] == plain_answers("runs/run/model", ["say cat", "say dog"], 4)
+    assert [row["tuned"] for row in own] == plain_answers("runs/run/model", ["say cat", "say dog"], 4, system="")
     assert "are not scored, since the model has trained on them" in page_of(job)
 
 

@@ -61,6 +61,8 @@ class GgufFiles:
                 saved_at = time.monotonic()
 
         system_prompt = self._spec.system_prompt_of(store.rows.suite)
+        if store.rows.suite and self._prompting.takes_bare_questions and self._prompting.system_prompt:
+            system_prompt = system_prompt or ""  # or the template adds that of training, which the model was not given
         self._ask(quantization, questions, system_prompt, store.max_new_tokens, keep)
         store.write(model, answers)
         logger.info(f"{model.export} gave {len(questions):,} answers in {time.monotonic() - began:.1f} s")

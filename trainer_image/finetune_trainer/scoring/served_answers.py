@@ -39,7 +39,7 @@ def ask_server(server: ChatServer, questions: list[Question], chat_of: Callable[
 
 def as_chat(question: Question, system_prompt: str | None) -> Chat:
     turns = [{"role": "user", "content": question.prompt}] if isinstance(question.prompt, str) else question.prompt
-    if (system := question.system or system_prompt) and turns[0]["role"] != "system":
+    if (system := question.system or system_prompt) is not None and turns[0]["role"] != "system":
         turns = [{"role": "system", "content": system}, *turns]
     return {"messages": _as_messages(turns)} | ({"tools": question.tools} if question.tools else {})
 
