@@ -21,6 +21,15 @@ def body(uid, version="1", **fields):
     return {"metadata": metadata | {"creationTimestamp": "2026-01-01T00:00:00Z"}, "spec": {}, **fields}
 
 
+async def watch_until_listed(server, cache):
+    watching = watches.Watches(server, cache, [])
+    task = asyncio.create_task(watching.run())
+    for _ in range(50):
+        await asyncio.sleep(0)
+    assert watching.complete.is_set()
+    task.cancel()
+
+
 def test_what_went_in_a_gap_is_noticed_and_a_late_kind_is_picked_up(monkeypatch):
     monkeypatch.setattr(watches, "_RETRY_SECONDS", 0)
     monkeypatch.setattr(watches, "_ABSENT_SECONDS", 0)
@@ -44,18 +53,10 @@ def test_what_went_in_a_gap_is_noticed_and_a_late_kind_is_picked_up(monkeypatch)
                 raise ApiError(410, "too old")
             await asyncio.Event().wait()
 
-    async def scenario():
-        watching = watches.Watches(Server(), cache, [])
-        task = asyncio.create_task(watching.run())
-        for _ in range(50):
-            await asyncio.sleep(0)
-        assert watching.complete.is_set()
-        task.cancel()
-
     cache = Cache()
     for name in ("deleted", "newer-than-the-list"):
         cache["ns", name].job = StoredJob.of(body(name))
-    asyncio.run(scenario())
+    asyncio.run(watch_until_listed(Server(), cache))
     assert {uid: pod.gone for uid, pod in cache[KEY].pods.items()} == {"kept": False, "lost": True}
     assert list(cache[KEY].children) == ["late"]
     cache.tidy()
@@ -89,16 +90,8 @@ def test_a_follower_goes_with_its_label_and_one_that_went_in_a_gap_is_forgotten(
                 yield {"type": "DELETED", "object": server("unlabelled", "job")}
             await asyncio.Event().wait()
 
-    async def scenario():
-        watching = watches.Watches(Server(), cache, [])
-        task = asyncio.create_task(watching.run())
-        for _ in range(50):
-            await asyncio.sleep(0)
-        assert watching.complete.is_set()
-        task.cancel()
-
     cache = Cache()
-    asyncio.run(scenario())
+    asyncio.run(watch_until_listed(Server(), cache))
     cache.tidy()
     assert {key: list(entry.followers) for key, entry in cache.items()} == {("ns", "other"): [("Deployment", "moved")]}
 

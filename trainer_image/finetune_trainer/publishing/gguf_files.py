@@ -100,9 +100,7 @@ class GgufFiles:
             arguments = self._prompting.template_args | (question.template_args or {})
             return as_chat(question, system_prompt) | {"chat_template_kwargs": arguments}
 
-        dataset = self._spec.dataset.model_copy(
-            update={"system_prompt": system_prompt or self._prompting.system_prompt}
-        )
+        dataset = self._spec.with_dataset(system_prompt=system_prompt or self._prompting.system_prompt).dataset
         prompts = PromptTokenizer(load_tokenizer(self._spec, self._model), dataset)
         longest = max(len(prompts.from_question(each).ids) for each in questions) + new_tokens + _SPARE_TOKENS
         with llama_server(self._file(quantization), longest, new_tokens, self._beat) as server:
