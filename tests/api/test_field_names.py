@@ -11,7 +11,7 @@ from tests.support.environment import ROOT
 SPEC = object_schema()["properties"]["spec"]
 SECTIONS = [name for name, schema in SPEC["properties"].items() if "properties" in schema]
 DOTTED_NAME = re.compile(rf"(?<![\w./-])(?:spec\.)?((?:{'|'.join(SECTIONS)})(?:\.[a-z]\w*(?:\[[^\]\s]*\])?)+)")
-FILE_ENDINGS = ("json", "jsonl", "py", "md", "safetensors", "yaml", "model", "bin")
+FILE_ENDINGS = ("json", "jsonl", "py", "md", "safetensors", "gguf", "yaml", "model", "bin")
 
 
 def exists(name):
