@@ -74,7 +74,7 @@ def try_architecture(model_type: str, train) -> tuple[str, str]:
     from finetune_api.protocol.job_file import Holder, JobFile
     from finetune_api.reasons import JobError, gist
     from finetune_api.spec import JobSpec
-    from finetune_trainer.publishing.merge import merge_adapter
+    from finetune_trainer.export.merging.merge import merge_adapter
     from finetune_trainer.run.folder import RunFolder
     from tests.support.forked_ranks import outcome_of
     from tests.support.tiny_model import pairs, write_jsonl

@@ -12,10 +12,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Result
 from finetune_trainer.export.folder import ServingFiles
+from finetune_trainer.export.merging.merge import merge_adapter
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.classes import AUTO_CLASSES
 from finetune_trainer.models.loading.model import grow_embeddings, make_generation_config_saveable
-from finetune_trainer.publishing.merge import merge_adapter
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.runtime.files import edited, read_json
 from tests.support import greedy_answers, model_servers

@@ -9,8 +9,8 @@ import torch
 from peft import PeftModel
 from transformers import AutoTokenizer
 
+from finetune_trainer.export.merging.merge import merge_adapter
 from finetune_trainer.prepare.__main__ import survey
-from finetune_trainer.publishing.merge import merge_adapter
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.progress import read_metrics
 from finetune_trainer.runtime.channel import AgentChannel

@@ -12,10 +12,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from finetune_api.reasons import JobError
 from finetune_api.spec.tuning import Lora
 from finetune_api.status.plan import Hardware
+from finetune_trainer.export.merging.merge import merge_adapter
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.classes import AUTO_CLASSES, own_class
 from finetune_trainer.prepare.untrained_tokens import untrained_among
-from finetune_trainer.publishing.merge import merge_adapter
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.progress import read_metrics
 from tests.support.evaluating import complete, job_named, scores_of

@@ -15,7 +15,7 @@ from finetune_api.spec.uris import parse_uri
 from finetune_api.status.reports import Result
 from finetune_trainer.export.folder import ServingFiles
 from finetune_trainer.export.gguf import GGUF_FILE, convert
-from finetune_trainer.export.mergeable import is_plain_lora
+from finetune_trainer.export.merging.mergeable import is_plain_lora
 from finetune_trainer.models.adapters import first_adapter_files
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.model import build_skeleton, grow_embeddings, make_generation_config_saveable

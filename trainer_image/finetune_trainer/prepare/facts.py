@@ -20,7 +20,7 @@ from finetune_trainer.data.micro_batches import Lengths, heaviest_batches
 from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.data.shared_starts import distinct_tokens
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, SequenceReader, row_lengths, start_of_all_rows
-from finetune_trainer.export.mergeable import is_plain_lora
+from finetune_trainer.export.merging.mergeable import is_plain_lora
 from finetune_trainer.inputs.model_files import download_bytes
 from finetune_trainer.models.adapters import first_adapter
 from finetune_trainer.models.adapters.lora import check_lora, lora_config

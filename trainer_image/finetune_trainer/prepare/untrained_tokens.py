@@ -13,7 +13,7 @@ import torch
 
 from finetune_api.protocol.job_file import JobFile
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
-from finetune_trainer.export.mergeable import loaded_names
+from finetune_trainer.export.merging.mergeable import loaded_names
 from finetune_trainer.inputs.weight_rows import WeightRows
 from finetune_trainer.models.adapters.lora import trains_whole_embeddings
 from finetune_trainer.models.loading.tokenizer import own_chat_template

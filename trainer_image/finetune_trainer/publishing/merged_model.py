@@ -23,7 +23,7 @@ _MOST_OF_THE_FREE_ROOM = 0.5  # for a model that nobody asked for, since other r
 def store_merged(folder: RunFolder, record: RunRecord, result: Result, beat: Callable[[], None]) -> None:
     """Writes model/. If it fails, it leaves nothing behind."""
     with importing():
-        from finetune_trainer.publishing.merge import merge_adapter
+        from finetune_trainer.export.merging.merge import merge_adapter
 
     folder.remove_staging(_STAGED_AS)
     staging = folder.staging(_STAGED_AS)

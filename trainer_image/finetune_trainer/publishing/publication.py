@@ -177,7 +177,7 @@ class Publication:
             return
         if damage := damage_to(self._folder, self._folder.delivery):
             raise self._damaged(damage)
-        from finetune_trainer.publishing.merge import merge_adapter
+        from finetune_trainer.export.merging.merge import merge_adapter
 
         merged = Path(self._job.scratch_dir) / "merged"
         shutil.rmtree(merged, ignore_errors=True)

@@ -11,9 +11,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from finetune_api.reasons import JobError
 from finetune_api.spec.extra_args import check_extra_args
 from finetune_api.status.reports import Result
+from finetune_trainer.export.merging.merge import merge_adapter
 from finetune_trainer.inputs.model_files import resolve_adapter
 from finetune_trainer.models.adapters.lora import lora_config
-from finetune_trainer.publishing.merge import merge_adapter
 from finetune_trainer.run.folder import RunFolder
 from tests.support.run_folders import finish_without_training
 

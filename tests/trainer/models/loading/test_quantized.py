@@ -9,8 +9,8 @@ from peft import PeftModel
 from transformers import AutoConfig, AutoModelForCausalLM, FineGrainedFP8Config, Mxfp4Config
 
 from finetune_api.reasons import JobError
+from finetune_trainer.export.merging.merge import merge_adapter
 from finetune_trainer.models.loading.stored_quantization import dequantized
-from finetune_trainer.publishing.merge import merge_adapter
 from finetune_trainer.run.folder import RunFolder
 from finetune_trainer.run.progress import read_metrics
 from finetune_trainer.runtime.files import read_json

@@ -8,9 +8,9 @@ from peft import get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from finetune_api.status.reports import Result
+from finetune_trainer.export.merging import merge
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.model import grow_embeddings
-from finetune_trainer.publishing import merge
 from finetune_trainer.run.folder import RunFolder
 
 IDS = torch.arange(5, 25)[None]

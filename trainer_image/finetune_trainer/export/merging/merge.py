@@ -16,7 +16,9 @@ from finetune_api.spec.uris import parse_uri
 from finetune_api.status.reports import Result
 from finetune_trainer.export.adapter_form import PEFT_PREFIX, scale_of
 from finetune_trainer.export.folder import WEIGHTS, ServingFiles
-from finetune_trainer.export.mergeable import is_plain_lora, loaded_names
+from finetune_trainer.export.merging.by_layer import LayerMerger
+from finetune_trainer.export.merging.mergeable import is_plain_lora, loaded_names
+from finetune_trainer.export.merging.rounding import rounded_at_random
 from finetune_trainer.inputs.model_files import fetch_model, is_weights
 from finetune_trainer.models.adapters.token_rows import ROWS_SUFFIX, token_ids_of
 from finetune_trainer.models.loading.model import build_skeleton, grow_embeddings
@@ -30,8 +32,6 @@ from finetune_trainer.models.loading.stored_quantization import (
     tensors_in,
 )
 from finetune_trainer.patches.lazy_imports import import_bitsandbytes
-from finetune_trainer.publishing.by_layer import LayerMerger
-from finetune_trainer.publishing.rounding import rounded_at_random
 from finetune_trainer.run.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from finetune_trainer.run.records import RunRecord
 from finetune_trainer.runtime.files import files_in, read_json

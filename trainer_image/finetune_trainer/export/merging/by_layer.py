@@ -16,13 +16,13 @@ from transformers.core_model_loading import convert_and_load_state_dict_in_model
 from transformers.modeling_utils import LoadStateDictConfig
 
 from finetune_api.reasons import JobError, Reason
-from finetune_trainer.export.mergeable import converted_names, loaded_names
+from finetune_trainer.export.merging.mergeable import converted_names, loaded_names
+from finetune_trainer.export.merging.rounding import rounded_at_random
 from finetune_trainer.models.loading.quantized_layers import Rounding
 from finetune_trainer.models.loading.stored_quantization import Tensors
 from finetune_trainer.models.probing.dry_run import give_placeholder_weights
 from finetune_trainer.models.structure import layer_prefix
 from finetune_trainer.patches.transformers import forget_unused_renamings
-from finetune_trainer.publishing.rounding import rounded_at_random
 
 Weights = dict[str, torch.Tensor]
 
