@@ -54,7 +54,7 @@ models: .venv/installed ## Train a tiny copy of each family of models, and write
 # The native cluster has no route out, so a scenario's real model is downloaded first.
 scenario: servers ## Run the scenario NAME, on a cluster if it needs one
 	$(call check_name,$(SCENARIOS))
-	$(if $(filter $(NAME),gate gsm8k),$(BIN)/python e2e/demo/download_model.py)
+	$(if $(filter $(NAME),gate gsm8k nightly chaos),$(BIN)/python e2e/demo/download_model.py)
 	$(if $(filter $(NAME),$(CLUSTER_SCENARIOS)),$(CLUSTER) with $(BIN)/pytest e2e,$(BIN)/pytest tests) -q -s -m "scenario(name='$(NAME)')"
 
 bench: .venv/installed ## Run the benchmark NAME with ARGS; with no NAME, speed and then memory

@@ -10,6 +10,7 @@ from e2e.support.capture import capturing_phases
 from e2e.support.kubectl import OPERATOR_NAMESPACE, OPERATOR_PODS, create_namespace, install_chart, kubectl
 from e2e.support.project import Project
 from e2e.support.training_operator import TrainingOperator, install_crd
+from tests.support import servers
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -58,3 +59,20 @@ def project(inputs):
 @pytest.fixture
 def kubectl_plugin(monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+
+@pytest.fixture
+def registry(project, tmp_path):
+    """The nodes and the jobs trust it, and the Secret `push` has its password."""
+    if os.environ["CLUSTER_FLAVOUR"] != "native":
+        pytest.skip("only the native cluster's nodes can be made to trust a registry")
+    with servers.registry(tmp_path, os.environ["CLUSTER_HOST"]) as server:
+        host, authority = f"{server.address}:{server.port}", (tmp_path / "ca.crt").read_text()
+        (trusted := Path(os.environ["CLUSTER_VOLUMES"]).with_name("k8s") / "certs.d" / host).mkdir(parents=True)
+        (trusted / "ca.crt").write_text(authority)
+        for name, password in (("push", servers.REGISTRY_PASSWORD), ("wrong", "not-the-password")):
+            login = [f"--docker-server={host}", "--docker-username=tests", f"--docker-password={password}"]
+            project.kubectl("create", "secret", "docker-registry", name, *login)
+        install_chart(caBundle=authority)
+        yield server
+        install_chart()

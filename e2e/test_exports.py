@@ -1,38 +1,22 @@
 """A GGUF export, made in the trainer's image, reaches a server through a claim and through a registry."""
 
-import os
-from pathlib import Path
-
 import pytest
 
-from e2e.support.kubectl import RESTRICTED_CONTAINER, eventually, install_chart
+from e2e.support.kubectl import RESTRICTED_CONTAINER, eventually
 from e2e.support.llama_deployment import ask, client_of, llama_pod, start_follower
-from tests.support import colours, servers
+from tests.support import colours
 
 pytestmark = pytest.mark.long
-
-
-@pytest.fixture
-def registry(project, tmp_path):
-    """The nodes and the jobs trust it, and the Secret `push` has its password."""
-    if os.environ["CLUSTER_FLAVOUR"] != "native":
-        pytest.skip("only the native cluster's nodes can be made to trust a registry")
-    with servers.registry(tmp_path, os.environ["CLUSTER_HOST"]) as server:
-        host, authority = f"{server.address}:{server.port}", (tmp_path / "ca.crt").read_text()
-        (trusted := Path(os.environ["CLUSTER_VOLUMES"]).with_name("k8s") / "certs.d" / host).mkdir(parents=True)
-        (trusted / "ca.crt").write_text(authority)
-        for name, password in (("push", servers.REGISTRY_PASSWORD), ("wrong", "not-the-password")):
-            login = [f"--docker-server={host}", "--docker-username=tests", f"--docker-password={password}"]
-            project.kubectl("create", "secret", "docker-registry", name, *login)
-        install_chart(caBundle=authority)
-        yield host
-        install_chart()
 
 
 def test_an_export_is_served_from_its_claim_and_from_its_image_with_the_scores_in_the_status(project, registry):
     colours.build_convertible_model(project.disk / "colours")
     rows, follower = colours.write_colours(project.disk), start_follower(project, "colours")
-    image = {"repository": f"{registry}/team/colours", "of": "gguf", "secret": {"name": "wrong"}}
+    image = {
+        "repository": f"{registry.address}:{registry.port}/team/colours",
+        "of": "gguf",
+        "secret": {"name": "wrong"},
+    }
     job = project.start(
         "colours",
         model={"uri": "pvc://disk/colours"},

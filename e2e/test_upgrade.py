@@ -2,11 +2,10 @@
 
 import os
 from pathlib import Path
-from random import Random
 
 import pytest
 
-from e2e.support.faults import Scene, evict_pod, start_victim
+from e2e.support.faults import start_victim
 from e2e.support.kubectl import OPERATOR_NAMESPACE, TRAINER_IMAGE, eventually, get, install_chart
 from finetune_api import VERSION
 from tests.support.run_folders import assert_same_run
@@ -65,7 +64,7 @@ def test_an_upgrade_leaves_an_attempt_alone_and_the_next_has_the_new_trainer(rel
     kept = ("phase", "run", "result", "completionTime")
     assert [undisturbed.status()[key] for key in kept] == [finished[key] for key in kept]
 
-    evict_pod(Scene(job, Random(1), job.pods()[0]))
+    job.project.evict(job.pods()[0]["metadata"]["name"])
     resumed = job.wait(lambda status: status["run"]["attempt"] == 2 and "resumed from step" in status["message"])
     assert set(pods_of(job).values()) == {TRAINER_IMAGE} == {resumed["run"]["image"]}
     job.hurry()

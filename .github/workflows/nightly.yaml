@@ -27,6 +27,7 @@ jobs:
           - scenario NAME=gate
           - scenario NAME=gaudi
           - scenario NAME=gsm8k
+          - scenario NAME=nightly
           - scenario NAME=preferences
           - scenario NAME=recipes
           - scenario NAME=vision

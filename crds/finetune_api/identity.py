@@ -6,6 +6,7 @@ import json
 from finetune_api.base import Json
 from finetune_api.catalog.traits import METHODS
 from finetune_api.spec import JobSpec
+from finetune_api.spec.exports import FP8
 
 _METHOD_DEFAULTS = {name: each.frozen_defaults for name, each in METHODS.items() if each.frozen_defaults is not None}
 WHAT = (
@@ -120,7 +121,8 @@ def evaluation_hash(spec: JobSpec) -> str | None:
     """Of the fields whose edit evaluates a finished run again, and restarts no training."""
     if spec.evaluation is None:
         return None
-    return digest([spec.evaluation.model_dump(mode="json", exclude_defaults=True), spec.output.alias])
+    on_the_devices = [FP8] * spec.exports(FP8)  # the export that an evaluation has answer
+    return digest([spec.evaluation.model_dump(mode="json", exclude_defaults=True), spec.output.alias, *on_the_devices])
 
 
 def run_name(namespace: str, name: str, spec: JobSpec) -> str:

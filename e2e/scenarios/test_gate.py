@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 
-from e2e.support.kubectl import kubectl
 from finetune_cli.manifest.kubectl_yaml import read_documents
 from tests.support.environment import ROOT, real_model
 
@@ -33,9 +32,7 @@ def test_only_a_good_run_takes_the_alias_and_a_revert_takes_it_back(project):
 
     job.edit(training={"learningRate": 0.1, "epochs": 1})
     job.wait(lambda now: now["reason"] == "Evaluating" and now["progress"].get("answers"))
-    pod = job.pods()[0]["metadata"]["name"]
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
-    kubectl("create", "--raw", f"/api/v1/namespaces/{project.namespace}/pods/{pod}/eviction", "-f", "-", body=eviction)
+    project.evict(job.pods()[0]["metadata"]["name"])
     run = ends_as("Failed", "GateFailed")["run"]
     assert (run["disruptions"], run["failures"], run["attempt"], run["lostSteps"]) == (1, 0, 2, 0)
     assert latest.resolve() == good

@@ -1,12 +1,10 @@
 """SFT then DPO from one apply, through an eviction; and GRPO with a reward from a ConfigMap."""
 
 import math
-from random import Random
 from statistics import fmean
 
 import pytest
 
-from e2e.support.faults import Scene, evict_pod
 from e2e.support.project import FAULTY_MODEL, TINY, Job
 from finetune_api.protocol.job_file import CLAIMS_DIR
 from tests.support.preferences import REWARDS, write_inputs
@@ -43,7 +41,7 @@ def test_dpo_follows_sft_from_one_apply_and_its_margin_rises_through_an_eviction
     assert dpo.passes_step(3)["progress"]["metrics"].keys() >= {"reward", "margin"}
     pods = dpo.pods()
     assert len(pods) == 2
-    evict_pod(Scene(dpo, Random(1), pods[1]))
+    dpo.project.evict(pods[1]["metadata"]["name"])
     dpo.wait(lambda status: status["run"]["attempt"] == 2)
     dpo.hurry()
     status = dpo.reaches("Succeeded")

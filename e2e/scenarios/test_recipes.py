@@ -8,7 +8,6 @@ import os
 import shutil
 import time
 from contextlib import ExitStack
-from random import Random
 from types import SimpleNamespace
 from unittest import mock
 
@@ -16,7 +15,6 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from e2e.support.faults import Scene, evict_pod
 from e2e.support.kubectl import kubectl, nodes
 from e2e.support.project import TINY, Job
 from finetune_api.spec.uris import parse_uri
@@ -206,7 +204,7 @@ def test_zero_3_on_private_disks_survives_an_eviction_and_a_minute_without_its_b
 
     undisturbed, job = start("calm", None), start("stormy", 2)
     job.passes_step(2)
-    evict_pod(Scene(job, Random(0), job.pods()[1]))
+    job.project.evict(job.pods()[1]["metadata"]["name"])
     step = job.wait(lambda status: "Attempt 2 is training, resumed" in status["message"])["progress"]["step"]
     undisturbed.reaches("Succeeded")
     job.passes_step(step + 1)

@@ -1,14 +1,12 @@
 """On two pods under ZeRO-3, and through an eviction, a model learns what only the images can tell."""
 
 import json
-from random import Random
 
 import pytest
 import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from e2e.support.faults import Scene, evict_pod
 from tests.support.families import FAMILIES
 from tests.support.pictures import QUESTION, write_colour_rows
 from tests.support.run_folders import assert_same_run
@@ -54,7 +52,7 @@ def test_a_model_learns_the_colours_of_images_through_an_eviction(project):
 
     job = project.start("colours", **COLOURS)
     job.passes_step(5)
-    evict_pod(Scene(job, Random(0), job.pods()[1]))
+    job.project.evict(job.pods()[1]["metadata"]["name"])
     status = job.reaches("Succeeded")
     run, before, after = status["run"], right_answers(base, unseen), right_answers(job.folder() / "model", unseen)
     print(f"\nOf 30 unseen images, {before} were named rightly before, and {after} after. {status['result']}")

@@ -66,12 +66,6 @@ class Fault:
     needs_native_cluster: bool = False
 
 
-def evict_pod(scene):
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": scene.pod_name}}
-    path = f"/api/v1/namespaces/{scene.job.project.namespace}/pods/{scene.pod_name}/eviction"
-    kubectl("create", "--raw", path, "-f", "-", body=eviction)
-
-
 def evict(scene):
     """Also measures from the pod's exit to the next attempt's pods, and to its first step."""
     job, namespace = scene.job, scene.job.project.namespace
@@ -94,7 +88,7 @@ def evict(scene):
         deadline = threading.Timer(300, watch.kill)
         deadline.start()
         threading.Thread(target=note_the_exit, daemon=True).start()
-        evict_pod(scene)
+        scene.job.project.evict(scene.pod_name)
         created = set()
         while len(created) < pods:
             line = watch.stdout.readline()
@@ -217,7 +211,7 @@ def kill_the_leader():
 def evict_as_the_leader_dies(scene):
     eventually(lambda: len(operator_pods()) == 2 and leader() in operator_pods())
     kubectl("-n", OPERATOR_NAMESPACE, "rollout", "status", "deployment/finetune")
-    evict_pod(scene)
+    scene.job.project.evict(scene.pod_name)
     time.sleep(scene.random.random() * 1.5)
     print(f"\nThe other replica took over {kill_the_leader():.1f} s after the leader was killed", end="")
 

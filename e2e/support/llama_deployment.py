@@ -1,5 +1,8 @@
 """llama.cpp's server as a Deployment, from the trainer's image, and its clients."""
 
+import threading
+from contextlib import contextmanager
+
 import openai
 
 from e2e.support.kubectl import plain_pod
@@ -41,3 +44,23 @@ def ask(client, question):
     """With nothing but the question."""
     messages = [{"role": "user", "content": question}]
     return client.chat.completions.create(model="tuned", messages=messages, max_tokens=64).choices[0].message.content
+
+
+@contextmanager
+def asking_all_along(client, question):
+    """Yields a list that gets the answer to each request, or its error."""
+    replies, done = [], threading.Event()
+
+    def keep_asking():
+        while not done.wait(0.5):
+            try:
+                replies.append(ask(client, question))
+            except openai.OpenAIError as error:
+                replies.append(error)
+
+    (thread := threading.Thread(target=keep_asking)).start()
+    try:
+        yield replies
+    finally:
+        done.set()
+        thread.join()

@@ -42,6 +42,10 @@ class Project:
     def apply(self, body):
         self.kubectl("apply", "-f", "-", body=body)
 
+    def evict(self, pod):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        kubectl("create", "--raw", f"/api/v1/namespaces/{self.namespace}/pods/{pod}/eviction", "-f", "-", body=eviction)
+
     def add_claim(self, name, mode="ReadWriteMany"):
         volume = f"{self.namespace}-{name}"
         folder = Path(os.environ["CLUSTER_VOLUMES"], volume)
@@ -133,8 +137,8 @@ class Job:
     def children(self, kinds=CHILD_KINDS):
         return self.project.get(kinds, "-l", f"finetune.dev/job={self.name}")["items"]
 
-    def pods(self):
-        pods = [pod for pod in self.children("pods") if pod["metadata"]["labels"]["finetune.dev/role"] == "train"]
+    def pods(self, role="train"):
+        pods = [pod for pod in self.children("pods") if pod["metadata"]["labels"]["finetune.dev/role"] == role]
         return sorted(pods, key=lambda pod: pod["metadata"]["name"])
 
     def events(self):

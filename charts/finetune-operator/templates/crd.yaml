@@ -979,20 +979,20 @@ spec:
                     - repo
                     type: object
                   exports:
-                    description: Copies of the tuned model in a server's own format, each in a folder under exports/. That
-                      server answers the held-out rows, and nothing is published unless each copy passes the gate's rules
-                      on answers.
+                    description: Copies of the tuned model in a server's own format, each in a folder under exports/. Each
+                      answers the held-out rows, and nothing is published unless each passes the gate's rules on answers.
                     items:
                       description: A copy of the tuned model in a server's own format.
                       properties:
                         format:
-                          description: The file format. gguf is for llama.cpp and Ollama.
-                          type: string
+                          description: 'The file format: gguf for llama.cpp and Ollama, or fp8 for vLLM.'
                           enum:
                           - gguf
+                          - fp8
+                          type: string
                         quantization:
-                          description: 'How the weights are stored. auto takes the smallest of the others that passes evaluation.gate,
-                            or q8_0 if the gate has no rule on answers. Default: auto.'
+                          description: 'How a GGUF file''s weights are stored. auto takes the smallest of the others that
+                            passes evaluation.gate, or q8_0 if the gate has no rule on answers. Default: auto.'
                           enum:
                           - auto
                           - q4_k_m
@@ -1002,7 +1002,10 @@ spec:
                       required:
                       - format
                       type: object
-                    maxItems: 3
+                      x-kubernetes-validations:
+                      - message: quantization is only for the format gguf; remove it
+                        rule: self.format == 'gguf' || !has(self.quantization) || self.quantization == 'auto'
+                    maxItems: 4
                     type: array
                   image:
                     description: Push the result to a container registry, as an image for KServe, an image volume or an init
@@ -1015,11 +1018,12 @@ spec:
                         type: string
                       of:
                         description: 'What the image holds: the whole model with any adapter merged in, the adapter, or the
-                          first of output.exports. Default: model.'
+                          first of output.exports that has this format. Default: model.'
                         enum:
                         - model
                         - adapter
                         - gguf
+                        - fp8
                         type: string
                       secret:
                         properties:
@@ -2014,7 +2018,10 @@ spec:
               rule: '!has(self.output.image) || !has(self.output.image.of) || self.output.image.of != ''adapter'' || has(self.lora)'
             - message: 'output.image.of is gguf, and the job exports none; add `{format: gguf}` to output.exports'
               rule: '!has(self.output.image) || !has(self.output.image.of) || self.output.image.of != ''gguf'' || (has(self.output.exports)
-                && size(self.output.exports) > 0)'
+                && self.output.exports.exists(each, each.format == ''gguf''))'
+            - message: 'output.image.of is fp8, and the job exports none; add `{format: fp8}` to output.exports'
+              rule: '!has(self.output.image) || !has(self.output.image.of) || self.output.image.of != ''fp8'' || (has(self.output.exports)
+                && self.output.exports.exists(each, each.format == ''fp8''))'
             - message: timeZone has no times to apply to; set schedule
               rule: has(self.schedule) || !has(self.timeZone)
             - message: schedule gives each run a folder of its own; remove runName, and use output.alias for a fixed path
@@ -3139,15 +3146,16 @@ spec:
                       properties:
                         format:
                           description: The export's file format.
-                          type: string
                           enum:
                           - gguf
+                          - fp8
+                          type: string
                         quantization:
-                          description: How the export's weights are stored.
                           pattern: ^[a-z0-9_]{1,16}$
                           type: string
+                          description: How a GGUF file's weights are stored.
                         passed:
-                          description: Whether the export passes the gate. Only then is it kept.
+                          description: Whether the export passes the gate. Only then is it delivered.
                           type: boolean
                         uri:
                           maxLength: 2048
@@ -3156,7 +3164,7 @@ spec:
                         bytes:
                           minimum: 0
                           type: integer
-                          description: The size of the export's weights file.
+                          description: The size of the export's weights.
                         scores:
                           description: The scores of the export's own answers, each in `tuned`. The status has as many as
                             fit; result.json has all.
@@ -3214,10 +3222,9 @@ spec:
                           type: array
                       required:
                       - format
-                      - quantization
                       - passed
                       type: object
-                    maxItems: 3
+                    maxItems: 4
                     type: array
                     description: The files that were tried for output.exports, in that order.
                   image:

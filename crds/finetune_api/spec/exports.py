@@ -2,12 +2,15 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from finetune_api.base import SpecPart
+from finetune_api.base import SpecPart, rule, rules
 from finetune_api.spec.fields import ObjectName
 
-MAX_EXPORTS = 3
+Format = Literal["gguf", "fp8"]
+GGUF: Format = "gguf"
+FP8: Format = "fp8"
+MAX_EXPORTS = 4
 # From the smallest up, each with the most bytes that it takes for a weight.
 QUANTIZATIONS = {"q4_k_m": 0.8, "q8_0": 1.1, "f16": 2.0}
 USUAL_QUANTIZATION = "q8_0"
@@ -18,11 +21,20 @@ _HOST = r"([a-z0-9][-a-z0-9]*(\.[-a-z0-9]+)+(:[0-9]+)?|[a-z0-9][-a-z0-9]*:[0-9]+
 class Export(SpecPart):
     """A copy of the tuned model in a server's own format."""
 
-    format: Literal["gguf"]
-    """The file format. gguf is for llama.cpp and Ollama."""
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(
+                "self.format == 'gguf' || !has(self.quantization) || self.quantization == 'auto'",
+                "quantization is only for the format gguf; remove it",
+            )
+        )
+    )
+
+    format: Format
+    """The file format: gguf for llama.cpp and Ollama, or fp8 for vLLM."""
     quantization: Literal["auto", "q4_k_m", "q8_0", "f16"] = "auto"
-    """How the weights are stored. auto takes the smallest of the others that passes evaluation.gate, or q8_0 if the
-    gate has no rule on answers."""
+    """How a GGUF file's weights are stored. auto takes the smallest of the others that passes evaluation.gate, or q8_0
+    if the gate has no rule on answers."""
 
 
 class RegistrySecret(SpecPart):
@@ -35,14 +47,15 @@ class ModelImage(SpecPart):
 
     repository: Annotated[str, Field(max_length=255, pattern=rf"^{_HOST}(/[a-z0-9][-a-z0-9._]*)+$")]
     """The repository to push to, with its registry and without a tag, such as registry.example.com/team/support."""
-    of: Literal["model", "adapter", "gguf"] = "model"
-    """What the image holds: the whole model with any adapter merged in, the adapter, or the first of output.exports."""
+    of: Literal["model", "adapter", "gguf", "fp8"] = "model"
+    """What the image holds: the whole model with any adapter merged in, the adapter, or the first of output.exports
+    that has this format."""
     secret: RegistrySecret | None = None
     """A Secret with credentials that may push to the repository."""
 
 
-def export_name(format: str, quantization: str) -> str:
-    return f"{format}-{quantization}"
+def export_name(format: str, quantization: str | None) -> str:
+    return f"{format}-{quantization}" if quantization else format
 
 
 def export_folder(name: str) -> str:

@@ -10,6 +10,7 @@ from finetune_api.catalog.traits import METHODS, MethodName, MethodTraits
 from finetune_api.spec.compute import Compute, DeepSpeed
 from finetune_api.spec.dataset import Dataset
 from finetune_api.spec.evaluation import Evaluation
+from finetune_api.spec.exports import Format
 from finetune_api.spec.fields import FileName, FreeForm, NonNegative, Positive
 from finetune_api.spec.job_rules import JOB_RULES
 from finetune_api.spec.methods import Dpo, Grpo
@@ -184,6 +185,9 @@ class JobSpec(SpecPart):
         trackers = (reporting.mlflow, reporting.tensorboard, reporting.wandb)
         destinations = (output.alias, output.hub, output.exports, output.image)
         return any(((output.merge and self.lora), *destinations, output.keep_runs, self.evaluates, *trackers))
+
+    def exports(self, format: Format) -> bool:
+        return any(each.format == format for each in self.output.exports)
 
     @property
     def delivers_the_best(self) -> bool:

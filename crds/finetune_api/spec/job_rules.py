@@ -4,6 +4,7 @@ from pydantic import JsonValue
 
 from finetune_api.base import rule, rules
 from finetune_api.catalog.traits import METHODS, PORTABLE_OPTIMIZERS
+from finetune_api.spec.exports import FP8, GGUF
 
 _IS_SFT = "!has(self.method) || self.method == 'sft'"
 
@@ -53,10 +54,13 @@ JOB_RULES = rules(
         "!has(self.output.image) || !has(self.output.image.of) || self.output.image.of != 'adapter' || has(self.lora)",
         "output.image.of is adapter, and the job trains none; add `lora: {}`, or set it to model",
     ),
-    rule(
-        "!has(self.output.image) || !has(self.output.image.of) || self.output.image.of != 'gguf'"
-        " || (has(self.output.exports) && size(self.output.exports) > 0)",
-        "output.image.of is gguf, and the job exports none; add `{format: gguf}` to output.exports",
+    *(
+        rule(
+            f"!has(self.output.image) || !has(self.output.image.of) || self.output.image.of != '{format}'"
+            f" || (has(self.output.exports) && self.output.exports.exists(each, each.format == '{format}'))",
+            f"output.image.of is {format}, and the job exports none; add `{{format: {format}}}` to output.exports",
+        )
+        for format in (GGUF, FP8)
     ),
     rule("has(self.schedule) || !has(self.timeZone)", "timeZone has no times to apply to; set schedule"),
     rule(

@@ -38,8 +38,8 @@ class Output(SpecPart):
     hub: HubRepository | None = None
     """Push the result to the Hugging Face Hub, with the token of secrets.huggingFace."""
     exports: Annotated[list[Export], Field(max_length=MAX_EXPORTS)] = []
-    """Copies of the tuned model in a server's own format, each in a folder under exports/. That server answers the
-    held-out rows, and nothing is published unless each copy passes the gate's rules on answers."""
+    """Copies of the tuned model in a server's own format, each in a folder under exports/. Each answers the
+    held-out rows, and nothing is published unless each passes the gate's rules on answers."""
     image: ModelImage | None = None
     """Push the result to a container registry, as an image for KServe, an image volume or an init container."""
     keep_runs: Positive | None = None

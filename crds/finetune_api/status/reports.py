@@ -6,7 +6,7 @@ from pydantic import Field
 
 from finetune_api.base import Count, Document
 from finetune_api.spec.evaluation import MAX_METRIC_CHARACTERS, MAX_RULES
-from finetune_api.spec.exports import QUANTIZATIONS, export_folder, export_name
+from finetune_api.spec.exports import MAX_EXPORTS, Format, export_folder, export_name
 from finetune_api.spec.output import MAX_SAMPLES
 from finetune_api.spec.uris import ResultKind, join_uri
 from finetune_api.status.facts import Facts
@@ -136,16 +136,16 @@ class Score(Document):
 class ExportResult(Document):
     """A file that was tried for output.exports."""
 
-    format: Literal["gguf"]
+    format: Format
     """The export's file format."""
-    quantization: Annotated[str, Field(pattern=r"^[a-z0-9_]{1,16}$")]
-    """How the export's weights are stored."""
+    quantization: Annotated[str, Field(pattern=r"^[a-z0-9_]{1,16}$")] | None = None
+    """How a GGUF file's weights are stored."""
     passed: bool
-    """Whether the export passes the gate. Only then is it kept."""
+    """Whether the export passes the gate. Only then is it delivered."""
     uri: Text | None = None
     """The export's folder."""
     bytes: Count | None = None
-    """The size of the export's weights file."""
+    """The size of the export's weights."""
     scores: Annotated[list[Score], Field(max_length=MAX_SCORES)] = []
     """The scores of the export's own answers, each in `tuned`. The status has as many as fit; result.json has all."""
 
@@ -210,7 +210,7 @@ class Result(Document):
     """Whether the rules of evaluation.gate hold. With no rules, it is set only if training ruined the model."""
     ruin: Ruin | None = None
     """Set if training changed no weight, or clearly made the model worse, whether or not that fails the gate."""
-    exports: Annotated[list[ExportResult], Field(max_length=len(QUANTIZATIONS))] | None = None
+    exports: Annotated[list[ExportResult], Field(max_length=MAX_EXPORTS)] | None = None
     """The files that were tried for output.exports, in that order."""
     image: Annotated[str, Field(max_length=400)] | None = None
     """The image that was pushed for output.image, by its digest."""

@@ -6,6 +6,7 @@ from finetune_api.quantities import describe_bytes
 from finetune_api.status.reports import ExportResult, Score
 
 MODELS = ("base", "prompted", "alias", "tuned")  # in the order in which they are shown
+_ANSWERS_OF = {"gguf": "llama.cpp's own answers", "fp8": "its files in transformers, with FP8's rounding"}
 
 
 def score_table(scores: list[Score], exports: Sequence[ExportResult] | None = None) -> list[list[str]]:
@@ -26,8 +27,10 @@ def score_table(scores: list[Score], exports: Sequence[ExportResult] | None = No
 def export_notes(exports: Sequence[ExportResult] | None) -> list[str]:
     def note(export: ExportResult) -> str:
         if not export.passed:
-            return f"{export.name} did not pass the gate, and was not kept."
-        how = "Its scores are of llama.cpp's own answers" if export.scores else "No scorer has checked its answers"
+            return f"{export.name} did not pass the gate, and was not delivered."
+        how = (
+            f"Its scores are of {_ANSWERS_OF[export.format]}" if export.scores else "No scorer has checked its answers"
+        )
         return f"{export.name} takes {describe_bytes(export.bytes or 0)}. {how}."
 
     return [note(each) for each in exports or ()]

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from finetune_api.quantities import describe_bytes
 from finetune_api.reasons import JobError
+from finetune_api.spec.exports import GGUF
 from finetune_api.spec.job import USUAL_BATCH_SIZE
 from finetune_api.status.facts import Facts
 from finetune_api.status.plan import Plan
@@ -63,9 +64,9 @@ def show_plan(console: Console, task: Task, overrides: DeepSpeedOverrides, plann
         f"{compute.scratch or describe_bytes(planned.scratch_bytes)} of disk.",
         f"Grace period: {planned.grace_seconds} s, enough to finish a step and save.",
     ]
-    if task.spec.output.exports:
+    if task.spec.exports(GGUF):
         more = describe_bytes(publishing_bytes(task.spec, facts))
-        lines.append(f"To serve and score output.exports, the publish pod asks for {more} more than a prepare pod.")
+        lines.append(f"To serve and score a GGUF file, the publish pod asks for {more} more than a prepare pod.")
     if compute.is_elastic:
         sizes = ", ".join(map(str, smaller_node_counts(task, overrides))) or "none, so it would wait for all"
         lines.append(f"Of the smaller node counts that minNodes allows, these fit: {sizes}.")

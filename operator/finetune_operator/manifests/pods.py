@@ -6,6 +6,7 @@ from typing import Literal
 from finetune_api.base import Json
 from finetune_api.protocol import job_file, labels
 from finetune_api.quantities import GIB, format_bytes
+from finetune_api.spec.exports import GGUF
 from finetune_operator.manifests.blueprint import Blueprint
 from finetune_operator.manifests.devices import claim_devices, device_requests, stay_near_devices
 from finetune_operator.manifests.environment import environment, environment_sources, mark_secrets
@@ -67,7 +68,7 @@ def cpu_pod(blueprint: Blueprint) -> Json:
     factor, more = 2**blueprint.ledger.prepare_ooms, blueprint.publishing_bytes
     request, limit = _CPU_POD_MEMORY_LIMIT * factor // 4 + more, (_CPU_POD_MEMORY_LIMIT + more) * factor
     _default_resource(template, "memory", format_bytes(request), format_bytes(limit))
-    is_exporting = blueprint.workload.traits.follows_training and blueprint.spec.output.exports
+    is_exporting = blueprint.workload.traits.follows_training and blueprint.spec.exports(GGUF)
     _default_resource(template, "cpu", "1" if is_exporting else "250m")
     if takes_devices:
         _trainer(template)["resources"]["limits"] |= device_requests(blueprint)

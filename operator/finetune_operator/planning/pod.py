@@ -2,6 +2,7 @@
 
 from finetune_api.quantities import GIB, MIB
 from finetune_api.spec import JobSpec
+from finetune_api.spec.exports import FP8
 from finetune_operator.planning import memory
 from finetune_operator.planning.choice import Choice, Task
 from finetune_operator.planning.speed import step_seconds
@@ -46,11 +47,18 @@ def cores(task: Task, choice: Choice) -> int:
 
 
 def scratch_bytes(task: Task, choice: Choice) -> int:
-    download = 0 if task.spec.cache else task.facts.download_bytes
+    models = (0 if task.spec.cache else task.facts.download_bytes) + _fp8_bytes(task)
     if not _saves_to_a_bucket(task.spec):
-        return GIB + download
+        return GIB + models
     # The rows, the checkpoint that was resumed from, and the one on its way out.
-    return GIB + download + 8 * task.facts.tokens + (task.facts.image_bytes or 0) + 2 * checkpoint_bytes(task, choice)
+    return GIB + models + 8 * task.facts.tokens + (task.facts.image_bytes or 0) + 2 * checkpoint_bytes(task, choice)
+
+
+def _fp8_bytes(task: Task) -> int:
+    """The export answers from a dequantized copy. A bucket's files are fetched too, with 16 bits a weight at most."""
+    if not (task.spec.evaluates and task.spec.exports(FP8)):
+        return 0
+    return task.facts.parameters * (task.value_bytes + 2 * _saves_to_a_bucket(task.spec))
 
 
 def grace_seconds(task: Task, choice: Choice) -> int:

@@ -1,4 +1,4 @@
-"""One rank's part in evaluating a finished run: the tuned model, the base and the alias's run answer in turn."""
+"""One rank's part in evaluating a finished run: each model that is compared answers in turn."""
 
 import logging
 import time
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from finetune_api.reasons import JobError, Reason
+from finetune_api.spec.exports import FP8
 from finetune_api.status.reports import Outcome, Result, Sample
 from finetune_trainer.data.images.image_file import IMAGE_FILE, ImageReader
 from finetune_trainer.data.images.processing import ImageProcessor
@@ -27,6 +28,7 @@ from finetune_trainer.loop.kernel_history import KernelHistory
 from finetune_trainer.models.loading.tokenizer import load_tokenizer
 from finetune_trainer.overlap.copies import seen_among
 from finetune_trainer.overlap.trained import TrainedPromptsReader
+from finetune_trainer.patches.lazy_imports import importing
 from finetune_trainer.run.answers import Answers, AnswerStore, ScoredModel, unanswered_samples
 from finetune_trainer.run.comparison import Comparison
 from finetune_trainer.run.held_out import SAMPLE, read_set
@@ -40,6 +42,7 @@ from finetune_trainer.scoring.gate import unscored
 logger = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 20
+_WITH_SAMPLES = ("tuned", "base")
 _OF_ANOTHER_RUN = (Reason.MODEL_NOT_FOUND, Reason.INVALID_MODEL, Reason.ACCESS_DENIED, Reason.INVALID_DATASET)
 
 
@@ -77,7 +80,7 @@ class Evaluation:
         )
         assert result
         self._result, self._samples = result, [Sample(prompt=each) for each in unanswered_samples(context.spec, result)]
-        self._models = comparison.models(compared if compared != comparison.tuned else None)
+        self._models = comparison.models_on_devices(compared if compared != comparison.tuned else None)
         tasks = [(name, each, store) for name, each in self._models.items() for store in comparison.stores_of(each)]
         answers = self._group.from_leader(lambda: [store.read(model) for _, model, store in tasks])
         self._work = [_Work(*task, each) for task, each in zip(tasks, answers, strict=True)]
@@ -90,10 +93,13 @@ class Evaluation:
         for name, scored in self._models.items():
             names = (name, "prompted") if name == "base" else (name,)  # they have the same weights
             work = [each for each in self._work if each.name in names and not each.is_done]
-            if name != "prompted" and (work or (self._samples and name != "alias")):
+            if name != "prompted" and (work or (self._samples and name in _WITH_SAMPLES)):
                 self._context.stop_if_asked()
                 try:
-                    self._evaluate_model(name, scored, work)
+                    if scored.export:
+                        self._evaluate_fp8(scored, work)
+                    elif fetched := self._prepare(name, scored, work):
+                        self._evaluate_model(name, scored, work, *fetched)
                 except StopRequested:
                     self._save(work)
                     raise
@@ -102,17 +108,24 @@ class Evaluation:
             self._group.from_leader(self._save_samples)
         return self._result
 
-    def _evaluate_model(self, name: str, scored: ScoredModel, work: list[_Work]) -> None:
+    def _evaluate_fp8(self, scored: ScoredModel, work: list[_Work]) -> None:
+        with importing():
+            from finetune_trainer.evaluation.fp8_model import fp8_model
+
+        context, dtype = self._context, self._context.device.dtype
+        with fp8_model(context.folder, context.record, self._result, dtype, self._group, context.channel.beat) as model:
+            self._evaluate_model(FP8, scored, work, model, self._processor_for(model, work))
+
+    def _evaluate_model(
+        self, name: str, scored: ScoredModel, work: list[_Work], model: RunModel, processor: ImageProcessor | None
+    ) -> None:
         context = self._context
-        if not (fetched := self._prepare(name, scored, work)):
-            return
-        model, processor = fetched
         if self._group.leads:
             logger.info(f"Evaluating the {name} model" if name != "alias" else f"Evaluating {scored.run}, the alias")
         with self._placement.load(model, processor, context.channel.beat) as generator:
             for each in work:
                 self._answer_questions(each, model, generator)
-            if self._samples and name != "alias":
+            if self._samples and name in _WITH_SAMPLES:
                 prompter = model.prompter()
                 for sample in self._samples:
                     setattr(
@@ -154,8 +167,7 @@ class Evaluation:
         if (record := folder.read("run.json", RunRecord)) is None:
             raise folder.damaged("run.json is gone")
         model = RunModel.fetch(folder, record, context.spec, base=scored.is_base)
-        has_images = any(self._images_of(each.store) for each in work)
-        processor = ImageProcessor(model.spec, model.weights) if has_images else None
+        processor = self._processor_for(model, work)
         for each in work if name == "alias" else ():
             ours = load_tokenizer(context.spec, context.folder.prepared / "tokenizer")
             prompts = self._prompts_for(each.store, model, processor)
@@ -163,6 +175,9 @@ class Evaluation:
             for question in each.store.questions:  # its template may refuse a row
                 prompts.from_question(question)
         return model, processor
+
+    def _processor_for(self, model: RunModel, work: list[_Work]) -> ImageProcessor | None:
+        return ImageProcessor(model.spec, model.weights) if any(self._images_of(each.store) for each in work) else None
 
     def _leave_out_trained_rows(self, alias: ScoredModel, work: list[_Work]) -> None:
         context, settings = self._context, self._context.spec.dataset.eval

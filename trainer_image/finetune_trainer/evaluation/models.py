@@ -31,6 +31,7 @@ class RunModel:
     weights: Path
     adapter: Path | None
     delivered: Path  # it has the tokenizer and prompting.json
+    is_fp8: bool = False  # its weights were dequantized, and its layers' inputs are to be rounded
 
     @classmethod
     def fetch(cls, folder: StoredRun, record: RunRecord, spec: JobSpec | None, *, base: bool = False) -> Self:
@@ -40,13 +41,18 @@ class RunModel:
         if damage := damage_to(folder, name):
             raise folder.damaged(damage)
         if name == "model" and not base:
-            whole, plain = folder.fetch(name), spec.model.model_copy(update={"quantization": "none"})
-            changes: Json = {"tokenizer": record.tokenizer.model_copy(update={"added_ids": []})}
-            changes["facts"] = record.facts.model_copy(update={"stored_as": None})
-            return cls(spec.model_copy(update={"model": plain}), record.model_copy(update=changes), whole, None, whole)
+            return cls.of_whole_model(spec, record, folder.fetch(name))
         delivered = folder.fetch(name, unless=is_weights if name == "model" else None)
         first = folder.fetch(f"prepared/{first_adapter_files.KEPT_AS}") if base and record.adapter else None
         return cls(spec, record, _base_model(folder, record), first if base else delivered, delivered)
+
+    @classmethod
+    def of_whole_model(cls, spec: JobSpec, record: RunRecord, files: Path, *, is_fp8: bool = False) -> Self:
+        """Its files are plain, and have any added tokens."""
+        spec = spec.model_copy(update={"model": spec.model.model_copy(update={"quantization": "none"})})
+        changes: Json = {"tokenizer": record.tokenizer.model_copy(update={"added_ids": []})}
+        changes["facts"] = record.facts.model_copy(update={"stored_as": None})
+        return cls(spec, record.model_copy(update=changes), files, None, files, is_fp8)
 
     def prompter(self) -> Prompter:
         dataset, tokenizer = self.spec.dataset, load_tokenizer(self.spec, self.delivered)

@@ -50,6 +50,8 @@ class Placement:
         with holding or nullcontext(load()) as module:
             generator = Generator(module, device.name, beat, processor, split)
             del holding, module
+            if model.is_fp8:
+                _round_as_in_fp8(generator)
             yield generator
         generator.model = None
         gc.collect()
@@ -79,3 +81,10 @@ class Placement:
             return _USABLE * (plan.hardware.device_bytes or self.device.memory_bytes())
         allowed = _POD_OVER_ESTIMATE * plan.device_memory_bytes
         return min(allowed, plan.hardware.device_bytes or allowed) - (plan.memory.runtime if plan.memory else 0)
+
+
+def _round_as_in_fp8(generator: Generator) -> None:
+    from finetune_trainer.export.fp8 import round_inputs
+
+    _ = generator.joins_rows_with  # proved first, since rounding magnifies the last bits that a proof allows for
+    round_inputs(generator.model)

@@ -10,7 +10,7 @@ import jinja2
 from finetune_api.base import Json
 from finetune_api.harmless_text import one_line
 from finetune_api.protocol.job_file import JobFile
-from finetune_api.spec.exports import export_name
+from finetune_api.spec.exports import GGUF, export_name
 from finetune_api.spec.uris import parse_uri, unsigned
 from finetune_api.status.reports import Result
 from finetune_api.status.score_table import score_text
@@ -27,6 +27,8 @@ _QUANTIZATIONS = {
     "4bit": 'load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True',
     "8bit": "load_in_8bit=True",
 }
+# vLLM ignores do_sample, and samples at a temperature of 1 unless it is given one.
+_VLLM_GREEDILY = """--override-generation-config '{"temperature": 0}'"""
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 
 
@@ -76,11 +78,21 @@ def model_card(
 
 
 def card_for_gguf(card: str, quantization: str, prompting: Prompting) -> str:
-    """The whole model's card, with another way to load and serve it."""
-    card = re.sub(r"```python\n.*?```\n\n", "", card, count=1, flags=re.DOTALL)
     card = card.replace('library_name: "transformers"', 'library_name: "gguf"', 1)
-    settings = {"name": export_name("gguf", quantization), "quantization": quantization, "file": GGUF_FILE}
-    return card.rpartition("\n## How to serve it\n")[0] + _template("gguf_card").render(settings, prompting=prompting)
+    name = export_name(GGUF, quantization)
+    return _served_otherwise(
+        card, "gguf_card", name=name, quantization=quantization, file=GGUF_FILE, prompting=prompting
+    )
+
+
+def card_for_fp8(card: str) -> str:
+    return _served_otherwise(card, "fp8_card")
+
+
+def _served_otherwise(card: str, template: str, **settings: object) -> str:
+    """The whole model's card, without its ways to load and serve it, and with the template's."""
+    card = re.sub(r"```python\n.*?```\n\n", "", card, count=1, flags=re.DOTALL)
+    return card.rpartition("\n## How to serve it\n")[0] + _template(template).render(settings)
 
 
 def _serving_of_adapter(job: JobFile, record: RunRecord, config: Json) -> Json:
@@ -105,6 +117,7 @@ def _template(name: str) -> jinja2.Template:
         "code_block": _as_code,
         "shell_word": lambda text: one_line(shlex.quote(text)),
     }
+    environment.globals["greedily"] = _VLLM_GREEDILY
     environment.filters["json"] = json.dumps  # which is also YAML
     return environment.get_template(f"{name}.md.jinja")
 

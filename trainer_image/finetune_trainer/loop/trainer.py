@@ -158,7 +158,9 @@ class ScheduledTrainer(TrainerHooks, Trainer):
         context, path = self._context, self._context.folder.prepared / EVAL_FILE
         rows = self.rows(Dataset.from_file(str(path)))
         loss_sum, tokens = 0.0, 0
-        for batch in self.begin_evaluation().micro_batches(list(range(len(rows))), row_lengths(path)):
+        batcher = self.begin_evaluation()
+        sharing = SequenceReader(path) if shares_starts(self.bare_model) and not batcher.padded else None
+        for batch in batcher.micro_batches(list(range(len(rows))), row_lengths(path), sharing=sharing):
             context.stop_if_asked()
             batch_loss, batch_tokens = self.summed_eval_loss([rows[index] for index in batch])
             loss_sum, tokens = loss_sum + batch_loss, tokens + batch_tokens

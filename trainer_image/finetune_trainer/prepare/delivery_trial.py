@@ -11,6 +11,7 @@ from transformers import GenerationConfig, PreTrainedModel
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.quantities import GIB
 from finetune_api.reasons import JobError, Reason, gist
+from finetune_api.spec.exports import GGUF
 from finetune_api.spec.uris import parse_uri
 from finetune_api.status.reports import Result
 from finetune_trainer.export.folder import ServingFiles
@@ -54,11 +55,11 @@ def _try_files(files: ServingFiles, skeleton: PreTrainedModel) -> None:
         if not spec.lora or spec.merged_for:
             files.write_for_model(folder, result, skeleton)
             type(skeleton.config).from_pretrained(folder)
-        if spec.output.exports:
-            _try_exports(files, folder)
+        if spec.exports(GGUF):
+            _try_gguf(files, folder)
 
 
-def _try_exports(files: ServingFiles, model: Path) -> None:
+def _try_gguf(files: ServingFiles, model: Path) -> None:
     if files.record.facts.images:
         message = "output.exports: the rows have images, and a GGUF file holds no vision encoder. Remove the export."
         raise JobError(Reason.INVALID_SPEC, message)

@@ -1,6 +1,7 @@
 """Tries a job's evaluation before hours of training, and brings a finished run into line with an edited one."""
 
 from finetune_api.reasons import JobError, Reason
+from finetune_api.spec.exports import GGUF
 from finetune_api.status.reports import Result
 from finetune_api.status.warnings import OF_PUBLISHING
 from finetune_trainer.export.card_scores import update_cards
@@ -22,7 +23,7 @@ def check_evaluation(folder: RunFolder, record: RunRecord, code: ScorerCode, *, 
     for rows in (store.rows for store in comparison.stores):
         scorers = Scorers(folder.job.spec, rows.suite, code)
         scorers.check(rows.questions, classes_for(rows, comparison.task), tries_the_judge=tries_the_judge)
-        if folder.job.spec.output.exports and (cause := why_not_for_a_server(rows.questions)):
+        if folder.job.spec.exports(GGUF) and (cause := why_not_for_a_server(rows.questions)):
             message = f"output.exports: {cause}, so llama.cpp cannot be asked it. Remove such rows, or the export."
             raise JobError(Reason.INVALID_DATASET, message)
         if scorers.reads_calls:
@@ -37,7 +38,7 @@ def has_more_to_answer(folder: RunFolder, record: RunRecord) -> bool:
     for store in comparison.stores:
         if alias and store.read(alias).problem and not was_published(folder):  # it may have been mended
             store.write(alias, Answers())
-    return not all(map(comparison.is_complete, comparison.models(alias).values()))
+    return not all(map(comparison.is_complete, comparison.models_on_devices(alias).values()))
 
 
 def _check_prompted(comparison: Comparison, record: RunRecord) -> None:

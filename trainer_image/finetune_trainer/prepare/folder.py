@@ -6,6 +6,7 @@ from pathlib import Path
 from finetune_api.identity import FROZEN_DEFAULTS, MAX_LENGTH, changed_defaults
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
+from finetune_api.spec.exports import FP8, GGUF
 from finetune_api.spec.uris import ResultKind, join_uri, parse_uri
 from finetune_api.status.reports import Outcome, Result
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning
@@ -88,6 +89,7 @@ def prepare_folder(channel: AgentChannel) -> Outcome:
 
     for each in delete_old_runs(folder):  # here too, since a run that fails is never published
         logger.warning(each.message)
+    _check_fp8(folder, record)
     if job.spec.evaluates:
         record = _with_questions(folder, record, channel)
         refresh_sets(folder, record, channel)
@@ -105,6 +107,15 @@ def prepare_folder(channel: AgentChannel) -> Outcome:
         facts.lowest_row_limit = None
     warnings = [*record.warnings, changes_are_ignored(changed)] if changed else record.warnings
     return Outcome(kind="Prepared", facts=facts, report=report, warnings=warnings)
+
+
+def _check_fp8(folder: RunFolder, record: RunRecord) -> None:
+    """Apart from a new run's trials, since the export may have been added later."""
+    if folder.job.spec.exports(FP8):
+        with importing():
+            from finetune_trainer.export.fp8_folder import check_fp8
+
+        check_fp8(folder, record)
 
 
 def _rows_too_long(job: JobFile, record: RunRecord) -> str | None:
@@ -136,6 +147,7 @@ def _go_on_from_the_result(folder: RunFolder, record: RunRecord, result: Result,
     _check_access_to_the_model(folder.job, record)
     if "model" in changed_inputs(folder.job, record):
         raise changed_since_the_run_began(record.model)
+    _check_fp8(folder, record)
     if damage := damage_to_prepared(folder, record):
         with folder.claiming() as staging:
             record = _repair(folder, record, damage, staging, channel)
@@ -247,7 +259,7 @@ def check_destinations(job: JobFile) -> None:
         check_alias(Output(job, output.uri), output.alias)
     if output.hub:
         check_push_access(output.hub)
-    if output.exports:
+    if job.spec.exports(GGUF):
         program("llama-server", "output.exports")
     if output.image:
         check_registry(job)

@@ -96,7 +96,9 @@ class Publication:
                 from finetune_trainer.publishing.exports import make_exports
 
             scoring, beat = scored.scoring if scored else None, self._channel.beat
-            result.exports, failures = make_exports(self._folder, self._record, scoring, self._whole_model, beat)
+            result.exports, failures = make_exports(
+                self._folder, self._record, result, scoring, self._whole_model, beat
+            )
             gate = Gate(passed=False, failures=failures[:MAX_FAILURES]) if failures else gate
         if scored or spec.output.exports:
             result.gate = gate
@@ -114,7 +116,7 @@ class Publication:
         return scored
 
     def _push_image(self, image: ModelImage) -> None:
-        export = self._result.kept_exports[0] if image.of == "gguf" else None
+        export = next((each for each in self._result.kept_exports if each.format == image.of), None)
         content = export.name if export else image.of
         if (push := f"{image.repository} {content} image") not in self._done.pushed:
             name, tag = export_folder(content) if export else content, image_tag(self._job.run_name, content)

@@ -97,7 +97,8 @@ class AnswerStore:
             self.folder.write(self._name(model), _with_texts(answers, with_secrets_referenced))
 
     def lacks_losses(self, model: ScoredModel, answers: Answers) -> bool:
-        return self.needs_losses and answers.losses is None and not (answers.has_other_tokens or model.is_prompted)
+        has_none = answers.has_other_tokens or model.is_prompted or model.export
+        return self.needs_losses and answers.losses is None and not has_none
 
     def unanswered(self, answers: Answers) -> list[Question]:
         return [each for each in self.questions if each.rank not in answers.answers and answers.is_asked(each)]

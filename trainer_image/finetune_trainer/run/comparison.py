@@ -2,6 +2,7 @@
 
 from finetune_api.identity import digest, evaluation_hash
 from finetune_api.reasons import JobError, Reason
+from finetune_api.spec.exports import FP8
 from finetune_trainer.run.alias_history import is_reverting, was_published
 from finetune_trainer.run.aliases import alias_target
 from finetune_trainer.run.answers import AnswerStore, ScoredModel
@@ -36,12 +37,26 @@ class Comparison:
         # The tuned model's losses on the training rows point to those that may be wrong.
         has_sample = self.stores and self.task.sampled_rows and spec.method_traits.has_own_loss
         self.sample = AnswerStore(folder, record, HeldOut("", SAMPLE, [], None, [])) if has_sample else None
+        self.fp8 = self.tuned.model_copy(update={"export": FP8}) if spec.exports(FP8) else None
+
+    @property
+    def stores_with_scorers(self) -> list[AnswerStore]:
+        evaluation = self.folder.job.spec.evaluation
+        return [
+            each for each in self.stores if evaluation and each.questions and evaluation.scorers_of(each.rows.suite)
+        ]
+
+    def models_on_devices(self, alias: ScoredModel | None) -> dict[str, ScoredModel]:
+        """The FP8 export comes last, since making it deletes the base model's download."""
+        return self.models(alias) | ({FP8: self.fp8} if self.fp8 else {})
 
     def models(self, alias: ScoredModel | None) -> dict[str, ScoredModel]:
         models = {"tuned": self.tuned, "base": self.base, "prompted": self.prompted, "alias": alias}
         return {name: each for name, each in models.items() if each}
 
     def stores_of(self, model: ScoredModel) -> list[AnswerStore]:
+        if model.export:
+            return self.stores_with_scorers
         if model.is_prompted:
             return self.stores[:1]
         return [*self.stores, self.sample] if self.sample and model == self.tuned else self.stores

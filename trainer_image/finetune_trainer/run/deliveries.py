@@ -8,7 +8,7 @@ from finetune_trainer.run.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, RunFold
 from finetune_trainer.run.records import Delivered, RunRecord
 
 _DELIVERED = "state/delivered.json"
-_INDEX = "model.safetensors.index.json"
+WEIGHTS_INDEX = "model.safetensors.index.json"
 _NEEDED_TO_LOAD = (".safetensors", ".gguf", ".json", ".jinja", ".model", ".py")
 
 
@@ -19,6 +19,14 @@ def note_delivery(folder: RunFolder, name: str) -> None:
     if name == folder.delivery:
         delivered.owner = folder.job.holder.owner
     folder.write(_DELIVERED, delivered)
+
+
+def is_noted(folder: StoredRun, name: str) -> bool:
+    return name in (folder.read(_DELIVERED, Delivered) or Delivered()).folders
+
+
+def weight_bytes(folder: StoredRun, name: str) -> int:
+    return sum(size for file, size in _sizes(folder, name).items() if file.endswith((".safetensors", ".gguf")))
 
 
 def damage_to(folder: StoredRun, name: str) -> str | None:
@@ -51,9 +59,9 @@ def _least_files(folder: StoredRun, name: str, found: dict[str, int]) -> Iterato
     yield "tokenizer_config.json"
     if name == "adapter":
         yield from (ADAPTER_CONFIG, ADAPTER_WEIGHTS)
-    elif _INDEX in found:
-        yield from ("config.json", _INDEX)  # so the index is known to be whole when it is read
-        yield from sorted(set(json.loads(folder.store.read(f"{name}/{_INDEX}") or b"")["weight_map"].values()))
+    elif WEIGHTS_INDEX in found:
+        yield from ("config.json", WEIGHTS_INDEX)  # so the index is known to be whole when it is read
+        yield from sorted(set(json.loads(folder.store.read(f"{name}/{WEIGHTS_INDEX}") or b"")["weight_map"].values()))
     else:
         yield from ("config.json", "model.safetensors")
 

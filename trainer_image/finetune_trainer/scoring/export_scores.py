@@ -25,11 +25,11 @@ def rules_on_answers(spec: JobSpec) -> list[GateRule]:
 
 
 def score_export(scoring: Scoring, answers: list[Answers], beat: Callable[[], None]) -> tuple[list[Score], list[str]]:
-    """`answers` are to the scoring's `stores_with_scorers`. Returns the scores, and what fails the gate."""
+    """`answers` are to the comparison's `stores_with_scorers`. Returns the scores, and what fails the gate."""
     spec, scores, failures = scoring.comparison.folder.job.spec, list[Score](), list[str]()
     assert spec.evaluation
     rules = rules_on_answers(spec)
-    for store, given in zip(scoring.stores_with_scorers, answers, strict=True):
+    for store, given in zip(scoring.comparison.stores_with_scorers, answers, strict=True):
         source = store.read(scoring.comparison.tuned)
         scored = scoring.score(store, beat, {"tuned": given, _SOURCE: source})
         scores += [Score(**each.model_dump(include=_OWN_FIGURES)) for each in scored.scores()]
@@ -44,6 +44,6 @@ def _clear_losses(scored: SetScores) -> Iterator[str]:
         ours, theirs = measure.value("tuned"), measure.value(_SOURCE)
         if measure.sign * (theirs - ours) > _MOST_LOST * abs(theirs) and measure.is_clearly_better(_SOURCE, "tuned"):
             yield (
-                f"{measure.metric} is {ours:.3g}, clearly worse than the tuned model's {theirs:.3g}. Name a larger "
-                "quantization, or say in evaluation.gate what is good enough."
+                f"{measure.metric} is {ours:.3g}, clearly worse than the tuned model's {theirs:.3g}. Name another "
+                "export, or say in evaluation.gate what is good enough."
             )

@@ -43,11 +43,6 @@ class Scoring:
     alias: ScoredModel | None
     problem: str | None  # why the alias's run could not answer
 
-    @property
-    def stores_with_scorers(self) -> list[AnswerStore]:
-        evaluation, stores = self.comparison.folder.job.spec.evaluation, self.comparison.stores
-        return [each for each in stores if evaluation and each.questions and evaluation.scorers_of(each.rows.suite)]
-
     def score(
         self, store: AnswerStore, beat: Callable[[], None], instead: dict[str, Answers] | None = None
     ) -> SetScores:
@@ -111,7 +106,7 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
     assert evaluation
     code = ScorerCode.as_kept(folder, evaluation)
     has_every_suite = len(comparison.stores) == len(evaluation.suite_names)
-    if not (has_every_suite and all(map(comparison.is_complete, comparison.models(None).values()))):
+    if not (has_every_suite and all(map(comparison.is_complete, comparison.models_on_devices(None).values()))):
         raise folder.damaged("evaluation/ lacks answers")
     alias = _answered_alias(comparison)
     problem = next(filter(None, (store.read(alias).problem for store in comparison.stores)), None) if alias else None
