@@ -72,6 +72,17 @@ def test_a_lowered_bar_publishes_with_no_attempt(failed):
     assert (status.phase, status.reason, status.run.attempt) == ("Succeeded", "Completed", 1)
 
 
+def test_an_fp8_export_that_is_added_during_training_gets_the_devices_afterwards_and_a_disk_for_its_copy():
+    cluster = new_job()
+    pod, scratch = cluster.train()[0], cluster.status.plan.scratch_bytes
+    cluster.edit(output={"exports": [{"format": "fp8"}]})
+    assert cluster.settle().run.attempt == 1
+    cluster.end(pod, SUCCEEDED)
+    status = end(cluster, "prepare", TO_ANSWER)
+    assert (status.ledger.workload.role, status.run.attempt) == ("train", 2)
+    assert status.plan.scratch_bytes == scratch + 2 * FACTS.parameters
+
+
 def test_an_evaluation_that_is_removed_takes_its_verdict_along(failed):
     failed.edit(evaluation=None)
     status = end(failed, "prepare", SUCCEEDED)
