@@ -578,6 +578,65 @@ spec:
                         || has(self.split) || has(self.format) || has(self.columns) || has(self.derive))'
                     description: 'The rows to evaluate on, which are never trained on: another source, or a held-out part
                       of the training rows.'
+                  teacher:
+                    description: A larger model that answers each row that has a prompt and no answer, before any device is
+                      claimed. It is also scored on the held-out rows.
+                    properties:
+                      uri:
+                        description: The address of the teacher's server, such as https://llm.example.com/v1.
+                        maxLength: 2048
+                        type: string
+                      model:
+                        description: The name of the model that the teacher's server is asked for.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      secret:
+                        properties:
+                          name:
+                            description: A Secret in the job's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: 'The Secret''s key that holds the token. Default: token.'
+                            maxLength: 253
+                            pattern: ^[-A-Za-z0-9_.]+$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: The Secret with the API key of the teacher's server.
+                      systemPrompt:
+                        maxLength: 65536
+                        minLength: 1
+                        type: string
+                        description: A brief for the teacher, which the tuned model never sees. Unless set, the teacher gets
+                          the row's own system prompt, or dataset.systemPrompt.
+                      maxTokens:
+                        description: 'The most tokens that the teacher may write for a row, with its reasoning. A reply that
+                          is cut drops its row. Default: 4096.'
+                        maximum: 262144
+                        minimum: 1
+                        type: integer
+                      maxRequests:
+                        description: 'The most new answers that one run may ask the teacher for. A run that needs more fails
+                          before it asks for any. Default: 10000.'
+                        maximum: 1000000
+                        minimum: 0
+                        type: integer
+                      concurrency:
+                        description: 'How many requests the teacher''s server is sent at once. Default: 16.'
+                        maximum: 256
+                        minimum: 1
+                        type: integer
+                    required:
+                    - uri
+                    - model
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a teacher's uri is an address such as http://teacher:8000/v1; its key goes in secret
+                      rule: self.uri.matches('^https?://[^@?# ]+([?]api-version=[-0-9a-z]+)?$')
                   template:
                     description: 'How a prompt and its completion are joined. chat: as a user''s and an assistant''s turn
                       of the chat template. plain: one after the other, as they are. auto: chat if the tokenizer has a chat
@@ -1738,15 +1797,17 @@ spec:
                           - base
                           - prompted
                           - alias
+                          - teacher
                           type: string
                           description: 'The tuned model must score no worse than this one on the same rows. base: the model
                             before training. prompted: that model, shown some training rows. alias: the run that output.alias
-                            points to.'
+                            points to. teacher: dataset.teacher.'
                         betterThan:
                           enum:
                           - base
                           - prompted
                           - alias
+                          - teacher
                           type: string
                           description: 'The tuned model must score better than this one on the same rows, by more than chance
                             explains: a paired test at 95% confidence. It names the same models as noWorseThan.'
@@ -1997,6 +2058,8 @@ spec:
             - output
             type: object
             x-kubernetes-validations:
+            - message: dataset.teacher writes answers to learn, which only method sft does; remove one of them
+              rule: '!has(self.dataset.teacher) || !has(self.method) || self.method == ''sft'''
             - message: reporting.evalEverySteps has nothing to evaluate; set dataset.eval
               rule: has(self.dataset.eval) || !has(self.reporting) || !has(self.reporting.evalEverySteps)
             - message: checkpoints.useBest needs an eval loss; set dataset.eval
@@ -2434,6 +2497,14 @@ spec:
                     description: The number of evaluation rows that were kept.
                     minimum: 0
                     type: integer
+                  teacherRows:
+                    minimum: 0
+                    type: integer
+                    description: The number of training rows whose answer dataset.teacher wrote.
+                  teacherRequests:
+                    minimum: 0
+                    type: integer
+                    description: 'Only for `finetune plan`: the most new answers that a run would ask dataset.teacher for.'
                   dropped:
                     description: The number of training rows that were left out. The warning RowsDropped gives the causes.
                     minimum: 0
@@ -2918,6 +2989,30 @@ spec:
                 - bytes
                 - totalBytes
                 type: object
+              teacher:
+                description: How far dataset.teacher has got with the run's answers, and the tokens that they have cost.
+                properties:
+                  answers:
+                    description: The teacher's replies so far, with those that were kept from earlier.
+                    minimum: 0
+                    type: integer
+                  totalAnswers:
+                    description: The number of different requests that the run has for the teacher.
+                    minimum: 0
+                    type: integer
+                  newAnswers:
+                    description: The replies that the latest prepare pod has asked the teacher for.
+                    minimum: 0
+                    type: integer
+                  promptTokens:
+                    description: The tokens that the teacher has read for all those replies, by its server's count.
+                    minimum: 0
+                    type: integer
+                  completionTokens:
+                    description: The tokens that the teacher has written for all those replies, by its server's count.
+                    minimum: 0
+                    type: integer
+                type: object
               checkpoints:
                 description: The run's newest checkpoint, and its best.
                 properties:
@@ -3063,6 +3158,13 @@ spec:
                           type: number
                           description: The metric's mean for the run that output.alias pointed to, on the rows that it has
                             not trained on.
+                        teacher:
+                          type: number
+                          description: The metric's mean for dataset.teacher, on the rows that it has answered.
+                        isAgreement:
+                          type: boolean
+                          description: True if the teacher wrote expected answers, so that the metric measures agreement with
+                            it, and not accuracy.
                         aliasRows:
                           minimum: 0
                           type: integer
@@ -3187,6 +3289,13 @@ spec:
                                 type: number
                                 description: The metric's mean for the run that output.alias pointed to, on the rows that
                                   it has not trained on.
+                              teacher:
+                                type: number
+                                description: The metric's mean for dataset.teacher, on the rows that it has answered.
+                              isAgreement:
+                                type: boolean
+                                description: True if the teacher wrote expected answers, so that the metric measures agreement
+                                  with it, and not accuracy.
                               aliasRows:
                                 minimum: 0
                                 type: integer

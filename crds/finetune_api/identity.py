@@ -7,6 +7,7 @@ from finetune_api.base import Json
 from finetune_api.catalog.traits import METHODS
 from finetune_api.spec import JobSpec
 from finetune_api.spec.exports import FP8
+from finetune_api.spec.teacher import OF_THE_ASKING
 
 _METHOD_DEFAULTS = {name: each.frozen_defaults for name, each in METHODS.items() if each.frozen_defaults is not None}
 WHAT = (
@@ -54,6 +55,7 @@ FROZEN_DEFAULTS: Json = {
         "templateArgs": {},
         "maxLength": 2048,
         "lossOn": "auto",
+        "teacher": {"maxTokens": 4096},
     },
     "method": "sft",
     **_METHOD_DEFAULTS,
@@ -87,6 +89,8 @@ def what_is_trained(spec: JobSpec) -> Json:
     if spec.learning_rate == spec.default_learning_rate:
         written["training"].pop("learningRate", None)
     written["dataset"].get("eval", {}).pop("overlap", None)  # one of changed_defaults
+    for name in OF_THE_ASKING:
+        written["dataset"].get("teacher", {}).pop(name, None)
     if sources := [_without_defaults(each, _SOURCE_DEFAULTS) for each in written["dataset"].pop("sources", [])]:
         written["dataset"] |= sources[0] if len(sources) == 1 else {"sources": sources}
     if spec.grpo:

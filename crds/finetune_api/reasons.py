@@ -70,6 +70,7 @@ class Reason(StrEnum):
     STORE_UNAVAILABLE = "StoreUnavailable"
     PUBLISH_FAILED = "PublishFailed"
     SCORER_FAILED = "ScorerFailed"
+    TEACHER_UNAVAILABLE = "TeacherUnavailable"
     RUN_FOLDER_DAMAGED = "RunFolderDamaged"
     NO_PROGRESS = "NoProgress"
 
@@ -82,6 +83,7 @@ class Reason(StrEnum):
     INVALID_DATASET = "InvalidDataset"
     INVALID_REWARD = "InvalidReward"
     INVALID_SCORER = "InvalidScorer"
+    INVALID_TEACHER = "InvalidTeacher"
     OUTPUT_NOT_WRITABLE = "OutputNotWritable"
     OUTPUT_CONFLICT = "OutputConflict"
     DISK_FULL = "DiskFull"
@@ -103,6 +105,7 @@ NOT_WORTH_RETRYING = frozenset(
         Reason.INVALID_DATASET,
         Reason.INVALID_REWARD,
         Reason.INVALID_SCORER,
+        Reason.INVALID_TEACHER,
         Reason.OUTPUT_NOT_WRITABLE,
         Reason.OUTPUT_CONFLICT,
         Reason.DISK_FULL,

@@ -39,7 +39,7 @@ def scorers_of(evaluation, code=None):
     return Scorers(spec, "", ScorerCode(spec.evaluation, code or {}))
 
 
-def _channel(job):
+def channel_for(job):
     pod = Path(tempfile.mkdtemp(dir=".")).absolute()
     (pod / "job.json").write_text(json.dumps(job.to_json()))
     return AgentChannel(pod, pod, os.getpid())
@@ -48,13 +48,13 @@ def _channel(job):
 def prepare(job):
     from finetune_trainer.prepare.folder import prepare_folder
 
-    return prepare_folder(_channel(job))
+    return prepare_folder(channel_for(job))
 
 
 def publish(job):
     from finetune_trainer.publishing.publication import Publication
 
-    return Publication(_channel(job)).complete()
+    return Publication(channel_for(job)).complete()
 
 
 def answer(ranks, job, **options):

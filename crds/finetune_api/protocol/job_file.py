@@ -28,6 +28,7 @@ NODE_RANK_VARIABLE = "FINETUNE_NODE_RANK"
 # The agent blanks out the value of every variable with this prefix, wherever it passes text on.
 SECRET_PREFIX = "FINETUNE_SECRET_"
 JUDGE_KEY_VARIABLE = f"{SECRET_PREFIX}JUDGE"
+TEACHER_KEY_VARIABLE = f"{SECRET_PREFIX}TEACHER"
 REGISTRY_CONFIG_VARIABLE = f"{SECRET_PREFIX}REGISTRY"  # the content of Docker's config.json
 SERVED_KEY_VARIABLE = f"{SECRET_PREFIX}MODEL"  # for a model that `finetune evaluate` or `predict` asks
 

@@ -167,6 +167,7 @@ class Preview(Document):
     images: Count = 0
     image_tokens: Count = 0
     held_out_rows: Count = 0
+    teacher_requests: Count | None = None  # the most that a run would make
     repeated_rows: Count = 0  # whose prompt an earlier row has too
     near_copies: Count = 0  # the further rows whose prompt is nearly that of an earlier row
     classes: dict[str, list[ClassRows]] = {}  # by the metric that compares the labels

@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field
 
 from finetune_api.base import Json, SpecPart, at_most_one_of, rule, rules
 from finetune_api.spec.fields import DataUri, FreeForm, Name, Positive
+from finetune_api.spec.teacher import Teacher
 
 SEQUENCE_TOKENS = 2048  # of a packed sequence, and of a chunk of a long plain text, unless maxLength is set
 _SLICE = r"[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?"
@@ -178,6 +179,9 @@ class Dataset(_Reading):
     """Several data sets or files to train on, in place of dataset.uri. Their rows are shuffled together."""
     eval: Eval | None = None
     """The rows to evaluate on, which are never trained on: another source, or a held-out part of the training rows."""
+    teacher: Teacher | None = None
+    """A larger model that answers each row that has a prompt and no answer, before any device is claimed. It is also
+    scored on the held-out rows."""
     template: Literal["auto", "chat", "plain"] = "auto"
     """How a prompt and its completion are joined. chat: as a user's and an assistant's turn of the chat template.
     plain: one after the other, as they are. auto: chat if the tokenizer has a chat template."""

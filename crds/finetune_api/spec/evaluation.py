@@ -8,13 +8,14 @@ from finetune_api.base import SpecPart, rule, rules
 from finetune_api.spec.dataset import SuiteDataset
 from finetune_api.spec.fields import FunctionName, Name, ScorerUri
 from finetune_api.spec.secrets import TokenSecret
+from finetune_api.spec.teacher import CHAT_SERVER
 from finetune_api.spec.uris import HTTPS
 
 MAX_EVALUATED_ROWS = 100_000
 MAX_RULES = 16
 MAX_METRIC_CHARACTERS = 100
 MAX_EXAMPLES = 64
-Baseline = Literal["base", "prompted", "alias"]  # a model that the tuned one is compared with
+Baseline = Literal["base", "prompted", "alias", "teacher"]  # a model that the tuned one is compared with
 
 
 def _only_for(kinds: tuple[str, ...], field: str) -> dict[str, JsonValue]:
@@ -37,8 +38,7 @@ class Scorer(SpecPart):
                 "type judge needs uri, model and rubric",
             ),
             rule(
-                "self.type != 'judge' || !has(self.uri)"
-                " || self.uri.matches('^https?://[^@?# ]+([?]api-version=[-0-9a-z]+)?$')",
+                f"self.type != 'judge' || !has(self.uri) || self.uri.matches('{CHAT_SERVER}')",
                 "a judge's uri is an address such as http://judge:8000/v1; its key goes in secret",
             ),
             rule(
@@ -93,7 +93,7 @@ class GateRule(SpecPart):
     """The tuned model's mean of the metric must be at most this."""
     no_worse_than: Baseline | None = None
     """The tuned model must score no worse than this one on the same rows. base: the model before training. prompted:
-    that model, shown some training rows. alias: the run that output.alias points to."""
+    that model, shown some training rows. alias: the run that output.alias points to. teacher: dataset.teacher."""
     better_than: Baseline | None = None
     """The tuned model must score better than this one on the same rows, by more than chance explains: a paired test at
     95% confidence. It names the same models as noWorseThan."""

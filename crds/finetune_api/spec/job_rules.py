@@ -22,6 +22,10 @@ def _formats_rule(exempt: str, test: str, message: str) -> dict[str, JsonValue]:
 
 JOB_RULES = rules(
     rule(
+        "!has(self.dataset.teacher) || !has(self.method) || self.method == 'sft'",
+        "dataset.teacher writes answers to learn, which only method sft does; remove one of them",
+    ),
+    rule(
         "has(self.dataset.eval) || !has(self.reporting) || !has(self.reporting.evalEverySteps)",
         "reporting.evalEverySteps has nothing to evaluate; set dataset.eval",
     ),

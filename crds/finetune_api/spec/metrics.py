@@ -106,9 +106,13 @@ def _check_baselines(field: str, rule: GateRule, suite: str, spec: JobSpec) -> N
     for name, model in rule.baselines.items():
         if model == "alias" and not spec.output.alias:
             raise _invalid(f"{field}.{name} is alias, but the job has none. Set output.alias, or compare with base.")
-        if model == "prompted" and (suite or rule.metric == EVAL_LOSS):
+        if model == "teacher" and not spec.dataset.teacher:
             raise _invalid(
-                f"{field}.{name} is prompted, which has only the scorers' metrics on dataset.eval, and so no "
+                f"{field}.{name} is teacher, but the job has none. Set dataset.teacher, or compare with base."
+            )
+        if model in ("prompted", "teacher") and (suite or rule.metric == EVAL_LOSS):
+            raise _invalid(
+                f"{field}.{name} is {model}, which has only the scorers' metrics on dataset.eval, and so no "
                 f"{in_suite(suite, rule.metric)}. Compare with base."
             )
         if model == "prompted" and not spec.evaluation.prompted.examples:

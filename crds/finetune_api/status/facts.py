@@ -143,6 +143,10 @@ class Facts(Document):
     """The number of training rows that were kept."""
     eval_rows: Count = 0
     """The number of evaluation rows that were kept."""
+    teacher_rows: Count | None = None
+    """The number of training rows whose answer dataset.teacher wrote."""
+    teacher_requests: Count | None = None
+    """Only for `finetune plan`: the most new answers that a run would ask dataset.teacher for."""
     dropped: Count = 0
     """The number of training rows that were left out. The warning RowsDropped gives the causes."""
     truncated: Count = 0

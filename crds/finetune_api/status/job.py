@@ -9,7 +9,7 @@ from finetune_api.base import Count, Document
 from finetune_api.catalog.traits import ROLES, BackendName, Role, RoleTraits
 from finetune_api.status.facts import Facts
 from finetune_api.status.plan import Hardware, Plan
-from finetune_api.status.reports import CheckpointList, Failure, Progress, Result, Transfer, Transforms
+from finetune_api.status.reports import CheckpointList, Failure, Progress, Result, Teaching, Transfer, Transforms
 from finetune_api.status.serving import FollowerStatus, PublishedRun
 from finetune_api.status.warnings import Warnings
 
@@ -337,6 +337,8 @@ class JobStatus(Document):
     """How far training is."""
     transfer: Transfer | None = None
     """The download or upload that the first pod is busy with."""
+    teacher: Teaching | None = None
+    """How far dataset.teacher has got with the run's answers, and the tokens that they have cost."""
     checkpoints: CheckpointList | None = None
     """The run's newest checkpoint, and its best."""
     last_failure: Failure | None = None

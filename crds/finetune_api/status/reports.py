@@ -73,6 +73,21 @@ class Transfer(Document):
     """The bytes to move in all."""
 
 
+class Teaching(Document):
+    """How far dataset.teacher has got with the answers that a run needs, and what they have cost."""
+
+    answers: Count = 0
+    """The teacher's replies so far, with those that were kept from earlier."""
+    total_answers: Count = 0
+    """The number of different requests that the run has for the teacher."""
+    new_answers: Count = 0
+    """The replies that the latest prepare pod has asked the teacher for."""
+    prompt_tokens: Count = 0
+    """The tokens that the teacher has read for all those replies, by its server's count."""
+    completion_tokens: Count = 0
+    """The tokens that the teacher has written for all those replies, by its server's count."""
+
+
 class Checkpoint(Document):
     """A saved step that a run can resume from."""
 
@@ -119,6 +134,10 @@ class Score(Document):
     """The metric's mean for the model before training, when it is shown some training rows and the class labels."""
     alias: float | None = None
     """The metric's mean for the run that output.alias pointed to, on the rows that it has not trained on."""
+    teacher: float | None = None
+    """The metric's mean for dataset.teacher, on the rows that it has answered."""
+    is_agreement: bool | None = None
+    """True if the teacher wrote expected answers, so that the metric measures agreement with it, and not accuracy."""
     alias_rows: Count | None = None
     """The number of rows that the alias's mean is taken over, if it has trained on some of the tuned model's."""
     tuned_on_alias_rows: float | None = None
@@ -289,6 +308,7 @@ class AgentState(Document):
     holder: Text  # a pod's address is soon another pod's
     report: Report | None = None
     transfer: Transfer | None = None
+    teaching: Teaching | None = None
     stalled: bool = False
     warnings: Warnings = []
 
@@ -299,6 +319,7 @@ class Outcome(Document):
     format_version: Literal[1] = 1
     kind: Literal["Prepared", "Succeeded", "Stopped", "Failed", "Measured", "Checked"]
     facts: Facts | None = None
+    teaching: Teaching | None = None
     device_bytes: Annotated[int, Field(ge=1, le=2**44)] | None = None  # what an attempt has measured
     # The folder's run has other settings, so prepare is to start again in the folder whose name has this added.
     folder_suffix: Annotated[str, Field(pattern=r"^-[0-9a-f]{4}$")] | None = None

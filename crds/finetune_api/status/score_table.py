@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from finetune_api.quantities import describe_bytes
 from finetune_api.status.reports import ExportResult, Score
 
-MODELS = ("base", "prompted", "alias", "tuned")  # in the order in which they are shown
+MODELS = ("base", "prompted", "alias", "teacher", "tuned")  # in the order in which they are shown
 _ANSWERS_OF = {"gguf": "llama.cpp's own answers", "fp8": "its files in transformers, with FP8's rounding"}
 
 
@@ -41,6 +41,11 @@ def score_notes(scores: list[Score]) -> list[str]:
     notes = []
     if any(each.prompted is not None for each in scores):
         notes.append("Prompted is the base model, shown some training rows and any class labels.")
+    if any(each.is_agreement for each in scores):
+        notes.append(
+            "The teacher wrote expected answers, so these scores are agreement with it, and not accuracy. Add held-out "
+            "rows with answers of your own."
+        )
     if partial := next((each for each in scores if each.alias_rows is not None), None):
         notes.append(
             f"The alias is scored only on the {partial.alias_rows:,} of {partial.rows:,} rows that it has not trained "

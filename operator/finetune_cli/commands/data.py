@@ -24,6 +24,7 @@ from finetune_cli.display.output import (
     print_json,
     print_warnings,
 )
+from finetune_cli.display.status import describe_requests
 from finetune_cli.local.trainer import FileArgument, LocalTrainer, local_trainer
 from finetune_cli.trainer import ClaimOption, parse_claims
 
@@ -45,7 +46,8 @@ def data(
             preview = trainer.preview(rows) if trainer.row_limit else preview
     if output == Format.JSON:
         unused = set() if preview.images else {"images", "image_tokens"}
-        hidden: dict[str, Any] = dict.fromkeys({"longest_row", *unused}, True) | {
+        of_a_teacher = {"teacher_requests"} if preview.teacher_requests is None else set()
+        hidden: dict[str, Any] = dict.fromkeys({"longest_row", *unused, *of_a_teacher}, True) | {
             "examples": {"__all__": {"stretches", *unused}}
         }
         print_json(preview.model_dump(exclude=hidden))
@@ -81,7 +83,12 @@ def _show(preview: Preview, console: Console) -> None:
     )
     images = f"; {preview.images:,} images in {preview.image_tokens:,} tokens" if preview.images else ""
     console.print(Text(f"\n{summary}{images}. What is learned is in {key}."))
-    for line in (*_copies(preview), *_classes(preview), *_two_answers(preview)):
+    for line in (
+        *describe_requests(preview.teacher_requests),
+        *_copies(preview),
+        *_classes(preview),
+        *_two_answers(preview),
+    ):
         console.print(Text(one_line(line)))
 
 

@@ -12,7 +12,14 @@ from finetune_api.status.job import Phase
 from finetune_cli.display.job_history import JobHistory
 from finetune_cli.display.loss_plot import loss_plot
 from finetune_cli.display.output import describe_warning, harmless_line
-from finetune_cli.display.status import describe_numbers, describe_phase, describe_plan, describe_run, describe_transfer
+from finetune_cli.display.status import (
+    describe_numbers,
+    describe_phase,
+    describe_plan,
+    describe_run,
+    describe_teaching,
+    describe_transfer,
+)
 
 _EVENTS = 5
 _WIDEST = 120
@@ -49,6 +56,8 @@ class Dashboard:
             label = f"{progress.percent}%  step {progress.step:,}/{progress.total_steps:,}"
             yield _bar(progress.step, progress.total_steps, label, colour)
             yield Text(describe_numbers(status))
+        if (asked := status.teacher) and asked.total_answers and not status.progress:
+            yield _bar(asked.answers, asked.total_answers, describe_teaching(status), "blue")
         if transfer := status.transfer:
             yield _bar(transfer.bytes, transfer.total_bytes, describe_transfer(status), "blue")
 

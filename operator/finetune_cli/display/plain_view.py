@@ -6,7 +6,13 @@ from typing import TextIO
 from finetune_api.times import timestamp
 from finetune_cli.display.job_history import Event, JobHistory
 from finetune_cli.display.output import describe_warning, harmless_line
-from finetune_cli.display.status import describe_numbers, describe_phase, describe_plan, describe_transfer
+from finetune_cli.display.status import (
+    describe_numbers,
+    describe_phase,
+    describe_plan,
+    describe_teaching,
+    describe_transfer,
+)
 
 _EARLIER_EVENTS = 10
 _EVENT_MESSAGE_LENGTH = 1024
@@ -41,6 +47,7 @@ class PlainView:
         if progress := status.progress:
             line = f"step {progress.step}/{progress.total_steps} ({progress.percent}%)"
             self._once("step", f"{line}  {describe_numbers(status)}", (progress.step, progress.eval_loss))
+        self._once("teacher", describe_teaching(status))
         self._once("transfer", describe_transfer(status))
         message = f": {harmless_line(status.message)}" if status.message else ""
         self._once("phase", describe_phase(status) + message)

@@ -15,6 +15,7 @@ from finetune_api.status.facts import Facts
 from finetune_api.status.plan import Plan
 from finetune_api.times import format_duration
 from finetune_cli.display.output import counted, harmless_lines
+from finetune_cli.display.status import describe_requests
 from finetune_operator.planning.choice import Task
 from finetune_operator.planning.deepspeed_input import DeepSpeedOverrides
 from finetune_operator.planning.nodes import assumed_device_bytes
@@ -52,6 +53,7 @@ def show_plan(console: Console, task: Task, overrides: DeepSpeedOverrides, plann
         f"{facts.trainable_parameters:,} of {facts.parameters:,} parameters train, on {compute.devices} x "
         f"{compute.accelerator}. {facts.trains or ''}".rstrip(),
         f"{steps} of {counted(facts.global_batch_size, 'row')} and {task.tokens_per_step:,} tokens{total}.",
+        *describe_requests(facts.teacher_requests),
         *_chosen_training(facts),
         f"ZeRO stage {planned.stage}, offload {planned.offload}; {micro_batches} of up to "
         f"{counted(planned.micro_batch_size, 'row')} a step; "

@@ -36,6 +36,23 @@ def describe_numbers(status: JobStatus) -> str:
     return _joined(parts, "  ")
 
 
+def describe_teaching(status: JobStatus) -> str:
+    if not ((asked := status.teacher) and asked.total_answers):
+        return ""
+    tokens = f"{asked.prompt_tokens:,} tokens read and {asked.completion_tokens:,} written"
+    return f"Teacher: {asked.answers:,} of {asked.total_answers:,} answers, {asked.new_answers:,} of them new; {tokens}"
+
+
+def describe_requests(count: int | None) -> list[str]:
+    """What `finetune data` and `plan` say of a teacher."""
+    if not count:
+        return [] if count is None else ["The teacher's answers are all kept already, so a run would make no request."]
+    return [
+        f"A run would make at most {count:,} requests to the teacher. None was made now, so a short placeholder stands "
+        "for each missing answer, and the counts of tokens are too low."
+    ]
+
+
 def describe_transfer(status: JobStatus) -> str:
     if not (transfer := status.transfer):
         return ""

@@ -62,6 +62,7 @@ def decide(seen: Observation, settings: Settings, now: int) -> Decision:
     set_phase(status, note, seen.job.generation, now)
     count_queued_time(draft)
     status.transfer = agent.transfer if (agent := current_agent(draft)) else None
+    status.teacher = (agent and agent.teaching) or status.teacher
     status.display = display_of(status)
     status.completion_time = (status.completion_time or timestamp(now)) if note.phase in FINAL_PHASES else None
     # The clock alone is no reason for a write.

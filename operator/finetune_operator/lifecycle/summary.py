@@ -37,6 +37,8 @@ def set_phase(status: JobStatus, note: PhaseMessage, generation: int, now: int) 
 def display_of(status: JobStatus) -> Display | None:
     progress, transfer = status.progress, status.transfer
     moving = transfer and f"{transfer.action} {min(100, 100 * transfer.bytes // max(1, transfer.total_bytes))}%"
+    if not moving and status.phase == Phase.PREPARING and (asked := status.teacher) and asked.total_answers:
+        moving = f"teacher {asked.answers}/{asked.total_answers}"
     if progress is None:
         score = _first_score(status)
         return Display(progress=moving or "", score=score) if moving or score else None

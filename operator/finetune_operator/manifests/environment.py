@@ -16,17 +16,19 @@ def environment(blueprint: Blueprint) -> list[Json]:
         ours.append({"name": "HF_ENDPOINT", "value": blueprint.settings.hub_endpoint})
     secrets = blueprint.spec.secrets
     judge = evaluation.judge if (evaluation := blueprint.spec.evaluation) else None
+    teacher, on_devices = blueprint.spec.dataset.teacher, blueprint.workload.traits.on_devices
     references = {
         "HF_TOKEN": secrets.hugging_face,
         "WANDB_API_KEY": secrets.wandb,
         "YT_TOKEN": secrets.ytsaurus,
         f"{job_file.SECRET_PREFIX}GCS": secrets.gcs,  # read from its file; here only to be blanked out
-        job_file.JUDGE_KEY_VARIABLE: judge.secret if judge and not blueprint.workload.traits.on_devices else None,
+        job_file.JUDGE_KEY_VARIABLE: judge.secret if judge and not on_devices else None,
+        job_file.TEACHER_KEY_VARIABLE: teacher.secret if teacher and not on_devices else None,
     }
     for name, secret in references.items():
         if secret:
             ours.append({"name": name, "valueFrom": {"secretKeyRef": {"name": secret.name, "key": secret.key}}})
-    if (image := blueprint.spec.output.image) and image.secret and not blueprint.workload.traits.on_devices:
+    if (image := blueprint.spec.output.image) and image.secret and not on_devices:
         config = {"secretKeyRef": {"name": image.secret.name, "key": ".dockerconfigjson"}}
         ours.append({"name": job_file.REGISTRY_CONFIG_VARIABLE, "valueFrom": config})
     if secrets.gcs:

@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import finetune
+from tests.support.chat_stand_in import completion, openai_error
 from tests.support.evaluating import complete, job_named, plain_answers, scores_of
-from tests.support.judge_stand_in import completion, openai_error
 from tests.support.servers import serving
 from tests.support.specs import manifest
 from tests.support.ticket_rows import tickets, write_csv

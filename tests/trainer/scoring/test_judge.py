@@ -16,9 +16,9 @@ from finetune_trainer.run.questions import Question
 from finetune_trainer.scoring import judge
 from finetune_trainer.scoring.judge import Judge
 from finetune_trainer.scoring.judge_reply import could_vote, verdict_in
-from tests.support import judge_stand_in as stand_in
+from tests.support import chat_stand_in as stand_in
+from tests.support.chat_stand_in import completion, gemini_quota, judge_server, openai_error
 from tests.support.evaluating import answer, job_named, publish, rows_of, scores_of
-from tests.support.judge_stand_in import completion, gemini_quota, judge_server, openai_error
 from tests.support.local_runs import finish, start
 from tests.support.servers import serving
 

@@ -10,8 +10,8 @@ import pytest
 
 from finetune_api.reasons import JobError
 from finetune_trainer.scoring import function_scorer, judge
+from tests.support.chat_stand_in import judge_server
 from tests.support.evaluating import answer, complete, job_named, prepare, publish, rows_of, scores_of
-from tests.support.judge_stand_in import judge_server
 from tests.support.servers import serving
 from tests.support.tiny_model import WORDS, write_jsonl
 

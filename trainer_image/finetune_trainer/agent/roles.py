@@ -49,6 +49,7 @@ class Pod:
                 holder=str(self.job.holder),
                 report=report,
                 transfer=transfer,
+                teaching=self.channel.teaching(),
                 stalled=self.supervisor.stalled,
                 warnings=self.channel.warnings(),
             )

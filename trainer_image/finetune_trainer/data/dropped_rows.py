@@ -14,6 +14,10 @@ class Drop(Enum):
     EMPTY_TEXT = "an empty text", ""
     EMPTY_PROMPT = "an empty prompt", "To train on answers that have no prompt, set dataset.lossOn to all"
     EMPTY_ANSWER = "no answer", ""
+    TEACHER_REFUSED = "a prompt that the teacher refused", "The log has its reason"
+    TEACHER_CUT = "a reply that the teacher had not ended", "Raise dataset.teacher.maxTokens, or its server's context"
+    TEACHER_SILENT = "an empty reply of the teacher", "Check dataset.teacher.systemPrompt"
+    TEACHER_BAD_CALL = "a tool call of the teacher whose arguments are no JSON object", "Check the row's tools"
     ALL_WEIGHTS_ZERO = "a weight of 0 on every answer", ""
     NO_SHARED_PROMPT = "no prompt, and two texts that differ from the start", "Name the prompt in dataset.columns"
     SAME_ANSWERS = "the same tokens for chosen and rejected", ""
@@ -41,6 +45,10 @@ class Drop(Enum):
 _FAULTS = (
     Drop.EMPTY_PROMPT,
     Drop.EMPTY_ANSWER,
+    Drop.TEACHER_REFUSED,
+    Drop.TEACHER_CUT,
+    Drop.TEACHER_SILENT,
+    Drop.TEACHER_BAD_CALL,
     Drop.NO_SHARED_PROMPT,
     Drop.SAME_ANSWERS,
     Drop.SAME_UNTIL_CUT,

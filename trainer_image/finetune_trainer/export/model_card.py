@@ -53,6 +53,8 @@ def model_card(
         "Learning rate": f"{spec.learning_rate:g}, {spec.training.scheduler}",
         "Training loss": f"{score_text(result.train_loss)}, as a mean over all steps",
     }
+    if spec.dataset.teacher and facts.teacher_rows:
+        table["Data"] += f". {facts.teacher_rows:,} of the rows are model-labelled, by {spec.dataset.teacher.model}"
     if spec.tokenizer.chat_template_from:
         table["Chat template"] = f"that of {unsigned(spec.tokenizer.chat_template_from)}"
     if result.best_step not in (None, result.steps):

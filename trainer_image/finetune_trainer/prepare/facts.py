@@ -106,6 +106,7 @@ def row_facts(spec: JobSpec, rows: PreparedRows, folder: Path, hidden_size: int)
     return {
         "rows": rows.train.rows,
         "eval_rows": rows.eval.rows,
+        "teacher_rows": rows.teacher_rows,
         "dropped": rows.dropped,
         "truncated": rows.train.truncated,
         "tokens": rows.train.tokens,

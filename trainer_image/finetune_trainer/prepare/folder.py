@@ -20,6 +20,7 @@ from finetune_trainer.patches.lazy_imports import importing
 from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer, keep_verdict, reset_gate
 from finetune_trainer.prepare.held_out_sets import refresh_sets
 from finetune_trainer.prepare.libraries import choose_for_the_model
+from finetune_trainer.prepare.teaching import have_the_teacher_answer
 from finetune_trainer.prepare.volume_check import check_cache_volume, check_output_volume
 from finetune_trainer.run.aliases import check_alias
 from finetune_trainer.run.answers import unanswered_samples
@@ -44,6 +45,11 @@ _FILES_OF_ROWS = ("train.arrow", "eval.arrow", "images.arrow")
 
 
 def prepare_folder(channel: AgentChannel) -> Outcome:
+    outcome = _bring_to_training(channel)
+    return outcome.model_copy(update={"teaching": channel.teaching()})
+
+
+def _bring_to_training(channel: AgentChannel) -> Outcome:
     job = channel.job()
     folder = RunFolder(job)
     settle_a_deletion(folder)
@@ -94,6 +100,7 @@ def prepare_folder(channel: AgentChannel) -> Outcome:
         record = _with_questions(folder, record, channel)
         refresh_sets(folder, record, channel)
         check_evaluation(folder, record, code, tries_the_judge=True)
+        have_the_teacher_answer(folder, record, channel)
     if job.spec.cache:  # so that no device waits for the download
         fetch_model(job, "model.uri", record.model)
     if result:  # only now, when nothing stands in the way of making it again
@@ -141,6 +148,7 @@ def _go_on_from_the_result(folder: RunFolder, record: RunRecord, result: Result,
         refresh_sets(folder, record, channel)
         reset_gate(folder, result)  # once more, since the rows may have changed
         check_evaluation(folder, record, code, tries_the_judge=False)
+        have_the_teacher_answer(folder, record, channel)
         lacks_answers = has_more_to_answer(folder, record) or lacks_answers
     if not lacks_answers:
         return _adopt(folder, record, result)

@@ -17,6 +17,7 @@ from finetune_api.status.warnings import JobWarning, WarningReason
 from finetune_trainer.data.readers.row_source import RowSource
 from finetune_trainer.data.readers.sources import data_fingerprint, open_source
 from finetune_trainer.patches.lazy_imports import choose_libraries, importing
+from finetune_trainer.prepare.teaching import teacher_of
 from finetune_trainer.run.folder import RunFolder, StoredRun
 from finetune_trainer.run.held_out import FOLDER, SETS, KeptSet, KeptSets, kept_sets
 from finetune_trainer.run.questions import QUESTIONS_FILE
@@ -62,7 +63,7 @@ def write_set(
     inspection.tokenizer = load_tokenizer(spec, run.fetch("prepared/tokenizer"))
     inspection.added_ids = record.tokenizer.added_ids
     trained = TrainedPromptsReader(job, spec.model.trust_remote_code, channel.beat).of_run(run)
-    return inspection.row_preparation().run([], sources, trained).warnings
+    return inspection.row_preparation().run([], sources, trained, teacher=teacher_of(job, channel)).warnings
 
 
 def check_suites(job: JobFile, model: ModelRecord, channel: AgentChannel) -> None:
@@ -95,6 +96,7 @@ def _naming_what_it_needs(suite: str) -> Iterator[None]:
 def _for_a_suite(spec: JobSpec, suite: Suite) -> JobSpec:
     """A suite has prompts and answers, whatever the run's method."""
     rows = Eval.model_construct(uri=suite.dataset.uri)
+    spec = spec.with_dataset(teacher=None)
     spec = spec.with_dataset(eval=rows, system_prompt=suite.dataset.system_prompt, loss_on="auto", packing="none")
     return spec.model_copy(update={"method": "sft", "dpo": None, "grpo": None})
 

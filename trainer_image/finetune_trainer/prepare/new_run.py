@@ -23,6 +23,7 @@ from finetune_trainer.prepare.rows.lengths import NO_LIMIT
 from finetune_trainer.prepare.rows.preparation import PreparedRows
 from finetune_trainer.prepare.small_data import fields_that_change_nothing
 from finetune_trainer.prepare.step_trial import try_step
+from finetune_trainer.prepare.teaching import teacher_of
 from finetune_trainer.run.prepared_files import describe_files
 from finetune_trainer.run.records import ModelRecord, Origin, RunRecord, TokenizerRecord
 from finetune_trainer.runtime.channel import AgentChannel
@@ -53,7 +54,8 @@ def prepare_new_run(
 
     preparation = inspection.row_preparation()
     preparation.encoder.renderer.is_for_a_stored_run = as_released
-    rows, encoder = preparation.run(*sources, inspection.inherited_prompts()), preparation.encoder
+    rows = preparation.run(*sources, inspection.inherited_prompts(), teacher=teacher_of(job, channel))
+    encoder = preparation.encoder
     columns = method.try_rows(encoder, staging, tokenizer)
     tokenizer.save_pretrained(staging / "tokenizer")
     stop_ids = sorted(each for each in {tokenizer.eos_token_id, encoder.renderer.end_of_turn_id} if each is not None)

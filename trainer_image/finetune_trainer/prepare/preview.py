@@ -15,6 +15,7 @@ from finetune_trainer.prepare.base_files import BaseFiles
 from finetune_trainer.prepare.held_out_sets import check_suites
 from finetune_trainer.prepare.row_inspection import RowInspection
 from finetune_trainer.prepare.small_data import with_chosen_training
+from finetune_trainer.prepare.teaching import teacher_of
 from finetune_trainer.run.questions import QUESTIONS_FILE, parse_questions
 from finetune_trainer.run.records import ModelRecord
 from finetune_trainer.run.task import MOST_SAMPLED_ROWS, SAMPLE_FOLDER, Task
@@ -29,7 +30,8 @@ def preview(channel: AgentChannel, model: ModelRecord, count: int) -> Preview:
     job = channel.job()
     spec, scratch = job.spec, Path(job.scratch_dir)
     inspection = RowInspection(job, BaseFiles(job, model), scratch, channel)
-    prepared = inspection.row_preparation().run(*open_sources(job), inspection.inherited_prompts(), is_preview=True)
+    inherited, teacher = inspection.inherited_prompts(), teacher_of(job, channel, asks=False)
+    prepared = inspection.row_preparation().run(*open_sources(job), inherited, is_preview=True, teacher=teacher)
     check_suites(job, model, channel)
 
     # The rows are shown unpacked, so a packed run's steps are not known here.
@@ -47,6 +49,7 @@ def preview(channel: AgentChannel, model: ModelRecord, count: int) -> Preview:
         images=prepared.train.images,
         image_tokens=prepared.train.image_tokens,
         held_out_rows=prepared.eval.rows,
+        teacher_requests=teacher.open_requests if teacher else None,
         repeated_rows=prepared.repeated_rows,
         near_copies=prepared.near_copies,
         classes={name: classes[name] for name in main_metrics(classes)},

@@ -9,6 +9,7 @@ from finetune_trainer.data.readers.sources import open_sources
 from finetune_trainer.prepare.cpu_probe import probe_cpu
 from finetune_trainer.prepare.held_out_sets import check_suites
 from finetune_trainer.prepare.inspection import Inspection
+from finetune_trainer.prepare.teaching import teacher_of
 from finetune_trainer.run.records import ModelRecord
 from finetune_trainer.runtime.channel import AgentChannel
 
@@ -29,8 +30,9 @@ def survey_model(channel: AgentChannel, model: ModelRecord) -> Outcome:
     cpu_rates = probe_cpu(job.spec)
     inspection = Inspection(job, model, Path(job.scratch_dir), channel)
     inspection.check_model()
+    teacher = teacher_of(job, channel, asks=False)
     try:
-        rows = inspection.row_preparation().run(*open_sources(job), inspection.inherited_prompts())
+        rows = inspection.row_preparation().run(*open_sources(job), inspection.inherited_prompts(), teacher=teacher)
         inspection.find_untrained_tokens()
     except JobError as error:
         if error.reason not in _OUT_OF_REACH:
@@ -40,4 +42,5 @@ def survey_model(channel: AgentChannel, model: ModelRecord) -> Outcome:
     if rows:
         check_suites(job, model, channel)
     facts, warnings = inspection.conclude(rows, cpu_rates)
+    facts.teacher_requests = teacher.open_requests if teacher and rows else None
     return Outcome(kind="Prepared", facts=facts, warnings=warnings)

@@ -8,6 +8,7 @@ from finetune_api.status.score_table import MODELS, score_text
 from finetune_trainer.run.score_details import Estimate, ScoreDetails, Standing
 
 _MODELS = {"base": "the base model", "prompted": "the base model with examples", "alias": "the model in use"}
+_MODELS |= {"teacher": "the teacher"}
 _STANDINGS: dict[Standing, str] = {
     "better": "clearly better than",
     "unclear": "not clearly different from",
@@ -47,10 +48,16 @@ def verdict(result: Result, details: ScoreDetails) -> str:
         return f"The tuned model's {first.metric} is {score_text(first.tuned)}{before}{ending}."
     tuned = details.estimates[metric]["tuned"]
     rows = f"{tuned.rows:,} held-out row{'s' * (tuned.rows != 1)}"
-    if what := _what_is_right(metric):
+    is_agreement = any(each.is_agreement for each in result.scores or [] if each.metric == metric)
+    if (what := _what_is_right(metric)) and is_agreement:
+        score = f"agrees with the teacher on {what} in {tuned.mean:.0%} of {rows}"
+    elif what:
         score = f"gets {what} right in {tuned.mean:.0%} of {rows}"
     else:
-        score = f"has {_described(metric)} of {score_text(tuned.mean)} on {rows}"
+        score = (
+            f"has {_described(metric)} of {score_text(tuned.mean)} on {rows}"
+            + ", by the teacher's answers" * is_agreement
+        )
     comparisons = [
         f"{words} {' and '.join(others)}"
         for standing, words in _STANDINGS.items()

@@ -41,10 +41,12 @@ class Answers(Record):
     problem: str | None = None  # why it cannot answer
     trained_on: list[Count] | None = None  # the rows that another run's model has learned, and is not scored on
     unknown_runs: list[str] = []  # behind that model, whose training rows could not be read
+    not_answered: list[Count] = []  # the ranks of the questions that a teacher has refused, or not answered in full
     examples: Count | None = None  # the fewest training rows that the prompted model was shown with any question
 
     def is_asked(self, question: Question) -> bool:
-        return not self.trained_on or question.row not in self._trained_rows
+        is_trained_on = bool(self.trained_on) and question.row in self._trained_rows
+        return not is_trained_on and question.rank not in self.not_answered
 
     def to(self, questions: list[Question]) -> Given:
         return [self.answers[each.rank] if self.is_asked(each) else None for each in questions]
@@ -61,6 +63,7 @@ class ScoredModel(Document):
     created: str
     is_base: bool = False
     is_prompted: bool = False  # the base model, shown training rows
+    is_teacher: bool = False  # dataset.teacher, which answers in prepare
     export: str | None = None  # the tuned model in that form
     damage: str | None = None  # why the alias's run cannot be loaded
 
@@ -97,7 +100,7 @@ class AnswerStore:
             self.folder.write(self._name(model), _with_texts(answers, with_secrets_referenced))
 
     def lacks_losses(self, model: ScoredModel, answers: Answers) -> bool:
-        has_none = answers.has_other_tokens or model.is_prompted or model.export
+        has_none = answers.has_other_tokens or model.is_prompted or model.is_teacher or model.export
         return self.needs_losses and answers.losses is None and not has_none
 
     def unanswered(self, answers: Answers) -> list[Question]:
@@ -111,6 +114,7 @@ class AnswerStore:
         """With no run's name, since a folder may be renamed."""
         is_ours = (model.run, model.created) == (self.folder.name, self._created)
         role = "prompted" if model.is_prompted else "base" if model.is_base else "tuned" if is_ours else "alias"
+        role = "teacher" if model.is_teacher else role
         settings = [model.created, self.max_new_tokens, *[self.rows.folder] * (self.rows.folder != PREPARED)]
         settings += [self._prompted.to_json()] * model.is_prompted
         return f"{FOLDER}/{'sample' if self.rows.folder == SAMPLE else model.export or role}-{digest(settings)}.json"

@@ -37,6 +37,8 @@ class Comparison:
         # The tuned model's losses on the training rows point to those that may be wrong.
         has_sample = self.stores and self.task.sampled_rows and spec.method_traits.has_own_loss
         self.sample = AnswerStore(folder, record, HeldOut("", SAMPLE, [], None, [])) if has_sample else None
+        has_a_teacher = spec.dataset.teacher and spec.evaluation and spec.evaluation.scorers
+        self.teacher = self.tuned.model_copy(update={"is_teacher": True}) if has_a_teacher else None
         self.fp8 = self.tuned.model_copy(update={"export": FP8}) if spec.exports(FP8) else None
 
     @property
@@ -48,16 +50,23 @@ class Comparison:
 
     def models_on_devices(self, alias: ScoredModel | None) -> dict[str, ScoredModel]:
         """The FP8 export comes last, since making it deletes the base model's download."""
-        return self.models(alias) | ({FP8: self.fp8} if self.fp8 else {})
+        models = self.models(alias) | {FP8: self.fp8}
+        return {name: each for name, each in models.items() if each and not each.is_teacher}
 
     def models(self, alias: ScoredModel | None) -> dict[str, ScoredModel]:
-        models = {"tuned": self.tuned, "base": self.base, "prompted": self.prompted, "alias": alias}
+        models = {
+            "tuned": self.tuned,
+            "base": self.base,
+            "prompted": self.prompted,
+            "alias": alias,
+            "teacher": self.teacher,
+        }
         return {name: each for name, each in models.items() if each}
 
     def stores_of(self, model: ScoredModel) -> list[AnswerStore]:
         if model.export:
             return self.stores_with_scorers
-        if model.is_prompted:
+        if model.is_prompted or model.is_teacher:
             return self.stores[:1]
         return [*self.stores, self.sample] if self.sample and model == self.tuned else self.stores
 

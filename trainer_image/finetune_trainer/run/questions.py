@@ -24,6 +24,7 @@ class Question(Document):
     expected: str | None = None  # less its reasoning
     has_outer_space: bool = False  # whether the row has white space at an end of it, which `expected` has lost
     expected_calls: list[Json] = []  # each with name and arguments
+    is_by_teacher: bool = False  # whether dataset.teacher wrote the expected answer
     reasons: bool = False  # whether the expected answer has reasoning
     expected_tokens: Count = 0
     columns: Json = {}  # the row's others

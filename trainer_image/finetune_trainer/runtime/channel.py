@@ -15,7 +15,7 @@ from typing import Literal, TypeVar
 from finetune_api.base import Document, Json
 from finetune_api.protocol import job_file
 from finetune_api.protocol.job_file import JobFile
-from finetune_api.status.reports import Outcome, Report, Transfer
+from finetune_api.status.reports import Outcome, Report, Teaching, Transfer
 from finetune_api.status.warnings import JobWarning, one_for_each_reason
 from finetune_trainer.runtime.files import write_atomically
 from finetune_trainer.runtime.redaction import blanked
@@ -136,6 +136,13 @@ class AgentChannel:
 
     def transfer(self) -> Transfer | None:
         return self._read("transfer.json", Transfer)
+
+    def show_teaching(self, teaching: Teaching) -> None:
+        self.beat()
+        self._write("teaching.json", teaching.model_dump_json())
+
+    def teaching(self) -> Teaching | None:
+        return self._read("teaching.json", Teaching)
 
     def show_call(self, function: str | None) -> None:
         self.beat()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from finetune_api.protocol.job_file import JUDGE_KEY_VARIABLE, SECRET_PREFIX
+from finetune_api.protocol.job_file import JUDGE_KEY_VARIABLE, SECRET_PREFIX, TEACHER_KEY_VARIABLE
 
 BLANK = "***"
 _REFERENCE = re.compile(r"\*\*\* \(sha256:[0-9a-f]{16}\)")
@@ -71,8 +71,9 @@ def with_secrets_referenced(value: Any) -> Any:
 
     A Secret may hold a plain word, such as a bucket's name, which the rows use too.
     """
-    # The pods that answer lack the judge's key, so they could not restore a stand-in for one, such as "ollama".
-    secrets = {name: each for name, each in os.environ.items() if name != JUDGE_KEY_VARIABLE or not each.isalpha()}
+    # The pods that answer lack a judge's or a teacher's key, so they could not restore a stand-in, such as "ollama".
+    stand_ins = {key for name in (JUDGE_KEY_VARIABLE, TEACHER_KEY_VARIABLE) if (key := os.getenv(name, "")).isalpha()}
+    secrets = {name: each for name, each in os.environ.items() if each not in stand_ins}
     return _each_text(value, SecretFilter(secrets).with_references)
 
 

@@ -69,6 +69,7 @@ class ChatServer:
     pauses: Sequence[float]  # before each further try
     cuts_at: int | None = None  # the tokens at which a reply is taken as it stands. With None, it must be whole
     uses_proxy: bool = True  # any that the environment names
+    at_once: int = _AT_ONCE
 
 
 class ChatClient:
@@ -111,8 +112,9 @@ class ChatClient:
 
         headers = protocol.key_headers(self._server.uri, self._server.key) | {"Accept-Encoding": "identity"}
         timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
-        async with httpx2.AsyncClient(headers=headers, timeout=timeout, trust_env=self._server.uses_proxy) as http:
-            pending = {asyncio.create_task(work(http)) for _ in range(_AT_ONCE)}
+        options: Json = {"limits": httpx2.Limits(max_connections=None), "trust_env": self._server.uses_proxy}
+        async with httpx2.AsyncClient(headers=headers, timeout=timeout, **options) as http:
+            pending = {asyncio.create_task(work(http)) for _ in range(self._server.at_once)}
             while pending:
                 activity.waiting()  # no stall, since every wait here ends by itself
                 done, pending = await asyncio.wait(pending, timeout=1)

@@ -23,13 +23,15 @@ _TOO_LONG = r"context[ _](length|window|size)|too (long|large)|maximum (number o
 
 @dataclass(frozen=True)
 class Completion:
-    """The text of a reply, less its reasoning."""
+    """A reply. Its `text` is without the reasoning."""
 
     text: str
     is_cut: bool = False
     is_filtered: bool = False
     prompt_tokens: int | None = None
     calls: tuple[Json, ...] = ()  # each with name and arguments
+    reasoning: str = ""
+    completion_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,16 @@ class HttpReply:
             content = message.get("content") or ""
             if not isinstance(content, str):  # Mistral's reasoning models send parts
                 content = "".join(part["text"] for part in content if part["type"] == "text")
-            tokens = (whole.get("usage") or {}).get("prompt_tokens")
+            usage, inline = whole.get("usage") or {}, re.match(r"\s*<think>(.*?)(</think>|\Z)", content, re.DOTALL)
+            read, written = (usage.get(each) for each in ("prompt_tokens", "completion_tokens"))
+            reasoning = message.get("reasoning_content") or message.get("reasoning") or (inline and inline[1])
             return Completion(
-                text=re.sub(r"\A\s*<think>.*?(</think>|\Z)", "", content, count=1, flags=re.DOTALL),
+                text=content[inline.end() :] if inline else content,
+                reasoning=reasoning if isinstance(reasoning, str) else "",
+                completion_tokens=written if isinstance(written, int) else None,
                 is_cut=ending in ("length", "model_length"),
                 is_filtered=ending.startswith("content_filter") or bool(message.get("refusal")),
-                prompt_tokens=tokens if isinstance(tokens, int) else None,
+                prompt_tokens=read if isinstance(read, int) else None,
                 calls=tuple(_as_call(each["function"]) for each in message.get("tool_calls") or ()),
             )
         return None

@@ -8,7 +8,7 @@ from finetune_trainer.scoring.gate import rows_needed
 from finetune_trainer.scoring.measures import Mask, Measure
 
 _ROUNDING = 1e-9  # so that 0.9 is no worse than 0.91 by a tolerance of 0.01
-NAMES = {"base": "the base model", "prompted": "the prompted model", "alias": "the alias"}
+NAMES = {"base": "the base model", "prompted": "the prompted model", "alias": "the alias", "teacher": "the teacher"}
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,8 @@ def evaluate(folder: RunFolder, record: RunRecord, result: Result, beat: Callabl
     assert evaluation
     code = ScorerCode.as_kept(folder, evaluation)
     has_every_suite = len(comparison.stores) == len(evaluation.suite_names)
-    if not (has_every_suite and all(map(comparison.is_complete, comparison.models_on_devices(None).values()))):
+    models = comparison.models(None) | comparison.models_on_devices(None)
+    if not (has_every_suite and all(map(comparison.is_complete, models.values()))):
         raise folder.damaged("evaluation/ lacks answers")
     alias = _answered_alias(comparison)
     problem = next(filter(None, (store.read(alias).problem for store in comparison.stores)), None) if alias else None

@@ -56,6 +56,7 @@ class SetScores:
             )
             score = Score(metric=metric, low=tuned.low, high=tuned.high, rows=tuned.rows, **means)
             score.scorer_digest = digests.get(metric)
+            score.is_agreement = any(each.is_by_teacher for each in self._questions) or None
             if "alias" in measure.scored and self.models["alias"].trained_on:
                 score.alias_rows = int((shared := measure.shared_with("alias")).sum())
                 score.tuned_on_alias_rows = measure.value("tuned", shared) if score.alias_rows else None
@@ -68,11 +69,12 @@ class SetScores:
 
     def lines(self) -> Iterator[Json]:
         """The lines of evaluation.jsonl."""
+        models = [name for name in MODELS if name != "teacher" or name in self.models]
         for index, question in enumerate(self._questions):
             answers = {name: answer for name, each in self._given.items() if (answer := each[index])}
             line: Json = {"file": question.file, "line": question.line}
             line |= {"prompt": question.prompt, "expected": question.expected}
-            line |= {name: answers[name].text if name in answers else None for name in MODELS}
+            line |= {name: answers[name].text if name in answers else None for name in models}
             line["scores"] = {name: self._by_row[name][index] for name in answers}
             calls = {"expected": question.expected_calls} | {name: each.calls for name, each in answers.items()}
             more = {

@@ -34,6 +34,7 @@ def describe(draft: Draft, workload: Workload) -> PhaseMessage:
 
 def complete(draft: Draft, workload: Workload, outcome: Outcome) -> None:
     draft.status.facts = outcome.facts or draft.status.facts
+    draft.status.teacher = outcome.teaching or draft.status.teacher
     if outcome.folder_suffix:
         _take_own_folder(draft, outcome.folder_suffix)
         return

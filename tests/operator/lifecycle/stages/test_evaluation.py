@@ -213,3 +213,10 @@ def test_many_scores_of_three_exports_fit_a_termination_message_with_the_first_o
     assert len(message.encode()) <= MAX_OUTCOME_BYTES
     fitted = Outcome.model_validate_json(message).result
     assert {each.scores[0].metric for each in (fitted, *fitted.exports)} == {"json/fields/field0"}
+
+
+def test_a_teachers_key_goes_to_no_pod_with_a_device():
+    teacher = {"uri": "https://llm.example.com/v1", "model": "big", "secret": {"name": "llm"}}
+    cluster = ModelCluster(dataset={"teacher": teacher})
+    cluster.train()
+    assert ["FINETUNE_SECRET_TEACHER" in str(each) for each in cluster.templates.values()] == [True, False]

@@ -62,7 +62,7 @@ def _as_the_runs_own(session: Session, folder: Path) -> HeldOut:
     spec, own = session.job.spec, session.job.spec.dataset.eval
     settings = Eval.model_construct(uri=session.request.file, overlap=own.overlap if own else None)
     model = spec.model.model_copy(update={"trust_remote_code": trusts_code(session)})
-    spec = spec.with_dataset(eval=settings).model_copy(update={"model": model, "evaluation": None})
+    spec = spec.with_dataset(eval=settings, teacher=None).model_copy(update={"model": model, "evaluation": None})
     job = session.job.model_copy(update={"spec": spec})
     warnings = write_set(job, *session.run, [session.source], folder, session.channel(job))
     notes = [each.message for each in warnings if each.reason != WarningReason.UNUSED_COLUMNS]

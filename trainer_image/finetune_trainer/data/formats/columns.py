@@ -53,6 +53,7 @@ class Columns:
         self._spellings["images"] = self._spellings_of("images") if self.takes_images else set()
         self.taken: set[str] = set()  # the user's columns that have gone into some row
         self.group_by: str | None = None  # a further column whose values are needed
+        self.needs_answers = True  # or else a teacher writes those that are missing
         self._names_for = lru_cache(maxsize=256)(self._names_among)
 
     def name_of(self, column: str) -> str:
@@ -100,6 +101,8 @@ class Columns:
     def are_enough(self, names: list[str]) -> bool:
         row = dict.fromkeys(names, "")
         kind = self.format_of(row)
+        if not self.needs_answers and (self.format_of_a_question(row) or self._fallback_names_in(row, ["prompt"])):
+            return True
         if kind in (None, "prompt") and self._fallback_names_in(row, ["prompt"] if kind else _FALLBACK_NAMES):
             return True
         if kind == "preference" and self._has(row, ["rejected"]):  # the chosen answer may be the row's own
@@ -122,6 +125,11 @@ class Columns:
         if "rejected" in self._named or (meant == ["promptCompletion"] and found == ["preference"]):
             return "preference"
         return next(iter([kind for kind in meant if kind in found] or meant or found), None)
+
+    def format_of_a_question(self, row: Json) -> str | None:
+        """The kind of row that it would be with an answer."""
+        kinds = (kind for kind in ("promptCompletion", "alpaca") if self.names_in(row, NEEDS[kind][0]))
+        return next(kinds, None)
 
     def _fallback_names_in(self, row: Json, columns: Iterable[str]) -> dict[str, str]:
         found = {

@@ -73,6 +73,8 @@ class ExampleReader:
             raise _no_history(*self._invalid_history)  # other rows have turns there, so this one's would be lost
         if self._lacks_answers:
             self._refuse_other_tasks(where, row)
+        if row and not self.columns.needs_answers and self.format in ("promptCompletion", "alpaca"):
+            self._refuse_overlooked_answers(where, row, "output" if self.format == "alpaca" else "completion")
         if row and (named := self._source.columns.images) and not self.columns.was_taken("images"):
             raise bad(
                 f'{self._field}.columns.images is "{named}", and no row has an image there. The last row has '
@@ -85,7 +87,14 @@ class ExampleReader:
         self.columns.adopt_fallback_names(row, "prompt", "completion")
         if kind := self.columns.format_of(row):
             return kind
-        if self.columns.format_of({name: "" for name in row if normalized_name(name) != "context"}):
+        apart = {name: "" for name in row if normalized_name(name) != "context"}
+        if not self.columns.needs_answers:
+            if not self.columns.format_of_a_question(row):
+                self.columns.adopt_fallback_names(row, "prompt")
+            kind = self.columns.format_of_a_question(row)
+            if kind and (len(apart) == len(row) or "prompt" in map(normalized_name, row)):
+                return kind
+        if kind or self.columns.format_of(apart):
             raise bad(
                 f"{where} has the columns {quoted_names(row)}, and the question may make no sense without the "
                 f"context. To put that after it, set {self._field}.columns to {{prompt: question, input: context}}; to "
@@ -97,6 +106,21 @@ class ExampleReader:
             f"{{prompt: ticket, completion: reply}}, or join several in {self._field}.derive, like "
             "{prompt: '{{ context }} {{ question }}'}."
         )
+
+    def _refuse_overlooked_answers(self, where: str, row: Json, column: str) -> None:
+        """A teacher would be paid to write them all again."""
+        if self.columns.was_taken(column):
+            return
+        if named := getattr(self._source.columns, column):
+            raise bad(
+                f'{self._field}.columns.{column} is "{named}", and no row has an answer there, so the teacher would '
+                f"write them all. The last row has {quoted_names(row)}. Correct or remove it."
+            )
+        if self._labels.are_classes:
+            raise bad(
+                f'{where} has a "label" and no answer. If that is its answer, set {self._field}.columns.{column} to '
+                f"label. To have the teacher answer every row, set {self._field}.derive to {{label: 'true'}}."
+            )
 
     def _refuse_other_tasks(self, where: str, row: Json) -> None:
         """ms-swift's rows for a classifier, an embedding model or a reranker."""
@@ -291,7 +315,10 @@ class ExampleReader:
         return given[:-1] if ends_with_it and len(given) > 1 and messages[-1]["role"] == "assistant" else given
 
     def _required(self, where: str, row: Json, column: str) -> Any:
-        if (value := self.columns.take(row, column)) is not None:
+        value = self.columns.take(row, column)
+        if column in ("completion", "output") and not self.columns.needs_answers and is_missing(value):
+            return ""
+        if value is not None:
             return value
         name = self.columns.name_of(column)
         if name in row:

@@ -1,12 +1,14 @@
 """The examples that every format of row is turned into, and that every later step works on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from finetune_api.base import Json
+from finetune_trainer.data.dropped_rows import Drop
 from finetune_trainer.data.readers.interface import ImageReference
 
 # The prompt that Stanford's Alpaca was trained with, which models tuned on such rows are expected to know.
 _ALPACA = "Below is an instruction that describes a task{}. Write a response that appropriately completes the request."
+PLACEHOLDER = "(the teacher's answer)"  # in a preview, which asks it nothing
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Text:
 class _Exchange:
     template_args: Json | None = None
     is_marked_bad: bool = False
+    is_by_teacher: bool = False  # whether dataset.teacher wrote its last answer
+    teachers_fault: Drop | None = None  # why it did not
     # For dpo, the other side's last turn. Both need one prompt, and reasoning in either may change it.
     other_answer: tuple[Json, ...] = ()
 
@@ -54,6 +58,19 @@ def as_chat(example: PromptCompletion | Chat) -> Chat:
     turns = [{"role": "user", "content": example.prompt}, {"role": "assistant", "content": example.completion}]
     shared = {name: getattr(example, name) for name in _Exchange.__annotations__}
     return Chat(turns, system=example.system, prompt_turns=1, **shared)
+
+
+def with_answer(example: PromptCompletion | Chat, answer: Json) -> PromptCompletion | Chat:
+    """The row with that turn at its end, in place of an assistant's that is there."""
+    if isinstance(example, PromptCompletion) and answer.keys() == {"role", "content"}:
+        return replace(example, completion=answer["content"])
+    chat = as_chat(example)
+    turns = chat.messages[:-1] if chat.messages[-1]["role"] == "assistant" else chat.messages
+    return replace(chat, messages=[*turns, answer])
+
+
+def without_answer(example: Example) -> Example:
+    return example if isinstance(example, Text) else with_answer(example, {"role": "assistant", "content": ""})
 
 
 def alpaca_prompt(instruction: str, context: str = "") -> str:

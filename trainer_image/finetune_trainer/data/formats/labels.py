@@ -19,7 +19,7 @@ class Labels:
     def __init__(self, field: str, columns: Columns, is_derived_from: Callable[[str], bool]) -> None:
         self._field, self._columns, self._is_derived_from = field, columns, is_derived_from
         self._ambiguous: tuple[str, str, str] | None = None  # the first: its row, column and value
-        self._are_classes = False
+        self.are_classes = False
 
     def marks_as_bad(self, where: str, row: Json, answer: str) -> bool:
         """A label that an answer is derived from is a class, and does not mark the answer as bad."""
@@ -28,14 +28,14 @@ class Labels:
         if tags := [value for name, value in values.items() if normalized_name(name) != "label" and value != "none"]:
             return any(each in _BAD_TAGS for each in tags) or any(each in _BAD for each in values.values())
         for name, value in values.items():
-            self._are_classes = self._are_classes or value not in _GOOD_OR_BAD
+            self.are_classes = self.are_classes or value not in _GOOD_OR_BAD
             if value in _BAD_OR_A_CLASS and value != answer.strip().lower():
                 self._ambiguous = self._ambiguous or (where, name, str(row[name]).strip())
         return any(each in _BAD for each in values.values())
 
     def refuse_ambiguous(self) -> None:
         """Refuses a 0 that may mean bad or a class. Call it after the last row, since a 2 shows that it is a class."""
-        if self._ambiguous and not self._are_classes:
+        if self._ambiguous and not self.are_classes:
             where, name, value = self._ambiguous
             test = "| float > 0" if value[-1].isdigit() else f'!= "{value}"'
             raise bad(

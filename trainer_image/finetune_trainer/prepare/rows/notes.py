@@ -1,20 +1,29 @@
 """What is noted of each row of a source beside its tokens, so that the rows can be split once all are read."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from finetune_api.base import Json
 from finetune_trainer.data.cells import is_missing, json_text, normalized_name
 from finetune_trainer.data.formats.example_reader import ExampleReader
-from finetune_trainer.data.formats.examples import Preference, Prompt, PromptCompletion, Text, before_the_answer
+from finetune_trainer.data.formats.examples import (
+    PLACEHOLDER,
+    Preference,
+    Prompt,
+    PromptCompletion,
+    Text,
+    before_the_answer,
+)
 from finetune_trainer.data.images.collector import ImageCollector
 from finetune_trainer.data.readers.interface import UNREAD_FILES, Row
 from finetune_trainer.data.tokens.encoding import Encoded
 from finetune_trainer.overlap.fingerprints import NO_GROUP, FingerprintWriter, digest
 from finetune_trainer.prepare.rows.questions import PendingQuestions, calls_of, without_reasoning
 from finetune_trainer.scoring.classes import ClassFinder, labels_in
+
+Examples = Iterator[tuple[str, Any]]
 
 
 class RowNotes:
@@ -28,12 +37,16 @@ class RowNotes:
         self.questions = PendingQuestions(path.parent) if classes else None
         self.column_names: list[str] = []  # of the last row
         self.has_group_column, self.last_group = False, ""
+        self.by_teacher = bytearray()  # a flag for each row that is kept
         self._being_encoded: deque[tuple[Any, Json, int]] = deque()
 
-    def reading(self, reader: ExampleReader, rows: Iterable[Row]) -> Iterator[tuple[str, Any]]:
+    def reading(
+        self, reader: ExampleReader, rows: Iterable[Row], completed: Callable[[Examples], Examples]
+    ) -> Examples:
+        """`completed` may change each example, and must not read ahead."""
         last: Json = {}
         reader.columns.group_by = self.group_by
-        for where, example in reader.read((where, last := row) for where, row in rows):
+        for where, example in completed(reader.read((where, last := row) for where, row in rows)):
             others = {
                 name: None if value == UNREAD_FILES else value
                 for name, value in (last.items() if self.questions else ())
@@ -49,7 +62,9 @@ class RowNotes:
             example, columns, group = self._being_encoded.popleft()
             if not row.dropped:
                 answer = self._add_fingerprint(example, row, group)
+                self.by_teacher.append(getattr(example, "is_by_teacher", False))
                 if self._classes and self.questions:
+                    answer = None if answer and answer["content"] == PLACEHOLDER else answer
                     self._classes.add(labels_in(without_reasoning(answer)[0], calls_of(answer)) if answer else {})
                     self.questions.add(example, columns, row)
         self._writer.flush()

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,7 @@ from finetune_trainer.prepare.rows.split import Mask, Split, split_rows
 from finetune_trainer.prepare.rows.tokenizing import (
     TokenCheck,
     TokenizedSource,
+    open_reader,
     refuse_many_faults,
     tokenize_source,
     unused_input_warnings,
@@ -39,6 +40,9 @@ from finetune_trainer.run.task import MOST_SAMPLED_ROWS, SAMPLE_FOLDER, TRAINED_
 from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.scoring.classes import ClassFinder
 from finetune_trainer.scoring.numbers import number_warnings
+
+if TYPE_CHECKING:  # its HTTP client is slow to load
+    from finetune_trainer.prepare.rows.teacher import Teacher
 
 Selection = list[tuple[TokenizedSource, Mask]]  # each source, with a mask of its own rows
 
@@ -59,6 +63,7 @@ class PreparedRows:
     is_split_by_prompts: bool = False  # whether the split differs from that of dataset.eval.overlap: keep
     repeated_rows: int = 0  # whose prompt an earlier row has too, if copies were looked for
     near_copies: int = 0  # the further rows whose prompt is nearly that of an earlier row
+    teacher_rows: int | None = None  # of those that are trained on
     task: Task = field(default_factory=Task)
     warnings: list[JobWarning] = field(default_factory=list)
 
@@ -88,6 +93,7 @@ class RowPreparation:
         inherited: TrainedPrompts | None = None,
         *,
         is_preview: bool = False,
+        teacher: "Teacher | None" = None,
     ) -> PreparedRows:
         """`inherited` is what the model has trained on already. With no `training`, it writes a set of held-out rows.
 
@@ -95,8 +101,10 @@ class RowPreparation:
         """
         spec, encoder, inherited = self._spec, self.encoder, inherited or TrainedPrompts()
         classes = ClassFinder() if spec.dataset.eval or is_preview else None
-        train_sources = [self._tokenize(each, classes, is_trained=True) for each in training]
-        eval_sources = [self._tokenize(each, classes, is_trained=False) for each in evaluation]
+        if teacher:
+            teacher.answer_rows(self._examples(training), self._examples(evaluation))
+        train_sources = [self._tokenize(each, classes, teacher, is_trained=True) for each in training]
+        eval_sources = [self._tokenize(each, classes, teacher, is_trained=False) for each in evaluation]
         sources, drops = train_sources + eval_sources, DropReport(encoder.max_length, self._rule.cure)
         for source in sources:
             drops.add(source.drops)
@@ -112,6 +120,7 @@ class RowPreparation:
         formats = ", ".join(dict.fromkeys(source.reader.format for source in train_sources))
         read = sum(len(each.lengths) + each.drops.dropped.total() for each in train_sources)
         prepared = PreparedRows(formats, read - int(split.trained.sum()) - int(split.held_out.sum()) * (not evaluation))
+        prepared.teacher_rows = int((split.trained & split.by_teacher).sum()) if teacher else None
         expected: list[str] = []
         if split.held_out.any():
             questions = self._write_set(self._folder, split, split.held_out, prepared)
@@ -140,12 +149,21 @@ class RowPreparation:
     def _has_images(self) -> bool:
         return bool(self.encoder.images and len(self.encoder.images.writer))
 
-    def _tokenize(self, source: RowSource, classes: ClassFinder | None, *, is_trained: bool) -> TokenizedSource:
+    def _examples(self, sources: list[RowSource]) -> Iterator[tuple[str, Any]]:
+        for source in sources:
+            reader, rows = open_reader(source, self.encoder, self._spec, self._channel.beat, has_a_teacher=True)
+            yield from reader.read(rows)
+
+    def _tokenize(
+        self, source: RowSource, classes: ClassFinder | None, teacher: "Teacher | None", *, is_trained: bool
+    ) -> TokenizedSource:
         path, settings = self._folder / f"{next(self._numbers)}.source", self._spec.dataset.eval
         group_by = settings.group_by if settings else None
         notes = RowNotes(path.with_suffix(".prompts"), self.encoder.images, classes, group_by)
         encoder, beat = self.encoder, self._channel.beat
-        return tokenize_source(source, path, encoder, self._rule, self._check, beat, notes, is_trained=is_trained)
+        return tokenize_source(
+            source, path, encoder, self._rule, self._check, beat, notes, teacher, is_trained=is_trained
+        )
 
     def _write(self, path: Path, batches: Iterator[Any]) -> None:
         if self._has_images:

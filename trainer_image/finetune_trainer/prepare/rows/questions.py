@@ -116,6 +116,7 @@ def question_of(
         tools=getattr(example, "tools", None),
         template_args=example.template_args,
         columns=columns,
+        is_by_teacher=example.is_by_teacher,
     )
     question.file, question.line = _file_and_line(where)
     if answer:

@@ -35,6 +35,10 @@ class Split:
     labels: dict[str, NDArray[np.int8]] = field(default_factory=dict)
     warnings: list[JobWarning] = field(default_factory=list)
 
+    @property
+    def by_teacher(self) -> Mask:
+        return np.concatenate([np.frombuffer(each.notes.by_teacher, bool) for each in self.sources])
+
     def by_source(self, mask: Mask) -> list[tuple[TokenizedSource, Mask]]:
         ends = np.cumsum([len(each.lengths) for each in self.sources])
         return list(zip(self.sources, np.split(mask, ends[:-1]), strict=True))
@@ -75,6 +79,7 @@ def split_rows(
     else:
         split.held_out = _held_out(spec, split, bound, values, is_new)
         split.trained = ~split.held_out
+    _score_only_own_answers(split)
     if settings.keeps_overlap:
         _warn_of_overlap(split, split.copies.copies)
     return split
@@ -88,18 +93,29 @@ def _held_out(spec: JobSpec, split: Split, groups: Rows, values: NDArray[np.uint
             f"dataset.eval would hold out {asked} of the {total} rows, and leave none to train on. Lower "
             f"dataset.eval.{'rows' if settings.rows else 'fraction'}."
         )
-    if settings.keeps_overlap and not settings.group_by:  # as earlier releases chose them
+    is_own = ~split.by_teacher
+    if settings.keeps_overlap and not settings.group_by and is_own.all():  # as earlier releases chose them
         return np.isin(np.arange(total), np.random.RandomState([spec.training.seed, 0, 0]).permutation(total)[:asked])
     paths = [each.notes.fingerprints for each in split.sources]
     draws = draws_of(groups, column_in(paths, "key"), column_in(paths, "size"), values, spec.training.seed)
     if is_new.sum() < rows_needed(asked):
         _refuse_or_warn_of_seen_rows(split, int(is_new.sum()), total, is_scored=spec.evaluation is not None)
         is_new = np.ones(total, bool)
+    # A teacher's answers measure only agreement, so they are held out only if the user's own are too few for a rule.
+    takes_own = not is_own.all() and (is_own & is_new).sum() >= rows_needed(asked)
+    if takes_own:
+        is_new = is_new & np.isin(groups, groups[is_own])
     labels = [split.labels[metric] for metric in main_metrics(split.labels)]
     held_out = choose_held_out(settings, groups, draws, is_new, labels)
     if not held_out.any():
         raise bad(_all_in_one_group(settings, total))
-    if not asked / 2 <= (count := int(held_out.sum())) <= asked * 2:
+    if takes_own and (count := int((held_out & is_own).sum())) < asked / 2:
+        message = (
+            f"dataset.eval holds out {counted_rows(count)} in place of {asked:,}, since no more have an answer of "
+            "their own, and the teacher's would measure only agreement with it. Answer more rows yourself."
+        )
+        split.warnings.append(warning(WarningReason.OVERLAP_REMOVED, message))
+    elif not asked / 2 <= (count := int(held_out.sum())) <= asked * 2:
         largest = groups == np.bincount(groups).argmax()
         cause = (
             "Rows that are copies of each other, or have one value of groupBy, stay together. The largest such group "
@@ -110,6 +126,18 @@ def _held_out(spec: JobSpec, split: Split, groups: Rows, values: NDArray[np.uint
         message = f"dataset.eval holds out {counted_rows(count)} in place of {asked:,}. {cause}. {cure}."
         split.warnings.append(warning(WarningReason.OVERLAP_REMOVED, message))
     return held_out
+
+
+def _score_only_own_answers(split: Split) -> None:
+    """If there are enough of them, so that a score is not part accuracy and part agreement."""
+    own, total = split.held_out & ~split.by_teacher, int(split.held_out.sum())
+    if rows_needed(total) <= (count := int(own.sum())) < total:
+        message = (
+            f"{total - count:,} of the {total:,} held-out rows are not scored, since the teacher wrote their answers; "
+            f"first {split.place_of(split.held_out & ~own)}."
+        )
+        split.warnings.append(warning(WarningReason.OVERLAP_REMOVED, message))
+        split.held_out = own
 
 
 def _leave_out_seen_rows(split: Split, is_new: Mask, *, is_scored: bool) -> None:

@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from finetune_api.spec import JobSpec
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
 from finetune_trainer.data.dropped_rows import DropReport
 from finetune_trainer.data.errors import bad, quoted_names
@@ -25,6 +26,9 @@ from finetune_trainer.data.tokens.token_files import Counts, counted, read_batch
 from finetune_trainer.methods import method_of
 from finetune_trainer.prepare.rows.lengths import LengthRule
 from finetune_trainer.prepare.rows.notes import RowNotes
+
+if TYPE_CHECKING:  # its HTTP client is slow to load
+    from finetune_trainer.prepare.rows.teacher import Teacher
 
 logger = logging.getLogger(__name__)
 _FEW_ROWS, _FEW_OF_A_SOURCE = 5, 0.1  # that may be dropped for a fault, unless dataset.maxDroppedFraction is set
@@ -76,6 +80,22 @@ class TokenizedSource:
             self.notes.questions.close()
 
 
+def open_reader(
+    source: RowSource, encoder: Encoder, spec: JobSpec, beat: Callable[[], None], *, has_a_teacher: bool
+) -> tuple[ExampleReader, Iterator[Row]]:
+    """The method's reader for a source, and the rows that it is to read."""
+    placer = ImagePlacer(encoder.images.why_no_images, source.locate) if encoder.images else None
+    reader = method_of(spec).reader(source.field, source.source, source.derives_from, placer)
+    reader.is_for_a_stored_run, reader.columns.needs_answers = encoder.renderer.is_for_a_stored_run, not has_a_teacher
+
+    def rows() -> Iterator[Row]:
+        for row in source.rows(reader.columns):
+            beat()
+            yield row
+
+    return reader, rows()
+
+
 def tokenize_source(
     source: RowSource,
     path: Path,
@@ -84,20 +104,13 @@ def tokenize_source(
     check: TokenCheck,
     beat: Callable[[], None],
     notes: RowNotes,
+    teacher: "Teacher | None",
     *,
     is_trained: bool,
 ) -> TokenizedSource:
     method, is_wrapped = method_of(rule.spec), rule.spec.dataset.packing == "wrapped"
-    placer = ImagePlacer(encoder.images.why_no_images, source.locate) if encoder.images else None
-    reader = method.reader(source.field, source.source, source.derives_from, placer)
-    reader.is_for_a_stored_run = encoder.renderer.is_for_a_stored_run
-
-    def rows() -> Iterator[Row]:
-        for row in source.rows(reader.columns):
-            beat()
-            yield row
-
-    examples = notes.reading(reader, rows())
+    reader, rows = open_reader(source, encoder, rule.spec, beat, has_a_teacher=teacher is not None)
+    examples = notes.reading(reader, rows, teacher.filled if teacher else iter)
     examples = itertools.chain(list(itertools.islice(examples, 1)), examples)  # the first row tells the format
     is_continued = not rule.cuts and (is_wrapped or reader.format == "text")
     encoded = map(rule.applied_to, encoder.encode(examples, whole=is_continued or (is_wrapped and is_trained)))

@@ -1,12 +1,13 @@
-"""A server with OpenAI's POST /v1/chat/completions. It passes answers by a rule, and can fail as providers do.
+"""A server with OpenAI's POST /v1/chat/completions. It answers by a rule, and can fail as providers do.
 
 The shapes follow OpenAI's API reference, Azure's page on content filtering, Google's error model, Mistral's page on
 reasoning, and the sources of vLLM and Ollama. None of them was called.
 """
 
 import json
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 AZURE_PATH = "/openai/deployments/big/chat/completions?api-version=2024-10-21"
@@ -25,9 +26,11 @@ def gemini_quota(delay):
     return gemini_error(429, "RESOURCE_EXHAUSTED", "The quota is spent.", detail)
 
 
-def completion(content, finish_reason="stop", prompt_tokens=50):
-    choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": finish_reason}
-    return 200, {"object": "chat.completion", "choices": [choice], "usage": {"prompt_tokens": prompt_tokens}}
+def completion(content, finish_reason="stop", prompt_tokens=50, **more):
+    message = {"role": "assistant", "content": content} | more
+    choice = {"index": 0, "message": message, "finish_reason": finish_reason}
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 3}
+    return 200, {"object": "chat.completion", "choices": [choice], "usage": usage}
 
 
 def hanging(handler):
@@ -46,6 +49,23 @@ def endless(chunk, pause=0):
 
 
 def judge_server(passes, key=None):
+    def verdict(case):
+        return f"It may pass or fail.\n\n{'PASS' if passes(case) else 'FAIL'}"
+
+    return chat_server(verdict, key, case_of=lambda body: json.loads(body["messages"][-1]["content"]))
+
+
+@contextmanager
+def running(server):
+    """Yields it with `uri` set."""
+    threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
+    server.uri = "http://{}:{}/v1".format(*server.server_address)
+    with server:
+        yield server
+        server.shutdown()
+
+
+def chat_server(answer, key=None, case_of=lambda body: body["messages"][-1]["content"], address="127.0.0.1"):
     """`script` holds replies that come first, and `fault` may choose one from a request's body and its case.
 
     A reply is a status code, a text, a code with a body and perhaps headers, or a function that writes it itself.
@@ -55,7 +75,7 @@ def judge_server(passes, key=None):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            case = json.loads(body["messages"][-1]["content"])
+            case = case_of(body)
             server.requests.append(body)
             reply = server.script.pop(0) if server.script else server.fault(body, case)
             given = self.headers["api-key"] if self.path == AZURE_PATH else self.headers.get("Authorization", "")[7:]
@@ -63,7 +83,7 @@ def judge_server(passes, key=None):
                 reply = 404
             elif key and given != key:
                 reply = 401
-            reply = reply or f"It may pass or fail.\n\n{'PASS' if passes(case) else 'FAIL'}"
+            reply = reply or answer(case)
             with suppress(OSError):
                 if callable(reply):
                     reply(self)
@@ -86,6 +106,6 @@ def judge_server(passes, key=None):
     class Server(ThreadingHTTPServer):
         request_queue_size = 32  # or a client with eight connections has some dropped
 
-    server = Server(("127.0.0.1", 0), Handler)
+    server = Server((address, 0), Handler)
     server.script, server.requests, server.fault = [], [], lambda body, case: None
     return server
