@@ -1,4 +1,4 @@
-"""SFT, DPO, GRPO and an evaluation on rows that share their start, beside TRL as tuned by hand and `generate`.
+"""Each method and an evaluation on rows that share their start, beside TRL as tuned by hand and `generate`.
 
 It fails if a loss, a gradient's norm or an answer differs from the peer's.
 """
@@ -20,11 +20,13 @@ from benchmarks.support.our_run import run_ours, train
 from benchmarks.support.peers import KEPT_HEAP
 from benchmarks.support.trl_by_hand import ANSWER_TOKENS, BATCH, COMPLETION_TOKENS, LEARNING_RATE
 from finetune_trainer.data.schedule import Schedule
+from tests.support.preferences import before_trls_shuffle
 from tests.support.tiny_model import write_jsonl
 
 STEPS, ANSWERED_ROWS = 4, 64
-AIMS = {"sft": 5, "dpo": 5, "grpo": 3, "answers": 3}
-_WITH_THE_REFERENCE = 1.5  # ours scores each pair once before the steps, which is half of a step with LoRA
+AIMS = {"sft": 5, "dpo": 5, "kto": 2, "grpo": 3, "answers": 3}
+# Ours scores each row's two sequences before the steps. With LoRA, that is so much of a step at most.
+_REFERENCES_SHARE = {"dpo": 1 / 2, "kto": 2 / 3}
 _ON_A_CPU = {"compute": {"accelerator": "cpu"}}
 
 Result = tuple[float, list]  # the seconds, and what the peer must agree with
@@ -41,12 +43,13 @@ def rows_for(work: str, folder: Path) -> list[dict]:
     examples = "\n\n".join(f"Question: {each['prompt']}\nAnswer: {each['completion']}" for each in (first, second))
     system = turn("system", f"Solve the problem, as in these examples.\n\n{examples}") * (work in ("sft", "answers"))
 
-    def row(each: dict) -> dict:
+    def row(number: int, each: dict) -> dict:
         right, wrong = (turn("assistant", f"The answer is {each['completion'].split()[-1]}{end}.") for end in ("", "0"))
-        answers = {"dpo": {"chosen": right, "rejected": wrong}, "grpo": {}}.get(work, {"completion": right})
-        return {"prompt": system + turn("user", each["prompt"])} | answers
+        rated = {"completion": wrong if number % 2 else right, "label": not number % 2}
+        answers = {"dpo": {"chosen": right, "rejected": wrong}, "kto": rated, "grpo": {}}
+        return {"prompt": system + turn("user", each["prompt"])} | answers.get(work, {"completion": right})
 
-    return list(map(row, asked))
+    return [row(*each) for each in enumerate(asked)]
 
 
 def our_steps(method: str, model: Path, rows: Path, folder: Path) -> Result:
@@ -65,7 +68,7 @@ def our_steps(method: str, model: Path, rows: Path, folder: Path) -> Result:
     # Each line of metrics has the rate of all steps so far.
     seconds = (sum(tokens) / lines[-1]["tokensPerSecond"] - tokens[0] / lines[0]["tokensPerSecond"]) / (STEPS - 1)
     values = [line["gradNorm" if method == "grpo" else "loss"] for line in lines]
-    return seconds * (_WITH_THE_REFERENCE if method == "dpo" else 1), values
+    return seconds * (1 + _REFERENCES_SHARE.get(method, 0)), values
 
 
 def our_answers(model: Path, rows: Path, folder: Path) -> Result:
@@ -86,6 +89,7 @@ def the_peers(work: str, model: Path, rows: list[dict], folder: Path) -> Result:
     if work != "answers":
         schedule = Schedule(len(rows), len(rows) // STEPS, seed=42)
         rows = [rows[row] for step in range(STEPS) for row in schedule.rows_of(step + 1)]
+    rows = before_trls_shuffle(rows) if work == "kto" else rows
     command = [sys.executable, trl_by_hand.__file__, work, model, write_jsonl(folder / "in-order.jsonl", rows)]
     printed = subprocess.check_output(command, cwd=folder, env=os.environ | KEPT_HEAP, stderr=subprocess.DEVNULL)
     found = json.loads(printed.splitlines()[-1])

@@ -30,8 +30,9 @@ def train(method: str, model: str, rows: list[dict]) -> dict:
 
     from finetune_trainer.loop.trainer import seed_torch
 
-    ends, parts, generates = [], BATCH // MICRO_BATCH, method == "grpo"
-    pairs = [list(range(start, start + MICRO_BATCH)) for start in range(0, len(rows), MICRO_BATCH)]
+    size = BATCH if method == "kto" else MICRO_BATCH  # KTO's loss depends on it
+    ends, parts, generates = [], BATCH // size, method == "grpo"
+    pairs = [list(range(start, start + size)) for start in range(0, len(rows), size)]
     batches = [[row] * BATCH for row in range(len(rows)) for _ in range(parts)] if generates else pairs
 
     class Clock(TrainerCallback):
@@ -51,7 +52,7 @@ def train(method: str, model: str, rows: list[dict]) -> dict:
         use_cpu=True,
         bf16=False,
         activation_checkpointing=False,
-        per_device_train_batch_size=MICRO_BATCH,
+        per_device_train_batch_size=size,
         gradient_accumulation_steps=parts,
         max_steps=len(batches) // parts,
         learning_rate=LEARNING_RATE,

@@ -1,4 +1,4 @@
-"""Pairs and rewards for the tiny model, and TRL's own DPO and GRPO trainers as peers."""
+"""Pairs and rewards for the tiny model, and TRL's own DPO, KTO and GRPO trainers as peers."""
 
 from finetune_trainer.data.schedule import Schedule
 from tests.support.tiny_model import pairs, write_jsonl
@@ -14,6 +14,7 @@ async def ends(completion_ids):
 '''
 # The tiny model has so few words that its rows overlap, and the peers train on all of them.
 DPO = {"method": "dpo", "dataset": {"uri": "./pairs.jsonl", "eval": {"uri": "./eval-pairs.jsonl", "overlap": "keep"}}}
+KTO = {"method": "kto", "dataset": {"uri": "./rated.jsonl", "eval": {"uri": "./eval-rated.jsonl", "overlap": "keep"}}}
 GRPO = {
     "method": "grpo",
     "dataset": {"uri": "./prompts.jsonl", "eval": {"uri": "./prompts.jsonl", "split": "train[:5]", "overlap": "keep"}},
@@ -33,6 +34,14 @@ def preferences(count, seed=0):
     ]
 
 
+def ratings(count, seed=0):
+    """Every fourth is bad."""
+    return [
+        {"prompt": row["prompt"], "completion": row["chosen" if number % 4 else "rejected"], "label": bool(number % 4)}
+        for number, row in enumerate(preferences(count, seed))
+    ]
+
+
 def prompts(count):
     return [{"prompt": row["prompt"], "letter": "e"} for row in pairs(count)]
 
@@ -40,6 +49,8 @@ def prompts(count):
 def write_inputs(folder):
     write_jsonl(folder / "pairs.jsonl", preferences(15))
     write_jsonl(folder / "eval-pairs.jsonl", preferences(5, seed=1))
+    write_jsonl(folder / "rated.jsonl", ratings(20))
+    write_jsonl(folder / "eval-rated.jsonl", ratings(8, seed=1))
     write_jsonl(folder / "prompts.jsonl", prompts(10))
     (folder / "rewards.py").write_text(REWARDS)
 
@@ -93,6 +104,32 @@ def dpo_with_plain_trl(model, training, folder, lora=False, **settings):
     )
     trainer.train()
     return _logged(trainer, "loss"), _logged(trainer, "rewards/margins"), trainer.evaluate()["eval_loss"]
+
+
+def before_trls_shuffle(rows):
+    """In the order that TRL's KTO trainer, which shuffles them once, makes into the given one."""
+    from datasets import Dataset
+
+    places = Dataset.from_dict({"place": range(len(rows))}).shuffle(seed=42)["place"]
+    return [row for _, row in sorted(zip(places, rows, strict=True))]
+
+
+def kto_with_plain_trl(model, training, folder, lora=False, **settings):
+    """One epoch, with its own preparation and a live reference. Returns the losses and the KL terms."""
+    from datasets import Dataset
+    from peft import LoraConfig
+    from trl import KTOConfig, KTOTrainer
+
+    size, rows, roles = training["globalBatchSize"], ratings(20), {"prompt": "user", "completion": "assistant"}
+    order = [rows[row] for step in range(training["maxSteps"]) for row in Schedule(20, size, seed=42).rows_of(step + 1)]
+    chats = [
+        row | {key: [{"role": roles[key], "content": row[key]}] for key in roles} for row in before_trls_shuffle(order)
+    ]
+    adapter = LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules="all-linear") if lora else None
+    config = KTOConfig(**_common(training, folder), per_device_train_batch_size=size, **settings)
+    trainer = KTOTrainer(model, args=config, train_dataset=Dataset.from_list(chats), peft_config=adapter)
+    trainer.train()
+    return _logged(trainer, "loss"), _logged(trainer, "kl")
 
 
 def grpo_with_plain_trl(model, training, folder, **settings):

@@ -240,6 +240,12 @@ spec:
                         minLength: 1
                         type: string
                         description: The column with the worse answer of a preference pair, for method dpo.
+                      label:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column that says whether the answer is good, with true or false. Method kto learns
+                          from both kinds, and sft drops the bad.
                       images:
                         maxLength: 256
                         minLength: 1
@@ -367,6 +373,12 @@ spec:
                               minLength: 1
                               type: string
                               description: The column with the worse answer of a preference pair, for method dpo.
+                            label:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column that says whether the answer is good, with true or false. Method kto
+                                learns from both kinds, and sft drops the bad.
                             images:
                               maxLength: 256
                               minLength: 1
@@ -522,6 +534,12 @@ spec:
                             minLength: 1
                             type: string
                             description: The column with the worse answer of a preference pair, for method dpo.
+                          label:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column that says whether the answer is good, with true or false. Method kto learns
+                              from both kinds, and sft drops the bad.
                           images:
                             maxLength: 256
                             minLength: 1
@@ -710,10 +728,12 @@ spec:
                     || has(self.format) || has(self.columns) || has(self.derive))'
               method:
                 description: 'How the model learns. sft: supervised, from given answers. dpo: from pairs of a better and a
-                  worse answer. grpo: by reinforcement, from rewards for its own answers. Default: sft.'
+                  worse answer. kto: from answers that are marked good or bad. grpo: by reinforcement, from rewards for its
+                  own answers. Default: sft.'
                 enum:
                 - sft
                 - dpo
+                - kto
                 - grpo
                 type: string
               dpo:
@@ -749,6 +769,16 @@ spec:
                     type: array
                 type: object
                 description: 'Settings for `method: dpo`, which learns from pairs of a better and a worse answer.'
+              kto:
+                properties:
+                  beta:
+                    description: 'KTO''s beta. A higher one keeps the tuned model closer to the model that it started from.
+                      Default: 0.1.'
+                    exclusiveMinimum: true
+                    type: number
+                    minimum: 0
+                type: object
+                description: 'Settings for `method: kto`, which learns from answers that are marked good or bad.'
               grpo:
                 description: 'Settings for `method: grpo`, which learns from rewards for the model''s own answers.'
                 properties:
@@ -900,7 +930,7 @@ spec:
                   learningRate:
                     exclusiveMinimum: true
                     type: number
-                    description: The peak learning rate. Unless set, 2e-5 for sft and 1e-6 for dpo and grpo; ten times that
+                    description: The peak learning rate. Unless set, 2e-5 for sft and 1e-6 for the others; ten times that
                       with lora. Where the epochs follow from a small data set, lora's rate is raised to suit the short run.
                     minimum: 0
                   scheduler:
@@ -979,8 +1009,8 @@ spec:
                         type: number
                     type: object
                   extraArgs:
-                    description: Further arguments of TRL's SFTConfig, DPOConfig or GRPOConfig, such as adam_beta2. One that
-                      this spec has a field for is refused.
+                    description: Further arguments of the method's config in TRL, such as adam_beta2. One that this spec has
+                      a field for is refused.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -1247,7 +1277,7 @@ spec:
                     description: A Kueue LocalQueue in the job's namespace, in which the training pods wait for quota each
                       time they start.
                   extraArgs:
-                    description: Further arguments of TRL's SFTConfig, DPOConfig or GRPOConfig that do not change the result,
+                    description: Further arguments of the method's TRL config, such as SFTConfig, that do not change the result,
                       such as dataloader_num_workers. Those that do go in training.extraArgs.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -1639,6 +1669,12 @@ spec:
                                   minLength: 1
                                   type: string
                                   description: The column with the worse answer of a preference pair, for method dpo.
+                                label:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                  description: The column that says whether the answer is good, with true or false. Method
+                                    kto learns from both kinds, and sft drops the bad.
                                 images:
                                   maxLength: 256
                                   minLength: 1
@@ -2110,6 +2146,8 @@ spec:
                 || self.compute.sequenceParallel == 1'
             - message: 'dpo is set; add `method: dpo`'
               rule: '!has(self.dpo) || (has(self.method) && self.method == ''dpo'')'
+            - message: 'kto is set; add `method: kto`'
+              rule: '!has(self.kto) || (has(self.method) && self.method == ''kto'')'
             - message: 'grpo is set; add `method: grpo`'
               rule: '!has(self.grpo) || (has(self.method) && self.method == ''grpo'')'
             - message: method grpo has nothing to score a completion with; set grpo.rewards
@@ -2922,7 +2960,8 @@ spec:
                     description: The mean training loss of the steps since the last line of metrics.jsonl.
                   evalLoss:
                     type: number
-                    description: The last evaluation's loss per token; for dpo, per pair; for grpo, the mean reward, negated.
+                    description: The last evaluation's loss per token; for dpo, per pair; for kto, per row; for grpo, the
+                      mean reward, negated.
                   evalStep:
                     minimum: 0
                     type: integer
@@ -2951,7 +2990,8 @@ spec:
                   metrics:
                     maxProperties: 16
                     type: object
-                    description: 'For dpo and grpo: the reward, dpo''s margin and more, as means since the last line of metrics.jsonl.'
+                    description: 'For dpo, kto and grpo: the reward, the margin and more, as means since the last line of
+                      metrics.jsonl.'
                     additionalProperties:
                       type: number
                   answers:

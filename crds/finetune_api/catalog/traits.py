@@ -25,6 +25,7 @@ class MethodTraits:
     sequences_per_row: int = 1
     generates: bool = False  # it samples completions, in equal numbers on every device
     scores_reference: bool = False  # it passes over its rows once before the first step
+    scores_mismatches: bool = False  # it also scores each prompt with another answer, with no gradient
     splits_rows: bool = False  # its loss is a sum over tokens, so that several devices can share a row
     takes_images: bool = False
     has_own_loss: bool = False  # a model's eval loss needs no reference and no reward, so any model has one
@@ -47,6 +48,16 @@ METHODS = {
         sequences_per_row=2,
         scores_reference=True,
         takes_images=True,
+    ),
+    "kto": MethodTraits(
+        "kto",
+        "KTOConfig",
+        1e-6,
+        1e-5,
+        frozen_defaults={"beta": 0.1},
+        refused_args={"set kto.beta instead": "beta", **_FIXED_REFERENCE},
+        scores_reference=True,
+        scores_mismatches=True,
     ),
     "grpo": MethodTraits(
         "grpo",

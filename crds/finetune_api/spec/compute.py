@@ -110,7 +110,7 @@ class Compute(SpecPart):
     queue: Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")] | None = None
     """A Kueue LocalQueue in the job's namespace, in which the training pods wait for quota each time they start."""
     extra_args: FreeForm = {}
-    """Further arguments of TRL's SFTConfig, DPOConfig or GRPOConfig that do not change the result, such as
+    """Further arguments of the method's TRL config, such as SFTConfig, that do not change the result, such as
     dataloader_num_workers. Those that do go in training.extraArgs."""
 
     @property

@@ -52,6 +52,9 @@ class Columns(SpecPart):
     """The column with the better answer of a preference pair. Method sft learns this one alone."""
     rejected: Name | None = None
     """The column with the worse answer of a preference pair, for method dpo."""
+    label: Name | None = None
+    """The column that says whether the answer is good, with true or false. Method kto learns from both kinds, and sft
+    drops the bad."""
     images: Name | None = None
     """The column with a row's images: paths relative to the row's file, URIs, data: URLs, or bytes."""
 

@@ -13,7 +13,7 @@ from finetune_api.spec.evaluation import Evaluation
 from finetune_api.spec.exports import Format
 from finetune_api.spec.fields import FileName, FreeForm, NonNegative, Positive
 from finetune_api.spec.job_rules import JOB_RULES
-from finetune_api.spec.methods import Dpo, Grpo
+from finetune_api.spec.methods import Dpo, Grpo, Kto
 from finetune_api.spec.model import Model, Tokenizer
 from finetune_api.spec.output import Cache, Checkpoints, Output, Reporting
 from finetune_api.spec.secrets import Secrets
@@ -47,10 +47,12 @@ class JobSpec(SpecPart):
     dataset: Dataset
     """The rows to train on."""
     method: MethodName = "sft"
-    """How the model learns. sft: supervised, from given answers. dpo: from pairs of a better and a worse answer. grpo:
-    by reinforcement, from rewards for its own answers."""
+    """How the model learns. sft: supervised, from given answers. dpo: from pairs of a better and a worse answer. kto:
+    from answers that are marked good or bad. grpo: by reinforcement, from rewards for its own answers."""
     dpo: Dpo | None = None
     """Settings for `method: dpo`, which learns from pairs of a better and a worse answer."""
+    kto: Kto | None = None
+    """Settings for `method: kto`, which learns from answers that are marked good or bad."""
     grpo: Grpo | None = None
     """Settings for `method: grpo`, which learns from rewards for the model's own answers."""
     lora: Lora | None = None

@@ -33,6 +33,11 @@ class Dpo(SpecPart):
     """The DPO losses to use, as TRL names them. Several are summed, weighted by training.extraArgs.loss_weights."""
 
 
+class Kto(SpecPart):
+    beta: Annotated[float, Field(gt=0)] = 0.1
+    """KTO's beta. A higher one keeps the tuned model closer to the model that it started from."""
+
+
 class Reward(SpecPart):
     """A Python function that scores each completion, and its weight in their sum."""
 

@@ -37,7 +37,7 @@ class Progress(Document):
     loss: float | None = None
     """The mean training loss of the steps since the last line of metrics.jsonl."""
     eval_loss: float | None = None
-    """The last evaluation's loss per token; for dpo, per pair; for grpo, the mean reward, negated."""
+    """The last evaluation's loss per token; for dpo, per pair; for kto, per row; for grpo, the mean reward, negated."""
     eval_step: Count | None = None
     """The step of the last evaluation; 0 is before training."""
     learning_rate: float | None = None
@@ -53,7 +53,7 @@ class Progress(Document):
     remaining_seconds: Count | None = None
     """The seconds of training that are left at the recent rate."""
     metrics: Annotated[dict[MetricName, float], Field(max_length=16)] | None = None
-    """For dpo and grpo: the reward, dpo's margin and more, as means since the last line of metrics.jsonl."""
+    """For dpo, kto and grpo: the reward, the margin and more, as means since the last line of metrics.jsonl."""
     answers: Count | None = None
     """After training: the answers that the evaluation has generated so far, over all of its models."""
     total_answers: Count | None = None

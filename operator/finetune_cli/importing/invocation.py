@@ -15,7 +15,10 @@ from finetune_cli.manifest.kubectl_yaml import read_text
 _PROGRAM = r"trl|axolotl|llamafactory-cli|lmf|accelerate|torchrun|deepspeed|python[\d.]*"
 _HAS_A_COMMAND = re.compile(rf"(^|[\s/])({_PROGRAM})[ \t]+[-\w./\\$\"]", re.MULTILINE)
 _LLAMA_FACTORY_KEYS = {"stage", "finetuning_type", "cutoff_len", "template", "dataset", "train_dataset", "model"}
-_NO_COMMAND = "Give one of `trl sft`, `trl dpo`, `trl grpo`, their scripts, `axolotl train` or `llamafactory-cli train`"
+_NO_COMMAND = (
+    "Give one of `trl sft`, `trl dpo`, `trl kto`, `trl grpo`, their scripts, `axolotl train` or "
+    "`llamafactory-cli train`"
+)
 
 
 class Tool(StrEnum):

@@ -125,13 +125,15 @@ def _step_seconds(task: Task, choice: Choice, machine: _Machine) -> float:
 
 
 def _evaluated_steps(task: Task) -> float:
-    """The forward passes over the held-out rows, and DPO's for its reference, as a number of steps."""
+    """The forward passes over the held-out rows, and those for a reference or a KL term, as a number of steps."""
     facts, spec = task.facts, task.spec
     every = spec.steps_between_evaluations(facts.total_steps, math.ceil(facts.rows / facts.global_batch_size))
     evaluations = 2 + ((facts.total_steps - 1) // every if every else 0)
     rows = evaluations * facts.eval_rows
     if spec.method_traits.scores_reference:
         rows += min(facts.rows, facts.total_steps * facts.global_batch_size) + facts.eval_rows
+    if spec.method_traits.scores_mismatches:
+        rows = 2 * rows + facts.total_steps * facts.global_batch_size
     return rows / facts.global_batch_size / (2 if spec.lora else 3)
 
 

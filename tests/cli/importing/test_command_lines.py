@@ -92,7 +92,7 @@ def test_arguments_override_the_config_that_they_name(run, config, command):
         (f"trl sft {SECRET} {ARGUMENTS}", "Argument 1 belongs to no option"),
         (f"trl sft {ARGUMENTS}; trl dpo {ARGUMENTS}", "has 2 training commands"),
         (f"train --hub_token {SECRET}", "has 0 training commands"),
-        (f"trl kto {ARGUMENTS}", "this release has no method kto"),
+        (f"trl rloo {ARGUMENTS}", "this release has no method rloo"),
         ("trl sft --config gone.yaml", '"gone.yaml" was not found'),
     ],
 )

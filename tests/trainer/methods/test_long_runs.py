@@ -97,7 +97,7 @@ def test_dpo_that_is_stopped_while_it_scores_the_reference_keeps_those_scores(he
     run.send_signal(signal.SIGINT)
     finish(run, code=1)
     run = start(here, "stopped", **changes)
-    assert "1,505 left" not in next(line for line in run.stderr if "Scoring the pairs" in line)
+    assert "1,505 left" not in next(line for line in run.stderr if "Scoring the rows" in line)
     run.send_signal(signal.SIGINT)
     finish(run, code=1)
 

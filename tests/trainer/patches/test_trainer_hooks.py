@@ -4,10 +4,10 @@ import inspect
 
 import pytest
 from transformers import Trainer
-from trl import DPOTrainer, GRPOTrainer
+from trl import DPOTrainer, GRPOTrainer, KTOTrainer
 
 from finetune_trainer.patches.transformers import TrainerHooks
-from finetune_trainer.patches.trl import DpoHooks, GrpoHooks
+from finetune_trainer.patches.trl import GrpoHooks, PreparedRowsHooks
 
 PARAMETERS = {
     (Trainer, "_prepare_inputs"): "inputs",
@@ -22,13 +22,15 @@ PARAMETERS = {
     (DPOTrainer, "_precompute_ref_logps"): "dataset",
     (GRPOTrainer, "_generate"): "prompts",
     (GRPOTrainer, "_calculate_rewards"): "inputs prompts completions completion_ids_list",
+    (KTOTrainer, "_prepare_dataset"): "dataset",
+    (KTOTrainer, "_precompute_ref_logps"): "dataset",
     (GRPOTrainer, "_prepare_inputs"): "generation_batch",
     (GRPOTrainer, "_get_per_token_logps_and_entropies"): "model input_ids attention_mask logits_to_keep",
     (GRPOTrainer, "_tokenize_prompts"): "prompts",
     (GRPOTrainer, "_generate_single_turn"): "prompt_ids",
     (GRPOTrainer, "_generate_and_score_completions"): "inputs",
 }
-HOOKS = {Trainer: TrainerHooks, DPOTrainer: DpoHooks, GRPOTrainer: GrpoHooks}
+HOOKS = {Trainer: TrainerHooks, DPOTrainer: PreparedRowsHooks, KTOTrainer: PreparedRowsHooks, GRPOTrainer: GrpoHooks}
 
 
 @pytest.mark.parametrize(("owner", "name"), PARAMETERS, ids=[name for _, name in PARAMETERS])

@@ -11,6 +11,7 @@ class Drop(Enum):
     """Why a row is left out, and the cure. {} is the most tokens that a row may have."""
 
     MARKED_BAD = "a false label, which marks a bad answer", "If it means something else, rename that column"
+    NOT_RATED = "no label", "Method kto learns only from answers that are marked good or bad"
     EMPTY_TEXT = "an empty text", ""
     EMPTY_PROMPT = "an empty prompt", "To train on answers that have no prompt, set dataset.lossOn to all"
     EMPTY_ANSWER = "no answer", ""

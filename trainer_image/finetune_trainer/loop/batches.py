@@ -26,6 +26,16 @@ class Rows:
         return self._filler if index == FILLER else self._dataset[index]
 
 
+class PlacedRows(Rows):
+    """Each also has its place in a table of the training rows and then the evaluation rows."""
+
+    def __init__(self, dataset: Dataset, filler: dict[str, Any], first_place: int) -> None:
+        self._dataset, self._filler, self._first_place = dataset, filler, first_place
+
+    def __getitem__(self, index: int) -> Any:
+        return super().__getitem__(index) | {"place": FILLER if index == FILLER else self._first_place + index}
+
+
 @dataclass(frozen=True)
 class MicroBatches:
     """The rest of the run as one epoch, so that Trainer's own reckoning of epochs never applies."""

@@ -63,14 +63,17 @@ def seed_torch(*entropy: int) -> None:
 
 
 class _Hooks(TrainerCallback):
-    def __init__(self, context: Context, listener: StepListener, resume: Resume) -> None:
-        self._context, self._listener, self._resume = context, listener, resume
+    def __init__(
+        self, context: Context, listener: StepListener, resume: Resume, begin_step: Callable[[int], None]
+    ) -> None:
+        self._context, self._listener, self._resume, self._begin_step = context, listener, resume, begin_step
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         self._resume.load()
         self._listener.begin()
 
     def on_step_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        self._begin_step(state.global_step + 1)
         # Dropout then repeats after a resume, whatever was evaluated or generated in between.
         seed_torch(args.seed, state.global_step, self._context.group.rank)
 
@@ -125,6 +128,9 @@ class ScheduledTrainer(TrainerHooks, Trainer):
     def before_the_steps(self, steps_done: int) -> None:
         """Called once the model is on its devices, with the weights of that step."""
 
+    def begin_step(self, step: int) -> None:
+        """Called on every rank before the first micro batch of each step."""
+
     def micro_batches_of(self, step: int) -> Iterable[list[int]]:
         """The numbers of the rows in each of this rank's micro batches."""
         context = self._context
@@ -146,7 +152,7 @@ class ScheduledTrainer(TrainerHooks, Trainer):
     def run(self, listener: StepListener, resume: Resume) -> None:
         self._listener, self._last_step = listener, resume.step
         self._steps_to_skip = 0 if resume.folder else resume.step
-        self.add_callback(_Hooks(self._context, listener, resume))
+        self.add_callback(_Hooks(self._context, listener, resume, self.begin_step))
         with self.kernels.blaming(self.transforms or []):
             self.train(resume_from_checkpoint=str(resume.folder) if resume.folder else None)
 

@@ -12,14 +12,23 @@ def use_triton_head(wanted: bool) -> None:
     chunked_logprob._TRITON_AVAILABLE = wanted
 
 
-class DpoHooks(Mixin):
-    """Keeps TRL's DPOTrainer from tokenizing rows and scoring the reference, since the run has both already."""
+class PreparedRowsHooks(Mixin):
+    """Keeps TRL's DPO and KTO trainers from tokenizing rows and scoring the reference, which the run has done."""
 
     def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
         return dataset
 
     def _precompute_ref_logps(self, dataset: Any, *_: Any) -> Any:
         return dataset
+
+
+class KtoHooks(PreparedRowsHooks):
+    """Lets TRL's KTOTrainer be built for micro batches of one row, which it refuses for a loss with a KL term."""
+
+    def __init__(self, *, args: Any, **arguments: Any) -> None:
+        loss_type, args.loss_type = args.loss_type, "apo_zero_unpaired"
+        super().__init__(args=args, **arguments)
+        self.loss_type = args.loss_type = loss_type
 
 
 class GrpoHooks(Mixin):

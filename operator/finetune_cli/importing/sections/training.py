@@ -101,6 +101,14 @@ def put_extra_args(draft: Draft, settings: Settings, numbers: str = "", flags: s
             draft.put(f"training.extraArgs.{name}", read(name), settings.path(name))
 
 
+def put_kto(draft: Draft, settings: Settings, beta: str, good_weight: str, bad_weight: str) -> None:
+    """The arguments are the other tool's names. Its weights are 1 unless set, where the job would balance them."""
+    draft.put("kto.beta", settings.number(beta, default=0.1), beta)
+    for ours, theirs in (("desirable_weight", good_weight), ("undesirable_weight", bad_weight)):
+        draft.put(f"training.extraArgs.{ours}", settings.number(theirs, default=1.0), theirs)
+    draft.note(Kind.DIFFERS, "kto", "the KL term is taken over each step here, and there over each micro batch")
+
+
 def put_router_loss(draft: Draft, setting: str, weight: float | None) -> None:
     """Unless it is set, the job gives a mixture of experts the balancing loss of its config. Only TRL does so too."""
     draft.put("training.extraArgs.router_aux_loss_coef", weight or 0, setting)

@@ -99,6 +99,8 @@ def _convert_method(draft: Draft, settings: Settings) -> None:
             ("use_weighting", settings.flag),
         ):
             draft.put(f"training.extraArgs.{name}", read(f"dpo_{name}"), f"dpo_{name}")
+    elif method == "kto":
+        training.put_kto(draft, settings, "rl_beta", "kto_desirable_weight", "kto_undesirable_weight")
     elif method in ("grpo", "gdpo"):
         if method == "gdpo":
             draft.put("training.extraArgs.multi_objective_aggregation", "normalize_then_sum", "rl")

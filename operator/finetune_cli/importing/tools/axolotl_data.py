@@ -7,6 +7,7 @@ from finetune_cli.importing.sections import dataset, tokenizer
 from finetune_cli.importing.settings import Settings, quoted
 
 # The column with the prompt, by the strategy for pairs. None: the prompt is the start of the chosen conversation.
+_RATED_PROMPTS = {"argilla": "instruction", "intel": "question", "prompt_pairs": "prompt", "ultra": "prompt"}
 _PAIR_PROMPTS = {"intel": "question", "icr": "input", "prompt_pairs": "prompt", "ultra": "prompt", "argilla_chat": None}
 
 
@@ -68,9 +69,11 @@ def _row_format(draft: Draft, entry: Settings) -> Json | None:
         return rows
     if method == "dpo" and (rows := _pair_format(draft, entry, kind)):
         return rows
+    if method == "kto" and (rows := _rated_format(draft, entry, kind)):
+        return rows
     if method == "grpo" and not kind:
         return dataset.row_format("prompt")
-    if method in ("sft", "dpo", "grpo"):
+    if method in ("sft", "dpo", "kto", "grpo"):
         unknown = f"{quoted(kind)} is no strategy for {method} that import knows, and its Python code does not run here"
         what = unknown if kind else "unset, it means tokenized rows"
         draft.note(Kind.REFUSED, setting, f"{what}. Save the rows as messages, or as prompts and completions")
@@ -113,13 +116,28 @@ def _pair_format(draft: Draft, entry: Settings, kind: str) -> Json | None:
     return None
 
 
+def _rated_format(draft: Draft, entry: Settings, kind: str) -> Json | None:
+    family, _, strategy = kind.partition(".")
+    if not kind:
+        draft.put("dataset.template", "plain")
+        return dataset.row_format("promptCompletion")
+    if family not in ("chatml", "llama3") or strategy not in (*_RATED_PROMPTS, "argilla_chat"):
+        return None
+    tokenizer.put_chat_format(draft, entry.path("type"), family)
+    draft.put("dataset.template", "chat")
+    if strategy == "argilla_chat":
+        return dataset.row_format("chat", messages="completion")
+    return dataset.row_format("promptCompletion", prompt=_RATED_PROMPTS[strategy])
+
+
 def _own_format(draft: Draft, own: Settings, setting: str) -> Json:
     """A strategy written in the config: column names, and format strings around them."""
     draft.put("dataset.template", "plain")
-    if draft.get("method") == "dpo":
-        parts = ("prompt", "chosen", "rejected")
+    if (method := draft.get("method")) in ("dpo", "kto"):
+        parts = ("prompt", "chosen", "rejected") if method == "dpo" else ("prompt", "completion", "label")
         is_bare = {own.text(f"{part}_format") in (None, f"{{{part}}}") for part in parts} == {True}
-        rows = dataset.row_format("preference", **{part: own.text(f"field_{part}") for part in parts})
+        columns = {part: own.text(f"field_{part}") for part in parts}
+        rows = dataset.row_format("preference" if method == "dpo" else "promptCompletion", **columns)
     else:
         is_bare = {own.text("format"), own.text("no_input_format") or "{instruction}"} == {"{instruction}"}
         prompt, completion = own.text("field_instruction") or "instruction", own.text("field_output") or "output"

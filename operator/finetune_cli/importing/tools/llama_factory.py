@@ -60,6 +60,9 @@ def convert(draft: Draft, settings: Settings, environment: Settings, method: str
     training.put_router_loss(draft, "moe_aux_loss_coef", settings.number("moe_aux_loss_coef"))
     if stage == "dpo":
         convert_dpo(draft, settings)
+    elif stage == "kto":
+        training.put_kto(draft, settings, "pref_beta", "kto_chosen_weight", "kto_rejected_weight")
+        _note_the_reference(draft)
 
     draft.put("compute.gradientCheckpointing", settings.flag("gradient_checkpointing"))
     if (disabled := settings.flag("disable_gradient_checkpointing")) is not None:
@@ -79,6 +82,10 @@ def convert_dpo(draft: Draft, settings: Settings) -> None:
     smoothing = settings.number("dpo_label_smoothing") or None
     draft.put("training.extraArgs.label_smoothing", smoothing, "dpo_label_smoothing")
     training.put_extra_args(draft, settings, numbers="ld_alpha")
+    _note_the_reference(draft)
+
+
+def _note_the_reference(draft: Draft) -> None:
     if draft.get("lora.from"):
         text = "the reference here is the model with this adapter, and there the model without it"
         draft.note(Kind.MISSING, "adapter_name_or_path", text)

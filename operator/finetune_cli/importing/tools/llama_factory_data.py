@@ -104,8 +104,10 @@ def _row_format(draft: Draft, entry: Settings, stage: str) -> Json:
     if history not in (None, "history"):
         draft.note(Kind.MISSING, columns.path("history"), "earlier turns are read from a column named history alone")
 
-    if bool(entry.flag("ranking")) != (stage == "dpo") and stage in ("sft", "dpo"):
+    if bool(entry.flag("ranking")) != (stage == "dpo") and stage in ("sft", "dpo", "kto"):
         draft.note(Kind.REFUSED, entry.path("ranking"), "it must be true for dpo, and for dpo alone")
+    if stage == "kto":
+        shared["label"] = columns.text("kto_tag")
     if stage == "dpo":
         shared |= {name: columns.text(name) for name in ("chosen", "rejected")}
         if is_chat:

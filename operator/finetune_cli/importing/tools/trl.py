@@ -1,4 +1,4 @@
-"""The arguments of `trl sft`, `trl dpo` and `trl grpo`, under today's names and their old ones."""
+"""The arguments of `trl sft`, `trl dpo`, `trl kto` and `trl grpo`, under today's names and their old ones."""
 
 import re
 
@@ -21,7 +21,7 @@ LEFTOVERS = (
     leftovers.preparing("dataset_batch_size chars_per_token num_of_sequences"),
     Rule(Kind.MISSING, "the job tokenizes the rows itself, in its own way", "dataset_kwargs"),
 )
-_LIKE_DPO = "orpo|kto|cpo|simpo"  # their configs have the same settings
+_LIKE_DPO = "orpo|cpo|simpo"  # their configs have the same settings
 _DPO_NUMBERS = "discopop_tau f_alpha_divergence_coef label_smoothing ld_alpha"
 
 
@@ -36,6 +36,9 @@ def convert(draft: Draft, settings: Settings, environment: Settings, method: str
     training.put_extra_args(draft, settings, numbers="router_aux_loss_coef")
     if method == "dpo":
         _convert_dpo(draft, settings)
+    elif method == "kto":
+        training.put_kto(draft, settings, "beta", "desirable_weight", "undesirable_weight")
+        training.put_extra_args(draft, settings, flags="disable_dropout", words="loss_type")
     elif method == "grpo":
         grpo.convert_grpo(draft, settings, completion_length=512)
     elif settings.word("loss_type") not in ("nll", "chunked_nll"):
@@ -55,6 +58,9 @@ def _guess_method(draft: Draft, settings: Settings) -> str:
     else:
         method = "sft" if settings.peek("loss_type") in (None, "nll", "chunked_nll", "dft") else "dpo"
     names = " ".join([draft.folder.name, str(settings.peek("output_dir")), str(settings.peek("hub_model_id"))])
+    has_weights = any(map(settings.has, ("desirable_weight", "undesirable_weight")))
+    if has_weights or (method == "dpo" and re.search(r"(?<![a-z])kto(?![a-z])", names.lower())):
+        method = "kto"
     if method == "dpo" and (other := re.search(rf"(?<![a-z])({_LIKE_DPO})(?![a-z])", names.lower())):
         text = f"by its names it is for {other[0].upper()}, which this release lacks. To train with DPO, pass --method"
         draft.note(Kind.REFUSED, "method", text)

@@ -233,8 +233,8 @@ def _with_weights(chat: Chat) -> list[Json]:
 def _why_dropped(chat: Chat, messages: list[Json], everything: bool) -> Drop | None:
     if chat.is_marked_bad:
         return Drop.MARKED_BAD
-    if chat.teachers_fault:
-        return chat.teachers_fault
+    if chat.left_out:
+        return chat.left_out
     answers = [each for each in messages[chat.prompt_turns :] if each["role"] == "assistant"]
     if all(map(_is_empty, answers)):
         return Drop.EMPTY_ANSWER

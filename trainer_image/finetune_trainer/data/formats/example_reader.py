@@ -57,7 +57,7 @@ class ExampleReader:
         self._lacks_answers: bool | None = None  # of all conversations so far
 
     def read(self, rows: Iterable[Row]) -> Iterator[tuple[str, Any]]:
-        row: Json = {}
+        where, row = "", Json()
         for where, stored in rows:
             row = from_vendor_format(stored)
             if self.format == "auto":
@@ -67,8 +67,7 @@ class ExampleReader:
             example = self._example(where, row)
             self.unused.inspect(row)
             yield where, example
-        if not self.is_for_a_stored_run:
-            self._labels.refuse_ambiguous()
+        self._check_labels(where, row)
         if self._invalid_history and self.columns.was_taken("history"):
             raise _no_history(*self._invalid_history)  # other rows have turns there, so this one's would be lost
         if self._lacks_answers:
@@ -139,7 +138,7 @@ class ExampleReader:
     def _example(self, where: str, row: Json) -> Any:
         """An Example, unless another method's reader takes this one's place."""
         if self.format == "text":
-            return self._with_settings(where, row, Text(self._plain_text(where, row)))
+            return self._with_settings(where, row, self._with_its_label(where, row, Text(self._plain_text(where, row))))
         system, tools = self._system(where, row), self._tools(where, row)
         example: Example
         if self.format == "chat":
@@ -152,10 +151,18 @@ class ExampleReader:
             example = self._preference(where, row, "chosen", system, tools)
         else:
             example = self._completion(where, self._prompt(where, row), row, "completion", system, tools)
-        if not isinstance(example, Text) and self.format != "preference":
-            answer = example.completion if isinstance(example, PromptCompletion) else example.messages[-1]["content"]
-            example = replace(example, is_marked_bad=True) if self._labels.marks_as_bad(where, row, answer) else example
-        return self._with_settings(where, row, example)
+        return self._with_settings(where, row, self._with_its_label(where, row, example))
+
+    def _with_its_label(self, where: str, row: Json, example: Example) -> Example:
+        if isinstance(example, Text) or self.format == "preference":
+            return example
+        answer = example.completion if isinstance(example, PromptCompletion) else example.messages[-1]["content"]
+        return replace(example, is_marked_bad=True) if self._labels.marks_as_bad(where, row, answer) else example
+
+    def _check_labels(self, where: str, row: Json) -> None:
+        """Comes after the last row."""
+        if not self.is_for_a_stored_run:
+            self._labels.refuse_ambiguous()
 
     def _plain_text(self, where: str, row: Json) -> str:
         if not self._has_texts_as_messages:

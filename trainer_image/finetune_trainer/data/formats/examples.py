@@ -23,7 +23,8 @@ class _Exchange:
     template_args: Json | None = None
     is_marked_bad: bool = False
     is_by_teacher: bool = False  # whether dataset.teacher wrote its last answer
-    teachers_fault: Drop | None = None  # why it did not
+    is_undesirable: bool = False  # for kto, which learns from bad answers too
+    left_out: Drop | None = None  # why it is dropped, where its text does not show that
     # For dpo, the other side's last turn. Both need one prompt, and reasoning in either may change it.
     other_answer: tuple[Json, ...] = ()
 

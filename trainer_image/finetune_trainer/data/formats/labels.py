@@ -10,7 +10,9 @@ from finetune_trainer.data.formats.columns import Columns
 _BAD = ("false", "undesirable")
 _BAD_TAGS = (*_BAD, "0", "0.0")
 _BAD_OR_A_CLASS = ("0", "0.0", "-1", "-1.0", "no", "bad", "rejected")
-_GOOD_OR_BAD = {*_BAD, *_BAD_OR_A_CLASS, "true", "desirable", "1", "1.0", "yes", "good", "chosen", "none", ""}
+GOOD = ("true", "desirable", "1", "1.0", "yes", "good", "chosen")
+BAD = (*_BAD, *_BAD_OR_A_CLASS)
+_GOOD_OR_BAD = {*GOOD, *BAD, "none", ""}
 
 
 class Labels:

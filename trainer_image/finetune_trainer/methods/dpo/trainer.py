@@ -1,106 +1,53 @@
-"""DPO's trainer. The forward pass is that of SFT, with no padding."""
+"""DPO's trainer. The reference scores each pair's chosen and rejected answer."""
 
 from collections import Counter
-from functools import partial
 from typing import Any
 
 import torch
-from datasets import Dataset
-from peft.tuners.lora import LoraLayer
-from torch.nn.utils.rnn import pad_sequence
 from trl import DPOTrainer
-from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
-from trl.trainer.utils import add_fused_lm_head
 
 from finetune_api.base import Json
 from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.data.tokens.pairs import sides_of
-from finetune_trainer.data.tokens.token_files import EVAL_FILE
-from finetune_trainer.loop.batches import Rows
-from finetune_trainer.loop.collators import with_row_lengths
 from finetune_trainer.loop.context import Context
-from finetune_trainer.loop.losses import can_keep_logits, token_log_probs
-from finetune_trainer.loop.trainer import ScheduledTrainer
+from finetune_trainer.loop.reference_trainer import ReferenceTrainer
 from finetune_trainer.methods.dpo.losses import Pairs, pair_losses
-from finetune_trainer.methods.dpo.reference import ReferenceScores, Table
-from finetune_trainer.patches.trl import DpoHooks
+from finetune_trainer.patches.trl import PreparedRowsHooks
 
 _METRICS = ("reward", "rejectedReward", "margin", "accuracy")
 
 
-class _PairRows(Rows):
-    """The pairs of a token file, each with its place in the reference's table."""
-
-    def __init__(self, dataset: Dataset, pad_id: int, first_place: int) -> None:
-        super().__init__(dataset, pad_id)
-        self._filler = {"input_ids": [pad_id] * 4, "labels": [IGNORED, pad_id] * 2, "chosen_length": 2}
-        self._first_place = first_place
-
-    def __getitem__(self, index: int) -> Any:
-        return super().__getitem__(index) | {"place": FILLER if index == FILLER else self._first_place + index}
-
-
-def _collate_pairs(collate: Any, rows: list[Any]) -> dict[str, Any]:
+def _chosen_then_rejected(rows: list[Json]) -> list[Json]:
     chosen, rejected = zip(*map(sides_of, rows), strict=True)
-    sequences = [*chosen, *rejected]
-    return {
-        "sequences": collate(sequences),
-        "answer_lengths": [len(each["labels"]) - each["labels"].count(IGNORED) for each in sequences],
-        "places": [row["place"] for row in rows],
-    }
+    return [*chosen, *rejected]
 
 
-class DpoTrainer(ScheduledTrainer, DpoHooks, DPOTrainer):
+class DpoTrainer(ReferenceTrainer, PreparedRowsHooks, DPOTrainer):
     @staticmethod
     def planned_arguments(context: Context) -> Json:
         """TRL's trainer cannot join rows, so ours does that itself."""
         return {"padding_free": False}
 
     def __init__(self, context: Context, **arguments: Any) -> None:
+        if arguments["args"].use_weighting:
+            self.outputs = ("log_probs", "log_sum_sq_probs")
         super().__init__(context, **arguments)
-        self.loss_is_scaled_for_ga = True
+        self.data_collator = self.collator(_chosen_then_rejected)
         self._sums: Counter[str] = Counter()  # they stay on the device until the step ends
-        self._outputs = ("log_probs", "log_sum_sq_probs") if self.use_weighting else ("log_probs",)
-        is_plain = not (self.use_weighting or self.aux_loss_enabled)
-        self._whole_logits = context.plan.whole_logits and can_keep_logits(self.bare_model) and is_plain
-        add_fused_lm_head(self.bare_model, outputs=self._outputs)
 
-        pad_id, free = self.processing_class.pad_token_id, context.plan.padding_free
-        multiple = None if free else self.args.pad_to_multiple_of
-        collate = self.with_images(
-            DataCollatorForLanguageModeling(pad_id, padding_free=free, pad_to_multiple_of=multiple)
-        )
-        collate = partial(with_row_lengths, collate, self.bare_model) if free else collate
-        self.data_collator = partial(_collate_pairs, collate)
-        for module in self.model.modules():  # TRL has turned off all dropout, and this one was asked for
-            if context.spec.lora and context.spec.lora.dropout and isinstance(module, LoraLayer):
-                module.lora_dropout["default"].p = context.spec.lora.dropout
+    def filler(self) -> Json:
+        pad_id = self.processing_class.pad_token_id
+        return {"input_ids": [pad_id] * 4, "labels": [IGNORED, pad_id] * 2, "chosen_length": 2}
 
-    def rows(self, dataset: Dataset) -> Rows:
-        first_place = 0 if dataset is self.train_dataset else len(self.train_dataset)
-        return _PairRows(dataset, self.processing_class.pad_token_id, first_place)
-
-    def before_the_steps(self, steps_done: int) -> None:
-        path, training = self._context.folder.prepared / EVAL_FILE, self.rows(self.train_dataset)
-        evaluation = self.rows(Dataset.from_file(str(path))) if path.exists() else training
-
-        def score(places: list[int]) -> Table:
-            rows = [training[each] if each < len(training) else evaluation[each - len(training)] for each in places]
-            with torch.no_grad(), self.accelerator.autocast():
-                scores, _ = self._score_answers(self.model_to_evaluate(), self.to_device(self.data_collator(rows)))
-            table: Table = self._summed_log_probs(scores).T.cpu().numpy()
-            return table
-
-        context = self._context
-        reference = ReferenceScores(context.folder, context.record.facts, context.schedule, context.group)
-        self._reference = reference.load_or_compute(steps_done, score, context.batcher, context.channel)
+    def reference_scores(self, rows: list[Json]) -> torch.Tensor:
+        scores, _ = self.score_answers(self.model_to_evaluate(), self.to_device(self.data_collator(rows)))
+        return self._summed_log_probs(scores)
 
     def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         loss, sums = self._summed_loss(model, inputs)
         self._sums.update(sums)
-        pairs = len(self._context.schedule.rows_of(self.state.global_step + 1))
-        return loss * self.accelerator.num_processes / pairs  # the ranks' gradients are averaged
+        return self.share_of_the_step(loss)
 
     def summed_eval_loss(self, rows: list[Any]) -> tuple[float, int]:
         inputs = self.to_device(self.data_collator(rows))
@@ -115,15 +62,6 @@ class DpoTrainer(ScheduledTrainer, DpoHooks, DPOTrainer):
         self._sums.clear()
         return {name: total / pairs for name, total in zip(_METRICS, totals, strict=True)}
 
-    def _score_answers(self, model: Any, inputs: Any) -> tuple[dict[str, torch.Tensor], Any]:
-        """The tokens' scores, in a padded row for each chosen and then each rejected answer, and the router loss."""
-        routing = {"output_router_logits": True} if self.aux_loss_enabled else {}
-        outputs = token_log_probs(model, inputs["sequences"], whole_logits=self._whole_logits, **routing)
-        found = {name: getattr(outputs, name)[outputs.label_mask] for name in self._outputs}
-        found["mask"] = torch.ones_like(found["log_probs"], dtype=torch.long)
-        rows = {name: pad_sequence(each.split(inputs["answer_lengths"]), True) for name, each in found.items()}
-        return rows, outputs.aux_loss if self.aux_loss_enabled else None
-
     def _summed_log_probs(self, rows: dict[str, torch.Tensor]) -> torch.Tensor:
         """Of each answer: a row for the chosen ones, and a row for the rejected."""
         log_probs = rows["log_probs"].float()
@@ -133,7 +71,7 @@ class DpoTrainer(ScheduledTrainer, DpoHooks, DPOTrainer):
         return log_probs.sum(dim=1).view(2, -1)
 
     def _summed_loss(self, model: Any, inputs: Any) -> tuple[torch.Tensor, Counter[str]]:
-        (rows, aux_loss), places = self._score_answers(model, inputs), inputs["places"]
+        (rows, aux_loss), places = self.score_answers(model, inputs), inputs["places"]
         if places == [FILLER]:  # it still takes part in the backward pass
             return rows["log_probs"].sum() * 0, Counter()
         lengths = rows["mask"].sum(dim=1).view(2, -1)
@@ -141,7 +79,7 @@ class DpoTrainer(ScheduledTrainer, DpoHooks, DPOTrainer):
         def per_token(values: torch.Tensor) -> torch.Tensor:
             return values.float().sum(dim=1).view(2, -1) / lengths.clamp(min=1)
 
-        reference = torch.from_numpy(self._reference[places]).to(lengths.device).T
+        reference = torch.from_numpy(self.reference[places]).to(lengths.device).T
         pairs = Pairs(self._summed_log_probs(rows) - reference, per_token(rows["log_probs"]), lengths, self.args)
         losses = pair_losses(pairs, self.loss_types, self.loss_weights)
         if self.use_weighting:  # by how likely the model is to give both answers itself

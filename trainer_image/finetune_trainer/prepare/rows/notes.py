@@ -64,7 +64,10 @@ class RowNotes:
                 answer = self._add_fingerprint(example, row, group)
                 self.by_teacher.append(getattr(example, "is_by_teacher", False))
                 if self._classes and self.questions:
-                    answer = None if answer and answer["content"] == PLACEHOLDER else answer
+                    has_no_class = (
+                        getattr(example, "is_undesirable", False) or (answer or {}).get("content") == PLACEHOLDER
+                    )
+                    answer = None if has_no_class else answer
                     self._classes.add(labels_in(without_reasoning(answer)[0], calls_of(answer)) if answer else {})
                     self.questions.add(example, columns, row)
         self._writer.flush()

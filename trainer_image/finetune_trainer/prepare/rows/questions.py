@@ -97,8 +97,11 @@ def _whole_characters(value: Any) -> Any:
 def question_of(
     images: ImageCollector | None, example: Any, columns: Json, learned: bytes, is_cut: bool, where: str
 ) -> Question | None:
-    """None for a row that asks nothing. `learned` has a flag for each token, unless the row `is_cut`."""
-    if example is None or isinstance(example, Text):
+    """None for a row that asks nothing, or has a bad answer.
+
+    `learned` has a flag for each token, unless the row `is_cut`.
+    """
+    if example is None or isinstance(example, Text) or getattr(example, "is_undesirable", False):
         return None
     turns, answer = before_the_answer(example)
     if isinstance(example, Prompt):

@@ -123,7 +123,7 @@ class Teacher:
         if reply is None and not self._asks:
             reply = Reply(request="", text=PLACEHOLDER)
         if reply is None or _fault_of(reply):
-            return replace(example, teachers_fault=_fault_of(reply))
+            return replace(example, left_out=_fault_of(reply))
         calls = [{"type": "function", "function": each} for each in reply.calls]
         turn = {"role": "assistant", "content": reply.text, "reasoning_content": reply.reasoning, "tool_calls": calls}
         return replace(with_answer(example, read_messages(where, [turn])[0]), is_by_teacher=True)

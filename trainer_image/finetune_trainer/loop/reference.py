@@ -1,4 +1,4 @@
-"""DPO's reference: the log-probabilities that the model gives each pair before its first step.
+"""The reference of DPO and KTO: the log-probabilities that the model gives each row before its first step.
 
 They are computed once and kept with the run, so no second model is held, and a resumed run has the same reference.
 """
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 _FILE = "state/reference.npy"
 _PRINT_SECONDS = 30
-Table = NDArray[np.float32]  # chosen and rejected, for the training rows and then the evaluation rows; NaN if unknown
+Table = NDArray[np.float32]  # two scores for each training row, and then each evaluation row; NaN if unknown
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class ReferenceScores:
         size, saved_at, printed_at = self.facts.global_batch_size, time.monotonic(), -float("inf")
         for start in range(0, len(missing), size):
             if group.leads and time.monotonic() - printed_at > _PRINT_SECONDS:
-                logger.info(f"Scoring the pairs with the reference model: {len(missing) - start:,} left")
+                logger.info(f"Scoring the rows with the reference model: {len(missing) - start:,} left")
                 printed_at = time.monotonic()
             ours = []
             for batch in batcher.micro_batches(missing[start : start + size].tolist(), lengths):
