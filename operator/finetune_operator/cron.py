@@ -50,5 +50,6 @@ def _zone(spec: JobSpec) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError) as error:
-        cure = did_you_mean(name, available_timezones()) or " Name one such as Europe/Berlin."
+        places = [each for each in available_timezones() if "/" in each]  # since EST is no likely fix for CEST
+        cure = did_you_mean(name, places) or " Name one such as Europe/Berlin."
         raise JobError(Reason.INVALID_SPEC, f"timeZone: {name} is not in the tz database.{cure}") from error

@@ -52,6 +52,7 @@ def test_no_time_lies_in_the_past_within_the_hour_that_comes_twice():
         ("0 0 30 2 *", None, "bad day-of-month"),
         ("CRON_TZ=UTC 0 2 * * *", None, "Put that in timeZone"),
         ("@daily", "europe/berlin", "timeZone: europe/berlin is not in the tz database. Did you mean Europe/Berlin"),
+        ("@daily", "CEST", "Name one such as Europe/Berlin"),
         ("@daily", "Europe", "is not in the tz database"),
     ],
 )

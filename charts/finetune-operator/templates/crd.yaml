@@ -1103,7 +1103,6 @@ spec:
                       repository:
                         description: The repository to push to, with its registry and without a tag, such as registry.example.com/team/support.
                         maxLength: 255
-                        pattern: ^([a-z0-9][-a-z0-9]*(\.[-a-z0-9]+)+(:[0-9]+)?|[a-z0-9][-a-z0-9]*:[0-9]+)(/[a-z0-9][-a-z0-9._]*)+$
                         type: string
                       of:
                         description: 'What the image holds: the whole model with any adapter merged in, the adapter, or the
@@ -1129,6 +1128,10 @@ spec:
                     required:
                     - repository
                     type: object
+                    x-kubernetes-validations:
+                    - messageExpression: '''repository %s must be like registry.example.com/team/name: in lower case, with
+                        no tag or https://''.format([self.repository])'
+                      rule: self.repository.matches('^([a-z0-9][-a-z0-9]*([.][-a-z0-9]+)+(:[0-9]+)?|[a-z0-9][-a-z0-9]*:[0-9]+)(/[a-z0-9][-a-z0-9._]*)+$')
                   keepRuns:
                     exclusiveMaximum: true
                     minimum: 1
@@ -2121,6 +2124,9 @@ spec:
             - message: 'output.image.of is fp8, and the job exports none; add `{format: fp8}` to output.exports'
               rule: '!has(self.output.image) || !has(self.output.image.of) || self.output.image.of != ''fp8'' || (has(self.output.exports)
                 && self.output.exports.exists(each, each.format == ''fp8''))'
+            - messageExpression: '''schedule %s needs five fields, such as "0 2 * * *", or a word such as @daily; a time zone
+                goes in timeZone''.format([self.schedule])'
+              rule: '!has(self.schedule) || self.schedule.matches(''^ *(@[a-z]+|[^ =]+( +[^ ]+){4}) *$'')'
             - message: timeZone has no times to apply to; set schedule
               rule: has(self.schedule) || !has(self.timeZone)
             - message: schedule gives each run a folder of its own; remove runName, and use output.alias for a fixed path

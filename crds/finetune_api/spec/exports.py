@@ -15,7 +15,7 @@ MAX_EXPORTS = 4
 QUANTIZATIONS = {"q4_k_m": 0.8, "q8_0": 1.1, "f16": 2.0}
 USUAL_QUANTIZATION = "q8_0"
 SERVER_CONTEXT_TOKENS = 8192  # for all the rows that an export answers at once, unless one alone needs more
-_HOST = r"([a-z0-9][-a-z0-9]*(\.[-a-z0-9]+)+(:[0-9]+)?|[a-z0-9][-a-z0-9]*:[0-9]+)"
+_HOST = r"([a-z0-9][-a-z0-9]*([.][-a-z0-9]+)+(:[0-9]+)?|[a-z0-9][-a-z0-9]*:[0-9]+)"
 
 
 class Export(SpecPart):
@@ -45,7 +45,17 @@ class RegistrySecret(SpecPart):
 class ModelImage(SpecPart):
     """A container image that holds a result's files under /models."""
 
-    repository: Annotated[str, Field(max_length=255, pattern=rf"^{_HOST}(/[a-z0-9][-a-z0-9._]*)+$")]
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(
+                f"self.repository.matches('^{_HOST}(/[a-z0-9][-a-z0-9._]*)+$')",
+                "repository %s must be like registry.example.com/team/name: in lower case, with no tag or https://",
+                "self.repository",
+            )
+        )
+    )
+
+    repository: Annotated[str, Field(max_length=255)]
     """The repository to push to, with its registry and without a tag, such as registry.example.com/team/support."""
     of: Literal["model", "adapter", "gguf", "fp8"] = "model"
     """What the image holds: the whole model with any adapter merged in, the adapter, or the first of output.exports

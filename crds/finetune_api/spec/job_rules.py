@@ -66,6 +66,11 @@ JOB_RULES = rules(
         )
         for format in (GGUF, FP8)
     ),
+    rule(
+        "!has(self.schedule) || self.schedule.matches('^ *(@[a-z]+|[^ =]+( +[^ ]+){4}) *$')",
+        'schedule %s needs five fields, such as "0 2 * * *", or a word such as @daily; a time zone goes in timeZone',
+        "self.schedule",
+    ),
     rule("has(self.schedule) || !has(self.timeZone)", "timeZone has no times to apply to; set schedule"),
     rule(
         "!has(self.schedule) || !has(self.runName)",

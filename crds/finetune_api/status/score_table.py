@@ -27,7 +27,7 @@ def score_table(scores: list[Score], exports: Sequence[ExportResult] | None = No
 def export_notes(exports: Sequence[ExportResult] | None) -> list[str]:
     def note(export: ExportResult) -> str:
         if not export.passed:
-            return f"{export.name} did not pass the gate, and was not delivered."
+            return f"{export.name} did not pass the gate."
         how = (
             f"Its scores are of {_ANSWERS_OF[export.format]}" if export.scores else "No scorer has checked its answers"
         )

@@ -15,3 +15,4 @@ def install_programs() -> None:
     if (done := subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False)).returncode:
         cause = done.stderr.strip().rpartition("\n")[2]
         raise InputError(f"They could not be installed: {cause}. Check that this machine reaches conda-forge.")
+    print_note("Jobs find them there. To run llama-server yourself, add that folder to PATH.")

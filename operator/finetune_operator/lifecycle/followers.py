@@ -1,5 +1,6 @@
 """A server that follows a job, read from the API server's JSON, and the patch that points it to a run."""
 
+import json
 import re
 from dataclasses import dataclass
 
@@ -27,6 +28,7 @@ class Follower:
     has_rolled_out: bool
     problem: str | None = None  # what its own controller says
     refusal: str | None = None  # the API server's answer to the last patch
+    reads: frozenset[str] = frozenset()  # the annotations that its pods take through the downward API
 
     @property
     def run(self) -> str | None:
@@ -39,7 +41,11 @@ class Follower:
         if self.kind == INFERENCE_SERVICE:
             return {_STORAGE_URI: self._storage_uri(published.served_uri)}
         paths = map(_path_in_a_claim, (published.served_uri, published.export_uri))
-        return dict(zip(_ANNOTATIONS, (published.run, published.served_uri, *paths), strict=True))
+        values = dict(zip(_ANNOTATIONS, (published.run, published.served_uri, *paths), strict=True))
+        if missing := sorted(name for name in self.reads if values[name] is None):
+            cure = "Make output.uri a claim" if values[labels.MODEL_PATH] is None else "Set output.exports"
+            raise CannotFollowError(f"Its pods read {missing[0]}, which this run has no value for. {cure}.")
+        return values
 
     def patch(self, values: dict[str, str | None]) -> Json:
         """The version makes it fail if the follower has changed meanwhile, since it may have lost its label."""
@@ -96,4 +102,5 @@ def read_follower(kind: str, body: Json) -> Follower:
         values,
         is_current and is_done,
         problem if is_current else None,
+        reads=frozenset(name for name in _ANNOTATIONS if f"metadata.annotations['{name}']" in json.dumps(spec)),
     )

@@ -47,6 +47,8 @@ def _move(draft: Draft, follower: Follower) -> FollowerStatus:
             problem = follower.refusal and f"Kubernetes refuses to move it: {follower.refusal}"
     except CannotFollowError as error:
         problem = str(error)
+    if not published and follower.run and draft.status.reason == Reason.GATE_FAILED:
+        problem = problem or "The job's run has failed its gate, so none is published. The follower is left as it is."
     return FollowerStatus(
         kind=follower.kind,
         name=follower.name,

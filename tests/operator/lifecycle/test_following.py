@@ -68,6 +68,15 @@ def test_a_run_that_fails_a_later_gate_keeps_its_followers_and_gets_no_new_one()
     assert cluster.run(publish=BAD).published is None
     cluster.add_follower("new")
     assert [each.run for each in cluster.settle().followers] == [None, name]
+    assert "has failed its gate, so none is published" in cluster.status.followers[1].message
+
+
+def test_a_follower_whose_pods_read_an_exports_path_is_not_moved_to_a_run_without_one():
+    cluster = published()
+    variable = {"valueFrom": {"fieldRef": {"fieldPath": "metadata.annotations['finetune.dev/export-path']"}}}
+    cluster.add_follower("server", replicas=2, template={"spec": {"containers": [{"env": [variable]}]}})
+    (status,) = cluster.settle().followers
+    assert (status.run, status.message.endswith("has no value for. Set output.exports.")) == (None, True)
 
 
 def test_an_adapter_that_servers_cannot_load_is_followed_as_its_merged_model():

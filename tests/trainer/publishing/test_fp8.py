@@ -99,6 +99,12 @@ def test_the_files_that_were_scored_are_delivered_once_they_pass(ranks, job):
     right = sum(each == row["completion"] for each, row in zip(said, rows, strict=True))
     assert export.scores[0].tuned == pytest.approx(right / len(rows))
     assert answer(ranks, job()) == []
+    lines = [json.loads(line) for line in Path("runs/run/evaluation/fp8.jsonl").read_text().splitlines()]
+    assert [each["export"] for each in lines] == said
+
+    answers.write_text(json.dumps(json.loads(given) | {"answers": wrong}))
+    assert "The model itself passes" in publish(job()).result.gate.message
+    assert "It has not passed the run's present gate" in (folder / "README.md").read_text()
 
 
 @pytest.mark.long

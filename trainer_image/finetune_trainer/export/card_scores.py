@@ -16,13 +16,18 @@ _FOLLOWING = "\n## How to prompt it\n"
 
 
 def update_cards(folder: RunFolder, result: Result) -> None:
-    for place in ("adapter", "model", *(export_folder(each.name) for each in result.kept_exports)):
-        name = f"{place}/README.md"
-        if card := folder.store.read(name):
-            folder.store.write(name, with_scores(card.decode(errors="replace"), result).encode())
+    """Also those of exports that an earlier gate let through, which stay since a server may use them."""
+    exports = {export_folder(each): each for each in folder.store.entries(export_folder("").rstrip("/"))}
+    passed = {each.name for each in result.kept_exports}
+    for place in ("adapter", "model", *exports):
+        if card := folder.store.read(name := f"{place}/README.md"):
+            is_unpassed = place in exports and exports[place] not in passed
+            folder.store.write(
+                name, with_scores(card.decode(errors="replace"), result, is_unpassed=is_unpassed).encode()
+            )
 
 
-def with_scores(card: str, result: Result) -> str:
+def with_scores(card: str, result: Result, *, is_unpassed: bool = False) -> str:
     paragraphs = []
     if result.scores:
         card = re.sub(_EVAL_LOSS, "", card, count=1)  # it is among the scores, which may be of corrected rows
@@ -31,9 +36,11 @@ def with_scores(card: str, result: Result) -> str:
         paragraphs += ["On held-out rows, answered greedily.", "\n".join(lines)]
         paragraphs += map(as_markdown_text, score_notes(result.scores))
     paragraphs += map(as_markdown_text, export_notes(result.exports))
-    if (gate := result.gate) and gate.unchecked:
+    if is_unpassed:
+        paragraphs.append("**This export is left from earlier. It has not passed the run's present gate.**")
+    elif (gate := result.gate) and gate.unchecked:
         paragraphs.append("**Its gate has not been checked.**" + f" {EARLIER_SCORES}" * bool(result.scores))
-    elif gate:
+    elif gate := result.gate:
         paragraphs.append("It passed its gate." if gate.passed else "**It failed its gate.**")
         paragraphs += map(as_markdown_text, [*gate.failures, gate.note] if gate.note else gate.failures)
     section = "\n\n".join(["\n## Scores", *paragraphs]) + "\n" if paragraphs else ""

@@ -70,7 +70,7 @@ class _Trial:
         """Fills in `export`, and delivers it unless it fails the gate. Returns those failures."""
         if self.scoring:
             answers = self._answers(export, self.scoring.comparison)
-            export.scores, failures = score_export(self.scoring, answers, self.beat)
+            export.scores, failures = score_export(self.scoring, export.name, answers, self.beat)
             if failures:
                 logger.warning(f"{export.name} does not pass the gate. {' '.join(failures)}")
                 return [f"As {export.name}: {each}" for each in failures]

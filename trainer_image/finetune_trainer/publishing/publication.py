@@ -35,6 +35,8 @@ from finetune_trainer.tracking.mlflow_run import MlflowRun
 
 logger = logging.getLogger(__name__)
 
+_OF_AN_EXPORT = "The model itself passes: remove that export, or name a larger quantization."
+
 
 class Publication:
     """The publishing of one finished run. `complete` does it."""
@@ -58,7 +60,7 @@ class Publication:
         compared_with = self._decide_the_gate()
         if gate := self._result.failed_gate:
             if note := alias_note(self._folder):
-                gate.note = note
+                gate.note = f"{_OF_AN_EXPORT} {note}" if gate.note == _OF_AN_EXPORT else note
                 self._save()
             logger.warning(gate.message)
             return self._finish([name for name in trackers_of(self._job.spec) if not self._update_tracker(name)])
@@ -99,7 +101,7 @@ class Publication:
             result.exports, failures = make_exports(
                 self._folder, self._record, result, scoring, self._whole_model, beat
             )
-            gate = Gate(passed=False, failures=failures[:MAX_FAILURES]) if failures else gate
+            gate = Gate(passed=False, failures=failures[:MAX_FAILURES], note=_OF_AN_EXPORT) if failures else gate
         if scored or spec.output.exports:
             result.gate = gate
             self._save()

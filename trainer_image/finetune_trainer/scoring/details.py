@@ -55,7 +55,9 @@ def _notes(sets: list[SetScores], comparison: Comparison, record: RunRecord) -> 
     yield "What the base model was trained on before any run here is unknown."
     if runs := comparison.task.unknown_runs:
         yield f"This run went on from {', '.join(runs)}, whose training rows are unknown and may be among those scored."
-    if (alias := main.models.get("alias")) and (alias.trained_on is None or alias.unknown_runs):
+    if "alias" in main.models and comparison.compared_model() == comparison.tuned:
+        yield "The alias leads to this very run."
+    elif (alias := main.models.get("alias")) and (alias.trained_on is None or alias.unknown_runs):
         yield "The alias's training rows are unknown. If it has trained on these rows, it looks better than it is."
     if (prompted := main.models.get("prompted")) and prompted.examples is not None:
         wanted = spec.evaluation.prompted.examples
