@@ -44,7 +44,7 @@ _SOURCE_DEFAULTS: Json = {
     "derive": {},
     "weight": 1,
 }
-_REWARD_DEFAULTS: Json = {"weight": 1}
+_REWARD_DEFAULTS: Json = {"weight": 1, "type": "function"}
 FROZEN_DEFAULTS: Json = {
     "model": {"revision": "main", "quantization": "none", "trustRemoteCode": False},
     "tokenizer": {"addTokens": [], "specialTokens": {}},
@@ -95,6 +95,8 @@ def what_is_trained(spec: JobSpec) -> Json:
         written["dataset"] |= sources[0] if len(sources) == 1 else {"sources": sources}
     if spec.grpo:
         written["grpo"]["rewards"] = [_without_defaults(each, _REWARD_DEFAULTS) for each in written["grpo"]["rewards"]]
+        for reward in written["grpo"]["rewards"]:
+            reward.pop("secret", None)
     what = _without_defaults(written, FROZEN_DEFAULTS)
     if spec.lora:
         what.setdefault("lora", {})

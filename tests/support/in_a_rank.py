@@ -161,3 +161,17 @@ def counting_collectives():
         return loss
 
     Trainer.training_step = counted
+
+
+def check_that_no_reply_is_learned():
+    """In the batch that TRL's loss gets, for the tiny model's tokenizer."""
+    from trl import GRPOTrainer
+
+    compute_loss = GRPOTrainer.compute_loss
+
+    def checked(self, model, inputs, *arguments, **options):
+        for ids, mask in zip(inputs["completion_ids"], inputs["tool_mask"] * inputs["completion_mask"], strict=True):
+            assert "<|turn|>tool" not in self.processing_class.decode(ids[mask.bool()])
+        return compute_loss(self, model, inputs, *arguments, **options)
+
+    GRPOTrainer.compute_loss = checked

@@ -783,36 +783,93 @@ spec:
                 description: 'Settings for `method: grpo`, which learns from rewards for the model''s own answers.'
                 properties:
                   rewards:
-                    description: Your Python functions that score each completion. The model learns to raise their weighted
-                      sum.
+                    description: 'What scores each completion: scorers, or your own functions. The model learns to raise their
+                      weighted sum.'
                     items:
-                      description: A Python function that scores each completion, and its weight in their sum.
+                      description: A scorer of each completion, and its weight in their sum.
                       properties:
+                        type:
+                          description: 'What gives the reward: your own Python function, or any other type of evaluation.scorers.
+                            exactMatch, json, number and toolCalls compare a completion with the row''s own answer. Default:
+                            function.'
+                          enum:
+                          - exactMatch
+                          - json
+                          - number
+                          - toolCalls
+                          - function
+                          - judge
+                          type: string
                         uri:
-                          description: The Python file with the reward function, such as configmap://name/key. It runs in
-                            the job's pods, and the run keeps a copy.
                           maxLength: 1024
                           type: string
                           x-kubernetes-validations:
-                          - messageExpression: '''%s is none of configmap://name/key, https://, pvc://claim/path, s3://, gs://
-                              or az://bucket/path, yt://proxy//path, /path and ./path''.format([self])'
-                            rule: self.matches('^(configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|https://[^/ ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
+                          - messageExpression: '''%s is none of configmap://name/key, http://, https://, pvc://claim/path,
+                              s3://, gs:// or az://bucket/path, yt://proxy//path, /path and ./path''.format([self])'
+                            rule: self.matches('^(configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|https?://[^ ]+|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
                           - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
                             rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                          description: For type function, a Python file, such as configmap://name/key. For type judge, a server
+                            with OpenAI's chat API, such as http://judge:8000/v1.
                         function:
-                          description: The reward function's name in the file at uri. As in TRL, it gets prompts, completions
-                            and the rows' other columns by name, and returns a number or None for each completion.
                           maxLength: 64
                           pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                           type: string
+                          description: For type function, its name in the file at uri. As in TRL, it gets prompts, completions
+                            and the rows' other columns by name, and returns a number or None for each completion.
+                        model:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: For type judge, the name of the model that the server at uri is asked for.
+                        rubric:
+                          maxLength: 16384
+                          minLength: 1
+                          type: string
+                          description: For type judge, in plain words, what an answer must be like to pass.
+                        secret:
+                          properties:
+                            name:
+                              description: A Secret in the job's namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            key:
+                              description: 'The Secret''s key that holds the token. Default: token.'
+                              maxLength: 253
+                              pattern: ^[-A-Za-z0-9_.]+$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                          description: For type judge, the Secret with the server's API key.
                         weight:
-                          description: 'What this function''s reward is multiplied by, before the rewards are summed. Default:
-                            1.'
+                          description: 'What this reward is multiplied by, before the rewards are summed. Default: 1.'
                           type: number
-                      required:
-                      - uri
-                      - function
                       type: object
+                      x-kubernetes-validations:
+                      - message: type function needs uri, a Python file, and function, a name in it
+                        rule: '(has(self.type) ? self.type : ''function'') != ''function'' || (has(self.uri) && has(self.function))'
+                      - message: type judge needs uri, model and rubric
+                        rule: '(has(self.type) ? self.type : ''function'') != ''judge'' || (has(self.uri) && has(self.model)
+                          && has(self.rubric))'
+                      - message: a judge's uri is an address such as http://judge:8000/v1; its key goes in secret
+                        rule: '(has(self.type) ? self.type : ''function'') != ''judge'' || !has(self.uri) || self.uri.matches(''^https?://[^@?#
+                          ]+([?]api-version=[-0-9a-z]+)?$'')'
+                      - message: a function's uri is a file, such as configmap://name/key or https://host/path
+                        rule: '(has(self.type) ? self.type : ''function'') != ''function'' || !has(self.uri) || !self.uri.startsWith(''http'')
+                          || self.uri.matches(''^https://[^/ ]+/.*$'')'
+                      - messageExpression: '''type %s takes no uri; remove it''.format([(has(self.type) ? self.type : ''function'')])'
+                        rule: '!has(self.uri) || (has(self.type) ? self.type : ''function'') in [''function'', ''judge'']'
+                      - messageExpression: '''type %s takes no function; remove it''.format([(has(self.type) ? self.type :
+                          ''function'')])'
+                        rule: '!has(self.function) || (has(self.type) ? self.type : ''function'') in [''function'']'
+                      - messageExpression: '''type %s takes no model; remove it''.format([(has(self.type) ? self.type : ''function'')])'
+                        rule: '!has(self.model) || (has(self.type) ? self.type : ''function'') in [''judge'']'
+                      - messageExpression: '''type %s takes no rubric; remove it''.format([(has(self.type) ? self.type : ''function'')])'
+                        rule: '!has(self.rubric) || (has(self.type) ? self.type : ''function'') in [''judge'']'
+                      - messageExpression: '''type %s takes no secret; remove it''.format([(has(self.type) ? self.type : ''function'')])'
+                        rule: '!has(self.secret) || (has(self.type) ? self.type : ''function'') in [''judge'']'
                     maxItems: 8
                     minItems: 1
                     type: array
@@ -823,10 +880,50 @@ spec:
                     minimum: 2
                     type: integer
                   maxCompletionLength:
-                    description: 'The most tokens that the model may generate for a completion. Default: 256.'
+                    description: 'The most tokens that the model may generate for a completion, with any replies of tools.
+                      Default: 256.'
                     maximum: 1048576
                     minimum: 1
                     type: integer
+                  tools:
+                    description: Python functions that the model may call before it answers. Their replies are not learned.
+                    items:
+                      description: A Python function that the model may call.
+                      properties:
+                        uri:
+                          description: The Python file with the tool, such as configmap://name/key. It runs in the job's pods,
+                            and the run keeps a copy.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - messageExpression: '''%s is none of configmap://name/key, https://, pvc://claim/path, s3://, gs://
+                              or az://bucket/path, yt://proxy//path, /path and ./path''.format([self])'
+                            rule: self.matches('^(configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-A-Za-z0-9_.]+|https://[^/ ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
+                          - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                            rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                        function:
+                          description: The tool's name in the file at uri. Its type hints and its docstring describe it to
+                            the model.
+                          maxLength: 64
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                          type: string
+                      required:
+                      - uri
+                      - function
+                      type: object
+                    maxItems: 32
+                    type: array
+                  maxToolTurns:
+                    description: 'How many times the model may call tools within one completion. Default: 4.'
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                  toolSeconds:
+                    description: 'A call of a tool that takes longer is stopped, and the model is told so. Default: 30.'
+                    exclusiveMinimum: true
+                    maximum: 3600
+                    type: number
+                    minimum: 0
                 required:
                 - rewards
                 type: object
@@ -2127,6 +2224,9 @@ spec:
             - messageExpression: '''schedule %s needs five fields, such as "0 2 * * *", or a word such as @daily; a time zone
                 goes in timeZone''.format([self.schedule])'
               rule: '!has(self.schedule) || self.schedule.matches(''^ *(@[a-z]+|[^ =]+( +[^ ]+){4}) *$'')'
+            - message: a GGUF export cannot be scored with grpo.tools; remove it, or export fp8
+              rule: '!has(self.grpo) || !has(self.grpo.tools) || size(self.grpo.tools) == 0 || !has(self.output.exports) ||
+                self.output.exports.all(each, each.format != ''gguf'')'
             - message: timeZone has no times to apply to; set schedule
               rule: has(self.schedule) || !has(self.timeZone)
             - message: schedule gives each run a folder of its own; remove runName, and use output.alias for a fixed path
@@ -2994,7 +3094,7 @@ spec:
                     type: integer
                     description: The seconds of training that are left at the recent rate.
                   metrics:
-                    maxProperties: 16
+                    maxProperties: 18
                     type: object
                     description: 'For dpo, kto and grpo: the reward, the margin and more, as means since the last line of
                       metrics.jsonl.'

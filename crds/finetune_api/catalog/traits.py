@@ -64,7 +64,13 @@ METHODS = {
         "GRPOConfig",
         1e-6,
         1e-5,
-        frozen_defaults={"numGenerations": 8, "maxCompletionLength": 256},
+        frozen_defaults={
+            "numGenerations": 8,
+            "maxCompletionLength": 256,
+            "tools": [],
+            "maxToolTurns": 4,
+            "toolSeconds": 30,
+        },
         refused_args={
             "set grpo.numGenerations instead": "num_generations",
             "set grpo.maxCompletionLength instead": "max_completion_length",
@@ -73,8 +79,9 @@ METHODS = {
             "each step samples its own completions, so that a resume is exact; remove it": "num_iterations "
             "steps_per_generation generation_batch_size",
             "no checkpoint would hold its state, so remove it": "use_adaptive_entropy entropy_coef_* entropy_target",
-            "the model that trains also generates, with no tools, so remove it": "use_vllm vllm_* use_transformers_* "
-            "transformers_continuous_batching_config max_tool_calling_iterations",
+            "the model that trains also generates, so remove it": "use_vllm vllm_* use_transformers_* "
+            "transformers_continuous_batching_config",
+            "set grpo.maxToolTurns instead": "max_tool_calling_iterations",
             "the trainer logs and evaluates by itself, so remove it": "log_completions* log_multimodal "
             "log_unique_prompts num_completions_to_print num_generations_eval",
             **_FIXED_REFERENCE,

@@ -16,43 +16,44 @@ MAX_RULES = 16
 MAX_METRIC_CHARACTERS = 100
 MAX_EXAMPLES = 64
 Baseline = Literal["base", "prompted", "alias", "teacher"]  # a model that the tuned one is compared with
+ScorerType = Literal["exactMatch", "json", "number", "toolCalls", "function", "judge"]
 
 
-def _only_for(kinds: tuple[str, ...], field: str) -> dict[str, JsonValue]:
-    return rule(
-        f"!has(self.{field}) || self.type in {list(kinds)}", f"type %s takes no {field}; remove it", "self.type"
+def scorer_rules(kind: str) -> dict[str, JsonValue]:
+    """`kind` is the CEL expression for the scorer's type."""
+
+    def only_for(kinds: tuple[str, ...], field: str) -> dict[str, JsonValue]:
+        return rule(f"!has(self.{field}) || {kind} in {list(kinds)}", f"type %s takes no {field}; remove it", kind)
+
+    return rules(
+        rule(
+            f"{kind} != 'function' || (has(self.uri) && has(self.function))",
+            "type function needs uri, a Python file, and function, a name in it",
+        ),
+        rule(
+            f"{kind} != 'judge' || (has(self.uri) && has(self.model) && has(self.rubric))",
+            "type judge needs uri, model and rubric",
+        ),
+        rule(
+            f"{kind} != 'judge' || !has(self.uri) || self.uri.matches('{CHAT_SERVER}')",
+            "a judge's uri is an address such as http://judge:8000/v1; its key goes in secret",
+        ),
+        rule(
+            f"{kind} != 'function' || !has(self.uri) || !self.uri.startsWith('http') || self.uri.matches('^{HTTPS}$')",
+            "a function's uri is a file, such as configmap://name/key or https://host/path",
+        ),
+        only_for(("function", "judge"), "uri"),
+        only_for(("function",), "function"),
+        *(only_for(("judge",), field) for field in ("model", "rubric", "secret")),
     )
 
 
 class Scorer(SpecPart):
     """One way of scoring the answers, which gives one metric or more."""
 
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            rule(
-                "self.type != 'function' || (has(self.uri) && has(self.function))",
-                "type function needs uri, a Python file, and function, a name in it",
-            ),
-            rule(
-                "self.type != 'judge' || (has(self.uri) && has(self.model) && has(self.rubric))",
-                "type judge needs uri, model and rubric",
-            ),
-            rule(
-                f"self.type != 'judge' || !has(self.uri) || self.uri.matches('{CHAT_SERVER}')",
-                "a judge's uri is an address such as http://judge:8000/v1; its key goes in secret",
-            ),
-            rule(
-                "self.type != 'function' || !has(self.uri) || !self.uri.startsWith('http')"
-                f" || self.uri.matches('^{HTTPS}$')",
-                "a function's uri is a file, such as configmap://name/key or https://host/path",
-            ),
-            _only_for(("function", "judge"), "uri"),
-            _only_for(("function",), "function"),
-            *(_only_for(("judge",), field) for field in ("model", "rubric", "secret")),
-        )
-    )
+    model_config = ConfigDict(json_schema_extra=scorer_rules("self.type"))
 
-    type: Literal["exactMatch", "json", "number", "toolCalls", "function", "judge"]
+    type: ScorerType
     """How an answer is scored. exactMatch: it equals the expected text. json: it is the expected JSON, as a whole and
     by field. number: it gives the expected number. toolCalls: it makes the expected calls. function: by your own
     Python. judge: by another model."""
@@ -182,11 +183,6 @@ class Evaluation(SpecPart):
             if owner == suite:
                 found[f"evaluation.gate[{index}]"] = each.model_copy(update={"metric": metric})
         return found
-
-    @property
-    def judge(self) -> Scorer | None:
-        """The first judge. All have the same server and key."""
-        return next((each for each in self.all_scorers.values() if each.type == "judge"), None)
 
     @property
     def code_uris(self) -> dict[str, str]:

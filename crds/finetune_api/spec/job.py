@@ -9,7 +9,7 @@ from finetune_api.base import Json, SpecPart, at_most_one_of, rules
 from finetune_api.catalog.traits import METHODS, MethodName, MethodTraits
 from finetune_api.spec.compute import Compute, DeepSpeed
 from finetune_api.spec.dataset import Dataset
-from finetune_api.spec.evaluation import Evaluation
+from finetune_api.spec.evaluation import Evaluation, Scorer
 from finetune_api.spec.exports import Format
 from finetune_api.spec.fields import FileName, FreeForm, NonNegative, Positive
 from finetune_api.spec.job_rules import JOB_RULES
@@ -188,6 +188,12 @@ class JobSpec(SpecPart):
         destinations = (output.alias, output.hub, output.exports, output.image)
         return any(((output.merge and self.lora), *destinations, output.keep_runs, self.evaluates, *trackers))
 
+    def judges(self, *, on_devices: bool = False) -> dict[str, Scorer]:
+        """By their fields. Only a reward is asked from the devices."""
+        scorers = self.evaluation.all_scorers if self.evaluation and not on_devices else {}
+        scorers = scorers | (self.grpo.rewards_by_field if self.grpo else {})
+        return {field: each for field, each in scorers.items() if each.type == "judge"}
+
     def exports(self, format: Format) -> bool:
         return any(each.format == format for each in self.output.exports)
 
@@ -245,13 +251,12 @@ class JobSpec(SpecPart):
 
     def uris(self) -> dict[str, Uri]:
         """Every URI that is set, by its field. Those that are written to come last."""
-        rewards = self.grpo.rewards if self.grpo else []
         suites = self.evaluation.suites if self.evaluation else []
         written = {
             "model.uri": self.model.uri,
             "tokenizer.chatTemplateFrom": self.tokenizer.chat_template_from,
             "lora.from.uri": self.first_adapter.uri if self.first_adapter else None,
-            **{f"grpo.rewards[{index}].uri": each.uri for index, each in enumerate(rewards)},
+            **(self.grpo.code_uris if self.grpo else {}),
             **(self.evaluation.code_uris if self.evaluation else {}),
             "dataset.uri": self.dataset.uri,
             **{f"dataset.sources[{index}].uri": each.uri for index, each in enumerate(self.dataset.sources or [])},

@@ -71,6 +71,11 @@ JOB_RULES = rules(
         'schedule %s needs five fields, such as "0 2 * * *", or a word such as @daily; a time zone goes in timeZone',
         "self.schedule",
     ),
+    rule(
+        "!has(self.grpo) || !has(self.grpo.tools) || size(self.grpo.tools) == 0 || !has(self.output.exports)"
+        " || self.output.exports.all(each, each.format != 'gguf')",
+        "a GGUF export cannot be scored with grpo.tools; remove it, or export fp8",
+    ),
     rule("has(self.schedule) || !has(self.timeZone)", "timeZone has no times to apply to; set schedule"),
     rule(
         "!has(self.schedule) || !has(self.runName)",

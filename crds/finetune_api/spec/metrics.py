@@ -37,6 +37,7 @@ def underlying(metric: str) -> str:
 
 def check_evaluation(spec: JobSpec) -> None:
     """A mistaken rule is refused before anything trains."""
+    _check_judges(spec.judges())
     if (evaluation := spec.evaluation) is None:
         return
     _check_suites(evaluation)
@@ -52,9 +53,12 @@ def _check_suites(evaluation: Evaluation) -> None:
     for index, suite in enumerate(evaluation.suites):
         if suite.name in (*_RESERVED_NAMES, *evaluation.suite_names[: index + 1]):
             raise _invalid(f"evaluation.suites[{index}].name: other metrics begin with {suite.name}. Rename the suite.")
-    first = evaluation.judge
-    for field, scorer in evaluation.all_scorers.items():
-        if first and scorer.type == "judge" and (scorer.uri, scorer.secret) != (first.uri, first.secret):
+
+
+def _check_judges(judges: dict[str, Scorer]) -> None:
+    for field, each in judges.items():
+        first = next(iter(judges.values()))
+        if (each.uri, each.secret) != (first.uri, first.secret):
             raise _invalid(f"{field}: a job has one judge's key. Give every judge the same uri and secret.")
 
 

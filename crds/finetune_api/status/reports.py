@@ -52,7 +52,7 @@ class Progress(Document):
     """The most bytes of memory that any device has held; on cpu, any process."""
     remaining_seconds: Count | None = None
     """The seconds of training that are left at the recent rate."""
-    metrics: Annotated[dict[MetricName, float], Field(max_length=16)] | None = None
+    metrics: Annotated[dict[MetricName, float], Field(max_length=18)] | None = None
     """For dpo, kto and grpo: the reward, the margin and more, as means since the last line of metrics.jsonl."""
     answers: Count | None = None
     """After training: the answers that the evaluation has generated so far, over all of its models."""

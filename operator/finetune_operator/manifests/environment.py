@@ -15,14 +15,14 @@ def environment(blueprint: Blueprint) -> list[Json]:
     if blueprint.settings.hub_endpoint:
         ours.append({"name": "HF_ENDPOINT", "value": blueprint.settings.hub_endpoint})
     secrets = blueprint.spec.secrets
-    judge = evaluation.judge if (evaluation := blueprint.spec.evaluation) else None
     teacher, on_devices = blueprint.spec.dataset.teacher, blueprint.workload.traits.on_devices
+    judge = next(iter(blueprint.spec.judges(on_devices=on_devices).values()), None)
     references = {
         "HF_TOKEN": secrets.hugging_face,
         "WANDB_API_KEY": secrets.wandb,
         "YT_TOKEN": secrets.ytsaurus,
         f"{job_file.SECRET_PREFIX}GCS": secrets.gcs,  # read from its file; here only to be blanked out
-        job_file.JUDGE_KEY_VARIABLE: judge.secret if judge and not on_devices else None,
+        job_file.JUDGE_KEY_VARIABLE: judge.secret if judge else None,
         job_file.TEACHER_KEY_VARIABLE: teacher.secret if teacher and not on_devices else None,
     }
     for name, secret in references.items():

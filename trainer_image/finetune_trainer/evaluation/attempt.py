@@ -3,7 +3,9 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +20,12 @@ from finetune_trainer.evaluation.few_shot import FewShotPrompts, choose_examples
 from finetune_trainer.evaluation.losses import row_losses
 from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.evaluation.placement import Placement
+from finetune_trainer.evaluation.tool_turns import answer_with_tools
 from finetune_trainer.generation.answering import answer_in_batches
 from finetune_trainer.generation.chat import reply
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.generation.prompts import Prompt, PromptTokenizer
+from finetune_trainer.generation.tools import Tools
 from finetune_trainer.loop.context import Context, run_with_context
 from finetune_trainer.loop.errors import StopRequested
 from finetune_trainer.loop.kernel_history import KernelHistory
@@ -213,27 +217,35 @@ class Evaluation:
         began, new_tokens = time.monotonic(), work.store.max_new_tokens
         prompts = self._prompts_for(work.store, model, generator.processor)
         prompt_of = self._with_examples(work, prompts, generator) if work.model.is_prompted else None
-        batches = answer_in_batches(
-            questions,
-            prompts,
-            prompt_of or (lambda question: prompts.from_question(question).ending(model.spec.dataset.max_length)),
-            generator,
-            new_tokens,
-            self._placement.rows_that_fit(model, generator, new_tokens),
-            self._group,
+        answer = partial(
+            answer_in_batches,
+            prompts=prompts,
+            prompt_of=prompt_of or (lambda each: prompts.from_question(each).ending(model.spec.dataset.max_length)),
+            generator=generator,
+            new_tokens=new_tokens,
+            rows_that_fit=self._placement.rows_that_fit(model, generator, new_tokens),
+            ranks=self._group,
         )
-        for answers in batches:
-            work.answers.answers |= answers
-            self._show_progress()
-            if any(self._group.gather(time.monotonic() - self._saved_at > _SAVE_SECONDS)):
-                self._save([work])
-            self._context.stop_if_asked()
+        with self._tools_for(work.store) as tools:
+            for answers in answer_with_tools(questions, answer, tools, self._group) if tools else answer(questions):
+                work.answers.answers |= answers
+                self._show_progress()
+                if any(self._group.gather(time.monotonic() - self._saved_at > _SAVE_SECONDS)):
+                    self._save([work])
+                self._context.stop_if_asked()
         self._save([work])
         if self._group.leads:
             to = f" to the suite {work.store.rows.suite}" * bool(work.store.rows.suite)
             logger.info(
                 f"The {work.name} model gave {len(questions):,} answers{to} in {time.monotonic() - began:.1f} s"
             )
+
+    def _tools_for(self, store: AnswerStore) -> AbstractContextManager[Tools | None]:
+        context, grpo = self._context, self._context.spec.grpo
+        has_tools = grpo and grpo.tools and not store.rows.suite
+        return (
+            Tools.of_run(grpo, context.folder.prepared, context.channel.beat) if grpo and has_tools else nullcontext()
+        )
 
     def _with_examples(
         self, work: _Work, prompts: PromptTokenizer, generator: Generator

@@ -4,6 +4,7 @@ Each is reached only through METHODS in finetune_api.catalog.traits. It may impo
 """
 
 import importlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,10 @@ class Method:
     def resolved_settings(self) -> Json:
         """Sections of the spec that run.json spells out even where the user wrote none."""
         return {}
+
+    def with_additions(self, job: JobFile, examples: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+        """Adds to each row what the method gives all of them."""
+        return examples
 
     def keep_files(self, job: JobFile, prepared: Path) -> str | None:
         """Copies the user's code into the run, checks that it loads, and returns its fingerprint."""

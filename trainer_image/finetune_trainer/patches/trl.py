@@ -50,6 +50,10 @@ class GrpoHooks(Mixin):
         """Takes the place of TRL's generating."""
         raise NotImplementedError
 
+    def with_tool_turns(self, completions: list[Any]) -> tuple[list[Any], list[list[int]] | None]:
+        """The completions that were sampled last, and for each token whether it is learned, unless all are."""
+        return completions, None
+
     def completion_for_rewards(self, row: Any, completion: Any, ids: list[int]) -> Any:
         """What the rewards get. `completion` is TRL's reading of `ids`: a text, or a list of one message."""
         return completion
@@ -72,14 +76,19 @@ class GrpoHooks(Mixin):
         return theirs
 
     def _remember_rows(self, rows: list[Any]) -> list[Any]:
-        self._sampled_rows = rows
+        self.sampled_rows = rows
         return [{"prompt": row["prompt"], "columns": row["columns"]} for row in rows]
 
+    def _generate(self, prompts: list[Any]) -> Any:
+        prompt_ids, completion_ids, _, completions, *rest = super()._generate(prompts)
+        completions, learned = self.with_tool_turns(completions)
+        return prompt_ids, completion_ids, learned, completions, *rest
+
     def _tokenize_prompts(self, prompts: list[Any]) -> tuple[list[list[int]], None, dict[str, Any]]:
-        return [row["input_ids"] for row in self._sampled_rows], None, {}
+        return [row["input_ids"] for row in self.sampled_rows], None, {}
 
     def _calculate_rewards(self, inputs: list[Any], prompts: list[Any], completions: list[Any], ids: list[Any]) -> Any:
-        completions = list(map(self.completion_for_rewards, self._sampled_rows, completions, ids))
+        completions = list(map(self.completion_for_rewards, self.sampled_rows, completions, ids))
         scores = super()._calculate_rewards(inputs, prompts, completions, ids)
         self.after_scoring(scores)
         return scores

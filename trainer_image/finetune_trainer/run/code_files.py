@@ -5,6 +5,7 @@ from pathlib import Path
 
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
+from finetune_api.spec.methods import Grpo
 from finetune_api.spec.uris import unsigned
 from finetune_trainer.stores.locations import describe_absence, open_store
 
@@ -13,8 +14,14 @@ REWARDS_FOLDER = "rewards"  # in the prepared folder
 
 
 def read_rewards(job: JobFile) -> dict[str, bytes]:
-    rewards = job.spec.grpo.rewards if job.spec.grpo else []
-    return read_code(job, {f"grpo.rewards[{index}].uri": each.uri for index, each in enumerate(rewards)})
+    """The files of the reward functions and the tools."""
+    return read_code(job, job.spec.grpo.code_uris if job.spec.grpo else {})
+
+
+def kept_rewards(grpo: Grpo, prepared: Path) -> dict[str, Path]:
+    """The run's copy of each, by its URI."""
+    uris = dict.fromkeys(grpo.code_uris.values())
+    return {uri: prepared / REWARDS_FOLDER / f"{number}.py" for number, uri in enumerate(uris)}
 
 
 def read_code(job: JobFile, uris: dict[str, str]) -> dict[str, bytes]:

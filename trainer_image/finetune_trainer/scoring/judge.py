@@ -86,6 +86,13 @@ class Judge:
                     raise self._failure(refused[key], case)
         return [{"judge": float(kept.passed[key])} if key in kept.passed else {} for key in keys]
 
+    def rewards(self, exchanges: list[tuple[Question, Answer]]) -> list[float | None]:
+        """Equal answers get one verdict, and one that is refused gets none. No verdict is kept."""
+        cases = [self._case(row, *each) for row, each in enumerate(exchanges)]
+        keys, passed = list(map(self._key_of, cases)), dict[str, bool]()
+        self._ask(dict(zip(keys, cases, strict=True)), passed.__setitem__, most_refused=len(cases))
+        return [float(passed[key]) if key in passed else None for key in keys]
+
     def _ask(
         self, cases: dict[str, _Case], keep: Callable[[str, bool], None], most_refused: int
     ) -> dict[str, RefusedError]:

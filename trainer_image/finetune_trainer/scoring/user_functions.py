@@ -13,16 +13,14 @@ from typing import Any
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason, did_you_mean, gist
 from finetune_api.spec.evaluation import Scorer
-from finetune_api.spec.methods import Grpo, Reward
+from finetune_api.spec.methods import Grpo
 from finetune_api.spec.uris import unsigned
-from finetune_trainer.run.code_files import REWARDS_FOLDER, invalid_code
+from finetune_trainer.run.code_files import invalid_code, kept_rewards
 
 _FROM_TRL = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric")
 
 
-def load_functions(
-    entries: Mapping[str, Reward | Scorer], files: dict[str, tuple[Path, bytes]]
-) -> list["UserFunction"]:
+def load_functions(entries: Mapping[str, Scorer], files: dict[str, tuple[Path, bytes]]) -> list["UserFunction"]:
     """Loads each entry's function. `entries` are keyed by their fields in the spec, and `files` by their URIs."""
     modules: dict[str, ModuleType] = {}
     functions = []
@@ -35,14 +33,9 @@ def load_functions(
 
 
 def load_rewards(grpo: Grpo, prepared: Path) -> list["UserFunction"]:
-    uris = dict.fromkeys(each.uri for each in grpo.rewards)
-    paths = {uri: prepared / REWARDS_FOLDER / f"{number}.py" for number, uri in enumerate(uris)}
-    entries = {f"grpo.rewards[{index}]": each for index, each in enumerate(grpo.rewards)}
-    functions = load_functions(entries, {uri: (path, path.read_bytes()) for uri, path in paths.items()})
-    for index, function in enumerate(functions):
-        if sum(each.function == function.__name__ for each in grpo.rewards) > 1:  # TRL logs each by its name
-            function.__name__ += f"_{index}"
-    return functions
+    """Those that are functions."""
+    files = {uri: (path, path.read_bytes()) for uri, path in kept_rewards(grpo, prepared).items()}
+    return load_functions(grpo.rewards_by_field, files)
 
 
 class UserFunction:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from finetune_api.protocol.replies import Evaluated, OutputLines
+from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.spec.dataset import Eval
 from finetune_api.spec.evaluation import Evaluation
@@ -34,6 +35,9 @@ _SERVED_NEW_TOKENS = 4096  # a served model may reason before it answers
 
 def evaluate(session: Session) -> None:
     request, folder = session.request, session.scratch / "rows"
+    if session.run and (grpo := session.job.spec.grpo) and grpo.tools:
+        message = "This run calls grpo.tools, which the command does not run. Add its rows to the job's dataset.eval."
+        raise JobError(Reason.INVALID_SPEC, message)
     folder.mkdir()
     rows = _as_the_runs_own(session, folder) if session.run else _by_their_columns(session, folder)
     evaluation, code = _evaluation(session, rows.questions)

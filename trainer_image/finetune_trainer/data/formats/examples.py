@@ -111,3 +111,13 @@ def before_the_answer(example: PromptCompletion | Chat | Prompt) -> tuple[list[J
 def _is_an_answer(turn: Json) -> bool:
     has_something = turn["content"].strip() or "tool_calls" in turn
     return turn["role"] == "assistant" and bool(turn.get("weight", 1) and has_something)
+
+
+def without_reasoning(answer: Json) -> tuple[str, str]:
+    """An answer's text, and apart from it its reasoning."""
+    thought, _, text = answer["content"].rpartition("</think>")
+    return text.strip(), (answer.get("reasoning_content") or thought.strip().removeprefix("<think>")).strip()
+
+
+def calls_of(answer: Json) -> list[Json]:
+    return [each["function"] for each in answer.get("tool_calls", [])]

@@ -1,6 +1,9 @@
 """Group relative policy optimization, which learns from rewards for answers of the model's own."""
 
+import itertools
 import json
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +13,21 @@ from finetune_api.base import Json
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
+from finetune_trainer.data.formats.examples import Prompt, as_chat, before_the_answer
 from finetune_trainer.data.formats.prompt_reader import PromptReader
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
+from finetune_trainer.generation.prompts import PromptTokenizer
+from finetune_trainer.generation.tools import Tools
 from finetune_trainer.methods import Method
-from finetune_trainer.methods.grpo.encoder import PromptEncoder
+from finetune_trainer.methods.grpo.encoder import PromptEncoder, question_in
+from finetune_trainer.methods.grpo.scorer_rewards import ScorerReward
+from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.code_files import keep_rewards, read_rewards, rewards_fingerprint
+from finetune_trainer.run.questions import Question
 from finetune_trainer.scoring.user_functions import UserFunction, load_rewards
 
 _COMPLETION = "This is a test."
+_ROWS_FOR_A_JUDGE = 5
 
 
 class Grpo(Method):
@@ -36,6 +46,14 @@ class Grpo(Method):
             "reward_weights": [each.weight for each in self.settings.rewards],
             "trust_remote_code": self.spec.model.trust_remote_code,  # for the reference model, if beta asks for one
         }
+
+    def with_additions(self, job: JobFile, examples: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+        """The tools, after any of the row's own."""
+        if not self.settings.tools:
+            return examples
+        with Tools(self.settings, read_rewards(job)) as tools:
+            schemas = tools.schemas()
+        return ((where, _with_tools(each, schemas)) for where, each in examples)
 
     def keep_files(self, job: JobFile, prepared: Path) -> str | None:
         files = read_rewards(job)
@@ -70,7 +88,11 @@ class Grpo(Method):
 
         columns, count = sorted(encoder.columns), self.settings.num_generations
         row = json.loads(next(read_batches(prepared / TRAIN_FILE))["for_rewards"][0].as_py())
-        completion = _COMPLETION if isinstance(row["prompt"], str) else [{"role": "assistant", "content": _COMPLETION}]
+        is_text = isinstance(row["prompt"], str) and not self.settings.tools
+        completion = _COMPLETION if is_text else [{"role": "assistant", "content": _COMPLETION}]
+        self._try_scorers(prepared)
+        if self.settings.tools:
+            self._try_tools(question_in(row), PromptTokenizer(tokenizer, self.spec.dataset), encoder)
         for reward in self._rewards:
             reward.columns = columns
             reward.check_parameters()
@@ -89,6 +111,47 @@ class Grpo(Method):
                 message = f"{error.message} It was tried on the first row, with each completion as {form}."
                 raise JobError(Reason.INVALID_REWARD, message) from error
         return columns
+
+    def _try_scorers(self, prepared: Path) -> None:
+        def questions() -> Iterator[Question]:
+            batches = read_batches(prepared / TRAIN_FILE)
+            return (question_in(json.loads(each)) for batch in batches for each in batch["for_rewards"].to_pylist())
+
+        for field, settings in self.settings.rewards_by_field.items():
+            if settings.function:
+                continue
+            if (reward := ScorerReward(self.spec, field, settings)).judge:
+                reward.judge.try_on(list(itertools.islice(questions(), _ROWS_FOR_A_JUDGE)))
+            elif all(reward.of(each, Answer(text="")) is None for each in questions()):
+                raise JobError(
+                    Reason.INVALID_REWARD,
+                    f"{field}: {settings.type} applies to no row, since none has an answer of that kind to compare "
+                    "with. Name the answers' column in dataset.columns.completion, or use another reward.",
+                )
+
+    def _try_tools(self, question: Question, prompts: PromptTokenizer, encoder: Any) -> None:
+        """A template that hides the tools, or calls that cannot be read, would train for hours and call nothing."""
+        from finetune_trainer.generation.answers import AnswerParser
+        from finetune_trainer.methods.grpo.rollouts import ReplyWriter
+
+        name, ends = self.settings.tools[0].function, (prompts.tokenizer.eos_token_id, encoder.renderer.end_of_turn_id)
+        stop_ids = [each for each in ends if each is not None]
+        asked = Question(prompt=[{"role": "user", "content": "?"}], tools=question.tools)
+        asked.expected_calls = [{"name": name, "arguments": {}}]
+        is_shown = name in prompts.tokenizer.decode(prompts.from_question(asked).ids)
+        if not (is_shown and AnswerParser(prompts, stop_ids).can_parse_calls(asked)):
+            raise JobError(
+                Reason.INVALID_SPEC,
+                f"grpo.tools: the chat template of {self.spec.model.uri} shows no tools, or writes calls that cannot "
+                "be read. Take another with tokenizer.chatTemplateFrom.",
+            )
+        ReplyWriter(prompts, stop_ids).tokens_of([{"role": "tool", "name": name, "content": _COMPLETION}])
+
+
+def _with_tools(prompt: Prompt, schemas: list[Json]) -> Prompt:
+    names, chat = {each["function"]["name"] for each in schemas}, as_chat(prompt.question)
+    own = [each for each in chat.tools or [] if each["function"].get("name") not in names]
+    return replace(prompt, question=replace(chat, messages=before_the_answer(prompt)[0], tools=own + schemas))
 
 
 METHOD = Grpo

@@ -12,9 +12,10 @@ from finetune_api.base import Json
 from finetune_api.spec.dataset import Dataset
 from finetune_trainer.data.dropped_rows import Drop
 from finetune_trainer.data.errors import bad
-from finetune_trainer.data.formats.examples import Prompt
+from finetune_trainer.data.formats.examples import Prompt, calls_of, without_reasoning
 from finetune_trainer.data.tokens.encoding import IGNORED, Encoded, Encoder
 from finetune_trainer.generation.prompts import PromptTokenizer
+from finetune_trainer.run.questions import Question
 
 _BATCH_PROMPTS = 512
 
@@ -52,6 +53,7 @@ class PromptEncoder(Encoder):
         for_rewards: Json = {"prompt": prompt.for_rewards, "columns": prompt.columns}
         if not self.renderer.is_for_a_stored_run:
             for_rewards["answer_start"] = rendered.answer_start
+            for_rewards["question"] = self._question(prompt)
         is_too_long = len(ids) > self.max_length  # a prompt that is cut would ask something else
         return EncodedPrompt(
             where,
@@ -62,3 +64,16 @@ class PromptEncoder(Encoder):
             template_token=rendered.template_token,
             for_rewards=json.dumps(for_rewards, default=str),
         )
+
+    def _question(self, prompt: Prompt) -> Json:
+        """What a scorer needs of the row beside its prompt, in the fields of a Question."""
+        question = {"system": prompt.question.system, "tools": getattr(prompt.question, "tools", None)}
+        if prompt.answer and (prompt.answer["content"].strip() or calls_of(prompt.answer)):
+            expected = self.renderer.answer_text.cleaned(without_reasoning(prompt.answer)[0]).strip()
+            question |= {"expected": expected, "expected_calls": calls_of(prompt.answer)}
+        return {name: each for name, each in question.items() if each is not None}
+
+
+def question_in(for_rewards: Json) -> Question:
+    """Of a stored row."""
+    return Question(prompt=for_rewards["prompt"], **for_rewards.get("question", {}))

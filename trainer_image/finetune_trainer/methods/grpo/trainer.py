@@ -1,5 +1,6 @@
 """GRPO's trainer. Each step samples its own completions, so a checkpoint is all that it needs."""
 
+import copy
 import itertools
 import json
 import math
@@ -13,17 +14,25 @@ from datasets import Dataset
 from trl import GRPOTrainer
 
 from finetune_api.base import Json
+from finetune_api.spec.methods import Grpo
 from finetune_api.status.plan import GATHERED_PARAMETERS
 from finetune_trainer.data.chat.answer_text import AnswerText
+from finetune_trainer.data.formats.split_answers import PREFIX
 from finetune_trainer.data.micro_batches import FILLER, MicroBatcher
-from finetune_trainer.generation.prompts import Prompt
+from finetune_trainer.generation.answers import AnswerParser
+from finetune_trainer.generation.prompts import Prompt, PromptTokenizer
+from finetune_trainer.generation.tools import Tools, has_failed
 from finetune_trainer.loop.batches import Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.trainer import ScheduledTrainer, seed_torch
+from finetune_trainer.methods.grpo.encoder import question_in
+from finetune_trainer.methods.grpo.rollouts import ReplyWriter, Rollout, RolloutSampler
+from finetune_trainer.methods.grpo.scorer_rewards import Exchanges, ScorerReward
 from finetune_trainer.models.adapters.merged import with_merged_copies
 from finetune_trainer.models.joined_rows import shares_starts, without_padding
 from finetune_trainer.models.structure import layers_of
 from finetune_trainer.patches.trl import GrpoHooks
+from finetune_trainer.run.questions import Question
 from finetune_trainer.scoring.user_functions import load_rewards
 
 _METRICS = {
@@ -50,11 +59,12 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
         return {name: context.spec.extra_args.get(name, context.record.facts.parameters <= GATHERED_PARAMETERS)}
 
     def __init__(self, context: Context, **arguments: Any) -> None:
-        assert context.spec.grpo
-        rewards = load_rewards(context.spec.grpo, context.folder.prepared)
-        for reward in rewards:
-            reward.columns = context.record.reward_columns or []
-        super().__init__(context, reward_funcs=rewards, **arguments)
+        settings = context.spec.grpo
+        assert settings
+        super().__init__(context, reward_funcs=self._rewards(context), **arguments)
+        self._rollouts: list[Rollout] = []  # of the completions that were sampled last
+        reads_answers = settings.tools or not all(each.function for each in settings.rewards)
+        self._sampler = self._rollout_sampler(settings) if reads_answers else None
         self._rows_per_device = context.record.facts.global_batch_size // context.group.size
         self._answer_text = AnswerText(self.processing_class, context.record.tokenizer.stop_ids)
         self._shares: defaultdict[str, list[float]] = defaultdict(list)  # each step's, since the metrics were taken
@@ -62,6 +72,38 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
         # Scoring a step's completions with the reference may outlast stallSeconds.
         for layer in layers_of(self.model)[:1]:
             layer.register_forward_pre_hook(lambda *_: context.channel.beat())
+
+    def _rewards(self, context: Context) -> list[Any]:
+        def exchanges() -> Exchanges:
+            return [(each.question, each.answer) for each in self._rollouts]
+
+        assert context.spec.grpo
+        functions = {each.field: each for each in load_rewards(context.spec.grpo, context.folder.prepared)}
+        for function in functions.values():
+            function.columns = context.record.reward_columns or []
+        entries = context.spec.grpo.rewards_by_field.items()
+        rewards = [
+            functions.get(field) or ScorerReward(context.spec, field, each, exchanges) for field, each in entries
+        ]
+        names = [each.__name__ for each in rewards]
+        for index, reward in enumerate(rewards):
+            if names.count(reward.__name__) > 1:  # TRL logs each by its name
+                reward.__name__ += f"_{index}"
+        return rewards
+
+    def _rollout_sampler(self, settings: Grpo) -> RolloutSampler:
+        context, stop_ids = self._context, self._context.record.tokenizer.stop_ids
+        # A copy, since the parser may give it a response template, which would change what TRL hands the functions.
+        prompts = PromptTokenizer(copy.deepcopy(self.processing_class), context.spec.dataset)
+        if context.record.tokenizer.chat:  # so that the renderer knows that the template is in use
+            prompts.from_question(Question(prompt=[{"role": "user", "content": "?"}]))
+        return RolloutSampler(
+            AnswerParser(prompts, stop_ids),
+            ReplyWriter(prompts, stop_ids),
+            Tools.of_run(settings, context.folder.prepared, context.channel.beat) if settings.tools else None,
+            settings.max_completion_length,
+            on_any_rank=lambda is_so: any(context.group.gather(is_so)),
+        )
 
     def rows(self, dataset: Dataset) -> Rows:
         return _Prompts(dataset, self.processing_class.pad_token_id)
@@ -79,11 +121,37 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
         return [whole[context.group.rank * size :][:size]] * context.plan.gradient_accumulation
 
     def sample_completions(self, prompts: list[list[int]]) -> list[list[int]]:
+        is_training = self.model.training
         with (
             self.generator(gather_weights=self.args.ds3_gather_for_generation) as generator,
             with_merged_copies(self.model),
         ):
-            return generator.sample(list(map(Prompt, prompts)), self.generation_config, self.pad_to_multiple_of or 1)
+
+            def sample(prompts: list[list[int]], new_tokens: int) -> list[list[int]]:
+                config, padding = copy.copy(self.generation_config), self.pad_to_multiple_of or 1
+                config.max_new_tokens = new_tokens
+                given = prompts or [generator.stop_ids] * generator.is_sharded  # all ranks pass through such a model
+                return generator.sample(list(map(Prompt, given)), config, padding)[: len(prompts)] if given else []
+
+            if self._sampler is None:
+                return sample(prompts, self.generation_config.max_new_tokens)
+            self._rollouts = [Rollout(_question_of(row), row["input_ids"]) for row in self.sampled_rows]
+            self._sampler.run(self._rollouts, sample)
+        if self._sampler.tools and is_training:
+            self._note_calls()
+        return [each.ids for each in self._rollouts]
+
+    def with_tool_turns(self, completions: list[Any]) -> tuple[list[Any], list[list[int]] | None]:
+        if not (self._sampler and self._sampler.tools):
+            return completions, None
+        return [each.messages for each in self._rollouts], [each.is_the_models for each in self._rollouts]
+
+    def _note_calls(self) -> None:
+        replies = [each for rollout in self._rollouts for each in rollout.messages if each["role"] == "tool"]
+        counts = self._context.group.gather_numbers(len(replies), sum(map(has_failed, replies)), len(self._rollouts))
+        calls, failed, completions = map(sum, counts)
+        self._shares["toolCalls"].append(calls / completions)
+        self._shares["failedToolCalls"].append(failed / max(1, calls))
 
     def keeps_groups_together(self) -> bool:
         return self._context.plan.padding_free
@@ -96,6 +164,8 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
 
     def completion_for_rewards(self, row: Json, completion: Any, ids: list[int]) -> Any:
         """The whole answer: with the start that the prompt gave it, and with special tokens of its own."""
+        if self._sampler and self._sampler.tools:
+            return completion
         if (start := row.get("answer_start")) is None:  # an earlier release prepared the run, whose rewards must stay
             return completion
         text = self._answer_text.continued(start, ids)
@@ -147,6 +217,15 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
         # A step in which a reward was None for every completion has no figure for it.
         finite = {name: list(filter(math.isfinite, each)) for name, each in values.items()}
         return {name: statistics.fmean(each) for name, each in finite.items() if each}
+
+
+def _question_of(row: Json) -> Question:
+    """With any start of the answer that the prompt has, which a scorer must see too."""
+    question = question_in(row)
+    if start := row.get("answer_start"):
+        turns = [{"role": "user", "content": question.prompt}] if isinstance(question.prompt, str) else question.prompt
+        question.prompt = [*turns, {"role": "assistant", "content": start, PREFIX: True}]
+    return question
 
 
 def _shares_of(rewards: torch.Tensor) -> dict[str, float]:

@@ -15,12 +15,14 @@ from finetune_trainer.data.formats.examples import (
     PromptCompletion,
     Text,
     before_the_answer,
+    calls_of,
+    without_reasoning,
 )
 from finetune_trainer.data.images.collector import ImageCollector
 from finetune_trainer.data.readers.interface import UNREAD_FILES, Row
 from finetune_trainer.data.tokens.encoding import Encoded
 from finetune_trainer.overlap.fingerprints import NO_GROUP, FingerprintWriter, digest
-from finetune_trainer.prepare.rows.questions import PendingQuestions, calls_of, without_reasoning
+from finetune_trainer.prepare.rows.questions import PendingQuestions
 from finetune_trainer.scoring.classes import ClassFinder, labels_in
 
 Examples = Iterator[tuple[str, Any]]

@@ -17,7 +17,15 @@ from finetune_api.base import Json
 from finetune_api.spec.evaluation import MAX_EVALUATED_ROWS
 from finetune_api.spec.uris import unsigned
 from finetune_trainer.data.cells import json_text
-from finetune_trainer.data.formats.examples import Chat, Prompt, PromptCompletion, Text, before_the_answer
+from finetune_trainer.data.formats.examples import (
+    Chat,
+    Prompt,
+    PromptCompletion,
+    Text,
+    before_the_answer,
+    calls_of,
+    without_reasoning,
+)
 from finetune_trainer.data.formats.image_markers import as_parts, has_image_markers, keys_in
 from finetune_trainer.data.formats.split_answers import PREFILL, PREFIX
 from finetune_trainer.data.images.collector import ImageCollector
@@ -77,16 +85,6 @@ def write_questions(
                 plain = to_jsonable_python(fields, bytes_mode="base64", inf_nan_mode="null", fallback=str)
                 file.write(json.dumps(_whole_characters(with_secrets_referenced(plain))) + "\n")
                 yield question
-
-
-def without_reasoning(answer: Json) -> tuple[str, str]:
-    """An answer's text, and apart from it its reasoning."""
-    thought, _, text = answer["content"].rpartition("</think>")
-    return text.strip(), (answer.get("reasoning_content") or thought.strip().removeprefix("<think>")).strip()
-
-
-def calls_of(answer: Json) -> list[Json]:
-    return [each["function"] for each in answer.get("tool_calls", [])]
 
 
 def _whole_characters(value: Any) -> Any:

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -110,7 +111,7 @@ def tokenize_source(
 ) -> TokenizedSource:
     method, is_wrapped = method_of(rule.spec), rule.spec.dataset.packing == "wrapped"
     reader, rows = open_reader(source, encoder, rule.spec, beat, has_a_teacher=teacher is not None)
-    examples = notes.reading(reader, rows, teacher.filled if teacher else iter)
+    examples = notes.reading(reader, rows, teacher.filled if teacher else partial(method.with_additions, source.job))
     examples = itertools.chain(list(itertools.islice(examples, 1)), examples)  # the first row tells the format
     is_continued = not rule.cuts and (is_wrapped or reader.format == "text")
     encoded = map(rule.applied_to, encoder.encode(examples, whole=is_continued or (is_wrapped and is_trained)))
