@@ -66,7 +66,8 @@ else ifneq ($(filter $(NAME),speed memory),)
 	$(BIN)/python -m benchmarks.$(NAME) $(ACCELERATOR) $(ARGS)
 else
 	$(call check_name,$(BENCHMARKS))
-	$(if $(filter operator,$(NAME)),CLUSTER_IMAGES= $(CLUSTER) with) $(BIN)/python -m benchmarks.$(NAME) $(ARGS)
+	$(if $(filter cluster,$(NAME)),$(BIN)/python e2e/demo/download_model.py)
+	$(if $(filter operator,$(NAME)),CLUSTER_IMAGES=) $(if $(filter cluster operator,$(NAME)),$(CLUSTER) with) $(BIN)/python -m benchmarks.$(NAME) $(ARGS)
 endif
 
 # A machine with a GPU may have no network, and then its own Python must have the packages.
