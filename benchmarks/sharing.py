@@ -18,13 +18,14 @@ from benchmarks.support import trl_by_hand
 from benchmarks.support.inputs import SMOL, gsm8k_rows, model_folder
 from benchmarks.support.our_run import run_ours, train
 from benchmarks.support.peers import KEPT_HEAP
-from benchmarks.support.trl_by_hand import ANSWER_TOKENS, BATCH, COMPLETION_TOKENS, LEARNING_RATE
+from benchmarks.support.trl_by_hand import ANSWER_TOKENS, BATCH, COMPLETION_TOKENS, LEARNING_RATE, TEACHER
 from finetune_trainer.data.schedule import Schedule
+from tests.support.environment import real_model
 from tests.support.preferences import before_trls_shuffle
 from tests.support.tiny_model import write_jsonl
 
 STEPS, ANSWERED_ROWS = 4, 64
-AIMS = {"sft": 5, "dpo": 5, "kto": 2, "grpo": 3, "answers": 3}
+AIMS = {"sft": 5, "dpo": 5, "kto": 2, "grpo": 3, "distill": 2, "answers": 3}
 # Ours scores each row's two sequences before the steps. With LoRA, that is so much of a step at most.
 _REFERENCES_SHARE = {"dpo": 1 / 2, "kto": 2 / 3}
 _ON_A_CPU = {"compute": {"accelerator": "cpu"}}
@@ -46,7 +47,7 @@ def rows_for(work: str, folder: Path) -> list[dict]:
     def row(number: int, each: dict) -> dict:
         right, wrong = (turn("assistant", f"The answer is {each['completion'].split()[-1]}{end}.") for end in ("", "0"))
         rated = {"completion": wrong if number % 2 else right, "label": not number % 2}
-        answers = {"dpo": {"chosen": right, "rejected": wrong}, "kto": rated, "grpo": {}}
+        answers = {"dpo": {"chosen": right, "rejected": wrong}, "kto": rated, "grpo": {}, "distill": {}}
         return {"prompt": system + turn("user", each["prompt"])} | answers.get(work, {"completion": right})
 
     return [row(*each) for each in enumerate(asked)]
@@ -58,13 +59,14 @@ def our_steps(method: str, model: Path, rows: Path, folder: Path) -> Result:
     grpo = {"rewards": [reward], "numGenerations": BATCH, "maxCompletionLength": COMPLETION_TOKENS}
     training = {"globalBatchSize": BATCH, "maxSteps": STEPS, "learningRate": LEARNING_RATE, "scheduler": "constant"}
     changes = {"method": method, "lora": {}, "training": training, "grpo": grpo if method == "grpo" else None}
+    if method == "distill":
+        changes["distill"] = {"teacher": {"uri": str(real_model(TEACHER))}, "maxCompletionLength": COMPLETION_TOKENS}
     run = run_ours(folder, model, rows, **changes, **_ON_A_CPU)
     lines, schedule = run.metrics, Schedule(len(run.lengths), len(run.lengths) // STEPS, seed=42)
     tokens = [sum(run.lengths[row] for row in schedule.rows_of(line["step"])) for line in lines]
-    if method == "grpo":
-        tokens = [
-            BATCH * (each + line["metrics"]["completionLength"]) for each, line in zip(tokens, lines, strict=True)
-        ]
+    if method in ("grpo", "distill"):
+        copies, lengths = BATCH if method == "grpo" else 1, (line["metrics"]["completionLength"] for line in lines)
+        tokens = [copies * each + BATCH * length for each, length in zip(tokens, lengths, strict=True)]
     # Each line of metrics has the rate of all steps so far.
     seconds = (sum(tokens) / lines[-1]["tokensPerSecond"] - tokens[0] / lines[0]["tokensPerSecond"]) / (STEPS - 1)
     values = [line["gradNorm" if method == "grpo" else "loss"] for line in lines]

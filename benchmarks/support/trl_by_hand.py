@@ -11,6 +11,7 @@ from pathlib import Path
 
 BATCH, MICRO_BATCH, COMPLETION_TOKENS, ANSWER_TOKENS = 8, 2, 48, 128
 LEARNING_RATE = 1e-4
+TEACHER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _SIZES_TRIED = (8, 16, 32, 64)
 
 
@@ -29,11 +30,21 @@ def train(method: str, model: str, rows: list[dict]) -> dict:
     from transformers import TrainerCallback
 
     from finetune_trainer.loop.trainer import seed_torch
+    from tests.support.environment import real_model
 
     size = BATCH if method == "kto" else MICRO_BATCH  # KTO's loss depends on it
     ends, parts, generates = [], BATCH // size, method == "grpo"
     pairs = [list(range(start, start + size)) for start in range(0, len(rows), size)]
     batches = [[row] * BATCH for row in range(len(rows)) for _ in range(parts)] if generates else pairs
+    name, settings, arguments = method.upper(), {}, {}
+    if generates:
+        settings = {"num_generations": BATCH, "max_completion_length": COMPLETION_TOKENS}
+        arguments = {"reward_funcs": digits}
+    elif method == "distill":  # it takes a step's prompts with each micro batch
+        name, settings = "Distillation", {"max_completion_length": COMPLETION_TOKENS}
+        settings["teacher_model_init_kwargs"] = {"dtype": "float32"}
+        arguments = {"teacher_model": str(real_model(TEACHER))}
+        batches = [list(range(start, start + BATCH)) for start in range(0, len(rows), BATCH) for _ in range(parts)]
 
     class Clock(TrainerCallback):
         def on_step_begin(self, args: object, state: object, *_: object, **__: object) -> None:
@@ -42,12 +53,11 @@ def train(method: str, model: str, rows: list[dict]) -> dict:
         def on_step_end(self, *_: object, **__: object) -> None:
             ends.append(time.perf_counter())
 
-    class InOurOrder(getattr(trl, f"{method.upper()}Trainer")):
+    class InOurOrder(getattr(trl, f"{name}Trainer")):
         def get_train_dataloader(self) -> DataLoader:
             return DataLoader(self.train_dataset, batch_sampler=batches, collate_fn=self.data_collator)
 
-    sampling = {"num_generations": BATCH, "max_completion_length": COMPLETION_TOKENS}
-    config = getattr(trl, f"{method.upper()}Config")(
+    config = getattr(trl, f"{name}Config")(
         output_dir=tempfile.mkdtemp(dir="."),
         use_cpu=True,
         bf16=False,
@@ -61,7 +71,7 @@ def train(method: str, model: str, rows: list[dict]) -> dict:
         save_strategy="no",
         report_to="none",
         disable_tqdm=True,
-        **(sampling if generates else {}),
+        **settings,
     )
     trainer = InOurOrder(
         model=model,
@@ -69,7 +79,7 @@ def train(method: str, model: str, rows: list[dict]) -> dict:
         train_dataset=Dataset.from_list(rows),
         peft_config=LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules="all-linear"),
         callbacks=[Clock()],
-        **({"reward_funcs": digits} if generates else {}),
+        **arguments,
     )
     trainer.train()
     values = [each["grad_norm" if generates else "loss"] for each in trainer.state.log_history if "loss" in each]

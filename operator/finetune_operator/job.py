@@ -94,6 +94,7 @@ def uris_in_use(body: Json) -> set[str]:
         "status.run.uri",
         "status.published.uri",
         "spec.model.uri",
+        "spec.distill.teacher.uri",
         "spec.lora.from.uri",
         "spec.tokenizer.chatTemplateFrom",
     )

@@ -8,6 +8,7 @@ from finetune_api.catalog.traits import ROLES, Role
 from finetune_api.protocol import labels
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
+from finetune_api.spec.job import WHOLE_MODELS
 from finetune_operator.strategic_merge import strategic_merge
 
 _CONTAINER = {
@@ -77,7 +78,7 @@ def claims_of(spec: JobSpec, role: Role) -> dict[str, str]:
     if not ROLES[role].on_devices:
         claims |= dict.fromkeys(template_claims(spec.cpu_pod_template), "cpuPodTemplate")
     for field, uri in spec.uris().items():
-        if uri.scheme == "pvc" and (ROLES[role].reads_sources or field in ("model.uri", "cache.uri", "output.uri")):
+        if uri.scheme == "pvc" and (ROLES[role].reads_sources or field in (*WHOLE_MODELS, "cache.uri", "output.uri")):
             claims[uri.container] = field
     return claims
 

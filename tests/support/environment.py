@@ -20,9 +20,9 @@ def isolate(home):
     os.environ.pop("HF_TOKEN", None)
 
 
-def real_model():
-    """The folder of SmolLM2-135M-Instruct. Its download is the one request that leaves this machine."""
-    command = [sys.executable, ROOT / "e2e/demo/download_model.py"]
+def real_model(*name):
+    """The folder of that model, or of SmolLM2-135M-Instruct. Its download is the one request to leave this machine."""
+    command = [sys.executable, ROOT / "e2e/demo/download_model.py", *name]
     return Path(subprocess.check_output(command, env=_BEFORE_ISOLATION | QUIET, text=True).strip())
 
 

@@ -1,4 +1,4 @@
-"""Pairs and rewards for the tiny model, and TRL's own DPO, KTO and GRPO trainers as peers."""
+"""Pairs and rewards for the tiny model, and TRL's own trainers as peers."""
 
 from finetune_trainer.data.schedule import Schedule
 from tests.support.tiny_model import pairs, write_jsonl
@@ -157,3 +157,29 @@ def grpo_with_plain_trl(model, training, folder, **settings):
     trainer = InOurOrder(str(model), functions["letters"], config, Dataset.from_list(prompts(10)))
     trainer.train()
     return _logged(trainer, "reward"), _logged(trainer, "grad_norm")
+
+
+def distill_with_plain_trl(model, teacher, training, folder, **settings):
+    """On our prompts, as plain text, and with our seed for each step. Returns the losses and the gradients' norms."""
+    from datasets import Dataset
+    from torch.utils.data import DataLoader
+    from trl import DistillationConfig, DistillationTrainer
+
+    from finetune_trainer.loop.trainer import seed_torch
+
+    schedule = Schedule(10, training["globalBatchSize"], seed=42)
+    batches = [schedule.rows_of(step + 1) for step in range(training["maxSteps"])]
+
+    class InOurOrder(DistillationTrainer):
+        def get_train_dataloader(self):
+            return DataLoader(self.train_dataset, batch_sampler=batches, collate_fn=self.data_collator)
+
+        def training_step(self, *arguments):
+            seed_torch(42, self.state.global_step, 0)
+            return super().training_step(*arguments)
+
+    sizes = {"max_completion_length": 6, "per_device_train_batch_size": len(batches[0])}
+    config = DistillationConfig(**_common(training, folder), **sizes, **settings)
+    trainer = InOurOrder(str(model), str(teacher), config, Dataset.from_list(prompts(10)))
+    trainer.train()
+    return _logged(trainer, "loss"), _logged(trainer, "grad_norm")

@@ -47,7 +47,7 @@ def build_tokenizer(chat_template=CHAT_TEMPLATE):
     )
 
 
-def build_model(folder, chat_template=CHAT_TEMPLATE, tied=True):
+def build_model(folder, chat_template=CHAT_TEMPLATE, tied=True, **changes):
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -65,6 +65,7 @@ def build_model(folder, chat_template=CHAT_TEMPLATE, tied=True):
         bos_token_id=tokenizer.bos_token_id,
         eos_token_id=tokenizer.eos_token_id,
     )
+    config.update(changes)
     torch.manual_seed(0)
     LlamaForCausalLM(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)

@@ -172,7 +172,7 @@ spec:
                       rule: self.matches('^[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?( *[+] *[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?)*$')
                   format:
                     description: 'The kind of row. auto detects it from the first row''s columns. Method dpo reads preference
-                      rows, and method grpo reads prompt rows. Default: auto.'
+                      rows, and grpo and distill read prompt rows. Default: auto.'
                     enum:
                     - auto
                     - chat
@@ -303,7 +303,7 @@ spec:
                               *[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?)*$')
                         format:
                           description: 'The kind of row. auto detects it from the first row''s columns. Method dpo reads preference
-                            rows, and method grpo reads prompt rows. Default: auto.'
+                            rows, and grpo and distill read prompt rows. Default: auto.'
                           enum:
                           - auto
                           - chat
@@ -729,12 +729,13 @@ spec:
               method:
                 description: 'How the model learns. sft: supervised, from given answers. dpo: from pairs of a better and a
                   worse answer. kto: from answers that are marked good or bad. grpo: by reinforcement, from rewards for its
-                  own answers. Default: sft.'
+                  own answers. distill: from a teacher''s probabilities for its own answers. Default: sft.'
                 enum:
                 - sft
                 - dpo
                 - kto
                 - grpo
+                - distill
                 type: string
               dpo:
                 properties:
@@ -927,6 +928,48 @@ spec:
                 required:
                 - rewards
                 type: object
+              distill:
+                properties:
+                  teacher:
+                    properties:
+                      uri:
+                        description: Where the teacher is, in any form that model.uri takes.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: '''%s is none of hf://org/name, job://name, https://, pvc://claim/path, s3://,
+                            gs:// or az://bucket/path, yt://proxy//path, /path and ./path''.format([self])'
+                          rule: self.matches('^(hf://[A-Za-z0-9_][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*/?|job://[a-z0-9]([-a-z0-9.]*[a-z0-9])?|https://[^/
+                            ]+/.*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[A-Za-z0-9][-A-Za-z0-9_.]*(/.*)?|yt://[A-Za-z0-9][-A-Za-z0-9_.]*(:[0-9]+)?//.+|[.]{0,2}/.*)$')
+                        - messageExpression: '''%s climbs out with ..; give the path itself''.format([self])'
+                          rule: '!self.matches(''://(.*/)?[.][.](/|$)'')'
+                      revision:
+                        description: 'A branch, tag or commit on the Hugging Face Hub. A run keeps the commit that it began
+                          with. Default: main.'
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      trustRemoteCode:
+                        description: 'Run the Python code that comes with the teacher, in the job''s pods. Default: false.'
+                        type: boolean
+                    required:
+                    - uri
+                    type: object
+                    x-kubernetes-validations:
+                    - message: revision applies to an hf:// uri alone; remove it
+                      rule: '!has(self.revision) || self.revision == ''main'' || self.uri.startsWith(''hf://'')'
+                    description: The model whose probabilities are learned. It needs the vocabulary of model.uri, and is loaded
+                      beside it.
+                  maxCompletionLength:
+                    description: 'The most tokens that the model may generate for a prompt. Default: 256.'
+                    maximum: 1048576
+                    minimum: 1
+                    type: integer
+                required:
+                - teacher
+                type: object
+                description: 'Settings for `method: distill`, which learns an open teacher''s probabilities for the model''s
+                  own answers.'
               lora:
                 description: 'Train a small LoRA adapter and leave the model''s weights frozen; `lora: {}` takes the defaults.
                   Unless set, every weight trains.'
@@ -1027,8 +1070,8 @@ spec:
                   learningRate:
                     exclusiveMinimum: true
                     type: number
-                    description: The peak learning rate. Unless set, 2e-5 for sft and 1e-6 for the others; ten times that
-                      with lora. Where the epochs follow from a small data set, lora's rate is raised to suit the short run.
+                    description: The peak learning rate. Unless set, 2e-5 for sft and distill, else 1e-6; ten times that with
+                      lora. Where the epochs follow from a small data set, lora's rate is raised to suit the short run.
                     minimum: 0
                   scheduler:
                     description: 'How the learning rate changes over the run, by transformers'' name for the schedule. Default:
@@ -1698,7 +1741,7 @@ spec:
                                   *[+] *[A-Za-z0-9_]+([.][A-Za-z0-9_]+)*(\\[(-?[0-9_]+%?)?:(-?[0-9_]+%?)?\\])?)*$')
                             format:
                               description: 'The kind of row. auto detects it from the first row''s columns. Method dpo reads
-                                preference rows, and method grpo reads prompt rows. Default: auto.'
+                                preference rows, and grpo and distill read prompt rows. Default: auto.'
                               enum:
                               - auto
                               - chat
@@ -2145,7 +2188,8 @@ spec:
                 pattern: ^[ -~]+$
                 type: string
                 description: When to train again, in CronJob's format, such as "0 2 * * *". At each such time a new run begins
-                  if the rows, the model, the first adapter or the rewards have changed. The first run begins at once.
+                  if the rows, the model, its teacher, the first adapter or the rewards have changed. The first run begins
+                  at once.
               timeZone:
                 maxLength: 64
                 pattern: ^[A-Za-z][-+A-Za-z0-9_/]*$
@@ -2256,8 +2300,12 @@ spec:
               rule: '!has(self.kto) || (has(self.method) && self.method == ''kto'')'
             - message: 'grpo is set; add `method: grpo`'
               rule: '!has(self.grpo) || (has(self.method) && self.method == ''grpo'')'
+            - message: 'distill is set; add `method: distill`'
+              rule: '!has(self.distill) || (has(self.method) && self.method == ''distill'')'
             - message: method grpo has nothing to score a completion with; set grpo.rewards
               rule: has(self.grpo) || !has(self.method) || self.method != 'grpo'
+            - message: method distill has no teacher; set distill.teacher.uri
+              rule: has(self.distill) || !has(self.method) || self.method != 'distill'
             - messageExpression: '''dataset.packing does not apply to method %s; remove it''.format([self.method])'
               rule: '!has(self.method) || self.method == ''sft'' || !has(self.dataset.packing) || self.dataset.packing ==
                 ''none'''
@@ -2269,11 +2317,11 @@ spec:
             - messageExpression: '''training.globalBatchSize %d counts completions; make it a multiple of grpo.numGenerations''.format([self.training.globalBatchSize])'
               rule: '!has(self.grpo) || !has(self.training) || !has(self.training.globalBatchSize) || self.training.globalBatchSize
                 % (has(self.grpo.numGenerations) ? self.grpo.numGenerations : 8) == 0'
-            - messageExpression: '''grpo shares a step equally; make training.globalBatchSize %d a multiple of the device
-                count''.format([self.training.globalBatchSize])'
-              rule: '!has(self.grpo) || !has(self.training) || !has(self.training.globalBatchSize) || !has(self.compute) ||
-                self.training.globalBatchSize % ((has(self.compute.nodes) ? self.compute.nodes : 1) * (has(self.compute.devicesPerNode)
-                ? self.compute.devicesPerNode : 1)) == 0'
+            - messageExpression: '''devices sample equal parts of a step; make training.globalBatchSize %d a multiple of the
+                device count''.format([self.training.globalBatchSize])'
+              rule: '!(has(self.grpo) || has(self.distill)) || !has(self.training) || !has(self.training.globalBatchSize)
+                || !has(self.compute) || self.training.globalBatchSize % ((has(self.compute.nodes) ? self.compute.nodes :
+                1) * (has(self.compute.devicesPerNode) ? self.compute.devicesPerNode : 1)) == 0'
             - message: 'format prompt has no answers to learn; set `method: grpo`'
               rule: '!(!has(self.method) || self.method == ''sft'') || ((!has(self.dataset.format) || self.dataset.format
                 != ''prompt'') && (!has(self.dataset.eval) || (!has(self.dataset.eval.format) || self.dataset.eval.format
@@ -2286,6 +2334,11 @@ spec:
                 (!has(each.format) || each.format in [''auto'', ''preference'']))))'
             - message: method grpo needs format prompt
               rule: '!has(self.method) || self.method == ''sft'' || self.method != ''grpo'' || ((!has(self.dataset.format)
+                || self.dataset.format in [''auto'', ''prompt'']) && (!has(self.dataset.eval) || (!has(self.dataset.eval.format)
+                || self.dataset.eval.format in [''auto'', ''prompt''])) && (!has(self.dataset.sources) || self.dataset.sources.all(each,
+                (!has(each.format) || each.format in [''auto'', ''prompt'']))))'
+            - message: method distill needs format prompt
+              rule: '!has(self.method) || self.method == ''sft'' || self.method != ''distill'' || ((!has(self.dataset.format)
                 || self.dataset.format in [''auto'', ''prompt'']) && (!has(self.dataset.eval) || (!has(self.dataset.eval.format)
                 || self.dataset.eval.format in [''auto'', ''prompt''])) && (!has(self.dataset.sources) || self.dataset.sources.all(each,
                 (!has(each.format) || each.format in [''auto'', ''prompt'']))))'
@@ -2625,6 +2678,43 @@ spec:
                     maximum: 17592186044416
                     minimum: 0
                     type: integer
+                  teacher:
+                    description: 'For method distill: the teacher''s sizes.'
+                    properties:
+                      parameters:
+                        description: The number of parameters in the teacher.
+                        maximum: 17592186044416
+                        minimum: 0
+                        type: integer
+                      active:
+                        description: The teacher's parameters that each token is multiplied with.
+                        maximum: 17592186044416
+                        minimum: 0
+                        type: integer
+                      activationsPerToken:
+                        description: How many values per token one of the teacher's layers computes.
+                        maximum: 1073741824
+                        minimum: 0
+                        type: integer
+                      storedAs:
+                        enum:
+                        - mxfp4
+                        - fp8
+                        - 4bit
+                        - 8bit
+                        type: string
+                        description: How the teacher's files are quantized.
+                      downloadBytes:
+                        description: The size of the teacher's download, in bytes.
+                        maximum: 17592186044416
+                        minimum: 0
+                        type: integer
+                    required:
+                    - parameters
+                    - active
+                    - activationsPerToken
+                    - downloadBytes
+                    type: object
                   needsMerging:
                     maxLength: 100
                     type: string
@@ -2686,8 +2776,8 @@ spec:
                     type: integer
                     description: Tokens in a step of the global batch, on average.
                   longestRow:
-                    description: Tokens in the longest row, or packed sequence; for dpo, one side of a pair; for grpo, with
-                      its completion.
+                    description: Tokens in the longest row, or packed sequence; for dpo, one side of a pair; with any sampled
+                      completion.
                     exclusiveMaximum: true
                     minimum: 1
                     type: integer
@@ -3096,7 +3186,7 @@ spec:
                   metrics:
                     maxProperties: 18
                     type: object
-                    description: 'For dpo, kto and grpo: the reward, the margin and more, as means since the last line of
+                    description: 'For any method but sft: the reward, the margin or more, as means since the last line of
                       metrics.jsonl.'
                     additionalProperties:
                       type: number

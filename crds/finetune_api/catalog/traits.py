@@ -24,6 +24,7 @@ class MethodTraits:
     row_format: str | None = None  # the only dataset.format that it takes
     sequences_per_row: int = 1
     generates: bool = False  # it samples completions, in equal numbers on every device
+    is_rewarded: bool = False  # its loss says nothing of a model, so the rewards stand in for it
     scores_reference: bool = False  # it passes over its rows once before the first step
     scores_mismatches: bool = False  # it also scores each prompt with another answer, with no gradient
     splits_rows: bool = False  # its loss is a sum over tokens, so that several devices can share a row
@@ -34,6 +35,13 @@ class MethodTraits:
 _FIXED_REFERENCE = {
     "the reference is the model as it starts, so remove it": "sync_ref_model ref_model_* precompute_ref_*",
     "this method's loss has no use for it, so remove it": "label_smoothing_factor",
+}
+_OWN_SAMPLING = {
+    "set tokenizer.chatTemplate instead": "chat_template_kwargs",
+    "the model that trains also generates, so remove it": "use_vllm vllm_* use_transformers_* "
+    "transformers_continuous_batching_config",
+    "the trainer logs and evaluates by itself, so remove it": "log_completions* log_multimodal "
+    "log_unique_prompts num_completions_to_print num_generations_eval",
 }
 METHODS = {
     "sft": MethodTraits("sft", "SFTConfig", 2e-5, 2e-4, splits_rows=True, takes_images=True, has_own_loss=True),
@@ -75,16 +83,28 @@ METHODS = {
             "set grpo.numGenerations instead": "num_generations",
             "set grpo.maxCompletionLength instead": "max_completion_length",
             "set each reward's weight instead": "reward_weights",
-            "set tokenizer.chatTemplate instead": "chat_template_kwargs",
             "each step samples its own completions, so that a resume is exact; remove it": "num_iterations "
             "steps_per_generation generation_batch_size",
             "no checkpoint would hold its state, so remove it": "use_adaptive_entropy entropy_coef_* entropy_target",
-            "the model that trains also generates, so remove it": "use_vllm vllm_* use_transformers_* "
-            "transformers_continuous_batching_config",
             "set grpo.maxToolTurns instead": "max_tool_calling_iterations",
-            "the trainer logs and evaluates by itself, so remove it": "log_completions* log_multimodal "
-            "log_unique_prompts num_completions_to_print num_generations_eval",
+            **_OWN_SAMPLING,
             **_FIXED_REFERENCE,
+        },
+        row_format="prompt",
+        generates=True,
+        is_rewarded=True,
+    ),
+    "distill": MethodTraits(
+        "distill",
+        "DistillationConfig",
+        2e-5,
+        2e-4,
+        frozen_defaults={"teacher": {"revision": "main", "trustRemoteCode": False}, "maxCompletionLength": 256},
+        refused_args={
+            "set distill.teacher instead": "teacher_model_*",
+            "set distill.maxCompletionLength instead": "max_completion_length",
+            "this method's loss has no use for it, so remove it": "label_smoothing_factor max_tool_calling_iterations",
+            **_OWN_SAMPLING,
         },
         row_format="prompt",
         generates=True,

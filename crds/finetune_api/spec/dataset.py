@@ -77,8 +77,8 @@ class _Reading(SpecPart):
     """The split to read, which may be sliced: train[:1000], train[10%:]. A file or a glob is one split, named train. In
     a folder, each file's name tells its split, as in test.jsonl."""
     format: RowFormat = "auto"
-    """The kind of row. auto detects it from the first row's columns. Method dpo reads preference rows, and method grpo
-    reads prompt rows."""
+    """The kind of row. auto detects it from the first row's columns. Method dpo reads preference rows, and grpo and
+    distill read prompt rows."""
     columns: Columns = Columns()
     """Which of your columns holds what, where their names are not the usual ones: {prompt: ticket, completion:
     reply}."""

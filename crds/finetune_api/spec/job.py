@@ -13,13 +13,15 @@ from finetune_api.spec.evaluation import Evaluation, Scorer
 from finetune_api.spec.exports import Format
 from finetune_api.spec.fields import FileName, FreeForm, NonNegative, Positive
 from finetune_api.spec.job_rules import JOB_RULES
-from finetune_api.spec.methods import Dpo, Grpo, Kto
+from finetune_api.spec.methods import Distill, Dpo, Grpo, Kto
 from finetune_api.spec.model import Model, Tokenizer
 from finetune_api.spec.output import Cache, Checkpoints, Output, Reporting
 from finetune_api.spec.secrets import Secrets
 from finetune_api.spec.tuning import Adapter, Lora, Training
 from finetune_api.spec.uris import Uri, parse_uri
 
+TEACHER_URI = "distill.teacher.uri"
+WHOLE_MODELS = ("model.uri", TEACHER_URI)  # the fields whose weights the devices load
 USUAL_BATCH_SIZE = 32
 _USUAL_EVALUATIONS = 10  # of a run that may stop early
 
@@ -48,13 +50,16 @@ class JobSpec(SpecPart):
     """The rows to train on."""
     method: MethodName = "sft"
     """How the model learns. sft: supervised, from given answers. dpo: from pairs of a better and a worse answer. kto:
-    from answers that are marked good or bad. grpo: by reinforcement, from rewards for its own answers."""
+    from answers that are marked good or bad. grpo: by reinforcement, from rewards for its own answers. distill: from a
+    teacher's probabilities for its own answers."""
     dpo: Dpo | None = None
     """Settings for `method: dpo`, which learns from pairs of a better and a worse answer."""
     kto: Kto | None = None
     """Settings for `method: kto`, which learns from answers that are marked good or bad."""
     grpo: Grpo | None = None
     """Settings for `method: grpo`, which learns from rewards for the model's own answers."""
+    distill: Distill | None = None
+    """Settings for `method: distill`, which learns an open teacher's probabilities for the model's own answers."""
     lora: Lora | None = None
     """Train a small LoRA adapter and leave the model's weights frozen; `lora: {}` takes the defaults. Unless set, every
     weight trains."""
@@ -101,7 +106,7 @@ class JobSpec(SpecPart):
 
     schedule: Annotated[str, Field(max_length=256, pattern=r"^[ -~]+$")] | None = None
     """When to train again, in CronJob's format, such as "0 2 * * *". At each such time a new run begins if the rows,
-    the model, the first adapter or the rewards have changed. The first run begins at once."""
+    the model, its teacher, the first adapter or the rewards have changed. The first run begins at once."""
     time_zone: Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z][-+A-Za-z0-9_/]*$")] | None = None
     """The time zone of schedule, such as Europe/Berlin. Unless set, UTC."""
     suspend: bool = False
@@ -149,7 +154,8 @@ class JobSpec(SpecPart):
     @property
     def sampled_tokens(self) -> int:
         """The most tokens that the model adds to a row before it learns from it."""
-        return self.grpo.max_completion_length if self.grpo else 0
+        settings = self.grpo or self.distill
+        return settings.max_completion_length if settings else 0
 
     @property
     def extra_args_by_section(self) -> dict[str, Json]:
@@ -239,8 +245,13 @@ class JobSpec(SpecPart):
         if lora and (adapter := lora.from_):
             adapter = adapter.model_copy(update={"uri": results.get(adapter.uri, adapter.uri)})
             lora = lora.model_copy(update={"from_": adapter})
+        distill = self.distill
+        if distill:
+            teacher = distill.teacher.model_copy(update={"uri": results.get(distill.teacher.uri, distill.teacher.uri)})
+            distill = distill.model_copy(update={"teacher": teacher})
         return self.model_copy(
             update={
+                "distill": distill,
                 "lora": lora,
                 "model": self.model.model_copy(update={"uri": results.get(model, model)}),
                 "tokenizer": self.tokenizer.model_copy(
@@ -256,6 +267,7 @@ class JobSpec(SpecPart):
             "model.uri": self.model.uri,
             "tokenizer.chatTemplateFrom": self.tokenizer.chat_template_from,
             "lora.from.uri": self.first_adapter.uri if self.first_adapter else None,
+            TEACHER_URI: self.distill.teacher.uri if self.distill else None,
             **(self.grpo.code_uris if self.grpo else {}),
             **(self.evaluation.code_uris if self.evaluation else {}),
             "dataset.uri": self.dataset.uri,

@@ -128,6 +128,10 @@ JOB_RULES = rules(
         "method grpo has nothing to score a completion with; set grpo.rewards",
     ),
     rule(
+        "has(self.distill) || !has(self.method) || self.method != 'distill'",
+        "method distill has no teacher; set distill.teacher.uri",
+    ),
+    rule(
         f"{_IS_SFT} || !has(self.dataset.packing) || self.dataset.packing == 'none'",
         "dataset.packing does not apply to method %s; remove it",
         "self.method",
@@ -150,10 +154,11 @@ JOB_RULES = rules(
         "self.training.globalBatchSize",
     ),
     rule(
-        "!has(self.grpo) || !has(self.training) || !has(self.training.globalBatchSize) || !has(self.compute)"
+        "!(has(self.grpo) || has(self.distill))"
+        " || !has(self.training) || !has(self.training.globalBatchSize) || !has(self.compute)"
         " || self.training.globalBatchSize % ((has(self.compute.nodes) ? self.compute.nodes : 1)"
         " * (has(self.compute.devicesPerNode) ? self.compute.devicesPerNode : 1)) == 0",
-        "grpo shares a step equally; make training.globalBatchSize %d a multiple of the device count",
+        "devices sample equal parts of a step; make training.globalBatchSize %d a multiple of the device count",
         "self.training.globalBatchSize",
     ),
     _formats_rule(f"!({_IS_SFT})", "!= 'prompt'", "format prompt has no answers to learn; set `method: grpo`"),

@@ -1,12 +1,13 @@
-"""The settings of the methods that learn from preferences and from rewards."""
+"""The settings of the methods that learn from preferences, from rewards and from a teacher's probabilities."""
 
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from finetune_api.base import SpecPart
+from finetune_api.base import SpecPart, rules
 from finetune_api.spec.evaluation import Scorer, ScorerType, scorer_rules
-from finetune_api.spec.fields import CodeUri, FunctionName
+from finetune_api.spec.fields import CodeUri, FunctionName, ModelUri, Name
+from finetune_api.spec.model import HUB_REVISION
 
 # TRL's, less aot and aot_unpaired: they rank the pairs of a micro batch, so the hardware would change the result.
 DpoLoss = Literal[
@@ -90,3 +91,21 @@ class Grpo(SpecPart):
         rewards = {f"{field}.uri": each.uri for field, each in self.rewards_by_field.items() if each.function}
         tools = {f"grpo.tools[{index}].uri": each.uri for index, each in enumerate(self.tools)}
         return {field: uri for field, uri in (rewards | tools).items() if uri}
+
+
+class OpenTeacher(SpecPart):
+    model_config = ConfigDict(json_schema_extra=rules(HUB_REVISION))
+
+    uri: ModelUri
+    """Where the teacher is, in any form that model.uri takes."""
+    revision: Name = "main"
+    """A branch, tag or commit on the Hugging Face Hub. A run keeps the commit that it began with."""
+    trust_remote_code: bool = False
+    """Run the Python code that comes with the teacher, in the job's pods."""
+
+
+class Distill(SpecPart):
+    teacher: OpenTeacher
+    """The model whose probabilities are learned. It needs the vocabulary of model.uri, and is loaded beside it."""
+    max_completion_length: Annotated[int, Field(ge=1, le=2**20)] = 256
+    """The most tokens that the model may generate for a prompt."""

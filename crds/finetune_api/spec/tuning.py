@@ -81,7 +81,7 @@ class Training(SpecPart):
     completions. Unless set, 32, rounded up to a multiple of the device count (and of grpo.numGenerations); see epochs
     for small data sets. A run keeps the size that it began with."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
-    """The peak learning rate. Unless set, 2e-5 for sft and 1e-6 for the others; ten times that with lora. Where the
+    """The peak learning rate. Unless set, 2e-5 for sft and distill, else 1e-6; ten times that with lora. Where the
     epochs follow from a small data set, lora's rate is raised to suit the short run."""
     scheduler: Scheduler = "cosine"
     """How the learning rate changes over the run, by transformers' name for the schedule."""

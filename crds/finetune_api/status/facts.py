@@ -90,6 +90,21 @@ class SharedStarts(Document):
     """The most tokens in any micro batch, for micro batch sizes of 1, 2, 4 and so on."""
 
 
+class TeacherFacts(Document):
+    """The sizes of distill.teacher."""
+
+    parameters: Size
+    """The number of parameters in the teacher."""
+    active: Size
+    """The teacher's parameters that each token is multiplied with."""
+    activations_per_token: Width
+    """How many values per token one of the teacher's layers computes."""
+    stored_as: StoredQuantization | None = None
+    """How the teacher's files are quantized."""
+    download_bytes: Size
+    """The size of the teacher's download, in bytes."""
+
+
 class CpuRates(Document):
     """The speed of a CPU, as prepare's probe measured it."""
 
@@ -135,6 +150,8 @@ class Facts(Document):
     """How the base model's files are quantized. 4bit and 8bit are bitsandbytes' formats, and stay so in training."""
     download_bytes: Size
     """The size of the model's download, in bytes."""
+    teacher: TeacherFacts | None = None
+    """For method distill: the teacher's sizes."""
     needs_merging: Annotated[str, Field(max_length=100)] | None = None
     """Why inference servers cannot load this adapter. If set, a merged model is saved too, if there is room."""
     merge_bytes: Size | None = None
@@ -164,7 +181,7 @@ class Facts(Document):
     tokens_per_step: Size | None = None
     """Tokens in a step of the global batch, on average."""
     longest_row: Annotated[int, Field(ge=1, lt=2**31)]
-    """Tokens in the longest row, or packed sequence; for dpo, one side of a pair; for grpo, with its completion."""
+    """Tokens in the longest row, or packed sequence; for dpo, one side of a pair; with any sampled completion."""
     second_longest_row: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     """The most tokens of a row in any micro batch but a step's first, which gets the longest. Absent if unknown."""
     lowest_row_limit: Annotated[int, Field(ge=1, lt=2**31)] | None = None
@@ -183,6 +200,11 @@ class Facts(Document):
     """For accelerator cpu: the speed of the machine that prepare ran on."""
     checkpoint_layout: CheckpointLayout | None = None
     """The layout of the newest checkpoint that prepare found."""
+
+    @property
+    def bytes_to_download(self) -> int:
+        """Of all the models that a training pod loads."""
+        return self.download_bytes + (self.teacher.download_bytes if self.teacher else 0)
 
     def applied_to(self, spec: JobSpec) -> JobSpec:
         """The spec as the run trains by it: with what prepare chose for the fields that it leaves open."""

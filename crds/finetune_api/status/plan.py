@@ -11,6 +11,7 @@ from finetune_api.spec.compute import Offload, Stage
 
 TOKENS_IN_A_BLOCK_OF_LOGITS = 2048
 TOKENS_IN_A_SOFTMAX = 512  # of such a block, at a time, since a softmax works on copies in fp32
+TOKENS_IN_A_DIVERGENCE = 64
 GATHERED_PARAMETERS = 10**9  # a larger ZeRO-3 model stays split while it generates, which is slower
 
 

@@ -53,7 +53,7 @@ class Progress(Document):
     remaining_seconds: Count | None = None
     """The seconds of training that are left at the recent rate."""
     metrics: Annotated[dict[MetricName, float], Field(max_length=18)] | None = None
-    """For dpo, kto and grpo: the reward, the margin and more, as means since the last line of metrics.jsonl."""
+    """For any method but sft: the reward, the margin or more, as means since the last line of metrics.jsonl."""
     answers: Count | None = None
     """After training: the answers that the evaluation has generated so far, over all of its models."""
     total_answers: Count | None = None
@@ -329,6 +329,6 @@ class Outcome(Document):
     result: Result | None = None
     failure: Failure | None = None
     report: Report | None = None
-    changed_inputs: Annotated[list[Word], Field(max_length=4)] = []
+    changed_inputs: Annotated[list[Word], Field(max_length=5)] = []
     unreached_trackers: Annotated[list[Word], Field(max_length=4)] = []
     warnings: Warnings = []

@@ -17,7 +17,7 @@ from finetune_cli.importing.manifest import manifest_for
 from finetune_cli.importing.settings import Settings, is_secret
 from finetune_cli.importing.tools import axolotl, llama_factory, llama_factory_v1, trl
 
-Method = Literal["sft", "dpo", "kto", "grpo"]
+Method = Literal["sft", "dpo", "kto", "grpo", "distill"]
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ _PROGRAM = r"trl|axolotl|llamafactory-cli|lmf|accelerate|torchrun|deepspeed|pyth
 _HAS_A_COMMAND = re.compile(rf"(^|[\s/])({_PROGRAM})[ \t]+[-\w./\\$\"]", re.MULTILINE)
 _LLAMA_FACTORY_KEYS = {"stage", "finetuning_type", "cutoff_len", "template", "dataset", "train_dataset", "model"}
 _NO_COMMAND = (
-    "Give one of `trl sft`, `trl dpo`, `trl kto`, `trl grpo`, their scripts, `axolotl train` or "
-    "`llamafactory-cli train`"
+    "Give one of `trl sft`, `trl dpo`, `trl kto`, `trl grpo`, `trl distillation`, their scripts, "
+    "`axolotl train` or `llamafactory-cli train`"
 )
 
 
@@ -119,7 +119,7 @@ def _entry_point(words: list[str]) -> tuple[Invocation, list[str]] | None:
     if name == "axolotl.cli.train":
         return Invocation({}, tool=Tool.AXOLOTL), words[1:]
     if name.endswith(".py") or name.startswith("trl.scripts."):
-        method = re.search(r"(?<![a-z])(sft|dpo|grpo|kto|orpo|cpo|ppo|rloo|reward)(?![a-z])", name)
+        method = re.search(r"(?<![a-z])(sft|dpo|grpo|kto|orpo|cpo|ppo|rloo|reward|distillation)(?![a-z])", name)
         is_stock = re.search(r"trl[./]scripts[./]", words[0])
         return Invocation({}, method=method and method[0], own_script=None if is_stock else name), words[1:]
     return None

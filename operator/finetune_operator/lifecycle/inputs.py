@@ -7,8 +7,9 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
 from finetune_api.spec.extra_args import check_extra_args
 from finetune_api.spec.hub_addresses import check_hub_addresses
+from finetune_api.spec.job import WHOLE_MODELS
 from finetune_api.spec.metrics import check_evaluation
-from finetune_api.spec.uris import ResultKind
+from finetune_api.spec.uris import ResultKind, parse_uri
 from finetune_api.status.job import Phase
 from finetune_api.status.plan import Hardware, Plan
 from finetune_api.status.warnings import WarningReason, warning
@@ -77,8 +78,10 @@ def resolve_jobs(draft: Draft) -> None:
         if f"job://{name}" in draft.ledger.results:
             continue
         uri = result_of(other)
-        if uri and ResultKind.of(uri) == ResultKind.ADAPTER and draft.spec.model.uri == f"job://{name}":
-            message = f"model.uri needs a whole model, but the FineTuneJob {name} made an adapter."
+        named_by = (name_of for name_of, each in draft.spec.uris().items() if each == parse_uri(f"job://{name}"))
+        needs_it_whole = next((each for each in named_by if each in WHOLE_MODELS), None)
+        if uri and ResultKind.of(uri) == ResultKind.ADAPTER and needs_it_whole:
+            message = f"{needs_it_whole} needs a whole model, but the FineTuneJob {name} made an adapter."
             raise JobError(Reason.WAITING_FOR_JOB, f"{message} Set output.merge on that job.")
         if uri:
             draft.ledger.results[f"job://{name}"] = uri

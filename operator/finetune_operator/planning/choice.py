@@ -62,8 +62,9 @@ class Task:
         needs_rows = extra.get("neftune_noise_alpha") or compute.device.needs_fixed_shapes
         wants_padding = compute.attention in ("sdpa", "eager") or extra.get("padding_free") is False
         is_free = not (needs_rows or wants_padding or self.pads_to_multiple_of)
-        # Completions come padded, and are joined only for the sake of their shared prompt.
-        return is_free and self.shape.attention == "paddingFree" and (self._may_share_starts or not self.generates)
+        # GRPO's completions come padded, and are joined only for the sake of their shared prompt.
+        is_worth_it = self._may_share_starts or not self.spec.method_traits.is_rewarded
+        return is_free and self.shape.attention == "paddingFree" and is_worth_it
 
     @cached_property
     def _may_share_starts(self) -> bool:

@@ -142,5 +142,5 @@ def _file_seconds(task: Task, choice: Choice, training_seconds: float) -> float:
     by_steps = facts.total_steps // settings.every_steps if settings.every_steps else 0
     saves = 1 + max(by_steps, training_seconds // (60 * settings.every_minutes))
     weights = (facts.parameters + facts.trainable_parameters) * task.value_bytes  # loaded, and delivered
-    download = 0 if task.spec.cache else facts.download_bytes
+    download = 0 if task.spec.cache else facts.bytes_to_download
     return download / _DOWNLOAD_BYTES + (weights + saves * pod.checkpoint_bytes(task, choice)) / _DISK_BYTES

@@ -3,7 +3,12 @@
 from finetune_api.catalog.traits import Sharding
 from finetune_api.quantities import MIB
 from finetune_api.status.facts import QUERIES_IN_A_BLOCK
-from finetune_api.status.plan import TOKENS_IN_A_BLOCK_OF_LOGITS, TOKENS_IN_A_SOFTMAX, MemoryParts
+from finetune_api.status.plan import (
+    TOKENS_IN_A_BLOCK_OF_LOGITS,
+    TOKENS_IN_A_DIVERGENCE,
+    TOKENS_IN_A_SOFTMAX,
+    MemoryParts,
+)
 from finetune_operator.planning.choice import Choice, Task
 
 FP32 = 4
@@ -52,7 +57,7 @@ def _micro_batch_peak(task: Task, choice: Choice, *, holds_gradients: bool) -> M
     holds_on = choice.layout.shards_optimizer
     if (sampling := _sampling(task, choice) * slack) > activations + loss + step + gradients * (not holds_on):
         activations, loss, step, gradients = sampling, 0, 0, gradients * holds_on
-    weights = _weights(task, choice) + _reference_weights(task, choice)
+    weights = _weights(task, choice) + _reference_weights(task, choice) + _teacher_weights(task, choice)
     return MemoryParts(
         weights=round(weights),
         gradients=round(gradients),
@@ -109,7 +114,17 @@ def _weights(task: Task, choice: Choice) -> float:
 
 def _reference_weights(task: Task, choice: Choice) -> float:
     """Only GRPO's penalty needs a second model, and only if every weight trains. DPO keeps log-probabilities."""
-    return _weights(task, choice) if task.generates and not task.spec.lora and task.spec.extra_args.get("beta") else 0
+    has_penalty = task.spec.method_traits.is_rewarded and task.spec.extra_args.get("beta")
+    return _weights(task, choice) if has_penalty and not task.spec.lora else 0
+
+
+def _teacher_weights(task: Task, choice: Choice) -> float:
+    """ZeRO-3 splits them too, and gathers some in its own buffers."""
+    if not (teacher := task.facts.teacher):
+        return 0
+    ours = 0 if _leaves_the_device(task, choice, "all") else teacher.parameters * _share(choice, Sharding.WEIGHTS)
+    gathered = min(teacher.parameters, _KEPT_FOR_REUSE) if choice.layout.shards_weights else 0
+    return (ours + gathered) * task.value_bytes
 
 
 def _sampling(task: Task, choice: Choice) -> float:
@@ -203,6 +218,10 @@ def _loss(task: Task, choice: Choice) -> float:
     facts, shape, tokens = task.facts, task.shape, task.heaviest_tokens(choice, repeats=not task.generates)
     head_trains = not task.spec.lora or shape.trains_embeddings
     head_gradient = shape.vocabulary * facts.hidden_size * FP32 if head_trains else 0
+    if facts.teacher:  # both models' logits, their gradient in blocks and whole, and a block's softmaxes
+        learned = choice.micro_batch_size * task.spec.sampled_tokens
+        logits = (4 * learned + 10 * min(learned, TOKENS_IN_A_DIVERGENCE)) * shape.vocabulary * FP32
+        return max(logits, tokens * facts.teacher.activations_per_token * task.value_bytes) + head_gradient
     if task.whole_logits(choice):  # the log-probabilities, their gradient and the logits' gradient
         return tokens * _share_with_logits(task, choice) * shape.vocabulary * 3 * FP32 + head_gradient
     if task.logits_once:

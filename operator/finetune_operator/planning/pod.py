@@ -47,7 +47,7 @@ def cores(task: Task, choice: Choice) -> int:
 
 
 def scratch_bytes(task: Task, choice: Choice) -> int:
-    models = (0 if task.spec.cache else task.facts.download_bytes) + _fp8_bytes(task)
+    models = (0 if task.spec.cache else task.facts.bytes_to_download) + _fp8_bytes(task)
     if not _saves_to_a_bucket(task.spec):
         return GIB + models
     # The rows, the checkpoint that was resumed from, and the one on its way out.

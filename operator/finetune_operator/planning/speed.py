@@ -63,6 +63,8 @@ def step_seconds(task: Task, choice: Choice, rates: Rates | None = None, *, lear
         if choice.layout.shards_weights and not task.gathers_to_generate:
             each_pass += weights / (rates.between_nodes if compute.nodes > 1 else rates.within_a_node)
         seconds += task.spec.sampled_tokens * each_pass + 2 * task.shape.active * tokens / rates.operations
+    if facts.teacher:
+        seconds += 2 * facts.teacher.active * tokens / rates.operations
     if choice.offload != "none":
         to_the_host = (1 + batches) * gradients + (2 * batches * weights if choice.offload == "all" else 0)
         seconds += (to_the_host / _HOST_LINK_BYTES + facts.trainable_parameters / _HOST_ADAM_PARAMETERS) / devices

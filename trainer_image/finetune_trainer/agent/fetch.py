@@ -7,11 +7,15 @@ from finetune_trainer.runtime.channel import AgentChannel
 
 def _fetch(channel: AgentChannel) -> Outcome:
     from finetune_trainer.inputs.model_files import fetch_model
+    from finetune_trainer.inputs.teacher_model import fetch_teacher
     from finetune_trainer.run.folder import RunFolder
 
     job = channel.job()
     folder = RunFolder(job)
-    fetch_model(job, "model.uri", folder.prepared_record().model)
+    record = folder.prepared_record()
+    fetch_model(job, "model.uri", record.model)
+    if not folder.store.info("result.json"):  # an evaluation needs no teacher
+        fetch_teacher(job, record)
     folder.fetch("prepared")
     return Outcome(kind="Prepared")
 

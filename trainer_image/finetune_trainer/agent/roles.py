@@ -142,7 +142,7 @@ def train(pod: Pod) -> Outcome:
             device_bytes = measured.device_bytes
         pod.channel.hold_ranks_for("files", "peers")
         with pod.ranks("evaluation" if result else "training") as ranks:
-            if record.facts.download_bytes or not folder.is_shared:
+            if record.facts.bytes_to_download or not folder.is_shared:
                 fetched = pod.run("fetch", "agent.fetch")
                 if fetched.kind != "Prepared":
                     return fetched

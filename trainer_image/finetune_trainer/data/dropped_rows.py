@@ -33,7 +33,7 @@ class Drop(Enum):
     )
     PROMPT_TOO_LONG = (
         "a prompt of over {} tokens",
-        "Lower grpo.maxCompletionLength, or raise dataset.maxLength if the model takes more",
+        "Lower the method's maxCompletionLength, or raise dataset.maxLength if the model takes more",
     )
     TEMPLATE_TOKENS = (
         "a token of the chat template in its text",

@@ -55,6 +55,8 @@ def model_card(
     }
     if spec.dataset.teacher and facts.teacher_rows:
         table["Data"] += f". {facts.teacher_rows:,} of the rows are model-labelled, by {spec.dataset.teacher.model}"
+    if record.teacher:
+        table["Distilled from"] = f"{unsigned(record.teacher.uri)} ({record.teacher.fingerprint})"
     if spec.tokenizer.chat_template_from:
         table["Chat template"] = f"that of {unsigned(spec.tokenizer.chat_template_from)}"
     if result.best_step not in (None, result.steps):

@@ -9,23 +9,31 @@ from finetune_api.spec.uris import parse_uri
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
 from finetune_trainer.data.readers.sources import data_fingerprint, open_sources
 from finetune_trainer.inputs.model_files import resolve_adapter, resolve_model
+from finetune_trainer.inputs.teacher_model import resolve_teacher
 from finetune_trainer.run.code_files import read_rewards, rewards_fingerprint
-from finetune_trainer.run.records import RunRecord
+from finetune_trainer.run.records import ModelRecord, RunRecord
 
-_FIELDS = {"model": "model.uri", "dataset": "dataset", "adapter": "lora.from", "rewards": "grpo.rewards"}
+_FIELDS = {
+    "model": "model.uri",
+    "dataset": "dataset",
+    "adapter": "lora.from",
+    "rewards": "grpo.rewards",
+    "teacher": "distill.teacher",
+}
 
 
 def changed_inputs(job: JobFile, record: RunRecord, *, follow_the_hub: bool = False) -> list[str]:
-    """The run has its own copy of all but the model, so an input that is out of reach is no fault.
+    """The run has its own copy of all but the models, so an input that is out of reach is no fault.
 
     A model on the Hub is pinned to its commit, and so counts only with `follow_the_hub`.
     """
     model = job.spec.model
 
-    def model_changed() -> bool:
-        if parse_uri(record.model.uri).scheme == "hf" and not follow_the_hub:
+    def is_replaced(pinned: ModelRecord | None, resolve: Callable[[], ModelRecord | None]) -> bool:
+        if not pinned or (parse_uri(pinned.uri).scheme == "hf" and not follow_the_hub):
             return False
-        return resolve_model(job, "model.uri", model.uri, model.revision).fingerprint != record.model.fingerprint
+        found = resolve()
+        return not found or found.fingerprint != pinned.fingerprint
 
     def dataset_changed() -> bool:
         training, evaluation = open_sources(job)
@@ -34,7 +42,8 @@ def changed_inputs(job: JobFile, record: RunRecord, *, follow_the_hub: bool = Fa
         return data_fingerprint(training, evaluation) != record.data_fingerprint
 
     checks: dict[str, Callable[[], bool]] = {
-        "model": model_changed,
+        "model": lambda: is_replaced(record.model, lambda: resolve_model(job, "model.uri", model.uri, model.revision)),
+        "teacher": lambda: is_replaced(record.teacher, lambda: resolve_teacher(job)),
         "dataset": dataset_changed,
         "adapter": lambda: resolve_adapter(job) != record.adapter,
         "rewards": lambda: rewards_fingerprint(read_rewards(job)) != record.rewards_fingerprint,

@@ -92,7 +92,7 @@ def fetch_model(workspace: Workspace, field: str, model: ModelRecord, names: lis
     folder = download_folder(workspace, model.uri, model.fingerprint)
     lacks_weights = any(is_weights(name) and not (folder / name).exists() for name in sizes)
     if lacks_weights and resolve_model(workspace, field, model.uri, "main").fingerprint != model.fingerprint:
-        raise changed_since_the_run_began(model)
+        raise changed_since_the_run_began(model, field)
     download_files(open_store(workspace, field, model.uri), sizes, folder, "fetching model")
     return folder
 
@@ -108,10 +108,10 @@ def fetch_notices(workspace: Workspace, model: ModelRecord) -> list[Path]:
     return [folder / name for name in found.files]
 
 
-def changed_since_the_run_began(model: ModelRecord) -> JobError:
+def changed_since_the_run_began(model: ModelRecord, field: str = "model.uri") -> JobError:
     return JobError(
         Reason.INVALID_MODEL,
-        f"model.uri: the files of {model.uri} have changed since this run began. Put them back, or change trigger to "
+        f"{field}: the files of {model.uri} have changed since this run began. Put them back, or change trigger to "
         "train from the start.",
     )
 

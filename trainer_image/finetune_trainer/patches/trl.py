@@ -31,6 +31,13 @@ class KtoHooks(PreparedRowsHooks):
         self.loss_type = args.loss_type = loss_type
 
 
+class DistillationHooks(Mixin):
+    """Keeps TRL's DistillationTrainer from generating as it takes a batch."""
+
+    def _prepare_inputs(self, generation_batch: Any) -> Any:
+        return self._prepare_input(generation_batch)
+
+
 class GrpoHooks(Mixin):
     """Public names for the private methods of TRL's GRPOTrainer, which gets our tokens and our generator."""
 

@@ -7,6 +7,7 @@ from finetune_api.identity import FROZEN_DEFAULTS, MAX_LENGTH, changed_defaults
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.exports import FP8, GGUF
+from finetune_api.spec.job import TEACHER_URI
 from finetune_api.spec.uris import ResultKind, join_uri, parse_uri
 from finetune_api.status.reports import Outcome, Result
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning
@@ -16,6 +17,7 @@ from finetune_trainer.export.registry import check_registry
 from finetune_trainer.export.running import program
 from finetune_trainer.inputs.changes import changed_inputs, changes_are_ignored, describe_changes
 from finetune_trainer.inputs.model_files import changed_since_the_run_began, fetch_model, resolve_model
+from finetune_trainer.inputs.teacher_model import fetch_teacher
 from finetune_trainer.patches.lazy_imports import importing
 from finetune_trainer.prepare.evaluation_check import check_evaluation, has_more_to_answer, keep_verdict, reset_gate
 from finetune_trainer.prepare.held_out_sets import refresh_sets
@@ -72,6 +74,8 @@ def _bring_to_training(channel: AgentChannel) -> Outcome:
         changed, damage = changed_inputs(job, record), damage_to_prepared(folder, record, read_whole=True)
         if has_checkpoint and "model" in changed:
             raise changed_since_the_run_began(record.model)
+        if has_checkpoint and record.teacher and "teacher" in changed:
+            raise changed_since_the_run_began(record.teacher, TEACHER_URI)
         why = describe_changes(changed) if changed else damage or _rows_too_long(job, record)
         if why and not has_checkpoint:
             logger.info(f"{why}. Nothing was saved, so it is prepared anew.")
@@ -103,6 +107,7 @@ def _bring_to_training(channel: AgentChannel) -> Outcome:
         have_the_teacher_answer(folder, record, channel)
     if job.spec.cache:  # so that no device waits for the download
         fetch_model(job, "model.uri", record.model)
+        fetch_teacher(job, record)
     if result:  # only now, when nothing stands in the way of making it again
         keep_verdict(folder, result)
         folder.store.remove("result.json")

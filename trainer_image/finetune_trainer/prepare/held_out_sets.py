@@ -98,7 +98,7 @@ def _for_a_suite(spec: JobSpec, suite: Suite) -> JobSpec:
     rows = Eval.model_construct(uri=suite.dataset.uri)
     spec = spec.with_dataset(teacher=None)
     spec = spec.with_dataset(eval=rows, system_prompt=suite.dataset.system_prompt, loss_on="auto", packing="none")
-    return spec.model_copy(update={"method": "sft", "dpo": None, "kto": None, "grpo": None})
+    return spec.model_copy(update={"method": "sft", "dpo": None, "kto": None, "grpo": None, "distill": None})
 
 
 def _refreshed(

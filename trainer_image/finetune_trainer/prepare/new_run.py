@@ -76,6 +76,7 @@ def prepare_new_run(
         warmup_steps=warmup_of_a_short_run(spec, facts.total_steps),
         model=model,
         adapter=base.adapter.record if base.adapter else None,
+        teacher=inspection.teacher_record,
         auto_class=base.auto_class,
         trains_language_model_only=True,
         aligns_weights=True,

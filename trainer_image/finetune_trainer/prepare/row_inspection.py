@@ -43,6 +43,8 @@ class RowInspection:
         return RowPreparation(spec, encoder, self._folder, self._channel, check)
 
     def inherited_prompts(self) -> TrainedPrompts:
-        """What the model has trained on, if it or its adapter is another run's result."""
+        """What the model has trained on, if it, its adapter or its teacher is another run's result."""
         reader = TrainedPromptsReader(self._job, self._job.spec.model.trust_remote_code, self._channel.beat)
-        return reader.behind(self.base.record.uri, self.base.adapter.record.uri if self.base.adapter else None)
+        adapter, distill = self.base.adapter, self._job.spec.located(self._job.results).distill
+        uris = adapter.record.uri if adapter else None, distill.teacher.uri if distill else None
+        return reader.behind(self.base.record.uri, *uris)

@@ -10,6 +10,7 @@ from finetune_api.reasons import JobError
 from finetune_api.status.reports import Outcome
 from finetune_trainer.data.readers.sources import data_fingerprint, open_source
 from finetune_trainer.inputs.model_files import resolve_adapter, resolve_model
+from finetune_trainer.inputs.teacher_model import resolve_teacher
 from finetune_trainer.run.code_files import read_rewards, rewards_fingerprint
 from finetune_trainer.run.folder import Output
 from finetune_trainer.run.own_folder import runs_of_a_schedule
@@ -25,6 +26,7 @@ class _Inputs:
     rows: str
     adapter: str | None
     rewards: str | None
+    teacher: str | None
 
     @classmethod
     def of(cls, job: JobFile) -> Self:
@@ -34,12 +36,14 @@ class _Inputs:
             rows=data_fingerprint([open_source(job, *each) for each in sources.items()], []),
             adapter=adapter.fingerprint if adapter else None,
             rewards=rewards_fingerprint(read_rewards(job)),
+            teacher=teacher.fingerprint if (teacher := resolve_teacher(job)) else None,
         )
 
     def are_those_of(self, record: RunRecord) -> bool:
         theirs = record.model.fingerprint, record.adapter and record.adapter.fingerprint, record.rewards_fingerprint
         has_the_rows = f"{record.data_fingerprint}+".startswith(f"{self.rows}+")
-        return has_the_rows and theirs == (self.model, self.adapter, self.rewards)
+        has_the_teacher = (record.teacher and record.teacher.fingerprint) == self.teacher
+        return has_the_rows and has_the_teacher and theirs == (self.model, self.adapter, self.rewards)
 
 
 def check_inputs(channel: AgentChannel) -> Outcome:

@@ -225,6 +225,7 @@ def _training(record: RunRecord, spec: JobSpec) -> dict[str, object]:
     facts, training, lora = record.facts, record.resolved.get("training", {}), record.resolved.get("lora")
     return {
         "Base model": unsigned(record.model.uri),
+        "Distilled from": record.teacher and unsigned(record.teacher.uri),
         "Base quantized to": None if spec.model.quantization == "none" else spec.model.quantization,
         "Chat template from": spec.tokenizer.chat_template_from and unsigned(spec.tokenizer.chat_template_from),
         "Method": record.resolved.get("method"),

@@ -95,6 +95,7 @@ class RunRecord(Claim):
     resolved: Json
     model: ModelRecord
     adapter: ModelRecord | None = None  # lora.from
+    teacher: ModelRecord | None = None  # distill.teacher
     # The next three default to what earlier releases did, so that their runs resume with the weights that they trained.
     auto_class: AutoClass = "AutoModelForCausalLM"
     trains_language_model_only: bool = False

@@ -71,7 +71,7 @@ def _unneeded_runs(folder: RunFolder, keep: int, needed: set[str]) -> list[Store
     needed = needed | {folder.name, *filter(None, targets.values()), *ended[:keep]}
     needed |= {next((name for name in ended if _has_passed(output.run(name))), folder.name)}
     # A base is named by any form of URI or path, so every part of one counts.
-    bases = (base for each in records.values() if each for base in (each.model, each.adapter) if base)
+    bases = (base for each in records.values() if each for base in (each.model, each.adapter, each.teacher) if base)
     needed |= {part for base in bases for part in re.split("/+", base.uri)}
     return [output.run(name) for name in [*begun, *reversed(ended)] if name not in needed]
 

@@ -54,7 +54,7 @@ def find_ruin(spec: JobSpec, facts: Facts, result: Result, tally: Tally) -> Find
         return Finding(warning(WarningReason.NOTHING_LEARNED, how), is_clear=True)
     worse = (
         _fall_of_reward(spec, facts, result, tally)
-        if spec.method_traits.generates
+        if spec.method_traits.is_rewarded
         else _rise_of_loss(facts, result, tally)
     )
     if worse is None:
@@ -70,15 +70,15 @@ def find_ruin(spec: JobSpec, facts: Facts, result: Result, tally: Tally) -> Find
 
 
 def _how_it_learned_nothing(spec: JobSpec, result: Result, tally: Tally) -> str | None:
-    generates = spec.method_traits.generates
+    is_rewarded = spec.method_traits.is_rewarded
     if tally.idle_steps >= result.steps:
         cure = (
             "If each prompt's completions all get the same reward, there is nothing to learn: check grpo.rewards."
-            if generates
+            if is_rewarded
             else "A warm-up starts at a learning rate of 0, and fp16 skips steps that overflow. Raise training.epochs."
         )
         return f"No step changed the weights. {cure}"
-    if not generates and result.eval_loss and result.eval_loss == result.base_eval_loss:
+    if not is_rewarded and result.eval_loss and result.eval_loss == result.base_eval_loss:
         return (
             "The eval loss is the base model's to the last digit, so the steps were lost to rounding. Raise "
             f"training.learningRate, which is {spec.learning_rate:g}."

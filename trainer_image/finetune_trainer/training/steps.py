@@ -155,9 +155,9 @@ class StepController:
         self.step = step
         tally.idle_steps += learning_rate == 0 or grad_norm == 0 or self._trainer.accelerator.optimizer_step_was_skipped
         metrics = self._trainer.take_metrics()
-        if not context.spec.method_traits.generates:
+        if not context.spec.method_traits.is_rewarded:
             ruin.count_loss(tally, step, context.total_steps, loss)
-        elif "reward" in metrics:  # the loss of a method that samples says nothing of a model
+        elif "reward" in metrics:
             ruin.count_loss(tally, step, context.total_steps, -metrics["reward"], metrics.get("rewardStd", 0))
         tally.grad_norm, tally.learning_rate = grad_norm, learning_rate
         self._progress.add_step(loss, metrics, self._trainer.tokens_of(step))

@@ -15,19 +15,19 @@ _STORED_QUANTIZED = re.compile(r"(?<![a-z])(gptq|awq|aqlm|nvfp4)(?![a-z])", re.I
 ALL_LINEAR = "all-linear"
 
 
-def put_model(draft: Draft, settings: Settings, name: str, *revision_names: str) -> None:
+def put_model(draft: Draft, settings: Settings, name: str, *revision_names: str, field: str = "model") -> None:
     written = settings.text(name)
     revision = settings.text(*revision_names) if revision_names else None
     if not written:
-        draft.note(Kind.REFUSED, name, "it is not set. Name the model to tune")
+        draft.note(Kind.REFUSED, name, "it is not set. Name a model")
         return
     uri = hub_or_path_uri(draft, name, written)
-    draft.put("model.uri", uri, name)
+    draft.put(f"{field}.uri", uri, name)
     if revision and not uri.startswith("hf://"):
         draft.note(Kind.LEFT_OUT, settings.path(*revision_names), "only what is on the Hub has a revision")
     elif revision != "main":
-        draft.put("model.revision", revision)
-    draft.put("model.trustRemoteCode", settings.flag("trust_remote_code") or None)
+        draft.put(f"{field}.revision", revision)
+    draft.put(f"{field}.trustRemoteCode", settings.flag("trust_remote_code") or None)
     if kind := _STORED_QUANTIZED.search(uri.rpartition("/")[2]):
         text = f"by its name the weights are stored as {kind[0]}, for which the image has no library. Name the original"
         draft.note(Kind.MISSING, name, text)

@@ -1,4 +1,4 @@
-"""The arguments of `trl sft`, `trl dpo`, `trl kto` and `trl grpo`, under today's names and their old ones."""
+"""The arguments of `trl sft`, `dpo`, `kto`, `grpo` and `distillation`, under today's names and their old ones."""
 
 import re
 
@@ -26,7 +26,7 @@ _DPO_NUMBERS = "discopop_tau f_alpha_divergence_coef label_smoothing ld_alpha"
 
 
 def convert(draft: Draft, settings: Settings, environment: Settings, method: str | None) -> None:
-    method = method or _guess_method(draft, settings)
+    method = "distill" if method == "distillation" else method or _guess_method(draft, settings)
     draft.put("method", method)
     _convert_model(draft, settings)
     _convert_tokenizer(draft, settings)
@@ -41,6 +41,8 @@ def convert(draft: Draft, settings: Settings, environment: Settings, method: str
         training.put_extra_args(draft, settings, flags="disable_dropout", words="loss_type")
     elif method == "grpo":
         grpo.convert_grpo(draft, settings, completion_length=512)
+    elif method == "distill":
+        _convert_distill(draft, settings)
     elif settings.word("loss_type") not in ("nll", "chunked_nll"):
         training.put_extra_args(draft, settings, words="loss_type")
 
@@ -50,8 +52,19 @@ def convert(draft: Draft, settings: Settings, environment: Settings, method: str
     outputs.convert_trainer_outputs(draft, settings, environment, wandb_project="huggingface")
 
 
+def _convert_distill(draft: Draft, settings: Settings) -> None:
+    model.put_model(draft, settings, "teacher_model_name_or_path", "teacher_model_revision", field="distill.teacher")
+    draft.put("distill.maxCompletionLength", settings.count("max_completion_length", default=512))
+    sampling = "beta min_p repetition_penalty temperature top_k top_p"
+    training.put_extra_args(draft, settings, numbers=sampling, flags="disable_dropout")
+    if settings.number("lmbda", default=1.0) != 1 or settings.flag("seq_kd"):
+        draft.note(Kind.DIFFERS, "lmbda", "here the model learns from its own samples alone, and from no given answer")
+
+
 def _guess_method(draft: Draft, settings: Settings) -> str:
-    if any(map(settings.has, ("reward_funcs", "reward_model_name_or_path", "num_generations"))):
+    if settings.has("teacher_model_name_or_path"):
+        method = "distill"
+    elif any(map(settings.has, ("reward_funcs", "reward_model_name_or_path", "num_generations"))):
         method = "grpo"
     elif any(map(settings.has, ("beta", "max_prompt_length", "precompute_ref_log_probs"))):
         method = "dpo"

@@ -16,7 +16,7 @@ def convert_data(draft: Draft, settings: Settings, method: str) -> None:
 
     # TRL puts a chat template on messages alone.
     draft.put("dataset.template", "plain")
-    if method != "grpo":
+    if method not in ("grpo", "distill"):
         _put_max_length(draft, settings)
     if method == "sft":
         _put_loss_on(draft, settings)

@@ -1,4 +1,4 @@
-"""From a raw row to a prompt with no answer, for GRPO."""
+"""From a raw row to a prompt with no answer, for the methods that sample."""
 
 from contextlib import suppress
 from dataclasses import replace

@@ -19,7 +19,7 @@ from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
 from finetune_trainer.generation.prompts import PromptTokenizer
 from finetune_trainer.generation.tools import Tools
 from finetune_trainer.methods import Method
-from finetune_trainer.methods.grpo.encoder import PromptEncoder, question_in
+from finetune_trainer.methods.grpo.encoder import RewardedPromptEncoder, question_in
 from finetune_trainer.methods.grpo.scorer_rewards import ScorerReward
 from finetune_trainer.run.answers import Answer
 from finetune_trainer.run.code_files import keep_rewards, read_rewards, rewards_fingerprint
@@ -31,7 +31,7 @@ _ROWS_FOR_A_JUDGE = 5
 
 
 class Grpo(Method):
-    reader, encoder, columns = PromptReader, PromptEncoder, {"for_rewards": pa.large_string()}
+    reader, encoder, columns = PromptReader, RewardedPromptEncoder, {"for_rewards": pa.large_string()}
 
     def __init__(self, spec: JobSpec) -> None:
         super().__init__(spec)

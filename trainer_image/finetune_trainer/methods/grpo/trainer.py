@@ -15,20 +15,19 @@ from trl import GRPOTrainer
 
 from finetune_api.base import Json
 from finetune_api.spec.methods import Grpo
-from finetune_api.status.plan import GATHERED_PARAMETERS
 from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.data.formats.split_answers import PREFIX
 from finetune_trainer.data.micro_batches import FILLER, MicroBatcher
 from finetune_trainer.generation.answers import AnswerParser
-from finetune_trainer.generation.prompts import Prompt, PromptTokenizer
+from finetune_trainer.generation.prompts import PromptTokenizer
 from finetune_trainer.generation.tools import Tools, has_failed
 from finetune_trainer.loop.batches import Rows
 from finetune_trainer.loop.context import Context
-from finetune_trainer.loop.trainer import ScheduledTrainer, seed_torch
+from finetune_trainer.loop.sampling_trainer import SamplingTrainer
+from finetune_trainer.loop.trainer import seed_torch
 from finetune_trainer.methods.grpo.encoder import question_in
 from finetune_trainer.methods.grpo.rollouts import ReplyWriter, Rollout, RolloutSampler
 from finetune_trainer.methods.grpo.scorer_rewards import Exchanges, ScorerReward
-from finetune_trainer.models.adapters.merged import with_merged_copies
 from finetune_trainer.models.joined_rows import shares_starts, without_padding
 from finetune_trainer.models.structure import layers_of
 from finetune_trainer.patches.trl import GrpoHooks
@@ -52,12 +51,7 @@ class _Prompts(Rows):
         return json.loads(row["for_rewards"]) | {"input_ids": row["input_ids"], "is_filler": index == FILLER}
 
 
-class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
-    @staticmethod
-    def planned_arguments(context: Context) -> Json:
-        name = "ds3_gather_for_generation"
-        return {name: context.spec.extra_args.get(name, context.record.facts.parameters <= GATHERED_PARAMETERS)}
-
+class GrpoTrainer(SamplingTrainer, GrpoHooks, GRPOTrainer):
     def __init__(self, context: Context, **arguments: Any) -> None:
         settings = context.spec.grpo
         assert settings
@@ -122,17 +116,7 @@ class GrpoTrainer(ScheduledTrainer, GrpoHooks, GRPOTrainer):
 
     def sample_completions(self, prompts: list[list[int]]) -> list[list[int]]:
         is_training = self.model.training
-        with (
-            self.generator(gather_weights=self.args.ds3_gather_for_generation) as generator,
-            with_merged_copies(self.model),
-        ):
-
-            def sample(prompts: list[list[int]], new_tokens: int) -> list[list[int]]:
-                config, padding = copy.copy(self.generation_config), self.pad_to_multiple_of or 1
-                config.max_new_tokens = new_tokens
-                given = prompts or [generator.stop_ids] * generator.is_sharded  # all ranks pass through such a model
-                return generator.sample(list(map(Prompt, given)), config, padding)[: len(prompts)] if given else []
-
+        with self.sampling() as sample:
             if self._sampler is None:
                 return sample(prompts, self.generation_config.max_new_tokens)
             self._rollouts = [Rollout(_question_of(row), row["input_ids"]) for row in self.sampled_rows]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,17 +22,20 @@ _ROWS_FOR_EACH_TOO_LONG = 100
 _POSITIONS = ("max_position_embeddings", "max_seq_len", "max_target_positions", "seq_length")
 
 
+def positions_of(config: Any) -> int:
+    """The most tokens that a model takes."""
+    given = (getattr(config.get_text_config(), name, None) for name in _POSITIONS)
+    return next((each for each in given if isinstance(each, int) and 0 < each < NO_LIMIT), NO_LIMIT)
+
+
 def longest_row_allowed(job: JobFile, model_folder: Path) -> int:
     """The least of dataset.maxLength, what the model takes, and what the devices hold. A completion is not counted."""
-    spec, positions = job.spec, NO_LIMIT
-    if (model_folder / "config.json").exists():
-        config = load_config(spec, model_folder).get_text_config()
-        given = (getattr(config, name, None) for name in _POSITIONS)
-        positions = next((each for each in given if isinstance(each, int) and 0 < each < NO_LIMIT), NO_LIMIT)
+    spec, has_config = job.spec, (model_folder / "config.json").exists()
+    positions = positions_of(load_config(spec, model_folder)) if has_config else NO_LIMIT
     completion = spec.sampled_tokens
     if completion >= positions:
-        message = f"grpo.maxCompletionLength is {completion}, but the model takes {positions} tokens, prompt included."
-        raise JobError(Reason.INVALID_SPEC, f"{message} Lower it.")
+        message = f"{spec.method}.maxCompletionLength is {completion}, but the model takes {positions} tokens"
+        raise JobError(Reason.INVALID_SPEC, f"{message}, prompt included. Lower it.")
     return min(spec.dataset.max_length or job.row_limit or NO_LIMIT, positions - completion)
 
 
@@ -58,7 +62,7 @@ class LengthRule:
         holder, spec = "the devices hold" if self.is_device_limit else "the model takes", self.spec
         if spec.sampled_tokens:
             return (
-                f"That is all that {holder} beside a completion. Lower grpo.maxCompletionLength, or set "
+                f"That is all that {holder} beside a completion. Lower {spec.method}.maxCompletionLength, or set "
                 f"dataset.maxLength to {self.longest_allowed} to leave out every longer prompt"
             )
         return (

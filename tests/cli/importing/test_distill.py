@@ -1,0 +1,11 @@
+"""TRL's settings for distillation."""
+
+from tests.support.importing import TRL
+
+
+def test_a_teacher_tells_the_method_and_its_settings_are_carried(run):
+    theirs = {"teacher_model_name_or_path": "acme/large", "teacher_model_revision": "v2", "beta": 0.5}
+    spec = run.config(TRL | theirs).spec
+    assert spec["method"] == "distill"
+    assert spec["distill"] == {"teacher": {"uri": "hf://acme/large", "revision": "v2"}, "maxCompletionLength": 512}
+    assert spec["training"]["extraArgs"]["beta"] == 0.5

@@ -1,0 +1,105 @@
+"""Distillation: its losses beside those of TRL's own trainer, its layouts, and the teachers that it refuses."""
+
+import pytest
+import torch
+from trl.kernels.chunked_divergence import ChunkedDivergenceFunction
+
+from finetune_api.reasons import JobError
+from finetune_trainer.methods.distill.divergence import summed_divergence
+from tests.support.evaluating import complete, job_named
+from tests.support.local_runs import finish, start
+from tests.support.preferences import GRPO, distill_with_plain_trl, write_inputs
+from tests.support.run_folders import losses, metrics
+from tests.support.tiny_model import build_model, build_tokenizer
+
+DISTILL = {
+    "method": "distill",
+    "distill": {"teacher": {"uri": "./teacher"}, "maxCompletionLength": 6},
+    "dataset": GRPO["dataset"],
+    "evaluation": None,
+}
+TRAINING = {"globalBatchSize": 5, "maxSteps": 4, "learningRate": 0.004}
+# Only the likeliest token is sampled, so that every layout learns from the same completions.
+GREEDY = {"globalBatchSize": 8, "extraArgs": {"top_k": 1}}
+
+
+@pytest.fixture(autouse=True)
+def _inputs(here):
+    write_inputs(here)
+    build_model(here / "teacher", tied=False, hidden_size=48, num_hidden_layers=3)
+
+
+def norms(folder):
+    return {line["step"]: line["gradNorm"] for line in metrics(folder) if "gradNorm" in line}
+
+
+@pytest.mark.parametrize("beta", [0, 0.3, 1])
+def test_the_divergence_and_its_gradient_are_trls(beta):
+    torch.manual_seed(0)
+    student, teacher, head = torch.randn(150, 20, requires_grad=True), torch.randn(150, 20), torch.eye(20)
+    of_trl = ChunkedDivergenceFunction.apply(student, head, None, teacher, head, None, beta, 0.7)[0].sum()
+    ours = summed_divergence(student, teacher, beta, 0.7)
+    torch.testing.assert_close(ours, of_trl)
+    torch.testing.assert_close(*(torch.autograd.grad(each, student) for each in (ours, of_trl)))
+
+
+def test_it_has_plain_trls_losses_in_any_micro_batches_and_resumes_to_the_same(ranks, here):
+    def job(name):
+        rows = DISTILL | {"dataset": GRPO["dataset"] | {"template": "plain"}}
+        return job_named(name, **rows, training=TRAINING, reporting={"everySteps": 1}, compute={"microBatchSize": 2})
+
+    result = complete(ranks, job("whole")).result
+    of_trl, their_norms = distill_with_plain_trl(here / "model", here / "teacher", TRAINING, here / "trl")
+    assert losses(here / "runs/whole") == pytest.approx(of_trl, abs=1e-4)
+    assert norms(here / "runs/whole") == pytest.approx(their_norms, rel=1e-3)
+    assert result.eval_loss < result.base_eval_loss
+    assert "Distilled from" in (here / "runs/whole/model/README.md").read_text()
+
+    ranks(job("stopped"), STOP_AFTER_STEP="1")
+    assert max(losses(here / "runs/stopped")) < 4
+    ranks(job("stopped"))
+    assert losses(here / "runs/stopped") == losses(here / "runs/whole")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("tuning", [{}, {"lora": {}}], ids=["full", "lora"])
+def test_on_the_same_samples_each_layout_has_the_same_losses_though_a_rank_has_no_row(here, tuning):
+    """An epoch's second step has one row, and the teacher's vocabulary is padded."""
+    build_model(here / "teacher", tied=False, hidden_size=48, vocab_size=len(build_tokenizer()) + 7)
+    rows = GRPO["dataset"] | {"split": "train[:9]", "systemPrompt": "one two three " * 8}
+    settings = DISTILL | tuning | {"dataset": rows, "training": TRAINING | GREEDY}
+    wanted = finish(start(here, "alone", **settings))
+    for stage in (0, 2, 3):
+        layout = {"compute": {"devicesPerNode": 2, "microBatchSize": 3}, "deepspeed": {"stage": stage}}
+        found = finish(start(here, f"stage-{stage}", **settings, **layout))
+        assert losses(here / f"runs/stage-{stage}") == pytest.approx(losses(here / "runs/alone"), abs=1e-4)
+        assert found["evalLoss"] == pytest.approx(wanted["evalLoss"], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (
+            {"tokenizer": {"addTokens": ["<new>"]}},
+            "distill.teacher.uri: .* another vocabulary.*'<new>', which is absent",
+        ),
+        ({"distill": {"teacher": {"uri": "./model"}, "maxCompletionLength": 6}}, "has nothing to teach"),
+        ({"distill": {"teacher": {"uri": "./short"}, "maxCompletionLength": 6}}, "takes 8 tokens, and a prompt"),
+        ({"distill": {"teacher": {"uri": "./odd"}, "maxCompletionLength": 6}}, "^distill.teacher.uri: .* no causal"),
+        ({"distill": {"teacher": {"uri": "./teacher"}}}, "distill.maxCompletionLength is 256, but"),
+        ({"lora": {"targetModules": ["q_proj", "lm_head"]}}, "lm_head"),
+    ],
+)
+def test_prepare_refuses_a_teacher_that_cannot_teach(prepare, here, changes, message):
+    build_model(here / "short", max_position_embeddings=8)
+    (build_model(here / "odd") / "config.json").write_text('{"model_type": "unheard-of"}')
+    with pytest.raises(JobError, match=message):
+        prepare(**DISTILL | changes)
+
+
+def test_a_run_with_a_checkpoint_refuses_a_teacher_that_was_replaced(ranks, here):
+    job = job_named("job", **DISTILL, training=TRAINING)
+    ranks(job, STOP_AFTER_STEP="1")
+    build_model(here / "teacher", hidden_size=64)
+    with pytest.raises(JobError, match=r"distill.teacher.uri: the files of .* have changed"):
+        ranks(job)

@@ -1,0 +1,176 @@
+"""Distillation's trainer. Each step samples its own completions, so a checkpoint is all that it needs."""
+
+from collections import deque
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+from trl import DistillationTrainer
+from trl.models import prepare_deepspeed
+from trl.trainer.utils import add_fused_lm_head, pad
+
+from finetune_api.base import Json
+from finetune_trainer.data.micro_batches import FILLER, MicroBatcher
+from finetune_trainer.generation.generator import Generator
+from finetune_trainer.inputs.teacher_model import as_the_teacher, fetch_teacher
+from finetune_trainer.loop.batches import PlacedRows
+from finetune_trainer.loop.context import Context
+from finetune_trainer.loop.sampling_trainer import SamplingTrainer
+from finetune_trainer.loop.trainer import seed_torch
+from finetune_trainer.methods.distill.divergence import logits_at, summed_divergence
+from finetune_trainer.models.adapters.first_adapter_files import class_for
+from finetune_trainer.models.joined_rows import shares_starts, taking_joined_rows, without_padding
+from finetune_trainer.models.loading.config import load_config
+from finetune_trainer.models.loading.model import load_model
+from finetune_trainer.models.transforms import Target
+from finetune_trainer.patches.trl import DistillationHooks
+from finetune_trainer.run.records import TokenizerRecord
+
+
+@dataclass(frozen=True)
+class _Sample:
+    prompt: list[int]
+    completion: list[int]
+
+
+class DistillTrainer(SamplingTrainer, DistillationHooks, DistillationTrainer):
+    def __init__(self, context: Context, **arguments: Any) -> None:
+        super().__init__(context, **arguments)
+        add_fused_lm_head(self.bare_model)  # which the check of the transform tritonHead calls
+        self.data_collator = _placeholder
+        self._micro_batches: deque[list[_Sample]] = deque()  # what is left of the step
+        self._counts: dict[str, float] = {}  # of the step's samples, on all ranks
+
+    def before_the_steps(self, steps_done: int) -> None:
+        context, teacher = self._context, _load_teacher(self._context)
+        is_split = context.plan.layout.shards_weights
+        plain = context.plan.model_copy(update={"padding_free": False})
+        add_fused_lm_head(teacher)
+        self.kernels.apply_transforms(
+            Target(teacher, plain, context.device), context.engine.gathered, defaults_only=True
+        )
+        self._bare_teacher = teacher
+        self._teacher = prepare_deepspeed(teacher, self.accelerator) if is_split else teacher
+        self._teachers_attention = Generator(
+            teacher, self.args.device, context.channel.beat, is_sharded=is_split
+        ).joins_rows_with
+
+    def rows(self, dataset: Dataset) -> PlacedRows:
+        return PlacedRows(dataset, {}, 0)
+
+    def micro_batches_of(self, step: int) -> list[list[int]]:
+        """Trainer reads its batches ahead, and these are sampled only as their step begins."""
+        return [[FILLER]] * self._context.plan.gradient_accumulation
+
+    def begin_step(self, step: int) -> None:
+        context, group = self._context, self._context.group
+        seed_torch(self.args.seed, step - 1, group.rank)
+        rows = context.schedule.rows_of(step)[group.rank :: group.size]
+        samples = self._sample([self.train_dataset[row] for row in rows])
+        parts = np.array_split(np.arange(len(samples)), context.plan.gradient_accumulation)
+        self._micro_batches = deque([samples[number] for number in part] for part in parts)
+        ours = {
+            "samples": len(samples),
+            "prompts": sum(len(each.prompt) for each in samples),
+            "completions": sum(len(each.completion) for each in samples),
+            "cut": sum(each.completion[-1] not in self.eos_token_ids for each in samples),
+        }
+        self._counts = dict(zip(ours, map(sum, group.gather_numbers(*ours.values())), strict=True))
+
+    def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+        """The ranks' gradients are averaged."""
+        loss = self._summed_loss(model, self._micro_batches.popleft())
+        return loss * self._context.group.size / self._counts["completions"]
+
+    def begin_evaluation(self) -> MicroBatcher:
+        """A device samples for as many prompts at once as in a step."""
+        context = self._context
+        seed_torch(self.args.seed, context.group.rank)
+        rows = context.record.facts.global_batch_size // context.group.size
+        return replace(context.batcher, micro_batch_size=rows, padded=True)
+
+    def summed_eval_loss(self, rows: list[Any]) -> tuple[float, int]:
+        samples = self._sample([row for row in rows if row["place"] != FILLER])
+        parts = np.array_split(np.arange(len(samples)), self._context.plan.gradient_accumulation)
+        with torch.no_grad(), self.accelerator.autocast():
+            losses = [self._summed_loss(self.model_to_evaluate(), [samples[n] for n in part]) for part in parts]
+        return torch.stack(losses).sum().item(), sum(len(each.completion) for each in samples)
+
+    def tokens_of(self, step: int) -> int:
+        return int(self._counts["prompts"] + self._counts["completions"])
+
+    def take_metrics(self) -> dict[str, float]:
+        counts = self._counts
+        return {
+            "completionLength": counts["completions"] / counts["samples"],
+            "cutCompletions": counts["cut"] / counts["samples"],
+        }
+
+    def _sample(self, rows: list[Json]) -> list[_Sample]:
+        prompts = [row["input_ids"] for row in rows]
+        self.model.eval()
+        with self.sampling() as sample:
+            return list(map(_Sample, prompts, sample(prompts, self.generation_config.max_new_tokens)))
+
+    def _summed_loss(self, model: Any, samples: list[_Sample]) -> torch.Tensor:
+        """A rank with no sample still passes through both models, since ranks may share their weights."""
+        pad_id, device = self.processing_class.pad_token_id, self.args.device
+        padded, places = _batch_of(samples or [_Sample([pad_id], [pad_id])], pad_id)
+        padded, places = self.to_device(padded), places.to(device)
+        teacher, attention = self._bare_teacher, self._teachers_attention
+        # The student may sample one of the ids that only pad its vocabulary.
+        known = padded | {"input_ids": padded["input_ids"].clamp(max=teacher.config.get_text_config().vocab_size - 1)}
+        with torch.no_grad(), taking_joined_rows(teacher, attention) if attention else nullcontext():
+            inputs = without_padding(known, share=True) if attention else known
+            wanted = logits_at(self._teacher, teacher, inputs, places)
+        if self._context.plan.padding_free:
+            padded = without_padding(padded, share=shares_starts(self.bare_model))
+        found = logits_at(model, self.bare_model, padded, places)
+        return summed_divergence(found, wanted, self.beta, self.temperature) * bool(samples)
+
+
+def _placeholder(_: list[Any]) -> Json:
+    return {"is_sampled_later": True}
+
+
+def _batch_of(samples: list[_Sample], pad_id: int) -> tuple[Json, torch.Tensor]:
+    """The rows, padded on the right, and the flat places of the tokens that predict a completion's."""
+    rows = [torch.tensor(each.prompt + each.completion[:-1]) for each in samples]
+    ids, mask = pad(rows, pad_id), pad(list(map(torch.ones_like, rows)))
+    places = [
+        number * ids.shape[1] + torch.arange(len(each.prompt) - 1, len(row))
+        for number, (each, row) in enumerate(zip(samples, rows, strict=True))
+    ]
+    return {"input_ids": ids, "attention_mask": mask}, torch.cat(places)
+
+
+def _load_teacher(context: Context) -> Any:
+    """Under ZeRO-3 its weights are split like the student's. Otherwise each device holds them all."""
+    record, folder = context.record, fetch_teacher(context.job, context.record)
+    assert folder
+    assert record.facts.teacher
+    is_split = context.plan.layout.shards_weights
+    with as_the_teacher(context.job) as job:
+        changes = {
+            "model": record.teacher,
+            "auto_class": class_for(load_config(job.spec, folder), None),
+            "tokenizer": TokenizerRecord(stop_ids=record.tokenizer.stop_ids),
+            "facts": record.facts.model_copy(update={"stored_as": record.facts.teacher.stored_as}),
+        }
+        teacher: Any = load_model(
+            job.spec,
+            folder,
+            record.model_copy(update=changes),
+            split=is_split,
+            dtype=context.device.dtype,
+            device=context.device.name,
+            gathered=context.engine.gathered,
+        )
+    context.channel.beat()
+    return teacher.eval().requires_grad_(requires_grad=False)
+
+
+TRAINER = DistillTrainer
