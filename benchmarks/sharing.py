@@ -14,6 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.defaults import LARGER
 from benchmarks.support import trl_by_hand
 from benchmarks.support.inputs import SMOL, gsm8k_rows, model_folder
 from benchmarks.support.our_run import run_ours, train
@@ -60,7 +61,8 @@ def our_steps(method: str, model: Path, rows: Path, folder: Path) -> Result:
     training = {"globalBatchSize": BATCH, "maxSteps": STEPS, "learningRate": LEARNING_RATE, "scheduler": "constant"}
     changes = {"method": method, "lora": {}, "training": training, "grpo": grpo if method == "grpo" else None}
     if method == "distill":
-        changes["distill"] = {"teacher": {"uri": str(real_model(TEACHER))}, "maxCompletionLength": COMPLETION_TOKENS}
+        (folder / TEACHER).symlink_to(real_model(LARGER))
+        changes["distill"] = {"teacher": {"uri": str(folder / TEACHER)}, "maxCompletionLength": COMPLETION_TOKENS}
     run = run_ours(folder, model, rows, **changes, **_ON_A_CPU)
     lines, schedule = run.metrics, Schedule(len(run.lengths), len(run.lengths) // STEPS, seed=42)
     tokens = [sum(run.lengths[row] for row in schedule.rows_of(line["step"])) for line in lines]

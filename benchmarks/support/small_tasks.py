@@ -59,10 +59,14 @@ def _command(choose: random.Random) -> Row:
     return said, f"{thing}{rooms.index(room) + 1} {action}"
 
 
+def trips(trained: int) -> SmallTask:
+    return _made("trips", "Encode the trip.", trained, _trip)
+
+
 def small_tasks() -> dict[str, SmallTask]:
     tasks = [
         _made("commands", "Encode the command.", 120, _command),
-        _made("trips", "Encode the trip.", 100, _trip),
+        trips(100),
         _made("dates", "Encode the date.", 400, _date),
     ]
     return {each.name: each for each in tasks}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 BATCH, MICRO_BATCH, COMPLETION_TOKENS, ANSWER_TOKENS = 8, 2, 48, 128
 LEARNING_RATE = 1e-4
-TEACHER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+TEACHER = "./teacher"
 _SIZES_TRIED = (8, 16, 32, 64)
 
 
@@ -30,7 +30,6 @@ def train(method: str, model: str, rows: list[dict]) -> dict:
     from transformers import TrainerCallback
 
     from finetune_trainer.loop.trainer import seed_torch
-    from tests.support.environment import real_model
 
     size = BATCH if method == "kto" else MICRO_BATCH  # KTO's loss depends on it
     ends, parts, generates = [], BATCH // size, method == "grpo"
@@ -43,7 +42,7 @@ def train(method: str, model: str, rows: list[dict]) -> dict:
     elif method == "distill":  # it takes a step's prompts with each micro batch
         name, settings = "Distillation", {"max_completion_length": COMPLETION_TOKENS}
         settings["teacher_model_init_kwargs"] = {"dtype": "float32"}
-        arguments = {"teacher_model": str(real_model(TEACHER))}
+        arguments = {"teacher_model": TEACHER}
         batches = [list(range(start, start + BATCH)) for start in range(0, len(rows), BATCH) for _ in range(parts)]
 
     class Clock(TrainerCallback):

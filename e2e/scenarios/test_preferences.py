@@ -1,4 +1,4 @@
-"""SFT then DPO from one apply, through an eviction; and GRPO with a reward from a ConfigMap."""
+"""SFT then DPO from one apply, through an eviction; GRPO with a reward from a ConfigMap; KTO and distillation."""
 
 import math
 from statistics import fmean
@@ -74,3 +74,24 @@ def test_grpo_on_two_pods_raises_a_reward_from_a_config_map(project):
     print(f"\nGRPO's reward: {fmean(rewards[:5]):.3f} in the first five steps, {fmean(rewards[-5:]):.3f} in the last")
     assert fmean(rewards[-5:]) > fmean(rewards[:5]) + 0.2
     assert status["progress"]["metrics"]["reward"] == pytest.approx(rewards[-1])
+
+
+def test_a_model_that_kto_has_tuned_is_distilled_through_an_eviction(project):
+    kto = project.start("kto", method="kto", dataset={"uri": "pvc://disk/rated.jsonl"}, training={"maxSteps": 12})
+    distill = project.start_faulty(
+        "distill",
+        slow=0.2,
+        method="distill",
+        distill={"teacher": {"uri": "job://kto"}, "maxCompletionLength": 4},
+        dataset={"uri": "pvc://disk/prompts.jsonl"},
+        training={"globalBatchSize": 10, "maxSteps": 30, "learningRate": 0.002},
+        compute={"nodes": 2},
+    )
+    assert kto.reaches("Succeeded")["progress"]["loss"] < 0.5
+    distill.passes_step(2)
+    project.evict(distill.pods()[1]["metadata"]["name"])
+    distill.wait(lambda status: status["run"]["attempt"] == 2)
+    distill.hurry()
+    run, divergences = distill.reaches("Succeeded")["run"], list(losses(distill.folder()).values())
+    assert (run["disruptions"], run["failures"], run["lostSteps"]) == (1, 0, 0)
+    assert fmean(divergences[-3:]) < fmean(divergences[:3]) / 2

@@ -1,4 +1,4 @@
-"""How the plan and the run's identity take DPO and GRPO."""
+"""How the plan and the run's identity take each method."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from finetune_api.identity import what_hash
 from finetune_api.protocol.job_file import Holder, JobFile
 from finetune_api.reasons import JobError
 from finetune_api.spec import JobSpec
-from finetune_api.status.facts import SharedStarts
+from finetune_api.status.facts import SharedStarts, TeacherFacts
 from finetune_operator.lifecycle.inputs import check_spec
 from finetune_operator.planning.deepspeed_input import merged, read_overrides
 from finetune_operator.planning.plan import make_plan
@@ -43,6 +43,17 @@ def test_grpo_holds_a_second_model_only_for_a_penalty_with_no_adapter():
     penalty = {"extraArgs": {"beta": 0.04}}
     assert weights(training=penalty) == 2 * weights()
     assert weights(training=penalty, lora={}) == weights(lora={})
+
+
+def test_distill_holds_its_teacher_whole_unless_zero_3_splits_it():
+    def teachers_bytes(stage):
+        settings = {"method": "distill", "distill": {"teacher": {"uri": "hf://acme/large"}}, "lora": {}}
+        settings |= merged(FIXED, {"compute": {"devicesPerNode": 8}, "deepspeed": {"stage": stage}})
+        teacher = TeacherFacts(parameters=8 * 10**9, active=7 * 10**9, activations_per_token=1, download_bytes=1)
+        return plan_of({"teacher": teacher}, **settings).memory.weights - plan_of(**settings).memory.weights
+
+    assert teachers_bytes(0) == 16 * 10**9
+    assert 2 * 10**9 < teachers_bytes(3) < 4 * 10**9
 
 
 def test_grpo_that_cannot_sample_its_batch_is_told_a_smaller_one():

@@ -1,0 +1,114 @@
+"""What SmolLM2-135M-Instruct learns from a teacher's answers, from its probabilities, and from a tool.
+
+The tasks are made up by a program. It fails if the student is over 5 points behind its teacher, or if the reward with
+the tool does not rise.
+"""
+
+import argparse
+import json
+import random
+import sys
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+from statistics import fmean
+
+from transformers.utils import get_json_schema
+
+import finetune
+from benchmarks.defaults import LARGER, SMALL
+from benchmarks.support import calculator
+from benchmarks.support.small_tasks import trips
+from finetune_api.status.reports import Result
+from tests.support.model_servers import llama_cpp
+from tests.support.run_folders import method_metric
+from tests.support.tiny_model import write_jsonl
+
+TEACHERS_ROWS, PROMPTS, MOST_POINTS_BEHIND = 100, 300, 5
+WARM_UP_ROWS, GRPO_STEPS = 96, 20
+_SCORED = {"scorers": [{"type": "exactMatch"}], "prompted": {"examples": 0}, "maxNewTokens": 24, "gate": []}
+
+
+def tune(work: Path, name: str, model: str, **spec: object) -> Result:
+    common = {"model": {"uri": model}, "lora": {}, "compute": {"accelerator": "cpu"}, "runName": name}
+    spec["output"] = {"uri": str(work), **spec.get("output", {})}
+    return finetune.run(common | spec, name=name, check=False)
+
+
+def learn_from_a_teacher(work: Path) -> bool:
+    task = trips(TEACHERS_ROWS + PROMPTS)
+    known, scored = (
+        [{"prompt": prompt, "completion": answer} for prompt, answer in rows]
+        for rows in (task.trained[:TEACHERS_ROWS], task.scored)
+    )
+    asked = [{"prompt": prompt} for prompt, _ in task.trained[TEACHERS_ROWS:]]
+    rows = {"uri": str(write_jsonl(work / "known.jsonl", known)), "systemPrompt": task.instruction}
+    exports = [{"format": "gguf", "quantization": "q8_0"}]
+    tune(work, "teacher", f"hf://{LARGER}", dataset=rows, output={"merge": True, "exports": exports})
+
+    rows["uri"] = str(write_jsonl(work / "asked.jsonl", asked))
+    rows["eval"] = {"uri": str(write_jsonl(work / "scored.jsonl", scored)), "overlap": "keep"}
+    with llama_cpp(next((work / "teacher").rglob("*.gguf"))) as server:
+        served = {"uri": f"{server.url}/v1", "model": "teacher"}
+        taught = tune(work, "sft", f"hf://{SMALL}", dataset=rows | {"teacher": served}, evaluation=_SCORED)
+
+    used = json.loads((work / "sft/run.json").read_text())["resolved"]["training"]
+    training = {name: used[name] for name in ("globalBatchSize", "learningRate")} | {"maxSteps": taught.steps}
+    distill = {"teacher": {"uri": str(work / "teacher/model")}, "maxCompletionLength": _SCORED["maxNewTokens"]}
+    settings = {"method": "distill", "distill": distill, "training": training}
+    distilled = tune(work, "distill", f"hf://{SMALL}", dataset=rows, evaluation=_SCORED, **settings)
+
+    of_sft, of_distill = (next(s for s in each.scores if s.metric == "exactMatch") for each in (taught, distilled))
+    shares = {"untuned": of_sft.base, "teacher": of_sft.teacher, "sft": of_sft.tuned, "distill": of_distill.tuned}
+    print(f"Right answers after {training}: {', '.join(f'{name} {each:.0%}' for name, each in shares.items())}")
+    return 100 * (of_sft.teacher - of_sft.tuned) <= MOST_POINTS_BEHIND
+
+
+def learn_to_call_a_tool(work: Path) -> bool:
+    """Half of the warm-up's answers call the tool, and the others state the product, which the model cannot learn."""
+    choose, schema = random.Random(0), get_json_schema(calculator.multiply)
+    pairs = [(choose.randrange(100, 1000), choose.randrange(11, 100)) for _ in range(WARM_UP_ROWS + 100)]
+
+    def shown(number: int, a: int, b: int) -> dict:
+        call = {"type": "function", "function": {"name": "multiply", "arguments": {"a": a, "b": b}}}
+        calling = [{"role": "assistant", "content": "", "tool_calls": [call]}, {"role": "tool", "content": str(a * b)}]
+        turns = [{"role": "user", "content": f"What is {a} times {b}?"}, *calling * (number % 2)]
+        return {"messages": [*turns, {"role": "assistant", "content": f"It is {a * b}."}], "tools": [schema]}
+
+    warm_up = write_jsonl(work / "shown.jsonl", [shown(n, *each) for n, each in enumerate(pairs[:WARM_UP_ROWS])])
+    template = {"chatTemplate": (files("trl") / "chat_templates/qwen2_5.jinja").read_text()}
+    tune(work, "warm", f"hf://{SMALL}", dataset={"uri": str(warm_up)}, tokenizer=template, output={"merge": True})
+
+    asked = [{"prompt": f"What is {a} times {b}?", "completion": str(a * b)} for a, b in pairs[WARM_UP_ROWS:]]
+    tools = [{"uri": calculator.__file__, "function": "multiply"}]
+    result = tune(
+        work,
+        "grpo",
+        str(work / "warm/model"),
+        method="grpo",
+        grpo={"rewards": [{"type": "number"}], "tools": tools, "maxCompletionLength": 96},
+        dataset={"uri": str(write_jsonl(work / "products.jsonl", asked)), "eval": {"rows": 48, "overlap": "keep"}},
+        training={"maxSteps": GRPO_STEPS, "globalBatchSize": 16, "learningRate": 1e-4},
+        reporting={"everySteps": 1},
+    )
+    calls = list(method_metric(work / "grpo", "toolCalls").values())
+    print(f"The reward on held-out prompts: {-result.base_eval_loss:.2f} before, and {-result.eval_loss:.2f} after")
+    print(f"Calls for each completion: {fmean(calls[:3]):.2f} in the first steps, {fmean(calls[-3:]):.2f} in the last")
+    return result.eval_loss < result.base_eval_loss
+
+
+def main() -> None:
+    parts = {"teacher": learn_from_a_teacher, "tool": learn_to_call_a_tool}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--keep", type=Path, help="a folder for the runs, from which another call goes on")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        work = (options.keep or Path(folder)).resolve()
+        work.mkdir(exist_ok=True)
+        have_passed = [parts[name](work) for name in options.only]
+    sys.exit(not all(have_passed))
+
+
+if __name__ == "__main__":
+    main()
