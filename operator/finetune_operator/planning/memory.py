@@ -118,13 +118,15 @@ def _reference_weights(task: Task, choice: Choice) -> float:
     return _weights(task, choice) if has_penalty and not task.spec.lora else 0
 
 
+def whole_teacher(task: Task) -> float:
+    return task.facts.teacher.parameters * task.value_bytes if task.facts.teacher else 0
+
+
 def _teacher_weights(task: Task, choice: Choice) -> float:
     """ZeRO-3 splits them too, and gathers some in its own buffers."""
-    if not (teacher := task.facts.teacher):
-        return 0
-    ours = 0 if _leaves_the_device(task, choice, "all") else teacher.parameters * _share(choice, Sharding.WEIGHTS)
-    gathered = min(teacher.parameters, _KEPT_FOR_REUSE) if choice.layout.shards_weights else 0
-    return (ours + gathered) * task.value_bytes
+    whole = whole_teacher(task)
+    ours = 0 if _leaves_the_device(task, choice, "all") else whole * _share(choice, Sharding.WEIGHTS)
+    return ours + (min(whole, _KEPT_FOR_REUSE * task.value_bytes) if choice.layout.shards_weights else 0)
 
 
 def _sampling(task: Task, choice: Choice) -> float:

@@ -15,7 +15,7 @@ _LEAST_GRACE_SECONDS, _MOST_GRACE_SECONDS = 120, 3600
 
 
 def host_bytes(task: Task, choice: Choice) -> int:
-    weights, compute = memory.whole_weights(task, choice), task.spec.compute
+    weights, compute = max(memory.whole_weights(task, choice), memory.whole_teacher(task)), task.spec.compute
     # Below stage 3 every process reads the whole model; at stage 3 one gathers it in order to save.
     passing_through = 0 if task.on_cpu else weights * (1 if choice.layout.shards_weights else compute.devices_per_node)
     return held_host_bytes(task, choice) + round(passing_through) + shared_memory_bytes(task.spec)
@@ -26,7 +26,7 @@ def held_host_bytes(task: Task, choice: Choice) -> int:
     compute = task.spec.compute
     if task.on_cpu:
         return _AGENT_BYTES + compute.devices_per_node * memory.device_memory(task, choice).total
-    offloaded = memory.whole_weights(task, choice) if choice.offload == "all" else 0
+    offloaded = memory.whole_weights(task, choice) + memory.whole_teacher(task) if choice.offload == "all" else 0
     if choice.offload != "none":
         gradients = memory.FP32 + task.value_bytes
         offloaded += task.facts.trainable_parameters * (memory.optimizer_bytes(task, choice) + gradients)

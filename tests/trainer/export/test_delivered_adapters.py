@@ -20,10 +20,11 @@ from finetune_trainer.evaluation.models import RunModel
 from finetune_trainer.export.adapter_form import make_plain
 from finetune_trainer.export.base_files import base_model_name
 from finetune_trainer.export.folder import ServingFiles
-from finetune_trainer.export.merging import merge, merged_model
+from finetune_trainer.export.merging import merge
 from finetune_trainer.generation.prompting import Prompter
 from finetune_trainer.models.adapters.lora import lora_config
 from finetune_trainer.models.loading.classes import AUTO_CLASSES
+from finetune_trainer.publishing import merged_model
 from finetune_trainer.publishing.publication import Publication
 from finetune_trainer.run.deliveries import note_delivery
 from finetune_trainer.run.folder import RunFolder

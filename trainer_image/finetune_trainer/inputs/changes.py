@@ -8,7 +8,7 @@ from finetune_api.reasons import JobError
 from finetune_api.spec.uris import parse_uri
 from finetune_api.status.warnings import JobWarning, WarningReason, warning
 from finetune_trainer.data.readers.sources import data_fingerprint, open_sources
-from finetune_trainer.inputs.model_files import resolve_adapter, resolve_model
+from finetune_trainer.inputs.model_files import changed_since_the_run_began, resolve_adapter, resolve_model
 from finetune_trainer.inputs.teacher_model import resolve_teacher
 from finetune_trainer.run.code_files import read_rewards, rewards_fingerprint
 from finetune_trainer.run.records import ModelRecord, RunRecord
@@ -18,7 +18,7 @@ _FIELDS = {
     "dataset": "dataset",
     "adapter": "lora.from",
     "rewards": "grpo.rewards",
-    "teacher": "distill.teacher",
+    "teacher": "distill.teacher.uri",
 }
 
 
@@ -54,6 +54,13 @@ def changed_inputs(job: JobFile, record: RunRecord, *, follow_the_hub: bool = Fa
             if has_changed():
                 changed.append(name)
     return changed
+
+
+def changed_model(changed: list[str], record: RunRecord) -> JobError | None:
+    """The run has no copy of its model or its teacher, so a checkpoint cannot go on once either is replaced."""
+    pinned = {"model": record.model, "teacher": record.teacher}
+    errors = (changed_since_the_run_began(each, _FIELDS[name]) for name in changed if (each := pinned.get(name)))
+    return next(errors, None)
 
 
 def describe_changes(changed: list[str]) -> str:

@@ -7,7 +7,6 @@ from finetune_api.identity import FROZEN_DEFAULTS, MAX_LENGTH, changed_defaults
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.exports import FP8, GGUF
-from finetune_api.spec.job import TEACHER_URI
 from finetune_api.spec.uris import ResultKind, join_uri, parse_uri
 from finetune_api.status.reports import Outcome, Result
 from finetune_api.status.warnings import OF_PUBLISHING, JobWarning
@@ -15,7 +14,7 @@ from finetune_api.validation.optimizers import needs_whole_weights
 from finetune_trainer.export.hub_push import check_push_access
 from finetune_trainer.export.registry import check_registry
 from finetune_trainer.export.running import program
-from finetune_trainer.inputs.changes import changed_inputs, changes_are_ignored, describe_changes
+from finetune_trainer.inputs.changes import changed_inputs, changed_model, changes_are_ignored, describe_changes
 from finetune_trainer.inputs.model_files import changed_since_the_run_began, fetch_model, resolve_model
 from finetune_trainer.inputs.teacher_model import fetch_teacher
 from finetune_trainer.patches.lazy_imports import importing
@@ -72,10 +71,8 @@ def _bring_to_training(channel: AgentChannel) -> Outcome:
     if record:
         _check_access_to_the_model(job, record)
         changed, damage = changed_inputs(job, record), damage_to_prepared(folder, record, read_whole=True)
-        if has_checkpoint and "model" in changed:
-            raise changed_since_the_run_began(record.model)
-        if has_checkpoint and record.teacher and "teacher" in changed:
-            raise changed_since_the_run_began(record.teacher, TEACHER_URI)
+        if has_checkpoint and (error := changed_model(changed, record)):
+            raise error
         why = describe_changes(changed) if changed else damage or _rows_too_long(job, record)
         if why and not has_checkpoint:
             logger.info(f"{why}. Nothing was saved, so it is prepared anew.")

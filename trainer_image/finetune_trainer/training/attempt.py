@@ -6,8 +6,7 @@ from typing import Any
 from finetune_api.reasons import JobError, Reason
 from finetune_api.status.reports import Outcome, Result, Sample
 from finetune_api.validation.optimizers import optimizer_warnings
-from finetune_trainer.inputs.changes import changed_inputs, changes_are_ignored, describe_changes
-from finetune_trainer.inputs.model_files import changed_since_the_run_began
+from finetune_trainer.inputs.changes import changed_inputs, changed_model, changes_are_ignored, describe_changes
 from finetune_trainer.loop.context import Context, run_with_context
 from finetune_trainer.loop.trainer import ScheduledTrainer
 from finetune_trainer.run.gate_state import is_exempt, mark_judged
@@ -77,11 +76,12 @@ def _check_inputs(context: Context, *, has_checkpoint: bool) -> None:
     # With no plan, a store that is out of reach is soon given up.
     if not (changed := changed_inputs(context.job.model_copy(update={"plan": None}), record)):
         return
-    if has_checkpoint and "model" in changed:
-        raise changed_since_the_run_began(record.model)
+    error = changed_model(changed, record)
+    if has_checkpoint and error:
+        raise error
     # A web server that makes its file anew for each request would send the job back to prepare for ever.
     may_change_on_every_read = record.took_new_inputs and any(uri.scheme == "https" for uri in spec.uris().values())
-    if not has_checkpoint and ("model" in changed or not may_change_on_every_read):
+    if not has_checkpoint and (error or not may_change_on_every_read):
         raise JobError(Reason.INPUTS_CHANGED, f"{describe_changes(changed)}, so it must be prepared again.")
     context.channel.warn(changes_are_ignored(changed))
 
