@@ -76,7 +76,7 @@ def fault_of(case: Case, ending: Ending, gap: float | None) -> str | None:
         return "it did not resume"
     if case.runs_out_of_memory and "is leaner" not in ending.log:
         return "it did not run out of memory"
-    samples = case.changes.get("method") == "grpo"
+    samples = case.changes.get("method") in ("grpo", "distill")
     return None if samples or ending.losses[-1] < ending.losses[0] else "its loss did not fall"
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.support.families import FAMILIES, Family
 from tests.support.pictures import write_colour_rows
-from tests.support.preferences import DPO, GRPO, write_inputs
+from tests.support.preferences import DISTILL, DPO, GRPO, KTO, build_teacher, write_inputs
 from tests.support.tiny_model import build_model, pairs, write_jsonl
 
 BASE = {
@@ -85,6 +85,9 @@ CASES = {
     "QLoRA, 8bit": Case(_LORA | {"model": {"quantization": "8bit"}}, "LoRA, fp32", 0.05),
     "DPO": Case(_LORA | DPO),
     "DPO with QLoRA": Case(_LORA | DPO | {"model": {"quantization": "4bit"}}),
+    "KTO": Case(_LORA | KTO),
+    "distillation": Case(_LORA | DISTILL),
+    "distillation, ZeRO-3": Case(_LORA | DISTILL | _zero(3)),
     "GRPO": Case(_LORA | GRPO),
     "experts, fp32": Case(_EXPERTS | _in("fp32")),
     "experts, bf16": Case(_EXPERTS, "experts, fp32", 0.05),
@@ -107,3 +110,4 @@ def write_files(folder: Path) -> None:
     write_jsonl(folder / "eval.jsonl", pairs(7, seed=1))
     write_colour_rows(folder / "colours.jsonl", 16)
     write_inputs(folder)
+    build_teacher(folder)

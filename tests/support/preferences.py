@@ -1,7 +1,7 @@
 """Pairs and rewards for the tiny model, and TRL's own trainers as peers."""
 
 from finetune_trainer.data.schedule import Schedule
-from tests.support.tiny_model import pairs, write_jsonl
+from tests.support.tiny_model import build_model, pairs, write_jsonl
 
 REWARDS = '''
 def letters(completions, letter, **_):
@@ -25,6 +25,15 @@ GRPO = {
     },
     "training": {"globalBatchSize": 16},
 }
+DISTILL = {
+    "method": "distill",
+    "distill": {"teacher": {"uri": "./teacher"}, "maxCompletionLength": 6},
+    "dataset": GRPO["dataset"],
+}
+
+
+def build_teacher(folder, **changes):
+    build_model(folder / "teacher", **{"tied": False, "hidden_size": 48, "num_hidden_layers": 3} | changes)
 
 
 def preferences(count, seed=0):

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from tests.support.families import Family
 from tests.support.gpu_runs import IN_FP32, LORA, on, trainer_in
-from tests.support.preferences import DPO, GRPO
+from tests.support.preferences import DISTILL, DPO, GRPO, KTO, build_teacher
 from tests.support.run_folders import cut_back_to
 
 COMPILED = {"compute": {"compile": True}}
@@ -44,8 +44,9 @@ def test_small_updates_in_bf16_are_not_lost_to_rounding(train, changes):
     assert min((after[name] != before[name]).float().mean() for name in after) > 0.9
 
 
-@pytest.mark.parametrize("method", [{}, DPO, GRPO], ids=["sft", "dpo", "grpo"])
-def test_each_method_trains_and_resumes_on_a_device_that_is_not_the_cpu(train, method):
+@pytest.mark.parametrize("method", [{}, DPO, KTO, GRPO, DISTILL], ids=["sft", "dpo", "kto", "grpo", "distill"])
+def test_each_method_trains_and_resumes_on_a_device_that_is_not_the_cpu(train, here, method):
+    build_teacher(here)
     changes = (method, LORA, IN_FP32, {"output": {"samples": [{"prompt": "say red"}]}})
     whole = train(*changes, within="second_device")
     assert whole.reasons["fusedAdapters"] is None

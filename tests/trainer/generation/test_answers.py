@@ -76,7 +76,7 @@ def question_of(row, tokenizer, folder, method="sft", **fields):
         RowNotes(folder / "a", None, ClassFinder(), None),
     )
     encoder = kind.encoder(tokenizer, dataset, 4096)
-    list(map(notes.keep, encoder.encode(notes.reading(kind.reader("dataset", dataset), [("line 1", row)]))))
+    list(map(notes.keep, encoder.encode(notes.reading(kind.reader("dataset", dataset), [("line 1", row)], iter))))
     questions = notes.questions.questions(np.ones(1, bool), None)
     list(write_questions(folder / QUESTIONS_FILE, questions, np.zeros(1, int), 0, encoder))
     return Question.model_validate_json((folder / QUESTIONS_FILE).read_text())

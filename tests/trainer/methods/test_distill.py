@@ -6,18 +6,14 @@ from trl.kernels.chunked_divergence import ChunkedDivergenceFunction
 
 from finetune_api.reasons import JobError
 from finetune_trainer.methods.distill.divergence import summed_divergence
+from tests.support import preferences
 from tests.support.evaluating import complete, job_named
 from tests.support.local_runs import finish, start
-from tests.support.preferences import GRPO, distill_with_plain_trl, write_inputs
+from tests.support.preferences import GRPO, build_teacher, distill_with_plain_trl, write_inputs
 from tests.support.run_folders import losses, metrics
 from tests.support.tiny_model import build_model, build_tokenizer
 
-DISTILL = {
-    "method": "distill",
-    "distill": {"teacher": {"uri": "./teacher"}, "maxCompletionLength": 6},
-    "dataset": GRPO["dataset"],
-    "evaluation": None,
-}
+DISTILL = preferences.DISTILL | {"evaluation": None}
 TRAINING = {"globalBatchSize": 5, "maxSteps": 4, "learningRate": 0.004}
 # Only the likeliest token is sampled, so that every layout learns from the same completions.
 GREEDY = {"globalBatchSize": 8, "extraArgs": {"top_k": 1}}
@@ -26,7 +22,7 @@ GREEDY = {"globalBatchSize": 8, "extraArgs": {"top_k": 1}}
 @pytest.fixture(autouse=True)
 def _inputs(here):
     write_inputs(here)
-    build_model(here / "teacher", tied=False, hidden_size=48, num_hidden_layers=3)
+    build_teacher(here)
 
 
 def norms(folder):
@@ -65,7 +61,7 @@ def test_it_has_plain_trls_losses_in_any_micro_batches_and_resumes_to_the_same(r
 @pytest.mark.parametrize("tuning", [{}, {"lora": {}}], ids=["full", "lora"])
 def test_on_the_same_samples_each_layout_has_the_same_losses_though_a_rank_has_no_row(here, tuning):
     """An epoch's second step has one row, and the teacher's vocabulary is padded."""
-    build_model(here / "teacher", tied=False, hidden_size=48, vocab_size=len(build_tokenizer()) + 7)
+    build_teacher(here, vocab_size=len(build_tokenizer()) + 7)
     rows = GRPO["dataset"] | {"split": "train[:9]", "systemPrompt": "one two three " * 8}
     settings = DISTILL | tuning | {"dataset": rows, "training": TRAINING | GREEDY}
     wanted = finish(start(here, "alone", **settings))
@@ -100,6 +96,6 @@ def test_prepare_refuses_a_teacher_that_cannot_teach(prepare, here, changes, mes
 def test_a_run_with_a_checkpoint_refuses_a_teacher_that_was_replaced(ranks, here):
     job = job_named("job", **DISTILL, training=TRAINING)
     ranks(job, STOP_AFTER_STEP="1")
-    build_model(here / "teacher", hidden_size=64)
+    build_teacher(here, hidden_size=64)
     with pytest.raises(JobError, match=r"distill.teacher.uri: the files of .* have changed"):
         ranks(job)

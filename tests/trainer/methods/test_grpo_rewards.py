@@ -24,6 +24,7 @@ NAN = math.nan
 def trainer_for(tokenizer, weights=(1.0,)):
     trainer = object.__new__(GrpoTrainer)
     trainer._answer_text, trainer.reward_weights = AnswerText(tokenizer), torch.tensor(weights)
+    trainer._sampler = None
     return trainer
 
 
