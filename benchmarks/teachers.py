@@ -101,7 +101,7 @@ def main() -> None:
     parts = {"teacher": learn_from_a_teacher, "tool": learn_to_call_a_tool}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--keep", type=Path, help="a folder for the runs, from which another call goes on")
+    parser.add_argument("--keep", type=Path, help="an empty folder in which to keep the runs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         work = (options.keep or Path(folder)).resolve()

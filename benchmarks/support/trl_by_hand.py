@@ -40,7 +40,7 @@ def train(method: str, model: str, rows: list[dict]) -> dict:
         settings = {"num_generations": BATCH, "max_completion_length": COMPLETION_TOKENS}
         arguments = {"reward_funcs": digits}
     elif method == "distill":  # it takes a step's prompts with each micro batch
-        name, settings = "Distillation", {"max_completion_length": COMPLETION_TOKENS}
+        name, settings = "Distillation", {"max_completion_length": COMPLETION_TOKENS, "beta": 0}
         settings["teacher_model_init_kwargs"] = {"dtype": "float32"}
         arguments = {"teacher_model": TEACHER}
         batches = [list(range(start, start + BATCH)) for start in range(0, len(rows), BATCH) for _ in range(parts)]

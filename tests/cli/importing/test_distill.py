@@ -9,3 +9,7 @@ def test_a_teacher_tells_the_method_and_its_settings_are_carried(run):
     assert spec["method"] == "distill"
     assert spec["distill"] == {"teacher": {"uri": "hf://acme/large", "revision": "v2"}, "maxCompletionLength": 512}
     assert spec["training"]["extraArgs"]["beta"] == 0.5
+
+
+def test_trls_default_divergence_is_written_out(run):
+    assert run.config(TRL | {"teacher_model_name_or_path": "acme/large"}).spec["training"]["extraArgs"]["beta"] == 1

@@ -45,7 +45,7 @@ def test_it_has_plain_trls_losses_in_any_micro_batches_and_resumes_to_the_same(r
         return job_named(name, **rows, training=TRAINING, reporting={"everySteps": 1}, compute={"microBatchSize": 2})
 
     result = complete(ranks, job("whole")).result
-    of_trl, their_norms = distill_with_plain_trl(here / "model", here / "teacher", TRAINING, here / "trl")
+    of_trl, their_norms = distill_with_plain_trl(here / "model", here / "teacher", TRAINING, here / "trl", beta=0)
     assert losses(here / "runs/whole") == pytest.approx(of_trl, abs=1e-4)
     assert norms(here / "runs/whole") == pytest.approx(their_norms, rel=1e-3)
     assert result.eval_loss < result.base_eval_loss

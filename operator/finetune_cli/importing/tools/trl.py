@@ -55,7 +55,8 @@ def convert(draft: Draft, settings: Settings, environment: Settings, method: str
 def _convert_distill(draft: Draft, settings: Settings) -> None:
     model.put_model(draft, settings, "teacher_model_name_or_path", "teacher_model_revision", field="distill.teacher")
     draft.put("distill.maxCompletionLength", settings.count("max_completion_length", default=512))
-    sampling = "beta min_p repetition_penalty temperature top_k top_p"
+    draft.put("training.extraArgs.beta", settings.number("beta", default=1.0), "beta")  # the job's default is 0
+    sampling = "min_p repetition_penalty temperature top_k top_p"
     training.put_extra_args(draft, settings, numbers=sampling, flags="disable_dropout")
     if settings.number("lmbda", default=1.0) != 1 or settings.flag("seq_kd"):
         draft.note(Kind.DIFFERS, "lmbda", "here the model learns from its own samples alone, and from no given answer")

@@ -14,7 +14,8 @@ class Distill(Method):
     reader, encoder, can_use_own_logits = PromptReader, PromptEncoder, True
 
     def trl_arguments(self) -> Json:
-        return {"max_completion_length": self.spec.sampled_tokens}
+        # TRL's reverse KL has almost no gradient for a token that the student all but rules out, so it can get stuck.
+        return {"max_completion_length": self.spec.sampled_tokens, "beta": 0.0}
 
     def try_settings(self, tokenizer: Any, added_ids: list[int], scratch: Path) -> None:
         if self.spec.lora and "lm_head" in self.spec.lora.target_modules:
