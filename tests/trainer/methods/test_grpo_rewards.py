@@ -69,7 +69,8 @@ def test_a_completion_that_no_reward_scored_is_in_no_mean():
     assert scores[3].isnan().all()
     assert trainer._shares == {"tiedGroups": [0.75], "unscoredCompletions": [0.375]}
 
-    trainer._context, trainer._rows_per_device = SimpleNamespace(group=SimpleNamespace(rank=0)), 8
+    record = SimpleNamespace(facts=SimpleNamespace(global_batch_size=8))
+    trainer._context = SimpleNamespace(group=SimpleNamespace(rank=0, size=1), record=record)
     trainer.model_to_evaluate, trainer.sample_and_score, trainer.eval_rewards = lambda: None, lambda _: scores, []
     assert trainer.summed_eval_loss([{"is_filler": number > 5} for number in range(8)]) == (-8, 3)
     assert trainer.eval_rewards == [2, 0, 6]

@@ -1,5 +1,6 @@
 """What DPO and KTO share: they score whole answers, beside a reference. The forward pass is that of SFT."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 from trl.trainer.utils import add_fused_lm_head
 
 from finetune_api.base import Json
+from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.data.tokens.encoding import IGNORED
 from finetune_trainer.data.tokens.token_files import EVAL_FILE
 from finetune_trainer.loop.batches import PlacedRows
@@ -40,6 +42,7 @@ class ReferenceTrainer(ScheduledTrainer):
     def __init__(self, context: Context, **arguments: Any) -> None:
         super().__init__(context, **arguments)
         self.loss_is_scaled_for_ga = True
+        self._sums: Counter[str] = Counter()  # they stay on the device until the step ends
         is_plain = self.outputs == ("log_probs",) and not self.aux_loss_enabled
         self._whole_logits = context.plan.whole_logits and can_keep_logits(self.bare_model) and is_plain
         add_fused_lm_head(self.bare_model, outputs=self.outputs)
@@ -63,6 +66,10 @@ class ReferenceTrainer(ScheduledTrainer):
 
     def reference_scores(self, rows: list[Json]) -> torch.Tensor:
         """Two lines, each with a score for every row."""
+        raise NotImplementedError
+
+    def _summed_loss(self, model: Any, inputs: Any) -> tuple[torch.Tensor, Counter[str]]:
+        """Of a micro batch, with the sums that the method's metrics are made from."""
         raise NotImplementedError
 
     def rows(self, dataset: Dataset) -> PlacedRows:
@@ -95,7 +102,15 @@ class ReferenceTrainer(ScheduledTrainer):
         rows = {name: pad_sequence(each.split(inputs["answer_lengths"]), True) for name, each in found.items()}
         return rows, outputs.aux_loss if self.aux_loss_enabled else None
 
-    def share_of_the_step(self, summed_loss: torch.Tensor) -> torch.Tensor:
+    def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         """A micro batch's part in the mean over a step's rows. The ranks' gradients are averaged."""
+        loss, sums = self._summed_loss(model, inputs)
+        self._sums.update(sums)
         rows = len(self._context.schedule.rows_of(self.state.global_step + 1))
-        return summed_loss * self.accelerator.num_processes / rows
+        return loss * self.accelerator.num_processes / rows
+
+    def summed_eval_loss(self, rows: list[Any]) -> tuple[float, int]:
+        inputs = self.to_device(self.data_collator(rows))
+        with torch.no_grad(), self.accelerator.autocast():
+            loss, _ = self._summed_loss(self.model_to_evaluate(), inputs)
+        return loss.item(), sum(row["place"] != FILLER for row in rows)

@@ -3,13 +3,15 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from finetune_api.base import Json
 from finetune_api.status.plan import GATHERED_PARAMETERS
+from finetune_trainer.data.micro_batches import MicroBatcher
 from finetune_trainer.generation.prompts import Prompt
 from finetune_trainer.loop.context import Context
-from finetune_trainer.loop.trainer import ScheduledTrainer
+from finetune_trainer.loop.trainer import ScheduledTrainer, seed_torch
 from finetune_trainer.models.adapters.merged import with_merged_copies
 
 
@@ -20,6 +22,15 @@ class SamplingTrainer(ScheduledTrainer):
     def planned_arguments(context: Context) -> Json:
         name = "ds3_gather_for_generation"
         return {name: context.spec.extra_args.get(name, context.record.facts.parameters <= GATHERED_PARAMETERS)}
+
+    @property
+    def rows_per_device(self) -> int:
+        return self._context.record.facts.global_batch_size // self._context.group.size
+
+    def begin_evaluation(self) -> MicroBatcher:
+        """A device samples as many completions at once as in a step."""
+        seed_torch(self.args.seed, self._context.group.rank)
+        return replace(self._context.batcher, micro_batch_size=self.rows_per_device, padded=True)
 
     @contextmanager
     def sampling(self) -> Iterator[Callable[[list[list[int]], int], list[list[int]]]]:

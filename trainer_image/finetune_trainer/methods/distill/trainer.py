@@ -2,7 +2,7 @@
 
 from collections import deque
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from trl.models import prepare_deepspeed
 from trl.trainer.utils import add_fused_lm_head, pad
 
 from finetune_api.base import Json
-from finetune_trainer.data.micro_batches import FILLER, MicroBatcher
+from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.inputs.teacher_model import as_the_teacher, fetch_teacher
 from finetune_trainer.loop.batches import PlacedRows
@@ -70,8 +70,7 @@ class DistillTrainer(SamplingTrainer, DistillationHooks, DistillationTrainer):
         seed_torch(self.args.seed, step - 1, group.rank)
         rows = context.schedule.rows_of(step)[group.rank :: group.size]
         samples = self._sample([self.train_dataset[row] for row in rows])
-        parts = np.array_split(np.arange(len(samples)), context.plan.gradient_accumulation)
-        self._micro_batches = deque([samples[number] for number in part] for part in parts)
+        self._micro_batches = deque(self._in_micro_batches(samples))
         ours = {
             "samples": len(samples),
             "prompts": sum(len(each.prompt) for each in samples),
@@ -85,18 +84,10 @@ class DistillTrainer(SamplingTrainer, DistillationHooks, DistillationTrainer):
         loss = self._summed_loss(model, self._micro_batches.popleft())
         return loss * self._context.group.size / self._counts["completions"]
 
-    def begin_evaluation(self) -> MicroBatcher:
-        """A device samples for as many prompts at once as in a step."""
-        context = self._context
-        seed_torch(self.args.seed, context.group.rank)
-        rows = context.record.facts.global_batch_size // context.group.size
-        return replace(context.batcher, micro_batch_size=rows, padded=True)
-
     def summed_eval_loss(self, rows: list[Any]) -> tuple[float, int]:
         samples = self._sample([row for row in rows if row["place"] != FILLER])
-        parts = np.array_split(np.arange(len(samples)), self._context.plan.gradient_accumulation)
         with torch.no_grad(), self.accelerator.autocast():
-            losses = [self._summed_loss(self.model_to_evaluate(), [samples[n] for n in part]) for part in parts]
+            losses = [self._summed_loss(self.model_to_evaluate(), each) for each in self._in_micro_batches(samples)]
         return torch.stack(losses).sum().item(), sum(len(each.completion) for each in samples)
 
     def tokens_of(self, step: int) -> int:
@@ -114,6 +105,11 @@ class DistillTrainer(SamplingTrainer, DistillationHooks, DistillationTrainer):
         self.model.eval()
         with self.sampling() as sample:
             return list(map(_Sample, prompts, sample(prompts, self.generation_config.max_new_tokens)))
+
+    def _in_micro_batches(self, samples: list[_Sample]) -> list[list[_Sample]]:
+        """As many on every rank, so some may be empty."""
+        parts = np.array_split(np.arange(len(samples)), self._context.plan.gradient_accumulation)
+        return [[samples[number] for number in part] for part in parts]
 
     def _summed_loss(self, model: Any, samples: list[_Sample]) -> torch.Tensor:
         """A rank with no sample still passes through both models, since ranks may share their weights."""

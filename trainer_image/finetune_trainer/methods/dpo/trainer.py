@@ -34,7 +34,6 @@ class DpoTrainer(ReferenceTrainer, PreparedRowsHooks, DPOTrainer):
             self.outputs = ("log_probs", "log_sum_sq_probs")
         super().__init__(context, **arguments)
         self.data_collator = self.collator(_chosen_then_rejected)
-        self._sums: Counter[str] = Counter()  # they stay on the device until the step ends
 
     def filler(self) -> Json:
         pad_id = self.processing_class.pad_token_id
@@ -43,17 +42,6 @@ class DpoTrainer(ReferenceTrainer, PreparedRowsHooks, DPOTrainer):
     def reference_scores(self, rows: list[Json]) -> torch.Tensor:
         scores, _ = self.score_answers(self.model_to_evaluate(), self.to_device(self.data_collator(rows)))
         return self._summed_log_probs(scores)
-
-    def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-        loss, sums = self._summed_loss(model, inputs)
-        self._sums.update(sums)
-        return self.share_of_the_step(loss)
-
-    def summed_eval_loss(self, rows: list[Any]) -> tuple[float, int]:
-        inputs = self.to_device(self.data_collator(rows))
-        with torch.no_grad(), self.accelerator.autocast():
-            loss, sums = self._summed_loss(self.model_to_evaluate(), inputs)
-        return loss.item(), int(sums["pairs"])
 
     def take_metrics(self) -> dict[str, float]:
         *totals, pairs = map(

@@ -6,7 +6,6 @@ import json
 import math
 import statistics
 from collections import defaultdict
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -24,7 +23,6 @@ from finetune_trainer.generation.tools import Tools, has_failed
 from finetune_trainer.loop.batches import Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.sampling_trainer import SamplingTrainer
-from finetune_trainer.loop.trainer import seed_torch
 from finetune_trainer.methods.grpo.encoder import question_in
 from finetune_trainer.methods.grpo.rollouts import ReplyWriter, Rollout, RolloutSampler
 from finetune_trainer.methods.grpo.scorer_rewards import Exchanges, ScorerReward
@@ -59,7 +57,6 @@ class GrpoTrainer(SamplingTrainer, GrpoHooks, GRPOTrainer):
         self._rollouts: list[Rollout] = []  # of the completions that were sampled last
         reads_answers = settings.tools or not all(each.function for each in settings.rewards)
         self._sampler = self._rollout_sampler(settings) if reads_answers else None
-        self._rows_per_device = context.record.facts.global_batch_size // context.group.size
         self._answer_text = AnswerText(self.processing_class, context.record.tokenizer.stop_ids)
         self._shares: defaultdict[str, list[float]] = defaultdict(list)  # each step's, since the metrics were taken
         self.eval_rewards: list[float] = []  # of this rank's completions that the latest evaluation scored
@@ -173,13 +170,12 @@ class GrpoTrainer(SamplingTrainer, GrpoHooks, GRPOTrainer):
 
     def begin_evaluation(self) -> MicroBatcher:
         self.eval_rewards = []
-        seed_torch(self.args.seed, self._context.group.rank)
-        return replace(self._context.batcher, micro_batch_size=self._rows_per_device, padded=True)
+        return super().begin_evaluation()
 
     def summed_eval_loss(self, rows: list[Any]) -> tuple[float, int]:
         """GRPO's own loss says nothing of a model, so this is the reward of one completion for each prompt, negated."""
         self.model_to_evaluate()
-        size, count = self._rows_per_device, sum(not row["is_filler"] for row in rows)
+        size, count = self.rows_per_device, sum(not row["is_filler"] for row in rows)
         equal_share = list(itertools.islice(itertools.cycle(rows), size))  # TRL gathers every rank's
         rewards = self._summed(self.sample_and_score(equal_share))[self._context.group.rank * size :][:count]
         scored = rewards[~rewards.isnan()]

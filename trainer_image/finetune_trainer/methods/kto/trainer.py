@@ -27,7 +27,6 @@ class KtoTrainer(ReferenceTrainer, KtoHooks, KTOTrainer):
     def __init__(self, context: Context, **arguments: Any) -> None:
         super().__init__(context, **arguments)
         self.data_collator = self.collator(list)
-        self._sums: Counter[str] = Counter()  # they stay on the device until the step ends
         self._kl = self._kl_of_the_step = 0.0
         if not _WEIGHTS & context.spec.extra_args.keys():  # so that both kinds weigh the same in all
             good, bad = count_good_and_bad(context.folder.prepared / TRAIN_FILE, context.record.parts)
@@ -47,17 +46,6 @@ class KtoTrainer(ReferenceTrainer, KtoHooks, KTOTrainer):
         first = len(self.train_dataset)
         self._kl = self._estimate_kl(list(range(first, len(self.reference))))
         return super().begin_evaluation()
-
-    def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-        loss, sums = self._summed_loss(model, inputs)
-        self._sums.update(sums)
-        return self.share_of_the_step(loss)
-
-    def summed_eval_loss(self, rows: list[Any]) -> tuple[float, int]:
-        inputs = self.to_device(self.data_collator(rows))
-        with torch.no_grad(), self.accelerator.autocast():
-            loss, sums = self._summed_loss(self.model_to_evaluate(), inputs)
-        return loss.item(), int(sums["good"] + sums["bad"])
 
     def take_metrics(self) -> dict[str, float]:
         """A step with rows of one kind alone has no reward for the other."""
