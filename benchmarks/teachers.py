@@ -18,13 +18,13 @@ from transformers.utils import get_json_schema
 import finetune
 from benchmarks.defaults import LARGER, SMALL
 from benchmarks.support import calculator
-from benchmarks.support.small_tasks import trips
-from finetune_api.status.reports import Result
+from benchmarks.support.small_tasks import Row, dates, trips
+from finetune_api.status.reports import Result, Score
 from tests.support.model_servers import llama_cpp
 from tests.support.run_folders import method_metric
 from tests.support.tiny_model import write_jsonl
 
-TEACHERS_ROWS, PROMPTS, MOST_POINTS_BEHIND = 100, 300, 5
+TEACHERS_ROWS, PROMPTS, MOST_POINTS_BEHIND = 300, 300, 5
 WARM_UP_ROWS, GRPO_STEPS = 96, 20
 _SCORED = {"scorers": [{"type": "exactMatch"}], "prompted": {"examples": 0}, "maxNewTokens": 24, "gate": []}
 
@@ -35,33 +35,39 @@ def tune(work: Path, name: str, model: str, **spec: object) -> Result:
     return finetune.run(common | spec, name=name, check=False)
 
 
+def as_rows(pairs: list[Row]) -> list[dict]:
+    return [{"prompt": prompt, "completion": answer} for prompt, answer in pairs]
+
+
+def exact_match(result: Result) -> Score:
+    return next(each for each in result.scores if each.metric == "exactMatch")
+
+
 def learn_from_a_teacher(work: Path) -> bool:
-    task = trips(TEACHERS_ROWS + PROMPTS)
-    known, scored = (
-        [{"prompt": prompt, "completion": answer} for prompt, answer in rows]
-        for rows in (task.trained[:TEACHERS_ROWS], task.scored)
-    )
-    asked = [{"prompt": prompt} for prompt, _ in task.trained[TEACHERS_ROWS:]]
-    rows = {"uri": str(write_jsonl(work / "known.jsonl", known)), "systemPrompt": task.instruction}
+    """Neither student sets `training`, so both make the same steps."""
+    task = dates(TEACHERS_ROWS + PROMPTS)
+    known = write_jsonl(work / "known.jsonl", as_rows(task.trained[:TEACHERS_ROWS]))
+    rows = {"uri": str(known), "systemPrompt": task.instruction}
     exports = [{"format": "gguf", "quantization": "q8_0"}]
     tune(work, "teacher", f"hf://{LARGER}", dataset=rows, output={"merge": True, "exports": exports})
 
+    asked = [{"prompt": prompt} for prompt, _ in task.trained[TEACHERS_ROWS:]]
     rows["uri"] = str(write_jsonl(work / "asked.jsonl", asked))
-    rows["eval"] = {"uri": str(write_jsonl(work / "scored.jsonl", scored)), "overlap": "keep"}
+    rows["eval"] = {"uri": str(write_jsonl(work / "scored.jsonl", as_rows(task.scored)))}
     with llama_cpp(next((work / "teacher").rglob("*.gguf"))) as server:
         served = {"uri": f"{server.url}/v1", "model": "teacher"}
         taught = tune(work, "sft", f"hf://{SMALL}", dataset=rows | {"teacher": served}, evaluation=_SCORED)
-
-    used = json.loads((work / "sft/run.json").read_text())["resolved"]["training"]
-    training = {name: used[name] for name in ("globalBatchSize", "learningRate")} | {"maxSteps": taught.steps}
     distill = {"teacher": {"uri": str(work / "teacher/model")}, "maxCompletionLength": _SCORED["maxNewTokens"]}
-    settings = {"method": "distill", "distill": distill, "training": training}
-    distilled = tune(work, "distill", f"hf://{SMALL}", dataset=rows, evaluation=_SCORED, **settings)
-
-    of_sft, of_distill = (next(s for s in each.scores if s.metric == "exactMatch") for each in (taught, distilled))
-    shares = {"untuned": of_sft.base, "teacher": of_sft.teacher, "sft": of_sft.tuned, "distill": of_distill.tuned}
-    print(f"Right answers after {training}: {', '.join(f'{name} {each:.0%}' for name, each in shares.items())}")
-    return 100 * (of_sft.teacher - of_sft.tuned) <= MOST_POINTS_BEHIND
+    distilled = tune(
+        work, "distill", f"hf://{SMALL}", dataset=rows, evaluation=_SCORED, method="distill", distill=distill
+    )
+    for name, result in (("SFT", taught), ("distill", distilled)):
+        score = exact_match(result)
+        print(
+            f"{name}, {result.steps} steps: {score.tuned:.0%} right ({score.low:.0%} to {score.high:.0%}); "
+            f"untuned {score.base:.0%}, teacher {score.teacher:.0%}"
+        )
+    return 100 * (exact_match(taught).teacher - exact_match(taught).tuned) <= MOST_POINTS_BEHIND
 
 
 def learn_to_call_a_tool(work: Path) -> bool:

@@ -63,10 +63,10 @@ def trips(trained: int) -> SmallTask:
     return _made("trips", "Encode the trip.", trained, _trip)
 
 
+def dates(trained: int) -> SmallTask:
+    return _made("dates", "Encode the date.", trained, _date)
+
+
 def small_tasks() -> dict[str, SmallTask]:
-    tasks = [
-        _made("commands", "Encode the command.", 120, _command),
-        trips(100),
-        _made("dates", "Encode the date.", 400, _date),
-    ]
+    tasks = [_made("commands", "Encode the command.", 120, _command), trips(100), dates(400)]
     return {each.name: each for each in tasks}

@@ -30,6 +30,8 @@ class MethodTraits:
     splits_rows: bool = False  # its loss is a sum over tokens, so that several devices can share a row
     takes_images: bool = False
     has_own_loss: bool = False  # a model's eval loss needs no reference and no reward, so any model has one
+    # If its batch and epochs follow from the size of a small data set: its LoRA rate then, as a share of SFT's.
+    small_data_rate: float | None = None
 
 
 _FIXED_REFERENCE = {
@@ -44,7 +46,9 @@ _OWN_SAMPLING = {
     "log_unique_prompts num_completions_to_print num_generations_eval",
 }
 METHODS = {
-    "sft": MethodTraits("sft", "SFTConfig", 2e-5, 2e-4, splits_rows=True, takes_images=True, has_own_loss=True),
+    "sft": MethodTraits(
+        "sft", "SFTConfig", 2e-5, 2e-4, splits_rows=True, takes_images=True, has_own_loss=True, small_data_rate=1
+    ),
     "dpo": MethodTraits(
         "dpo",
         "DPOConfig",
@@ -108,6 +112,7 @@ METHODS = {
         },
         row_format="prompt",
         generates=True,
+        small_data_rate=1,
     ),
 }
 

@@ -24,15 +24,15 @@ def with_chosen_training(spec: JobSpec, rows: PreparedRows, hidden_size: int) ->
     """The spec to train by, and what was chosen for it, which is None if the spec or the usual defaults decide."""
     training, count = spec.training, rows.schedule(spec).rows
     is_open = not (training.epochs or training.max_steps or training.global_batch_size)
-    has_answers = spec.method_traits.has_own_loss and spec.dataset.loss_on != "all" and rows.format != "text"
+    has_answers, share = spec.dataset.loss_on != "all" and rows.format != "text", spec.method_traits.small_data_rate
     least = next((size for limit, size in _BATCH_SIZES.items() if count < limit), None)
-    if not (is_open and has_answers and least):
+    if not (is_open and has_answers and share and least):
         return spec, None
     batch, is_long = spec.rounded_batch_size(least), rows.train.learned > _LONG_ANSWER_TOKENS * rows.train.rows
     epochs = min(math.ceil(_ENOUGH_STEPS * batch / count), _MOST_EPOCHS_OF_LONG_ANSWERS if is_long else _MOST_EPOCHS)
     chosen = ChosenTraining(epochs=epochs)
     if spec.lora and not training.learning_rate and "adam" in training.optimizer:
-        rate = _RATE * math.sqrt(_AT_WIDTH / max(hidden_size, _AT_WIDTH) * _UP_TO_ROWS / max(count, _UP_TO_ROWS))
+        rate = share * _RATE * math.sqrt(_AT_WIDTH / max(hidden_size, _AT_WIDTH) * _UP_TO_ROWS / max(count, _UP_TO_ROWS))
         rate *= min(1, _AT_SCALE * spec.lora.r / spec.lora.alpha) * (_RATE_FACTOR_OF_LONG_ANSWERS if is_long else 1)
         chosen.learning_rate = max(spec.default_learning_rate, float(f"{rate:.1e}"))
     return chosen.applied_to(spec, batch), chosen
