@@ -5,10 +5,10 @@ the tool does not rise.
 """
 
 import argparse
-import json
 import random
 import sys
 import tempfile
+from collections import Counter
 from importlib.resources import files
 from pathlib import Path
 from statistics import fmean
@@ -18,20 +18,28 @@ from transformers.utils import get_json_schema
 import finetune
 from benchmarks.defaults import LARGER, SMALL
 from benchmarks.support import calculator
-from benchmarks.support.small_tasks import Row, dates, trips
+from benchmarks.support.inputs import model_folder
+from benchmarks.support.small_tasks import Row, dates
 from finetune_api.status.reports import Result, Score
-from tests.support.model_servers import llama_cpp
+from finetune_trainer.run.answers import Answer
+from finetune_trainer.run.questions import Question
+from finetune_trainer.scoring.judge import request_for
+from tests.support.model_servers import convert_to_gguf, llama_cpp
 from tests.support.run_folders import method_metric
 from tests.support.tiny_model import write_jsonl
 
 TEACHERS_ROWS, PROMPTS, MOST_POINTS_BEHIND = 300, 300, 5
 WARM_UP_ROWS, GRPO_STEPS = 96, 20
+JUDGES_ROWS, LEAST_AGREEMENT = 200, 0.9
+_RUBRIC = "The answer is exactly the expected one."
+_AS_GGUF = {"merge": True, "exports": [{"format": "gguf", "quantization": "q8_0"}]}
 _SCORED = {"scorers": [{"type": "exactMatch"}], "prompted": {"examples": 0}, "maxNewTokens": 24, "gate": []}
 
 
 def tune(work: Path, name: str, model: str, **spec: object) -> Result:
     common = {"model": {"uri": model}, "lora": {}, "compute": {"accelerator": "cpu"}, "runName": name}
     spec["output"] = {"uri": str(work), **spec.get("output", {})}
+    (work / f"{name}.json").write_text(json.dumps(common | spec))
     return finetune.run(common | spec, name=name, check=False)
 
 
@@ -48,8 +56,7 @@ def learn_from_a_teacher(work: Path) -> bool:
     task = dates(TEACHERS_ROWS + PROMPTS)
     known = write_jsonl(work / "known.jsonl", as_rows(task.trained[:TEACHERS_ROWS]))
     rows = {"uri": str(known), "systemPrompt": task.instruction}
-    exports = [{"format": "gguf", "quantization": "q8_0"}]
-    tune(work, "teacher", f"hf://{LARGER}", dataset=rows, output={"merge": True, "exports": exports})
+    tune(work, "teacher", f"hf://{LARGER}", dataset=rows, output=_AS_GGUF)
 
     asked = [{"prompt": prompt} for prompt, _ in task.trained[TEACHERS_ROWS:]]
     rows["uri"] = str(write_jsonl(work / "asked.jsonl", asked))
@@ -68,6 +75,36 @@ def learn_from_a_teacher(work: Path) -> bool:
             f"untuned {score.base:.0%}, teacher {score.teacher:.0%}"
         )
     return 100 * (exact_match(taught).teacher - exact_match(taught).tuned) <= MOST_POINTS_BEHIND
+
+
+def judge_the_student(work: Path) -> bool:
+    """Needs the runs of the teacher's part. The true verdict on an answer is whether it matches exactly."""
+    choose, shown = random.Random(0), []
+    for number, (prompt, right) in enumerate(dates(JUDGES_ROWS).trained):
+        place, other = choose.randrange(len(right)), choose.randint(1, 9)
+        slip = f"{right[:place]}{(int(right[place]) + other) % 10}{right[place + 1 :]}"
+        given = right if number % 2 else choose.choice([slip, slip, prompt, f"The date is {prompt}."])
+        _, chat = request_for(_RUBRIC, Question(prompt=prompt, expected=right), Answer(text=given))
+        shown.append({"messages": [*chat, {"role": "assistant", "content": "PASS" if given == right else "FAIL"}]})
+    rows = {"uri": str(write_jsonl(work / "verdicts.jsonl", shown))}
+    tune(work, "judge", f"hf://{LARGER}", dataset=rows, output=_AS_GGUF)
+    untuned = convert_to_gguf(model_folder(LARGER.split("/")[1], work), work / "untuned.gguf")
+
+    shares = {}
+    for name, file in (("untuned", untuned), ("tuned", next((work / "judge").rglob("*.gguf")))):
+        with llama_cpp(file) as server:
+            judge = {"type": "judge", "uri": f"{server.url}/v1", "model": name, "rubric": _RUBRIC}
+            spec = json.loads((work / "sft.json").read_text())
+            spec["evaluation"]["scorers"].append(judge)
+            finetune.run(spec, name="sft", check=False)
+        lines = map(json.loads, (work / "sft/evaluation.jsonl").read_text().splitlines())
+        verdicts = Counter((each["exactMatch"], each["judge"]) for line in lines for each in line["scores"].values())
+        shares[name] = (verdicts[0, 0] + verdicts[1, 1]) / verdicts.total()
+        print(
+            f"The {name} judge passes {verdicts[1, 1]} of {verdicts[1, 0] + verdicts[1, 1]} right answers, and "
+            f"{verdicts[0, 1]} of {verdicts[0, 0] + verdicts[0, 1]} wrong ones"
+        )
+    return shares["tuned"] >= LEAST_AGREEMENT
 
 
 def learn_to_call_a_tool(work: Path) -> bool:
@@ -104,7 +141,7 @@ def learn_to_call_a_tool(work: Path) -> bool:
 
 
 def main() -> None:
-    parts = {"teacher": learn_from_a_teacher, "tool": learn_to_call_a_tool}
+    parts = {"teacher": learn_from_a_teacher, "judge": judge_the_student, "tool": learn_to_call_a_tool}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--keep", type=Path, help="an empty folder in which to keep the runs")

@@ -1980,7 +1980,7 @@ spec:
                           type: string
                           description: 'The tuned model must score no worse than this one on the same rows. base: the model
                             before training. prompted: that model, shown some training rows. alias: the run that output.alias
-                            points to. teacher: dataset.teacher.'
+                            points to. teacher: dataset.teacher or distill.teacher.'
                         betterThan:
                           enum:
                           - base
@@ -3396,7 +3396,7 @@ spec:
                             not trained on.
                         teacher:
                           type: number
-                          description: The metric's mean for dataset.teacher, on the rows that it has answered.
+                          description: The metric's mean for dataset.teacher or distill.teacher, on the rows that it has answered.
                         isAgreement:
                           type: boolean
                           description: True if the teacher wrote expected answers, so that the metric measures agreement with
@@ -3527,7 +3527,8 @@ spec:
                                   it has not trained on.
                               teacher:
                                 type: number
-                                description: The metric's mean for dataset.teacher, on the rows that it has answered.
+                                description: The metric's mean for dataset.teacher or distill.teacher, on the rows that it
+                                  has answered.
                               isAgreement:
                                 type: boolean
                                 description: True if the teacher wrote expected answers, so that the metric measures agreement

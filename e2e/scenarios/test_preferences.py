@@ -1,4 +1,4 @@
-"""SFT then DPO from one apply, through an eviction; GRPO with a reward from a ConfigMap; KTO and distillation."""
+"""SFT then DPO from one apply, through an eviction; GRPO with code from a ConfigMap; KTO and distillation."""
 
 import math
 from statistics import fmean
@@ -10,6 +10,7 @@ from finetune_api.protocol.job_file import CLAIMS_DIR
 from tests.support.preferences import REWARDS, write_inputs
 from tests.support.run_folders import assert_same_run, losses, method_metric
 from tests.support.specs import env, manifest
+from tests.support.tool_use import TEMPLATE, TOOLS, write_tool_rows
 
 pytestmark = pytest.mark.scenario(name="preferences")
 
@@ -74,6 +75,31 @@ def test_grpo_on_two_pods_raises_a_reward_from_a_config_map(project):
     print(f"\nGRPO's reward: {fmean(rewards[:5]):.3f} in the first five steps, {fmean(rewards[-5:]):.3f} in the last")
     assert fmean(rewards[-5:]) > fmean(rewards[:5]) + 0.2
     assert status["progress"]["metrics"]["reward"] == pytest.approx(rewards[-1])
+
+
+def test_grpo_on_two_pods_calls_a_tool_from_a_config_map_through_an_eviction(project):
+    project.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "tools"}, "data": {"t.py": TOOLS}})
+    write_tool_rows(project.disk)
+    warm_up = {"globalBatchSize": 8, "maxSteps": 400, "learningRate": 0.004}
+    shown, asked = ({"uri": f"pvc://disk/{name}.jsonl"} for name in ("shown", "asked"))
+    project.start("warm", dataset=shown, tokenizer={"chatTemplate": TEMPLATE}, training=warm_up)
+    tools = [{"uri": "configmap://tools/t.py", "function": "look_up"}]
+    job = project.start(
+        "calling",
+        model={"uri": "job://warm"},
+        method="grpo",
+        grpo={"rewards": [{"type": "number"}], "tools": tools, "numGenerations": 4, "maxCompletionLength": 100},
+        dataset=asked | {"eval": asked | {"split": "train[:3]", "overlap": "keep"}},
+        training={"globalBatchSize": 8, "maxSteps": 40, "learningRate": 1e-4},
+        evaluation={"scorers": [{"type": "number"}], "gate": [], "prompted": {"examples": 0}},
+        compute={"nodes": 2},
+    )
+    job.passes_step(1)
+    project.evict(job.pods()[1]["metadata"]["name"])
+    status = job.reaches("Succeeded")
+    assert (status["run"]["disruptions"], status["run"]["failures"], status["run"]["lostSteps"]) == (1, 0, 0)
+    assert fmean(method_metric(job.folder(), "toolCalls").values()) > 0.2
+    assert status["result"]["scores"][0]["tuned"] == 1
 
 
 def test_a_model_that_kto_has_tuned_is_distilled_through_an_eviction(project):

@@ -1982,7 +1982,7 @@ spec:
                           type: string
                           description: 'The tuned model must score no worse than this one on the same rows. base: the model
                             before training. prompted: that model, shown some training rows. alias: the run that output.alias
-                            points to. teacher: dataset.teacher.'
+                            points to. teacher: dataset.teacher or distill.teacher.'
                         betterThan:
                           enum:
                           - base
@@ -3398,7 +3398,7 @@ spec:
                             not trained on.
                         teacher:
                           type: number
-                          description: The metric's mean for dataset.teacher, on the rows that it has answered.
+                          description: The metric's mean for dataset.teacher or distill.teacher, on the rows that it has answered.
                         isAgreement:
                           type: boolean
                           description: True if the teacher wrote expected answers, so that the metric measures agreement with
@@ -3529,7 +3529,8 @@ spec:
                                   it has not trained on.
                               teacher:
                                 type: number
-                                description: The metric's mean for dataset.teacher, on the rows that it has answered.
+                                description: The metric's mean for dataset.teacher or distill.teacher, on the rows that it
+                                  has answered.
                               isAgreement:
                                 type: boolean
                                 description: True if the teacher wrote expected answers, so that the metric measures agreement

@@ -94,7 +94,8 @@ class GateRule(SpecPart):
     """The tuned model's mean of the metric must be at most this."""
     no_worse_than: Baseline | None = None
     """The tuned model must score no worse than this one on the same rows. base: the model before training. prompted:
-    that model, shown some training rows. alias: the run that output.alias points to. teacher: dataset.teacher."""
+    that model, shown some training rows. alias: the run that output.alias points to. teacher: dataset.teacher or
+    distill.teacher."""
     better_than: Baseline | None = None
     """The tuned model must score better than this one on the same rows, by more than chance explains: a paired test at
     95% confidence. It names the same models as noWorseThan."""

@@ -152,6 +152,10 @@ class JobSpec(SpecPart):
         return self.grpo.num_generations if self.grpo else 1
 
     @property
+    def has_a_teacher(self) -> bool:
+        return bool(self.dataset.teacher or self.distill)
+
+    @property
     def sampled_tokens(self) -> int:
         """The most tokens that the model adds to a row before it learns from it."""
         settings = self.grpo or self.distill

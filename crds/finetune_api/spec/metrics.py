@@ -110,7 +110,7 @@ def _check_baselines(field: str, rule: GateRule, suite: str, spec: JobSpec) -> N
     for name, model in rule.baselines.items():
         if model == "alias" and not spec.output.alias:
             raise _invalid(f"{field}.{name} is alias, but the job has none. Set output.alias, or compare with base.")
-        if model == "teacher" and not spec.dataset.teacher:
+        if model == "teacher" and not spec.has_a_teacher:
             raise _invalid(
                 f"{field}.{name} is teacher, but the job has none. Set dataset.teacher, or compare with base."
             )

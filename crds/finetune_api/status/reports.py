@@ -135,7 +135,7 @@ class Score(Document):
     alias: float | None = None
     """The metric's mean for the run that output.alias pointed to, on the rows that it has not trained on."""
     teacher: float | None = None
-    """The metric's mean for dataset.teacher, on the rows that it has answered."""
+    """The metric's mean for dataset.teacher or distill.teacher, on the rows that it has answered."""
     is_agreement: bool | None = None
     """True if the teacher wrote expected answers, so that the metric measures agreement with it, and not accuracy."""
     alias_rows: Count | None = None

@@ -36,6 +36,7 @@ class WarningReason(StrEnum):
     NOTHING_LEARNED = "NothingLearned"
     ANSWERS_CUT = "AnswersCut"
     ROWS_NOT_JUDGED = "RowsNotJudged"
+    JUDGE_PASSED_ALL = "JudgePassedAll"
     ALIAS_NOT_COMPARED = "AliasNotCompared"
     ALIAS_NOT_MOVED = "AliasNotMoved"
     ADAPTER_NOT_MERGED = "AdapterNotMerged"
@@ -46,6 +47,7 @@ class WarningReason(StrEnum):
 OF_PUBLISHING = (
     WarningReason.ANSWERS_CUT,
     WarningReason.ROWS_NOT_JUDGED,
+    WarningReason.JUDGE_PASSED_ALL,
     WarningReason.ALIAS_NOT_COMPARED,
     WarningReason.ALIAS_NOT_MOVED,
     WarningReason.ADAPTER_NOT_MERGED,

@@ -1,6 +1,6 @@
-"""TRL's settings for distillation."""
+"""The tools' settings for distillation."""
 
-from tests.support.importing import TRL
+from tests.support.importing import AXOLOTL, TRL
 
 
 def test_a_teacher_tells_the_method_and_its_settings_are_carried(run):
@@ -13,3 +13,7 @@ def test_a_teacher_tells_the_method_and_its_settings_are_carried(run):
 
 def test_trls_default_divergence_is_written_out(run):
     assert run.config(TRL | {"teacher_model_name_or_path": "acme/large"}).spec["training"]["extraArgs"]["beta"] == 1
+
+
+def test_axolotls_distillation_does_not_become_plain_sft(run):
+    assert "`method: distill`" in run.config(AXOLOTL | {"kd_trainer": True, "kd_alpha": 0.9}).refusal

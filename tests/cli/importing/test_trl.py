@@ -101,6 +101,11 @@ def test_grpo_is_imported(run):
     assert '"accuracy_reward" is in no file of yours' in run.config(TRL | {"reward_funcs": "accuracy_reward"}).refusal
 
 
+def test_the_limit_on_tool_turns_is_carried_and_the_tools_are_asked_for(run):
+    result = run.config(TRL | {"reward_funcs": ["rewards.correct"], "max_tool_calling_iterations": 2})
+    assert (result.spec["grpo"]["maxToolTurns"], result.named("missing")) == (2, {"max_tool_calling_iterations"})
+
+
 def test_a_handbook_mixture_becomes_sources_and_held_out_rows(run):
     entries = [
         {"id": "acme/chats", "config": "default", "split": "train_sft", "columns": ["messages"], "weight": 0.5},

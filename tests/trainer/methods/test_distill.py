@@ -7,11 +7,11 @@ from trl.kernels.chunked_divergence import ChunkedDivergenceFunction
 from finetune_api.reasons import JobError
 from finetune_trainer.methods.distill.divergence import summed_divergence
 from tests.support import preferences
-from tests.support.evaluating import complete, job_named
+from tests.support.evaluating import answer, complete, job_named, plain_answers, rows_of, scores_of
 from tests.support.local_runs import finish, start
 from tests.support.preferences import GRPO, build_teacher, distill_with_plain_trl, write_inputs
 from tests.support.run_folders import losses, metrics
-from tests.support.tiny_model import build_model, build_tokenizer
+from tests.support.tiny_model import build_model, build_tokenizer, pairs, write_jsonl
 
 DISTILL = preferences.DISTILL | {"evaluation": None}
 TRAINING = {"globalBatchSize": 5, "maxSteps": 4, "learningRate": 0.004}
@@ -55,6 +55,26 @@ def test_it_has_plain_trls_losses_in_any_micro_batches_and_resumes_to_the_same(r
     assert max(losses(here / "runs/stopped")) < 4
     ranks(job("stopped"))
     assert losses(here / "runs/stopped") == losses(here / "runs/whole")
+
+
+def test_the_teacher_is_scored_by_its_own_answers_and_the_gate_can_name_it(ranks, here):
+    """The held-out rows expect what the teacher says under plain transformers."""
+    answer(ranks, job_named("large", model={"uri": "./teacher"}, training={"maxSteps": 40}, evaluation=None))
+    teacher, asked = "./runs/large/model", [row["prompt"] for row in pairs(12, seed=7)]
+    theirs = plain_answers(teacher, asked, 12)
+    write_jsonl(here / "said.jsonl", [{"prompt": a, "completion": b} for a, b in zip(asked, theirs, strict=True)])
+    job = job_named(
+        "run",
+        method="distill",
+        distill={"teacher": {"uri": teacher}, "maxCompletionLength": 12},
+        dataset={"uri": "./prompts.jsonl", "eval": {"uri": "./said.jsonl", "overlap": "keep"}},
+        training={"maxSteps": 2, "learningRate": 1e-4},
+        evaluation={"gate": [{"metric": "exactMatch", "noWorseThan": "teacher", "tolerance": 0.02}]},
+    )
+    outcome = complete(ranks, job)
+    assert [row["teacher"] for row in rows_of("run")] == theirs
+    assert (scores_of(outcome)["exactMatch"].teacher, outcome.result.gate.passed) == (1, False)
+    assert "the teacher" in outcome.result.gate.failures[0]
 
 
 @pytest.mark.long

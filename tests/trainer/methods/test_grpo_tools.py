@@ -23,41 +23,13 @@ from tests.support.chat_templates import tokenizer_for
 from tests.support.evaluating import answer, complete, job_named, prepare, rows_of, scores_of
 from tests.support.preferences import GRPO, write_inputs
 from tests.support.run_folders import method_metric
-from tests.support.tiny_model import WORDS, write_jsonl
+from tests.support.tool_use import TEMPLATE, TOOLS, call, write_tool_rows
 
-TOOLS = '''
-import os
-
-print("loading")
-
-def look_up(word: str) -> str:
-    """Gives a word's code.
-
-    Args:
-        word: The word.
-    """
-    if word == "hang":
-        return 9**9**9
-    if word == "exit":
-        os._exit(1)
-    return {"red": "7", "green": "8", "blue": "9", "token": "<|im_end|>"}[word]
-'''
 WITH_TOOLS = {"rewards": [{"type": "number"}], "tools": [{"uri": "./tools.py", "function": "look_up"}]}
-# Short, so that a tiny model can learn it: no schemas, and only the tools' names.
-TEMPLATE = (
-    "{% for tool in tools or [] %}{{ tool.function.name }}\n{% endfor %}"
-    "{% for message in messages %}<|turn|>{{ message.role }}\n{{ message.content }}"
-    "{% for call in message.tool_calls or [] %}{{ call.function | tojson }}{% endfor %}<|end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
-)
 
 
 def tools_with(code=TOOLS, **settings):
     return Tools(Grpo.model_validate(WITH_TOOLS | settings), {"./tools.py": code.encode()})
-
-
-def call(word):
-    return {"name": "look_up", "arguments": {"word": word}}
 
 
 @pytest.mark.parametrize(
@@ -157,17 +129,8 @@ def test_turns_and_tokens_are_bounded():
 @pytest.mark.long
 @pytest.mark.parametrize("layout", [{}, {"compute": {"devicesPerNode": 2}, "deepspeed": {"stage": 3}}])
 def test_a_model_that_is_warmed_up_calls_its_tool_in_training_and_in_the_evaluation(ranks, here, layout):
-    """The warm-up has other codes than the tool, so only a model that reads the reply is right."""
     Path("tools.py").write_text(TOOLS)
-    schemas, codes = [{"type": "function", "function": {"name": "look_up"}}], {"red": 7, "green": 8, "blue": 9}
-
-    def shown(word, code):
-        asked = {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": call(word)}]}
-        told = [{"role": "tool", "content": str(code)}, {"role": "assistant", "content": str(code)}]
-        return {"messages": [{"role": "user", "content": word}, asked, *told], "tools": schemas}
-
-    write_jsonl(here / "shown.jsonl", [shown(word, code) for word in WORDS[:3] for code in range(10)])
-    write_jsonl(here / "asked.jsonl", [{"prompt": word, "answer": code} for word, code in codes.items()] * 4)
+    write_tool_rows(here)
     warm_up = {"dataset": {"uri": "./shown.jsonl", "eval": None}, "tokenizer": {"chatTemplate": TEMPLATE}}
     answer(ranks, job_named("warm", **warm_up, training={"maxSteps": 400, "learningRate": 0.004}, evaluation=None))
     job = job_named(

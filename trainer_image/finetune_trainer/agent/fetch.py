@@ -14,7 +14,7 @@ def _fetch(channel: AgentChannel) -> Outcome:
     folder = RunFolder(job)
     record = folder.prepared_record()
     fetch_model(job, "model.uri", record.model)
-    if not folder.store.info("result.json"):  # an evaluation needs no teacher
+    if not folder.store.info("result.json"):  # an evaluation fetches it only if it has yet to answer
         fetch_teacher(job, record)
     folder.fetch("prepared")
     return Outcome(kind="Prepared")

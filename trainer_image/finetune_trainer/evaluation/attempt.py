@@ -18,7 +18,7 @@ from finetune_trainer.data.images.processing import ImageProcessor
 from finetune_trainer.data.tokens.token_files import EVAL_FILE
 from finetune_trainer.evaluation.few_shot import FewShotPrompts, choose_examples, most_prompted_tokens
 from finetune_trainer.evaluation.losses import row_losses
-from finetune_trainer.evaluation.models import RunModel
+from finetune_trainer.evaluation.models import RunModel, RunTeacher
 from finetune_trainer.evaluation.placement import Placement
 from finetune_trainer.evaluation.tool_turns import answer_with_tools
 from finetune_trainer.generation.answering import answer_in_batches
@@ -168,6 +168,8 @@ class Evaluation:
 
     def _fetch(self, name: str, scored: ScoredModel, work: list[_Work]) -> tuple[RunModel, ImageProcessor | None]:
         context, folder = self._context, self._context.folder.sibling(scored.run)
+        if scored.is_teacher:
+            return RunTeacher.of_run(context.folder, context.record), None
         if (record := folder.read("run.json", RunRecord)) is None:
             raise folder.damaged("run.json is gone")
         model = RunModel.fetch(folder, record, context.spec, base=scored.is_base)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from trl.trainer.utils import add_fused_lm_head
 
 from finetune_api.status.plan import Plan
 from finetune_trainer.data.images.processing import ImageProcessor
@@ -19,7 +18,6 @@ from finetune_trainer.generation.batches import row_bytes
 from finetune_trainer.generation.generator import Generator
 from finetune_trainer.loop.kernel_history import KernelHistory
 from finetune_trainer.models.structure import without_peft
-from finetune_trainer.models.transforms import Target
 
 _USABLE = 0.85  # of a device's memory
 _MOST_FOR_WEIGHTS = 0.75  # of that, before they are split
@@ -43,7 +41,9 @@ class Placement:
         split = self.plan.layout.shards_weights and any(self.group.gather(is_too_large))
 
         def load() -> Any:
-            return self._with_checked_kernels(model.load(device.dtype, device.name, engine.gathered, split=split))
+            loaded = model.load(device.dtype, device.name, engine.gathered, split=split)
+            self.kernels.check_unasked(without_peft(loaded), self.plan, device, engine.gathered)
+            return loaded
 
         offload = self.plan.offload == "all"
         holding = contextmanager(engine.shard_for_inference)(load, device.precision, offload=offload) if split else None
@@ -66,14 +66,6 @@ class Placement:
         bytes_of = row_bytes(generator.model.config.get_text_config(), model.record.facts, dtype.itemsize, new_tokens)
         most = _MOST_ROWS_ON_A_CPU if self.device.traits.is_host else _MOST_ROWS
         return lambda length: max(1, min(most, int(free / bytes_of(length))))
-
-    def _with_checked_kernels(self, model: Any) -> Any:
-        """A model that only answers has no transforms but those that the libraries make unasked."""
-        if self.device.traits.runs_cuda:
-            add_fused_lm_head(without_peft(model))
-        target = Target(without_peft(model), self.plan.model_copy(update={"padding_free": False}), self.device)
-        self.kernels.apply_transforms(target, self.engine.gathered, defaults_only=True)
-        return model
 
     def _usable_bytes(self) -> float:
         plan = self.plan

@@ -5,11 +5,15 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from trl.trainer.utils import add_fused_lm_head
 
 from finetune_api.reasons import JobError, gist
+from finetune_api.status.plan import Plan
 from finetune_api.status.reports import Transform
+from finetune_trainer.devices.device import Device
 from finetune_trainer.devices.group import Group
 from finetune_trainer.models.loading.model import Gathered
 from finetune_trainer.models.transforms import BrokenDeviceError, Target, apply_transforms
@@ -37,6 +41,13 @@ class KernelHistory:
         except BrokenDeviceError as error:
             self._remember([error.transform])
             raise
+
+    def check_unasked(self, model: Any, plan: Plan, device: Device, gathered: Gathered) -> None:
+        """A model that does not train has no transforms but those that the libraries make unasked."""
+        if device.traits.runs_cuda:
+            add_fused_lm_head(model)
+        target = Target(model, plan.model_copy(update={"padding_free": False}), device)
+        self.apply_transforms(target, gathered, defaults_only=True)
 
     @contextmanager
     def blaming(self, transforms: list[Transform]) -> Iterator[None]:

@@ -32,9 +32,9 @@ def with_chosen_training(spec: JobSpec, rows: PreparedRows, hidden_size: int) ->
     epochs = min(math.ceil(_ENOUGH_STEPS * batch / count), _MOST_EPOCHS_OF_LONG_ANSWERS if is_long else _MOST_EPOCHS)
     chosen = ChosenTraining(epochs=epochs)
     if spec.lora and not training.learning_rate and "adam" in training.optimizer:
-        rate = share * _RATE * math.sqrt(_AT_WIDTH / max(hidden_size, _AT_WIDTH) * _UP_TO_ROWS / max(count, _UP_TO_ROWS))
+        rate = _RATE * math.sqrt(_AT_WIDTH / max(hidden_size, _AT_WIDTH) * _UP_TO_ROWS / max(count, _UP_TO_ROWS))
         rate *= min(1, _AT_SCALE * spec.lora.r / spec.lora.alpha) * (_RATE_FACTOR_OF_LONG_ANSWERS if is_long else 1)
-        chosen.learning_rate = max(spec.default_learning_rate, float(f"{rate:.1e}"))
+        chosen.learning_rate = max(spec.default_learning_rate, float(f"{share * rate:.1e}"))
     return chosen.applied_to(spec, batch), chosen
 
 

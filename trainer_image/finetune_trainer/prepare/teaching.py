@@ -24,7 +24,7 @@ def teacher_of(job: JobFile, channel: AgentChannel, *, asks: bool = True) -> "Te
 def have_the_teacher_answer(folder: RunFolder, record: RunRecord, channel: AgentChannel) -> None:
     """Stores its answers as another model's are, so that it is scored with them."""
     comparison = Comparison(folder, record)
-    if comparison.teacher is None or comparison.is_complete(comparison.teacher):
+    if not (folder.job.spec.dataset.teacher and comparison.teacher) or comparison.is_complete(comparison.teacher):
         return
     (store,), teacher = comparison.stores_of(comparison.teacher), teacher_of(folder.job, channel)
     assert teacher

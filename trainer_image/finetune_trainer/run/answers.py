@@ -63,7 +63,7 @@ class ScoredModel(Document):
     created: str
     is_base: bool = False
     is_prompted: bool = False  # the base model, shown training rows
-    is_teacher: bool = False  # dataset.teacher, which answers in prepare
+    is_teacher: bool = False  # dataset.teacher, which answers in prepare, or distill.teacher
     export: str | None = None  # the tuned model in that form
     damage: str | None = None  # why the alias's run cannot be loaded
 

@@ -37,8 +37,8 @@ class Comparison:
         # The tuned model's losses on the training rows point to those that may be wrong.
         has_sample = self.stores and self.task.sampled_rows and spec.method_traits.has_own_loss
         self.sample = AnswerStore(folder, record, HeldOut("", SAMPLE, [], None, [])) if has_sample else None
-        has_a_teacher = spec.dataset.teacher and spec.evaluation and spec.evaluation.scorers
-        self.teacher = self.tuned.model_copy(update={"is_teacher": True}) if has_a_teacher else None
+        scores_a_teacher = spec.has_a_teacher and spec.evaluation and spec.evaluation.scorers
+        self.teacher = self.tuned.model_copy(update={"is_teacher": True}) if scores_a_teacher else None
         self.fp8 = self.tuned.model_copy(update={"export": FP8}) if spec.exports(FP8) else None
 
     @property
@@ -51,7 +51,8 @@ class Comparison:
     def models_on_devices(self, alias: ScoredModel | None) -> dict[str, ScoredModel]:
         """The FP8 export comes last, since making it deletes the base model's download."""
         models = self.models(alias) | {FP8: self.fp8}
-        return {name: each for name, each in models.items() if each and not each.is_teacher}
+        is_served = self.folder.job.spec.dataset.teacher
+        return {name: each for name, each in models.items() if each and not (each.is_teacher and is_served)}
 
     def models(self, alias: ScoredModel | None) -> dict[str, ScoredModel]:
         models = {

@@ -126,17 +126,22 @@ class Judge:
         return xxhash.xxh3_128_hexdigest(json.dumps(request).encode())
 
     def _case(self, row: int, question: Question, answer: Answer) -> _Case:
-        material = {
-            "system": question.system,
-            "prompt": question.prompt,
-            "expected": question.expected_calls or question.expected,
-            "answer": answer.calls or answer.text,
-        }
-        text = json.dumps(
-            {key: value for key, value in material.items() if value is not None}, ensure_ascii=False, indent=1
-        )
-        given = json.dumps(answer.calls, ensure_ascii=False) if answer.calls else answer.text
-        tag = f"Verdict-{digest(text)}" if could_vote(given) else None
-        instructions = _INSTRUCTIONS.format(rubric=self._rubric) + (_WITH_A_TAG.format(tag=tag) if tag else "")
-        chat = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
-        return _Case(row, question, tag, chat)
+        return _Case(row, question, *request_for(self._rubric or "", question, answer))
+
+
+def request_for(rubric: str, question: Question, answer: Answer) -> tuple[str | None, list[Json]]:
+    """The tag that the verdict must have, if any, and the messages for the judge."""
+    material = {
+        "system": question.system,
+        "prompt": question.prompt,
+        "expected": question.expected_calls or question.expected,
+        "answer": answer.calls or answer.text,
+    }
+    text = json.dumps(
+        {key: value for key, value in material.items() if value is not None}, ensure_ascii=False, indent=1
+    )
+    given = json.dumps(answer.calls, ensure_ascii=False) if answer.calls else answer.text
+    tag = f"Verdict-{digest(text)}" if could_vote(given) else None
+    instructions = _INSTRUCTIONS.format(rubric=rubric) + (_WITH_A_TAG.format(tag=tag) if tag else "")
+    chat = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
+    return tag, chat

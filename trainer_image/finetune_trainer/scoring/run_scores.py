@@ -30,6 +30,7 @@ from finetune_trainer.scoring.set_scores import SetScores
 from finetune_trainer.scoring.suspects import find_suspects
 
 _MOST_CUT = 0.1  # of the tuned model's answers, before it is warned of
+_ROWS_TO_DOUBT_A_JUDGE = 10
 _OTHER_TOKENS = "Its tokenizer is another, so its loss is per other tokens. Compare a scorer's metric instead."
 _LINE_BREAKS = {each: f"\\u{each:04x}" for each in (0x85, 0x2028, 0x2029)}  # at which some readers split a line
 
@@ -202,5 +203,12 @@ def _warnings(
                 f"The judge refused {len(unjudged):,} of {count:,} rows{where}, which are left out for every model."
             )
             yield warning(WarningReason.ROWS_NOT_JUDGED, f"{message} {unjudged[min(unjudged)]}")
+        verdicts = scored.measures.get(in_suite(store.rows.suite, "judge"))
+        if verdicts and count >= _ROWS_TO_DOUBT_A_JUDGE and verdicts.value("tuned") == verdicts.value("base") == 1:
+            yield warning(
+                WarningReason.JUDGE_PASSED_ALL,
+                f"The judge passed all answers{where}, the base model's too, so its score shows no gain. A small judge "
+                "passes anything: read some in evaluation.jsonl, and take a larger one or a stricter rubric.",
+            )
     if alias and problem and not (evaluation and evaluation.compares_with_alias):  # else its rule has failed
         yield warning(WarningReason.ALIAS_NOT_COMPARED, f"{alias.run}, the alias's run, could not answer. {problem}")

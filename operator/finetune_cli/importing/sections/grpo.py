@@ -32,6 +32,10 @@ def convert_grpo(draft: Draft, settings: Settings, completion_length: int) -> No
     draft.put("grpo.rewards", rewards, setting)
     draft.put("grpo.numGenerations", settings.count("num_generations", default=8))
     draft.put("grpo.maxCompletionLength", settings.count("max_completion_length", default=completion_length))
+    if turns := settings.count(name := "max_tool_calling_iterations", default=0):
+        draft.put("grpo.maxToolTurns", turns, settings.path(name))
+        text = "TRL is given its tools in Python, so the job has none yet. Name each function in grpo.tools"
+        draft.note(Kind.MISSING, settings.path(name), text)
 
     words = "importance_sampling_level loss_type multi_objective_aggregation"
     put_extra_args(draft, settings, numbers=_NUMBERS, flags="mask_truncated_completions", words=words)

@@ -13,6 +13,13 @@ LEFTOVERS = (
     Rule(Kind.REFUSED, "this release trains no diffusion model", "diffusion"),
     Rule(Kind.REFUSED, "this release cannot load GPTQ or 1-bit weights. Name the original", "gptq use_onebitllms"),
     Rule(Kind.REFUSED, "the model needs a patch of axolotl's. Name the original", "llama4_linearized_experts"),
+    Rule(
+        Kind.REFUSED,
+        "no stored or served log-probabilities are learned. Remove the kd_ settings, and give the result "
+        "`method: distill` with the teacher's weights, or dataset.teacher with its server",
+        "kd_*",
+    ),
+    Rule(Kind.MISSING, "the job samples by itself. For turns with tools, name them in grpo.tools", "rollout_func"),
     Rule(Kind.MISSING, "weights cannot be chosen by name: all train, or the whole adapter", "unfrozen_parameters"),
     Rule(Kind.MISSING, "the model's config is used as it is", "overrides_of_model_kwargs cls_model_config"),
     Rule(Kind.MISSING, "weights are loaded as they are stored", "model_quantization_config* nvfp4_* dsv4_fp4_*"),

@@ -15,19 +15,15 @@ from trl.trainer.utils import add_fused_lm_head, pad
 from finetune_api.base import Json
 from finetune_trainer.data.micro_batches import FILLER
 from finetune_trainer.generation.generator import Generator
-from finetune_trainer.inputs.teacher_model import as_the_teacher, fetch_teacher
+from finetune_trainer.inputs.teacher_model import fetch_teacher
 from finetune_trainer.loop.batches import PlacedRows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.sampling_trainer import SamplingTrainer
 from finetune_trainer.loop.trainer import seed_torch
 from finetune_trainer.methods.distill.divergence import logits_at, summed_divergence
-from finetune_trainer.models.adapters.first_adapter_files import class_for
 from finetune_trainer.models.joined_rows import shares_starts, taking_joined_rows, without_padding
-from finetune_trainer.models.loading.config import load_config
-from finetune_trainer.models.loading.model import load_model
-from finetune_trainer.models.transforms import Target
+from finetune_trainer.models.loading.teacher import load_teacher, teachers_record
 from finetune_trainer.patches.trl import DistillationHooks
-from finetune_trainer.run.records import TokenizerRecord
 
 
 @dataclass(frozen=True)
@@ -45,13 +41,16 @@ class DistillTrainer(SamplingTrainer, DistillationHooks, DistillationTrainer):
         self._counts: dict[str, float] = {}  # of the step's samples, on all ranks
 
     def before_the_steps(self, steps_done: int) -> None:
-        context, teacher = self._context, _load_teacher(self._context)
-        is_split = context.plan.layout.shards_weights
-        plain = context.plan.model_copy(update={"padding_free": False})
-        add_fused_lm_head(teacher)
-        self.kernels.apply_transforms(
-            Target(teacher, plain, context.device), context.engine.gathered, defaults_only=True
+        """Under ZeRO-3 the teacher's weights are split like the student's. Otherwise each device holds them all."""
+        context, is_split = self._context, self._context.plan.layout.shards_weights
+        device, gathered, folder = context.device, context.engine.gathered, fetch_teacher(context.job, context.record)
+        assert folder
+        record = teachers_record(context.job, context.record, folder)
+        teacher = load_teacher(
+            context.job, record, folder, split=is_split, dtype=device.dtype, device=device.name, gathered=gathered
         )
+        context.channel.beat()
+        self.kernels.check_unasked(teacher, context.plan, device, gathered)
         self._bare_teacher = teacher
         self._teacher = prepare_deepspeed(teacher, self.accelerator) if is_split else teacher
         self._teachers_attention = Generator(
@@ -141,32 +140,6 @@ def _batch_of(samples: list[_Sample], pad_id: int) -> tuple[Json, torch.Tensor]:
         for number, (each, row) in enumerate(zip(samples, rows, strict=True))
     ]
     return {"input_ids": ids, "attention_mask": mask}, torch.cat(places)
-
-
-def _load_teacher(context: Context) -> Any:
-    """Under ZeRO-3 its weights are split like the student's. Otherwise each device holds them all."""
-    record, folder = context.record, fetch_teacher(context.job, context.record)
-    assert folder
-    assert record.facts.teacher
-    is_split = context.plan.layout.shards_weights
-    with as_the_teacher(context.job) as job:
-        changes = {
-            "model": record.teacher,
-            "auto_class": class_for(load_config(job.spec, folder), None),
-            "tokenizer": TokenizerRecord(stop_ids=record.tokenizer.stop_ids),
-            "facts": record.facts.model_copy(update={"stored_as": record.facts.teacher.stored_as}),
-        }
-        teacher: Any = load_model(
-            job.spec,
-            folder,
-            record.model_copy(update=changes),
-            split=is_split,
-            dtype=context.device.dtype,
-            device=context.device.name,
-            gathered=context.engine.gathered,
-        )
-    context.channel.beat()
-    return teacher.eval().requires_grad_(requires_grad=False)
 
 
 TRAINER = DistillTrainer
