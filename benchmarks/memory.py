@@ -1,6 +1,7 @@
 """The plan's estimate of the peak, beside the peak that the run then reports. Fails outside the aim."""
 
 import argparse
+import json
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from benchmarks.support.inputs import SMOL, made_rows, model_folder
 from benchmarks.support.our_run import Run, run_ours
 from finetune_api.quantities import GIB
+from tests.support.tiny_model import write_jsonl
 
 LOWEST, HIGHEST = 0.95, {"cpu": 1.15, "nvidia": 1.10}  # times the peak
 
@@ -27,6 +29,8 @@ class Setting:
     attention: str = "auto"
     image_side: int = 0  # in pixels, of each row's image
     shared_words: int = 0  # with which every row begins, before its own
+    method: str = "sft"  # or kto, or distill
+    teacher: str = ""  # for distill, which samples as many tokens as a row has words
 
 
 _LLAMA, _QWEN, _MIXTRAL, _1B, _8B = "llama-untied", "qwen3-gqa", "mixtral-8-experts", "Llama-3.2-1B", "Llama-3.1-8B"
@@ -102,6 +106,12 @@ SETTINGS = {
         Setting(SMOL, 30, 8, "lora", shared_words=400),
         Setting(_LLAMA, 60, 8, shared_words=1000),
         Setting(_QWEN, 50, 4, "lora", recompute=True, shared_words=1500),
+        Setting(SMOL, 100, 2, "lora", method="kto"),
+        Setting(_LLAMA, 300, 4, method="kto"),
+        Setting(_LLAMA, 100, 4, "lora", method="distill", teacher=_QWEN),
+        Setting(_QWEN, 200, 2, method="distill", teacher=_LLAMA),
+        Setting(_QWEN, 60, 8, "lora", recompute=True, method="distill", teacher=_MIXTRAL),
+        Setting(_LLAMA, 50, 1, stage=3, devices=2, method="distill", teacher=_QWEN),
     ],
     "nvidia": [
         *(Setting(_1B, words, size, "lora") for words, size in ((250, 1), (250, 16), (1000, 4), (4000, 1))),
@@ -128,6 +138,13 @@ def measure(setting: Setting, accelerator: str, work: Path) -> Run:
     rows = made_rows(work / "rows.jsonl", batch, setting.words, setting.image_side, setting.shared_words)
     compute = {"accelerator": accelerator, "devicesPerNode": setting.devices, "attention": setting.attention}
     quantization = setting.tuning if setting.tuning.endswith("bit") else "none"
+    method: dict[str, object] = {"method": setting.method}
+    if setting.method == "kto":
+        lines = map(json.loads, rows.read_text().splitlines())
+        write_jsonl(rows, [row | {"label": bool(number % 2)} for number, row in enumerate(lines)])
+    if setting.teacher:
+        teacher = {"uri": str(model_folder(setting.teacher, work))}
+        method["distill"] = {"teacher": teacher, "maxCompletionLength": setting.words}
     return run_ours(
         work,
         model_folder(setting.model, work),
@@ -138,11 +155,14 @@ def measure(setting: Setting, accelerator: str, work: Path) -> Run:
         compute=compute | {"microBatchSize": setting.micro_batch, "gradientCheckpointing": setting.recompute},
         deepspeed={"stage": setting.stage, "offload": setting.offload},
         model={"quantization": quantization},
+        **method,
     )
 
 
 def describe(setting: Setting) -> str:
     extras = [
+        setting.method != "sft" and setting.method,
+        setting.teacher and f"from {setting.teacher}",
         setting.recompute and "recomputed",
         setting.offload != "none" and f"offload {setting.offload}",
         setting.precision != "auto" and setting.precision,

@@ -5,6 +5,7 @@ the tool does not rise.
 """
 
 import argparse
+import json
 import random
 import sys
 import tempfile
@@ -13,12 +14,12 @@ from importlib.resources import files
 from pathlib import Path
 from statistics import fmean
 
+from huggingface_hub import snapshot_download
 from transformers.utils import get_json_schema
 
 import finetune
 from benchmarks.defaults import LARGER, SMALL
 from benchmarks.support import calculator
-from benchmarks.support.inputs import model_folder
 from benchmarks.support.small_tasks import Row, dates
 from finetune_api.status.reports import Result, Score
 from finetune_trainer.run.answers import Answer
@@ -88,7 +89,8 @@ def judge_the_student(work: Path) -> bool:
         shown.append({"messages": [*chat, {"role": "assistant", "content": "PASS" if given == right else "FAIL"}]})
     rows = {"uri": str(write_jsonl(work / "verdicts.jsonl", shown))}
     tune(work, "judge", f"hf://{LARGER}", dataset=rows, output=_AS_GGUF)
-    untuned = convert_to_gguf(model_folder(LARGER.split("/")[1], work), work / "untuned.gguf")
+    weights = snapshot_download(LARGER, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    untuned = convert_to_gguf(weights, work / "untuned.gguf")
 
     shares = {}
     for name, file in (("untuned", untuned), ("tuned", next((work / "judge").rglob("*.gguf")))):
