@@ -1,7 +1,7 @@
-"""What SmolLM2-135M-Instruct learns from a teacher's answers, from its probabilities, and from a tool.
+"""What SmolLM2-135M-Instruct learns from a teacher, from thumbs and from a tool, and how a real judge scores it.
 
-The tasks are made up by a program. It fails if the student is over 5 points behind its teacher, or if the reward with
-the tool does not rise.
+The tasks are made up by a program. It fails if the student is over 5 points behind its teacher, if the tuned judge is
+wrong on over a tenth of the answers, or if the thumbs or the tool bring no gain.
 """
 
 import argparse
@@ -31,6 +31,7 @@ from tests.support.tiny_model import write_jsonl
 
 TEACHERS_ROWS, PROMPTS, MOST_POINTS_BEHIND = 300, 300, 5
 WARM_UP_ROWS, GRPO_STEPS = 96, 20
+WARM_UP_DATES, RATED_ROWS = 240, 180
 JUDGES_ROWS, LEAST_AGREEMENT = 200, 0.9
 _RUBRIC = "The answer is exactly the expected one."
 _AS_GGUF = {"merge": True, "exports": [{"format": "gguf", "quantization": "q8_0"}]}
@@ -109,6 +110,29 @@ def judge_the_student(work: Path) -> bool:
     return shares["tuned"] >= LEAST_AGREEMENT
 
 
+def learn_from_thumbs(work: Path) -> bool:
+    """The first model has learned to swap day and month half of the time. A third of the rated rows show that fault."""
+    task, marks = dates(WARM_UP_DATES + RATED_ROWS), random.Random(0)
+
+    def rated(pairs: list[Row], share_of_bad: float) -> list[dict]:
+        rows = [row | {"label": marks.random() >= share_of_bad} for row in as_rows(pairs)]
+        for row in (each for each in rows if not each["label"]):
+            right = row["completion"]
+            row["completion"] = right[:4] + right[6:] + right[4:6]
+            row["label"] = row["completion"] == right
+        return rows
+
+    mixed = [{key: row[key] for key in ("prompt", "completion")} for row in rated(task.trained[:WARM_UP_DATES], 1 / 2)]
+    rows = {"uri": str(write_jsonl(work / "mixed.jsonl", mixed)), "systemPrompt": task.instruction}
+    tune(work, "first", f"hf://{SMALL}", dataset=rows, output={"merge": True})
+    rows["uri"] = str(write_jsonl(work / "rated.jsonl", rated(task.trained[WARM_UP_DATES:], 1 / 3)))
+    rows["eval"] = {"uri": str(write_jsonl(work / "good.jsonl", rated(task.scored, 0)))}
+    result = tune(work, "kto", str(work / "first/model"), method="kto", dataset=rows, evaluation=_SCORED)
+    score = exact_match(result)
+    print(f"KTO, {result.steps} steps: {score.base:.0%} right before, and {score.tuned:.0%} after")
+    return score.low > score.base
+
+
 def learn_to_call_a_tool(work: Path) -> bool:
     """Half of the warm-up's answers call the tool, and the others state the product, which the model cannot learn."""
     choose, schema = random.Random(0), get_json_schema(calculator.multiply)
@@ -143,7 +167,12 @@ def learn_to_call_a_tool(work: Path) -> bool:
 
 
 def main() -> None:
-    parts = {"teacher": learn_from_a_teacher, "judge": judge_the_student, "tool": learn_to_call_a_tool}
+    parts = {
+        "teacher": learn_from_a_teacher,
+        "judge": judge_the_student,
+        "thumbs": learn_from_thumbs,
+        "tool": learn_to_call_a_tool,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--keep", type=Path, help="an empty folder in which to keep the runs")

@@ -70,6 +70,7 @@ METHODS = {
         refused_args={"set kto.beta instead": "beta", **_FIXED_REFERENCE},
         scores_reference=True,
         scores_mismatches=True,
+        small_data_rate=0.1,
     ),
     "grpo": MethodTraits(
         "grpo",

@@ -14,6 +14,7 @@ from finetune_operator.planning.deepspeed_input import overrides_for
 from finetune_operator.planning.plan import make_plan
 from tests.support.evaluating import job_named
 from tests.support.forked_ranks import outcome_of
+from tests.support.preferences import DISTILL, build_teacher, ratings
 from tests.support.run_folders import losses
 from tests.support.tiny_model import pairs, write_jsonl
 
@@ -27,6 +28,14 @@ def test_the_settings_follow_from_the_rows(prepare, here, rows, batch, epochs, r
     facts = prepare(lora={}).facts
     assert (facts.chosen and (facts.chosen.epochs, facts.chosen.learning_rate)) == (epochs and (epochs, rate))
     assert (facts.global_batch_size, facts.total_steps) == (batch, (epochs or 1) * -(-rows // batch))
+
+
+@pytest.mark.parametrize(("method", "rate"), [("kto", 1e-4), ("distill", 1e-3)])
+def test_kto_and_distill_get_the_same_steps_at_a_rate_of_their_own(prepare, here, method, rate):
+    write_jsonl(here / "train.jsonl", ratings(400) if method == "kto" else pairs(400))
+    build_teacher(here)
+    facts = prepare(lora={}, method=method, distill=DISTILL["distill"] if method == "distill" else None).facts
+    assert (facts.global_batch_size, facts.total_steps, facts.chosen.learning_rate) == (8, 100, rate)
 
 
 @pytest.mark.parametrize(

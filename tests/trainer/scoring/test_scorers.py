@@ -10,10 +10,10 @@ import pytest
 
 from finetune_api.reasons import JobError
 from finetune_trainer.scoring import function_scorer, judge
-from tests.support.chat_stand_in import judge_server
+from tests.support.chat_stand_in import judge_server, running
 from tests.support.evaluating import answer, complete, job_named, prepare, publish, rows_of, scores_of
 from tests.support.servers import serving
-from tests.support.tiny_model import WORDS, write_jsonl
+from tests.support.tiny_model import WORDS, pairs, write_jsonl
 
 
 @pytest.fixture(autouse=True)
@@ -142,3 +142,17 @@ def test_a_function_that_fails_is_retried_and_then_named(here, ranks):
     lengths = [len(row["expected"]) for row in rows_of("run") if "red" not in row["expected"]]
     assert (score.rows, score.tuned) == (len(lengths), pytest.approx(statistics.fmean(lengths)))
     assert score.rows < 7
+
+
+def test_a_judge_that_passes_even_the_base_models_answers_is_warned_of(here, ranks):
+    write_jsonl(here / "eval.jsonl", pairs(16, seed=3))
+
+    def warnings_with(passes, model):
+        with running(judge_server(passes)) as server:
+            scorer = {"type": "judge", "uri": server.uri, "model": model, "rubric": "Ends."}
+            return [
+                each.reason for each in complete(ranks, job_named("run", evaluation={"scorers": [scorer]})).warnings
+            ]
+
+    assert "JudgePassedAll" in warnings_with(lambda _: True, "lenient")
+    assert "JudgePassedAll" not in warnings_with(lambda case: "done" in case["answer"], "strict")
