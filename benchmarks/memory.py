@@ -29,8 +29,7 @@ class Setting:
     attention: str = "auto"
     image_side: int = 0  # in pixels, of each row's image
     shared_words: int = 0  # with which every row begins, before its own
-    method: str = "sft"  # or kto, or distill
-    teacher: str = ""  # for distill, which samples as many tokens as a row has words
+    method: str = "sft"  # or kto, or distill, which samples as many tokens as a row has words
 
 
 _LLAMA, _QWEN, _MIXTRAL, _1B, _8B = "llama-untied", "qwen3-gqa", "mixtral-8-experts", "Llama-3.2-1B", "Llama-3.1-8B"
@@ -108,10 +107,10 @@ SETTINGS = {
         Setting(_QWEN, 50, 4, "lora", recompute=True, shared_words=1500),
         Setting(SMOL, 100, 2, "lora", method="kto"),
         Setting(_LLAMA, 300, 4, method="kto"),
-        Setting(_LLAMA, 100, 4, "lora", method="distill", teacher=_QWEN),
-        Setting(_QWEN, 200, 2, method="distill", teacher=_LLAMA),
-        Setting(_QWEN, 60, 8, "lora", recompute=True, method="distill", teacher=_MIXTRAL),
-        Setting(_LLAMA, 50, 1, stage=3, devices=2, method="distill", teacher=_QWEN),
+        Setting(_LLAMA, 100, 4, "lora", method="distill"),
+        Setting(_QWEN, 200, 2, method="distill"),
+        Setting(_QWEN, 60, 8, "lora", recompute=True, method="distill"),
+        Setting(_LLAMA, 50, 1, stage=3, devices=2, method="distill"),
     ],
     "nvidia": [
         *(Setting(_1B, words, size, "lora") for words, size in ((250, 1), (250, 16), (1000, 4), (4000, 1))),
@@ -142,8 +141,8 @@ def measure(setting: Setting, accelerator: str, work: Path) -> Run:
     if setting.method == "kto":
         lines = map(json.loads, rows.read_text().splitlines())
         write_jsonl(rows, [row | {"label": bool(number % 2)} for number, row in enumerate(lines)])
-    if setting.teacher:
-        teacher = {"uri": str(model_folder(setting.teacher, work))}
+    if setting.method == "distill":
+        teacher = {"uri": str(model_folder(f"{setting.model}-teacher", work))}
         method["distill"] = {"teacher": teacher, "maxCompletionLength": setting.words}
     return run_ours(
         work,
@@ -162,7 +161,6 @@ def measure(setting: Setting, accelerator: str, work: Path) -> Run:
 def describe(setting: Setting) -> str:
     extras = [
         setting.method != "sft" and setting.method,
-        setting.teacher and f"from {setting.teacher}",
         setting.recompute and "recomputed",
         setting.offload != "none" and f"offload {setting.offload}",
         setting.precision != "auto" and setting.precision,

@@ -23,6 +23,10 @@ _CONFIGS = {name: config for name, (config, _) in SHAPES.items()} | {
     "mixtral-8-experts": _SMALL
     | {"model_type": "mixtral", "intermediate_size": 768, "num_key_value_heads": 4, "vocab_size": 8000},
 }
+_CONFIGS |= {
+    f"{name}-teacher": _CONFIGS[name] | {"hidden_size": 768, "num_hidden_layers": 12}
+    for name in ("llama-untied", "qwen3-gqa")
+}
 
 
 def model_folder(name: str, work: Path) -> Path:
