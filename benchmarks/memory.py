@@ -111,6 +111,7 @@ SETTINGS = {
         Setting(_QWEN, 200, 2, method="distill"),
         Setting(_QWEN, 60, 8, "lora", recompute=True, method="distill"),
         Setting(_LLAMA, 50, 1, stage=3, devices=2, method="distill"),
+        Setting(_QWEN, 80, 2, "lora", stage=3, devices=2, method="distill"),
     ],
     "nvidia": [
         *(Setting(_1B, words, size, "lora") for words, size in ((250, 1), (250, 16), (1000, 4), (4000, 1))),

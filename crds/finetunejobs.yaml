@@ -2694,6 +2694,11 @@ spec:
                         maximum: 1073741824
                         minimum: 0
                         type: integer
+                      gathered:
+                        description: The parameters of the teacher's embedding and its largest layer, which ZeRO stage 3 holds
+                          whole at once.
+                        minimum: 0
+                        type: integer
                       storedAs:
                         enum:
                         - mxfp4
@@ -2711,6 +2716,7 @@ spec:
                     - parameters
                     - active
                     - activationsPerToken
+                    - gathered
                     - downloadBytes
                     type: object
                   needsMerging:

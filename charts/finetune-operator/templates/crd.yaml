@@ -2696,6 +2696,11 @@ spec:
                         maximum: 1073741824
                         minimum: 0
                         type: integer
+                      gathered:
+                        description: The parameters of the teacher's embedding and its largest layer, which ZeRO stage 3 holds
+                          whole at once.
+                        minimum: 0
+                        type: integer
                       storedAs:
                         enum:
                         - mxfp4
@@ -2713,6 +2718,7 @@ spec:
                     - parameters
                     - active
                     - activationsPerToken
+                    - gathered
                     - downloadBytes
                     type: object
                   needsMerging:

@@ -99,6 +99,8 @@ class TeacherFacts(Document):
     """The teacher's parameters that each token is multiplied with."""
     activations_per_token: Width
     """How many values per token one of the teacher's layers computes."""
+    gathered: Count
+    """The parameters of the teacher's embedding and its largest layer, which ZeRO stage 3 holds whole at once."""
     stored_as: StoredQuantization | None = None
     """How the teacher's files are quantized."""
     download_bytes: Size

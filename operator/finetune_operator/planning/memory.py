@@ -123,10 +123,11 @@ def whole_teacher(task: Task) -> float:
 
 
 def _teacher_weights(task: Task, choice: Choice) -> float:
-    """ZeRO-3 splits them too, and gathers some in its own buffers."""
-    whole = whole_teacher(task)
-    ours = 0 if _leaves_the_device(task, choice, "all") else whole * _share(choice, Sharding.WEIGHTS)
-    return ours + (min(whole, _KEPT_FOR_REUSE * task.value_bytes) if choice.layout.shards_weights else 0)
+    """ZeRO-3 splits them too. With no backward pass to come, it lets each layer go once that has run."""
+    if not (teacher := task.facts.teacher):
+        return 0
+    ours = 0 if _leaves_the_device(task, choice, "all") else teacher.parameters * _share(choice, Sharding.WEIGHTS)
+    return (ours + teacher.gathered * choice.layout.shards_weights) * task.value_bytes
 
 
 def _sampling(task: Task, choice: Choice) -> float:

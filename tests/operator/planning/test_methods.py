@@ -49,11 +49,13 @@ def test_distill_holds_its_teacher_whole_unless_zero_3_splits_it():
     def teachers_bytes(stage):
         settings = {"method": "distill", "distill": {"teacher": {"uri": "hf://acme/large"}}, "lora": {}}
         settings |= merged(FIXED, {"compute": {"devicesPerNode": 8}, "deepspeed": {"stage": stage}})
-        teacher = TeacherFacts(parameters=8 * 10**9, active=7 * 10**9, activations_per_token=1, download_bytes=1)
+        teacher = TeacherFacts(
+            parameters=8 * 10**9, active=7 * 10**9, activations_per_token=1, gathered=10**9, download_bytes=1
+        )
         return plan_of({"teacher": teacher}, **settings).memory.weights - plan_of(**settings).memory.weights
 
     assert teachers_bytes(0) == 16 * 10**9
-    assert 2 * 10**9 < teachers_bytes(3) < 4 * 10**9
+    assert teachers_bytes(3) == 2 * 10**9 + 2 * 10**9  # an eighth of it, and what is gathered
 
 
 def test_grpo_that_cannot_sample_its_batch_is_told_a_smaller_one():

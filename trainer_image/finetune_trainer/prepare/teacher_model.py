@@ -35,6 +35,7 @@ class TeacherModel:
             parameters=count_parameters(skeleton),
             active=shape.active,
             activations_per_token=shape.activations_per_token,
+            gathered=skeleton.get_input_embeddings().weight.numel() + shape.largest_layer,
             stored_as=stored_quantization(base.config),
             download_bytes=download_bytes(record),
         )
