@@ -3405,6 +3405,11 @@ spec:
                         teacher:
                           type: number
                           description: The metric's mean for dataset.teacher or distill.teacher, on the rows that it has answered.
+                        teacherRows:
+                          minimum: 0
+                          type: integer
+                          description: The number of rows that the teacher's mean is taken over, if it has failed to answer
+                            some.
                         isAgreement:
                           type: boolean
                           description: True if the teacher wrote expected answers, so that the metric measures agreement with
@@ -3537,6 +3542,11 @@ spec:
                                 type: number
                                 description: The metric's mean for dataset.teacher or distill.teacher, on the rows that it
                                   has answered.
+                              teacherRows:
+                                minimum: 0
+                                type: integer
+                                description: The number of rows that the teacher's mean is taken over, if it has failed to
+                                  answer some.
                               isAgreement:
                                 type: boolean
                                 description: True if the teacher wrote expected answers, so that the metric measures agreement

@@ -139,6 +139,7 @@ class Example(Document):
     trained: str
     stretches: list[Stretch]
     images: list[tuple[Count, Count]] = []  # the width and the height of each
+    is_good: bool | None = None  # its mark, for KTO
 
 
 class ClassRows(Document):
@@ -167,6 +168,7 @@ class Preview(Document):
     images: Count = 0
     image_tokens: Count = 0
     held_out_rows: Count = 0
+    good_rows: Count | None = None  # of `rows`, for KTO
     teacher_requests: Count | None = None  # the most that a run would make
     repeated_rows: Count = 0  # whose prompt an earlier row has too
     near_copies: Count = 0  # the further rows whose prompt is nearly that of an earlier row

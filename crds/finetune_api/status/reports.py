@@ -136,6 +136,8 @@ class Score(Document):
     """The metric's mean for the run that output.alias pointed to, on the rows that it has not trained on."""
     teacher: float | None = None
     """The metric's mean for dataset.teacher or distill.teacher, on the rows that it has answered."""
+    teacher_rows: Count | None = None
+    """The number of rows that the teacher's mean is taken over, if it has failed to answer some."""
     is_agreement: bool | None = None
     """True if the teacher wrote expected answers, so that the metric measures agreement with it, and not accuracy."""
     alias_rows: Count | None = None

@@ -46,6 +46,10 @@ def score_notes(scores: list[Score]) -> list[str]:
             "The teacher wrote expected answers, so these scores are agreement with it, and not accuracy. Add held-out "
             "rows with answers of your own."
         )
+    if fewer := next((each for each in scores if each.teacher_rows is not None), None):
+        notes.append(
+            f"The teacher is scored only on the {fewer.teacher_rows:,} of {fewer.rows:,} rows that it answered."
+        )
     if partial := next((each for each in scores if each.alias_rows is not None), None):
         notes.append(
             f"The alias is scored only on the {partial.alias_rows:,} of {partial.rows:,} rows that it has not trained "

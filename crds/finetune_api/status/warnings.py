@@ -19,6 +19,8 @@ class WarningReason(StrEnum):
     UNUSED_TEMPLATE_ARGS = "UnusedTemplateArgs"
     ROWS_DROPPED = "RowsDropped"
     ROWS_CUT = "RowsCut"
+    ROWS_NOT_REWARDED = "RowsNotRewarded"
+    TOOL_CALLS_FAILED = "ToolCallsFailed"
     UNCLEAR_NUMBERS = "UnclearNumbers"
     LABEL_SPELLINGS = "LabelSpellings"
     LABELS_NOT_TRAINED = "LabelsNotTrained"

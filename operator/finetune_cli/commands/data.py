@@ -46,6 +46,7 @@ def data(
             preview = trainer.preview(rows) if trainer.row_limit else preview
     if output == Format.JSON:
         unused = set() if preview.images else {"images", "image_tokens"}
+        unused |= {"good_rows", "is_good"} if preview.good_rows is None else set()
         of_a_teacher = {"teacher_requests"} if preview.teacher_requests is None else set()
         hidden: dict[str, Any] = dict.fromkeys({"longest_row", *unused, *of_a_teacher}, True) | {
             "examples": {"__all__": {"stretches", *unused}}
@@ -67,7 +68,8 @@ def _show(preview: Preview, console: Console) -> None:
     in_colour = console.color_system is not None and not console.no_color
     for number, example in enumerate(preview.examples, 1):
         images = "".join(f", an image of {width} x {height}" for width, height in example.images)
-        console.print(Text(f"--- row {number}{images}", style="bold"))
+        mark = {None: "", True: ", a good answer", False: ", a bad answer, which is made less likely"}[example.is_good]
+        console.print(Text(f"--- row {number}{images}{mark}", style="bold"))
         text = Text()
         for stretch in example.stretches:
             # A row's own escape codes would otherwise drive the terminal.
@@ -85,11 +87,17 @@ def _show(preview: Preview, console: Console) -> None:
     console.print(Text(f"\n{summary}{images}. What is learned is in {key}."))
     for line in (
         *describe_requests(preview.teacher_requests),
+        *_marks(preview),
         *_copies(preview),
         *_classes(preview),
         *_two_answers(preview),
     ):
         console.print(Text(one_line(line)))
+
+
+def _marks(preview: Preview) -> list[str]:
+    good = preview.good_rows
+    return [] if good is None else [f"Marked good: {good:,}. Marked bad: {preview.rows - good:,}."]
 
 
 def _copies(preview: Preview) -> list[str]:

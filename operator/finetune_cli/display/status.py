@@ -49,7 +49,7 @@ def describe_requests(count: int | None) -> list[str]:
         return [] if count is None else ["The teacher's answers are all kept already, so a run would make no request."]
     return [
         f"A run would make at most {count:,} requests to the teacher. None was made now, so a short placeholder stands "
-        "for each missing answer, and the counts of tokens are too low."
+        "for each missing answer. The counts of tokens are too low, and the run may hold out other rows."
     ]
 
 

@@ -6,8 +6,10 @@ from trl.kernels.chunked_divergence import ChunkedDivergenceFunction
 
 from finetune_api.reasons import JobError
 from finetune_trainer.methods.distill.divergence import summed_divergence
-from tests.support import preferences
-from tests.support.evaluating import answer, complete, job_named, plain_answers, rows_of, scores_of
+from finetune_trainer.run.answers import Answer
+from finetune_trainer.run.questions import Question, parse_questions
+from tests.support import evaluating, preferences
+from tests.support.evaluating import answer, complete, job_named, plain_answers, rows_of, scorers_of, scores_of
 from tests.support.local_runs import finish, start
 from tests.support.preferences import GRPO, build_teacher, distill_with_plain_trl, write_inputs
 from tests.support.run_folders import losses, metrics
@@ -119,3 +121,15 @@ def test_a_run_with_a_checkpoint_refuses_a_teacher_that_was_replaced(ranks, here
     build_teacher(here, hidden_size=64)
     with pytest.raises(JobError, match=r"distill.teacher.uri: the files of .* have changed"):
         ranks(job)
+
+
+@pytest.mark.parametrize("blank", ["", " ", None])
+def test_rows_with_an_answer_are_held_out_first_and_no_other_is_scored(here, blank):
+    rows = [row | ({"completion": blank} if number % 5 else {}) for number, row in enumerate(pairs(80))]
+    write_jsonl(here / "mixed.jsonl", rows)
+    job = job_named("run", **DISTILL | {"dataset": {"uri": "./mixed.jsonl", "eval": {"uri": None, "rows": 10}}})
+    evaluating.prepare(job)
+    held_out = parse_questions((here / "runs/run/prepared/questions.jsonl").read_bytes())
+    assert sum(each.has_an_answer for each in held_out) >= 9
+    unanswered = Question(prompt="?", expected=blank and blank.strip())
+    assert scorers_of({"scorers": [{"type": "exactMatch"}]}).score_built_in(unanswered, Answer(text="")) == {}

@@ -23,9 +23,15 @@ from tests.support.chat_templates import tokenizer_for
 from tests.support.evaluating import answer, complete, job_named, prepare, rows_of, scores_of
 from tests.support.preferences import GRPO, write_inputs
 from tests.support.run_folders import method_metric
+from tests.support.tiny_model import WORDS, write_jsonl
 from tests.support.tool_use import TEMPLATE, TOOLS, call, write_tool_rows
 
 WITH_TOOLS = {"rewards": [{"type": "number"}], "tools": [{"uri": "./tools.py", "function": "look_up"}]}
+
+
+def warnings_of(run):
+    stored = json.loads(Path("runs", run, "result.json").read_text())
+    return {each["reason"]: each["message"] for each in stored["warnings"]}
 
 
 def tools_with(code=TOOLS, **settings):
@@ -67,6 +73,15 @@ def test_prepare_refuses_a_scorer_with_nothing_to_compare(here):
         prepare(job_named("run", **merged(GRPO, {"grpo": {"rewards": [{"type": "number"}]}}), evaluation=None))
 
 
+def test_rows_with_a_blank_answer_are_warned_of_and_not_scored(ranks, here):
+    rows = [{"prompt": f"say {word}", "answer": word if number % 2 else ""} for number, word in enumerate(WORDS[:8])]
+    write_jsonl(here / "prompts.jsonl", rows)
+    changes = {"grpo": {"rewards": [{"type": "exactMatch"}]}, "training": {"maxSteps": 1}, "evaluation": {"gate": []}}
+    outcome = complete(ranks, job_named("run", **merged(GRPO, changes)))
+    assert "4 of the 8 training rows" in warnings_of("run")["RowsNotRewarded"]
+    assert (len(rows_of("run")), scores_of(outcome)["exactMatch"].rows) == (5, 2)
+
+
 def test_whatever_goes_wrong_in_a_call_comes_back_as_an_error():
     calls = [*map(call, ("hang", "red", "exit", "grey", "blue")), {"name": "rm", "arguments": {}}]
     began = time.monotonic()
@@ -83,8 +98,16 @@ def test_whatever_goes_wrong_in_a_call_comes_back_as_an_error():
     assert time.monotonic() - began < 60, "9**9**9 takes minutes"
 
 
-def test_a_tool_with_no_docstring_is_refused():
-    with tools_with("def look_up(word: str): pass") as tools, pytest.raises(JobError, match="no docstring"):
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def look_up(word: str): pass", "describing look_up gives .*no docstring.*It needs type hints"),
+        ("def lookup(): pass", r"tools\[0\].function: ./tools.py has no function look_up. Name one of its own: lookup"),
+        ("import absent_module", r"tools\[0\].uri: loading ./tools.py gives ModuleNotFoundError.*what the image has"),
+    ],
+)
+def test_a_tool_that_cannot_be_used_is_refused_with_its_own_cure(code, message):
+    with tools_with(code) as tools, pytest.raises(JobError, match=message):
         tools.schemas()
 
 
@@ -148,3 +171,7 @@ def test_a_model_that_is_warmed_up_calls_its_tool_in_training_and_in_the_evaluat
     assert fmean(method_metric(folder, "toolCalls").values()) > 0.2
     assert fmean(method_metric(folder, "reward").values()) > 0.2
     assert (scores_of(outcome)["number"].tuned, [row["tuned"] for row in rows_of("run")]) == (1, ["7", "8", "9"])
+
+    Path("tools.py").write_text(TOOLS.replace("    if word ==", "    raise OSError('no database')\n    if word ==", 1))
+    complete(ranks, job.model_copy(update={"run_name": "failing"}))
+    assert "OSError: no database" in warnings_of("failing")["ToolCallsFailed"]

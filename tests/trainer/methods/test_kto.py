@@ -1,6 +1,9 @@
 """KTO: its rows, and its losses beside those of TRL's own trainer with one micro batch a step."""
 
+import re
+
 import pytest
+import yaml
 
 from finetune_api.reasons import JobError
 from tests.support.evaluating import complete, job_named, rows_of, scores_of
@@ -65,7 +68,7 @@ def test_only_the_last_answer_is_learned_and_a_row_with_no_mark_is_left_out(prev
     ("rows", "message"),
     [
         ([{"prompt": "a", "completion": "b", "vote": 1}], 'no "label".*Name that column in dataset.columns.label'),
-        ([{"prompt": "a", "completion": "b", "label": 4}], r'has 4 for "label".*label \| float >= 4'),
+        ([{"prompt": "a", "completion": "b", "label": 4}], r'has 4 for "label".*row\["label"\] \| float >= 4'),
         ([{"prompt": "a", "chosen": "b", "rejected": "c"}], "Use method dpo"),
         ([{"text": "a", "label": True}], "is a plain text"),
         ([{"prompt": "a", "completion": "b", "label": True}] * 2, "all 2 training rows are marked good"),
@@ -75,3 +78,43 @@ def test_prepare_refuses_rows_that_kto_cannot_learn_from(prepare, here, rows, me
     write_jsonl(here / "rows.jsonl", rows)
     with pytest.raises(JobError, match=message):
         prepare(method="kto", dataset=ROWS)
+
+
+GOOD_MARKS = ["\N{THUMBS UP SIGN}\U0001f3fd", "\N{THUMBS UP SIGN}\ufe0f", "+1", "Y", " Thumbs_Up"]
+BAD_MARKS = ["\N{THUMBS DOWN SIGN}\U0001f3fb", "Down", "dislike", "no", -1, "negative"]
+
+
+def write_marked(here, marks, column="thumb"):
+    rows = [{"prompt": f"say {n}", "completion": "red", column: each} for n, each in enumerate(marks)]
+    write_jsonl(here / "rows.jsonl", rows)
+
+
+def test_the_preview_shows_each_mark_as_it_was_read_and_sft_drops_the_same_bad_rows(preview, here):
+    write_marked(here, GOOD_MARKS + BAD_MARKS)
+    rows = ROWS | {"columns": {"label": "thumb"}}
+    shown = preview(method="kto", dataset=rows)
+    assert (shown.rows, shown.good_rows, shown.examples[0].is_good) == (11, 5, True)
+    shown = preview(dataset=rows)
+    assert (shown.rows, shown.dropped, shown.good_rows) == (5, 6, None)
+
+
+def test_sft_refuses_a_thumb_down_that_may_be_a_class(preview, here):
+    write_marked(here, ["up", "down"], "label")
+    with pytest.raises(JobError, match="may mark a bad answer or be a class"):
+        preview(dataset=ROWS)
+
+
+@pytest.mark.parametrize("method", ["kto", "sft"])
+def test_the_cure_for_a_scale_works_as_it_is_written(preview, here, method):
+    write_marked(here, ["5", "2", "", "4", None, 0], "Star rating?")
+    with pytest.raises(JobError, match="where a mark is needed") as refusal:
+        preview(method=method, dataset=ROWS | {"columns": {"label": "Star rating?"}})
+    derive = yaml.safe_load(re.search(r"derive to (.*)\.$", refusal.value.message)[1])
+    shown = preview(method=method, dataset=ROWS | {"derive": derive})
+    assert (shown.rows, shown.good_rows) == ((4, 2) if method == "kto" else (4, None))
+
+
+def test_the_preview_refuses_rows_of_one_kind_as_prepare_does(preview, here):
+    write_marked(here, ["up"] * 3, "label")
+    with pytest.raises(JobError, match="all 3 training rows are marked good"):
+        preview(method="kto", dataset=ROWS)

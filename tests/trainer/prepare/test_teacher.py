@@ -214,3 +214,35 @@ def test_jobs_that_share_the_replies_lose_none_and_nor_does_one_that_is_killed(h
         first.keep(Reply(request="first", text="1"))
         second.keep(Reply(request="second", text="2"))
     assert [opened().get(each).text for each in ("killed", "first", "second")] == ["0", "1", "2"]
+
+
+def write_with_own_answers(here, column="completion"):
+    write_jsonl(here / "prompts.jsonl", [{"prompt": each, column: each.split()[-1]} for each in prompts(60)])
+
+
+def test_a_teacher_that_is_never_right_lets_no_model_pass(job, teacher, ranks, here):
+    write_jsonl(here / "prompts.jsonl", [{"prompt": each, "completion": "another"} for each in prompts(60)])
+    gate = [{"metric": "exactMatch", "noWorseThan": "teacher", "tolerance": 0.02}]
+    (failure,) = complete(ranks, job(evaluation={"gate": gate})).result.gate.failures
+    assert "is 0 for the teacher, so any model would pass" in failure
+
+
+def test_the_scores_say_how_many_rows_the_teacher_has_answered(job, ranks, here):
+    write_with_own_answers(here)
+    with running(chat_server(lambda prompt: "" if prompt.endswith(WORDS[0]) else "red", KEY)) as server:
+        outcome = complete(ranks, job(settings={"uri": server.uri}))
+    answered = sum(row["teacher"] is not None for row in rows_of("run"))
+    assert 0 < answered == scores_of(outcome)["exactMatch"].teacher_rows < 12
+    assert f"only on the {answered} of 12 rows" in Path("runs/run/model/README.md").read_text()
+
+
+def test_answers_in_a_column_with_an_unusual_name_are_pointed_out(job, here):
+    write_with_own_answers(here, "Correct Team")
+    (warning,) = [each for each in previewed(job()).warnings if each.reason == "UnusedColumns"]
+    assert '"Correct Team", name that in dataset.columns.completion' in warning.message
+
+
+def test_a_run_that_needs_no_new_answer_is_within_any_limit(job, teacher, here):
+    write_with_own_answers(here)
+    prepare(job())
+    assert prepare(job("again", {"maxRequests": 1})).kind == "Prepared"

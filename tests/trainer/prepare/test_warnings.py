@@ -56,7 +56,7 @@ def test_a_clean_job_has_none(warned):
         ([*ROWS * 6, ROWS[0] | {"details": NOTE}], {}, "UnusedColumns", 'never sees "details"'),
         ([{"messages": [ASKED | {"attachments": [NOTE]}, SAID]}] * 40, {}, "UnusedColumns", "messages[].attachments"),
         ([*ROWS, ROWS[0] | {"prompt": ""}], {}, "RowsDropped", "1 with an empty prompt, first ./rows.jsonl line 41"),
-        ([*ROWS, ROWS[0] | {"label": False}], {}, "RowsDropped", "1 with a false label"),
+        ([*ROWS, ROWS[0] | {"label": False}], {}, "RowsDropped", "1 with a label that marks a bad"),
         ([*ROWS, ROWS[0] | {"prompt": "red " * 200}], CUTS, "RowsDropped", "nothing to learn within the first 128"),
         ([*ROWS, ROWS[0] | {"completion": "red " * 200}], CUTS, "RowsCut", "Cut 1 row to 128 tokens"),
         (
@@ -112,7 +112,7 @@ def test_what_would_give_a_wrong_result_is_refused(warned, rows, dataset, words)
 def test_a_label_of_0_drops_its_row_once_the_user_says_that_it_is_a_verdict(warned):
     rows = [row | {"label": int(row["id"] > 0)} for row in ROWS]
     found = warned(rows, {"derive": {"kto_tag": "{{ label | int > 0 }}"}})
-    assert (list(found), "1 with a false label" in found["RowsDropped"]) == (["RowsDropped"], True)
+    assert (list(found), "1 with a label that marks a bad" in found["RowsDropped"]) == (["RowsDropped"], True)
 
 
 def test_grpo_s_rewards_take_any_column_but_the_model_would_miss_a_context(preview, here):

@@ -10,7 +10,10 @@ from finetune_api.status.warnings import JobWarning, WarningReason, warning
 class Drop(Enum):
     """Why a row is left out, and the cure. {} is the most tokens that a row may have."""
 
-    MARKED_BAD = "a false label, which marks a bad answer", "If it means something else, rename that column"
+    MARKED_BAD = (
+        "a label that marks a bad answer",
+        "Method kto learns from those too. If it means something else, rename that column",
+    )
     NOT_RATED = "no label", "Method kto learns only from answers that are marked good or bad"
     EMPTY_TEXT = "an empty text", ""
     EMPTY_PROMPT = "an empty prompt", "To train on answers that have no prompt, set dataset.lossOn to all"

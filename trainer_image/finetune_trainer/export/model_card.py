@@ -57,6 +57,9 @@ def model_card(
         table["Data"] += f". {facts.teacher_rows:,} of the rows are model-labelled, by {spec.dataset.teacher.model}"
     if record.teacher:
         table["Distilled from"] = f"{unsigned(record.teacher.uri)} ({record.teacher.fingerprint})"
+    if spec.grpo and spec.grpo.tools:
+        names = ", ".join(each.function for each in spec.grpo.tools)
+        table["Tools"] = f"{names}. A client must send their schemas, and make the calls"
     if spec.tokenizer.chat_template_from:
         table["Chat template"] = f"that of {unsigned(spec.tokenizer.chat_template_from)}"
     if result.best_step not in (None, result.steps):

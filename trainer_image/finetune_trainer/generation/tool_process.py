@@ -10,28 +10,53 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
 LOADING_SECONDS = 300
 
 
+class _UnusableToolError(Exception):
+    pass
+
+
+@contextmanager
+def _blaming(field: str, cure: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        problem = f"{type(error).__name__}: {str(error)[:300].rstrip('.')}"
+        raise _UnusableToolError(f"{field} gives {problem}. {cure}") from error
+
+
 def _load(files: dict[str, str], tools: list[dict[str, str]]) -> dict[str, Callable[..., Any]]:
-    modules = {}
-    for number, (uri, code) in enumerate(files.items()):
-        modules[uri] = module = ModuleType(f"finetune_tools_{number}")
-        sys.modules[module.__name__] = module  # dataclasses look for it there
-        exec(compile(code.encode(errors="surrogateescape"), f"tools-{number}.py", "exec"), vars(module))
-    return {each["function"]: getattr(modules[each["uri"]], each["function"]) for each in tools}
+    modules, functions = dict[str, ModuleType](), dict[str, Any]()
+    for index, (uri, name) in enumerate((each["uri"], each["function"]) for each in tools):
+        if uri not in modules:
+            modules[uri] = module = ModuleType(f"finetune_tools_{index}")
+            sys.modules[module.__name__] = module  # dataclasses look for it there
+            with _blaming(f"grpo.tools[{index}].uri: loading {uri}", "Mend it. It can import only what the image has."):
+                exec(compile(files[uri].encode(errors="surrogateescape"), f"tools-{index}.py", "exec"), vars(module))
+        functions[name] = vars(modules[uri]).get(name)
+        if not callable(functions[name]):
+            known = ", ".join(name for name, each in vars(modules[uri]).items() if inspect.isfunction(each))
+            problem = f"grpo.tools[{index}].function: {uri} has no function {name}"
+            raise _UnusableToolError(f"{problem}. Name one of its own: {known or 'it has none'}.")
+    return functions
 
 
 def _schemas(functions: dict[str, Callable[..., Any]]) -> list[Any]:
     from transformers.utils.chat_template_utils import get_json_schema
 
-    schemas = [get_json_schema(each) for each in functions.values()]
-    for name, schema in zip(functions, schemas, strict=True):
-        schema["function"]["name"] = name  # a decorator may have given it another
+    schemas = []
+    for name, function in functions.items():
+        cure = "It needs type hints, and a docstring that describes its arguments under `Args:`."
+        with _blaming(f"grpo.tools: describing {name}", cure):
+            schemas.append(get_json_schema(function))
+        schemas[-1]["function"]["name"] = name  # a decorator may have given it another
     return schemas
 
 
@@ -54,9 +79,9 @@ def main() -> None:
                 reply: Any = {"value": _schemas(functions) if request["wants_schemas"] else None}
             else:
                 reply = {"value": _result(functions[request["name"]], request["arguments"])}
+        except _UnusableToolError as error:
+            reply = {"refusal": str(error)}
         except (Exception, SystemExit) as error:
-            if "files" in request:
-                traceback.print_exc()
             reply = {"error": f"{type(error).__name__}: {error}"}
         signal.setitimer(signal.ITIMER_REAL, 0)
         replies.write(json.dumps(reply) + "\n")

@@ -36,13 +36,13 @@ class _Worker:
         command, pipe = [sys.executable, "-P", "-m", tool_process.__name__], subprocess.PIPE
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
         reply = self._ask(self._loading | {"wants_schemas": wants_schemas}, tool_process.LOADING_SECONDS)
-        if problem := reply.get("error"):
+        if "value" not in reply:
             self.stop()
             message = (
-                f"grpo.tools cannot be loaded: {gist(problem).rstrip('.')}. Each must be a function of its file, with "
-                "type hints, and a docstring that describes its arguments under `Args:`."
+                reply.get("refusal")
+                or f"grpo.tools cannot be loaded. {reply['error']}. Make its import quick and safe."
             )
-            raise JobError(Reason.INVALID_REWARD, message)
+            raise JobError(Reason.INVALID_REWARD, gist(message, 800))
         return reply
 
     def call(self, call: Json, seconds: float) -> Json:

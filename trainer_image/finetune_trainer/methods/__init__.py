@@ -12,6 +12,7 @@ from finetune_api.base import Json
 from finetune_api.catalog.traits import METHODS, MethodName
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.spec import JobSpec
+from finetune_api.status.warnings import JobWarning
 from finetune_trainer.data.formats.example_reader import ExampleReader
 from finetune_trainer.data.tokens.encoding import Encoder
 
@@ -45,6 +46,10 @@ class Method:
 
     def try_settings(self, tokenizer: Any, added_ids: list[int], scratch: Path) -> None:
         """Tries on a CPU the settings that TRL checks only in its trainer or its loss."""
+
+    def check_rows(self, prepared: Path) -> list[JobWarning]:
+        """Refuses training rows that it cannot learn from. It runs none of the user's code, and asks no server."""
+        return []
 
     def try_rows(self, encoder: Any, prepared: Path, tokenizer: Any) -> list[str] | None:
         """Tries the user's code on the prepared rows, and returns the columns that it may take."""

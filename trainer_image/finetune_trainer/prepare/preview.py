@@ -9,7 +9,9 @@ from finetune_api.protocol.replies import Example, Preview, Stretch, TwoAnswers
 from finetune_api.reasons import gist
 from finetune_trainer.data.images.image_file import IMAGE_COLUMN, ImageReader
 from finetune_trainer.data.readers.sources import open_sources
+from finetune_trainer.data.tokens.ratings import GOOD_COLUMN, count_good_and_bad
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
+from finetune_trainer.methods import method_of
 from finetune_trainer.prepare.advice import training_warnings
 from finetune_trainer.prepare.base_files import BaseFiles
 from finetune_trainer.prepare.held_out_sets import check_suites
@@ -49,6 +51,7 @@ def preview(channel: AgentChannel, model: ModelRecord, count: int) -> Preview:
         images=prepared.train.images,
         image_tokens=prepared.train.image_tokens,
         held_out_rows=prepared.eval.rows,
+        good_rows=int(count_good_and_bad(scratch / TRAIN_FILE)[0]) if GOOD_COLUMN in method_of(spec).columns else None,
         teacher_requests=teacher.open_requests if teacher else None,
         repeated_rows=prepared.repeated_rows,
         near_copies=prepared.near_copies,
@@ -93,5 +96,6 @@ def _example(tokenizer: Any, row: Json, folder: Path) -> Example:
         text=decode(ids),
         trained="".join(each.text for each in stretches if each.trained),
         stretches=stretches,
+        is_good=row.get(GOOD_COLUMN),
         images=[ImageReader(folder)[number].size for number in row.get(IMAGE_COLUMN, ())],
     )

@@ -35,6 +35,11 @@ class Question(Document):
     version: Count = 2  # 1 in a file that names none, whose run is scored as it was then
 
     @property
+    def has_an_answer(self) -> bool:
+        """A blank cell is none, or an empty reply would score as right. A run of version 1 keeps its scores."""
+        return bool(self.expected or self.expected_calls) or (self.version == 1 and self.expected is not None)
+
+    @property
     def answer_start(self) -> str:
         """What the prompt gives of the answer, for the model to go on from."""
         last = {} if isinstance(self.prompt, str) else self.prompt[-1]

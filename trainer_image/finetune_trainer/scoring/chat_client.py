@@ -158,7 +158,7 @@ class ChatClient:
         if cure := reply.cure_for_the_prompt():
             raise RefusedError(reply.summary(), cure)
         if reply.has_a_wrong_key:
-            raise MisconfiguredError(reply.summary(), "Check its secret.")
+            raise MisconfiguredError(reply.summary(), protocol.KEY_CURE)
         if reply.is_transient:
             raise TransientError(reply.summary(), delay=reply.named_delay())
         if reply.is_bad_request:  # for a cause that we do not know; if it meets every chat, it is the settings

@@ -16,6 +16,7 @@ from finetune_trainer.data.cells import decode_json
 FILTER_CURE = "Use a model with a laxer filter."
 CONTEXT_CURE = "Give it a longer context, which in Ollama is OLLAMA_CONTEXT_LENGTH."
 ADDRESS_CURE = "Check its uri, which usually ends in /v1, and model."
+KEY_CURE = "Check its secret."
 _WRONG_KEY = r"api[ _]key|credential|authorization header"  # Gemini answers it with a 400
 _FILTERED = r"content[ _](filter|policy|management)|ResponsibleAIPolicy|PROHIBITED_CONTENT"
 _TOO_LONG = r"context[ _](length|window|size)|too (long|large)|maximum (number of tokens|model length)"

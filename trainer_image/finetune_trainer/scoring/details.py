@@ -63,8 +63,6 @@ def _notes(sets: list[SetScores], comparison: Comparison, record: RunRecord) -> 
         wanted = spec.evaluation.prompted.examples
         if prompted.examples < wanted:
             yield f"The prompted model was shown as few as {prompted.examples} of the {wanted} examples asked for."
-    if (teacher := main.models.get("teacher")) and teacher.not_answered:
-        yield f"The teacher is not scored on {len(teacher.not_answered):,} rows, which it did not answer in full."
     if main.rows.folder != PREPARED:
         yield "dataset.eval was corrected after training. The scores are of its new rows, and the curves of its old."
     yield from (note for each in sets for note in each.rows.notes)

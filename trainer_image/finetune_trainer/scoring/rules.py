@@ -41,6 +41,11 @@ def failures_of_rule(
         problem = alias.problem if alias and lacking[0] == "alias" else "It scored no row."
         missing = f"{rule.metric} cannot be compared with {NAMES[lacking[0]]}. {problem}"[:2000]
         return [*_beyond_bounds(rule, measure), missing]
+    if rule.no_worse_than == "teacher" and measure.worst_case and measure.value("teacher") <= rule.tolerance:
+        return [
+            f"{rule.metric} is {measure.value('teacher'):.3g} for the teacher, so any model would pass. If its answers "
+            "in evaluation.jsonl have another form than the expected ones, tell it the form in its system prompt."
+        ]
     is_comparable = not (is_partial and rule.no_worse_than == "alias")  # by the means of each model's own rows
     if failures := [*_beyond_bounds(rule, measure), *(_worse(rule, measure, None) if is_comparable else ())]:
         return failures

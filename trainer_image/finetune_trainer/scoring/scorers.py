@@ -142,6 +142,8 @@ class Scorers:
         return scores
 
     def score_built_in(self, question: Question, answer: Answer) -> RowScores:
+        if not question.has_an_answer:
+            return {}
         built_in = (BUILT_IN[each.type] for each in self._scorers.values() if each.type in BUILT_IN)
         return {name: value for score in built_in for name, value in score(question, answer).items()}
 
@@ -187,11 +189,11 @@ def _check_rows(subject: str, kind: str, questions: list[Question], source: str)
     if not questions:
         problem = f"needs rows with a prompt and an answer, and those of {source} are plain text"
         raise JobError(Reason.INVALID_SCORER, f"{subject} {problem}. Remove it, and gate on evalLoss.")
-    if kind in BUILT_IN and (lacking := sum(each.expected is None for each in questions)):
+    if kind in BUILT_IN and not any(each.has_an_answer for each in questions):
         raise JobError(
             Reason.INVALID_SCORER,
-            f"{subject} needs an expected answer, and {lacking:,} of the {len(questions):,} eval rows have none. Give "
-            "them a completion, or use a function or a judge.",
+            f"{subject} needs an expected answer, and none of the {len(questions):,} eval rows has one. Give them a "
+            "completion, or use a function or a judge.",
         )
     if kind in _NEEDS and not any(map(_NEEDS[kind][1], questions)):
         raise JobError(

@@ -57,6 +57,8 @@ class SetScores:
             score = Score(metric=metric, low=tuned.low, high=tuned.high, rows=tuned.rows, **means)
             score.scorer_digest = digests.get(metric)
             score.is_agreement = any(each.is_by_teacher for each in self._questions) or None
+            if measure.has("teacher") and (count := int(measure.shared_with("teacher").sum())) < score.rows:
+                score.teacher_rows = count
             if "alias" in measure.scored and self.models["alias"].trained_on:
                 score.alias_rows = int((shared := measure.shared_with("alias")).sum())
                 score.tuned_on_alias_rows = measure.value("tuned", shared) if score.alias_rows else None

@@ -27,7 +27,10 @@ def convert_grpo(draft: Draft, settings: Settings, completion_length: int) -> No
             uri = input_uri(draft, setting, module.replace(".", "/") + ".py")
             rewards.append({"uri": uri, "function": name, "weight": weight})
         else:
-            text = f"{quoted(function)} is in no file of yours. Define or import it in one, and write module.function"
+            text = (
+                f"{quoted(function)} is in no file of yours. Define or import it in one, and write module.function. In "
+                "the manifest, a scorer such as {type: number} can then take its place"
+            )
             draft.note(Kind.REFUSED, setting, text)
     draft.put("grpo.rewards", rewards, setting)
     draft.put("grpo.numGenerations", settings.count("num_generations", default=8))

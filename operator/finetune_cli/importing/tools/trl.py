@@ -54,7 +54,7 @@ def convert(draft: Draft, settings: Settings, environment: Settings, method: str
 
 def _convert_distill(draft: Draft, settings: Settings) -> None:
     model.put_model(draft, settings, "teacher_model_name_or_path", "teacher_model_revision", field="distill.teacher")
-    draft.put("distill.maxCompletionLength", settings.count("max_completion_length", default=512))
+    draft.put("distill.maxCompletionLength", settings.count("max_completion_length", "max_new_tokens", default=512))
     draft.put("training.extraArgs.beta", settings.number("beta", default=1.0), "beta")  # the job's default is 0
     sampling = "min_p repetition_penalty temperature top_k top_p"
     training.put_extra_args(draft, settings, numbers=sampling, flags="disable_dropout")

@@ -27,6 +27,8 @@ def describe(draft: Draft, workload: Workload) -> PhaseMessage:
     work, devices = "Checking access, and tokenizing the rows.", "No device is claimed yet."
     if draft.ledger.trained_earlier:
         work = "Checking what the finished run has yet to answer."
+    if (asked := draft.status.teacher) and asked.answers < asked.total_answers:
+        work = "Waiting for the teacher's answers."
     if workload.takes_devices:
         devices = "It asks for the devices too, so that a new claim gets its disk in their zone."
     return PhaseMessage(phase=Phase.PREPARING, reason=Reason.PREPARING, message=f"{work} {devices}")

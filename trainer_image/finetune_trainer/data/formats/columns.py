@@ -59,6 +59,10 @@ class Columns:
     def name_of(self, column: str) -> str:
         return self._named.get(column, column)
 
+    def is_named(self, column: str) -> bool:
+        """Whether the job says which of its columns that is."""
+        return column in self._named
+
     def lookup(self, row: Json, column: str) -> Any:
         name = self.find(row, column)
         return None if name is None else row[name]

@@ -99,11 +99,14 @@ class ExampleReader:
                 f"context. To put that after it, set {self._field}.columns to {{prompt: question, input: context}}; to "
                 "leave it out, name only the prompt."
             )
+        has_a_question = bool(self.columns.format_of_a_question(row))
         raise bad(
             f"{where} has the columns {quoted_names(row)}, which are none of: messages; prompt and completion; "
             f"instruction and output; chosen and rejected; text. Say which is which in {self._field}.columns, like "
             f"{{prompt: ticket, completion: reply}}, or join several in {self._field}.derive, like "
             "{prompt: '{{ context }} {{ question }}'}."
+            + " If the rows have no answers, dataset.teacher can write them."
+            * has_a_question
         )
 
     def _refuse_overlooked_answers(self, where: str, row: Json, column: str) -> None:
@@ -157,7 +160,8 @@ class ExampleReader:
         if isinstance(example, Text) or self.format == "preference":
             return example
         answer = example.completion if isinstance(example, PromptCompletion) else example.messages[-1]["content"]
-        return replace(example, is_marked_bad=True) if self._labels.marks_as_bad(where, row, answer) else example
+        is_bad = self._labels.marks_as_bad(where, row, answer, is_for_a_stored_run=self.is_for_a_stored_run)
+        return replace(example, is_marked_bad=True) if is_bad else example
 
     def _check_labels(self, where: str, row: Json) -> None:
         """Comes after the last row."""

@@ -51,7 +51,7 @@ class PromptReader(ExampleReader):
                 return last
             given = (lookup(row, name) for name in ("completion", "output"))
             text = as_text(where, "the answer", next((each for each in given if each is not None), None))
-            return {"role": "assistant", "content": text}
+            return {"role": "assistant", "content": text} if text.strip() or self.is_for_a_stored_run else None
         return None
 
     def _question(self, where: str, row: Json) -> tuple[PromptCompletion | Chat, str | list[Json]]:

@@ -3,16 +3,12 @@
 from dataclasses import replace
 
 from finetune_api.base import Json
-from finetune_trainer.data.cells import is_missing
 from finetune_trainer.data.dropped_rows import Drop
-from finetune_trainer.data.errors import bad, excerpt, quoted_names
+from finetune_trainer.data.errors import bad, quoted_names
 from finetune_trainer.data.formats.example_reader import ExampleReader
 from finetune_trainer.data.formats.examples import Chat, Example, Text
-from finetune_trainer.data.formats.labels import BAD, GOOD
+from finetune_trainer.data.formats.labels import is_marked_good
 from finetune_trainer.data.formats.messages import last_answers_start
-
-_GOOD = (*GOOD, "up", "thumbs_up", "thumbs up", "like", "positive", "\N{THUMBS UP SIGN}")
-_BAD = (*BAD, "down", "thumbs_down", "thumbs down", "dislike", "negative", "\N{THUMBS DOWN SIGN}")
 
 
 class RatingReader(ExampleReader):
@@ -31,14 +27,12 @@ class RatingReader(ExampleReader):
         # A kto_tag comes first, since one is derived where the label means something else.
         names = sorted(self.columns.names_in(row, "label"), key=lambda name: name.lower() == "label")
         self.columns.taken.update(names)
-        if not names or is_missing(value := row[names[0]]) or not (mark := str(value).strip().lower()):
-            return replace(example, left_out=Drop.NOT_RATED)
-        if mark not in (*_GOOD, *_BAD):
-            raise bad(
-                f'{where} has {excerpt(value)} for "{names[0]}", where true or false is needed. For a scale, set '
-                f"{self._field}.derive to something like {{kto_tag: '{{{{ {names[0]} | float >= 4 }}}}'}}."
-            )
-        return replace(example, is_undesirable=mark in _BAD)
+        is_good = is_marked_good(self._field, where, names[0], row[names[0]]) if names else None
+        return (
+            replace(example, left_out=Drop.NOT_RATED)
+            if is_good is None
+            else replace(example, is_undesirable=not is_good)
+        )
 
     def _check_labels(self, where: str, row: Json) -> None:
         if row and not self.columns.was_taken("label"):

@@ -7,12 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from finetune_api.base import Json
 from finetune_api.protocol.job_file import JobFile
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import JobSpec
+from finetune_api.status.warnings import JobWarning, WarningReason, warning
 from finetune_trainer.data.formats.examples import Prompt, as_chat, before_the_answer
 from finetune_trainer.data.formats.prompt_reader import PromptReader
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE, read_batches
@@ -82,6 +84,24 @@ class Grpo(Method):
             reward_funcs=lambda completions, **_: list(map(len, completions)),
         )
 
+    def check_rows(self, prepared: Path) -> list[JobWarning]:
+        if not (scorers := [each for each in self._scorers() if not each.judge]):
+            return []
+        applies = np.array(
+            [[each.of(row, Answer(text="")) is not None for each in scorers] for row in _questions(prepared)]
+        )
+        cure = "Name the answers' column in dataset.columns.completion, or use another reward."
+        for scorer in itertools.compress(scorers, [not each.any() for each in applies.T]):
+            problem = "applies to no row, since none has an answer of that kind to compare with"
+            raise JobError(Reason.INVALID_REWARD, f"{scorer.field}: {scorer.__name__} {problem}. {cure}")
+        if len(scorers) < len(self.settings.rewards) or not (count := int((~applies.any(axis=1)).sum())):
+            return []
+        message = (
+            f"{count:,} of the {len(applies):,} training rows have no answer for grpo.rewards to compare with, so they "
+            "take time and teach nothing. Answer them, remove them, or add a judge or a function."
+        )
+        return [warning(WarningReason.ROWS_NOT_REWARDED, message)]
+
     def try_rows(self, encoder: Any, prepared: Path, tokenizer: Any) -> list[str]:
         """Scores one group: the first prompt, with a made-up completion."""
         from transformers import TrainerState
@@ -90,7 +110,7 @@ class Grpo(Method):
         row = json.loads(next(read_batches(prepared / TRAIN_FILE))["for_rewards"][0].as_py())
         is_text = isinstance(row["prompt"], str) and not self.settings.tools
         completion = _COMPLETION if is_text else [{"role": "assistant", "content": _COMPLETION}]
-        self._try_scorers(prepared)
+        self._try_judges(prepared)
         if self.settings.tools:
             self._try_tools(question_in(row), PromptTokenizer(tokenizer, self.spec.dataset), encoder)
         for reward in self._rewards:
@@ -112,22 +132,13 @@ class Grpo(Method):
                 raise JobError(Reason.INVALID_REWARD, message) from error
         return columns
 
-    def _try_scorers(self, prepared: Path) -> None:
-        def questions() -> Iterator[Question]:
-            batches = read_batches(prepared / TRAIN_FILE)
-            return (question_in(json.loads(each)) for batch in batches for each in batch["for_rewards"].to_pylist())
+    def _scorers(self) -> list[ScorerReward]:
+        rewards = self.settings.rewards_by_field.items()
+        return [ScorerReward(self.spec, field, each) for field, each in rewards if not each.function]
 
-        for field, settings in self.settings.rewards_by_field.items():
-            if settings.function:
-                continue
-            if (reward := ScorerReward(self.spec, field, settings)).judge:
-                reward.judge.try_on(list(itertools.islice(questions(), _ROWS_FOR_A_JUDGE)))
-            elif all(reward.of(each, Answer(text="")) is None for each in questions()):
-                raise JobError(
-                    Reason.INVALID_REWARD,
-                    f"{field}: {settings.type} applies to no row, since none has an answer of that kind to compare "
-                    "with. Name the answers' column in dataset.columns.completion, or use another reward.",
-                )
+    def _try_judges(self, prepared: Path) -> None:
+        for judge in filter(None, (each.judge for each in self._scorers())):
+            judge.try_on(list(itertools.islice(_questions(prepared), _ROWS_FOR_A_JUDGE)))
 
     def _try_tools(self, question: Question, prompts: PromptTokenizer, encoder: Any) -> None:
         """A template that hides the tools, or calls that cannot be read, would train for hours and call nothing."""
@@ -146,6 +157,11 @@ class Grpo(Method):
                 "be read. Take another with tokenizer.chatTemplateFrom.",
             )
         ReplyWriter(prompts, stop_ids).tokens_of([{"role": "tool", "name": name, "content": _COMPLETION}])
+
+
+def _questions(prepared: Path) -> Iterator[Question]:
+    batches = read_batches(prepared / TRAIN_FILE)
+    return (question_in(json.loads(each)) for batch in batches for each in batch["for_rewards"].to_pylist())
 
 
 def _with_tools(prompt: Prompt, schemas: list[Json]) -> Prompt:

@@ -31,7 +31,7 @@ class ScorerReward:
 
     def of(self, question: Question, answer: Answer) -> float | None:
         """A JSON object earns its share of right fields, and a call half for the right tools."""
-        scores = {} if question.expected is None else BUILT_IN[self._kind](question, answer)
+        scores = BUILT_IN[self._kind](question, answer) if question.has_an_answer else {}
         if answer.calls and not question.expected_calls:  # it has given no answer, whatever its arguments hold
             scores = dict.fromkeys(scores, 0.0)
         fields = [value for name, value in scores.items() if name.startswith(JSON_FIELD)]

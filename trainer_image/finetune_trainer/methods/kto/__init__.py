@@ -1,5 +1,6 @@
 """Kahneman-Tversky optimization, which learns from single answers that are marked good or bad."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,14 @@ import pyarrow as pa
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import methods
+from finetune_api.status.warnings import JobWarning
 from finetune_trainer.data.errors import bad
 from finetune_trainer.data.formats.rating_reader import RatingReader
 from finetune_trainer.data.tokens.ratings import GOOD_COLUMN, RatingEncoder, count_good_and_bad
 from finetune_trainer.data.tokens.token_files import TRAIN_FILE
 from finetune_trainer.methods import Method
+
+logger = logging.getLogger(__name__)
 
 
 class Kto(Method):
@@ -37,7 +41,7 @@ class Kto(Method):
             message = "training.globalBatchSize is 1, and method kto compares the rows of a step. Set 4 or more."
             raise JobError(Reason.INVALID_SPEC, message)
 
-    def try_rows(self, encoder: Any, prepared: Path, tokenizer: Any) -> None:
+    def check_rows(self, prepared: Path) -> list[JobWarning]:
         good, others = count_good_and_bad(prepared / TRAIN_FILE)
         if not (good and others):
             cure = "Add bad ones, or use method sft" if good else "Add good ones"
@@ -45,6 +49,8 @@ class Kto(Method):
                 f"dataset: all {good + others:,} training rows are marked {'good' if good else 'bad'}, and method kto "
                 f"needs both kinds. {cure}."
             )
+        logger.info(f"Of the training rows, {good:,} are marked good and {others:,} bad.")
+        return []
 
 
 METHOD = Kto

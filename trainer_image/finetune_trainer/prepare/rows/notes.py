@@ -39,7 +39,7 @@ class RowNotes:
         self.questions = PendingQuestions(path.parent) if classes else None
         self.column_names: list[str] = []  # of the last row
         self.has_group_column, self.last_group = False, ""
-        self.by_teacher = bytearray()  # a flag for each row that is kept
+        self.by_teacher, self.answered = bytearray(), bytearray()  # a flag for each row that is kept
         self._being_encoded: deque[tuple[Any, Json, int]] = deque()
 
     def reading(
@@ -65,6 +65,7 @@ class RowNotes:
             if not row.dropped:
                 answer = self._add_fingerprint(example, row, group)
                 self.by_teacher.append(getattr(example, "is_by_teacher", False))
+                self.answered.append(answer is not None)
                 if self._classes and self.questions:
                     has_no_class = (
                         getattr(example, "is_undesirable", False) or (answer or {}).get("content") == PLACEHOLDER

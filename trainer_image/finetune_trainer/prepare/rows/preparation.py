@@ -19,6 +19,7 @@ from finetune_trainer.data.schedule import Schedule
 from finetune_trainer.data.tokens import token_files
 from finetune_trainer.data.tokens.encoding import Encoder
 from finetune_trainer.data.tokens.token_files import EVAL_FILE, TRAIN_FILE, Counts, counted, read_batches
+from finetune_trainer.methods import method_of
 from finetune_trainer.overlap.fingerprints import batches_in
 from finetune_trainer.overlap.trained import TrainedPrompts
 from finetune_trainer.prepare.rows.labels import label_warnings
@@ -140,6 +141,7 @@ class RowPreparation:
             *label_warnings(prepared.task.classes),
             *skipped_warnings(training + evaluation),
             *split.warnings,
+            *(method_of(spec).check_rows(self._folder) if training else ()),
         ]
         for source in sources:
             source.discard()

@@ -39,6 +39,10 @@ class Split:
     def by_teacher(self) -> Mask:
         return np.concatenate([np.frombuffer(each.notes.by_teacher, bool) for each in self.sources])
 
+    @property
+    def answered(self) -> Mask:
+        return np.concatenate([np.frombuffer(each.notes.answered, bool) for each in self.sources])
+
     def by_source(self, mask: Mask) -> list[tuple[TokenizedSource, Mask]]:
         ends = np.cumsum([len(each.lengths) for each in self.sources])
         return list(zip(self.sources, np.split(mask, ends[:-1]), strict=True))
@@ -93,7 +97,7 @@ def _held_out(spec: JobSpec, split: Split, groups: Rows, values: NDArray[np.uint
             f"dataset.eval would hold out {asked} of the {total} rows, and leave none to train on. Lower "
             f"dataset.eval.{'rows' if settings.rows else 'fraction'}."
         )
-    is_own = ~split.by_teacher
+    is_own = split.answered if spec.distill else ~split.by_teacher  # distill learns no answer, so all can be spared
     if settings.keeps_overlap and not settings.group_by and is_own.all():  # as earlier releases chose them
         return np.isin(np.arange(total), np.random.RandomState([spec.training.seed, 0, 0]).permutation(total)[:asked])
     paths = [each.notes.fingerprints for each in split.sources]
@@ -112,7 +116,7 @@ def _held_out(spec: JobSpec, split: Split, groups: Rows, values: NDArray[np.uint
     if takes_own and (count := int((held_out & is_own).sum())) < asked / 2:
         message = (
             f"dataset.eval holds out {counted_rows(count)} in place of {asked:,}, since no more have an answer of "
-            "their own, and the teacher's would measure only agreement with it. Answer more rows yourself."
+            "their own, and only those show who is right. Answer more rows yourself."
         )
         split.warnings.append(warning(WarningReason.OVERLAP_REMOVED, message))
     elif not asked / 2 <= (count := int(held_out.sum())) <= asked * 2:

@@ -34,7 +34,7 @@ from finetune_trainer.runtime.channel import AgentChannel
 from finetune_trainer.runtime.redaction import SecretFilter
 from finetune_trainer.scoring import chat_client, served_answers
 from finetune_trainer.scoring.chat_client import ChatClient, ChatError, ChatServer, MisconfiguredError, RefusedError
-from finetune_trainer.scoring.chat_protocol import Completion
+from finetune_trainer.scoring.chat_protocol import KEY_CURE, Completion
 
 logger = logging.getLogger(__name__)
 
@@ -135,7 +135,8 @@ class Teacher:
         self.teaching.total_answers += len(chats)
         for reply in filter(None, replies.values()):
             self._count(reply)
-        if (needed := self.teaching.new_answers + self.open_requests) > settings.max_requests:
+        # With nothing to pay for now, the later ones are checked when their true number is known.
+        if new and (needed := self.teaching.new_answers + self.open_requests) > settings.max_requests:
             raise JobError(
                 Reason.INVALID_SPEC,
                 f"{_FIELD}.maxRequests is {settings.max_requests:,}, and this run needs {'up to ' * bool(later)}"
@@ -188,6 +189,8 @@ class Teacher:
         message, reason = f"{self._subject} {error.problem}.", Reason.TEACHER_UNAVAILABLE
         if isinstance(error, RefusedError):
             message += " It refuses too many rows."
+        if error.cure == KEY_CURE and not self._key:
+            message += f" It was sent no key, which `finetune run` takes from {TEACHER_KEY_VARIABLE}."
         if is_of_the_replies or isinstance(error, MisconfiguredError | RefusedError):
             reason = Reason.INVALID_TEACHER
         return JobError(reason, f"{message} {error.cure} The answers that it has given are kept.".replace("  ", " "))

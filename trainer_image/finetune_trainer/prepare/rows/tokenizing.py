@@ -147,6 +147,22 @@ def refuse_many_faults(source: TokenizedSource, max_fraction: float | None) -> N
         )
 
 
+def _of_overlooked_answers(source: TokenizedSource) -> str | None:
+    """With a teacher, a column of answers with an unusual name gives no error."""
+    columns, column = (
+        source.reader.columns,
+        {"promptCompletion": "completion", "alpaca": "output"}.get(source.reader.format),
+    )
+    others = [name for name in source.notes.column_names if name not in columns.taken and not columns.is_used(name)]
+    if columns.needs_answers or not (column and others) or columns.was_taken(column):
+        return None
+    field = source.opened.field
+    return (
+        f"The teacher answers every row of {field}.uri. If answers of your own are in {quoted_names(others, 8)}, name "
+        f"that in {field}.columns.{column}."
+    )
+
+
 def unused_input_warnings(sources: list[TokenizedSource], encoder: Encoder) -> Iterator[JobWarning]:
     """Warns of the flags, columns and template variables that the rows have and that change nothing."""
     sentences = []
@@ -163,6 +179,7 @@ def unused_input_warnings(sources: list[TokenizedSource], encoder: Encoder) -> I
         )
         if encoder.images and encoder.images.why_no_images and re.search('(?i)"images?"', listed):
             sentences.append(f"No image can be used, since {encoder.images.why_no_images}.")
+    sentences += filter(None, map(_of_overlooked_answers, sources))
     if sentences:
         yield warning(WarningReason.UNUSED_COLUMNS, " ".join(sentences))
     if unknown := encoder.renderer.template_args.unread:
