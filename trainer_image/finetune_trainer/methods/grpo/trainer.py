@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -13,18 +13,17 @@ from datasets import Dataset
 from trl import GRPOTrainer
 
 from finetune_api.base import Json
-from finetune_api.reasons import gist
 from finetune_api.spec.methods import Grpo
-from finetune_api.status.warnings import WarningReason, warning
 from finetune_trainer.data.chat.answer_text import AnswerText
 from finetune_trainer.data.formats.split_answers import PREFIX
 from finetune_trainer.data.micro_batches import FILLER, MicroBatcher
 from finetune_trainer.generation.answers import AnswerParser
 from finetune_trainer.generation.prompts import PromptTokenizer
-from finetune_trainer.generation.tools import Tools, has_failed
+from finetune_trainer.generation.tools import Tools
 from finetune_trainer.loop.batches import Rows
 from finetune_trainer.loop.context import Context
 from finetune_trainer.loop.sampling_trainer import SamplingTrainer
+from finetune_trainer.methods.grpo.call_counter import CallCounter
 from finetune_trainer.methods.grpo.encoder import question_in
 from finetune_trainer.methods.grpo.rollouts import ReplyWriter, Rollout, RolloutSampler
 from finetune_trainer.methods.grpo.scorer_rewards import Exchanges, ScorerReward
@@ -32,7 +31,6 @@ from finetune_trainer.models.joined_rows import shares_starts, without_padding
 from finetune_trainer.models.structure import layers_of
 from finetune_trainer.patches.trl import GrpoHooks
 from finetune_trainer.run.questions import Question
-from finetune_trainer.runtime.redaction import blanked
 from finetune_trainer.scoring.user_functions import load_rewards
 
 _METRICS = {
@@ -44,7 +42,6 @@ _METRICS = {
     "kl": "kl",
 }
 _TIED_WITHIN = 1e-8
-_FEW_FAILED_CALLS, _SHARE_OF_FAILED_CALLS = 4, 0.25  # from which on they are warned of
 
 
 class _Prompts(Rows):
@@ -63,7 +60,7 @@ class GrpoTrainer(SamplingTrainer, GrpoHooks, GRPOTrainer):
         self._sampler = self._rollout_sampler(settings) if reads_answers else None
         self._answer_text = AnswerText(self.processing_class, context.record.tokenizer.stop_ids)
         self._shares: defaultdict[str, list[float]] = defaultdict(list)  # each step's, since the metrics were taken
-        self._calls, self._has_warned_of_calls = Counter[str](), False  # of this attempt
+        self._calls = CallCounter(context.group, context.channel)
         self.eval_rewards: list[float] = []  # of this rank's completions that the latest evaluation scored
         # Scoring a step's completions with the reference may outlast stallSeconds.
         for layer in layers_of(self.model)[:1]:
@@ -124,36 +121,14 @@ class GrpoTrainer(SamplingTrainer, GrpoHooks, GRPOTrainer):
             self._rollouts = [Rollout(_question_of(row), row["input_ids"]) for row in self.sampled_rows]
             self._sampler.run(self._rollouts, sample)
         if self._sampler.tools and is_training:
-            self._note_calls()
+            for name, share in self._calls.count(self._rollouts).items():
+                self._shares[name].append(share)
         return [each.ids for each in self._rollouts]
 
     def with_tool_turns(self, completions: list[Any]) -> tuple[list[Any], list[list[int]] | None]:
         if not (self._sampler and self._sampler.tools):
             return completions, None
         return [each.messages for each in self._rollouts], [each.is_the_models for each in self._rollouts]
-
-    def _note_calls(self) -> None:
-        replies = [each for rollout in self._rollouts for each in rollout.messages if each["role"] == "tool"]
-        counts = self._context.group.gather_numbers(len(replies), sum(map(has_failed, replies)), len(self._rollouts))
-        calls, failed, completions = map(sum, counts)
-        self._shares["toolCalls"].append(calls / completions)
-        self._shares["failedToolCalls"].append(failed / max(1, calls))
-        self._calls.update(made=int(calls), failed=int(failed))
-        if failed and self._calls["failed"] >= max(_FEW_FAILED_CALLS, _SHARE_OF_FAILED_CALLS * self._calls["made"]):
-            self._warn_of_calls(next(filter(has_failed, replies), None))
-
-    def _warn_of_calls(self, ours: Json | None) -> None:
-        """Once an attempt. The model is told of an error, and otherwise no one would be."""
-        if self._has_warned_of_calls:
-            return
-        self._has_warned_of_calls, reply = True, next(filter(None, self._context.group.gather(ours)))
-        message = (
-            f"{self._calls['failed']:,} of the first {self._calls['made']:,} calls of grpo.tools failed. One of "
-            f"{gist(blanked(reply['name']), 60)} gave {gist(blanked(reply['content']), 300)}. Mend the tool, or if the "
-            "model calls it wrongly, teach it with SFT first."
-        )
-        if self._context.group.leads:
-            self._context.channel.warn(warning(WarningReason.TOOL_CALLS_FAILED, message))
 
     def keeps_groups_together(self) -> bool:
         return self._context.plan.padding_free
