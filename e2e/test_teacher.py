@@ -3,6 +3,7 @@
 import os
 import random
 import threading
+import time
 
 import pytest
 
@@ -18,7 +19,8 @@ KEY = "sk-teachers-key-0451"
 def test_no_answer_is_paid_for_twice(project):
     if "CLUSTER_HOST" not in os.environ:
         pytest.skip("only the native cluster's pods reach this machine")
-    choose, paid, may_answer = random.Random(0), [], threading.Semaphore(20)
+    choose, paid, may_answer, evicted = random.Random(0), [], threading.Semaphore(40), threading.Event()
+    prompt_replies = threading.Semaphore(20)
     write_jsonl(project.disk / "prompts.jsonl", [{"prompt": " ".join(choose.sample(WORDS, 8))} for _ in range(60)])
     project.kubectl("create", "secret", "generic", "llm", f"--from-literal=token={KEY}")
 
@@ -26,6 +28,8 @@ def test_no_answer_is_paid_for_twice(project):
         if not may_answer.acquire(blocking=False):
             return 503
         paid.append(prompt)
+        if not prompt_replies.acquire(blocking=False):
+            evicted.wait(300)
         return prompt.split()[-1]
 
     with running(chat_server(answer, KEY, address=os.environ["CLUSTER_HOST"])) as server:
@@ -41,7 +45,8 @@ def test_no_answer_is_paid_for_twice(project):
         status = job.wait(lambda now: now.get("teacher", {}).get("answers") == 20)
         assert status["display"]["progress"] == "teacher 20/60"
         project.evict(job.pods("prepare")[0]["metadata"]["name"])
-        may_answer.release(20)
+        time.sleep(5)  # so the requests that are under way outlast the signal
+        evicted.set()
         eventually(lambda: job.status().get("lastFailure", {}).get("reason") == "TeacherUnavailable", 300, job.describe)
         assert job.status()["run"]["attempt"] == 0
         may_answer.release(20)

@@ -18,10 +18,12 @@ from finetune_trainer.agent.rendezvous import Rendezvous
 from finetune_trainer.agent.watchdog import Watchdog
 from finetune_trainer.process.diagnosis import diagnose
 from finetune_trainer.runtime.channel import AgentChannel
+from finetune_trainer.runtime.stopping import AWAITING_REPLIES
 
 _TICK_SECONDS = 0.1
 _PEER_CHECK_SECONDS = 2
 _YIELD_TO_THE_CULPRIT_SECONDS = 8
+_LAST_REPLIES_SECONDS = 25  # within the 30 that Kubernetes gives a pod by default
 
 Children = dict[str, psutil.Popen]  # by name
 
@@ -36,6 +38,7 @@ class Supervisor:
         self._earlier_oom_kills = processes.oom_kills()
         self._stacks: dict[str, str] = {}
         self._next_peer_check = self._all_stalled_since = 0.0
+        self._stopping_since = 0.0
         self.stop_requests = 0
         self.abort = False
         self.stalled = False
@@ -95,11 +98,18 @@ class Supervisor:
 
             if self.stop_requests or os.getppid() != self._parent:
                 channel.ask_to_stop()
-                if self.abort or channel.report() is None:  # nothing has been trained, so nothing needs saving
+                if self.abort or not self._has_something_to_keep(names):
                     return Outcome(kind="Stopped")
             if stall := self._check_for_a_stall(clock.idle_seconds(children.values()), rendezvous, names):
                 return Outcome(kind="Failed", failure=stall)
             time.sleep(_TICK_SECONDS)
+
+    def _has_something_to_keep(self, names: list[str]) -> bool:
+        """Steps that have been trained, or replies that are paid for and still to come."""
+        self._stopping_since = self._stopping_since or time.monotonic()
+        has_time = time.monotonic() - self._stopping_since < _LAST_REPLIES_SECONDS
+        awaits_replies = any(self._channel.is_busy(name, AWAITING_REPLIES) for name in names)
+        return self._channel.report() is not None or (has_time and awaits_replies)
 
     def _post_mortem(self, children: Children) -> Outcome:
         """Finds the first failure. A rank that died without a word came before those that noticed."""

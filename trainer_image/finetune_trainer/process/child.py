@@ -11,7 +11,7 @@ from typing import NoReturn
 from finetune_api.reasons import JobError
 from finetune_api.status.reports import Outcome
 from finetune_trainer.process.diagnosis import failure_of, printable
-from finetune_trainer.runtime import activity
+from finetune_trainer.runtime import activity, stopping
 from finetune_trainer.runtime.channel import AgentChannel, log_to_stdout
 
 logger = logging.getLogger(__name__)
@@ -28,8 +28,12 @@ def run_as_child(
     log_to_stdout()
     activity.watch(channel.show_transfer)
     activity.watch_calls(channel.show_call)
+    if rank is None:
+        stopping.heed(channel, process)
     try:
         outcome = work(channel)
+    except stopping.Stopped:
+        outcome = Outcome(kind="Stopped")
     except Exception as error:
         if isinstance(error, JobError):
             channel.write_known_fault(process, printable(error.message))

@@ -14,7 +14,7 @@ import httpx2
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
 from finetune_api.base import Json
-from finetune_trainer.runtime import activity
+from finetune_trainer.runtime import activity, stopping
 from finetune_trainer.scoring import chat_protocol as protocol
 from finetune_trainer.scoring.chat_protocol import Completion, HttpReply
 
@@ -25,6 +25,7 @@ Chat = Json  # the fields of a request that differ from one to the next: "messag
 PAUSES = (1, 2, 4, 8)  # seconds before each further try, unless the server names more
 _AT_ONCE = 8
 _CONNECT_SECONDS = 10
+_TICK_SECONDS = 0.2
 _MOST_BYTES = 2**21
 _MOST_REDIRECTS = 3
 _MOST_SLOW_TRIES = 2  # of those that take all of a reply's time
@@ -75,7 +76,8 @@ class ChatServer:
 class ChatClient:
     """Asks chats, and gives `take` each one's key and reply. That may raise TransientError to have it asked again.
 
-    It is called as each reply arrives, in a thread, so that a failure or a kill loses none that was paid for.
+    It is called as each reply arrives, in a thread, so that a failure or a kill loses none that was paid for. When
+    the pod is stopped, no further request is sent, and those under way are taken first.
     """
 
     def __init__(self, server: ChatServer, take: Callable[[str, Completion], None]) -> None:
@@ -84,10 +86,12 @@ class ChatClient:
         self._sampling, self._limit_field = {"temperature": 0}, "max_tokens"
         self._is_context_limit: dict[int, bool] = {}  # by a prompt's tokens
         self._resume_at, self._pauses_in_a_row = 0.0, 0
+        self._should_stop: Callable[[], bool] = lambda: False
 
     def ask(self, chats: Mapping[str, Chat], *, most_refused: int) -> dict[str, RefusedError]:
         """Asks every chat, and returns those that were refused. Any other failure raises after the rest are asked."""
-        return asyncio.run(self._ask_all(chats, most_refused))
+        with stopping.awaiting_replies() as self._should_stop:
+            return asyncio.run(self._ask_all(chats, most_refused))
 
     async def _ask_all(self, chats: Mapping[str, Chat], most_refused: int) -> dict[str, RefusedError]:
         waiting, refused, failed = iter(chats.items()), dict[str, RefusedError](), list[ChatError]()
@@ -109,6 +113,8 @@ class ChatClient:
                 except ChatError as error:
                     failed.insert(0, error)
                     is_hopeless = True
+                except stopping.Stopped:
+                    return
 
         headers = protocol.key_headers(self._server.uri, self._server.key) | {"Accept-Encoding": "identity"}
         timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
@@ -120,6 +126,8 @@ class ChatClient:
                 done, pending = await asyncio.wait(pending, timeout=1)
                 for each in done:
                     each.result()
+        if self._should_stop():
+            raise stopping.Stopped
         if failed:
             raise failed[0]
         if len(refused) > most_refused:
@@ -140,7 +148,9 @@ class ChatClient:
             raise next((each for each in reversed(errors) if each.cure), errors[-1])
 
         retry = retry_if_exception_type(TransientError)
-        async for attempt in AsyncRetrying(retry=retry, wait=pause, stop=is_enough, retry_error_callback=give_up):
+        tries = AsyncRetrying(self._pause, retry=retry, wait=pause, stop=is_enough, retry_error_callback=give_up)
+        await self._pause(0)
+        async for attempt in tries:
             with attempt:
                 try:
                     completion = await self._complete(http, chat, max_tokens)
@@ -152,6 +162,15 @@ class ChatClient:
                 except TransientError as error:
                     errors.append(error)
                     raise
+
+    async def _pause(self, seconds: float) -> None:
+        """It comes before each try, and raises Stopped if there is to be none."""
+        end = time.monotonic() + seconds
+        while not self._should_stop():
+            if (left := end - time.monotonic()) <= 0:
+                return
+            await asyncio.sleep(min(left, _TICK_SECONDS))
+        raise stopping.Stopped
 
     async def _complete(self, http: httpx2.AsyncClient, chat: Chat, max_tokens: int) -> Completion:
         reply = await self._negotiate(http, chat, max_tokens)
@@ -207,7 +226,7 @@ class ChatClient:
         """All requests share one pause, and it is taken again for as long as replies come between."""
         while True:
             while (left := self._resume_at - time.monotonic()) > 0:
-                await asyncio.sleep(left)
+                await self._pause(left)
             last_pause = self._resume_at
             reply = await self._post(http, body)
             if reply.code != 429:
